@@ -1,0 +1,1 @@
+//! The host agent: VMs through libvirt.

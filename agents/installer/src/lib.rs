@@ -1,0 +1,1 @@
+//! Carries out instantiated ADDL on one node.

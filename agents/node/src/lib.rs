@@ -1,0 +1,1 @@
+//! The node agent: keeps holds, installs applications and runs payloads.

@@ -1,0 +1,108 @@
+//! Between a host agent and the node agent in a guest, and how a guest gets that agent.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use topcluster_model::{NodeId, RunMode};
+
+use crate::node::{NodeOrder, NodeReport};
+
+/// The name of the virtio-serial port.
+pub const PORT_NAME: &str = "org.topcluster.agent";
+/// The serial number of a read-only virtio disk that holds a tar archive with the node agent.
+pub const AGENT_DISK_SERIAL: &str = "topcluster-agent";
+/// Where an image's loader unpacks that archive's one file, and then runs it with `guest`.
+pub const AGENT_PATH: &str = "/run/topcluster/bin/topcluster-node";
+/// Where a runner in a guest finds the guest agent.
+pub const RUNNER_SOCKET: &str = "/run/topcluster/runner.sock";
+/// A tmpfs for an `Enrolment`'s files, emptied by `Wipe`.
+pub const ENROLMENT_DIR: &str = "/run/topcluster/scheduler";
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HostToGuest {
+    /// After every boot, resume and reconnection. Repeating it for one node disturbs nothing.
+    Bind(Box<Binding>),
+    Order(NodeOrder),
+    /// Removes every process, file and secret of the job. Answered by `Wiped` or `Failed`.
+    Wipe,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GuestToHost {
+    /// The agent has opened its port. Whatever was sent before may be lost.
+    Booted,
+    /// What came before this, on the port, belongs to an earlier binding.
+    Bound {
+        nonce: u64,
+    },
+    Heartbeat,
+    Report(NodeReport),
+    Wiped,
+    /// The guest could not carry out `Bind` or `Wipe`.
+    Failed {
+        reason: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    pub nonce: u64,
+    pub hostname: String,
+    pub now: SystemTime,
+    /// Mixed into the kernel's random pool.
+    pub seed: [u8; 32],
+    /// Absent, like `tenant`, in a probe boot.
+    pub network: Option<Network>,
+    pub tenant: Option<Tenant>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Network {
+    pub address: Ipv4Addr,
+    pub prefix_length: u8,
+    pub gateway: Option<Ipv4Addr>,
+    pub name_servers: Vec<IpAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tenant {
+    pub node: NodeId,
+    pub owner: Account,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    pub name: String,
+    pub uid: u32,
+    /// The primary group first.
+    pub groups: Vec<(String, u32)>,
+    pub home: PathBuf,
+}
+
+/// `manifest.toml` in an image's directory, whose name is the image's. Paths are relative to it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ImageManifest {
+    pub format: u32,
+    pub os: String,
+    /// New with every build.
+    pub revision: String,
+    pub mode: RunMode,
+    #[serde(default)]
+    pub shared: bool,
+    /// A qcow2 file that is never written.
+    pub disk: PathBuf,
+    pub kernel: PathBuf,
+    pub initrd: PathBuf,
+    pub command_line: String,
+}
+
+impl ImageManifest {
+    pub const FILE_NAME: &str = "manifest.toml";
+    pub const FORMAT: u32 = 1;
+}

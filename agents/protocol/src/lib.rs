@@ -1,0 +1,24 @@
+//! Messages and framing between the master, hosts and guests.
+//!
+//! ```text
+//!          TLS               Unix socket
+//! master ======= host agent ------------- keeper      (a physical node's runner)
+//!                    |      ------------- install worker
+//!                    | virtio-serial
+//!                guest agent ------------ runner, install worker
+//! ```
+//!
+//! A link may break at any time and lose what was in flight, and no link has acknowledgements.
+//! Instead every order is idempotent: its receiver answers a repeat with the result it already
+//! has, and the master repeats all open orders whenever a host says hello.
+
+mod framing;
+pub mod guest;
+pub mod host;
+pub mod node;
+pub mod tls;
+
+pub use framing::{FrameError, Link, link, serial_link};
+
+/// Raised when a message changes in a way that an older peer would misread.
+pub const VERSION: u32 = 1;

@@ -1,0 +1,226 @@
+//! Between the master and a node, passed on by the agents in between.
+//!
+//! ```text
+//! Install* -> Join? -> Launch -> Reached/Pass ... -> Started -> Exited -> Finish -> Finished
+//! ```
+//!
+//! `Install` goes to an install worker, `Join` to the guest agent, and the rest to the node's
+//! runner: a process of the job's owner, which on a physical node is the keeper.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use topcluster_addl::{EnvChange, Installation, Package, Plan};
+use topcluster_model::{AttemptId, Exit, JobId, NodeKind, Stream};
+
+/// The most data in one call or reply. A read that returns less has reached the end.
+pub const CHUNK_BYTES: usize = 512 << 10;
+/// How the placeholder's script hands `Keeper::token` to a keeper, out of other users' sight.
+pub const TOKEN_VARIABLE: &str = "TOPCLUSTER_KEEPER_TOKEN";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeOrder {
+    /// Answered by `Installed` or `InstallFailed`.
+    Install(Box<Install>),
+    /// Starts the scheduler's daemons in a guest. Answered by `Joined` or `Failed`.
+    Join(Enrolment),
+    /// A repeat is answered with the latest of `Reached`, `Started`, `Exited` and `Failed`.
+    Launch(Box<Launch>),
+    /// Every node has reached this barrier. `ports` are the nodes' remote-start ports, by rank.
+    Pass { barrier: u32, ports: Vec<u16> },
+    /// Ends whatever of the payload still runs, sends the rest of its output, runs the `stop`
+    /// actions and removes the job's directory. Answered by `Finished`, also before any `Launch`.
+    Finish,
+    /// For the install worker while there is one, else for the runner.
+    Reply { call: u64, result: Result<Bytes, String> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeReport {
+    Installed {
+        app: InstalledApp,
+        build_kept: bool,
+    },
+    /// `reason` has the step and the end of its log.
+    InstallFailed {
+        digest: String,
+        reason: String,
+    },
+    Joined,
+    /// Barriers count from 1. A job of several nodes has one more after its `start` plans.
+    Reached {
+        barrier: u32,
+        port: u16,
+    },
+    /// From rank 0 only, like `Exited`.
+    Started,
+    /// Sent once the master has all of the payload's output.
+    Exited(Exit),
+    /// The node cannot run the job. `site_fault` tells whether another attempt might succeed.
+    Failed {
+        reason: String,
+        site_fault: bool,
+    },
+    Finished,
+    /// Repeated under the same random `call` until it has a `Reply`.
+    Call {
+        call: u64,
+        request: Call,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Call {
+    /// `Deploy` counts its offset within one `source`: an application's digest, `start` or `stop`.
+    WriteLog {
+        stream: Stream,
+        source: String,
+        offset: u64,
+        data: Bytes,
+    },
+    ReadPackage {
+        package: Package,
+        offset: u64,
+    },
+    /// The kept build of the application that this node is installing.
+    ReadBuild {
+        digest: String,
+        offset: u64,
+    },
+    WriteBuild {
+        digest: String,
+        offset: u64,
+        data: Bytes,
+        last: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Install {
+    pub installation: Installation,
+    pub method: InstallMethod,
+    /// The directory under which all applications are installed.
+    pub root: PathBuf,
+    /// Digests of applications to remove first, to make room.
+    pub evict: Vec<String>,
+    /// How many cores a build may use.
+    pub cores: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InstallMethod {
+    Build,
+    /// Build, then send the result to the master with `WriteBuild`.
+    BuildAndKeep,
+    /// Get the result from the master with `ReadBuild`.
+    Unpack,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InstalledApp {
+    pub digest: String,
+    pub size_mib: u64,
+}
+
+/// What a guest needs to become one of the scheduler's nodes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Enrolment {
+    pub files: Vec<EnrolmentFile>,
+    /// Names that the guest must resolve, such as the controller's.
+    pub hosts: Vec<(String, IpAddr)>,
+    /// Run by `/bin/sh` as root. It starts the daemons and returns; they end with the wipe.
+    pub script: String,
+}
+
+/// A file that only root can read, in `guest::ENROLMENT_DIR`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EnrolmentFile {
+    pub name: String,
+    pub source: FileSource,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileSource {
+    /// The host agent replaces this with the contents, so that a key never crosses the network.
+    OnHost(PathBuf),
+    Contents(Bytes),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub job: JobId,
+    pub rank: u32,
+    /// The job's nodes, by rank.
+    pub members: Vec<Member>,
+    /// Proves to a node's remote-start port that the caller belongs to the attempt.
+    pub secret: String,
+    /// The runner will come from an inner job of the scheduler, so the guest agent starts none.
+    pub awaits_inner_job: bool,
+    /// From the applications, dependencies first. The payload's own variables come after.
+    pub environment: Vec<EnvChange>,
+    pub start: Vec<Plan>,
+    pub stop: Vec<Plan>,
+    pub payload: Payload,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub address: IpAddr,
+    pub cores: u32,
+    pub kind: NodeKind,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Payload {
+    pub executable: String,
+    pub arguments: Vec<String>,
+    pub environment: Vec<(String, String)>,
+    /// Relative to the job's own directory, which is also the default. Created if missing.
+    pub working_directory: Option<PathBuf>,
+    /// These three are relative to the working directory. Output reaches the master either way.
+    pub input: Option<PathBuf>,
+    pub output: Option<PathBuf>,
+    pub error: Option<PathBuf>,
+    pub wall_time: Option<Duration>,
+}
+
+/// What a keeper knows of its hold.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Keeper {
+    pub attempt: AttemptId,
+    /// The attempt's secret, which the master wrote into the placeholder's script.
+    pub token: String,
+    /// This host's place among the hold's `hosts`, from 0.
+    pub position: u32,
+    pub hosts: u32,
+    /// Held on this host.
+    pub cores: u32,
+}
+
+/// From a keeper, a runner or an install worker to the agent above it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkerToAgent {
+    /// First on each of a keeper's connections. The other workers need no introduction.
+    Keeping(Keeper),
+    Report(NodeReport),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AgentToWorker {
+    Order(NodeOrder),
+    /// Kill what is left of the payload and exit with this status.
+    Dismiss {
+        exit_code: u8,
+    },
+}

@@ -1,0 +1,1 @@
+//! The part of the host agent that needs no hypervisor.

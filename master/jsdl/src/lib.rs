@@ -1,0 +1,5 @@
+//! Reads JSDL documents into one job description.
+
+mod description;
+
+pub use description::{Application, Command, JobDescription, Located, Resources};

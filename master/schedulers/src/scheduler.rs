@@ -1,0 +1,152 @@
+//! What the master asks of a batch scheduler.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use topcluster_model::{AttemptId, HoldEnd, Shape};
+use topcluster_protocol::node::Enrolment;
+
+/// The scheduler's own id for a job. It may be recycled, so jobs are recognised by our mark.
+pub type SchedulerJobId = String;
+
+/// Every call may be repeated, and returns within a bounded time.
+#[async_trait]
+pub trait Scheduler: Send + Sync {
+    /// The hosts and queues that the site has listed for us.
+    async fn describe(&self) -> Result<SiteLimits, SchedulerError>;
+
+    /// Submits a placeholder as the job's owner, marked with the site's name and the attempt.
+    async fn submit_hold(&self, hold: &HoldRequest) -> Result<SchedulerJobId, SchedulerError>;
+
+    /// Changes where a hold may start. A hold that has started or ended is left alone.
+    async fn revise_hold(&self, id: &str, hosts: &HostChoice) -> Result<(), SchedulerError>;
+
+    /// Ends jobs. One that has ended or is unknown is not an error.
+    async fn cancel(&self, ids: &[SchedulerJobId]) -> Result<(), SchedulerError>;
+
+    /// Every job with our mark that the scheduler still knows, from one query.
+    async fn poll(&self) -> Result<Vec<Sighting>, SchedulerError>;
+
+    /// Whether guests can join as nodes. If not, the calls below are never made.
+    fn registers_guests(&self) -> bool;
+
+    async fn enrolment(&self, node: &GuestNode) -> Result<Enrolment, SchedulerError>;
+
+    /// Waits for the enrolled nodes to appear, then submits a job that only they can run.
+    async fn submit_inner(&self, job: &InnerRequest) -> Result<SchedulerJobId, SchedulerError>;
+
+    /// Ends whatever runs on these nodes, dead or alive, and deletes their records.
+    async fn unregister(&self, nodes: &[String]) -> Result<(), SchedulerError>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SchedulerError {
+    /// It would be refused again.
+    #[error("the scheduler refused: {reason}")]
+    Refused { reason: String },
+    /// Nothing was done, and it may work later.
+    #[error("the scheduler's queue is full: {reason}")]
+    QueueFull { reason: String },
+    /// It may or may not have been done. `poll` tells.
+    #[error("the scheduler did not answer: {reason}")]
+    Unanswered { reason: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SiteLimits {
+    pub hosts: Vec<SchedulerHost>,
+    /// The listed queues with their longest wall time; the first is the default.
+    pub queues: Vec<(String, Option<Duration>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SchedulerHost {
+    pub name: String,
+    pub cores: u32,
+    /// What jobs can be given.
+    pub memory_mib: u64,
+    pub queues: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HoldRequest {
+    pub attempt: AttemptId,
+    pub owner: String,
+    /// The user's text, which may hold anything.
+    pub name: String,
+    pub project: Option<String>,
+    pub queue: Option<String>,
+    pub shape: Shape,
+    /// Per node for `Shape::Nodes`, per core for `Shape::Cores`.
+    pub memory_mib: Option<u64>,
+    pub wall_time: Option<Duration>,
+    pub exclusive: bool,
+    pub hosts: HostChoice,
+    /// Ahead of the queue if the site allows it: an earlier attempt has waited its turn.
+    pub urgent: bool,
+    /// Behind all of the site's own work: the hold only prepares for later jobs.
+    pub background: bool,
+    pub keeper: KeeperCommand,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostChoice {
+    pub allowed: Vec<String>,
+    /// A subset to use if it has room now. Empty when all are equal.
+    pub preferred: Vec<String>,
+}
+
+/// On each held host the placeholder runs, with `token` in `TOKEN_VARIABLE`:
+/// `PROGRAM... keep --socket SOCKET --attempt A --position P --hosts N --cores C`.
+/// It exits with the status of the keeper at position 0.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeeperCommand {
+    pub program: Vec<String>,
+    pub socket: PathBuf,
+    pub token: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GuestNode {
+    pub name: String,
+    pub address: std::net::IpAddr,
+    pub cores: u32,
+    pub memory_mib: u64,
+}
+
+/// Runs `guest::AGENT_PATH runner` as the owner on the first of `nodes`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InnerRequest {
+    pub attempt: AttemptId,
+    pub owner: String,
+    pub name: String,
+    pub nodes: Vec<GuestNode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sighting {
+    pub attempt: AttemptId,
+    pub role: JobRole,
+    pub id: SchedulerJobId,
+    /// Any user can copy our mark, so the master believes it only on the job's owner's jobs.
+    pub owner: String,
+    pub state: SightingState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum JobRole {
+    Hold,
+    Inner,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SightingState {
+    /// With the scheduler's reason. A state that the driver does not know is also this.
+    Pending {
+        reason: String,
+    },
+    /// Also while suspended, and while its processes are being ended.
+    Running,
+    Ended(HoldEnd),
+}

@@ -1,0 +1,1 @@
+//! The master: API, store and the loop that drives the engine.

@@ -1,0 +1,1 @@
+//! Image builder and sandbox.

@@ -1,0 +1,121 @@
+//! Small enums that mean the same in the engine, the drivers and the agents.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// How a job's cores may lie on hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    /// This many hosts, with the same number of cores on each.
+    Nodes { nodes: u32, cores_each: u32 },
+    /// This many cores, on whichever hosts have room.
+    Cores(u32),
+}
+
+impl Shape {
+    pub fn total_cores(self) -> u64 {
+        match self {
+            Self::Nodes { nodes, cores_each } => u64::from(nodes) * u64::from(cores_each),
+            Self::Cores(cores) => cores.into(),
+        }
+    }
+
+    /// The fewest cores that a host must give to take part.
+    pub fn least_per_host(self) -> u32 {
+        match self {
+            Self::Nodes { cores_each, .. } => cores_each,
+            Self::Cores(_) => 1,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeKind {
+    Physical,
+    Virtual,
+}
+
+/// How a payload is started on an image's VMs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunMode {
+    /// By the node agent.
+    Direct,
+    /// By the site's scheduler, which the VMs join for the job.
+    Registered,
+}
+
+/// Where a pooled VM's memory is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tier {
+    Paused,
+    Saved,
+}
+
+/// How a payload ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+    /// Ended by the node agent at the job's wall time.
+    TimedOut,
+}
+
+impl Exit {
+    /// The status that a shell would report; 124 for a time-out, as `timeout` gives.
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal.saturating_add(128),
+            Self::TimedOut => 124,
+        }
+    }
+}
+
+/// How the scheduler says that one of our jobs ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HoldEnd {
+    /// Its script ended by itself, with any status.
+    Exited,
+    Cancelled,
+    TimedOut,
+    OutOfMemory,
+    Preempted,
+    NodeFailed,
+    /// The scheduler no longer knows it.
+    Vanished,
+}
+
+/// One of a job's logs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+    /// What ADDL steps printed.
+    Deploy,
+}
+
+/// Displays each variant as the word that it has in JSON.
+macro_rules! display_as {
+    ($($name:ident { $($variant:ident => $word:literal),+ })+) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$variant => $word),+ })
+            }
+        }
+    )+};
+}
+
+display_as! {
+    NodeKind { Physical => "physical", Virtual => "virtual" }
+    RunMode { Direct => "direct", Registered => "registered" }
+    Tier { Paused => "paused", Saved => "saved" }
+    Stream { Stdout => "stdout", Stderr => "stderr", Deploy => "deploy" }
+}

@@ -1,0 +1,1 @@
+//! XML read into a tree that remembers lines and columns.
