@@ -87,7 +87,7 @@ fn read(path: &Path) -> Result<Credential, Cause> {
     let mut roots = RootCertStore::empty();
     roots.add(certificate.clone())?;
     let roots = Arc::new(roots);
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
     let server = ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
