@@ -35,11 +35,15 @@ pub enum MasterToHost {
     Order {
         node: NodeId,
         vm: Option<VmId>,
+        /// The job's owner. Anyone can claim an attempt, but only this user's keeper is served.
+        owner: String,
         order: NodeOrder,
     },
     /// Lets the attempt's keeper exit with this status. Answered by `KeeperLeft`, also if it has.
     Dismiss {
         attempt: AttemptId,
+        /// Whose keeper: the job's owner, or the `SeenKeeper::user` of one that is turned away.
+        user: String,
         exit_code: u8,
     },
     /// Removes an application from the site prefix. Answered by `Uninstalled`.
@@ -58,6 +62,8 @@ pub enum HostToMaster {
     /// Sent only after the attempt's VMs on this host have stopped.
     KeeperLeft {
         attempt: AttemptId,
+        /// As in `SeenKeeper`. It means nothing to the attempt unless this is the job's owner.
+        user: String,
     },
     VmReady {
         node: NodeId,
