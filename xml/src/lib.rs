@@ -1,1 +1,10 @@
 //! XML read into a tree that remembers lines and columns.
+
+mod error;
+mod namespaces;
+mod parser;
+mod tree;
+
+pub use error::{XmlError, XmlErrorKind};
+pub use parser::{Limits, parse};
+pub use tree::{Attribute, Element, Position};

@@ -1,0 +1,49 @@
+//! What a document is read into.
+
+/// Counted from 1, the column in characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Position {
+    pub line: u32,
+    pub column: u32,
+}
+
+impl Position {
+    pub(crate) const START: Self = Self { line: 1, column: 1 };
+
+    /// Where `text` ends if it starts here.
+    pub(crate) fn after(self, text: &str) -> Self {
+        text.chars().fold(self, |Self { line, column }, character| match character {
+            '\n' => Self { line: line.saturating_add(1), column: 1 },
+            _ => Self { line, column: column.saturating_add(1) },
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attribute {
+    /// Without its prefix.
+    pub name: String,
+    pub value: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Element {
+    /// The URI, empty for an element in no namespace.
+    pub namespace: String,
+    /// Without its prefix.
+    pub name: String,
+    /// Namespace declarations are not among them.
+    pub attributes: Vec<Attribute>,
+    pub children: Vec<Element>,
+    /// The element's own text and CDATA, untrimmed, with every line end as `\n`.
+    pub text: String,
+    /// Of the `<` that opens it.
+    pub position: Position,
+}
+
+impl Element {
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        let found = self.attributes.iter().find(|attribute| attribute.name == name)?;
+        Some(&found.value)
+    }
+}
