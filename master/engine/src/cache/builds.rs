@@ -1,0 +1,27 @@
+//! Finished builds that nodes can unpack, and the nodes that wait for an unfinished one.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+use topcluster_model::NodeId;
+
+use crate::Name;
+
+/// Nodes with the same key can use each other's build.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct BuildKey {
+    pub digest: Name,
+    /// A host's operating system, or an image's name.
+    pub system: Name,
+    /// The image's; absent for a host.
+    pub revision: Option<Name>,
+    pub microarchitecture: Name,
+}
+
+#[derive(Default)]
+pub(crate) struct Builds {
+    pub(crate) kept: FxHashSet<BuildKey>,
+    /// The node that is making each build in order to keep it.
+    pub(crate) builders: FxHashMap<BuildKey, NodeId>,
+    /// For a node that is installing, the nodes that decide again when it is done.
+    pub(crate) waiting_for: FxHashMap<NodeId, Vec<NodeId>>,
+}

@@ -1,0 +1,18 @@
+//! What is kept for later jobs: VMs in the pool, applications on nodes, and finished builds.
+
+mod app_eviction;
+mod builds;
+mod pool;
+mod usage;
+mod value;
+mod vm_eviction;
+mod vm_matching;
+
+pub(crate) use app_eviction::Shelf;
+pub use builds::BuildKey;
+pub(crate) use builds::Builds;
+pub(crate) use pool::Pool;
+pub use pool::{InstalledApp, Vm, VmKind, VmState};
+pub(crate) use usage::{AppUsage, ImageUsage, Requests, Usage};
+pub use value::{AppValue, VmValue};
+pub use vm_eviction::NotPooled;

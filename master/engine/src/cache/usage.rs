@@ -1,0 +1,162 @@
+//! How often applications and images are asked for, and what they have cost to provide.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{App, CostModel, InstallMethod, Name, Obtained, Time};
+
+/// How much of an estimate a new measurement replaces.
+const SMOOTHING: f64 = 0.3;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Requests {
+    count: u64,
+    /// The count with each request halved for every half-life before `at`.
+    decayed: f64,
+    at: Time,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AppUsage {
+    pub(crate) label: Name,
+    pub(crate) requires: Vec<Name>,
+    pub(crate) size_mib: u64,
+    compiles: bool,
+    pub(crate) requests: Requests,
+    build: Option<Duration>,
+    unpack: Option<Duration>,
+    /// Whether some node's build was kept, so that the next copy is probably unpacked.
+    pub(crate) has_build: bool,
+    /// In VMs and under site prefixes.
+    #[serde(skip)]
+    pub(crate) replicas: u32,
+    /// Jobs that need it and have not started.
+    #[serde(skip)]
+    pub(crate) queued: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ImageUsage {
+    pub(crate) requests: Requests,
+    boot: Option<Duration>,
+    restore: Option<Duration>,
+    resume: Option<Duration>,
+    #[serde(skip)]
+    pub(crate) replicas: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Usage {
+    pub(crate) apps: FxHashMap<Name, AppUsage>,
+    pub(crate) images: FxHashMap<Name, ImageUsage>,
+    /// All jobs' requests, of which each application's and image's are a share.
+    pub(crate) requests: Requests,
+    pub(crate) queued: u32,
+}
+
+impl Requests {
+    pub(crate) fn add(&mut self, now: Time, half_life: Duration) {
+        let decayed = self.decayed_at(now, half_life) + 1.0;
+        *self = Self { count: self.count + 1, decayed, at: now };
+    }
+
+    pub(crate) fn count(&self) -> f64 {
+        self.count as f64
+    }
+
+    pub(crate) fn decayed_at(&self, now: Time, half_life: Duration) -> f64 {
+        let half_life = half_life.max(Duration::from_secs(1));
+        self.decayed * (-(now - self.at).div_duration_f64(half_life)).exp2()
+    }
+}
+
+fn smooth(estimate: &mut Option<Duration>, measured: Duration) {
+    let blend = |old: Duration| old.mul_f64(1.0 - SMOOTHING) + measured.mul_f64(SMOOTHING);
+    *estimate = Some(estimate.map_or(measured, blend));
+}
+
+impl AppUsage {
+    pub(crate) fn new(app: &App) -> Self {
+        Self {
+            label: app.label.clone(),
+            requires: app.requires.clone(),
+            size_mib: app.size_mib,
+            compiles: app.compiles,
+            requests: Requests::default(),
+            build: None,
+            unpack: None,
+            has_build: false,
+            replicas: 0,
+            queued: 0,
+        }
+    }
+
+    pub(crate) fn measure(&mut self, method: InstallMethod, took: Duration) {
+        let unpacked = method == InstallMethod::Unpack;
+        smooth(if unpacked { &mut self.unpack } else { &mut self.build }, took);
+    }
+
+    /// What the next copy would cost: measured if one was, else by equation 3.
+    pub(crate) fn deploy_cost(&self, costs: &CostModel) -> Duration {
+        if !self.has_build {
+            return self.build_cost(costs);
+        }
+        let estimate = || self.by_size(costs, costs.handling_per_mib).min(self.build_cost(costs));
+        self.unpack.unwrap_or_else(estimate)
+    }
+
+    pub(crate) fn build_cost(&self, costs: &CostModel) -> Duration {
+        let compiling = if self.compiles { costs.compiling_per_mib } else { Duration::ZERO };
+        self.build.unwrap_or_else(|| self.by_size(costs, costs.handling_per_mib + compiling))
+    }
+
+    fn by_size(&self, costs: &CostModel, per_mib: Duration) -> Duration {
+        let size_mib = u32::try_from(self.size_mib).unwrap_or(u32::MAX);
+        costs.fixed_per_app.saturating_add(per_mib.saturating_mul(size_mib))
+    }
+}
+
+impl ImageUsage {
+    pub(crate) fn measure(&mut self, obtained: Obtained, took: Duration) {
+        let estimate = match obtained {
+            Obtained::Cold => &mut self.boot,
+            Obtained::Saved => &mut self.restore,
+            Obtained::Paused => &mut self.resume,
+        };
+        smooth(estimate, took);
+    }
+
+    pub(crate) fn cost(&self, obtained: Obtained, costs: &CostModel) -> Duration {
+        match obtained {
+            Obtained::Cold => self.boot.unwrap_or(costs.boot),
+            Obtained::Saved => self.restore.unwrap_or(costs.restore),
+            Obtained::Paused => self.resume.unwrap_or(costs.resume),
+        }
+    }
+}
+
+impl Usage {
+    pub(crate) fn app_mut(&mut self, app: &App) -> &mut AppUsage {
+        self.apps.entry(app.digest.clone()).or_insert_with(|| AppUsage::new(app))
+    }
+
+    pub(crate) fn image_mut(&mut self, name: &Name) -> &mut ImageUsage {
+        self.images.entry(name.clone()).or_default()
+    }
+
+    pub(crate) fn count_replica(&mut self, digest: &Name, change: i32) {
+        if let Some(app) = self.apps.get_mut(digest) {
+            app.replicas = app.replicas.saturating_add_signed(change);
+        }
+    }
+
+    pub(crate) fn count_queued(&mut self, stack: &[App], change: i32) {
+        self.queued = self.queued.saturating_add_signed(change);
+        for app in stack {
+            let app = self.app_mut(app);
+            app.queued = app.queued.saturating_add_signed(change);
+        }
+    }
+}

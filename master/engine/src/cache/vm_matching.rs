@@ -1,0 +1,63 @@
+//! The VM that a node needs, and the pooled one that comes closest.
+
+use std::time::Duration;
+
+use topcluster_model::Shape;
+
+use crate::{Demand, Engine, HostId, Job, Obtained, Vm, VmKind};
+
+impl Engine {
+    /// Nothing if the host would run the node itself, or cannot run it.
+    pub(crate) fn vm_kind(&self, job: &Job, host: HostId, cores: u32) -> Option<VmKind> {
+        let image = self.site.host(host).facts.as_ref()?.place(&job.demand.needs)?.1?;
+        let part = |each: u64| match job.demand.shape {
+            Shape::Nodes { cores_each, .. } => {
+                each.saturating_mul(cores.into()) / u64::from(cores_each.max(1))
+            }
+            Shape::Cores(_) => each.saturating_mul(cores.into()),
+        };
+        let wanted = part(self.payload_memory_mib(&job.demand)) + self.config.guest_overhead_mib;
+        // The hold may have been cut down to what a node has, and the VM must stay within it.
+        let held = job.attempt.hold.memory_mib.map_or(u64::MAX, part);
+        let room = held.saturating_sub(self.config.hypervisor_overhead_mib).max(held / 2);
+        Some(VmKind {
+            image: image.name.clone(),
+            os: image.os.clone(),
+            revision: image.revision.clone(),
+            cores,
+            memory_mib: wanted.min(room),
+        })
+    }
+
+    /// Per node or per core, as the job counts it.
+    pub(crate) fn payload_memory_mib(&self, demand: &Demand) -> u64 {
+        let cores = u64::from(demand.shape.least_per_host());
+        demand.memory_mib.unwrap_or(self.config.default_memory_per_core_mib.saturating_mul(cores))
+    }
+
+    /// Of the idle VMs that meet the hard requirements, the one that is ready soonest.
+    pub(crate) fn best_vm(&self, job: &Job, host: HostId, kind: &VmKind) -> Option<&Vm> {
+        let shared = self.site.host(host).image(&kind.image).is_some_and(|image| image.shared);
+        let may_serve = |vm: &&Vm| {
+            vm.is_idle()
+                && vm.kind == *kind
+                && (shared || vm.tenant.as_ref().is_none_or(|tenant| *tenant == job.demand.owner))
+        };
+        // Between equals, leave the unused VM: it can serve anyone.
+        self.vms_on(host)
+            .filter(may_serve)
+            .min_by_key(|vm| (self.time_until_ready(vm, &job.demand), vm.tenant.is_none()))
+    }
+
+    fn time_until_ready(&self, vm: &Vm, demand: &Demand) -> Duration {
+        let costs = &self.config.costs;
+        let obtained = vm.tier().map_or(Obtained::Cold, Obtained::from);
+        let waking = self.usage.images.get(&vm.kind.image).map(|image| image.cost(obtained, costs));
+        let missing = demand.needs.stack.iter().filter(|app| !vm.has(&app.digest));
+        let deploying = missing.filter_map(|app| self.usage.apps.get(&app.digest));
+        deploying
+            .map(|app| app.deploy_cost(costs))
+            .chain(waking)
+            .fold(Duration::ZERO, Duration::saturating_add)
+    }
+}

@@ -1,0 +1,74 @@
+//! What the engine knows of a job. The command it runs stays with the driver.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use topcluster_model::{NodeKind, Shape};
+
+use crate::Name;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    pub owner: Name,
+    pub purpose: Purpose,
+    pub shape: Shape,
+    /// Per node for `Shape::Nodes`, per core for `Shape::Cores`.
+    pub memory_mib: Option<u64>,
+    pub wall_time: Option<Duration>,
+    pub exclusive: bool,
+    pub rerunnable: bool,
+    pub needs: Arc<Needs>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Payload,
+    /// Only obtain the nodes and deploy, at low priority, so that later jobs find them warm.
+    Prepare,
+}
+
+/// What each of a job's nodes must be. Many jobs have the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Needs {
+    pub os: Option<Name>,
+    pub architecture: Option<Name>,
+    pub hosts: Option<Vec<Name>>,
+    pub queue: Option<Name>,
+    pub node_kind: Option<NodeKind>,
+    /// The job's application last, after all that it requires.
+    pub stack: Vec<App>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct App {
+    /// Of the resolved template: the application's identity.
+    pub digest: Name,
+    /// `name/version`.
+    pub label: Name,
+    pub requires: Vec<Name>,
+    /// As declared. The installed size replaces it.
+    pub size_mib: u64,
+    pub compiles: bool,
+    /// Where it can be installed by root, as in a guest.
+    pub platforms: Vec<Platform>,
+    /// Whether it can be installed there by the build account too, as on a host.
+    pub unprivileged_platforms: Vec<Platform>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Platform {
+    pub os: Name,
+    pub architecture: Name,
+}
+
+impl Needs {
+    pub fn application(&self) -> Option<&App> {
+        self.stack.last()
+    }
+
+    pub(crate) fn accepts_os(&self, os: &Name) -> bool {
+        self.os.as_ref().is_none_or(|wanted| wanted == os)
+    }
+}

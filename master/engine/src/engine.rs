@@ -1,0 +1,191 @@
+//! The engine's state, and the way from an event or a timer to the code that handles it.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use rustc_hash::FxHashMap;
+use topcluster_model::{AttemptId, JobId, NodeId};
+
+use crate::cache::{Builds, Pool, Usage};
+use crate::lifecycle::{Backlog, Holds};
+use crate::site::Site;
+use crate::timers::{Timer, Timers};
+use crate::{Action, Config, Event, Host, HostId, Job, Phase, Platform, RecordKey, Time};
+
+pub struct Engine {
+    pub(crate) config: Config,
+    pub(crate) now: Time,
+    /// Those that have not ended. While a job is being handled it is out of this map.
+    pub(crate) jobs: FxHashMap<JobId, Box<Job>>,
+    pub(crate) last_job: u64,
+    pub(crate) backlog: Backlog,
+    pub(crate) holds: Holds,
+    pub(crate) site: Site,
+    pub(crate) pool: Pool,
+    pub(crate) usage: Usage,
+    pub(crate) builds: Builds,
+    pub(crate) timers: Timers,
+    /// Blocked nodes whose blocker is done.
+    pub(crate) woken: VecDeque<NodeId>,
+    actions: VecDeque<Action>,
+    /// Absent if nobody stores the state.
+    pub(crate) changes: Option<BTreeSet<RecordKey>>,
+}
+
+impl Engine {
+    /// An engine whose state is never stored. See [`Engine::restore`] for the other kind.
+    pub fn new(config: Config, now: Time) -> Self {
+        let mut engine = Self {
+            config,
+            now,
+            jobs: FxHashMap::default(),
+            last_job: 0,
+            backlog: Backlog::default(),
+            holds: Holds::default(),
+            site: Site::default(),
+            pool: Pool::default(),
+            usage: Usage::default(),
+            builds: Builds::default(),
+            timers: Timers::default(),
+            woken: VecDeque::new(),
+            actions: VecDeque::new(),
+            changes: None,
+        };
+        engine.poll_soon();
+        engine
+    }
+
+    pub fn handle(&mut self, now: Time, event: Event) {
+        self.now = now;
+        match event {
+            Event::Cancel(id) => self.with_job(id, Self::cancel),
+            Event::SiteListed { hosts, queues } => self.site_listed(hosts, queues),
+            Event::HoldSubmitted { attempt, result } => self.hold_submitted(attempt, result),
+            Event::HoldEnded { attempt, end } => {
+                self.with_attempt(attempt, |engine, job| engine.hold_ended(job, end));
+            }
+            Event::Polled { asked, holds } => self.polled(asked, holds),
+            Event::InnerSubmitted { attempt, id } => {
+                self.with_attempt(attempt, |_, job| job.attempt.inner_id = Some(id));
+            }
+            Event::InnerLost { attempt, reason } => {
+                self.with_attempt(attempt, |engine, job| engine.inner_lost(job, reason));
+            }
+            Event::Unregistered { attempt } => self.with_attempt(attempt, Self::unregistered),
+            Event::HostConnected(arrival) => self.host_connected(*arrival),
+            Event::HostDisconnected(host) => self.host_disconnected(host),
+            Event::KeeperArrived { host, keeper } => self.keeper_arrived(host, keeper),
+            Event::KeeperLeft { host, attempt } => {
+                self.with_attempt(attempt, |engine, job| engine.keeper_left(job, host));
+            }
+            Event::VmReady { vm, address } => {
+                self.with_node_of(vm, |engine, job, rank| engine.vm_ready(job, rank, address));
+            }
+            Event::VmShelved { vm, disk_mib } => self.vm_shelved(vm, disk_mib),
+            Event::VmGone { vm, cause } => self.vm_gone(vm, cause),
+            Event::Installed { node, digest, size_mib, build_kept } => {
+                self.with_attempt(node.attempt, |engine, job| {
+                    engine.installed(job, node.rank, &digest, size_mib, build_kept);
+                });
+            }
+            Event::Joined { node } => {
+                self.with_attempt(node.attempt, |engine, job| engine.joined(job, node.rank));
+            }
+            Event::Started { attempt } => self.with_attempt(attempt, Self::started),
+            Event::Exited { attempt, exit } => {
+                self.with_attempt(attempt, |engine, job| engine.exited(job, exit));
+            }
+            Event::NodeFailed { node, reason, site_fault } => {
+                self.with_attempt(node.attempt, |engine, job| {
+                    engine.node_failed(job, reason, site_fault);
+                });
+            }
+            Event::Finished { node } => {
+                self.with_attempt(node.attempt, |engine, job| engine.finished(job, node.rank));
+            }
+        }
+    }
+
+    pub fn poll_timeout(&self) -> Option<Time> {
+        self.timers.next()
+    }
+
+    pub fn handle_timeout(&mut self, now: Time) {
+        self.now = now;
+        while let Some(timer) = self.timers.pop_due(now) {
+            match timer {
+                Timer::Poll => self.poll_scheduler(),
+                Timer::SiteChanged => self.revise_all_holds(),
+                Timer::OwnerRetry(owner) => self.backlog.retry_owner(&owner),
+                Timer::Deadline(id) => self.with_job(id, Self::deadline_passed),
+                Timer::Lease(id) => self.with_job(id, Self::lease_ran_out),
+                Timer::Expire(vm) => self.destroy_idle(vm),
+            }
+        }
+    }
+
+    /// Decisions that depend on many events are put off until here, and then made once.
+    pub fn poll_action(&mut self) -> Option<Action> {
+        while let Some(node) = self.woken.pop_front() {
+            self.with_attempt(node.attempt, |engine, job| engine.wake(job, node.rank));
+        }
+        if self.actions.is_empty() {
+            self.revise_next_holds();
+            self.submit_from_backlog();
+        }
+        self.actions.pop_front()
+    }
+
+    /// The id for a host's name, new if the name is.
+    pub fn host_id(&mut self, name: &str) -> HostId {
+        let id = self.site.id_of(name);
+        self.changed(RecordKey::Host(id));
+        id
+    }
+
+    pub fn host(&self, id: HostId) -> &Host {
+        self.site.host(id)
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = (HostId, &Host)> {
+        self.site.hosts()
+    }
+
+    /// Those of all hosts and images.
+    pub fn platforms(&self) -> BTreeSet<Platform> {
+        self.site.platforms()
+    }
+
+    /// Nothing once it has ended.
+    pub fn job(&self, id: JobId) -> Option<&Job> {
+        self.jobs.get(&id).map(|job| &**job)
+    }
+
+    /// The job, if this is its current attempt.
+    pub fn job_at(&self, attempt: AttemptId) -> Option<&Job> {
+        self.job(attempt.job).filter(|job| job.attempt.id == attempt)
+    }
+
+    pub(crate) fn act(&mut self, action: Action) {
+        self.actions.push_back(action);
+    }
+
+    /// Lets `change` work on a job beside the rest of the state, then takes the job as far as it
+    /// can go.
+    pub(crate) fn with_job(&mut self, id: JobId, change: impl FnOnce(&mut Self, &mut Job)) {
+        let Some(mut job) = self.jobs.remove(&id) else { return };
+        change(self, &mut job);
+        self.advance(&mut job);
+        self.changed(RecordKey::Job(id));
+        if job.attempt.phase == Phase::Ended {
+            self.act(Action::Concluded(job));
+        } else {
+            self.jobs.insert(id, job);
+        }
+    }
+
+    pub(crate) fn with_attempt(&mut self, id: AttemptId, change: impl FnOnce(&mut Self, &mut Job)) {
+        if self.job_at(id).is_some() {
+            self.with_job(id.job, change);
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! What a driver tells the engine. Repeated and outdated events do no harm.
+
+use std::net::IpAddr;
+
+use topcluster_model::{AttemptId, Exit, HoldEnd, JobId, NodeId, Tier, VmId};
+
+use crate::{HostFacts, HostId, Listing, Name, Queue, Time};
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Cancel(JobId),
+
+    /// All of the scheduler's hosts and queues that are ours to use. The first queue is the default.
+    SiteListed {
+        hosts: Vec<(HostId, Listing)>,
+        queues: Vec<Queue>,
+    },
+    HoldSubmitted {
+        attempt: AttemptId,
+        result: Result<Name, SubmitFailure>,
+    },
+    HoldEnded {
+        attempt: AttemptId,
+        end: HoldEnd,
+    },
+    /// Every placeholder of ours that the scheduler knew at some time after `asked`.
+    Polled {
+        asked: Time,
+        holds: Vec<Sighting>,
+    },
+    InnerSubmitted {
+        attempt: AttemptId,
+        id: Name,
+    },
+    /// The inner job was refused, or has ended.
+    InnerLost {
+        attempt: AttemptId,
+        reason: String,
+    },
+    Unregistered {
+        attempt: AttemptId,
+    },
+
+    HostConnected(Box<HostArrival>),
+    HostDisconnected(HostId),
+    KeeperArrived {
+        host: HostId,
+        keeper: Keeper,
+    },
+    KeeperLeft {
+        host: HostId,
+        attempt: AttemptId,
+    },
+    VmReady {
+        vm: VmId,
+        address: Option<IpAddr>,
+    },
+    VmShelved {
+        vm: VmId,
+        disk_mib: u64,
+    },
+    VmGone {
+        vm: VmId,
+        cause: VmLoss,
+    },
+
+    Installed {
+        node: NodeId,
+        digest: Name,
+        size_mib: u64,
+        build_kept: bool,
+    },
+    Joined {
+        node: NodeId,
+    },
+    Started {
+        attempt: AttemptId,
+    },
+    Exited {
+        attempt: AttemptId,
+        exit: Exit,
+    },
+    NodeFailed {
+        node: NodeId,
+        reason: String,
+        site_fault: bool,
+    },
+    Finished {
+        node: NodeId,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum SubmitFailure {
+    Refused(String),
+    QueueFull(String),
+    /// It may have been submitted all the same.
+    Unanswered,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    pub attempt: AttemptId,
+    pub id: Name,
+    pub owner: Name,
+    pub state: HoldState,
+}
+
+#[derive(Clone, Debug)]
+pub enum HoldState {
+    Pending { reason: String },
+    Running,
+    Ended(HoldEnd),
+}
+
+/// All that a host is and has when its agent connects.
+#[derive(Clone, Debug)]
+pub struct HostArrival {
+    pub host: HostId,
+    pub facts: HostFacts,
+    /// Digests and sizes under the site prefix.
+    pub installed: Vec<(Name, u64)>,
+    /// With the tier of those that are in the pool.
+    pub vms: Vec<(VmId, Option<Tier>)>,
+    pub keepers: Vec<Keeper>,
+}
+
+/// A keeper that the driver has found genuine.
+#[derive(Clone, Copy, Debug)]
+pub struct Keeper {
+    pub attempt: AttemptId,
+    pub position: u32,
+    pub hosts: u32,
+    pub cores: u32,
+}
+
+#[derive(Clone, Debug)]
+pub enum VmLoss {
+    KeeperLeft,
+    /// Destroyed as ordered, or for the reason given.
+    Other(String),
+}

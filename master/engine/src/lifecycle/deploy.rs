@@ -1,0 +1,143 @@
+//! Installing a job's applications on each node in turn, building each only once.
+
+use topcluster_model::NodeId;
+
+use crate::cache::Shelf;
+use crate::job::Step;
+use crate::{App, BuildKey, Engine, InstallMethod, InstallOrder, Job, Name, Place, RecordKey};
+
+impl Engine {
+    /// Starts on the first application that the node lacks, or counts the node as prepared.
+    pub(super) fn deploy_next(&mut self, job: &mut Job, rank: u32) {
+        let place = job.attempt.place(rank);
+        let shelf = Shelf::of(place.host, place.vm);
+        let needs = job.demand.needs.clone();
+        let stack = match (&self.site.host(place.host).facts, place.vm) {
+            (Some(facts), None) => facts.to_install(&needs),
+            _ => &needs.stack,
+        };
+        let present = self.apps_on(shelf);
+        let is_missing = |app: &App| present.iter().all(|copy| copy.digest != app.digest);
+        let missing = stack.iter().position(is_missing);
+        let Some((index, build)) =
+            missing.and_then(|at| Some((at, self.build_key(place, &stack[at])?)))
+        else {
+            job.attempt.node_mut(rank).step = Step::Idle;
+            job.attempt.open -= 1;
+            return;
+        };
+        if let Some(blocker) = self.blocker(place, &build) {
+            self.builds.waiting_for.entry(blocker).or_default().push(place.node);
+            return self.order(job, rank, Step::Blocked);
+        }
+        let method = if self.builds.kept.contains(&build) {
+            InstallMethod::Unpack
+        } else if self.config.keeps_builds && self.is_pristine(place) {
+            self.builds.builders.insert(build.clone(), place.node);
+            InstallMethod::BuildAndKeep
+        } else {
+            InstallMethod::Build
+        };
+        let evict = self.make_room(shelf, &stack[index], stack);
+        self.order(job, rank, Step::Installing(InstallOrder { index, method, build, evict }));
+    }
+
+    fn build_key(&self, place: Place, app: &App) -> Option<BuildKey> {
+        let facts = self.site.host(place.host).facts.as_ref()?;
+        let kind = place.vm.and_then(|vm| self.pool.vms.get(&vm)).map(|vm| &vm.kind);
+        Some(BuildKey {
+            digest: app.digest.clone(),
+            system: kind.map_or(&facts.os, |kind| &kind.image).clone(),
+            revision: kind.map(|kind| kind.revision.clone()),
+            microarchitecture: facts.microarchitecture.clone(),
+        })
+    }
+
+    /// Whether no payload could have altered a build here. A host builds under its own account.
+    fn is_pristine(&self, place: Place) -> bool {
+        place.vm.and_then(|vm| self.pool.vms.get(&vm)).is_none_or(|vm| vm.tenant.is_none())
+    }
+
+    /// The node that is making this build, or is changing this application under the same prefix.
+    fn blocker(&self, place: Place, build: &BuildKey) -> Option<NodeId> {
+        if let Some(builder) = self.builds.builders.get(build) {
+            return Some(*builder);
+        }
+        let keepers = self.site.host(place.host).keepers.iter().filter(|_| place.vm.is_none());
+        keepers.into_iter().find_map(|(job, position)| {
+            let attempt = &self.jobs.get(job)?.attempt;
+            let rank = attempt.shares.get(*position as usize)?.as_ref()?.first_rank;
+            let node = attempt.nodes.get(rank as usize).filter(|node| node.vm.is_none())?;
+            let Step::Installing(order) = &node.step else { return None };
+            let clashes = order.build.digest == build.digest || order.evict.contains(&build.digest);
+            clashes.then(|| attempt.id.node(rank))
+        })
+    }
+
+    pub(crate) fn wake(&mut self, job: &mut Job, rank: u32) {
+        if job.attempt.step(rank) == Some(&Step::Blocked) {
+            self.deploy_next(job, rank);
+        }
+    }
+
+    pub(crate) fn installed(
+        &mut self,
+        job: &mut Job,
+        rank: u32,
+        digest: &Name,
+        size_mib: u64,
+        build_kept: bool,
+    ) {
+        let order = match job.attempt.step(rank) {
+            Some(Step::Installing(order)) if order.build.digest == *digest => order.clone(),
+            _ => return,
+        };
+        self.stop_installing(job, rank);
+        let app = &job.demand.needs.stack[order.index];
+        let node = job.attempt.node_mut(rank);
+        node.installed.push((app.label.clone(), order.method));
+        let usage = self.usage.app_mut(app);
+        usage.measure(order.method, self.now - node.since);
+        usage.size_mib = size_mib;
+        if build_kept && order.method == InstallMethod::BuildAndKeep {
+            usage.has_build = true;
+            self.builds.kept.insert(order.build.clone());
+            self.changed(RecordKey::Build(order.build));
+        }
+        self.changed(RecordKey::App(digest.clone()));
+        self.add_app(Shelf::of(node.host, node.vm), digest, size_mib);
+        self.deploy_next(job, rank);
+    }
+
+    /// Lets the nodes that waited for this one decide again, however its install has ended.
+    pub(super) fn stop_installing(&mut self, job: &Job, rank: u32) {
+        let node = job.attempt.id.node(rank);
+        if let Some(Step::Installing(order)) = job.attempt.step(rank) {
+            if self.builds.builders.get(&order.build) == Some(&node) {
+                self.builds.builders.remove(&order.build);
+            }
+            self.woken.extend(self.builds.waiting_for.remove(&node).unwrap_or_default());
+        }
+    }
+
+    /// The builds that nodes can unpack.
+    pub fn builds(&self) -> impl Iterator<Item = &BuildKey> {
+        self.builds.kept.iter()
+    }
+
+    /// For a build that the driver no longer has.
+    pub fn forget_build(&mut self, key: &BuildKey) {
+        self.builds.kept.remove(key);
+        self.changed(RecordKey::Build(key.clone()));
+    }
+}
+
+impl Job {
+    /// What the node of this rank is installing now.
+    pub fn installing(&self, rank: u32) -> Option<&InstallOrder> {
+        match self.attempt.step(rank)? {
+            Step::Installing(order) => Some(order),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Placeholders: what they ask for, where they may start, and how they end.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use topcluster_model::{AttemptId, HoldEnd, JobId};
+
+use super::backlog::Turn;
+use crate::job::Submission;
+use crate::site::Eligibility;
+use crate::timers::Timer;
+use crate::{Action, Demand, Ending, Engine, HoldPlan, Job, Name, Phase, SubmitFailure, Time};
+
+/// How many holds at the head of the queue have their preference kept fresh.
+const HOLDS_REVISED: usize = 4;
+/// How long after a lost answer the scheduler may still be working on the submission.
+pub(super) const LATE_SUBMISSION: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(crate) struct Holds {
+    /// Jobs whose placeholder may exist.
+    pub(super) open: BTreeSet<JobId>,
+    /// Of those, the ones at which no keeper has arrived.
+    pub(super) pending: BTreeSet<Turn>,
+    pub(super) submitting: usize,
+    /// Cores were taken or given back since the head of the queue was last looked at.
+    pub(super) preferences_stale: bool,
+    /// Placeholders with our mark and no job, and when each was first seen.
+    pub(super) strays: FxHashMap<Name, Time>,
+}
+
+impl Engine {
+    pub(super) fn submit_hold(&mut self, job: &mut Job, eligibility: &Eligibility) {
+        self.enter(job, Phase::Holding);
+        job.attempt.hold.memory_mib = self.hold_memory_mib(&job.demand, eligibility);
+        let plan = HoldPlan {
+            memory_mib: job.attempt.hold.memory_mib,
+            wall_time: self.hold_wall_time(&job.demand),
+            hosts: self.choose_hosts(job, eligibility),
+            urgent: !job.faults.is_empty(),
+        };
+        job.attempt.hold.hosts = Some(plan.hosts.clone());
+        job.attempt.hold.submission = Submission::Sent;
+        self.holds.open.insert(job.id);
+        self.holds.pending.insert(job.turn());
+        self.holds.submitting += 1;
+        self.act(Action::SubmitHold { attempt: job.attempt.id, plan });
+    }
+
+    /// Padded for a VM, but never so far that a host which could run the job is ruled out.
+    fn hold_memory_mib(&self, demand: &Demand, eligibility: &Eligibility) -> Option<u64> {
+        if !eligibility.may_need_vms() {
+            return demand.memory_mib;
+        }
+        let overhead = self.config.guest_overhead_mib + self.config.hypervisor_overhead_mib;
+        let padded = self.payload_memory_mib(demand).saturating_add(overhead);
+        Some(padded.min(eligibility.least_memory_mib.unwrap_or(u64::MAX)))
+    }
+
+    fn hold_wall_time(&self, demand: &Demand) -> Option<Duration> {
+        let apps = demand.needs.stack.iter().filter_map(|app| self.usage.apps.get(&app.digest));
+        let builds = apps.map(|app| app.build_cost(&self.config.costs).saturating_mul(2));
+        let padded = builds
+            .chain([demand.wall_time?, self.config.hold_padding])
+            .fold(Duration::ZERO, Duration::saturating_add);
+        let most =
+            self.site.queue(demand.needs.queue.as_ref()).and_then(|queue| queue.max_wall_time);
+        Some(padded.min(most.unwrap_or(Duration::MAX)))
+    }
+
+    pub(crate) fn hold_submitted(&mut self, id: AttemptId, result: Result<Name, SubmitFailure>) {
+        self.holds.submitting = self.holds.submitting.saturating_sub(1);
+        self.with_attempt(id, |engine, job| match result {
+            Ok(hold_id) => engine.hold_found(job, hold_id),
+            Err(SubmitFailure::Unanswered) => {
+                job.attempt.hold.submission = Submission::Settled(engine.now + LATE_SUBMISSION);
+            }
+            Err(SubmitFailure::QueueFull(reason)) => {
+                engine.owner_is_over_limit(&job.demand.owner, reason);
+                engine.hold_never_existed(job);
+            }
+            Err(SubmitFailure::Refused(reason)) => {
+                job.attempt.hold.submission = Submission::Unsent;
+                engine.end(job, Ending::Failed(reason));
+            }
+        });
+    }
+
+    pub(super) fn hold_found(&mut self, job: &mut Job, id: Name) {
+        job.attempt.hold.submission = Submission::Settled(self.now);
+        job.attempt.hold_id = Some(id);
+        if job.attempt.hold.cancelling {
+            self.cancel_hold(job);
+        }
+    }
+
+    pub(super) fn hold_never_existed(&mut self, job: &mut Job) {
+        job.attempt.hold.submission = Submission::Unsent;
+        if job.attempt.phase == Phase::Holding {
+            self.queue_again(job);
+        }
+    }
+
+    /// If its id is not known yet, the hold is cancelled when it is.
+    pub(super) fn cancel_hold(&mut self, job: &mut Job) {
+        job.attempt.hold.cancelling = true;
+        if let (Some(id), None) = (job.attempt.hold_id.clone(), job.attempt.hold.end) {
+            self.act(Action::CancelHold { attempt: job.attempt.id, id });
+            self.poll_soon();
+        }
+    }
+
+    pub(crate) fn hold_ended(&mut self, job: &mut Job, end: HoldEnd) {
+        if job.attempt.phase == Phase::Waiting || job.attempt.hold.end.is_some() {
+            return;
+        }
+        job.attempt.hold.end = Some(end);
+        self.end(job, Ending::HoldLost);
+        if job.attempt.kept_shares().next().is_some() {
+            self.timers.set(Timer::Lease(job.id), self.now + self.config.lease);
+        }
+    }
+
+    pub(super) fn forget_hold(&mut self, job: &Job) {
+        self.holds.open.remove(&job.id);
+        self.holds.pending.remove(&job.turn());
+        self.timers.stop(&Timer::Lease(job.id));
+    }
+
+    pub(crate) fn revise_next_holds(&mut self) {
+        if std::mem::take(&mut self.holds.preferences_stale) {
+            self.revise_holds(HOLDS_REVISED);
+        }
+    }
+
+    pub(crate) fn revise_all_holds(&mut self) {
+        self.revise_holds(usize::MAX);
+    }
+
+    fn revise_holds(&mut self, count: usize) {
+        let next: Vec<_> = self.holds.pending.iter().take(count).map(|turn| turn.job).collect();
+        for (position, id) in next.into_iter().enumerate() {
+            let Some(job) = self.jobs.get(&id) else { continue };
+            let Some(hold_id) = job.attempt.hold_id.clone() else { continue };
+            let eligibility = self.site.eligibility(&job.demand);
+            // A scheduler refuses to leave a job too few hosts; they are likely to come back.
+            if !eligibility.could_run_now(job.demand.shape) {
+                continue;
+            }
+            let mut hosts = self.choose_hosts(job, &eligibility);
+            hosts.preferred.take_if(|_| position >= HOLDS_REVISED);
+            let Some(job) = self.jobs.get_mut(&id) else { continue };
+            if job.attempt.hold.hosts.as_ref() != Some(&hosts) {
+                job.attempt.hold.hosts = Some(hosts.clone());
+                let attempt = job.attempt.id;
+                self.act(Action::ReviseHold { attempt, id: hold_id, hosts });
+            }
+        }
+    }
+}
+
+/// What it means for a job that its hold ended before we let it.
+pub(super) fn verdict(end: HoldEnd) -> Ending {
+    let fault = |reason: &str| Ending::Fault(reason.into());
+    match end {
+        HoldEnd::Cancelled => Ending::Cancelled,
+        HoldEnd::TimedOut => Ending::Failed("the scheduler ended it at its time limit".into()),
+        HoldEnd::OutOfMemory => Ending::Failed("the scheduler ended it for lack of memory".into()),
+        HoldEnd::Preempted => fault("the scheduler pre-empted it"),
+        HoldEnd::NodeFailed => fault("one of its hosts failed"),
+        HoldEnd::Exited => fault("a keeper of its placeholder ended"),
+        HoldEnd::Vanished => fault("the scheduler lost its placeholder"),
+    }
+}

@@ -1,0 +1,66 @@
+//! From prepared nodes to a running payload, through the scheduler if the nodes are `registered`.
+
+use topcluster_model::{Exit, RunMode};
+
+use crate::job::Step;
+use crate::{Action, Ending, Engine, Job, Phase, RecordKey};
+
+impl Engine {
+    pub(super) fn join(&mut self, job: &mut Job) {
+        self.enter(job, Phase::Joining);
+        if job.attempt.mode == RunMode::Registered {
+            job.attempt.enrolled = true;
+            job.attempt.open = job.attempt.nodes.len();
+            for rank in job.attempt.ranks() {
+                self.order(job, rank, Step::Joining);
+            }
+            self.set_deadline(job);
+        }
+    }
+
+    pub(crate) fn joined(&mut self, job: &mut Job, rank: u32) {
+        Self::answered(job, rank, &Step::Joining, Step::Idle);
+    }
+
+    pub(super) fn launch(&mut self, job: &mut Job) {
+        self.enter(job, Phase::Launching);
+        for rank in job.attempt.ranks() {
+            if let Some(vm) = job.attempt.place(rank).vm.and_then(|vm| self.pool.vms.get_mut(&vm)) {
+                vm.tenant = Some(job.demand.owner.clone());
+                let key = RecordKey::Vm(vm.id);
+                self.changed(key);
+            }
+            self.order(job, rank, Step::Launched);
+        }
+        if job.attempt.enrolled {
+            self.act(Action::SubmitInner { attempt: job.attempt.id });
+            self.set_deadline(job);
+        }
+    }
+
+    /// Once the payload runs, its node tells how it ends.
+    pub(crate) fn inner_lost(&mut self, job: &mut Job, reason: String) {
+        if job.attempt.phase == Phase::Launching {
+            self.end(job, Ending::Fault(reason));
+        }
+    }
+
+    pub(crate) fn started(&mut self, job: &mut Job) {
+        if job.attempt.phase == Phase::Launching {
+            self.enter(job, Phase::Running);
+            job.attempt.marks.started = Some(self.now);
+        }
+    }
+
+    pub(crate) fn exited(&mut self, job: &mut Job, exit: Exit) {
+        // `Started` is not repeated once there is a later result.
+        self.started(job);
+        if job.attempt.phase == Phase::Running {
+            self.end(job, Ending::Exited(exit));
+        }
+    }
+
+    pub(crate) fn node_failed(&mut self, job: &mut Job, reason: String, site_fault: bool) {
+        self.end(job, if site_fault { Ending::Fault(reason) } else { Ending::Failed(reason) });
+    }
+}

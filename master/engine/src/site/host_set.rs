@@ -1,0 +1,89 @@
+//! Sets of hosts as bits, so that combining two costs a word for every 64 hosts.
+
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
+
+use crate::{HostId, Name};
+
+#[derive(Clone, Debug, Default)]
+pub struct HostSet(FixedBitSet);
+
+/// All that a scheduler can be told about where a hold should start.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostChoice {
+    pub allowed: Arc<HostSet>,
+    /// A subset, to be used if it has room for the whole hold.
+    pub preferred: Option<Arc<HostSet>>,
+}
+
+impl HostSet {
+    pub fn contains(&self, host: HostId) -> bool {
+        self.0.contains(host.0 as usize)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = HostId> {
+        self.0.ones().map(|index| HostId(index as u32))
+    }
+
+    pub fn set(&mut self, host: HostId, member: bool) {
+        let index = host.0 as usize;
+        self.0.grow(index + 1);
+        self.0.set(index, member);
+    }
+
+    pub fn intersection(&self, other: &Self) -> Self {
+        let mut both = self.clone();
+        both.0.intersect_with(&other.0);
+        both
+    }
+
+    pub(crate) fn union(&self, other: &Self) -> Self {
+        Self(&self.0 | &other.0)
+    }
+
+    pub(crate) fn without(&self, other: &Self) -> Self {
+        let mut rest = self.clone();
+        rest.0.difference_with(&other.0);
+        rest
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_clear()
+    }
+
+    pub(crate) fn is_subset(&self, other: &Self) -> bool {
+        self.0.is_subset(&other.0)
+    }
+}
+
+/// Sets with the same members are equal, whatever room each has grown.
+impl PartialEq for HostSet {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || self.is_subset(other) && other.is_subset(self)
+    }
+}
+
+impl FromIterator<HostId> for HostSet {
+    fn from_iter<I: IntoIterator<Item = HostId>>(hosts: I) -> Self {
+        Self(hosts.into_iter().map(|host| host.0 as usize).collect())
+    }
+}
+
+/// The hosts that have something, by that thing's name.
+#[derive(Default)]
+pub(crate) struct HostIndex {
+    sets: FxHashMap<Name, HostSet>,
+    nobody: HostSet,
+}
+
+impl HostIndex {
+    pub(crate) fn get(&self, name: &Name) -> &HostSet {
+        self.sets.get(name).unwrap_or(&self.nobody)
+    }
+
+    pub(crate) fn set(&mut self, name: &Name, host: HostId, member: bool) {
+        self.sets.entry(name.clone()).or_default().set(host, member);
+    }
+}

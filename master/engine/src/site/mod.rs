@@ -1,0 +1,88 @@
+//! The site's hosts: what they are, which could run a job, and which it should prefer.
+
+mod eligibility;
+mod host;
+mod host_set;
+mod ranking;
+mod refusal;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub(crate) use eligibility::Eligibility;
+pub use host::{Host, HostFacts, HostId, Image, Listing, Queue};
+pub(crate) use host_set::HostIndex;
+pub use host_set::{HostChoice, HostSet};
+pub use refusal::Refusal;
+
+use crate::{Name, Platform};
+
+#[derive(Default)]
+pub(crate) struct Site {
+    hosts: Vec<Host>,
+    by_name: FxHashMap<Name, HostId>,
+    pub(crate) queues: Vec<Queue>,
+    /// Hosts with a core that none of our holds has. The site's other jobs are unknown to us.
+    with_free_cores: HostSet,
+    /// By the digest of an application under the site prefix.
+    pub(crate) with_app: HostIndex,
+    eligibility: FxHashMap<eligibility::Question, Arc<Eligibility>>,
+}
+
+impl Site {
+    pub(crate) fn id_of(&mut self, name: &str) -> HostId {
+        if let Some(id) = self.by_name.get(name) {
+            return *id;
+        }
+        let id = HostId(self.hosts.len() as u32);
+        self.put(id, Host::new(name.into()));
+        id
+    }
+
+    /// Ids are given out in order, and hosts are put in that order.
+    pub(crate) fn put(&mut self, id: HostId, host: Host) {
+        self.by_name.insert(host.name.clone(), id);
+        for app in &host.installed {
+            self.with_app.set(&app.digest, id, true);
+        }
+        self.hosts.push(host);
+        self.host_changed(id);
+    }
+
+    pub(crate) fn host(&self, id: HostId) -> &Host {
+        &self.hosts[id.0 as usize]
+    }
+
+    pub(crate) fn host_mut(&mut self, id: HostId) -> &mut Host {
+        &mut self.hosts[id.0 as usize]
+    }
+
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = (HostId, &Host)> + Clone {
+        (0..).map(HostId).zip(&self.hosts)
+    }
+
+    /// To be called when a host's listing, facts or availability have changed.
+    pub(crate) fn host_changed(&mut self, id: HostId) {
+        self.eligibility.clear();
+        self.hold_cores(id, 0);
+    }
+
+    pub(crate) fn hold_cores(&mut self, id: HostId, change: i64) {
+        let host = self.host_mut(id);
+        host.held_cores = (i64::from(host.held_cores) + change).try_into().unwrap_or(0);
+        let has_free_cores = host.free_cores() > 0;
+        self.with_free_cores.set(id, has_free_cores);
+    }
+
+    /// The named queue, or the default one.
+    pub(crate) fn queue(&self, name: Option<&Name>) -> Option<&Queue> {
+        self.queues.iter().find(|queue| name.is_none_or(|name| *name == queue.name))
+    }
+
+    pub(crate) fn platforms(&self) -> BTreeSet<Platform> {
+        let facts = self.hosts.iter().filter_map(|host| host.facts.as_ref());
+        facts.flat_map(|facts| facts.systems().map(|os| facts.platform(os))).collect()
+    }
+}
