@@ -1,1 +1,4 @@
 //! Image builder and sandbox.
+
+pub mod image;
+pub mod sandbox;

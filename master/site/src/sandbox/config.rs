@@ -1,0 +1,175 @@
+//! The daemons' configuration and keys. Keys are kept; the rest is written anew at every start.
+
+use std::io;
+
+use toml::{Table, toml};
+use topcluster_protocol::tls::Credential;
+
+use super::accounts::{BUILDER, QEMU};
+use super::error::{Attempt, Result};
+use super::layout::{self, CACHE, FRONT, HOST_STATE, IMAGES, MASTER_SOCKET, MASTER_STATE};
+use super::layout::{PREFIX, PROGRAMS, SLURM_STATE, SiteDir};
+use super::network::{self, AGENT_PORT, BRIDGE, FRONT_ADDRESS, PREFIX_LENGTH, SLURMCTLD_PORT};
+use super::settings::{Host, Settings};
+
+const CREDENTIAL: &str = "/etc/topcluster/agents.pem";
+const HOST_SOCKET: &str = "/run/topcluster/host.sock";
+
+const LIBVIRTD: &str = r#"auth_unix_ro = "none"
+auth_unix_rw = "none"
+unix_sock_ro_perms = "0700"
+unix_sock_rw_perms = "0700"
+"#;
+
+pub(super) fn write(dir: &SiteDir, settings: &Settings) -> Result<()> {
+    let file = |name: &str, text: &str| layout::write(dir.etc(name), 0o644, text);
+    file("topcluster/master.toml", &master(settings)?.to_string())?;
+    for each in settings.hosts() {
+        file(&format!("topcluster/{}.toml", each.name), &host(&each).to_string())?;
+    }
+    file("slurm/slurm.conf", &slurm(settings))?;
+    // slurmd insists on a cgroup plugin. This one does nothing until another plugin asks it to.
+    file("slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n")?;
+    file("libvirt/libvirtd.conf", LIBVIRTD)?;
+    file("libvirt/qemu.conf", &qemu())?;
+
+    let munge_key = dir.etc("munge/munge.key");
+    if !munge_key.exists() {
+        layout::write(munge_key, 0o600, secret()?)?;
+    }
+    let credential = dir.etc("topcluster/agents.pem");
+    if !credential.exists() {
+        Credential::create(&credential)?;
+    }
+    Ok(())
+}
+
+pub(super) fn secret() -> Result<String> {
+    let mut bytes = [0; 32];
+    let filled = getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()));
+    filled.to("make a key").map(|()| hex::encode(bytes))
+}
+
+/// Guests get a copy, so what slurmd reads names nothing that a plain Debian lacks. The default
+/// memory is the partition's, because a guest may have less.
+fn slurm(settings: &Settings) -> String {
+    let node = |host: Host| {
+        let Host { name, number, spec } = host;
+        let (address, cores, memory) =
+            (network::host_address(number), spec.cores(), spec.memory_mib());
+        format!(
+            "NodeName={name} NodeAddr={address} Sockets=1 CoresPerSocket={cores} \
+             ThreadsPerCore=1 RealMemory={memory}\n"
+        )
+    };
+    let nodes: String = settings.hosts().map(node).collect();
+    let names = settings.hosts().map(|host| host.name).collect::<Vec<_>>().join(",");
+    format!(
+        "ClusterName=sandbox
+SlurmctldHost={FRONT}({FRONT_ADDRESS})
+SlurmctldPort={SLURMCTLD_PORT}
+SlurmUser=root
+AuthType=auth/munge
+StateSaveLocation={SLURM_STATE}
+SlurmctldPidFile=/run/slurmctld.pid
+SlurmdPidFile=/run/slurmd-%n.pid
+SlurmdSpoolDir=/var/spool/slurmd
+SlurmdParameters=config_overrides
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+SchedulerParameters=batch_sched_delay=0
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+JobCompType=jobcomp/filetxt
+JobCompLoc=/var/log/slurm-jobs.log
+MailProg=/bin/true
+ReturnToService=2
+MaxNodeCount=1024
+TreeWidth=65533
+{nodes}NodeSet=guests Feature=topcluster
+PartitionName=batch Nodes={names} Default=YES DefMemPerCPU=256
+PartitionName=virtual Nodes=guests RootOnly=YES TRESBillingWeights=CPU=0
+"
+    )
+}
+
+/// There is no systemd, virtlogd or cgroup to use, but QEMU is unprivileged, as on a real host.
+fn qemu() -> String {
+    let user = QEMU.name;
+    format!(
+        r#"user = "{user}"
+group = "{user}"
+remember_owner = 0
+security_driver = "none"
+cgroup_controllers = []
+namespaces = []
+stdio_handler = "file"
+"#
+    )
+}
+
+fn master(settings: &Settings) -> Result<Table> {
+    let mut table = toml! {
+        name = "sandbox"
+        state_dir = MASTER_STATE
+        socket = MASTER_SOCKET
+        admins = ["root"]
+
+        [agents]
+        listen = (format!("{FRONT_ADDRESS}:{AGENT_PORT}"))
+        credential = CREDENTIAL
+        node_agent = (format!("{PROGRAMS}/topcluster-node"))
+        host_socket = HOST_SOCKET
+
+        [scheduler]
+        kind = "slurm"
+        partitions = ["batch"]
+        virtual_partition = "virtual"
+
+        [applications]
+        prefix = PREFIX
+
+        [vms]
+        default_memory_per_core_mib = 256
+        guest_overhead_mib = 128
+        boot_timeout = "2m"
+        heartbeat_grace = "30s"
+
+        [pool]
+        paused_memory_mib = 2048
+        disk_mib = 8192
+        max_vms = 4
+    };
+    settings.overrides.iter().try_for_each(|each| each.apply(&mut table))?;
+    Ok(table)
+}
+
+fn host(host: &Host) -> Table {
+    let guests = network::guest_addresses(host.number);
+    let mut table = toml! {
+        name = (host.name.as_str())
+        master = (format!("{FRONT_ADDRESS}:{AGENT_PORT}"))
+        credential = CREDENTIAL
+        socket = HOST_SOCKET
+        state_dir = (format!("{HOST_STATE}/{}", host.name))
+        node_agent = (format!("{PROGRAMS}/topcluster-node"))
+
+        [applications]
+        prefix = PREFIX
+        build_account = (BUILDER.name)
+        preinstalled = (host.spec.preinstalled.clone())
+
+        [vms]
+        libvirt = "qemu:///system"
+        images = IMAGES
+        bridge = BRIDGE
+        first_address = (guests.start().to_string())
+        last_address = (guests.end().to_string())
+        prefix_length = PREFIX_LENGTH
+        accelerator = "auto"
+        probe_memory = (format!("{CACHE}/accelerator.json"))
+    };
+    table.extend(host.spec.os.clone().map(|os| ("os".to_owned(), os.into())));
+    table
+}

@@ -1,0 +1,104 @@
+//! `up` and `down`.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{geteuid, setsid};
+
+use super::daemons::SUPERVISOR;
+use super::error::{Attempt, Result, SandboxError};
+use super::instance::{self, Instance};
+use super::layout::{self, SiteDir};
+use super::readiness::{Watch, blame};
+use super::settings::{Options, Settings};
+use super::{config, programs};
+use crate::image::{self, DebianRelease, Recipe};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Made,
+    /// The sandbox was in that state already.
+    Unneeded,
+}
+
+/// Returns when the sandbox can take jobs. If it fails, it leaves nothing running.
+pub fn up(dir: &Path, options: Options, progress: &mut dyn FnMut(&str)) -> Result<Change> {
+    require_root()?;
+    // The sandbox's users must be able to read what is made for them.
+    umask(Mode::S_IWGRP | Mode::S_IWOTH);
+    let dir = SiteDir::new(dir)?;
+    layout::make_dir(dir.logs())?;
+    let _turn = take_turn(&dir)?;
+    if Instance::find(&dir)?.is_some() {
+        return Ok(Change::Unneeded);
+    }
+    let settings = Settings::resolve(options, Settings::load(&dir)?)?;
+    programs::find(settings.bare)?;
+    config::write(&dir, &settings)?;
+    let cache = layout::cache()?;
+    let images = cache.join("images");
+    layout::make_dir(&images)?;
+    if !settings.bare {
+        for release in [DebianRelease::Bookworm, DebianRelease::Trixie] {
+            image::ensure(&Recipe::debian(release), &images, progress)?;
+        }
+    }
+    settings.save(&dir)?;
+
+    let instance = launch(&dir, &cache)?;
+    let ready = Watch { dir: &dir, settings: &settings, instance: &instance }.until_ready(progress);
+    if ready.is_err() {
+        instance.stop()?;
+    }
+    ready.map(|()| Change::Made)
+}
+
+/// Returns when no process of the sandbox is left. Its directory stays, for the next `up`.
+pub fn down(dir: &Path) -> Result<Change> {
+    require_root()?;
+    let dir = SiteDir::new(dir)?;
+    if !dir.settings().exists() {
+        return Ok(Change::Unneeded);
+    }
+    let _turn = take_turn(&dir)?;
+    match Instance::find(&dir)? {
+        Some(instance) => instance.stop().map(|()| Change::Made),
+        None => Ok(Change::Unneeded),
+    }
+}
+
+pub(super) fn require_root() -> Result<()> {
+    if geteuid().is_root() { Ok(()) } else { Err(SandboxError::NotRoot) }
+}
+
+/// One `up` or `down` at a time works on a directory.
+fn take_turn(dir: &SiteDir) -> Result<File> {
+    let file = instance::open_lock(dir, "control")?;
+    file.lock().on("lock", dir.path())?;
+    Ok(file)
+}
+
+fn launch(dir: &SiteDir, cache: &Path) -> Result<Instance> {
+    let mut command = Command::new(programs::this()?);
+    command.args(["sandbox", "supervise", "--dir"]).arg(dir.path());
+    command.env_clear().env("TOPCLUSTER_CACHE", cache).current_dir("/");
+    let log = layout::append_to(&dir.log(SUPERVISOR))?;
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+    // SAFETY: the closure makes a system call and nothing else.
+    unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
+
+    let own = File::open("/proc/self/ns/pid").to("open the PID namespace")?;
+    unshare(CloneFlags::CLONE_NEWPID).to("make a PID namespace")?;
+    let supervisor = command.spawn();
+    setns(own, CloneFlags::CLONE_NEWPID).to("return to the PID namespace")?;
+    let mut supervisor = supervisor.to("start the supervisor")?;
+
+    let built = supervisor.stdout.take().and_then(|pipe| BufReader::new(pipe).lines().next());
+    let instance = if built.is_some() { Instance::find(dir)? } else { None };
+    instance.ok_or_else(|| blame(dir, SUPERVISOR, "could not build the nodes"))
+}
