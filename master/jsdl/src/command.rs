@@ -1,0 +1,68 @@
+//! The program to run, from a POSIX, HPC Profile or SPMD application.
+
+use std::collections::HashMap;
+
+use topcluster_xml::Element;
+
+use crate::Command;
+use crate::element::Jsdl;
+use crate::error::{ReadError, Result, quote};
+use crate::normalise::may_hold_indentation;
+use crate::notes::Notes;
+
+pub(crate) fn read(program: &Element, notes: &mut Notes) -> Result<Command> {
+    if program.name == "SPMDApplication" {
+        let sentence = "<SPMDApplication> is not supported: its processes would not be started; \
+                        run the launcher from a <POSIXApplication>";
+        notes.cannot_honour(program, sentence.to_owned());
+    }
+    let path = |name| Ok::<_, ReadError>(program.word(&[name])?.map(|path| path.value));
+    let arguments = program.all(&["Argument"]).map(|argument| verbatim(argument, notes));
+    Ok(Command {
+        executable: path("Executable")?,
+        arguments: arguments.collect::<Result<_>>()?,
+        environment: environment(program, notes)?,
+        working_directory: path("WorkingDirectory")?,
+        input: path("Input")?,
+        output: path("Output")?,
+        error: path("Error")?,
+        user: program.word(&["UserName"])?,
+    })
+}
+
+fn environment(program: &Element, notes: &mut Notes) -> Result<Vec<(String, String)>> {
+    let mut variables = Vec::new();
+    let mut seen: HashMap<&str, &Element> = HashMap::new();
+    for element in program.all(&["Environment"]) {
+        let name = element
+            .setting("name")
+            .ok_or_else(|| ReadError::missing(element, "a name attribute"))?;
+        if !is_variable_name(name) {
+            let expected = "a variable name: letters, digits and _, not starting with a digit";
+            return Err(ReadError::invalid(element, name, expected));
+        }
+        match seen.insert(name, element) {
+            None => variables.push((name.to_owned(), verbatim(element, notes)?)),
+            Some(first) if first.text == element.text => {}
+            Some(first) => {
+                let what = format!("the variable {}", quote(name));
+                return Err(ReadError::repeated(what, first, element));
+            }
+        }
+    }
+    Ok(variables)
+}
+
+fn verbatim(element: &Element, notes: &mut Notes) -> Result<String> {
+    if may_hold_indentation(element) {
+        let name = &element.name;
+        let sentence = format!("the line break and indentation in <{name}> are part of its value");
+        notes.warn(element, sentence);
+    }
+    element.exact_text().map(str::to_owned)
+}
+
+fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}

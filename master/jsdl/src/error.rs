@@ -1,0 +1,104 @@
+//! Why a document is refused.
+
+use topcluster_xml::{Element, Position, XmlError, XmlErrorKind};
+
+/// Displays the cause alone: the caller knows the file's name and adds the position.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+pub struct ReadError {
+    pub line: u32,
+    pub column: u32,
+    pub cause: Cause,
+}
+
+pub(crate) type Result<T> = std::result::Result<T, ReadError>;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Cause {
+    #[error(transparent)]
+    Xml(XmlErrorKind),
+    #[error("the root element is <{0}>; a JSDL document has <JobDefinition> at its root")]
+    NotAJob(String),
+    #[error("the namespace {0} is not JSDL's, which is http://schemas.ggf.org/jsdl/2005/11/jsdl")]
+    ForeignNamespace(String),
+    #[error(
+        "there is nothing to run: the job has neither an <Executable> nor an <ApplicationName>"
+    )]
+    NothingToRun,
+    /// Something required is absent, and this misspelt or misplaced element is the likely reason.
+    #[error("{0}")]
+    Stray(String),
+    #[error("<{parent}> needs {needed}")]
+    Missing { parent: String, needed: &'static str },
+    #[error("{what} is given twice, first on line {first_line}")]
+    Repeated { what: String, first_line: u32 },
+    #[error("<{element}> has {found} where it needs {expected}")]
+    Invalid { element: String, found: String, expected: &'static str },
+    #[error("{what} is over the limit of {limit}")]
+    OverLimit { what: String, limit: u64 },
+    #[error("<{0}> allows no positive whole number")]
+    EmptyRange(String),
+    #[error("{0} contradict each other: no job with the same share on every node meets them all")]
+    Contradiction(String),
+    #[error("<Match> is not understood from {0} on; it takes a path, or substring(path, from, n)")]
+    MatchSyntax(String),
+    #[error("<Match> selects nothing in the job: {0}")]
+    MatchesNothing(String),
+    #[error("<Match> selects <{0}>, which holds elements; only text and attributes can be swept")]
+    MatchesStructure(String),
+    #[error("this <Match> and the one on line {0} replace the same text")]
+    MatchesOverlap(u32),
+    #[error("the assignments of one <Sweep> advance together, but have {0} and {1} values")]
+    UnevenAssignments(u64, u64),
+    #[error("the loop has no values: check its start, end, step and exceptions")]
+    EmptyLoop,
+    #[error("there is no job {index}: the document has {count}, counted from 0")]
+    NoSuchJob { index: u64, count: u64 },
+}
+
+impl Cause {
+    pub(crate) fn at(self, element: &Element) -> ReadError {
+        self.at_position(element.position)
+    }
+
+    pub(crate) fn at_position(self, Position { line, column }: Position) -> ReadError {
+        ReadError { line, column, cause: self }
+    }
+}
+
+impl From<XmlError> for ReadError {
+    fn from(error: XmlError) -> Self {
+        Cause::Xml(error.kind).at_position(error.position)
+    }
+}
+
+impl ReadError {
+    pub(crate) fn missing(parent: &Element, needed: &'static str) -> Self {
+        Cause::Missing { parent: parent.name.clone(), needed }.at(parent)
+    }
+
+    pub(crate) fn invalid(element: &Element, found: &str, expected: &'static str) -> Self {
+        Cause::Invalid { element: element.name.clone(), found: quote(found), expected }.at(element)
+    }
+
+    pub(crate) fn over_limit(element: &Element, what: &str, limit: u64) -> Self {
+        Cause::OverLimit { what: what.to_owned(), limit }.at(element)
+    }
+
+    pub(crate) fn repeated(what: String, first: &Element, second: &Element) -> Self {
+        Cause::Repeated { what, first_line: first.position.line }.at(second)
+    }
+}
+
+/// The start of a user's text, short enough for a message.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(120) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// An excerpt in quotes, on one line and with nothing that a terminal would act on.
+pub(crate) fn quote(text: &str) -> String {
+    format!("{:?}", excerpt(text))
+}

@@ -1,0 +1,17 @@
+//! The limits that docs/jsdl.md states.
+
+pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
+pub(crate) const MAX_DEPTH: usize = 32;
+pub(crate) const MAX_ELEMENTS: usize = 200_000;
+/// Linux passes no longer string to a program (`MAX_ARG_STRLEN`, less the final NUL).
+pub(crate) const MAX_VALUE_BYTES: usize = (128 << 10) - 1;
+pub(crate) const MAX_CORES: u64 = 1_000_000;
+pub(crate) const MAX_MEMORY_BYTES: u64 = 1 << 53;
+pub(crate) const MAX_WALL_SECONDS: u64 = 3650 * 24 * 3600;
+pub(crate) const MAX_RANGE_ALTERNATIVES: usize = 16;
+pub(crate) const MAX_SWEEP_JOBS: u64 = 10_000_000;
+pub(crate) const MAX_SWEEP_PARAMETERS: usize = 256;
+/// Elements visited by all of a document's XPath matches together.
+pub(crate) const MAX_MATCH_VISITS: usize = 10_000_000;
+/// Of warnings, and of unsupported requirements.
+pub(crate) const MAX_NOTES: usize = 100;

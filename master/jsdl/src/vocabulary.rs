@@ -1,0 +1,203 @@
+//! Which element may stand where. Whatever the rest of the crate would pass over is noted here.
+
+use topcluster_xml::Element;
+
+use crate::element::Jsdl;
+use crate::error::{Cause, ReadError, excerpt, quote};
+use crate::notes::Notes;
+
+type Names = &'static [&'static str];
+
+pub(crate) const PROGRAMS: Names =
+    &["POSIXApplication", "HPCProfileApplication", "SPMDApplication"];
+pub(crate) const FUNCTIONS: Names = &["Values", "LoopInteger", "LoopDouble"];
+const EXTENSIONS: Names = &["NodeKind", "Queue", "Rerunnable"];
+const PROSE: Names = &["Description", "JobAnnotation"];
+const AMOUNTS: Names = &[
+    "IndividualCPUCount",
+    "TotalCPUCount",
+    "TotalResourceCount",
+    "IndividualPhysicalMemory",
+    "TotalPhysicalMemory",
+];
+const COMMAND: Names = &[
+    "Executable",
+    "Argument",
+    "Input",
+    "Output",
+    "Error",
+    "WorkingDirectory",
+    "Environment",
+    "WallTimeLimit",
+    "UserName",
+];
+const UNMET_RESOURCES: Names = &[
+    "FileSystem",
+    "IndividualCPUSpeed",
+    "IndividualCPUTime",
+    "IndividualNetworkBandwidth",
+    "IndividualVirtualMemory",
+    "IndividualDiskSpace",
+    "TotalCPUTime",
+    "TotalVirtualMemory",
+    "TotalDiskSpace",
+];
+const POSIX_LIMITS: Names = &[
+    "FileSizeLimit",
+    "CoreDumpLimit",
+    "DataSegmentLimit",
+    "LockedMemoryLimit",
+    "MemoryLimit",
+    "OpenDescriptorsLimit",
+    "PipeSizeLimit",
+    "StackSizeLimit",
+    "CPUTimeLimit",
+    "ProcessCountLimit",
+    "VirtualMemoryLimit",
+    "ThreadCountLimit",
+];
+
+/// Parents, and the children that they may have. Any other element holds only text.
+const CONTENT: &[(Names, &[Names])] = &[
+    (&["JobDefinition"], &[&["JobDescription", "Sweep"]]),
+    (
+        &["JobDescription"],
+        &[&["JobIdentification", "Application", "Resources", "DataStaging"], EXTENSIONS],
+    ),
+    (&["JobIdentification"], &[&["JobName", "JobProject"], PROSE]),
+    (&["Application"], &[&["ApplicationName", "ApplicationVersion", "Description"], PROGRAMS]),
+    (PROGRAMS, &[COMMAND, POSIX_LIMITS, &["GroupName"]]),
+    (
+        &["SPMDApplication"],
+        &[&["NumberOfProcesses", "ProcessesPerHost", "ThreadsPerProcess", "SPMDVariation"]],
+    ),
+    (
+        &["Resources"],
+        &[
+            &["CandidateHosts", "ExclusiveExecution", "OperatingSystem", "CPUArchitecture"],
+            AMOUNTS,
+            UNMET_RESOURCES,
+            EXTENSIONS,
+        ],
+    ),
+    (&["CandidateHosts"], &[&["HostName"]]),
+    (&["OperatingSystem"], &[&["OperatingSystemType", "OperatingSystemVersion", "Description"]]),
+    (&["OperatingSystemType"], &[&["OperatingSystemName"]]),
+    (&["CPUArchitecture"], &[&["CPUArchitectureName"]]),
+    (AMOUNTS, &[&["Exact", "LowerBoundedRange", "UpperBoundedRange", "Range"]]),
+    (&["Range"], &[&["LowerBound", "UpperBound"]]),
+    (&["Sweep"], &[&["Assignment", "Sweep"]]),
+    (&["Assignment"], &[&["DocumentNode", "FileSweep"], FUNCTIONS]),
+    (&["DocumentNode"], &[&["NamespaceBinding", "Match"]]),
+    (&["Values"], &[&["Value"]]),
+    (&["LoopInteger", "LoopDouble"], &[&["Exception"]]),
+];
+
+/// Elements that are valid JSDL and that no job can be given, each with the reason.
+const UNMET: &[(Names, &str)] = &[
+    (&["DataStaging"], "files are not staged in or out; use paths that the nodes can reach"),
+    (&["FileSweep"], "a sweep cannot change the contents of files"),
+    (&["GroupName"], "a job runs with the groups of its submitter"),
+    (UNMET_RESOURCES, "cores, nodes, memory and wall time are all that can be reserved"),
+    (POSIX_LIMITS, "<WallTimeLimit> is the only POSIX limit that is applied"),
+];
+
+#[derive(Default)]
+pub(crate) struct Survey {
+    pub(crate) notes: Notes,
+    /// The first misspelt or misplaced element or text.
+    pub(crate) first_stray: Option<ReadError>,
+    strays: usize,
+}
+
+impl Survey {
+    pub(crate) fn of(root: &Element) -> Self {
+        let mut survey = Self::default();
+        survey.visit(root);
+        survey
+    }
+
+    fn visit(&mut self, parent: &Element) {
+        let allowed = allowed_in(&parent.name);
+        let text = parent.text.trim();
+        let is_bare_amount = AMOUNTS.contains(&&*parent.name) && parent.children.is_empty();
+        if let Some(example) = allowed.first()
+            && !text.is_empty()
+            && !is_bare_amount
+        {
+            let (name, text) = (&parent.name, quote(text));
+            let sentence =
+                || format!("<{name}> has the text {text}; it takes elements, such as <{example}>");
+            self.stray(parent, sentence);
+        }
+        for child in &parent.children {
+            self.visit_child(parent, &allowed, child);
+        }
+    }
+
+    fn visit_child(&mut self, parent: &Element, allowed: &[&str], child: &Element) {
+        let name = excerpt(&child.name);
+        let is_allowed = allowed.contains(&&*name);
+        if allowed.is_empty() {
+            let parent = &parent.name;
+            self.stray(child, || {
+                format!("<{parent}> takes only text; write <{name}> as &lt;{name}>")
+            });
+        } else if child.is_vendors() {
+            let namespace = quote(&child.namespace);
+            if is_allowed {
+                // Most likely a forgotten prefix, and the job would run without the element.
+                self.stray(child, || {
+                    format!("<{name}> is in the namespace {namespace}, not JSDL's")
+                });
+            } else {
+                self.notes
+                    .warn(child, format!("<{name}> is an extension from {namespace}: ignored"));
+            }
+        } else if !is_allowed {
+            self.stray(child, || explain_unknown(&name, &parent.name, allowed));
+        } else if let Some((_, reason)) = UNMET.iter().find(|(names, _)| names.contains(&&*name)) {
+            self.notes.cannot_honour(child, format!("<{name}> is not supported: {reason}"));
+        } else if !PROSE.contains(&&*name) {
+            if child.setting("filesystemName").is_some() {
+                let sentence =
+                    format!("filesystemName is not supported: give <{name}> a whole path");
+                self.notes.cannot_honour(child, sentence);
+            }
+            self.visit(child);
+        }
+    }
+
+    fn stray(&mut self, element: &Element, sentence: impl FnOnce() -> String) {
+        self.strays += 1;
+        // Looking for the nearest name is slow, and past the limit nobody would see it.
+        if self.strays > crate::limits::MAX_NOTES + 1 {
+            return;
+        }
+        let sentence = sentence();
+        self.first_stray.get_or_insert_with(|| Cause::Stray(sentence.clone()).at(element));
+        self.notes.cannot_honour(element, sentence);
+    }
+}
+
+fn allowed_in(parent: &str) -> Vec<&'static str> {
+    let rows = CONTENT.iter().filter(|(parents, _)| parents.contains(&parent));
+    rows.flat_map(|(_, groups)| groups.iter().copied().flatten().copied()).collect()
+}
+
+fn explain_unknown(name: &str, parent: &str, allowed: &[&str]) -> String {
+    let home = CONTENT.iter().find(|(_, groups)| groups.iter().any(|group| group.contains(&name)));
+    if let Some(([home, ..], _)) = home {
+        return format!("<{name}> belongs in <{home}>, not in <{parent}>");
+    }
+    let lower = name.to_lowercase();
+    let nearest = allowed
+        .iter()
+        .map(|known| (strsim::normalized_damerau_levenshtein(&lower, &known.to_lowercase()), known))
+        .filter(|(likeness, _)| *likeness >= 0.5)
+        .max_by(|(a, _), (b, _)| a.total_cmp(b));
+    match nearest {
+        Some((_, known)) => format!("<{parent}> has no element <{name}>; did you mean <{known}>?"),
+        None => format!("<{parent}> has no element <{name}>"),
+    }
+}
