@@ -1,0 +1,62 @@
+//! Users as the host's name service knows them. Every look-up may block on a directory server.
+
+use std::ffi::CString;
+
+use nix::errno::Errno;
+use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
+use topcluster_protocol::guest::Account;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AccountError {
+    #[error("this host has no user `{0}`")]
+    Unknown(String),
+    #[error("the user `{0}` cannot be looked up: {1}")]
+    Lookup(String, Errno),
+    #[error("`{0}` has uid 0, and nothing runs as root for a job")]
+    Root(String),
+}
+
+/// The user's name, or the number of one who has none.
+pub(crate) fn name_of(uid: u32) -> Result<String, Errno> {
+    Ok(User::from_uid(Uid::from_raw(uid))?.map_or_else(|| uid.to_string(), |user| user.name))
+}
+
+pub(crate) fn unprivileged(name: &str) -> Result<Account, AccountError> {
+    let failed = |errno| AccountError::Lookup(name.into(), errno);
+    let unknown = || AccountError::Unknown(name.into());
+    let user = User::from_name(name).map_err(failed)?.ok_or_else(unknown)?;
+    if user.uid.is_root() {
+        return Err(AccountError::Root(name.into()));
+    }
+    let all = getgrouplist(&CString::new(name).map_err(|_| unknown())?, user.gid);
+    let others = all.map_err(failed)?.into_iter().filter(|gid| *gid != user.gid);
+    let groups: Result<_, _> = [user.gid].into_iter().chain(others).map(named_group).collect();
+    Ok(Account {
+        name: user.name,
+        uid: user.uid.as_raw(),
+        groups: groups.map_err(failed)?,
+        home: user.dir,
+    })
+}
+
+fn named_group(gid: Gid) -> Result<(String, u32), Errno> {
+    let name = Group::from_gid(gid)?.map_or_else(|| format!("group{gid}"), |group| group.name);
+    Ok((name, gid.as_raw()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn root_and_strangers_get_no_account() {
+        assert!(matches!(unprivileged("root"), Err(AccountError::Root(_))));
+        assert!(matches!(unprivileged("no such user"), Err(AccountError::Unknown(_))));
+    }
+
+    #[test]
+    fn an_account_has_its_primary_group_first() {
+        let user = User::from_name("nobody").unwrap().unwrap();
+        assert_eq!(unprivileged("nobody").unwrap().groups[0].1, user.gid.as_raw());
+    }
+}

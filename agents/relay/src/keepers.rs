@@ -1,0 +1,114 @@
+//! The socket on which keepers arrive. Every local user can connect, so nothing is taken on trust.
+
+use std::collections::HashMap;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{SinkExt, StreamExt};
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::{Pid, SysconfVar, sysconf};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::UCred;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{sleep, timeout};
+use topcluster_protocol::link;
+use topcluster_protocol::node::{AgentToWorker, CHUNK_BYTES, WorkerToAgent};
+
+use crate::accounts;
+use crate::events::{Arrival, Event, KeeperKey, ORDER_QUEUE, Source};
+
+const INTRODUCTION_TIME: Duration = Duration::from_secs(5);
+const INTRODUCTION_BYTES: u64 = 1024;
+const REPORT_BYTES: u64 = 2 * CHUNK_BYTES as u64;
+/// A user may have this many connections more than the host has processors.
+const SPARE_CONNECTIONS: usize = 256;
+
+pub(crate) fn listen(socket: &Path) -> io::Result<UnixListener> {
+    if let Some(directory) = socket.parent() {
+        fs::create_dir_all(directory)?;
+    }
+    let is_socket = socket.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
+    if is_socket && std::os::unix::net::UnixStream::connect(socket).is_err() {
+        fs::remove_file(socket)?;
+    }
+    let listener = UnixListener::bind(socket)?;
+    fs::set_permissions(socket, Permissions::from_mode(0o666))?;
+    Ok(listener)
+}
+
+pub(crate) async fn accept(listener: UnixListener, events: Source) {
+    let processors = sysconf(SysconfVar::_NPROCESSORS_CONF).ok().flatten().unwrap_or(0);
+    let most_per_user = SPARE_CONNECTIONS + usize::try_from(processors).unwrap_or(0);
+    // Each connection holds a reference to its user's source, which also counts them.
+    let mut users: HashMap<u32, Arc<Source>> = HashMap::new();
+    let mut connections = JoinSet::new();
+    for connection in 0.. {
+        let accepted = listener.accept().await;
+        while connections.try_join_next().is_some() {}
+        users.retain(|_, source| Arc::strong_count(source) > 1);
+        match accepted.and_then(|(stream, _)| Ok((stream.peer_cred()?, stream))) {
+            Ok((peer, stream)) => {
+                let user = users.entry(peer.uid()).or_insert_with(|| Arc::new(events.another()));
+                if Arc::strong_count(user) <= most_per_user {
+                    connections.spawn(converse(stream, peer, connection, user.clone()));
+                }
+            }
+            Err(error) => {
+                tracing::warn!("a keeper cannot be accepted: {error}");
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn converse(stream: UnixStream, peer: UCred, connection: u64, arrivals: Arc<Source>) {
+    let (reader, writer) = stream.into_split();
+    let reader = tokio::io::join(reader.take(INTRODUCTION_BYTES), tokio::io::sink());
+    let mut reports = link::<_, WorkerToAgent, ()>(reader);
+    let mut sink = link::<_, (), AgentToWorker>(tokio::io::join(tokio::io::empty(), writer));
+
+    let introduction = timeout(INTRODUCTION_TIME, reports.next()).await;
+    let Ok(Some(Ok(WorkerToAgent::Keeping(keeper)))) = introduction else { return };
+    let Ok(Ok(user)) = spawn_blocking(move || accounts::name_of(peer.uid())).await else {
+        tracing::warn!("the name of uid {} cannot be looked up", peer.uid());
+        return;
+    };
+    let key = KeeperKey { attempt: keeper.attempt, user };
+    let (orders, mut queue) = mpsc::channel(ORDER_QUEUE);
+    let arrival = Arrival { key: key.clone(), connection, keeper, cpus: cpus_of(peer), orders };
+    arrivals.send(Event::KeeperArrived(Box::new(arrival))).await;
+
+    let events = arrivals.another();
+    let read = async {
+        loop {
+            reports.get_mut().reader_mut().set_limit(REPORT_BYTES);
+            let Some(Ok(WorkerToAgent::Report(report))) = reports.next().await else { return };
+            events.send(Event::KeeperSaid { key: key.clone(), connection, report }).await;
+        }
+    };
+    let write = async {
+        while let Some(order) = queue.recv().await {
+            // A keeper that has gone may have last words, so the reader decides when it is over.
+            if sink.send(order).await.is_err() {
+                while queue.recv().await.is_some() {}
+            }
+        }
+    };
+    tokio::select! {
+        () = read => {}
+        () = write => {}
+    }
+    events.send_now(Event::KeeperHungUp { key, connection });
+}
+
+/// The processors to which the scheduler has confined the peer.
+fn cpus_of(peer: UCred) -> Option<CpuSet> {
+    // The kernel gives 0 for a peer outside our PID namespace.
+    sched_getaffinity(Pid::from_raw(peer.pid().filter(|pid| *pid > 0)?)).ok()
+}

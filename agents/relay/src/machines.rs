@@ -1,0 +1,174 @@
+//! The seam to a hypervisor: for each VM, commands go down and events come up.
+
+use std::io::Read;
+use std::net::Ipv4Addr;
+use std::path::Path;
+
+use nix::sched::CpuSet;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::spawn_blocking;
+use topcluster_model::{NodeId, Tier, VmId};
+use topcluster_protocol::guest::Account;
+use topcluster_protocol::host::{ImageReport, VmLoss, VmOrder};
+use topcluster_protocol::node::{Enrolment, FileSource, NodeOrder, NodeReport};
+
+use crate::accounts;
+use crate::events::{Event, ORDER_QUEUE, Source};
+
+const ENROLMENT_FILE_BYTES: u64 = 1 << 20;
+
+pub struct Machines {
+    pub offer: watch::Receiver<Offer>,
+    /// The VMs that an earlier run of the agent left.
+    pub survivors: Vec<(VmId, Standing)>,
+    /// Starts the task that drives a survivor or a new VM. It must not block.
+    pub drive: Box<dyn FnMut(VmId, VmPort) + Send>,
+}
+
+/// What the host can start now.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Offer {
+    pub accelerator: Option<String>,
+    pub images: Vec<ImageReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Bound { node: NodeId, owner: String },
+    Pooled(Tier),
+}
+
+/// The hypervisor's end of one VM.
+pub struct VmPort {
+    /// To be applied in order. Each may be a repeat.
+    pub commands: mpsc::Receiver<VmCommand>,
+    /// Interrupts any command. It closes without a cause when the agent stops, and the VM lives on.
+    pub destroy: oneshot::Receiver<VmLoss>,
+    pub events: VmEvents,
+}
+
+#[derive(Debug)]
+pub enum VmCommand {
+    /// `cpus` are the processors that the keeper holds, where they are known.
+    Obtain {
+        order: Box<VmOrder>,
+        owner: Account,
+        cpus: Option<Box<CpuSet>>,
+    },
+    Shelve(Tier),
+    Order(NodeOrder),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum VmEvent {
+    Ready {
+        node: NodeId,
+        address: Ipv4Addr,
+    },
+    /// The link to the guest was remade, and what was in flight may be lost.
+    Relinked,
+    Report {
+        node: NodeId,
+        report: NodeReport,
+    },
+    /// `left` is the node to which it was bound.
+    Shelved {
+        left: Option<NodeId>,
+        tier: Tier,
+        disk_mib: u64,
+    },
+}
+
+#[derive(Clone)]
+pub struct VmEvents {
+    vm: VmId,
+    source: Source,
+}
+
+impl VmEvents {
+    /// Waits while this VM's earlier events have not left for the master.
+    pub async fn send(&self, event: VmEvent) {
+        self.source.send(Event::Vm(self.vm, event)).await;
+    }
+
+    /// The last word, once the VM's domain, disk and address no longer exist.
+    pub fn gone(self, cause: VmLoss) {
+        self.source.send_now(Event::VmGone(self.vm, cause));
+    }
+}
+
+/// A `VmCommand` that may still need something from the host's name service or files.
+pub(crate) enum Request {
+    Obtain(Box<VmOrder>, Option<Box<CpuSet>>),
+    Shelve(Tier),
+    Order(NodeId, NodeOrder),
+}
+
+/// The relay's end of one VM.
+pub(crate) struct VmHandle {
+    pub(crate) requests: mpsc::Sender<Request>,
+    pub(crate) destroy: oneshot::Sender<VmLoss>,
+}
+
+/// Both ends, and the task that turns requests into commands between them.
+pub(crate) fn connect(vm: VmId, source: Source) -> (VmHandle, VmPort, impl Future<Output = ()>) {
+    let (requests, mut queue) = mpsc::channel(ORDER_QUEUE);
+    let (resolved, commands) = mpsc::channel(1);
+    let (destroy, doomed) = oneshot::channel();
+    let events = VmEvents { vm, source };
+    let port = VmPort { commands, destroy: doomed, events: events.clone() };
+    let forward = async move {
+        while let Some(request) = queue.recv().await {
+            if let Some(command) = resolve(request, &events).await {
+                // A VM that takes no more commands is about to be reported gone.
+                let _ = resolved.send(command).await;
+            }
+        }
+    };
+    (VmHandle { requests, destroy }, port, forward)
+}
+
+async fn resolve(request: Request, events: &VmEvents) -> Option<VmCommand> {
+    match request {
+        Request::Obtain(order, cpus) => {
+            let name = order.owner.clone();
+            match spawn_blocking(move || accounts::unprivileged(&name)).await.ok()? {
+                Ok(owner) => return Some(VmCommand::Obtain { order, owner, cpus }),
+                Err(error) => {
+                    let cause = VmLoss::Failed(error.to_string());
+                    events.source.send_now(Event::VmUnusable(events.vm, cause));
+                }
+            }
+        }
+        Request::Order(node, NodeOrder::Join(enrolment)) => {
+            match spawn_blocking(move || fill_in(enrolment)).await.ok()? {
+                Ok(enrolment) => return Some(VmCommand::Order(NodeOrder::Join(enrolment))),
+                Err(reason) => {
+                    let report = NodeReport::Failed { reason, site_fault: true };
+                    events.send(VmEvent::Report { node, report }).await;
+                }
+            }
+        }
+        Request::Order(_, order) => return Some(VmCommand::Order(order)),
+        Request::Shelve(tier) => return Some(VmCommand::Shelve(tier)),
+    }
+    None
+}
+
+fn fill_in(mut enrolment: Enrolment) -> Result<Enrolment, String> {
+    for file in &mut enrolment.files {
+        if let FileSource::OnHost(path) = &file.source {
+            let contents = read_small(path)
+                .map_err(|error| format!("the host cannot read {}: {error}", path.display()))?;
+            file.source = FileSource::Contents(contents.into());
+        }
+    }
+    Ok(enrolment)
+}
+
+fn read_small(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut contents = Vec::new();
+    let mut file = std::fs::File::open(path)?.take(ENROLMENT_FILE_BYTES + 1);
+    file.read_to_end(&mut contents)?;
+    if file.limit() == 0 { Err(std::io::ErrorKind::FileTooLarge.into()) } else { Ok(contents) }
+}

@@ -1,0 +1,44 @@
+//! The keepers that were connected, kept on disk so that a restarted agent knows whom to wait for.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::events::KeeperKey;
+
+const FILE_NAME: &str = "keepers.json";
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Roster {
+    format: u32,
+    keepers: BTreeSet<KeeperKey>,
+}
+
+/// No keeper outlives a power cut, so the file is not synced, and a damaged one counts as empty.
+pub(crate) async fn load(state_dir: &Path) -> BTreeSet<KeeperKey> {
+    let text = tokio::fs::read(state_dir.join(FILE_NAME)).await.unwrap_or_default();
+    let roster = serde_json::from_slice::<Roster>(&text).ok();
+    roster.filter(|roster| roster.format == FORMAT).map(|roster| roster.keepers).unwrap_or_default()
+}
+
+pub(crate) async fn store_changes(
+    state_dir: PathBuf,
+    mut keepers: watch::Receiver<BTreeSet<KeeperKey>>,
+) {
+    let path = state_dir.join(FILE_NAME);
+    while keepers.changed().await.is_ok() {
+        let roster = Roster { format: FORMAT, keepers: keepers.borrow_and_update().clone() };
+        if let Err(error) = store(&path, &roster).await {
+            tracing::warn!("{} cannot be written: {error}", path.display());
+        }
+    }
+}
+
+async fn store(path: &Path, roster: &Roster) -> std::io::Result<()> {
+    let draft = path.with_extension("new");
+    tokio::fs::write(&draft, serde_json::to_vec(roster)?).await?;
+    tokio::fs::rename(draft, path).await
+}

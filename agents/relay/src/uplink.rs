@@ -1,0 +1,145 @@
+//! The link to the master.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use futures_util::{SinkExt, StreamExt};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
+use topcluster_protocol::host::{HostToMaster, MasterToHost, PING_INTERVAL};
+use topcluster_protocol::tls::Credential;
+use topcluster_protocol::{FrameError, link};
+
+use crate::RelayError;
+use crate::events::{Event, Source};
+use crate::prefix::Prefix;
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+const RETRY_WHEN_REFUSED: Duration = Duration::from_secs(30);
+const SILENCE: Duration = PING_INTERVAL.saturating_mul(3);
+
+pub enum Uplink {
+    /// `master` is `host:port`. The link is remade whenever it breaks.
+    Tls { master: String, credential: Credential },
+    /// To a master in this process. The agent stops when the other end is dropped.
+    InProcess(DuplexStream),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum LinkEnd {
+    #[error("it closed the link")]
+    Closed,
+    #[error("it did not answer for {SILENCE:?}")]
+    Silent,
+    #[error("it refuses this host: {0}")]
+    Refused(String),
+    #[error(transparent)]
+    Broken(#[from] FrameError),
+}
+
+impl Uplink {
+    pub(crate) async fn keep(
+        self,
+        events: Source,
+        prefix: Option<Prefix>,
+    ) -> Result<(), RelayError> {
+        let session = Session { events, prefix };
+        match self {
+            Self::Tls { master, credential } => session.redial(&master, &credential).await,
+            // Both ends stand still together when the process is stopped, so silence means nothing.
+            Self::InProcess(stream) => {
+                match session.run(stream, Ipv4Addr::LOCALHOST.into(), Duration::MAX).await {
+                    LinkEnd::Refused(reason) => Err(RelayError::Refused(reason)),
+                    _ => Ok(()),
+                }
+            }
+        }
+    }
+}
+
+struct Session {
+    events: Source,
+    prefix: Option<Prefix>,
+}
+
+impl Session {
+    async fn redial(&self, master: &str, credential: &Credential) -> ! {
+        let mut retry = FIRST_RETRY;
+        let mut logged = String::new();
+        loop {
+            let began = Instant::now();
+            let end = match self.dial(master, credential).await {
+                Ok(end) | Err(end) => end,
+            };
+            if began.elapsed() > LONGEST_RETRY {
+                retry = FIRST_RETRY;
+                logged.clear();
+            }
+            let cause = end.to_string();
+            if cause != logged {
+                tracing::warn!("no link to the master at {master}, trying again: {cause}");
+                logged = cause;
+            }
+            sleep(if matches!(end, LinkEnd::Refused(_)) { RETRY_WHEN_REFUSED } else { retry })
+                .await;
+            retry = LONGEST_RETRY.min(retry * 2);
+        }
+    }
+
+    async fn dial(&self, master: &str, credential: &Credential) -> Result<LinkEnd, LinkEnd> {
+        let stream = timeout(SILENCE, credential.connect(master)).await;
+        let stream = stream.map_err(|_| LinkEnd::Silent)?.map_err(FrameError::Io)?;
+        let address = stream.get_ref().0.local_addr().map_err(FrameError::Io)?.ip();
+        tracing::info!("connected to the master at {master}");
+        Ok(self.run(stream, address, SILENCE).await)
+    }
+
+    async fn run(
+        &self,
+        stream: impl AsyncRead + AsyncWrite,
+        address: IpAddr,
+        silence: Duration,
+    ) -> LinkEnd {
+        let (mut sink, mut orders) = link::<_, MasterToHost, HostToMaster>(stream).split();
+        let (outbox, mut outgoing) = mpsc::unbounded_channel();
+        if let Some(prefix) = &self.prefix {
+            prefix.take_inventory().await;
+        }
+        self.events.send_now(Event::LinkUp { address, outbox });
+        let write = async {
+            let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
+            pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            loop {
+                let (message, _credit) = tokio::select! {
+                    Some(message) = outgoing.recv() => message,
+                    _ = pings.tick() => (HostToMaster::Ping, None),
+                };
+                match timeout(silence, sink.send(message)).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(error)) => return error.into(),
+                    Err(_) => return LinkEnd::Silent,
+                }
+            }
+        };
+        let read = async {
+            loop {
+                match timeout(silence, orders.next()).await {
+                    Ok(Some(Ok(MasterToHost::Refused { reason }))) => {
+                        return LinkEnd::Refused(reason);
+                    }
+                    Ok(Some(Ok(order))) => self.events.send(Event::Master(order)).await,
+                    Ok(Some(Err(error))) => return error.into(),
+                    Ok(None) => return LinkEnd::Closed,
+                    Err(_) => return LinkEnd::Silent,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            end = read => end,
+            end = write => end,
+        }
+    }
+}
