@@ -1,0 +1,151 @@
+//! Turns a recipe into a disk, a kernel and an initramfs.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+use topcluster_protocol::guest::{AGENT_DISK_SERIAL, AGENT_PATH, ImageManifest};
+
+use super::tool::Tool;
+use super::{ImageError, Recipe, at};
+
+const MMDEBSTRAP: Tool = Tool { program: "mmdebstrap", package: "mmdebstrap" };
+const CHROOT: Tool = Tool { program: "chroot", package: "coreutils" };
+const MKE2FS: Tool = Tool { program: "mke2fs", package: "e2fsprogs" };
+const QEMU_IMG: Tool = Tool { program: "qemu-img", package: "qemu-utils" };
+
+const PREPARE: &str = include_str!("prepare.sh");
+const DISK: &str = "disk.qcow2";
+const KERNEL: &str = "vmlinuz";
+const INITRD: &str = "initrd";
+
+/// `init_on_free` keeps a job's data from outliving it in a pooled VM's memory. The rest skips
+/// tests of hardware that a VM lacks or that a busy host would make fail.
+const COMMAND_LINE: &str = "console=ttyS0 quiet panic=-1 init_on_free=1 no_timer_check \
+    tsc=reliable cryptomgr.notests rcupdate.rcu_expedited=1 noreplace-smp";
+
+pub(super) fn assemble(
+    recipe: &Recipe,
+    scratch: &Path,
+    files: &Path,
+    progress: &mut dyn FnMut(&str),
+) -> Result<(), ImageError> {
+    let root = scratch.join("root");
+    for (name, text) in [("prepare.sh", PREPARE), ("init", &loader())] {
+        let path = scratch.join(name);
+        fs::write(&path, text).map_err(at(&path))?;
+    }
+    progress(&format!("installing {}", recipe.release));
+    MMDEBSTRAP.run(
+        |command| {
+            command
+                // Unsharing ends its mounts with it, however it ends.
+                .args(["--mode=unshare", "--variant=apt", "--architectures=amd64"])
+                .arg("--skip=cleanup/apt/lists")
+                .arg(format!("--include={}", recipe.all_packages().join(",")))
+                .arg(r#"--customize-hook=sh "$SCRATCH/prepare.sh" "$1" "$SCRATCH""#)
+                .env("SCRATCH", scratch)
+                .arg(recipe.release.suite())
+                .arg(&root)
+                .args(recipe.sources())
+        },
+        |line| line.strip_prefix("I: ").and_then(step).into_iter().for_each(&mut *progress),
+    )?;
+
+    // Under emulation, apt takes far longer to index its lists than to install a small package.
+    progress("indexing the package lists");
+    CHROOT.run(|command| command.arg(&root).args(["apt-cache", "gencaches"]), |_| ())?;
+
+    progress("writing the disk");
+    write_disk(&root, recipe.size_gib, &scratch.join("disk.raw"), &files.join(DISK))?;
+    for name in [KERNEL, INITRD] {
+        fs::rename(scratch.join(name), files.join(name)).map_err(at(&scratch.join(name)))?;
+    }
+    for path in [DISK, KERNEL, INITRD].map(|name| files.join(name)) {
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o444)).map_err(at(&path))?;
+        fs::File::open(&path).and_then(|file| file.sync_all()).map_err(at(&path))?;
+    }
+    Ok(())
+}
+
+/// The steps that take time, among mmdebstrap's messages.
+fn step(message: &str) -> Option<&str> {
+    if message.starts_with("running --customize-hook") {
+        return Some("adding the kernel and the loader");
+    }
+    ["running apt-get", "downloading", "extracting", "installing"]
+        .iter()
+        .any(|start| message.starts_with(start))
+        .then(|| message.trim_end_matches('.'))
+}
+
+/// A VM's disk never outlives a crash, so a journal would only grow the overlay, as would
+/// inode tables that the guest had to initialise.
+fn write_disk(root: &Path, size_gib: u32, raw: &Path, disk: &Path) -> Result<(), ImageError> {
+    MKE2FS.run(
+        |command| {
+            command
+                .args(["-q", "-t", "ext4", "-L", "root", "-m", "1", "-O", "^has_journal"])
+                .args(["-E", "lazy_itable_init=0", "-d"])
+                .args([root, raw])
+                .arg(format!("{size_gib}G"))
+        },
+        |_| (),
+    )?;
+    QEMU_IMG.run(
+        |command| command.args(["convert", "-f", "raw", "-O", "qcow2"]).args([raw, disk]),
+        |_| (),
+    )
+}
+
+fn loader() -> String {
+    include_str!("loader.sh")
+        .replace("@AGENT_DISK_SERIAL@", AGENT_DISK_SERIAL)
+        .replace("@AGENT_PATH@", AGENT_PATH)
+}
+
+pub(super) fn manifest(recipe: &Recipe, revision: &str) -> ImageManifest {
+    let files = Path::new(revision);
+    ImageManifest {
+        format: ImageManifest::FORMAT,
+        os: recipe.release.to_string(),
+        revision: revision.into(),
+        mode: recipe.mode,
+        shared: recipe.shared,
+        disk: files.join(DISK),
+        kernel: files.join(KERNEL),
+        initrd: files.join(INITRD),
+        command_line: COMMAND_LINE.into(),
+    }
+}
+
+/// Changes with whatever on our side decides an image's contents.
+pub(super) fn fingerprint(recipe: &Recipe) -> String {
+    let Recipe { release, mode, shared, size_gib, .. } = recipe;
+    let parts = [
+        &format!("{} {release} {mode} {shared} {size_gib}", ImageManifest::FORMAT),
+        &recipe.all_packages().join(","),
+        &recipe.sources().join("\n"),
+        &loader(),
+        PREPARE,
+        COMMAND_LINE,
+    ];
+    hex::encode(Sha256::digest(parts.join("\0")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::image::DebianRelease;
+
+    #[test]
+    fn another_package_means_another_image_but_their_order_does_not() {
+        let with = |packages: &[&str]| {
+            let packages = packages.iter().map(ToString::to_string).collect();
+            fingerprint(&Recipe { packages, ..Recipe::debian(DebianRelease::Trixie) })
+        };
+        assert_eq!(with(&["bc", "make"]), with(&["make", "bc"]));
+        assert_ne!(with(&["bc"]), with(&["bc", "make"]));
+    }
+}

@@ -1,0 +1,169 @@
+//! Where images lie, and how a new revision replaces the old one in a single rename.
+//!
+//! ```text
+//! IMAGES/NAME/manifest.toml    names the current revision
+//! IMAGES/NAME/REVISION/        never changed or removed: overlays on any host may rest on it
+//! IMAGES/.build/               locks and unfinished work
+//! ```
+
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use topcluster_protocol::guest::ImageManifest;
+
+use super::{ImageError, at};
+
+const FINGERPRINT: &str = "fingerprint";
+
+/// The sole right to build one image. Its unfinished work goes with it.
+pub(super) struct Slot {
+    image: PathBuf,
+    work: PathBuf,
+    _lock: File,
+}
+
+pub(super) struct Draft {
+    pub revision: String,
+    pub scratch: PathBuf,
+    /// Becomes the revision's directory.
+    pub files: PathBuf,
+    /// Becomes the image's directory, if there is none yet.
+    image: PathBuf,
+}
+
+/// The image's manifest, if its files are there and were made as `fingerprint` says.
+pub(super) fn current(image: &Path, fingerprint: &str) -> Option<ImageManifest> {
+    let text = fs::read_to_string(image.join(ImageManifest::FILE_NAME)).ok()?;
+    let manifest: ImageManifest = toml::from_str(&text).ok()?;
+    let made_as = fs::read_to_string(image.join(&manifest.revision).join(FINGERPRINT)).ok()?;
+    let files = [&manifest.disk, &manifest.kernel, &manifest.initrd];
+    (made_as == fingerprint && files.iter().all(|file| image.join(file).is_file()))
+        .then_some(manifest)
+}
+
+impl Slot {
+    pub(super) fn lock(
+        images: &Path,
+        name: &str,
+        progress: &mut dyn FnMut(&str),
+    ) -> Result<Self, ImageError> {
+        let images = std::path::absolute(images).map_err(at(images))?;
+        let builds = images.join(".build");
+        fs::create_dir_all(&builds).map_err(at(&builds))?;
+        let path = builds.join(format!("{name}.lock"));
+        let lock = File::create(&path).map_err(at(&path))?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                progress(&format!("waiting for another build of {name}"));
+                lock.lock().map_err(at(&path))?;
+            }
+            Err(TryLockError::Error(error)) => return Err(at(&path)(error)),
+        }
+        Ok(Self {
+            image: images.join(name),
+            work: builds.join(format!("{name}.work")),
+            _lock: lock,
+        })
+    }
+
+    pub(super) fn draft(&self) -> Result<Draft, ImageError> {
+        if self.work.exists() {
+            fs::remove_dir_all(&self.work).map_err(at(&self.work))?;
+        }
+        let now = humantime::format_rfc3339_millis(SystemTime::now());
+        let revision = now.to_string().replace(['-', ':', '.'], "");
+        let image = self.work.join("image");
+        let (scratch, files) = (self.work.join("scratch"), image.join(&revision));
+        // QEMU reads them as another user, whatever the builder's umask.
+        for directory in [&self.work, &scratch, &image, &files] {
+            fs::create_dir(directory)
+                .and_then(|()| fs::set_permissions(directory, fs::Permissions::from_mode(0o755)))
+                .map_err(at(directory))?;
+        }
+        Ok(Draft { revision, scratch, files, image })
+    }
+
+    pub(super) fn publish(
+        &self,
+        draft: &Draft,
+        manifest: &ImageManifest,
+        fingerprint: &str,
+    ) -> Result<(), ImageError> {
+        let drafted = draft.image.join(ImageManifest::FILE_NAME);
+        let text = toml::to_string(manifest).map_err(std::io::Error::other);
+        write_durably(&drafted, &text.map_err(at(&drafted))?)?;
+        write_durably(&draft.files.join(FINGERPRINT), fingerprint)?;
+        let rename = |from: &Path, to: &Path| fs::rename(from, to).map_err(at(to));
+        if !self.image.exists() {
+            return rename(&draft.image, &self.image);
+        }
+        rename(&draft.files, &self.image.join(&draft.revision))?;
+        rename(&drafted, &self.image.join(ImageManifest::FILE_NAME))
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        // The next build removes what this leaves, and reports if it cannot.
+        let _ = fs::remove_dir_all(&self.work);
+    }
+}
+
+fn write_durably(path: &Path, text: &str) -> Result<(), ImageError> {
+    let write = || {
+        let mut file = File::create(path)?;
+        file.set_permissions(fs::Permissions::from_mode(0o644))?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()
+    };
+    write().map_err(at(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::image::{DebianRelease, Recipe, assemble};
+
+    fn publish(images: &Path, contents: &str) -> ImageManifest {
+        let slot = Slot::lock(images, "one", &mut |_| ()).unwrap();
+        let draft = slot.draft().unwrap();
+        let manifest = assemble::manifest(&Recipe::debian(DebianRelease::Trixie), &draft.revision);
+        for file in [&manifest.disk, &manifest.kernel, &manifest.initrd] {
+            fs::write(draft.image.join(file), contents).unwrap();
+        }
+        slot.publish(&draft, &manifest, contents).unwrap();
+        manifest
+    }
+
+    #[test]
+    fn a_rebuild_leaves_the_old_disk_for_the_vms_on_it() {
+        let images = tempfile::tempdir().unwrap();
+        let image = images.path().join("one");
+        let old = publish(images.path(), "old");
+        std::thread::sleep(std::time::Duration::from_millis(2));
+        let new = publish(images.path(), "new");
+        assert_eq!(fs::read_to_string(image.join(old.disk)).unwrap(), "old");
+        assert_eq!(current(&image, "new"), Some(new));
+        assert_eq!(current(&image, "old"), None);
+    }
+
+    #[test]
+    fn an_image_that_lost_a_file_is_not_current() {
+        let images = tempfile::tempdir().unwrap();
+        let image = images.path().join("one");
+        fs::remove_file(image.join(publish(images.path(), "made").kernel)).unwrap();
+        assert_eq!(current(&image, "made"), None);
+    }
+
+    #[test]
+    fn an_abandoned_build_leaves_no_image_and_no_work() {
+        let images = tempfile::tempdir().unwrap();
+        let draft = Slot::lock(images.path(), "one", &mut |_| ()).unwrap().draft().unwrap();
+        assert!(!draft.scratch.exists());
+        assert!(!images.path().join("one").exists());
+    }
+}
