@@ -164,8 +164,6 @@ impl<'a> Builder<'a> {
 
     fn text(&mut self, text: &str) -> Result<(), Kind> {
         match self.open.last_mut() {
-            // A character reference can spell one.
-            Some(_) if text.contains('\0') => return Err(Kind::Nul),
             Some(open) => open.element.text.push_str(text),
             None if text.trim().is_empty() => {}
             None => return Err(Kind::TextOutsideRoot),

@@ -59,6 +59,10 @@ fn verbatim(element: &Element, notes: &mut Notes) -> Result<String> {
         let sentence = format!("the line break and indentation in <{name}> are part of its value");
         notes.warn(element, sentence);
     }
+    if element.text.contains('\u{a0}') {
+        // Text pasted from a web page has them, and a shell does not split words there.
+        notes.warn(element, format!("<{}> has a no-break space, which is kept", element.name));
+    }
     element.exact_text().map(str::to_owned)
 }
 

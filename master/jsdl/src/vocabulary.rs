@@ -4,6 +4,7 @@ use topcluster_xml::Element;
 
 use crate::element::Jsdl;
 use crate::error::{Cause, ReadError, excerpt, quote};
+use crate::limits::MAX_NOTES;
 use crate::notes::Notes;
 
 type Names = &'static [&'static str];
@@ -171,7 +172,7 @@ impl Survey {
     fn stray(&mut self, element: &Element, sentence: impl FnOnce() -> String) {
         self.strays += 1;
         // Looking for the nearest name is slow, and past the limit nobody would see it.
-        if self.strays > crate::limits::MAX_NOTES + 1 {
+        if self.strays > MAX_NOTES + 1 {
             return;
         }
         let sentence = sentence();
