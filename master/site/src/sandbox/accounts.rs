@@ -19,10 +19,20 @@ pub(super) const BUILDER: Account = Account { name: "topcluster-build", id: 6100
 pub(super) const QEMU: Account = Account { name: "libvirt-qemu", id: 64055 };
 pub(super) const ALL: [Account; 4] = [ALICE, BOB, BUILDER, QEMU];
 
-/// Call this only once /etc is private.
+impl Account {
+    /// Never covers a home of the machine's, which may hold the caller's files. So the answer
+    /// changes once the sandbox's homes are mounted.
+    pub(super) fn free_home(&self) -> String {
+        let usual = format!("/home/{}", self.name);
+        if fs::symlink_metadata(&usual).is_ok() { usual + "-sandbox" } else { usual }
+    }
+}
+
+/// Call this once /etc is private, and before the homes are mounted.
 pub(super) fn add() -> Result<()> {
-    let user =
-        |Account { name, id }: &Account| format!("{name}:*:{id}:{id}::/home/{name}:/bin/bash");
+    let user = |account @ Account { name, id }: &Account| {
+        format!("{name}:*:{id}:{id}::{}:/bin/bash", account.free_home())
+    };
     let group = |Account { name, id }: &Account| format!("{name}:*:{id}:");
     let read = |path| fs::read(path).on("read", path);
     let users = merged(&read("/etc/passwd")?, user);

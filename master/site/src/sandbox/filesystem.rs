@@ -86,9 +86,9 @@ pub(super) fn set_up_host(dir: &SiteDir, host: &Host) -> Result<()> {
 
 fn add_homes(dir: &SiteDir) -> Result<()> {
     accounts::add()?;
-    mounts::mirror("/home", &accounts::ALL.map(|account| account.name))?;
+    mounts::mirror("/home", &[])?;
     accounts::ALL.iter().try_for_each(|account| {
-        let home = Path::new("/home").join(account.name);
+        let home = account.free_home();
         mounts::bind(dir.home(account.name), &home)?;
         give(home, account)
     })

@@ -106,11 +106,11 @@ impl Watch<'_> {
         Ok(self.settings.hosts().find(|host| !is_up(&host.name)).map(|host| daemons::agent(&host)))
     }
 
-    /// The output of a command on the front node, if it succeeds.
+    /// The output of a command on the front node, if it succeeds in good time.
     fn ask(&self, words: &[&str]) -> Result<Option<String>> {
         let mut command = Command::new("/proc/self/exe");
         command.args(["sandbox", "exec", "--user", "root", "--dir"]).arg(self.dir.path());
-        command.arg("--").args(words).env_clear().stdin(Stdio::null());
+        command.args(["--", "timeout", "10"]).args(words).env_clear().stdin(Stdio::null());
         let output = command.output().to("run a command in the sandbox")?;
         Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned()))
     }
