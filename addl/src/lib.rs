@@ -1,5 +1,37 @@
-//! Parses, resolves and instantiates ADDL application templates.
+//! Parses, resolves and instantiates ADDL application templates. `docs/addl.md` has the language.
+//!
+//! ```text
+//! files --gather--> Bundle --resolve--> Template --Catalog::stack--> Stack --> Installation, Session
+//!                                          `--plan--> Plan
+//! ```
+//!
+//! Only `Bundle::gather` reads from disk.
 
+mod bundle;
+mod catalog;
+mod digest;
+mod document;
+mod error;
+mod expand;
+mod instantiate;
+mod local;
+mod location;
+mod merge;
+mod operations;
 mod plan;
+mod platform;
+mod render;
+mod shell;
+mod stack;
+mod template;
+mod version;
 
-pub use plan::{EnvChange, Installation, Package, Plan};
+pub use bundle::Bundle;
+pub use catalog::{Catalog, CatalogError};
+pub use error::Error;
+pub use local::LocalPackage;
+pub use plan::{CORES_VARIABLE, EnvChange, Installation, Operation, Package, Plan, Step};
+pub use platform::Platform;
+pub use stack::{Cluster, Member, Session, Stack, Target};
+pub use template::{Template, Trial};
+pub use version::Requirement;

@@ -4,18 +4,90 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+/// Where a `Run` step finds `${cores}`, which only the node knows.
+pub const CORES_VARIABLE: &str = "ADDL_CORES";
+
 /// One action's steps on one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Plan {}
+pub struct Plan {
+    /// Such as `deploy of mpich/4.0`.
+    pub title: String,
+    /// What the author should know before the steps run.
+    pub notes: Vec<String>,
+    /// Applied before the first step.
+    pub environment: Vec<EnvChange>,
+    pub steps: Vec<Step>,
+}
+
+impl Plan {
+    pub fn barriers(&self) -> usize {
+        self.steps.iter().filter(|step| step.operation == Operation::Barrier).count()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    /// `file:line`.
+    pub origin: String,
+    /// Also runs on a node that unpacks a kept build.
+    pub repeated: bool,
+    pub operation: Operation,
+}
+
+/// Relative paths start in the plan's working directory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operation {
+    /// `values` are environment variables that carry the text which must not become shell code.
+    Run {
+        script: String,
+        values: Vec<(String, String)>,
+        directory: PathBuf,
+    },
+    Fetch {
+        package: Package,
+        to: PathBuf,
+        executable: bool,
+    },
+    /// Fetches what each `URL PATH [SHA256]` line of `list` names into the directory `to`.
+    FetchList {
+        list: PathBuf,
+        to: PathBuf,
+        optional: bool,
+    },
+    Unpack {
+        from: PathBuf,
+        to: PathBuf,
+        strip: u32,
+    },
+    Copy {
+        from: PathBuf,
+        to: PathBuf,
+    },
+    Write {
+        to: PathBuf,
+        text: String,
+        mode: u32,
+    },
+    MakeDirectory(PathBuf),
+    Env(EnvChange),
+    Barrier,
+}
 
 /// All that a node needs to install, verify and later remove one application.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Installation {
     pub name: String,
     pub version: String,
     /// Hex digest of the resolved template and of all that it requires.
     pub digest: String,
     pub prefix: PathBuf,
+    pub description: String,
+    pub deploy: Plan,
+    pub verify: Plan,
+    pub undeploy: Plan,
+    /// What using the application takes, that of its dependencies first.
+    pub environment: Vec<EnvChange>,
 }
 
 /// A file that a `<fetch>` step needs.
@@ -38,5 +110,9 @@ pub enum EnvChange {
     Prepend {
         name: String,
         value: String,
+    },
+    /// The `NAME=value` and `NAME+=value` lines of a file that the installation wrote.
+    Load {
+        file: PathBuf,
     },
 }

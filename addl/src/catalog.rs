@@ -1,0 +1,172 @@
+//! A site's templates, and the choice of one version of each application that a job needs.
+
+use std::collections::BTreeMap;
+
+use crate::error::{Cause, Error};
+use crate::stack::Stack;
+use crate::template::Template;
+use crate::version::{Requirement, compare, compare_to_bound};
+
+/// Choosing versions is a search, which these bound.
+const MAX_TRIES: usize = 10_000;
+const MAX_MEMBERS: usize = 256;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CatalogError {
+    #[error("there is no application `{name}`; the site offers {offered}")]
+    UnknownApplication { name: String, offered: String },
+    #[error("there is no version {version} of `{name}`; the site offers {offered}")]
+    UnknownVersion { name: String, version: String, offered: String },
+    /// A requirement that is missing, in conflict with another or part of a cycle.
+    #[error(transparent)]
+    Requirement(#[from] Error),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    /// By lower-case name, newest first.
+    applications: BTreeMap<String, Vec<Template>>,
+}
+
+impl FromIterator<Template> for Catalog {
+    fn from_iter<I: IntoIterator<Item = Template>>(templates: I) -> Self {
+        let mut catalog = Self::default();
+        templates.into_iter().for_each(|template| drop(catalog.insert(template)));
+        catalog
+    }
+}
+
+impl Catalog {
+    /// Returns the template of the same name and version that this one replaces.
+    pub fn insert(&mut self, template: Template) -> Option<Template> {
+        let replaced = self.remove(template.name(), template.version());
+        let versions = self.applications.entry(template.name().to_lowercase()).or_default();
+        versions.push(template);
+        versions
+            .sort_by(|a, b| compare(b.version(), a.version()).then(b.version().cmp(a.version())));
+        replaced
+    }
+
+    /// `version` is exact.
+    pub fn remove(&mut self, name: &str, version: &str) -> Option<Template> {
+        let versions = self.applications.get_mut(&name.to_lowercase())?;
+        let index = versions.iter().position(|template| template.version() == version)?;
+        Some(versions.remove(index))
+    }
+
+    /// By name, then newest first.
+    pub fn iter(&self) -> impl Iterator<Item = &Template> {
+        self.applications.values().flatten()
+    }
+
+    /// The application with all that it requires. `version` picks that very version if there is
+    /// one, else the newest that starts with it.
+    pub fn stack(&self, name: &str, version: Option<&str>) -> Result<Stack, CatalogError> {
+        let (name, version) = (name.trim(), version.map(str::trim).filter(|v| !v.is_empty()));
+        let versions = self.versions(name);
+        let Some(newest) = versions.first() else {
+            let offered = offer(self.iter());
+            return Err(CatalogError::UnknownApplication { name: name.to_owned(), offered });
+        };
+        let top = version.map_or(Ok(newest), |wanted| {
+            let exact = versions.iter().find(|template| template.version() == wanted);
+            let near = || versions.iter().find(|t| compare_to_bound(t.version(), wanted).is_eq());
+            exact.or_else(near).ok_or_else(|| CatalogError::UnknownVersion {
+                name: name.to_owned(),
+                version: wanted.to_owned(),
+                offered: offer(versions),
+            })
+        })?;
+        let mut search = Search { catalog: self, chosen: vec![top], tries: 0 };
+        search.complete()?;
+        let mut ordered = Vec::new();
+        search.order(top, &mut Vec::new(), &mut ordered)?;
+        Ok(Stack::new(ordered))
+    }
+
+    fn versions(&self, name: &str) -> &[Template] {
+        self.applications.get(&name.to_lowercase()).map_or(&[], Vec::as_slice)
+    }
+}
+
+fn offer<'a>(templates: impl IntoIterator<Item = &'a Template>) -> String {
+    let labels: Vec<String> = templates.into_iter().map(Template::label).collect();
+    if labels.is_empty() { "none".to_owned() } else { labels.join(", ") }
+}
+
+/// Backtracking, newest versions first.
+struct Search<'a> {
+    catalog: &'a Catalog,
+    chosen: Vec<&'a Template>,
+    tries: usize,
+}
+
+impl<'a> Search<'a> {
+    fn find(&self, name: &str) -> Option<&'a Template> {
+        self.chosen.iter().copied().find(|template| template.name().eq_ignore_ascii_case(name))
+    }
+
+    fn demands(&self) -> impl Iterator<Item = (&'a Template, &'a Requirement)> {
+        self.chosen.iter().flat_map(|&by| by.requires().iter().map(move |wanted| (by, wanted)))
+    }
+
+    fn complete(&mut self) -> Result<(), Error> {
+        let violated = |wanted: &Requirement| {
+            self.find(wanted.name()).is_some_and(|found| !wanted.accepts(found.version()))
+        };
+        if let Some((by, wanted)) = self.demands().find(|(_, wanted)| violated(wanted)) {
+            return Err(self.conflict(by, wanted.name()));
+        }
+        let Some((by, wanted)) = self.demands().find(|(_, w)| self.find(w.name()).is_none()) else {
+            return Ok(());
+        };
+        let mut failure = None;
+        for candidate in self.catalog.versions(wanted.name()) {
+            self.tries += 1;
+            if self.tries > MAX_TRIES || self.chosen.len() == MAX_MEMBERS {
+                let message = "the requirements are too many to resolve; narrow their versions";
+                return Err(by.requires_at().invalid(message));
+            }
+            if wanted.accepts(candidate.version()) {
+                self.chosen.push(candidate);
+                let Err(error) = self.complete() else { return Ok(()) };
+                failure.get_or_insert(error);
+                self.chosen.pop();
+            }
+        }
+        Err(failure.unwrap_or_else(|| self.conflict(by, wanted.name())))
+    }
+
+    fn conflict(&self, by: &Template, name: &str) -> Error {
+        let demands = self.demands().filter(|(_, wanted)| wanted.name().eq_ignore_ascii_case(name));
+        let demands: Vec<String> =
+            demands.map(|(by, wanted)| format!("{} requires {wanted}", by.label())).collect();
+        let (problem, offered) = match self.catalog.versions(name) {
+            [] => ("missing application", offer(self.catalog.iter())),
+            versions => ("version conflict", offer(versions)),
+        };
+        let demands = demands.join(" and ");
+        by.requires_at().invalid(format!("{problem}: {demands}; the site offers {offered}"))
+    }
+
+    fn order(
+        &self,
+        template: &'a Template,
+        open: &mut Vec<&'a str>,
+        ordered: &mut Vec<Template>,
+    ) -> Result<(), Error> {
+        open.push(template.name());
+        for required in template.requires().iter().filter_map(|wanted| self.find(wanted.name())) {
+            if open.contains(&required.name()) {
+                let cause = Cause::cycle("requirements", open.iter().copied(), required.name());
+                return Err(template.requires_at().error(cause));
+            }
+            if ordered.iter().all(|done| done.name() != required.name()) {
+                self.order(required, open, ordered)?;
+            }
+        }
+        open.pop();
+        ordered.push(template.clone());
+        Ok(())
+    }
+}

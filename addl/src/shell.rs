@@ -1,0 +1,336 @@
+//! Puts values into shell text so that they stay text.
+//!
+//! A value never enters the script. It travels in an environment variable, and the script gets a
+//! reference to that variable, quoted to suit the place. The shell does not parse what a variable
+//! expands to, so a mistake in tracking quotes can split a word but cannot run one. What can run
+//! it is a command that evaluates its arguments, and such places are refused.
+
+mod command;
+mod here_document;
+#[cfg(test)]
+mod tests;
+
+use command::Command;
+use here_document::HereDocument;
+
+use crate::error::Cause;
+use crate::expand::Piece;
+use crate::plan::CORES_VARIABLE;
+
+pub(crate) struct Script {
+    pub script: String,
+    pub values: Vec<(String, String)>,
+}
+
+pub(crate) fn is_variable_name(text: &str) -> bool {
+    !text.starts_with(|c: char| c.is_ascii_digit())
+        && !text.is_empty()
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+fn is_plain(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_./+-:,@".contains(c))
+}
+
+#[derive(Clone)]
+enum Token<'a> {
+    Char(char),
+    /// `foreign` names the property if its value must never become code.
+    Value {
+        variable: String,
+        foreign: Option<&'a str>,
+    },
+}
+
+pub(crate) fn compose(pieces: &[Piece]) -> Result<Script, Cause> {
+    let mut values: Vec<(String, String)> = Vec::new();
+    let mut tokens = Vec::new();
+    for piece in pieces {
+        match piece {
+            Piece::Written { text, .. } => tokens.extend(text.chars().map(Token::Char)),
+            Piece::Site { text, .. } if is_plain(text) => {
+                tokens.extend(text.chars().map(Token::Char))
+            }
+            Piece::Site { property, text } | Piece::Foreign { property, text } => {
+                let known = values.iter().position(|(_, value)| value == text);
+                let variable = format!("ADDL_VALUE_{}", known.unwrap_or(values.len()) + 1);
+                if known.is_none() {
+                    values.push((variable.clone(), text.clone()));
+                }
+                let foreign = matches!(piece, Piece::Foreign { .. }).then_some(property.as_str());
+                tokens.push(Token::Value { variable, foreign });
+            }
+            Piece::Cores => {
+                tokens.push(Token::Value { variable: CORES_VARIABLE.into(), foreign: None })
+            }
+        }
+    }
+    let script = Scanner::new(&tokens).scan()?;
+    Ok(Script { script, values })
+}
+
+enum Frame<'a> {
+    /// Commands, up to the character that ends them: `)` or a backquote.
+    Commands(Command<'a>, Option<char>),
+    Single,
+    Double,
+    /// With the count of open parentheses.
+    Arithmetic(u32),
+    Parameter,
+    HereDocument(HereDocument),
+}
+
+struct Scanner<'a> {
+    tokens: &'a [Token<'a>],
+    /// What each token becomes, where that is not the character itself.
+    rewritten: Vec<Option<String>>,
+    next: usize,
+    frames: Vec<Frame<'a>>,
+    /// Announced on the current line; their text starts on the next.
+    announced: Vec<HereDocument>,
+    /// Through a shell variable, a value can reach `eval` or arithmetic anywhere in the step.
+    any_foreign: Option<&'a str>,
+    assigned: Option<&'a str>,
+    has_eval: bool,
+    has_arithmetic: bool,
+}
+
+fn refusal(property: &str, place: &'static str) -> Cause {
+    Cause::Unsafe { property: property.to_owned(), place }
+}
+
+impl<'a> Scanner<'a> {
+    const MAX_DEPTH: usize = 200;
+
+    fn new(tokens: &'a [Token<'a>]) -> Self {
+        Self {
+            tokens,
+            rewritten: vec![None; tokens.len()],
+            next: 0,
+            frames: vec![Frame::Commands(Command::default(), None)],
+            announced: Vec::new(),
+            any_foreign: None,
+            assigned: None,
+            has_eval: false,
+            has_arithmetic: false,
+        }
+    }
+
+    fn scan(mut self) -> Result<String, Cause> {
+        while let Some(token) = self.tokens.get(self.next) {
+            self.next += 1;
+            match token {
+                Token::Value { variable, foreign } => self.value(variable, *foreign)?,
+                Token::Char(c) => self.character(*c)?,
+            }
+            if self.frames.len() > Self::MAX_DEPTH {
+                return Err(Cause::TooMany {
+                    what: "levels of shell quoting",
+                    limit: Self::MAX_DEPTH,
+                });
+            }
+        }
+        self.end_word()?;
+        match (self.any_foreign, self.assigned) {
+            (Some(property), _) if self.has_eval => {
+                Err(refusal(property, "in a step that uses eval"))
+            }
+            (_, Some(property)) if self.has_arithmetic => {
+                Err(refusal(property, "in a variable of a step that does arithmetic"))
+            }
+            _ => {
+                let text = |(token, rewritten): (&Token<'_>, Option<String>)| match token {
+                    Token::Char(c) => rewritten.unwrap_or_else(|| c.to_string()),
+                    Token::Value { variable, .. } => {
+                        rewritten.unwrap_or_else(|| format!("${{{variable}}}"))
+                    }
+                };
+                Ok(self.tokens.iter().zip(self.rewritten).map(text).collect())
+            }
+        }
+    }
+
+    fn char_at(&self, index: usize) -> Option<char> {
+        match self.tokens.get(index) {
+            Some(Token::Char(c)) => Some(*c),
+            _ => None,
+        }
+    }
+
+    fn eat(&mut self, wanted: char) -> bool {
+        let found = self.char_at(self.next) == Some(wanted);
+        self.next += usize::from(found);
+        found
+    }
+
+    fn command(&mut self) -> Option<&mut Command<'a>> {
+        self.frames.iter_mut().rev().find_map(|frame| match frame {
+            Frame::Commands(command, _) => Some(command),
+            _ => None,
+        })
+    }
+
+    /// Adds to the current word, unless this is the text of a here-document.
+    fn spell(&mut self, c: char) {
+        if !matches!(self.frames.last(), Some(Frame::HereDocument(_)))
+            && let Some(command) = self.command()
+        {
+            command.push(c);
+        }
+    }
+
+    fn end_word(&mut self) -> Result<(), Cause> {
+        let Some(command) = self.command() else { return Ok(()) };
+        let ended = command.end_word();
+        let (evaluates, calculates) = (command.evaluates(), command.calculates());
+        self.has_eval |= evaluates;
+        self.has_arithmetic |= calculates;
+        ended.map_err(|property| refusal(property, "piped into a shell"))
+    }
+
+    fn value(&mut self, variable: &str, foreign: Option<&'a str>) -> Result<(), Cause> {
+        if let Some(property) = foreign {
+            self.admit(property)?;
+        }
+        self.rewritten[self.next - 1] = match self.frames.last() {
+            Some(Frame::Commands(..) | Frame::Parameter) => Some(format!("\"${{{variable}}}\"")),
+            Some(Frame::Single) => Some(format!("'\"${{{variable}}}\"'")),
+            _ => None,
+        };
+        self.spell('?');
+        Ok(())
+    }
+
+    fn admit(&mut self, property: &'a str) -> Result<(), Cause> {
+        self.any_foreign = Some(property);
+        let mut in_here_document = false;
+        for frame in self.frames.iter_mut().rev() {
+            let danger = match frame {
+                Frame::Arithmetic(_) => Some("in arithmetic"),
+                Frame::Parameter => Some("inside the shell's own ${...}"),
+                Frame::HereDocument(document) => {
+                    in_here_document = true;
+                    document.is_code.then_some("in a here-document that is run")
+                }
+                Frame::Commands(..) if std::mem::take(&mut in_here_document) => None,
+                Frame::Commands(command, _) => {
+                    if command.is_assigning() {
+                        self.assigned = Some(property);
+                    }
+                    command.receive(property)
+                }
+                Frame::Single | Frame::Double => None,
+            };
+            if let Some(place) = danger {
+                return Err(refusal(property, place));
+            }
+        }
+        Ok(())
+    }
+
+    fn character(&mut self, c: char) -> Result<(), Cause> {
+        match (self.frames.last_mut(), c) {
+            (Some(Frame::Single), '\'')
+            | (Some(Frame::Double), '"')
+            | (Some(Frame::Parameter), '}') => {
+                self.frames.pop();
+            }
+            (Some(Frame::Single), _) => self.spell(c),
+            (_, '\\' | '$') if matches!(self.tokens.get(self.next), Some(Token::Value { .. })) => {
+                return Err(Cause::Invalid(format!("a value cannot directly follow `{c}`")));
+            }
+            (_, '\\') => {
+                if let Some(escaped) = self.char_at(self.next).filter(|c| *c != '\n') {
+                    self.spell(escaped);
+                }
+                self.next += 1;
+            }
+            (_, '$') => self.dollar(),
+            (Some(Frame::Commands(_, Some(end))), _) if *end == c => {
+                self.end_word()?;
+                self.frames.pop();
+            }
+            (_, '`') => {
+                self.spell('?');
+                self.frames.push(Frame::Commands(Command::default(), Some('`')));
+            }
+            (Some(Frame::Arithmetic(1)), ')') => drop(self.frames.pop()),
+            (Some(Frame::Arithmetic(open)), ')') => *open -= 1,
+            (Some(Frame::Arithmetic(open)), '(') => *open += 1,
+            (Some(Frame::HereDocument(_)), '\n') => self.here_document_line()?,
+            (Some(Frame::Commands(..) | Frame::Parameter), '"') => self.open_quote(Frame::Double),
+            (Some(Frame::Commands(..)), '\'') => self.open_quote(Frame::Single),
+            (Some(Frame::Commands(..)), _) => self.unquoted(c)?,
+            _ => self.spell(c),
+        }
+        Ok(())
+    }
+
+    fn open_quote(&mut self, frame: Frame<'a>) {
+        if let Some(command) = self.command() {
+            command.start_word();
+        }
+        self.frames.push(frame);
+    }
+
+    fn dollar(&mut self) {
+        self.spell('?');
+        if self.eat('{') {
+            self.frames.push(Frame::Parameter);
+        } else if self.eat('(') {
+            self.open_parenthesis();
+        } else if self.eat('[') {
+            // Bash's old spelling of arithmetic; its end is not tracked.
+            self.has_eval = true;
+        } else {
+            let _ = self.eat('$') || self.eat('#');
+        }
+    }
+
+    fn open_parenthesis(&mut self) {
+        if self.eat('(') {
+            self.has_arithmetic = true;
+            self.frames.push(Frame::Arithmetic(2));
+        } else {
+            self.frames.push(Frame::Commands(Command::default(), Some(')')));
+        }
+    }
+
+    fn unquoted(&mut self, c: char) -> Result<(), Cause> {
+        if c == '#' && self.command().is_some_and(|command| !command.in_word()) {
+            while self.next < self.tokens.len() && self.char_at(self.next) != Some('\n') {
+                self.next += 1;
+            }
+            return Ok(());
+        }
+        if !" \t\n;&|()<>".contains(c) {
+            self.spell(c);
+            return Ok(());
+        }
+        let is_redirection = "<>".contains(c);
+        if let Some(command) = self.command().filter(|_| is_redirection) {
+            command.drop_descriptor();
+        }
+        self.end_word()?;
+        if c == '(' {
+            self.open_parenthesis();
+        } else if c == '<'
+            && self.char_at(self.next) == Some('<')
+            && self.char_at(self.next + 1) != Some('<')
+        {
+            self.next += 1;
+            self.announce()?;
+        } else if is_redirection {
+            while "<>&|".chars().any(|more| self.eat(more)) {}
+            self.command().into_iter().for_each(Command::redirect);
+        } else if !" \t".contains(c) {
+            let pipes = c == '|' && !self.eat('|');
+            let runs_input = self.command().is_some_and(|command| command.end(pipes));
+            self.announced.iter_mut().for_each(|document| document.is_code |= runs_input);
+            if c == '\n' {
+                self.next_here_document()?;
+            }
+        }
+        Ok(())
+    }
+}

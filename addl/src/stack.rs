@@ -1,0 +1,193 @@
+//! An application with all that it requires, instantiated for a node and for a job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use crate::digest::Hasher;
+use crate::error::{At, Error};
+use crate::expand::Scope;
+use crate::instantiate::{Instance, Part, Walk};
+use crate::plan::{EnvChange, Installation, Plan};
+use crate::platform::Platform;
+use crate::template::{Template, define_node, path_change};
+
+/// How much of the digest a prefix shows.
+const SHORT_DIGEST: usize = 12;
+
+/// Where applications are installed.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub platform: Platform,
+    pub root: PathBuf,
+    /// They override properties. Any value makes another build, so with some an installation's
+    /// digest differs from its member's.
+    pub values: BTreeMap<String, String>,
+}
+
+/// A job's nodes, as one of them sees them.
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    /// By rank.
+    pub names: Vec<String>,
+    pub rank: u32,
+    /// Such as `job.id`. They reach only the steps that run for each job.
+    pub values: BTreeMap<String, String>,
+}
+
+/// What one node does around one job.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Session {
+    pub environment: Vec<EnvChange>,
+    /// Dependencies first. Plans without steps are left out.
+    pub start: Vec<Plan>,
+    /// Dependencies last.
+    pub stop: Vec<Plan>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub template: Template,
+    /// Of the resolved template and of all that it requires, in hex.
+    pub digest: String,
+    /// The members that it requires, directly or not.
+    below: BTreeSet<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stack {
+    members: Vec<Member>,
+}
+
+impl Stack {
+    pub(crate) fn new(dependencies_first: Vec<Template>) -> Self {
+        let mut stack = Self { members: Vec::new() };
+        for template in dependencies_first {
+            let mut hasher = Hasher::default();
+            hasher.add(&[template.fingerprint()]);
+            let mut below = BTreeSet::new();
+            for index in template.requires().iter().filter_map(|wanted| stack.index(wanted.name()))
+            {
+                hasher.add(&[&stack.members[index].digest]);
+                below.extend(stack.members[index].below.iter().chain([&index]));
+            }
+            stack.members.push(Member { template, digest: hasher.finish(), below });
+        }
+        stack
+    }
+
+    /// Dependencies first; the last is the application that was asked for.
+    pub fn members(&self) -> &[Member] {
+        &self.members
+    }
+
+    /// The same on every node of one platform, whatever its rank.
+    pub fn installation(&self, index: usize, target: &Target) -> Result<Installation, Error> {
+        let missing = || At::file("stack").invalid(format!("there is no member {index}"));
+        let member = self.members.get(index).ok_or_else(missing)?;
+        let template = &member.template;
+        let mut environment = Vec::new();
+        for &below in &member.below {
+            environment.extend(self.exports(&self.members[below], target)?);
+        }
+        let prefix = member.prefix(target);
+        let plan = |action: &str, environment: &[EnvChange]| -> Result<Plan, Error> {
+            let steps = self.installed_part(member, action, target)?.steps;
+            let (title, environment) = (template.title(action), environment.to_vec());
+            Ok(Plan { title, notes: Vec::new(), environment, steps })
+        };
+        let deploy = plan("deploy", &[&environment[..], &[path_change(&prefix)]].concat())?;
+        environment.extend(self.exports(member, target)?);
+        Ok(Installation {
+            name: template.name().to_owned(),
+            version: template.version().to_owned(),
+            digest: member.digest_for(target),
+            prefix,
+            description: template.description().to_owned(),
+            deploy,
+            verify: plan("verify", &environment)?,
+            undeploy: plan("undeploy", &environment)?,
+            environment,
+        })
+    }
+
+    /// Every node's `start` plans have the same number of barriers, whatever its platform.
+    pub fn session(&self, target: &Target, cluster: &Cluster) -> Result<Session, Error> {
+        let mut session = Session::default();
+        let name = cluster.names.get(cluster.rank as usize).map_or("", String::as_str);
+        for member in &self.members {
+            session.environment.extend(self.exports(member, target)?);
+            let (template, prefix) = (&member.template, member.prefix(target));
+            let mut scope = self.scope(member, target);
+            scope.admit(&cluster.values);
+            define_node(&mut scope, &cluster.names, cluster.rank);
+            let walk = template.walk(&scope, &prefix, Some(&target.platform));
+            let walk = Walk { node: Some((name, cluster.rank)), ..walk };
+            for (action, part) in
+                [("deploy", Part::AfterCut), ("start", Part::Whole), ("stop", Part::Whole)]
+            {
+                let Instance { steps, exports } = walk.instantiate(action, part)?;
+                if steps.is_empty() {
+                    continue;
+                }
+                let plan = Plan { title: template.title(action), steps, ..Plan::default() };
+                if action == "stop" {
+                    session.stop.insert(0, plan);
+                } else {
+                    session.environment.extend(exports);
+                    session.start.push(plan);
+                }
+            }
+        }
+        Ok(session)
+    }
+
+    fn index(&self, name: &str) -> Option<usize> {
+        self.members.iter().position(|member| member.template.name().eq_ignore_ascii_case(name))
+    }
+
+    fn scope<'a>(&self, member: &'a Member, target: &Target) -> Scope<'a> {
+        let mut scope = member.template.scope(&member.prefix(target), &target.platform);
+        scope.admit(&target.values);
+        for wanted in member.template.requires() {
+            let found = self.index(wanted.name()).map(|index| self.members[index].prefix(target));
+            scope.define(&format!("prefix.{}", wanted.name()), found.iter().map(|p| p.display()));
+        }
+        scope
+    }
+
+    fn installed_part(
+        &self,
+        member: &Member,
+        action: &str,
+        target: &Target,
+    ) -> Result<Instance, Error> {
+        member.template.refuse_unsupported(&target.platform)?;
+        let (scope, prefix) = (self.scope(member, target), member.prefix(target));
+        let walk = member.template.walk(&scope, &prefix, Some(&target.platform));
+        walk.instantiate(action, Part::BeforeCut)
+    }
+
+    fn exports(&self, member: &Member, target: &Target) -> Result<Vec<EnvChange>, Error> {
+        let mut changes = vec![path_change(&member.prefix(target))];
+        changes.extend(self.installed_part(member, "deploy", target)?.exports);
+        Ok(changes)
+    }
+}
+
+impl Member {
+    fn digest_for(&self, target: &Target) -> String {
+        if target.values.is_empty() {
+            return self.digest.clone();
+        }
+        let mut hasher = Hasher::default();
+        hasher.add(&[&self.digest]);
+        target.values.iter().for_each(|(name, value)| hasher.add(&[name, value]));
+        hasher.finish()
+    }
+
+    fn prefix(&self, target: &Target) -> PathBuf {
+        let directory =
+            format!("{}-{}", self.template.version(), &self.digest_for(target)[..SHORT_DIGEST]);
+        target.root.join(self.template.name()).join(directory)
+    }
+}

@@ -1,0 +1,49 @@
+//! Applies what applications export.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::{fs, io};
+
+use topcluster_addl::EnvChange;
+
+use crate::error::naming;
+
+pub(crate) type Environment = BTreeMap<OsString, OsString>;
+
+pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Applying a change twice is the same as once. A file to load that is missing changes nothing;
+/// no installation completes without its files.
+pub fn apply_changes(environment: &mut BTreeMap<OsString, OsString>, changes: &[EnvChange]) {
+    for change in changes.iter().flat_map(|change| loaded(change).unwrap_or_default()) {
+        match change {
+            EnvChange::Set { name, value } => drop(environment.insert(name.into(), value.into())),
+            EnvChange::Prepend { name, value } => {
+                // An unset PATH is not an empty one: programs then search the system's directories.
+                let unset = if name == "PATH" { SYSTEM_PATH } else { "" };
+                let list = environment.entry(name.into()).or_insert_with(|| unset.into());
+                let mut items: Vec<&[u8]> = value.split(':').map(str::as_bytes).collect();
+                let old = list.as_bytes().split(|byte| *byte == b':');
+                let kept: Vec<&[u8]> =
+                    old.filter(|item| !list.is_empty() && !items.contains(item)).collect();
+                items.extend(kept);
+                *list = OsStr::from_bytes(&items.join(&b':')).to_owned();
+            }
+            EnvChange::Load { .. } => {}
+        }
+    }
+}
+
+/// The change itself, or those in the file that it loads.
+pub(crate) fn loaded(change: &EnvChange) -> io::Result<Vec<EnvChange>> {
+    let EnvChange::Load { file } = change else { return Ok(vec![change.clone()]) };
+    let text = fs::read_to_string(file).map_err(naming(file))?;
+    let settings =
+        text.lines().filter(|line| !line.starts_with('#')).filter_map(|l| l.split_once('='));
+    let change = |(name, value): (&str, &str)| match name.strip_suffix('+') {
+        Some(name) => EnvChange::Prepend { name: name.into(), value: value.into() },
+        None => EnvChange::Set { name: name.into(), value: value.into() },
+    };
+    Ok(settings.map(change).collect())
+}
