@@ -1,0 +1,127 @@
+//! Whether KVM works. On some nested hosts libvirt offers it and a guest never boots, so the only
+//! test is a boot.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
+use topcluster_protocol::guest::ImageManifest;
+
+use crate::agent_disk::AgentDisk;
+use crate::files::{self, FileError, OnFile};
+use crate::hypervisor::Hypervisor;
+use crate::vm::{self, VmError};
+
+const KVM_BOOT_TIME: Duration = Duration::from_secs(10);
+const TCG_BOOT_TIME: Duration = Duration::from_secs(120);
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Accelerator {
+    Kvm,
+    Tcg,
+}
+
+impl fmt::Display for Accelerator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Kvm => "kvm",
+            Self::Tcg => "tcg",
+        })
+    }
+}
+
+/// Results by what they depend on, so that unlike hosts can share the file.
+#[derive(Serialize, Deserialize)]
+struct Memory {
+    format: u32,
+    results: BTreeMap<String, Accelerator>,
+}
+
+pub(crate) async fn choose(
+    host: &Hypervisor,
+    image: &ImageManifest,
+    agent_disk: &AgentDisk,
+    qemu_version: u32,
+) -> Result<Accelerator, VmError> {
+    if let Some(accelerator) = host.config.fixed_accelerator() {
+        return Ok(accelerator);
+    }
+    let default = host.state_dir.join("accelerator.json");
+    let memory = host.config.probe_memory.as_ref().unwrap_or(&default);
+    let boot = |accelerator, limit| vm::probe(host, image, agent_disk, accelerator, limit);
+    remembered(memory, circumstances(qemu_version), async {
+        tracing::info!("booting a guest to see whether KVM works");
+        let Err(error) = boot(Accelerator::Kvm, KVM_BOOT_TIME).await else {
+            return Ok(Accelerator::Kvm);
+        };
+        tracing::warn!("a guest does not boot with KVM: {error}");
+        // A broken image must not be remembered as a broken KVM.
+        boot(Accelerator::Tcg, TCG_BOOT_TIME).await.and(Ok(Accelerator::Tcg))
+    })
+    .await
+}
+
+fn circumstances(qemu_version: u32) -> String {
+    let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let cpu = topcluster_relay::this_machine().microarchitecture;
+    let device = if Path::new("/dev/kvm").exists() { "with" } else { "without" };
+    format!("Linux {}, {cpu}, QEMU {qemu_version}, {device} /dev/kvm", kernel.trim())
+}
+
+async fn remembered(
+    path: &Path,
+    key: String,
+    probe: impl Future<Output = Result<Accelerator, VmError>>,
+) -> Result<Accelerator, VmError> {
+    let lock_path = path.with_extension("lock");
+    let _lock = spawn_blocking(move || lock(&lock_path)).await??;
+    let stored = serde_json::from_slice::<Memory>(&std::fs::read(path).unwrap_or_default());
+    let stored = stored.ok().filter(|memory| memory.format == FORMAT);
+    let mut results = stored.map(|memory| memory.results).unwrap_or_default();
+    if let Some(accelerator) = results.get(&key) {
+        return Ok(*accelerator);
+    }
+    let accelerator = probe.await?;
+    results.insert(key, accelerator);
+    let text = serde_json::to_vec_pretty(&Memory { format: FORMAT, results });
+    files::replace(path, &text.map_err(Into::into).on("write", path)?)?;
+    Ok(accelerator)
+}
+
+fn lock(path: &Path) -> Result<File, FileError> {
+    path.parent().map(std::fs::create_dir_all).transpose().on("create", path)?;
+    let file = files::private_file().open(path).on("create", path)?;
+    file.lock().on("lock", path).and(Ok(file))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn like_hosts_probe_once_and_a_failed_probe_is_not_remembered() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, probes) = (directory.path().join("accelerator.json"), Cell::new(0));
+        let ask = |key: &str| {
+            remembered(&path, key.into(), async {
+                probes.set(probes.get() + 1);
+                tokio::task::yield_now().await;
+                Ok(Accelerator::Tcg)
+            })
+        };
+        assert!(remembered(&path, "a".into(), async { Err(VmError::Stopped) }).await.is_err());
+        let (first, second) = tokio::join!(ask("a"), ask("a"));
+        assert_eq!([first.unwrap(), second.unwrap()], [Accelerator::Tcg; 2]);
+        assert_eq!(probes.get(), 1);
+        ask("another kernel").await.unwrap();
+        assert_eq!(probes.get(), 2);
+    }
+}

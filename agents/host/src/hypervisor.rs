@@ -1,0 +1,179 @@
+//! What all of a host's VMs share, and the task that keeps the host's offer current.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+use tokio::sync::{oneshot, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use topcluster_relay::{Machines, Offer, Settings};
+
+use crate::accelerator::{self, Accelerator};
+use crate::addresses::Addresses;
+use crate::agent_disk::AgentDisk;
+use crate::config::VmConfig;
+use crate::files::{self, FileError};
+use crate::images::{self, Catalogue};
+use crate::libvirt::Libvirt;
+use crate::vm::{self, Vm, VmDir, VmError};
+
+const RESCAN: Duration = Duration::from_secs(3);
+const RETRY_PROBE: Duration = Duration::from_secs(60);
+/// A hello without images makes the master retire the pool, so the first look is waited for.
+const FIRST_LOOK: Duration = Duration::from_secs(45);
+
+pub(crate) struct Hypervisor {
+    pub(crate) config: VmConfig,
+    pub(crate) state_dir: PathBuf,
+    pub(crate) libvirt: Libvirt,
+    /// In the metadata of our domains. Several agents may share one libvirtd.
+    pub(crate) mark: String,
+    pub(crate) boot_id: String,
+    pub(crate) addresses: Addresses,
+    /// Absent until orphans are collected, so no new VM is mistaken for one.
+    pub(crate) catalogue: watch::Sender<Option<Arc<Catalogue>>>,
+}
+
+impl Hypervisor {
+    pub(crate) fn vms_dir(&self) -> PathBuf {
+        self.state_dir.join("vms")
+    }
+}
+
+pub(crate) async fn start(
+    config: VmConfig,
+    settings: &Settings,
+    node_agent: PathBuf,
+) -> Result<Machines, FileError> {
+    let identity = format!("{}\n{}", settings.name, settings.state_dir.display());
+    let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let host = Arc::new(Hypervisor {
+        state_dir: settings.state_dir.clone(),
+        libvirt: Libvirt::new(&config.libvirt),
+        mark: hex::encode(&Sha256::digest(identity)[..16]),
+        boot_id: boot_id.trim().into(),
+        addresses: Addresses::new(config.addresses()),
+        catalogue: watch::Sender::new(None),
+        config,
+    });
+    files::make_passable_dir(&host.vms_dir())?;
+
+    let (mut survivors, mut standings, mut orphans) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for dir in files::entries(&host.vms_dir()).map(VmDir::at) {
+        match Vm::recover(&host, dir.clone()) {
+            Some((id, standing, vm)) => {
+                standings.push((id, standing));
+                survivors.insert(id, vm);
+            }
+            None => orphans.push(dir),
+        }
+    }
+    let (offers, offer) = watch::channel(Offer::default());
+    let surveyor = Surveyor {
+        host: host.clone(),
+        node_agent,
+        offers,
+        orphans: Some((orphans, survivors.values().map(|vm| vm.uuid().into()).collect())),
+        agent_disk: None,
+        accelerator: None,
+        complaints: BTreeSet::new(),
+    };
+    let (looked, first_look) = oneshot::channel();
+    tokio::spawn(surveyor.run(looked));
+    let _ = timeout(FIRST_LOOK, first_look).await;
+
+    let drive = move |id, port| {
+        tokio::spawn(vm::drive(host.clone(), id, survivors.remove(&id), port));
+    };
+    Ok(Machines { offer, survivors: standings, drive: Box::new(drive) })
+}
+
+struct Surveyor {
+    host: Arc<Hypervisor>,
+    node_agent: PathBuf,
+    offers: watch::Sender<Offer>,
+    /// Until libvirt has answered: the directories to remove, and the domains to keep.
+    orphans: Option<(Vec<VmDir>, BTreeSet<String>)>,
+    agent_disk: Option<AgentDisk>,
+    /// With the version of QEMU for which it was chosen.
+    accelerator: Option<(u32, Accelerator)>,
+    complaints: BTreeSet<String>,
+}
+
+impl Surveyor {
+    async fn run(mut self, looked: oneshot::Sender<()>) {
+        let mut looked = Some(looked);
+        loop {
+            let mut complaints = BTreeSet::new();
+            let pause = self.look(&mut complaints).await.unwrap_or_else(|error| {
+                complaints.insert(format!("cannot see what VMs this host can run: {error}"));
+                RESCAN
+            });
+            for complaint in complaints.difference(&self.complaints) {
+                tracing::warn!("{complaint}");
+            }
+            self.complaints = complaints;
+            drop(looked.take());
+            sleep(pause).await;
+        }
+    }
+
+    /// Returns when to look again. After an error the last offer stands.
+    async fn look(&mut self, complaints: &mut BTreeSet<String>) -> Result<Duration, VmError> {
+        let qemu_version = self.host.libvirt.qemu_version().await?;
+        self.collect_orphans().await?;
+        let (host, program, known) =
+            (self.host.clone(), self.node_agent.clone(), self.agent_disk.clone());
+        let (agent_disk, (images, faults)) = spawn_blocking(move || {
+            let disk = AgentDisk::current(&program, &host.state_dir.join("agents"), known);
+            (disk, images::scan(&host.config.images))
+        })
+        .await?;
+        complaints.extend(faults.iter().map(|fault| format!("an image is left out: {fault}")));
+        let agent_disk = self.agent_disk.insert(agent_disk?).clone();
+
+        self.accelerator.take_if(|(version, _)| *version != qemu_version);
+        for (name, image) in &images {
+            if self.accelerator.is_some() {
+                break;
+            }
+            match accelerator::choose(&self.host, image, &agent_disk, qemu_version).await {
+                Ok(accelerator) => {
+                    tracing::info!("VMs run with {accelerator}");
+                    self.accelerator = Some((qemu_version, accelerator));
+                }
+                Err(error) => drop(complaints.insert(format!("{name} does not boot: {error}"))),
+            }
+        }
+        let Some((_, accelerator)) = self.accelerator else {
+            return Ok(if images.is_empty() { RESCAN } else { RETRY_PROBE });
+        };
+        let catalogue = Catalogue { images, agent_disk, qemu_version, accelerator };
+        let offer = catalogue.offer();
+        self.host.catalogue.send_replace(Some(Arc::new(catalogue)));
+        if *self.offers.borrow() != offer {
+            let names = Vec::from_iter(offer.images.iter().map(|image| image.name.as_str()));
+            tracing::info!("offering the images: {}", names.join(", "));
+            self.offers.send_replace(offer);
+        }
+        Ok(RESCAN)
+    }
+
+    async fn collect_orphans(&mut self) -> Result<(), VmError> {
+        let Some((directories, kept)) = &self.orphans else { return Ok(()) };
+        for uuid in self.host.libvirt.marked(&self.host.mark).await? {
+            if !kept.contains(&uuid) {
+                tracing::info!("destroying the orphaned domain {uuid}");
+                self.host.libvirt.domain(&uuid).destroy().await;
+            }
+        }
+        for directory in directories {
+            directory.remove().await;
+        }
+        self.orphans = None;
+        Ok(())
+    }
+}

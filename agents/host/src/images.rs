@@ -1,0 +1,139 @@
+//! The images directory, and what a new VM is made from.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use topcluster_protocol::guest::ImageManifest;
+use topcluster_protocol::host::ImageReport;
+use topcluster_relay::Offer;
+
+use crate::accelerator::Accelerator;
+use crate::agent_disk::AgentDisk;
+use crate::files::{self, FileError, OnFile};
+
+/// By name, with absolute paths.
+pub(crate) type Images = BTreeMap<String, ImageManifest>;
+
+#[derive(Clone)]
+pub(crate) struct Catalogue {
+    pub(crate) images: Images,
+    pub(crate) agent_disk: AgentDisk,
+    pub(crate) qemu_version: u32,
+    pub(crate) accelerator: Accelerator,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ImageError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("{}: {}", .0.display(), .1.message())]
+    Malformed(PathBuf, Box<toml::de::Error>),
+    #[error("{} has format {}, and this agent reads {}", .0.display(), .1, ImageManifest::FORMAT)]
+    Format(PathBuf, u32),
+}
+
+impl Catalogue {
+    pub(crate) fn offer(&self) -> Offer {
+        let Self { agent_disk, qemu_version, accelerator, .. } = self;
+        let report = |(name, image): (&String, &ImageManifest)| ImageReport {
+            name: name.clone(),
+            os: image.os.clone(),
+            revision: format!(
+                "{}+{}+qemu{qemu_version}+{accelerator}",
+                image.revision, agent_disk.hash
+            ),
+            mode: image.mode,
+            shared: image.shared,
+        };
+        let images = self.images.iter().map(report).collect();
+        Offer { accelerator: Some(accelerator.to_string()), images }
+    }
+}
+
+/// The usable images, and what is wrong with the others.
+pub(crate) fn scan(directory: &Path) -> (Images, Vec<ImageError>) {
+    let (mut images, mut faults) = (Images::new(), Vec::new());
+    faults.extend(directory.read_dir().on("list", directory).err().map(ImageError::from));
+    for path in files::entries(directory).filter(|path| path.is_dir()) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        if !name.starts_with('.') {
+            match read(&path) {
+                Ok(manifest) => drop(images.insert(name, manifest)),
+                Err(fault) => faults.push(fault),
+            }
+        }
+    }
+    (images, faults)
+}
+
+fn read(directory: &Path) -> Result<ImageManifest, ImageError> {
+    #[derive(serde::Deserialize)]
+    struct Header {
+        format: u32,
+    }
+    let path = directory.join(ImageManifest::FILE_NAME);
+    let text = std::fs::read_to_string(&path).on("read", &path)?;
+    let malformed = |cause| ImageError::Malformed(path.clone(), Box::new(cause));
+    let Header { format } = toml::from_str(&text).map_err(malformed)?;
+    if format != ImageManifest::FORMAT {
+        return Err(ImageError::Format(path, format));
+    }
+    let mut manifest: ImageManifest = toml::from_str(&text).map_err(malformed)?;
+    for file in [&mut manifest.disk, &mut manifest.kernel, &mut manifest.initrd] {
+        *file = directory.join(&file);
+        file.metadata().on("find", file)?;
+    }
+    Ok(manifest)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn add_image(images: &Path, name: &str, format: u32, disk: &str) {
+        let directory = images.join(name);
+        fs::create_dir(&directory).unwrap();
+        fs::write(directory.join("file"), "").unwrap();
+        let manifest = format!(
+            "format = {format}\nos = 'debian-13'\nrevision = 'r1'\nmode = 'direct'\n\
+             disk = '{disk}'\nkernel = 'file'\ninitrd = 'file'\ncommand_line = ''"
+        );
+        fs::write(directory.join(ImageManifest::FILE_NAME), manifest).unwrap();
+    }
+
+    #[test]
+    fn a_broken_image_does_not_hide_the_others() {
+        let directory = tempfile::tempdir().unwrap();
+        add_image(directory.path(), "good", 1, "file");
+        add_image(directory.path(), "newer", 2, "file");
+        add_image(directory.path(), "diskless", 1, "missing");
+        fs::create_dir(directory.path().join(".build")).unwrap();
+        let (images, faults) = scan(directory.path());
+        assert_eq!(Vec::from_iter(images.keys()), ["good"]);
+        assert_eq!(images["good"].disk, directory.path().join("good/file"));
+        assert_eq!(faults.len(), 2);
+    }
+
+    #[test]
+    fn the_revision_changes_with_the_agent_and_the_hypervisor() {
+        let directory = tempfile::tempdir().unwrap();
+        add_image(directory.path(), "good", 1, "file");
+        let disks = directory.path().join(".disks");
+        let pack = |file| AgentDisk::current(&directory.path().join(file), &disks, None).unwrap();
+        let base = Catalogue {
+            images: scan(directory.path()).0,
+            agent_disk: pack("good/file"),
+            qemu_version: 7_002_000,
+            accelerator: Accelerator::Tcg,
+        };
+        for changed in [
+            Catalogue { agent_disk: pack("good/manifest.toml"), ..base.clone() },
+            Catalogue { qemu_version: 7_002_001, ..base.clone() },
+            Catalogue { accelerator: Accelerator::Kvm, ..base.clone() },
+        ] {
+            assert_ne!(changed.offer().images[0].revision, base.offer().images[0].revision);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The host agent: the relay, with VMs through libvirt.
+
+mod accelerator;
+mod addresses;
+mod agent_disk;
+mod config;
+mod domain_xml;
+mod files;
+mod hypervisor;
+mod images;
+mod libvirt;
+mod vm;
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use topcluster_protocol::tls::{Credential, CredentialError};
+use topcluster_relay::{RelayError, Uplink};
+
+use config::{Config, ConfigError};
+use files::{FileError, OnFile};
+
+/// Runs TopCluster's jobs on this host, on bare metal and in VMs.
+#[derive(Parser)]
+#[command(name = "topcluster-host", version)]
+struct Arguments {
+    /// The host's configuration, in TOML
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum AgentError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Credential(#[from] CredentialError),
+    #[error("another host agent is using {}", .0.display())]
+    AlreadyRunning(PathBuf),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Relay(#[from] RelayError),
+    #[error("cannot start: {0}")]
+    Runtime(#[from] io::Error),
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    let Err(error) = run(&arguments.config) else { return ExitCode::SUCCESS };
+    eprintln!("topcluster-host: {error}");
+    match error {
+        AgentError::Config(_) | AgentError::Credential(_) => ExitCode::from(2),
+        _ => ExitCode::FAILURE,
+    }
+}
+
+fn run(config: &Path) -> Result<(), AgentError> {
+    let config = Config::load(config)?;
+    let credential = Credential::load(&config.credential)?;
+    let _lock = claim(&config.state_dir)?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let result = runtime.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        tokio::select! {
+            result = serve(config, credential) => result,
+            _ = terminate.recv() => Ok(()),
+            _ = tokio::signal::ctrl_c() => Ok(()),
+        }
+    });
+    // A call into libvirt may hang, and the next agent finishes what it began.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    result
+}
+
+async fn serve(config: Config, credential: Credential) -> Result<(), AgentError> {
+    let settings = config.relay_settings();
+    let machines = match config.vms {
+        Some(vms) => Some(hypervisor::start(vms, &settings, config.node_agent).await?),
+        None => None,
+    };
+    let uplink = Uplink::Tls { master: config.master, credential };
+    Ok(topcluster_relay::serve(settings, uplink, machines).await?)
+}
+
+/// Two agents with one state directory would collect each other's VMs.
+fn claim(state_dir: &Path) -> Result<File, AgentError> {
+    if !state_dir.exists() {
+        files::make_passable_dir(state_dir)?;
+    }
+    let path = state_dir.join("lock");
+    let lock = files::private_file().open(&path).on("create", &path)?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(AgentError::AlreadyRunning(state_dir.into())),
+        result => Ok(result.map_err(io::Error::from).on("lock", &path).and(Ok(lock))?),
+    }
+}

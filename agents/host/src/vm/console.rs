@@ -1,0 +1,100 @@
+//! A guest's console, of which the end is kept.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
+
+use crate::files::{self, FileError, OnFile};
+
+const LOG_BYTES: usize = 256 << 10;
+const TAIL_LINES: usize = 12;
+const LINE_CHARACTERS: usize = 200;
+const FAILURES_KEPT: usize = 100;
+const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Copies until QEMU ends.
+pub(super) async fn record(mut console: UnixStream, log: PathBuf) {
+    let mut buffer = vec![0; 16 << 10];
+    while let Ok(count @ 1..) = console.read(&mut buffer).await {
+        // With a full disk the guest must still be read, or it stalls.
+        let _ = append(&log, &buffer[..count]);
+        // A serial port delivers byte by byte; this gathers them, and slows a flood.
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+fn append(log: &Path, text: &[u8]) -> io::Result<()> {
+    let mut file = files::private_file().append(true).open(log)?;
+    file.write_all(text)?;
+    if file.metadata()?.len() > LOG_BYTES as u64 {
+        let all = fs::read(log)?;
+        fs::write(log, &all[all.len().saturating_sub(LOG_BYTES / 2)..])?;
+    }
+    Ok(())
+}
+
+/// The last lines, as an addition to a message.
+pub(super) fn tail(log: &Path) -> String {
+    let text = fs::read(log).unwrap_or_default();
+    let text = String::from_utf8_lossy(&text);
+    let lines = text.lines().rev().filter(|line| !line.trim().is_empty()).take(TAIL_LINES);
+    let mut lines: Vec<String> = lines.map(|line| printable(line, LINE_CHARACTERS)).collect();
+    if !lines.is_empty() {
+        lines.push("; its console ends:".into());
+    }
+    lines.reverse();
+    lines.join("\n  ")
+}
+
+/// A guest's words reach admins' terminals.
+pub(super) fn printable(text: &str, most: usize) -> String {
+    text.chars().filter(|character| !character.is_control()).take(most).collect()
+}
+
+/// Moves a failed VM's log among those of the latest failures.
+pub(super) fn keep(log: &Path, failures: &Path, name: &str) -> Result<(), FileError> {
+    files::make_passable_dir(failures)?;
+    let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
+    let mut kept = Vec::from_iter(files::entries(failures).map(|path| (age(&path), path)));
+    kept.sort();
+    for (rank, (age, path)) in kept.into_iter().enumerate() {
+        if rank + 1 >= FAILURES_KEPT || age > Some(KEPT_FOR) {
+            // Another VM's task may be removing it too.
+            let _ = fs::remove_file(path);
+        }
+    }
+    match fs::rename(log, failures.join(format!("{name}.log"))) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        moved => moved.on("keep", log),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flooded_log_stays_bounded_and_keeps_its_end() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        (0..100).try_for_each(|_| append(log.path(), &[b'\n'; 10_000])).unwrap();
+        append(log.path(), b"\x1b[2JKernel panic\r\n").unwrap();
+        assert!(fs::read(&log).unwrap().len() <= LOG_BYTES);
+        assert_eq!(tail(log.path()), "; its console ends:\n  [2JKernel panic");
+    }
+
+    #[test]
+    fn only_the_latest_failures_are_kept() {
+        let directory = tempfile::tempdir().unwrap();
+        let (log, failures) = (directory.path().join("log"), directory.path().join("failed"));
+        for vm in 0..FAILURES_KEPT + 5 {
+            fs::write(&log, "").unwrap();
+            keep(&log, &failures, &vm.to_string()).unwrap();
+        }
+        assert_eq!(files::entries(&failures).count(), FAILURES_KEPT);
+        assert!(failures.join("104.log").exists());
+    }
+}

@@ -1,0 +1,144 @@
+//! One VM's files.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use serde::{Deserialize, Serialize};
+use topcluster_model::VmId;
+use topcluster_protocol::guest::Account;
+use topcluster_protocol::host::VmOrder;
+
+use super::VmError;
+use crate::files::{self, FileError, OnFile};
+
+/// What a restarted agent needs to take a VM over.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub(super) format: u32,
+    /// Neither this nor the disk is synced, so both count only until the host reboots.
+    pub(super) boot_id: String,
+    pub(super) id: VmId,
+    pub(super) name: String,
+    pub(super) uuid: String,
+    pub(super) cores: u32,
+    pub(super) address: Ipv4Addr,
+    pub(super) phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Phase {
+    Bound(Box<Tenancy>),
+    Paused,
+    Saved,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Tenancy {
+    pub(super) order: VmOrder,
+    pub(super) owner: Account,
+}
+
+impl Record {
+    pub(super) const FORMAT: u32 = 1;
+}
+
+#[derive(Clone)]
+pub(crate) struct VmDir(PathBuf);
+
+impl VmDir {
+    pub(crate) fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub(crate) fn disk(&self) -> PathBuf {
+        self.0.join("disk.qcow2")
+    }
+
+    pub(crate) fn agent_disk(&self) -> PathBuf {
+        self.0.join("agent.tar")
+    }
+
+    pub(crate) fn port(&self) -> PathBuf {
+        self.0.join("agent.sock")
+    }
+
+    pub(crate) fn console(&self) -> PathBuf {
+        self.0.join("console.sock")
+    }
+
+    pub(super) fn console_log(&self) -> PathBuf {
+        self.0.join("console.log")
+    }
+
+    pub(super) fn memory(&self) -> PathBuf {
+        self.0.join("memory")
+    }
+
+    fn record(&self) -> PathBuf {
+        self.0.join("vm.json")
+    }
+
+    pub(super) async fn create(&self, base: &Path, agent_disk: &Path) -> Result<(), VmError> {
+        files::make_passable_dir(&self.0)?;
+        fs::hard_link(agent_disk, self.agent_disk()).on("link to", agent_disk)?;
+        // qemu-img keeps the mode of a file that exists.
+        files::private_file().open(self.disk()).on("create", &self.disk())?;
+        let mut command = tokio::process::Command::new("qemu-img");
+        command.args(["create", "-q", "-f", "qcow2", "-F", "qcow2", "-b"]).arg(base);
+        let output = command.arg(self.disk()).stdin(Stdio::null()).kill_on_drop(true).output();
+        let output = output.await.on("run", Path::new("qemu-img"))?;
+        if output.status.success() {
+            return Ok(());
+        }
+        Err(VmError::Overlay(String::from_utf8_lossy(&output.stderr).trim().into()))
+    }
+
+    pub(super) fn store(&self, record: &Record) -> Result<(), FileError> {
+        let path = self.record();
+        files::replace(&path, &serde_json::to_vec(record).map_err(Into::into).on("write", &path)?)
+    }
+
+    pub(super) fn load(&self, boot_id: &str) -> Option<Record> {
+        let record: Record = serde_json::from_slice(&fs::read(self.record()).ok()?).ok()?;
+        let is_whole = record.phase != Phase::Saved || self.memory().exists();
+        (record.format == Record::FORMAT && record.boot_id == boot_id && is_whole).then_some(record)
+    }
+
+    pub(super) fn disk_mib(&self) -> u64 {
+        let blocks = |path: PathBuf| path.metadata().map_or(0, |file| file.blocks());
+        (blocks(self.disk()) + blocks(self.memory())).div_ceil(2048)
+    }
+
+    pub(crate) async fn remove(&self) {
+        // First, so that a half-removed VM is not taken over.
+        let _ = fs::remove_file(self.record());
+        match tokio::fs::remove_dir_all(&self.0).await {
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                tracing::warn!("cannot remove {}: {error}", self.0.display());
+            }
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_saved_vm_counts_only_with_its_memory_and_until_a_reboot() {
+        let directory = tempfile::tempdir().unwrap();
+        let dir = VmDir::at(directory.path().into());
+        let stored = r#"{"format":1,"boot_id":"first","id":7,"name":"site-vm7","uuid":"u",
+            "cores":2,"address":"10.77.1.10","phase":"saved"}"#;
+        fs::write(dir.record(), stored).unwrap();
+        assert_eq!(dir.load("first"), None);
+        fs::write(dir.memory(), "").unwrap();
+        assert_eq!(dir.load("first").unwrap().id, VmId(7));
+        assert_eq!(dir.load("second"), None);
+    }
+}

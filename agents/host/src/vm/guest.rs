@@ -1,0 +1,130 @@
+//! The link to a guest's agent. Nothing that comes over it is trusted.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::stream::SplitStream;
+use futures_util::{SinkExt, StreamExt};
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
+use topcluster_protocol::guest::{Binding, GuestToHost, HostToGuest, Network, Tenant};
+use topcluster_protocol::{Link, serial_link};
+
+use super::{VmError, console};
+
+/// A port may lose what is sent just as it is connected.
+const REPEAT_BIND: Duration = Duration::from_secs(1);
+const REASON_CHARACTERS: usize = 1000;
+
+pub(super) struct Guest {
+    incoming: SplitStream<Link<UnixStream, GuestToHost, HostToGuest>>,
+    /// Written by a task of its own, so that a guest that does not read is still heard.
+    pub(super) outgoing: mpsc::Sender<HostToGuest>,
+    _writer: JoinSet<()>,
+}
+
+impl Guest {
+    pub(super) fn new(port: UnixStream) -> Self {
+        let (mut sink, incoming) = serial_link(port).split();
+        let (outgoing, mut queue) = mpsc::channel(4);
+        let mut writer = JoinSet::new();
+        writer.spawn(async move {
+            while let Some(message) = queue.recv().await
+                && sink.send(message).await.is_ok()
+            {}
+        });
+        Self { incoming, outgoing, _writer: writer }
+    }
+
+    /// Cancel-safe. QEMU holds the other end, so the link ends only when QEMU does.
+    pub(super) async fn next(&mut self) -> Result<GuestToHost, VmError> {
+        match self.incoming.next().await {
+            Some(Ok(GuestToHost::Failed { reason })) => {
+                Err(VmError::Guest(console::printable(&reason, REASON_CHARACTERS)))
+            }
+            Some(Ok(message)) => Ok(message),
+            Some(Err(_)) | None => Err(VmError::Stopped),
+        }
+    }
+
+    /// A `Bind` sent earlier would wait in the port, and set the clock back by the time of the boot.
+    pub(super) async fn booted(&mut self) -> Result<(), VmError> {
+        while self.next().await? != GuestToHost::Booted {}
+        Ok(())
+    }
+
+    pub(super) async fn bind(
+        &mut self,
+        hostname: &str,
+        network: Option<Network>,
+        tenant: Option<Tenant>,
+    ) -> Result<(), VmError> {
+        let nonce = getrandom::u64().map_err(VmError::Random)?;
+        let mut seed = [0; 32];
+        getrandom::fill(&mut seed).map_err(VmError::Random)?;
+        let now = SystemTime::now();
+        let binding = Binding { nonce, hostname: hostname.into(), now, seed, network, tenant };
+        loop {
+            let fresh = Binding { now: SystemTime::now(), ..binding.clone() };
+            self.send(HostToGuest::Bind(Box::new(fresh))).await?;
+            let repeat = Instant::now() + REPEAT_BIND;
+            while let Ok(message) = timeout_at(repeat, self.next()).await {
+                match message? {
+                    GuestToHost::Bound { nonce: echoed } if echoed == nonce => return Ok(()),
+                    GuestToHost::Booted => break,
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    pub(super) async fn wipe(&mut self) -> Result<(), VmError> {
+        self.send(HostToGuest::Wipe).await?;
+        while self.next().await? != GuestToHost::Wiped {}
+        Ok(())
+    }
+
+    async fn send(&self, message: HostToGuest) -> Result<(), VmError> {
+        self.outgoing.send(message).await.map_err(|_| VmError::Stopped)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+
+    fn pair() -> (Guest, Link<UnixStream, HostToGuest, GuestToHost>) {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        (Guest::new(ours), serial_link(theirs))
+    }
+
+    #[tokio::test]
+    async fn all_before_the_matching_answer_is_ignored() {
+        let (mut guest, mut agent) = pair();
+        let answer = async {
+            let Some(Ok(HostToGuest::Bind(binding))) = agent.next().await else { panic!() };
+            agent.get_mut().write_all(b"\x30half a frame").await.unwrap();
+            for message in [
+                GuestToHost::Bound { nonce: !binding.nonce },
+                GuestToHost::Wiped,
+                GuestToHost::Booted,
+            ] {
+                agent.send(message).await.unwrap();
+            }
+            assert!(matches!(agent.next().await, Some(Ok(HostToGuest::Bind(_)))));
+            agent.send(GuestToHost::Bound { nonce: binding.nonce }).await.unwrap();
+            agent.send(GuestToHost::Heartbeat).await.unwrap();
+        };
+        tokio::join!(guest.bind("vm", None, None), answer).0.unwrap();
+        assert_eq!(guest.next().await.unwrap(), GuestToHost::Heartbeat);
+    }
+
+    #[tokio::test]
+    async fn the_end_of_qemu_ends_every_wait() {
+        let (mut guest, _) = pair();
+        assert!(matches!(guest.booted().await, Err(VmError::Stopped)));
+    }
+}

@@ -1,0 +1,99 @@
+//! A domain with its files and sockets, whatever it is used for.
+
+use std::time::Duration;
+
+use tokio::net::UnixStream;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use topcluster_protocol::guest::ImageManifest;
+
+use super::guest::Guest;
+use super::{VmDir, VmError, console};
+use crate::accelerator::Accelerator;
+use crate::agent_disk::AgentDisk;
+use crate::domain_xml::Blueprint;
+use crate::files::OnFile;
+use crate::hypervisor::Hypervisor;
+use crate::libvirt::Domain;
+
+const PROBE_MEMORY_MIB: u64 = 256;
+
+pub(super) struct Instance {
+    pub(super) dir: VmDir,
+    pub(super) domain: Domain,
+    guest: Option<Guest>,
+    console: JoinSet<()>,
+}
+
+impl Instance {
+    pub(super) fn new(host: &Hypervisor, dir: VmDir, uuid: &str) -> Self {
+        Self { dir, domain: host.libvirt.domain(uuid), guest: None, console: JoinSet::new() }
+    }
+
+    /// Connects to QEMU if that has not happened yet.
+    pub(super) async fn guest(&mut self) -> Result<&mut Guest, VmError> {
+        let guest = match self.guest.take() {
+            Some(guest) => guest,
+            None => {
+                let (console, port) = (self.dir.console(), self.dir.port());
+                let console = UnixStream::connect(&console).await.on("reach QEMU at", &console)?;
+                self.console.spawn(console::record(console, self.dir.console_log()));
+                Guest::new(UnixStream::connect(&port).await.on("reach QEMU at", &port)?)
+            }
+        };
+        Ok(self.guest.insert(guest))
+    }
+
+    /// For when QEMU has ended. The console's last words are in its log afterwards.
+    pub(super) async fn disconnect(&mut self) {
+        self.guest = None;
+        let _ = timeout(Duration::from_secs(1), self.console.join_next()).await;
+        self.console.shutdown().await;
+    }
+
+    pub(super) async fn stop(&mut self) {
+        self.domain.destroy().await;
+        self.disconnect().await;
+    }
+}
+
+pub(super) fn new_uuid() -> Result<String, VmError> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(VmError::Random)?;
+    // As libvirt prints it, so that the two can be compared.
+    Ok([0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group])).join("-"))
+}
+
+/// Boots a guest without a network until its agent answers, and removes it again.
+pub(crate) async fn probe(
+    host: &Hypervisor,
+    image: &ImageManifest,
+    agent_disk: &AgentDisk,
+    accelerator: Accelerator,
+    limit: Duration,
+) -> Result<(), VmError> {
+    let (uuid, dir) = (new_uuid()?, VmDir::at(host.vms_dir().join("probe")));
+    let blueprint = Blueprint {
+        name: &format!("topcluster-probe-{uuid}"),
+        uuid: &uuid,
+        mark: &host.mark,
+        cores: 1,
+        memory_mib: PROBE_MEMORY_MIB,
+        accelerator,
+        image,
+        dir: &dir,
+        network: None,
+    };
+    let mut instance = Instance::new(host, dir.clone(), &uuid);
+    let result = async {
+        dir.create(&image.disk, &agent_disk.path).await?;
+        instance.domain.create(blueprint.xml()).await?;
+        let guest = instance.guest().await?;
+        timeout(limit, guest.booted()).await.map_err(|_| VmError::BootTimedOut)?
+    }
+    .await;
+    instance.stop().await;
+    let tail = console::tail(&dir.console_log());
+    dir.remove().await;
+    result.map_err(|error| VmError::Probe(Box::new(error), tail))
+}
