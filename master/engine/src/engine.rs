@@ -31,6 +31,22 @@ pub struct Engine {
     pub(crate) changes: Option<BTreeSet<RecordKey>>,
 }
 
+/// What the engine is waiting on. All are zero once the last job has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Activity {
+    pub jobs: usize,
+    /// Those whose hold has not started.
+    pub queued_jobs: usize,
+    pub holds: usize,
+    pub pending_holds: usize,
+    pub submissions: usize,
+    /// Builds that are being made in order to be kept.
+    pub builds: usize,
+    pub blocked_nodes: usize,
+    /// Deadlines and leases.
+    pub job_timers: usize,
+}
+
 impl Engine {
     /// An engine whose state is never stored. See [`Engine::restore`] for the other kind.
     pub fn new(config: Config, now: Time) -> Self {
@@ -56,6 +72,9 @@ impl Engine {
 
     pub fn handle(&mut self, now: Time, event: Event) {
         self.now = now;
+        if event.host().is_some_and(|host| !self.site.knows(host)) {
+            return;
+        }
         match event {
             Event::Cancel(id) => self.with_job(id, Self::cancel),
             Event::SiteListed { hosts, queues } => self.site_listed(hosts, queues),
@@ -114,11 +133,11 @@ impl Engine {
         while let Some(timer) = self.timers.pop_due(now) {
             match timer {
                 Timer::Poll => self.poll_scheduler(),
-                Timer::SiteChanged => self.revise_all_holds(),
+                Timer::SiteChanged => self.site_settled(),
                 Timer::OwnerRetry(owner) => self.backlog.retry_owner(&owner),
                 Timer::Deadline(id) => self.with_job(id, Self::deadline_passed),
                 Timer::Lease(id) => self.with_job(id, Self::lease_ran_out),
-                Timer::Expire(vm) => self.destroy_idle(vm),
+                Timer::Expire(vm) => self.discard_vm(vm),
             }
         }
     }
@@ -137,9 +156,11 @@ impl Engine {
 
     /// The id for a host's name, new if the name is.
     pub fn host_id(&mut self, name: &str) -> HostId {
-        let id = self.site.id_of(name);
-        self.changed(RecordKey::Host(id));
-        id
+        self.site.id_of(name).unwrap_or_else(|| {
+            let id = self.site.add(Host::new(name.into()));
+            self.changed(RecordKey::Host(id));
+            id
+        })
     }
 
     pub fn host(&self, id: HostId) -> &Host {
@@ -163,6 +184,19 @@ impl Engine {
     /// The job, if this is its current attempt.
     pub fn job_at(&self, attempt: AttemptId) -> Option<&Job> {
         self.job(attempt.job).filter(|job| job.attempt.id == attempt)
+    }
+
+    pub fn activity(&self) -> Activity {
+        Activity {
+            jobs: self.jobs.len(),
+            queued_jobs: self.usage.queued as usize,
+            holds: self.holds.open.len(),
+            pending_holds: self.holds.pending.len(),
+            submissions: self.holds.submitting.len(),
+            builds: self.builds.builders.len(),
+            blocked_nodes: self.builds.waiting_for.values().map(Vec::len).sum(),
+            job_timers: self.timers.count_for_jobs(),
+        }
     }
 
     pub(crate) fn act(&mut self, action: Action) {

@@ -90,6 +90,18 @@ pub enum Event {
     },
 }
 
+impl Event {
+    pub(crate) fn host(&self) -> Option<HostId> {
+        match self {
+            Self::HostConnected(arrival) => Some(arrival.host),
+            Self::HostDisconnected(host)
+            | Self::KeeperArrived { host, .. }
+            | Self::KeeperLeft { host, .. } => Some(*host),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum SubmitFailure {
     Refused(String),

@@ -36,6 +36,8 @@ pub struct Attempt {
     pub(crate) open: usize,
     /// Whether any node was told to join the scheduler.
     pub(crate) enrolled: bool,
+    /// Whether the payload may have started, even if we never heard so.
+    pub(crate) launched: bool,
     #[serde(skip)]
     pub wait: Option<Wait>,
 }
@@ -194,6 +196,7 @@ impl Attempt {
             shares: Vec::new(),
             open: 0,
             enrolled: false,
+            launched: false,
             wait: None,
         }
     }

@@ -22,7 +22,7 @@ pub use action::{Action, HoldPlan, InstallMethod, InstallOrder, Place};
 pub use cache::{AppValue, BuildKey, InstalledApp, NotPooled, Vm, VmKind, VmState, VmValue};
 pub use config::{CachePolicy, Config, CostModel, PoolBudget, Room};
 pub use demand::{App, Demand, Needs, Platform, Purpose};
-pub use engine::Engine;
+pub use engine::{Activity, Engine};
 pub use event::{Event, HoldState, HostArrival, Keeper, Sighting, SubmitFailure, VmLoss};
 pub use job::{Attempt, Ending, Job, Marks, Node, Obtained, Phase, Placement, Wait};
 pub use records::{Record, RecordKey};

@@ -69,11 +69,11 @@ impl Engine {
             Record::App(digest, usage) => drop(self.usage.apps.insert(digest, usage)),
             Record::Image(name, usage) => drop(self.usage.images.insert(name, usage)),
             Record::Build(key) => drop(self.builds.kept.insert(key)),
-            Record::Host(id, host) => {
+            Record::Host(_, host) => {
                 for app in &host.installed {
                     self.usage.count_replica(&app.digest, 1);
                 }
-                self.site.put(id, *host);
+                self.site.add(*host);
             }
             Record::Vm(vm) => self.add_vm(*vm),
             Record::Job(job) => self.resume_job(job),

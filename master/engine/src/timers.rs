@@ -11,7 +11,7 @@ use crate::{Name, Time};
 pub(crate) enum Timer {
     /// Ask the scheduler about our jobs.
     Poll,
-    /// Hosts came or went, so pending holds may allow the wrong ones.
+    /// Hosts came or went, and what depends on them is decided again.
     SiteChanged,
     /// Try again to submit for an owner whose queue was full.
     OwnerRetry(Name),
@@ -46,6 +46,13 @@ impl Timers {
         if let Some((timer, at)) = self.due.remove_entry(timer) {
             self.order.remove(&(at, timer));
         }
+    }
+
+    pub(crate) fn count_for_jobs(&self) -> usize {
+        self.due
+            .keys()
+            .filter(|timer| matches!(timer, Timer::Deadline(_) | Timer::Lease(_)))
+            .count()
     }
 
     pub(crate) fn next(&self) -> Option<Time> {

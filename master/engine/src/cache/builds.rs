@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use topcluster_model::NodeId;
 
-use crate::Name;
+use crate::{Name, Place};
 
 /// Nodes with the same key can use each other's build.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,7 +21,9 @@ pub struct BuildKey {
 pub(crate) struct Builds {
     pub(crate) kept: FxHashSet<BuildKey>,
     /// The node that is making each build in order to keep it.
-    pub(crate) builders: FxHashMap<BuildKey, NodeId>,
+    pub(crate) builders: FxHashMap<BuildKey, Place>,
+    /// Those that the driver did not keep the last time, and that are not worth waiting for.
+    pub(crate) unkept: FxHashSet<BuildKey>,
     /// For a node that is installing, the nodes that decide again when it is done.
     pub(crate) waiting_for: FxHashMap<NodeId, Vec<NodeId>>,
 }

@@ -31,7 +31,7 @@ pub struct Vm {
     /// Whose payload it has run last.
     pub tenant: Option<Name>,
     pub apps: Vec<InstalledApp>,
-    /// Its overlay and saved state, when it was last shelved.
+    /// Its overlay and saved state in the pool: an estimate until its host has shelved it.
     pub disk_mib: u64,
     pub last_used: Time,
     /// Never evicted, and never expires.
@@ -72,6 +72,10 @@ impl Vm {
 
     pub(crate) fn is_idle(&self) -> bool {
         self.node().is_none()
+    }
+
+    pub(crate) fn apps_mib(&self) -> u64 {
+        self.apps.iter().fold(0, |sum, app| sum.saturating_add(app.size_mib))
     }
 
     pub(crate) fn has(&self, digest: &Name) -> bool {

@@ -66,7 +66,7 @@ impl Engine {
             _ => 0.0,
         };
         let value = apps.iter().fold(boot_value, |sum, app| sum + app.value);
-        let size_mib = vm.apps.iter().fold(vm.kind.memory_mib, |sum, app| sum + app.size_mib);
+        let size_mib = vm.kind.memory_mib.saturating_add(vm.apps_mib());
         VmValue { apps, boot_value, value, score: self.score(value, size_mib, vm.last_used) }
     }
 

@@ -33,7 +33,7 @@ impl Engine {
     pub(crate) fn trim_pool(&mut self, host: HostId) {
         let outdated = self.vms_on(host).filter(|vm| vm.is_idle() && !self.is_current(vm));
         for id in outdated.map(|vm| vm.id).collect::<Vec<_>>() {
-            self.destroy_idle(id);
+            self.discard_vm(id);
         }
         self.fit_budgets(host, None);
     }
@@ -41,7 +41,7 @@ impl Engine {
     /// A host whose hypervisor is down lists no images, which says nothing about their revisions.
     fn is_current(&self, vm: &Vm) -> bool {
         let host = self.site.host(vm.host);
-        host.facts.as_ref().is_some_and(|facts| facts.accelerator.is_none())
+        !host.has_hypervisor()
             || host.image(&vm.kind.image).is_some_and(|image| image.revision == vm.kind.revision)
     }
 
@@ -49,24 +49,33 @@ impl Engine {
     /// that get less than they have. Returns what the newcomer gets.
     fn fit_budgets(&mut self, host: HostId, newcomer: Option<VmId>) -> Option<Tier> {
         let budget = self.config.pool;
-        let (mut count, mut memory_mib, mut disk_mib) = (0, 0, 0);
+        let (mut count, mut memory_mib, mut disk_mib) = (0, 0_u64, 0_u64);
         let mut newcomers_tier = None;
         for entry in self.most_valuable_first(host, newcomer) {
+            let memory_if_paused = memory_mib.saturating_add(entry.memory_mib);
             let stays_paused = entry.tier == Tier::Paused
-                && (!entry.movable || memory_mib + entry.memory_mib <= budget.paused_memory_mib);
+                && (!entry.movable || memory_if_paused <= budget.paused_memory_mib);
             let tier = if stays_paused { Tier::Paused } else { Tier::Saved };
-            let needs_mib = entry.disk_mib;
-            let fits = count < budget.max_vms && disk_mib + needs_mib <= budget.disk_mib;
+            // Saving writes up to all of its memory to the disk.
+            let state_mib = if tier == entry.tier { 0 } else { entry.memory_mib };
+            let needs_mib = entry.disk_mib.saturating_add(state_mib);
+            let disk_if_kept = disk_mib.saturating_add(needs_mib);
+            let fits = count < budget.max_vms && disk_if_kept <= budget.disk_mib;
             let is_newcomer = Some(entry.id) == newcomer;
             if !fits && entry.movable && !entry.pinned {
                 if !is_newcomer {
-                    self.destroy_idle(entry.id);
+                    self.discard_vm(entry.id);
                 }
                 continue;
             }
             count += 1;
-            disk_mib += needs_mib;
-            memory_mib += if stays_paused { entry.memory_mib } else { 0 };
+            disk_mib = disk_if_kept;
+            if stays_paused {
+                memory_mib = memory_if_paused;
+            }
+            if let Some(vm) = self.pool.vms.get_mut(&entry.id) {
+                vm.disk_mib = needs_mib;
+            }
             if is_newcomer {
                 newcomers_tier = Some(tier);
             } else if tier != entry.tier {
@@ -80,7 +89,6 @@ impl Engine {
     fn most_valuable_first(&self, host: HostId, newcomer: Option<VmId>) -> Vec<Entry> {
         let entry = |vm: &Vm| {
             let is_newcomer = Some(vm.id) == newcomer;
-            let apps_mib = vm.apps.iter().map(|app| app.size_mib).sum();
             let entry = Entry {
                 id: vm.id,
                 movable: is_newcomer || vm.is_idle(),
@@ -88,7 +96,7 @@ impl Engine {
                 tier: if is_newcomer { Tier::Paused } else { vm.tier()? },
                 memory_mib: vm.kind.memory_mib,
                 // The host reports the true size once the VM is shelved.
-                disk_mib: if vm.is_idle() { vm.disk_mib } else { apps_mib },
+                disk_mib: if is_newcomer { vm.apps_mib() } else { vm.disk_mib },
             };
             Some((entry, self.vm_value(vm).score, vm.last_used))
         };
@@ -103,7 +111,7 @@ impl Engine {
     }
 
     /// Should the host miss the order, it lists the VM when it returns and is told again.
-    pub(crate) fn destroy_idle(&mut self, id: VmId) {
+    pub(crate) fn discard_vm(&mut self, id: VmId) {
         if let Some(vm) = self.forget_vm(id) {
             self.act(Action::Destroy { host: vm.host, vm: id });
         }
@@ -113,7 +121,7 @@ impl Engine {
         if let Some(node) = self.pool.vms.get(&id).ok_or(NotPooled::Unknown)?.node() {
             return Err(NotPooled::InUse(node));
         }
-        self.destroy_idle(id);
+        self.discard_vm(id);
         Ok(())
     }
 

@@ -16,7 +16,8 @@ impl Engine {
             }
             Shape::Cores(_) => each.saturating_mul(cores.into()),
         };
-        let wanted = part(self.payload_memory_mib(&job.demand)) + self.config.guest_overhead_mib;
+        let payload = part(self.payload_memory_mib(&job.demand));
+        let wanted = payload.saturating_add(self.config.guest_overhead_mib);
         // The hold may have been cut down to what a node has, and the VM must stay within it.
         let held = job.attempt.hold.memory_mib.map_or(u64::MAX, part);
         let room = held.saturating_sub(self.config.hypervisor_overhead_mib).max(held / 2);

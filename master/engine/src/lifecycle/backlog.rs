@@ -78,7 +78,7 @@ impl Engine {
     }
 
     pub(crate) fn submit_from_backlog(&mut self) {
-        while self.holds.submitting < MAX_SUBMITTING
+        while self.holds.submitting.len() < MAX_SUBMITTING
             && self.holds.pending.len() < self.config.max_pending_holds
             && let Some(turn) = self.backlog.ready.pop_first()
         {

@@ -4,7 +4,7 @@ use topcluster_model::{RunMode, Shape};
 
 use crate::cache::Shelf;
 use crate::job::{Share, Step};
-use crate::{Action, Ending, Engine, HostId, Job, Keeper, Node, Phase, RecordKey};
+use crate::{Action, Ending, Engine, HostId, Job, Keeper, Node, Phase, Purpose, RecordKey};
 
 impl Engine {
     pub(crate) fn keeper_arrived(&mut self, host: HostId, keeper: Keeper) {
@@ -27,7 +27,10 @@ impl Engine {
             job.attempt.shares.resize(keeper.hosts as usize, None);
             job.attempt.open = keeper.hosts as usize;
         }
-        let share = Share { host, cores: keeper.cores, kept: true, first_rank: 0, ranks: 0 };
+        let listing = self.site.host(host).listing.as_ref();
+        let most = listing.map_or(job.demand.shape.least_per_host(), |listing| listing.cores);
+        let share =
+            Share { host, cores: keeper.cores.min(most), kept: true, first_rank: 0, ranks: 0 };
         job.attempt.shares[keeper.position as usize] = Some(share);
         job.attempt.open -= 1;
         self.book(job, keeper.position, &share);
@@ -77,6 +80,7 @@ impl Engine {
             job.attempt.mode = RunMode::Registered;
         }
         match job.attempt.nodes.iter().find_map(|node| node.image.clone()) {
+            Some(_) if job.demand.purpose == Purpose::Prepare => {}
             Some(image) => {
                 self.usage.image_mut(&image).requests.add(self.now, self.config.demand_half_life);
                 self.changed(RecordKey::Image(image));

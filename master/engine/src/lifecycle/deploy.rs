@@ -32,8 +32,11 @@ impl Engine {
         }
         let method = if self.builds.kept.contains(&build) {
             InstallMethod::Unpack
-        } else if self.config.keeps_builds && self.is_pristine(place) {
-            self.builds.builders.insert(build.clone(), place.node);
+        } else if self.config.keeps_builds
+            && self.is_pristine(place)
+            && !self.builds.builders.contains_key(&build)
+        {
+            self.builds.builders.insert(build.clone(), place);
             InstallMethod::BuildAndKeep
         } else {
             InstallMethod::Build
@@ -60,8 +63,13 @@ impl Engine {
 
     /// The node that is making this build, or is changing this application under the same prefix.
     fn blocker(&self, place: Place, build: &BuildKey) -> Option<NodeId> {
-        if let Some(builder) = self.builds.builders.get(build) {
-            return Some(*builder);
+        let is_up = |host| self.site.host(host).connected;
+        // Nobody waits for a builder that is out of reach, unless equally out of reach.
+        if let Some(builder) = self.builds.builders.get(build)
+            && (is_up(builder.host) || !is_up(place.host))
+            && !self.builds.unkept.contains(build)
+        {
+            return Some(builder.node);
         }
         let keepers = self.site.host(place.host).keepers.iter().filter(|_| place.vm.is_none());
         keepers.into_iter().find_map(|(job, position)| {
@@ -94,15 +102,23 @@ impl Engine {
         };
         self.stop_installing(job, rank);
         let app = &job.demand.needs.stack[order.index];
+        let is_trusted = self.is_pristine(job.attempt.place(rank));
         let node = job.attempt.node_mut(rank);
         node.installed.push((app.label.clone(), order.method));
         let usage = self.usage.app_mut(app);
         usage.measure(order.method, self.now - node.since);
-        usage.size_mib = size_mib;
-        if build_kept && order.method == InstallMethod::BuildAndKeep {
-            usage.has_build = true;
-            self.builds.kept.insert(order.build.clone());
-            self.changed(RecordKey::Build(order.build));
+        if is_trusted {
+            usage.size_mib = size_mib;
+        }
+        match order.method {
+            InstallMethod::BuildAndKeep if build_kept => {
+                usage.has_build = true;
+                self.builds.unkept.remove(&order.build);
+                self.builds.kept.insert(order.build.clone());
+                self.changed(RecordKey::Build(order.build));
+            }
+            InstallMethod::BuildAndKeep => drop(self.builds.unkept.insert(order.build)),
+            InstallMethod::Build | InstallMethod::Unpack => {}
         }
         self.changed(RecordKey::App(digest.clone()));
         self.add_app(Shelf::of(node.host, node.vm), digest, size_mib);
@@ -113,7 +129,7 @@ impl Engine {
     pub(super) fn stop_installing(&mut self, job: &Job, rank: u32) {
         let node = job.attempt.id.node(rank);
         if let Some(Step::Installing(order)) = job.attempt.step(rank) {
-            if self.builds.builders.get(&order.build) == Some(&node) {
+            if self.builds.builders.get(&order.build).is_some_and(|builder| builder.node == node) {
                 self.builds.builders.remove(&order.build);
             }
             self.woken.extend(self.builds.waiting_for.remove(&node).unwrap_or_default());

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use topcluster_model::{AttemptId, HoldEnd, JobId};
 
 use super::backlog::Turn;
 use crate::job::Submission;
 use crate::site::Eligibility;
 use crate::timers::Timer;
-use crate::{Action, Demand, Ending, Engine, HoldPlan, Job, Name, Phase, SubmitFailure, Time};
+use crate::{
+    Action, Demand, Ending, Engine, HoldPlan, HostChoice, Job, Name, Phase, SubmitFailure, Time,
+};
 
 /// How many holds at the head of the queue have their preference kept fresh.
 const HOLDS_REVISED: usize = 4;
@@ -20,10 +22,11 @@ pub(super) const LATE_SUBMISSION: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub(crate) struct Holds {
     /// Jobs whose placeholder may exist.
-    pub(super) open: BTreeSet<JobId>,
+    pub(crate) open: BTreeSet<JobId>,
     /// Of those, the ones at which no keeper has arrived.
-    pub(super) pending: BTreeSet<Turn>,
-    pub(super) submitting: usize,
+    pub(crate) pending: BTreeSet<Turn>,
+    /// Those whose submission has not been answered.
+    pub(crate) submitting: FxHashSet<AttemptId>,
     /// Cores were taken or given back since the head of the queue was last looked at.
     pub(super) preferences_stale: bool,
     /// Placeholders with our mark and no job, and when each was first seen.
@@ -44,7 +47,7 @@ impl Engine {
         job.attempt.hold.submission = Submission::Sent;
         self.holds.open.insert(job.id);
         self.holds.pending.insert(job.turn());
-        self.holds.submitting += 1;
+        self.holds.submitting.insert(job.attempt.id);
         self.act(Action::SubmitHold { attempt: job.attempt.id, plan });
     }
 
@@ -53,7 +56,8 @@ impl Engine {
         if !eligibility.may_need_vms() {
             return demand.memory_mib;
         }
-        let overhead = self.config.guest_overhead_mib + self.config.hypervisor_overhead_mib;
+        let overhead =
+            self.config.guest_overhead_mib.saturating_add(self.config.hypervisor_overhead_mib);
         let padded = self.payload_memory_mib(demand).saturating_add(overhead);
         Some(padded.min(eligibility.least_memory_mib.unwrap_or(u64::MAX)))
     }
@@ -70,7 +74,7 @@ impl Engine {
     }
 
     pub(crate) fn hold_submitted(&mut self, id: AttemptId, result: Result<Name, SubmitFailure>) {
-        self.holds.submitting = self.holds.submitting.saturating_sub(1);
+        self.holds.submitting.remove(&id);
         self.with_attempt(id, |engine, job| match result {
             Ok(hold_id) => engine.hold_found(job, hold_id),
             Err(SubmitFailure::Unanswered) => {
@@ -90,6 +94,8 @@ impl Engine {
     pub(super) fn hold_found(&mut self, job: &mut Job, id: Name) {
         job.attempt.hold.submission = Submission::Settled(self.now);
         job.attempt.hold_id = Some(id);
+        // It could not be revised while it had no id.
+        self.holds.preferences_stale = true;
         if job.attempt.hold.cancelling {
             self.cancel_hold(job);
         }
@@ -104,8 +110,11 @@ impl Engine {
 
     /// If its id is not known yet, the hold is cancelled when it is.
     pub(super) fn cancel_hold(&mut self, job: &mut Job) {
+        if job.attempt.hold.end.is_some() {
+            return;
+        }
         job.attempt.hold.cancelling = true;
-        if let (Some(id), None) = (job.attempt.hold_id.clone(), job.attempt.hold.end) {
+        if let Some(id) = job.attempt.hold_id.clone() {
             self.act(Action::CancelHold { attempt: job.attempt.id, id });
             self.poll_soon();
         }
@@ -134,11 +143,7 @@ impl Engine {
         }
     }
 
-    pub(crate) fn revise_all_holds(&mut self) {
-        self.revise_holds(usize::MAX);
-    }
-
-    fn revise_holds(&mut self, count: usize) {
+    pub(super) fn revise_holds(&mut self, count: usize) {
         let next: Vec<_> = self.holds.pending.iter().take(count).map(|turn| turn.job).collect();
         for (position, id) in next.into_iter().enumerate() {
             let Some(job) = self.jobs.get(&id) else { continue };
@@ -148,8 +153,11 @@ impl Engine {
             if !eligibility.could_run_now(job.demand.shape) {
                 continue;
             }
-            let mut hosts = self.choose_hosts(job, &eligibility);
-            hosts.preferred.take_if(|_| position >= HOLDS_REVISED);
+            let hosts = if position < HOLDS_REVISED {
+                self.choose_hosts(job, &eligibility)
+            } else {
+                HostChoice { allowed: eligibility.allowed.clone(), preferred: None }
+            };
             let Some(job) = self.jobs.get_mut(&id) else { continue };
             if job.attempt.hold.hosts.as_ref() != Some(&hosts) {
                 job.attempt.hold.hosts = Some(hosts.clone());

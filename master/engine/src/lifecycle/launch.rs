@@ -24,6 +24,7 @@ impl Engine {
 
     pub(super) fn launch(&mut self, job: &mut Job) {
         self.enter(job, Phase::Launching);
+        job.attempt.launched = true;
         for rank in job.attempt.ranks() {
             if let Some(vm) = job.attempt.place(rank).vm.and_then(|vm| self.pool.vms.get_mut(&vm)) {
                 vm.tenant = Some(job.demand.owner.clone());

@@ -34,7 +34,7 @@ use crate::job::Step;
 use crate::timers::Timer;
 use crate::{Action, Ending, Engine, Job, Obtained, Phase, Purpose};
 
-/// For a hold's other keepers once one has arrived, for guests to join, and for an inner job.
+/// For a hold's keepers once it has started, for guests to join, and for an inner job.
 const START_PATIENCE: Duration = Duration::from_secs(300);
 /// For each phase of a release, before the hold is cancelled to bring the attempt down.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(600);
@@ -76,6 +76,7 @@ impl Engine {
         let attempt = &job.attempt;
         let patience = match attempt.phase {
             Phase::Launching if attempt.enrolled => START_PATIENCE,
+            Phase::Dismissing if attempt.awaits_scheduler() => RELEASE_PATIENCE,
             _ if attempt.open == 0 => return,
             Phase::Holding | Phase::Joining => START_PATIENCE,
             phase if phase >= Phase::Finishing => RELEASE_PATIENCE,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 use topcluster_model::{HoldEnd, JobId};
 
+use super::START_PATIENCE;
 use crate::job::Submission;
 use crate::timers::Timer;
 use crate::{Action, Engine, HoldState, Job, Phase, Sighting, Time, Wait};
@@ -17,7 +18,10 @@ const STRAY_GRACE: Duration = Duration::from_secs(5);
 impl Engine {
     pub(crate) fn poll_scheduler(&mut self) {
         self.act(Action::Poll);
-        self.poll_within(Duration::MAX);
+        if let Some(interval) = self.config.poll_interval {
+            // Never at once, or the timer would be due again before the driver had its turn.
+            self.timers.set(Timer::Poll, self.now + interval.max(Duration::from_millis(1)));
+        }
     }
 
     pub(crate) fn poll_soon(&mut self) {
@@ -73,6 +77,10 @@ impl Engine {
             }
             HoldState::Pending { reason } if attempt.phase == Phase::Holding => {
                 attempt.wait = Some(Wait::Scheduler(reason));
+            }
+            HoldState::Running if attempt.phase == Phase::Holding => {
+                attempt.wait = None;
+                self.timers.set_by(Timer::Deadline(id), self.now + START_PATIENCE);
             }
             _ => attempt.wait = None,
         }

@@ -15,7 +15,7 @@ use crate::{
     RecordKey, Vm, VmLoss, VmState,
 };
 
-/// Hosts come and go in waves, and pending holds are revised once for a whole wave.
+/// Hosts come and go in waves, and what waits for them is looked at once for a whole wave.
 const SITE_SETTLING: Duration = Duration::from_secs(3);
 
 impl Engine {
@@ -38,8 +38,13 @@ impl Engine {
     fn host_changed(&mut self, host: HostId) {
         self.site.host_changed(host);
         self.changed(RecordKey::Host(host));
-        self.backlog.retry_short_of_hosts();
         self.timers.set_by(Timer::SiteChanged, self.now + SITE_SETTLING);
+    }
+
+    pub(crate) fn site_settled(&mut self) {
+        self.backlog.retry_short_of_hosts();
+        self.revise_holds(usize::MAX);
+        self.woken.extend(self.builds.waiting_for.drain().flat_map(|(_, waiters)| waiters));
     }
 
     /// Its jobs may well be running still. If they are not, the scheduler ends their holds.
@@ -51,11 +56,12 @@ impl Engine {
     pub(crate) fn host_connected(&mut self, arrival: HostArrival) {
         let HostArrival { host, facts, installed, vms, keepers } = arrival;
         let record = self.site.host_mut(host);
-        if !record.connected || record.facts.as_ref() != Some(&facts) {
+        let is_new_link = !record.connected;
+        if is_new_link || record.facts.as_ref() != Some(&facts) {
             (record.connected, record.facts) = (true, Some(facts));
             self.host_changed(host);
         }
-        self.reconcile_apps(host, &installed);
+        self.reconcile_apps(host, &installed, is_new_link);
         for id in self.site.host(host).jobs().collect::<Vec<_>>() {
             self.with_job(id, |engine, job| {
                 if keepers.iter().all(|keeper| keeper.attempt != job.attempt.id) {
@@ -72,7 +78,8 @@ impl Engine {
         }
     }
 
-    fn reconcile_apps(&mut self, host: HostId, reported: &[(Name, u64)]) {
+    /// On a link that was up already, the report may have crossed an order to evict what it lists.
+    fn reconcile_apps(&mut self, host: HostId, reported: &[(Name, u64)], is_new_link: bool) {
         let shelf = Shelf::Host(host);
         let known: Vec<_> = self.apps_on(shelf).iter().map(|app| app.digest.clone()).collect();
         for digest in
@@ -81,7 +88,7 @@ impl Engine {
             self.remove_app(shelf, digest);
         }
         for (digest, size_mib) in reported {
-            if !known.contains(digest) && !self.is_being_evicted(host, digest) {
+            if is_new_link && !known.contains(digest) && !self.is_being_evicted(host, digest) {
                 self.add_app(shelf, digest, *size_mib);
             }
         }
@@ -101,14 +108,21 @@ impl Engine {
             match self.pool.vms.get(vm).filter(|known| known.host == host).map(|known| known.state)
             {
                 None => self.act(Action::Destroy { host, vm: *vm }),
-                Some(VmState::Pooled(wanted)) if *tier != Some(wanted) => match tier {
-                    Some(Tier::Saved) => self.set_vm_state(*vm, VmState::Pooled(Tier::Saved)),
-                    _ => self.act(Action::Shelve { host, vm: *vm, tier: wanted }),
-                },
+                // The answer has its true size, which may have been lost with the link.
+                Some(VmState::Pooled(wanted)) => {
+                    let tier = tier.map_or(wanted, |actual| actual.max(wanted));
+                    self.set_vm_state(*vm, VmState::Pooled(tier));
+                    self.act(Action::Shelve { host, vm: *vm, tier });
+                }
                 Some(_) => {}
             }
         }
-        let is_lost = |vm: &&Vm| reported.iter().all(|(id, _)| *id != vm.id) && !self.is_unborn(vm);
+        // The pool outlasts a hypervisor that is down.
+        let sees_pool = self.site.host(host).has_hypervisor();
+        let is_lost = |vm: &&Vm| {
+            let is_due = if vm.is_idle() { sees_pool } else { !self.is_unborn(vm) };
+            is_due && reported.iter().all(|(id, _)| *id != vm.id)
+        };
         for vm in self.vms_on(host).filter(is_lost).map(|vm| vm.id).collect::<Vec<_>>() {
             self.vm_gone(vm, VmLoss::Other("its host no longer has it".into()));
         }
@@ -169,7 +183,7 @@ impl Engine {
         for (rank, node) in (0..).zip(&attempt.nodes) {
             match &node.step {
                 Step::Installing(order) if order.method == InstallMethod::BuildAndKeep => {
-                    self.builds.builders.insert(order.build.clone(), attempt.id.node(rank));
+                    self.builds.builders.insert(order.build.clone(), attempt.place(rank));
                 }
                 Step::Blocked => self.woken.push_back(attempt.id.node(rank)),
                 _ => {}

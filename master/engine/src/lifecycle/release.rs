@@ -5,7 +5,7 @@ use topcluster_model::{HoldEnd, VmId};
 
 use super::hold::verdict;
 use crate::job::{Step, Submission};
-use crate::{Action, Attempt, Ending, Engine, HostId, Job, Phase, VmState};
+use crate::{Action, Attempt, Ending, Engine, HostId, Job, Phase, RecordKey, VmState};
 
 impl Attempt {
     /// Whether only the scheduler can tell that the attempt is over, or why.
@@ -40,7 +40,8 @@ impl Engine {
                 Step::Released => {}
                 // A VM that is still being prepared is simply destroyed.
                 Step::Installing(_) if node.vm.is_some() => node.step = Step::Idle,
-                Step::Installing(_) | Step::Launched => {
+                // One that is joining must be done with that before it is unregistered.
+                Step::Installing(_) | Step::Joining | Step::Launched => {
                     job.attempt.open += 1;
                     self.order(job, rank, Step::Finishing);
                 }
@@ -86,6 +87,7 @@ impl Engine {
             };
             vm.last_used = self.now;
             let vm = vm.id;
+            self.changed(RecordKey::Vm(vm));
             job.attempt.open += 1;
             match ran_its_course.then(|| self.admit_to_pool(vm)).flatten() {
                 Some(tier) => {
@@ -117,13 +119,17 @@ impl Engine {
     pub(super) fn lose_node(&mut self, job: &mut Job, rank: u32) {
         self.stop_installing(job, rank);
         let node = job.attempt.node_mut(rank);
-        match std::mem::replace(&mut node.step, Step::Released) {
+        let step = std::mem::replace(&mut node.step, Step::Released);
+        match step {
             Step::Released => return,
             Step::Finishing | Step::Shelving | Step::Destroying => job.attempt.open -= 1,
             _ => {}
         }
-        if let Some(vm) = job.attempt.place(rank).vm {
-            self.forget_vm(vm);
+        match job.attempt.place(rank).vm {
+            Some(vm) if step == Step::Destroying => drop(self.forget_vm(vm)),
+            // An order still on its way could bring it back, or leave it in the host's pool.
+            Some(vm) => self.discard_vm(vm),
+            None => {}
         }
     }
 
@@ -162,12 +168,11 @@ impl Engine {
     pub(super) fn conclude(&mut self, job: &mut Job) {
         if let (Some(Ending::HoldLost), Some(end)) = (&job.attempt.ending, job.attempt.hold.end) {
             // Our own cancellation of a hold that would not end is not the user's.
-            let end = if job.attempt.hold.cancelling { HoldEnd::Exited } else { end };
-            job.attempt.ending = Some(verdict(end));
+            let is_ours = job.attempt.hold.cancelling && end == HoldEnd::Cancelled;
+            job.attempt.ending = Some(verdict(if is_ours { HoldEnd::Exited } else { end }));
         }
         self.forget_hold(job);
-        // Whether the payload started is not known for certain once a node has been launched.
-        let is_safe = job.demand.rerunnable || job.attempt.marks.deployed.is_none();
+        let is_safe = job.demand.rerunnable || !job.attempt.launched;
         match &job.attempt.ending {
             Some(Ending::Fault(reason))
                 if is_safe && job.faults.len() < self.config.max_requeues =>

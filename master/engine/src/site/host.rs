@@ -90,6 +90,10 @@ impl Host {
         self.listing.as_ref().map_or(0, |listing| listing.cores.saturating_sub(self.held_cores))
     }
 
+    pub(crate) fn has_hypervisor(&self) -> bool {
+        self.facts.as_ref().is_some_and(|facts| facts.accelerator.is_some())
+    }
+
     pub(crate) fn image(&self, name: &Name) -> Option<&Image> {
         self.facts.as_ref()?.images.iter().find(|image| image.name == *name)
     }

@@ -24,31 +24,33 @@ pub(crate) struct Site {
     hosts: Vec<Host>,
     by_name: FxHashMap<Name, HostId>,
     pub(crate) queues: Vec<Queue>,
-    /// Hosts with a core that none of our holds has. The site's other jobs are unknown to us.
-    with_free_cores: HostSet,
+    /// Hosts with at least 1, 2, 4 and so on cores that none of our holds has. The site's other
+    /// jobs are unknown to us.
+    with_free_cores: [HostSet; 9],
     /// By the digest of an application under the site prefix.
     pub(crate) with_app: HostIndex,
     eligibility: FxHashMap<eligibility::Question, Arc<Eligibility>>,
 }
 
 impl Site {
-    pub(crate) fn id_of(&mut self, name: &str) -> HostId {
-        if let Some(id) = self.by_name.get(name) {
-            return *id;
-        }
-        let id = HostId(self.hosts.len() as u32);
-        self.put(id, Host::new(name.into()));
-        id
+    pub(crate) fn id_of(&self, name: &str) -> Option<HostId> {
+        self.by_name.get(name).copied()
     }
 
-    /// Ids are given out in order, and hosts are put in that order.
-    pub(crate) fn put(&mut self, id: HostId, host: Host) {
+    pub(crate) fn knows(&self, id: HostId) -> bool {
+        (id.0 as usize) < self.hosts.len()
+    }
+
+    /// Ids are given out in order, so stored hosts get theirs back when added in that order.
+    pub(crate) fn add(&mut self, host: Host) -> HostId {
+        let id = HostId(self.hosts.len() as u32);
         self.by_name.insert(host.name.clone(), id);
         for app in &host.installed {
             self.with_app.set(&app.digest, id, true);
         }
         self.hosts.push(host);
         self.host_changed(id);
+        id
     }
 
     pub(crate) fn host(&self, id: HostId) -> &Host {
@@ -72,8 +74,16 @@ impl Site {
     pub(crate) fn hold_cores(&mut self, id: HostId, change: i64) {
         let host = self.host_mut(id);
         host.held_cores = (i64::from(host.held_cores) + change).try_into().unwrap_or(0);
-        let has_free_cores = host.free_cores() > 0;
-        self.with_free_cores.set(id, has_free_cores);
+        let free = host.free_cores();
+        for (power, hosts) in self.with_free_cores.iter_mut().enumerate() {
+            hosts.set(id, free >> power > 0);
+        }
+    }
+
+    /// All hosts with this many free cores, and perhaps some with fewer.
+    fn likely_to_fit(&self, cores: u32) -> &HostSet {
+        let power = cores.max(1).ilog2() as usize;
+        &self.with_free_cores[power.min(self.with_free_cores.len() - 1)]
     }
 
     /// The named queue, or the default one.

@@ -29,7 +29,8 @@ impl Engine {
     /// Takes free hosts rank by rank until the job fits. Nothing if it does not fit now, or if no
     /// host is better than another.
     fn prefer(&self, job: &Job, eligibility: &Eligibility) -> Option<HostSet> {
-        let mut free = eligibility.allowed.intersection(&self.site.with_free_cores);
+        let roomy = self.site.likely_to_fit(job.demand.shape.least_per_host());
+        let mut free = eligibility.allowed.intersection(roomy);
         let mut missing = units(job.demand.shape);
         let mut taken = HostSet::default();
         for (rank, hosts) in self.ranks(&job.demand, eligibility) {

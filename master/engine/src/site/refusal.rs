@@ -38,8 +38,15 @@ pub enum Refusal {
     Memory { asked_mib: u64, most_mib: u64 },
     #[error("{asked} nodes are more than the site has for this job; the most is {most}")]
     Nodes { asked: u32, most: u64 },
-    #[error("{asked} cores are more than the site has for this job; the most is {most}")]
+    #[error("{}", wrong_cores(*asked, *most))]
     Cores { asked: u32, most: u64 },
+}
+
+fn wrong_cores(asked: u32, most: u64) -> String {
+    match asked {
+        0 => "a job needs at least one core".into(),
+        _ => format!("{asked} cores are more than the site has for this job; the most is {most}"),
+    }
 }
 
 fn list<'a>(names: impl Iterator<Item = &'a Name>) -> String {
@@ -54,6 +61,9 @@ fn list<'a>(names: impl Iterator<Item = &'a Name>) -> String {
 
 impl Site {
     pub(crate) fn admit(&mut self, demand: &Demand) -> Result<(), Refusal> {
+        if demand.shape.total_cores() == 0 {
+            return Err(Refusal::Cores { asked: 0, most: 0 });
+        }
         if !self.eligibility(demand).could_ever_run(demand.shape) {
             self.check_address(&demand.needs)?;
             self.check_software(&demand.needs)?;

@@ -1,0 +1,90 @@
+//! An application is built once, on a node that no payload could have altered.
+
+use topcluster_engine::InstallMethod::{Build, BuildAndKeep, Unpack};
+use topcluster_engine::{Demand, Ending, Phase};
+
+use crate::fixtures::*;
+use crate::site::{Site, Task};
+
+fn is_install(task: &Task) -> bool {
+    matches!(task, Task::Install(..))
+}
+
+fn blast(demand: Demand) -> Demand {
+    demand.with(app("blast", 100))
+}
+
+#[test]
+fn one_node_builds_and_the_others_wait_and_unpack() {
+    for demand in [job(), vm_job()] {
+        let mut site = Site::new(config(), [host(1), host(1), host(1)]);
+        assert_eq!(methods(&site.run(blast(demand).nodes(3, 1))), [BuildAndKeep, Unpack, Unpack]);
+        site.drain();
+    }
+}
+
+#[test]
+fn two_jobs_on_one_host_install_once() {
+    let mut config = config();
+    config.keeps_builds = false;
+    let mut site = Site::new(config, [host(2)]);
+    let jobs = [(); 2].map(|()| site.submit(blast(job())));
+    assert_eq!(jobs.map(|id| methods(&site.succeed(id))), [vec![Build], vec![]]);
+}
+
+#[test]
+fn a_waiter_takes_over_from_a_builder_that_fails() {
+    let mut site = Site::new(config(), [host(1), host(1)]);
+    let [first, second] = [(); 2].map(|()| site.submit(blast(job())));
+    site.run_until(|site| site.engine.activity().blocked_nodes == 1);
+    let (host, node) = site.reach_task(is_install);
+    site.hosts[host].fail(node, false);
+    assert_eq!(site.ending(first), Ending::Failed("it broke".into()));
+    assert_eq!(methods(&site.succeed(second)), [BuildAndKeep]);
+    site.drain();
+}
+
+#[test]
+fn nobody_waits_for_a_builder_that_is_out_of_reach() {
+    let mut site = Site::new(config(), [host(1), host(1)]);
+    let [first, second] = [(); 2].map(|()| site.submit(blast(job())));
+    site.run_until(|site| site.engine.activity().blocked_nodes == 1);
+    site.disconnect(0);
+    assert_eq!(methods(&site.succeed(second)), [Build]);
+    assert_eq!(site.job(first).attempt.phase, Phase::Preparing);
+    site.drain();
+}
+
+#[test]
+fn nodes_build_side_by_side_once_a_build_was_not_kept() {
+    let mut site = Site::new(config(), [host(1), host(1), host(1)]);
+    site.hosts[0].stores_builds = false;
+    assert_eq!(methods(&site.run(blast(job()).nodes(3, 1))), [BuildAndKeep, BuildAndKeep, Build]);
+}
+
+#[test]
+fn a_build_from_a_used_vm_is_not_kept() {
+    let mut site = Site::new(config(), [host(1)]);
+    site.run(vm_job());
+    assert_eq!(methods(&site.run(blast(vm_job()))), [Build]);
+    assert_eq!(site.engine.builds().count(), 0);
+}
+
+#[test]
+fn a_build_serves_only_the_same_system_and_processor() {
+    let mut other = host(1);
+    other.facts.microarchitecture = "x86-64-v2".into();
+    let mut site = Site::new(config(), [host(1), other]);
+    for demand in [job().at("host0"), job().at("host1"), vm_job().at("host0")] {
+        assert_eq!(methods(&site.run(blast(demand))), [BuildAndKeep]);
+    }
+}
+
+#[test]
+fn a_forgotten_build_is_made_again() {
+    let mut site = Site::new(config(), [host(1), host(1)]);
+    site.run(blast(job()).at("host0"));
+    let build = site.engine.builds().next().unwrap().clone();
+    site.engine.forget_build(&build);
+    assert_eq!(methods(&site.run(blast(job()).at("host1"))), [BuildAndKeep]);
+}

@@ -1,0 +1,15 @@
+//! The engine, driven in virtual time through its public API by a simulated site.
+#![cfg(test)]
+
+mod applications;
+mod builds;
+mod failures;
+mod fixtures;
+mod holds;
+mod placement;
+mod pool;
+mod random;
+mod refusals;
+mod restore;
+mod site;
+mod values;

@@ -1,0 +1,77 @@
+//! The paper's equations 1 to 4, and what the adaptive policy adds, against sums done by hand.
+
+use topcluster_engine::{App, AppValue, CachePolicy, HostId, InstalledApp};
+
+use crate::fixtures::*;
+use crate::site::Site;
+
+fn site(policy: CachePolicy) -> Site {
+    let mut config = config();
+    (config.policy, config.keeps_builds, config.demand_half_life) = (policy, false, secs(3600));
+    Site::new(config, [host(1), host(1)])
+}
+
+fn value(site: &Site, digest: &str) -> AppValue {
+    site.engine.app_value(&InstalledApp {
+        digest: digest.into(),
+        size_mib: 512,
+        last_used: site.now,
+    })
+}
+
+#[track_caller]
+fn assert_near(actual: f64, expected: f64, tolerance: f64) {
+    assert!((actual - expected).abs() <= tolerance, "{actual} is not {expected}");
+}
+
+#[test]
+fn the_cost_of_deploying_is_estimated_from_the_size_until_it_is_measured() {
+    let mut site = site(CachePolicy::Value);
+    site.submit(job().with(app("copied", 100)));
+    site.submit(job().with(App { compiles: true, ..app("compiled", 100) }));
+    assert_eq!(value(&site, "copied").deploy_seconds, 2.0 + 100.0 * 0.04);
+    assert_near(value(&site, "compiled").deploy_seconds, 2.0 + 100.0 * (0.04 + 2.0), 1e-9);
+    site.drain();
+    assert_eq!(value(&site, "copied").deploy_seconds, 10.0);
+}
+
+#[test]
+fn an_application_is_worth_cost_times_probability_over_replicas_and_a_vm_their_sum() {
+    let mut site = site(CachePolicy::Value);
+    for (name, host) in [("a", "host0"), ("a", "host1"), ("a", "host0"), ("b", "host0")] {
+        site.run(vm_job().with(app(name, 100)).at(host));
+    }
+    let parts = |app: AppValue| (app.deploy_seconds, app.probability, app.replicas, app.value);
+    assert_eq!(parts(value(&site, "a")), (10.0, 0.75, 2, 3.75));
+    assert_eq!(parts(value(&site, "b")), (10.0, 0.25, 1, 2.5));
+    let vms = site.engine.vms().map(|vm| (vm.host, site.engine.vm_value(vm).value));
+    assert_eq!(vms.collect::<Vec<_>>(), [(HostId(0), 6.25), (HostId(1), 3.75)]);
+}
+
+#[test]
+fn adaptive_halves_a_request_every_half_life_and_scores_by_the_gibibyte() {
+    let mut site = site(CachePolicy::Adaptive);
+    site.run(job().with(app("old", 100)));
+    site.wait(secs(3590));
+    site.run(job().with(app("new", 100)));
+    assert_near(value(&site, "old").probability, 0.5 / 1.5, 1e-9);
+    assert_near(value(&site, "new").score, 10.0 * (1.0 / 1.5) * 2.0, 1e-9);
+}
+
+#[test]
+fn adaptive_counts_what_queued_jobs_need() {
+    let mut site = site(CachePolicy::Adaptive);
+    site.run(job());
+    site.scheduler.is_busy = true;
+    site.submit(job().with(app("wanted", 100)));
+    assert_near(value(&site, "wanted").probability, 0.5 + 0.5 * 0.5, 1e-9);
+}
+
+#[test]
+fn only_adaptive_values_the_boot_that_an_empty_vm_saves() {
+    for (policy, expected) in [(CachePolicy::Adaptive, 13.0 - 3.0), (CachePolicy::Value, 0.0)] {
+        let mut site = site(policy);
+        site.run(vm_job());
+        assert_near(site.engine.vm_value(site.engine.vms().next().unwrap()).value, expected, 1e-9);
+    }
+}
