@@ -1,0 +1,95 @@
+//! Sets up the interfaces with the ioctls of netdevice(7), since images have no `ip`.
+
+use std::ffi::c_char;
+use std::fs;
+use std::net::Ipv4Addr;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+use topcluster_protocol::guest::Network;
+
+use super::{GuestError, etc};
+use crate::Doing;
+
+pub(super) fn configure(network: Option<&Network>) -> Result<(), GuestError> {
+    let control = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
+        .doing("open a socket")?;
+    Interface { control: &control, name: "lo" }.raise().doing("bring up lo")?;
+    let Some(Network { address, prefix_length, gateway, name_servers }) = network else {
+        return Ok(());
+    };
+    let name = first_ethernet().ok_or(GuestError::NoInterface)?;
+    let ethernet = Interface { control: &control, name: &name };
+    let mask = !u32::MAX.checked_shr((*prefix_length).into()).unwrap_or(0);
+    ethernet
+        .set(libc::SIOCSIFADDR, *address)
+        .and_then(|()| ethernet.set(libc::SIOCSIFNETMASK, mask.into()))
+        .and_then(|()| ethernet.raise())
+        .doing(format_args!("give {name} the address {address}/{prefix_length}"))?;
+    route_by_default(&control, *gateway).doing("set the default route")?;
+    let servers: String = name_servers.iter().map(|ip| format!("nameserver {ip}\n")).collect();
+    Ok(etc::write("/etc/resolv.conf", &servers)?)
+}
+
+fn first_ethernet() -> Option<String> {
+    let interfaces = fs::read_dir("/sys/class/net").ok()?.flatten().filter(|interface| {
+        let kind = fs::read_to_string(interface.path().join("type")).unwrap_or_default();
+        kind.trim_end().parse() == Ok(libc::ARPHRD_ETHER)
+            && interface.path().join("device").exists()
+    });
+    interfaces.filter_map(|interface| interface.file_name().into_string().ok()).min()
+}
+
+struct Interface<'a> {
+    control: &'a OwnedFd,
+    name: &'a str,
+}
+
+impl Interface<'_> {
+    fn raise(&self) -> nix::Result<()> {
+        let ifru_flags = (libc::IFF_UP | libc::IFF_MULTICAST) as libc::c_short;
+        self.request(libc::SIOCSIFFLAGS, libc::__c_anonymous_ifr_ifru { ifru_flags })
+    }
+
+    fn set(&self, request: libc::Ioctl, address: Ipv4Addr) -> nix::Result<()> {
+        self.request(request, libc::__c_anonymous_ifr_ifru { ifru_addr: socket_address(address) })
+    }
+
+    fn request(
+        &self,
+        request: libc::Ioctl,
+        ifr_ifru: libc::__c_anonymous_ifr_ifru,
+    ) -> nix::Result<()> {
+        let mut argument = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru };
+        for (slot, byte) in argument.ifr_name.iter_mut().zip(self.name.bytes()) {
+            *slot = byte as c_char;
+        }
+        // SAFETY: each request that is made here reads one `ifreq`.
+        Errno::result(unsafe { libc::ioctl(self.control.as_raw_fd(), request, &raw mut argument) })
+            .map(drop)
+    }
+}
+
+fn route_by_default(control: &OwnedFd, gateway: Option<Ipv4Addr>) -> nix::Result<()> {
+    // SAFETY: `rtentry` is integers and a pointer that may be null.
+    let mut route: libc::rtentry = unsafe { std::mem::zeroed() };
+    route.rt_dst = socket_address(Ipv4Addr::UNSPECIFIED);
+    route.rt_genmask = route.rt_dst;
+    let change = |request, route: &libc::rtentry| {
+        // SAFETY: both requests read one `rtentry`.
+        Errno::result(unsafe { libc::ioctl(control.as_raw_fd(), request, route) }).map(drop)
+    };
+    let _ = change(libc::SIOCDELRT, &route);
+    let Some(gateway) = gateway else { return Ok(()) };
+    route.rt_gateway = socket_address(gateway);
+    route.rt_flags = libc::RTF_UP | libc::RTF_GATEWAY;
+    change(libc::SIOCADDRT, &route)
+}
+
+/// A `sockaddr_in`: two bytes of port, then the address.
+fn socket_address(address: Ipv4Addr) -> libc::sockaddr {
+    let mut sa_data = [0; 14];
+    sa_data[2..6].copy_from_slice(&address.octets().map(|byte| byte as c_char));
+    libc::sockaddr { sa_family: libc::AF_INET as libc::sa_family_t, sa_data }
+}

@@ -1,0 +1,289 @@
+//! One node's stay in the VM: routes its orders to the workers, and answers repeats itself.
+
+use std::collections::{HashMap, VecDeque};
+use std::process::ExitStatus;
+
+use tokio::net::UnixStream;
+use topcluster_model::NodeId;
+use topcluster_protocol::guest::Tenant;
+use topcluster_protocol::node::{Enrolment, Install, Launch, NodeOrder, NodeReport};
+
+use super::account::Owner;
+use super::worker::{self, Event, Worker, WorkerId, Workers};
+use super::{GuestError, Host, enrolment, etc, wipe};
+use crate::{Cannot, Doing, OwnCommand};
+
+pub(super) struct Tenancy {
+    pub(super) node: NodeId,
+    owner: Owner,
+    host: Host,
+    agent: OwnCommand,
+    workers: Workers,
+    installs: Installs,
+    /// Set by `Join`, and holds its outcome once there is one.
+    enrolled: Option<Option<NodeReport>>,
+    run: Run,
+}
+
+#[derive(Default)]
+struct Installs {
+    /// With the digest that it is installing.
+    worker: Option<(Worker, String)>,
+    queued: VecDeque<Box<Install>>,
+    outcomes: HashMap<String, NodeReport>,
+}
+
+#[derive(Default)]
+struct Run {
+    /// Started ahead of `Launch`, because starting a program is slow under emulation.
+    own_runner: Option<Worker>,
+    /// From the scheduler's inner job, which may come before `Launch` or after it.
+    inner_runner: Option<Worker>,
+    /// A `Launch` that waits for the inner job's runner.
+    waiting: Option<Box<Launch>>,
+    /// The one that has the job.
+    runner: Option<Worker>,
+    launched: bool,
+    is_inner_job: bool,
+    /// Whether the job's own code may have run here.
+    payload_began: bool,
+    progress: Option<NodeReport>,
+    finishing: bool,
+}
+
+impl Tenancy {
+    pub(super) fn begin(tenant: Tenant, host: Host, agent: OwnCommand) -> Result<Self, GuestError> {
+        let mut workers = Workers::new();
+        workers.background(async {
+            // `Bound` goes out first.
+            tokio::task::yield_now().await;
+            Event::Settled
+        });
+        Ok(Self {
+            node: tenant.node,
+            owner: Owner::create(tenant.owner)?,
+            host,
+            agent,
+            workers,
+            installs: Installs::default(),
+            enrolled: None,
+            run: Run::default(),
+        })
+    }
+
+    pub(super) async fn end(&mut self) -> Result<(), GuestError> {
+        self.workers = Workers::new();
+        self.run = Run { finishing: true, ..Run::default() };
+        let owner = self.owner.clone();
+        // On a thread, so that the heartbeat goes on.
+        let wiped = tokio::task::spawn_blocking(move || wipe::everything_of(&owner)).await;
+        wiped.doing("wipe the guest")??;
+        if self.installs.worker.is_some() { Err(GuestError::InstallCutShort) } else { Ok(()) }
+    }
+
+    pub(super) fn carry_out(&mut self, order: NodeOrder) {
+        match order {
+            NodeOrder::Install(install) => self.install(install),
+            NodeOrder::Join(enrolment) => self.join(enrolment),
+            NodeOrder::Launch(launch) => self.launch(launch),
+            NodeOrder::Finish => {
+                let run = &mut self.run;
+                (run.finishing, run.waiting) = (true, None);
+                (run.own_runner, run.inner_runner) = (None, None);
+                match &run.runner {
+                    Some(runner) => runner.send(order),
+                    None => self.host.report(NodeReport::Finished),
+                }
+            }
+            NodeOrder::Reply { .. } | NodeOrder::Pass { .. } => {
+                let is_reply = matches!(order, NodeOrder::Reply { .. });
+                self.run.payload_began |= !is_reply;
+                let installer = self.installs.worker.as_ref().filter(|_| is_reply);
+                if let Some(worker) =
+                    installer.map(|(worker, _)| worker).or(self.run.runner.as_ref())
+                {
+                    worker.send(order);
+                }
+            }
+        }
+    }
+
+    /// Takes a connection to the runner's socket, if it can be the inner job's.
+    pub(super) fn admit(&mut self, connection: UnixStream) {
+        let run = &mut self.run;
+        let is_expected = !run.finishing && (!run.launched || run.waiting.is_some());
+        let is_owner = connection.peer_cred().is_ok_and(|peer| peer.uid() == self.owner.uid);
+        if is_expected && is_owner && run.inner_runner.is_none() {
+            run.inner_runner = Some(self.workers.attend(connection, None));
+            run.hand_to_inner_job();
+        }
+    }
+
+    /// Never returns without a tenancy. Safe to cancel.
+    pub(super) async fn handle_next_event(tenancy: Option<&mut Self>) {
+        let Some(this) = tenancy else { return std::future::pending().await };
+        match this.workers.events.recv().await {
+            Some(Event::Settled) if !this.run.launched && !this.run.finishing => {
+                // If this fails, `Launch` tries again and reports why.
+                this.run.own_runner = this.start_runner().ok();
+            }
+            Some(Event::Report(worker, report)) => this.hear(worker, report),
+            Some(Event::Gone(worker, status)) => this.miss(worker, status),
+            Some(Event::Enrolled(outcome)) => {
+                this.enrolled = Some(Some(outcome.clone()));
+                this.host.report(outcome);
+            }
+            Some(Event::Settled) | None => {}
+        }
+    }
+
+    fn hear(&mut self, worker: WorkerId, report: NodeReport) {
+        let from_installer = self.installs.worker.as_ref().is_some_and(|(it, _)| it.id == worker);
+        let from_runner = self.run.runner.as_ref().is_some_and(|it| it.id == worker);
+        match report {
+            NodeReport::Call { .. } if from_installer || from_runner => self.host.report(report),
+            NodeReport::Installed { .. } | NodeReport::InstallFailed { .. } if from_installer => {
+                if let Some((_, digest)) = self.installs.worker.take() {
+                    self.conclude_install(digest, report);
+                }
+            }
+            NodeReport::Reached { .. }
+            | NodeReport::Started
+            | NodeReport::Exited(_)
+            | NodeReport::Failed { .. }
+                if from_runner =>
+            {
+                self.run.payload_began |= report == NodeReport::Started;
+                self.advance(report);
+            }
+            _ => {}
+        }
+    }
+
+    fn miss(&mut self, worker: WorkerId, status: Option<ExitStatus>) {
+        let how = status.map(|status| format!(" ({status})")).unwrap_or_default();
+        if let Some((_, digest)) = self.installs.worker.take_if(|(it, _)| it.id == worker) {
+            let reason = format!("the install worker ended without a result{how}");
+            self.conclude_install(digest.clone(), NodeReport::InstallFailed { digest, reason });
+        }
+        let run = &mut self.run;
+        run.own_runner.take_if(|it| it.id == worker);
+        run.inner_runner.take_if(|it| it.id == worker);
+        if run.runner.take_if(|it| it.id == worker).is_none() {
+            return;
+        }
+        if run.finishing {
+            self.host.report(NodeReport::Finished);
+        } else if !matches!(run.progress, Some(NodeReport::Exited(_) | NodeReport::Failed { .. })) {
+            // Only the scheduler, the job itself or the job's use of memory ends a runner.
+            let site_fault = run.is_inner_job || !run.payload_began;
+            let reason = format!("the job's runner ended before the job did{how}");
+            self.advance(NodeReport::Failed { reason, site_fault });
+        }
+    }
+
+    fn install(&mut self, install: Box<Install>) {
+        let digest = install.installation.digest.clone();
+        let installs = &mut self.installs;
+        if let Some(outcome) = installs.outcomes.get(&digest) {
+            return self.host.report(outcome.clone());
+        }
+        if let Some((_, running)) = &installs.worker {
+            let mut queued = installs.queued.iter().map(|queued| &queued.installation.digest);
+            if *running != digest && !queued.any(|queued| *queued == digest) {
+                installs.queued.push_back(install);
+            }
+            return;
+        }
+        match self.workers.start(worker::child(self.agent.with(&["install"]), None)) {
+            Ok(worker) => {
+                worker.send(NodeOrder::Install(install));
+                installs.worker = Some((worker, digest));
+            }
+            Err(error) => {
+                let reason = format!("cannot start the install worker: {error}");
+                self.conclude_install(digest.clone(), NodeReport::InstallFailed { digest, reason });
+            }
+        }
+    }
+
+    fn conclude_install(&mut self, digest: String, outcome: NodeReport) {
+        self.installs.outcomes.insert(digest, outcome.clone());
+        self.host.report(outcome);
+        if let Some(next) = self.installs.queued.pop_front() {
+            self.install(next);
+        }
+    }
+
+    fn join(&mut self, enrolment: Enrolment) {
+        match &self.enrolled {
+            Some(Some(outcome)) => self.host.report(outcome.clone()),
+            Some(None) => {}
+            None => {
+                self.enrolled = Some(None);
+                self.workers.background(async {
+                    Event::Enrolled(match enrolment::join(enrolment).await {
+                        Ok(()) => NodeReport::Joined,
+                        Err(error) => site_fault(&error),
+                    })
+                });
+            }
+        }
+    }
+
+    fn launch(&mut self, launch: Box<Launch>) {
+        if self.run.launched || self.run.finishing {
+            if let Some(progress) = self.run.progress.clone() {
+                self.host.report(progress);
+            }
+            return;
+        }
+        (self.run.launched, self.run.is_inner_job) = (true, launch.awaits_inner_job);
+        if let Err(error) = self.hand_over(launch) {
+            self.advance(site_fault(&error));
+        }
+    }
+
+    fn hand_over(&mut self, launch: Box<Launch>) -> Result<(), Cannot> {
+        let own_runner = self.run.own_runner.take();
+        // The guest's own name is there already.
+        let others = (0..).zip(&launch.members).filter(|(rank, _)| *rank != launch.rank);
+        if launch.members.len() > 1 {
+            etc::add_hosts(others.map(|(_, member)| (member.name.as_str(), member.address)))?;
+        }
+        if launch.awaits_inner_job {
+            self.run.waiting = Some(launch);
+            self.run.hand_to_inner_job();
+        } else {
+            let runner = own_runner.map_or_else(|| self.start_runner(), Ok)?;
+            runner.send(NodeOrder::Launch(launch));
+            self.run.runner = Some(runner);
+        }
+        Ok(())
+    }
+
+    fn start_runner(&mut self) -> Result<Worker, Cannot> {
+        let command = worker::child(self.agent.with(&["runner", "--on-stdin"]), Some(&self.owner));
+        self.workers.start(command).doing(format_args!("start a runner as {}", self.owner.name))
+    }
+
+    fn advance(&mut self, report: NodeReport) {
+        self.run.progress = Some(report.clone());
+        self.host.report(report);
+    }
+}
+
+impl Run {
+    fn hand_to_inner_job(&mut self) {
+        if let Some(runner) = &self.inner_runner
+            && let Some(launch) = self.waiting.take()
+        {
+            runner.send(NodeOrder::Launch(launch));
+            self.runner = self.inner_runner.take();
+        }
+    }
+}
+
+fn site_fault(error: &impl ToString) -> NodeReport {
+    NodeReport::Failed { reason: error.to_string(), site_fault: true }
+}

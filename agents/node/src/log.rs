@@ -1,0 +1,154 @@
+//! Sends a growing file to the master. Its writer never waits for the master, and memory stays flat.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::fcntl::{FallocateFlags, fallocate};
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use topcluster_model::Stream;
+use topcluster_protocol::node::{CHUNK_BYTES, Call};
+
+use crate::uplink::Uplink;
+
+/// How often a file that the payload writes by itself is looked at.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// The pause after a short write, so that a chatty job does not cost the master a call per line.
+const GATHERING: Duration = Duration::from_millis(20);
+
+pub(crate) struct Log {
+    file: Arc<File>,
+    /// The file's final length, once nothing more will be written.
+    end: watch::Sender<Option<u64>>,
+    shipper: JoinSet<()>,
+}
+
+/// The writing end of a log that is kept in a nameless file of our own.
+#[derive(Clone)]
+pub(crate) struct Spool {
+    file: Arc<File>,
+    grown: Arc<Notify>,
+}
+
+struct Shipper {
+    uplink: Uplink,
+    stream: Stream,
+    source: String,
+    file: Arc<File>,
+    /// Present for a spool.
+    grown: Option<Arc<Notify>>,
+    end: watch::Receiver<Option<u64>>,
+}
+
+impl Log {
+    pub(crate) fn spooled(
+        uplink: &Uplink,
+        stream: Stream,
+        source: &str,
+        directory: &Path,
+    ) -> io::Result<(Self, Spool)> {
+        let file = Arc::new(tempfile::tempfile_in(directory)?);
+        let spool = Spool { file: file.clone(), grown: Arc::default() };
+        Ok((Self::start(uplink, stream, source, file, Some(spool.grown.clone())), spool))
+    }
+
+    /// Follows a file that others write.
+    pub(crate) fn following(uplink: &Uplink, stream: Stream, file: File) -> Self {
+        Self::start(uplink, stream, "", Arc::new(file), None)
+    }
+
+    fn start(
+        uplink: &Uplink,
+        stream: Stream,
+        source: &str,
+        file: Arc<File>,
+        grown: Option<Arc<Notify>>,
+    ) -> Self {
+        let (end, watched_end) = watch::channel(None);
+        let (uplink, source) = (uplink.clone(), source.to_owned());
+        let task = Shipper { uplink, stream, source, file: file.clone(), grown, end: watched_end };
+        let mut shipper = JoinSet::new();
+        shipper.spawn(task.ship());
+        Self { file, end, shipper }
+    }
+
+    /// Returns once the master has all that was written so far.
+    pub(crate) async fn finish(mut self) {
+        self.end.send_replace(Some(length(&self.file)));
+        self.shipper.join_next().await;
+    }
+}
+
+impl Spool {
+    pub(crate) fn append(&self, data: &[u8]) -> io::Result<()> {
+        let written = (&*self.file).write_all(data);
+        self.grown.notify_one();
+        written
+    }
+}
+
+impl Shipper {
+    async fn ship(mut self) {
+        // These differ only after the payload has truncated its own output file.
+        let (mut position, mut offset) = (0, 0);
+        loop {
+            let end = *self.end.borrow();
+            let available = end.unwrap_or_else(|| length(&self.file));
+            if available < position {
+                position = 0;
+            }
+            let mut data = vec![0; (available - position).min(CHUNK_BYTES as u64) as usize];
+            let count = self.file.read_at(&mut data, position).unwrap_or(0);
+            if count == 0 {
+                if end.is_some() {
+                    return;
+                }
+                self.wait_for_more().await;
+                continue;
+            }
+            data.truncate(count);
+            let (stream, source) = (self.stream, self.source.clone());
+            // A refusal is final, as when a log is over its limit, and the job goes on regardless.
+            let write = Call::WriteLog { stream, source, offset, data: data.into() };
+            let _ = self.uplink.call(write).await;
+            self.release(position, count);
+            position += count as u64;
+            offset += count as u64;
+            if count < CHUNK_BYTES {
+                let _ = timeout(GATHERING, self.end.wait_for(Option::is_some)).await;
+            }
+        }
+    }
+
+    async fn wait_for_more(&mut self) {
+        let grown = async {
+            match &self.grown {
+                Some(grown) => grown.notified().await,
+                None => tokio::time::sleep(POLL_INTERVAL).await,
+            }
+        };
+        tokio::select! {
+            () = grown => {}
+            _ = self.end.wait_for(Option::is_some) => {}
+        }
+    }
+
+    /// Gives back the disk space of what the master now has, a whole chunk at a time.
+    fn release(&self, position: u64, count: usize) {
+        let chunk = CHUNK_BYTES as u64;
+        let (from, to) = (position / chunk * chunk, (position + count as u64) / chunk * chunk);
+        if self.grown.is_some() && to > from {
+            let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+            let _ = fallocate(&*self.file, punch, from.cast_signed(), (to - from).cast_signed());
+        }
+    }
+}
+
+fn length(file: &File) -> u64 {
+    file.metadata().map_or(0, |metadata| metadata.len())
+}

@@ -1,0 +1,79 @@
+//! The variables that the payload, its remote commands and the `start` and `stop` plans see.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use topcluster_model::NodeKind;
+use topcluster_protocol::node::{Launch, TOKEN_VARIABLE};
+
+use crate::remote::Toolkit;
+use crate::steps::Environment;
+
+pub(crate) const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub(super) fn of_job(launch: &Launch, toolkit: &Toolkit, directory: &Path) -> Environment {
+    let mut environment: Environment =
+        std::env::vars_os().filter(|(name, _)| name != TOKEN_VARIABLE).collect();
+    fill_in_basics(&mut environment, directory);
+    topcluster_installer::apply_changes(&mut environment, &launch.environment);
+    let mut set = |name: &str, value: OsString| environment.insert(name.into(), value);
+    set("PWD", directory.into());
+    if !scheduler_spans(launch) {
+        for (name, value) in mpi_variables(toolkit) {
+            set(name, value.into());
+        }
+    }
+    for (name, value) in &launch.payload.environment {
+        set(name, value.into());
+    }
+    let cores: u64 = launch.members.iter().map(|member| u64::from(member.cores)).sum();
+    set("TOPCLUSTER_JOB_ID", launch.job.to_string().into());
+    set("TOPCLUSTER_NODES", launch.members.len().to_string().into());
+    set("TOPCLUSTER_CORES", cores.to_string().into());
+    set("TOPCLUSTER_HOSTFILE", toolkit.host_file.clone().into());
+    set("TOPCLUSTER_RSH", toolkit.rsh.clone().into());
+    environment
+}
+
+/// For a scheduler that was told to pass on no variables.
+fn fill_in_basics(environment: &mut Environment, directory: &Path) {
+    let uid = nix::unistd::geteuid().to_string();
+    let passwd_field = |index: usize| {
+        let passwd = std::fs::read_to_string("/etc/passwd").ok()?;
+        let account = passwd.lines().find(|line| line.split(':').nth(2) == Some(&uid))?;
+        account.split(':').nth(index).map(OsString::from)
+    };
+    environment.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
+    environment.entry("USER".into()).or_insert_with(|| passwd_field(0).unwrap_or((&uid).into()));
+    environment.entry("HOME".into()).or_insert_with(|| passwd_field(5).unwrap_or(directory.into()));
+}
+
+/// Whether MPI launchers can learn of all the job's nodes from the scheduler, and start there.
+fn scheduler_spans(launch: &Launch) -> bool {
+    launch.awaits_inner_job || launch.members.iter().all(|member| member.kind == NodeKind::Physical)
+}
+
+/// Turns MPI launchers away from the scheduler, which knows only the hosts under the job's VMs.
+fn mpi_variables(toolkit: &Toolkit) -> [(&'static str, &Path); 14] {
+    let Toolkit { host_file, rsh, .. } = toolkit;
+    let word = Path::new::<str>;
+    [
+        // MPICH and its derivatives. With `ssh` as the launcher, Hydra would throttle the starts.
+        ("HYDRA_RMK", word("user")),
+        ("HYDRA_HOST_FILE", host_file),
+        ("HYDRA_LAUNCHER", word("rsh")),
+        ("HYDRA_LAUNCHER_EXEC", rsh),
+        // Open MPI 4. In a tree of launches, other nodes would look for this node's command.
+        ("OMPI_MCA_ras", word("^slurm,tm")),
+        ("OMPI_MCA_orte_default_hostfile", host_file),
+        ("OMPI_MCA_plm", word("^slurm,tm")),
+        ("OMPI_MCA_plm_rsh_agent", rsh),
+        ("OMPI_MCA_plm_rsh_no_tree_spawn", word("1")),
+        // Open MPI 5.
+        ("PRTE_MCA_ras", word("^slurm,pbs")),
+        ("PRTE_MCA_prte_default_hostfile", host_file),
+        ("PRTE_MCA_plm", word("ssh")),
+        ("PRTE_MCA_plm_ssh_agent", rsh),
+        ("PRTE_MCA_plm_ssh_no_tree_spawn", word("1")),
+    ]
+}

@@ -1,0 +1,241 @@
+//! One launch, from making its directory to removing it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use topcluster_addl::Plan;
+use topcluster_model::{Exit, Stream};
+use topcluster_protocol::node::{Launch, NodeReport};
+
+use super::directory::JobDirectory;
+use super::streams::Streams;
+use super::{Ending, Node, environment, payload};
+use crate::log::Log;
+use crate::processes::{self, Spared};
+use crate::remote::{self, Key, Toolkit};
+use crate::steps::{Arrival, Setting, Surroundings};
+use crate::{Cannot, Doing};
+
+/// A `stop` action that hangs must not keep the node for ever.
+const STOP_LIMIT: Duration = Duration::from_secs(300);
+const KILL_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum JobError {
+    /// Another node or another attempt might do better.
+    #[error(transparent)]
+    Site(Cannot),
+    #[error(transparent)]
+    Job(Cannot),
+    #[error("the job has no node of rank {0}")]
+    NoSuchRank(u32),
+    #[error("an application's `{action}` action failed: {reason}")]
+    Plan { action: &'static str, reason: String },
+    #[error("the job was ended")]
+    Ended,
+}
+
+/// Returns the payload's status, after the job has been ended and cleaned up.
+pub(super) async fn carry_out(node: Arc<Node>, launch: Launch) -> u8 {
+    let mut job = match Job::prepare(&node, &launch).await {
+        Ok(job) => job,
+        Err(error) => return conclude(&node, Err(error)).await,
+    };
+    let outcome = job.run().await;
+    let status = conclude(&node, outcome).await;
+    job.wind_up().await;
+    status
+}
+
+/// Reports the outcome, and waits to be told to end.
+async fn conclude(node: &Node, outcome: Result<Option<Exit>, JobError>) -> u8 {
+    let status = match outcome {
+        Ok(None) => 0,
+        Ok(Some(exit)) => {
+            node.advance(NodeReport::Exited(exit));
+            exit.code()
+        }
+        Err(error) => {
+            let site_fault = matches!(error, JobError::Site(_) | JobError::NoSuchRank(_));
+            node.advance(NodeReport::Failed { reason: error.to_string(), site_fault });
+            1
+        }
+    };
+    node.ended().await;
+    status
+}
+
+struct Job<'a> {
+    node: &'a Node,
+    launch: &'a Launch,
+    setting: Arc<Setting>,
+    toolkit: Toolkit,
+    /// The remote-start server and its port, which is 0 for a job of one node.
+    server: JoinSet<()>,
+    port: u16,
+    barriers_reached: u32,
+    /// What the `start` plans left running, for the `stop` plans to find.
+    daemons: Spared,
+    directory: JobDirectory,
+}
+
+impl<'a> Job<'a> {
+    async fn prepare(node: &'a Node, launch: &'a Launch) -> Result<Self, JobError> {
+        let rank = launch.rank;
+        let member = launch.members.get(rank as usize).ok_or(JobError::NoSuchRank(rank))?;
+        let key = Key::new(&launch.secret);
+        let directory = JobDirectory::create(launch, &key).map_err(JobError::Site)?;
+        let working = match &launch.payload.working_directory {
+            Some(path) => directory.work.join(path),
+            None => directory.work.clone(),
+        };
+        std::fs::create_dir_all(&working)
+            .and_then(|()| Ok(nix::unistd::access(&working, nix::unistd::AccessFlags::X_OK)?))
+            .doing(format_args!("use {} as the working directory", working.display()))
+            .map_err(JobError::Job)?;
+        let toolkit = Toolkit::write(&directory.private, &node.agent, &key, &launch.members)
+            .doing("write the job's host file and remote-start command")
+            .map_err(JobError::Site)?;
+        let environment = environment::of_job(launch, &toolkit, &working);
+        let setting = Arc::new(Setting { directory: working, environment });
+        let (mut server, mut port) = (JoinSet::new(), 0);
+        if launch.members.len() > 1 {
+            let listener = remote::Server::bind(member.address, key, rank).await;
+            let listener = listener.map_err(JobError::Site)?;
+            port = listener.port;
+            server.spawn(listener.serve(setting.clone(), node.processes.clone()));
+        }
+        let daemons = Spared::default();
+        let barriers_reached = 0;
+        Ok(Self {
+            node,
+            launch,
+            setting,
+            toolkit,
+            server,
+            port,
+            barriers_reached,
+            daemons,
+            directory,
+        })
+    }
+
+    /// Only rank 0 has a payload, and so an exit.
+    async fn run(&mut self) -> Result<Option<Exit>, JobError> {
+        let Self { node, launch, .. } = *self;
+        if !launch.start.is_empty() {
+            let started = self.run_plans(Action::Start, &launch.start, node.ended()).await;
+            self.daemons = Spared::all_running();
+            started?;
+        }
+        if launch.members.len() > 1 {
+            self.meet_the_others().await?;
+        }
+        if node.ending.borrow().is_some() {
+            return Err(JobError::Ended);
+        }
+        if launch.rank != 0 {
+            return Ok(None);
+        }
+        let Launch { payload, .. } = launch;
+        let streams =
+            Streams::open(payload, &self.setting.directory, &self.directory.private, &node.uplink)?;
+        let command = self.setting.command(&payload.executable);
+        Ok(Some(payload::run(node, payload, command, streams, &self.daemons).await))
+    }
+
+    async fn meet_the_others(&mut self) -> Result<(), JobError> {
+        self.barriers_reached += 1;
+        let barrier = self.barriers_reached;
+        self.node.advance(NodeReport::Reached { barrier, port: self.port });
+        let mut passed = self.node.passed.subscribe();
+        tokio::select! {
+            _ = passed.wait_for(|(passed, _)| *passed >= barrier) => {}
+            () = self.node.ended() => return Err(JobError::Ended),
+        }
+        let written = self.toolkit.write_peers(&passed.borrow().1);
+        written.doing("write the list of the job's nodes").map_err(JobError::Site)
+    }
+
+    async fn wind_up(mut self) {
+        let Self { node, launch, .. } = self;
+        node.processes.end(&self.daemons).await;
+        if !launch.stop.is_empty() && *node.ending.borrow() == Some(Ending::Finish) {
+            let interruption = async {
+                let _ = timeout(STOP_LIMIT, node.signalled()).await;
+            };
+            // The job's result stands, and the deploy log tells of the failure.
+            let _ = self.run_plans(Action::Stop, &launch.stop, interruption).await;
+        }
+        self.server.shutdown().await;
+        node.processes.end(&Spared::default()).await;
+    }
+
+    async fn run_plans(
+        &mut self,
+        action: Action,
+        plans: &[Plan],
+        interruption: impl Future<Output = ()>,
+    ) -> Result<(), JobError> {
+        let node = self.node;
+        let (log, spool) =
+            Log::spooled(&node.uplink, Stream::Deploy, action.name(), &self.directory.private)
+                .doing("make a spool for the deploy log")
+                .map_err(JobError::Site)?;
+        let (barriers, mut arrivals) = mpsc::channel::<Arrival>(1);
+        // Nodes finish at their own pace, and some may be gone, so `stop` has no barriers.
+        let barriers = (action == Action::Start).then_some(barriers);
+        let (mut surroundings, permit) = Surroundings::new(node.uplink.clone(), spool, barriers);
+        let (plans, setting) = (plans.to_vec(), self.setting.clone());
+        let earlier = Spared::all_running();
+        node.processes.set_shared(true);
+        let mut thread = tokio::task::spawn_blocking(move || {
+            let mut results = plans.iter().map(|plan| surroundings.run(plan, &setting));
+            match action {
+                Action::Start => results.try_for_each(|result| result),
+                // One application's failure is no reason to leave the others running.
+                Action::Stop => results.fold(Ok(()), Result::and),
+            }
+        });
+        let barriers = async {
+            while let Some(arrival) = arrivals.recv().await {
+                self.meet_the_others().await?;
+                let _ = arrival.send(());
+            }
+            Ok(())
+        };
+        let result = tokio::select! {
+            result = &mut thread => result
+                .unwrap_or_else(|panic| Err(panic.to_string()))
+                .map_err(|reason| JobError::Plan { action: action.name(), reason }),
+            Err(error) = barriers => Err(error),
+            () = interruption => Err(JobError::Ended),
+        };
+        drop((permit, arrivals));
+        while !thread.is_finished() {
+            processes::kill_descendants(&earlier);
+            sleep(KILL_INTERVAL).await;
+        }
+        node.processes.set_shared(false);
+        log.finish().await;
+        result
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Action {
+    Start,
+    Stop,
+}
+
+impl Action {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Start => "start",
+            Self::Stop => "stop",
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! The runner: a process of the job's owner that carries out `Launch`, `Pass` and `Finish`.
+//!
+//! ```text
+//! idle --Launch--> start plans --> payload --> exited --Finish--> stop plans --> finished
+//!                       |             |                              ^
+//!                       +---Finish----+------------------------------+
+//!
+//! from anywhere: Dismiss, a signal or a lost guest agent --> kill, clean up, exit
+//! ```
+//!
+//! On a physical node the runner is the hold's keeper, which stays until it is dismissed. In a
+//! guest it exits once it has finished.
+
+mod directory;
+mod environment;
+mod job;
+mod payload;
+mod streams;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use tokio::net::UnixStream;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use topcluster_model::AttemptId;
+use topcluster_protocol::guest::RUNNER_SOCKET;
+use topcluster_protocol::node::{AgentToWorker, Keeper, NodeOrder, NodeReport, TOKEN_VARIABLE};
+
+pub(crate) use self::environment::DEFAULT_PATH;
+use self::payload::OomKills;
+use crate::processes::{self, GRACE, Processes, Spared};
+use crate::uplink::{self, Carrier, Orders, Uplink};
+use crate::{Cannot, Doing, OwnCommand, lock};
+
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
+const FIRST_CONTACT: Duration = Duration::from_secs(60);
+/// How long a signalled runner tries to send the last of the output.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+const SIGNALLED: u8 = 143;
+
+#[derive(clap::Args)]
+pub(crate) struct Keep {
+    /// The host agent's socket
+    #[arg(long)]
+    socket: PathBuf,
+    /// The job and its attempt, such as 12.1
+    #[arg(long)]
+    attempt: AttemptId,
+    /// This host's place among the hold's hosts, from 0
+    #[arg(long)]
+    position: u32,
+    /// How many hosts the hold has
+    #[arg(long)]
+    hosts: u32,
+    /// How many cores it has on this host
+    #[arg(long)]
+    cores: u32,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RunnerError {
+    #[error("{TOKEN_VARIABLE} is not set")]
+    NoToken,
+    #[error("no host agent answered at {} within {FIRST_CONTACT:?}: {cause}", socket.display())]
+    NoHostAgent { socket: PathBuf, cause: std::io::Error },
+    #[error("the guest agent closed the link")]
+    GuestAgentLeft,
+    #[error(transparent)]
+    System(#[from] Cannot),
+}
+
+pub(crate) async fn keep(keep: Keep, agent: OwnCommand) -> Result<u8, RunnerError> {
+    let Keep { socket, attempt, position, hosts, cores } = keep;
+    let token = std::env::var(TOKEN_VARIABLE).map_err(|_| RunnerError::NoToken)?;
+    let keeper = Keeper { attempt, token, position, hosts, cores };
+    let (uplink, orders, carrier) = uplink::new();
+    let runner = Runner::new(Place::Host, uplink, agent)?;
+    runner.serve(orders, stay_connected(carrier, &socket, &keeper)).await
+}
+
+pub(crate) async fn in_guest(on_stdin: bool, agent: OwnCommand) -> Result<u8, RunnerError> {
+    let connection = if on_stdin {
+        uplink::take_stdin()?
+    } else {
+        let connection = UnixStream::connect(RUNNER_SOCKET).await;
+        connection.doing(format_args!("reach the guest agent at {RUNNER_SOCKET}"))?
+    };
+    let (uplink, orders, mut carrier) = uplink::new();
+    let runner = Runner::new(Place::Guest(OomKills::so_far()), uplink, agent)?;
+    let link = async {
+        carrier.carry(connection, None).await;
+        RunnerError::GuestAgentLeft
+    };
+    runner.serve(orders, link).await
+}
+
+/// Once it has reached the host agent, a keeper waits for it for as long as the hold lasts.
+async fn stay_connected(mut carrier: Carrier, socket: &Path, keeper: &Keeper) -> RunnerError {
+    let mut waiting_since = Some(Instant::now());
+    loop {
+        match UnixStream::connect(socket).await {
+            Ok(connection) => {
+                waiting_since = None;
+                carrier.carry(connection, Some(keeper)).await;
+            }
+            Err(cause) if waiting_since.is_some_and(|since| since.elapsed() > FIRST_CONTACT) => {
+                return RunnerError::NoHostAgent { socket: socket.into(), cause };
+            }
+            Err(_) => {}
+        }
+        sleep(RECONNECT_INTERVAL).await;
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Host,
+    Guest(OomKills),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Finish,
+    /// The scheduler is taking the hold away, so the payload's end is not its own doing.
+    Signalled,
+}
+
+/// What the runner shares with its job.
+struct Node {
+    place: Place,
+    agent: OwnCommand,
+    uplink: Uplink,
+    processes: Arc<Processes>,
+    /// The last barrier passed, and the members' remote-start ports.
+    passed: watch::Sender<(u32, Vec<u16>)>,
+    ending: watch::Sender<Option<Ending>>,
+    /// The answer to a repeated `Launch`.
+    progress: Mutex<Option<NodeReport>>,
+}
+
+impl Node {
+    /// Once the job is being ended, what becomes of it is no news.
+    fn advance(&self, report: NodeReport) {
+        if self.ending.borrow().is_none() {
+            *lock(&self.progress) = Some(report.clone());
+            self.uplink.report(report);
+        }
+    }
+
+    async fn ended(&self) {
+        let _ = self.ending.subscribe().wait_for(Option::is_some).await;
+    }
+
+    async fn signalled(&self) {
+        let _ = self.ending.subscribe().wait_for(|now| *now == Some(Ending::Signalled)).await;
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Phase {
+    Idle,
+    Launched,
+    Finished,
+}
+
+struct Runner {
+    node: Arc<Node>,
+    phase: Phase,
+    /// At most one task, which gives the payload's status when the job has been cleaned up.
+    job: JoinSet<u8>,
+}
+
+impl Runner {
+    fn new(place: Place, uplink: Uplink, agent: OwnCommand) -> Result<Self, Cannot> {
+        let node = Node {
+            place,
+            agent,
+            uplink,
+            processes: Processes::adopt()?,
+            passed: watch::Sender::default(),
+            ending: watch::Sender::default(),
+            progress: Mutex::default(),
+        };
+        Ok(Self { node: Arc::new(node), phase: Phase::Idle, job: JoinSet::new() })
+    }
+
+    /// `link` carries the messages, and returns only if it gives up.
+    async fn serve(
+        mut self,
+        orders: Orders,
+        link: impl Future<Output = RunnerError>,
+    ) -> Result<u8, RunnerError> {
+        let result = tokio::select! {
+            biased;
+            status = self.obey(orders) => status,
+            error = link => Err(error),
+        };
+        // The processes go first, or they could refill the directory that the job removes.
+        processes::kill_descendants(&Spared::default());
+        self.job.shutdown().await;
+        self.node.processes.set_shared(false);
+        self.node.processes.kill(&Spared::default()).await;
+        result
+    }
+
+    async fn obey(&mut self, mut orders: Orders) -> Result<u8, RunnerError> {
+        let mut signalled = std::pin::pin!(any_signal().doing("watch for signals")?);
+        loop {
+            let finished = tokio::select! {
+                biased;
+                () = &mut signalled => {
+                    self.node.ending.send_replace(Some(Ending::Signalled));
+                    let _ = timeout(GRACE + LAST_WORDS, self.job.join_next()).await;
+                    return Ok(SIGNALLED);
+                }
+                Some(status) = self.job.join_next() => Some(status.unwrap_or(1)),
+                Some(message) = orders.recv() => match message {
+                    AgentToWorker::Dismiss { exit_code } => return Ok(exit_code),
+                    AgentToWorker::Order(order) => self.carry_out(order).then_some(0),
+                },
+            };
+            match (finished, self.node.place) {
+                (None, _) => {}
+                (Some(status), Place::Guest(_)) => return Ok(status),
+                (Some(_), Place::Host) => {
+                    self.phase = Phase::Finished;
+                    self.node.uplink.report(NodeReport::Finished);
+                }
+            }
+        }
+    }
+
+    /// Returns true for a `Finish` that finds nothing left to do.
+    fn carry_out(&mut self, order: NodeOrder) -> bool {
+        match order {
+            NodeOrder::Launch(launch) if self.phase == Phase::Idle => {
+                self.phase = Phase::Launched;
+                self.job.spawn(job::carry_out(self.node.clone(), *launch));
+            }
+            NodeOrder::Launch(_) => {
+                if let Some(report) = lock(&self.node.progress).clone() {
+                    self.node.uplink.report(report);
+                }
+            }
+            NodeOrder::Pass { barrier, ports } => {
+                if barrier > self.node.passed.borrow().0 {
+                    self.node.passed.send_replace((barrier, ports));
+                }
+            }
+            NodeOrder::Finish => {
+                self.node.ending.send_replace(Some(Ending::Finish));
+                return self.phase != Phase::Launched;
+            }
+            NodeOrder::Install(_) | NodeOrder::Join(_) | NodeOrder::Reply { .. } => {}
+        }
+        false
+    }
+}
+
+fn any_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = hang_up.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,167 @@
+//! The payload's standard input, output and error.
+//!
+//! A file that the job names is handed to the payload itself. Any other output goes through a pipe
+//! to a spool, so that the usual `> /dev/stderr` truncates nothing.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::process::Command;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use tokio::net::unix::pipe;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use topcluster_model::Stream;
+use topcluster_protocol::node::Payload;
+
+use super::job::JobError;
+use crate::log::{Log, Spool};
+use crate::uplink::Uplink;
+use crate::{Doing, warn};
+
+/// A pipe's capacity, unless its writer has raised it.
+const READ_BYTES: usize = 64 << 10;
+/// The most that an unprivileged writer can raise it to.
+const MAX_PIPE_BYTES: usize = 1 << 20;
+
+pub(super) struct Streams {
+    input: File,
+    output: Outlet,
+    error: Outlet,
+}
+
+struct Outlet {
+    /// What the payload writes to.
+    file: File,
+    /// Absent for a device, and for an error file that is also the output file.
+    log: Option<Log>,
+    /// The task that empties the pipe, which stops when the sender is dropped.
+    pump: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Streams {
+    pub(super) fn open(
+        payload: &Payload,
+        directory: &Path,
+        spools: &Path,
+        uplink: &Uplink,
+    ) -> Result<Self, JobError> {
+        let input = directory.join(payload.input.as_deref().unwrap_or(Path::new("/dev/null")));
+        let input = open(&input, File::options().read(true))
+            .doing(format_args!("open the input file {}", input.display()))
+            .map_err(JobError::Job)?;
+        let outlet = |stream, name: Option<&Path>, other: Option<&File>| match name {
+            // Those two would be the runner's own.
+            Some(name) if name != Path::new("/dev/stdout") && name != Path::new("/dev/stderr") => {
+                let path = directory.join(name);
+                Outlet::named(uplink, stream, &path, other)
+                    .doing(format_args!("open {} for the job's {stream}", path.display()))
+                    .map_err(JobError::Job)
+            }
+            _ => Outlet::spooled(uplink, stream, spools)
+                .doing(format_args!("make a spool in {}", spools.display()))
+                .map_err(JobError::Site),
+        };
+        let output = outlet(Stream::Stdout, payload.output.as_deref(), None)?;
+        let error = outlet(Stream::Stderr, payload.error.as_deref(), Some(&output.file))?;
+        Ok(Self { input, output, error })
+    }
+
+    pub(super) fn attach(&self, command: &mut Command) -> io::Result<()> {
+        command.stdin(self.input.try_clone()?);
+        command.stdout(self.output.file.try_clone()?).stderr(self.error.file.try_clone()?);
+        Ok(())
+    }
+
+    /// Adds a `remark` of ours to the error stream, and returns once the master has everything.
+    pub(super) async fn finish(self, remark: Option<String>) {
+        if let (Some(remark), Ok(mut error)) = (remark, self.error.file.try_clone()) {
+            // The pipe may be full, and it is this thread that empties it.
+            let write = move || error.write_all(format!("topcluster: {remark}\n").as_bytes());
+            let _ = tokio::task::spawn_blocking(write).await;
+        }
+        tokio::join!(self.output.finish(), self.error.finish());
+    }
+}
+
+impl Outlet {
+    fn named(
+        uplink: &Uplink,
+        stream: Stream,
+        path: &Path,
+        other: Option<&File>,
+    ) -> io::Result<Self> {
+        let file = open(path, File::options().append(true).create(true))?;
+        let metadata = file.metadata()?;
+        let is_other = (other.map(File::metadata).transpose()?)
+            .is_some_and(|other| (other.dev(), other.ino()) == (metadata.dev(), metadata.ino()));
+        let mut log = None;
+        if metadata.is_file() && !is_other {
+            file.set_len(0)?;
+            log = Some(Log::following(uplink, stream, File::open(path)?));
+        }
+        Ok(Self { file, log, pump: None })
+    }
+
+    fn spooled(uplink: &Uplink, stream: Stream, directory: &Path) -> io::Result<Self> {
+        let (log, spool) = Log::spooled(uplink, stream, "", directory)?;
+        let (writer, reader) = pipe::pipe()?;
+        let (running, stopped) = oneshot::channel();
+        let task = tokio::spawn(async move {
+            // Closing the pipe makes the payload's writes fail, as they would on a full disk.
+            if let Err(error) = pump(reader, &spool, stopped).await {
+                warn(format_args!("cannot keep the job's {stream}: {error}"));
+            }
+        });
+        let file = writer.into_blocking_fd()?.into();
+        Ok(Self { file, log: Some(log), pump: Some((running, task)) })
+    }
+
+    async fn finish(self) {
+        if let Some((running, task)) = self.pump {
+            drop(running);
+            let _ = task.await;
+        }
+        if let Some(log) = self.log {
+            log.finish().await;
+        }
+    }
+}
+
+async fn pump(
+    mut pipe: pipe::Receiver,
+    spool: &Spool,
+    mut stopped: oneshot::Receiver<()>,
+) -> io::Result<()> {
+    let mut buffer = Vec::with_capacity(READ_BYTES);
+    loop {
+        buffer.clear();
+        tokio::select! {
+            biased;
+            _ = &mut stopped => break,
+            count = tokio::io::AsyncReadExt::read_buf(&mut pipe, &mut buffer) => {
+                if count? == 0 {
+                    return Ok(());
+                }
+                spool.append(&buffer)?;
+            }
+        }
+    }
+    // The end of the pipe is not waited for: a process that could not be killed may hold it open.
+    let rest = File::from(pipe.into_nonblocking_fd()?);
+    let _ = io::Read::read_to_end(&mut io::Read::take(rest, MAX_PIPE_BYTES as u64), &mut buffer);
+    spool.append(&buffer)
+}
+
+/// Opens a file for the payload, without waiting for the other end of a FIFO.
+fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    let file = options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    if file.metadata()?.is_dir() {
+        return Err(io::ErrorKind::IsADirectory.into());
+    }
+    let flags = OFlag::from_bits_retain(fcntl(&file, FcntlArg::F_GETFL)?);
+    fcntl(&file, FcntlArg::F_SETFL(flags - OFlag::O_NONBLOCK))?;
+    Ok(file)
+}

@@ -1,0 +1,14 @@
+//! Drives the real agent over real sockets, standing in for the host agent and the master.
+
+#[cfg(test)]
+mod harness;
+#[cfg(test)]
+mod install;
+#[cfg(test)]
+mod keeper;
+#[cfg(test)]
+mod parallel;
+#[cfg(test)]
+mod payload;
+#[cfg(test)]
+mod plans;
