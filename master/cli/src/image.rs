@@ -2,11 +2,12 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use topcluster_model::RunMode;
 use topcluster_site::image::{self, DebianRelease, ImageError, Recipe};
+
+use crate::follow::spinner;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum ImageCommand {
@@ -91,12 +92,4 @@ pub(crate) fn execute(command: ImageCommand, json: bool) -> Result<(), ImageErro
         );
     }
     Ok(())
-}
-
-fn spinner() -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})")
-        .unwrap_or_else(|_| ProgressStyle::default_spinner());
-    let spinner = ProgressBar::new_spinner().with_style(style);
-    spinner.enable_steady_tick(Duration::from_millis(100));
-    spinner
 }

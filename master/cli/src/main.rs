@@ -1,23 +1,159 @@
-//! The `topcluster` command.
+//! The `topcluster` command: argument parsing and printing.
 
+mod addl;
+mod apps;
+mod cache;
+mod check;
+mod client;
+mod error;
+mod follow;
+mod image;
+mod jobs;
+mod nodes;
+mod output;
+mod run;
 mod sandbox;
 
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
+use topcluster_model::JobId;
+use topcluster_server::{Config, DEFAULT_SOCKET};
 
+use client::Client;
+use error::CliError;
+use output::Format;
+
+/// Runs jobs that need an operating system or an application that a cluster's nodes lack
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "topcluster", version)]
+struct Arguments {
+    /// Print one JSON value on standard output
+    #[arg(long, global = true)]
+    json: bool,
+    /// The master's socket
+    #[arg(long, global = true, env = "TOPCLUSTER_SOCKET", default_value = DEFAULT_SOCKET)]
+    socket: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
 enum Command {
+    /// Run a job on this machine, with no daemon or root
+    Run(run::Run),
+    /// Read a job without running it
+    Check { file: PathBuf },
+    #[command(flatten)]
+    Site(SiteCommand),
+    /// Try an application template without a cluster
+    #[command(subcommand)]
+    Addl(addl::AddlCommand),
+    /// Run the master
+    Serve {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Build guest images
+    #[command(subcommand)]
+    Image(image::ImageCommand),
     /// A real site on one machine
     #[command(subcommand)]
     Sandbox(sandbox::SandboxCommand),
+    /// The node agent, for `run`
+    #[command(hide = true, disable_help_flag = true)]
+    Node {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+/// The commands that talk to a master.
+#[derive(Subcommand)]
+enum SiteCommand {
+    /// Submit a job to the site
+    Submit(jobs::Submit),
+    /// Show a job's state, nodes and times
+    Status { id: JobId },
+    /// List your jobs, or as an admin everybody's
+    Jobs(jobs::List),
+    /// Print a job's output
+    Logs(jobs::Logs),
+    /// Cancel a job, and wait until its nodes are released
+    Cancel(jobs::Cancel),
+    /// Say why a job waits, and why it ran where it did
+    Explain { id: JobId },
+    /// List the site's hosts and what they offer
+    Nodes,
+    /// List or manage the pool of warm VMs
+    Cache {
+        #[command(subcommand)]
+        command: Option<cache::CacheCommand>,
+    },
+    /// List or manage the site's applications
+    Apps {
+        #[command(subcommand)]
+        command: Option<apps::AppsCommand>,
+    },
 }
 
 fn main() -> ExitCode {
-    let Command::Sandbox(command) = Command::parse();
-    sandbox::execute(command).unwrap_or_else(|error| {
-        eprintln!("error: {error}");
+    execute(Arguments::parse()).unwrap_or_else(|error| {
+        if !error.is_closed_pipe() {
+            output::note(format_args!("error: {error}"));
+        }
         error.exit_code().into()
     })
+}
+
+fn execute(Arguments { json, socket, command }: Arguments) -> Result<ExitCode, CliError> {
+    let format = if json { Format::Json } else { Format::Text };
+    let threads = || tokio::runtime::Builder::new_multi_thread().enable_all().build();
+    match command {
+        Command::Run(run) => return threads()?.block_on(run.execute(format)),
+        Command::Check { file } => check::execute(&file, format)?,
+        Command::Site(command) => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            return runtime.block_on(command.execute(&Client::new(socket), format));
+        }
+        Command::Addl(command) => command.execute(format)?,
+        Command::Serve { config } => {
+            let config = Config::load(&config)?;
+            tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+            let runtime = threads()?;
+            let end = runtime.block_on(topcluster_server::serve(config));
+            // A download in progress must not hold up the exit.
+            runtime.shutdown_background();
+            end?;
+        }
+        Command::Image(command) => image::execute(command, json)?,
+        Command::Sandbox(command) => return Ok(sandbox::execute(command)?),
+        Command::Node { arguments } => {
+            return Ok(topcluster_node::main(arguments, run::node_agent()?.map(Into::into).into()));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl SiteCommand {
+    async fn execute(self, client: &Client, format: Format) -> Result<ExitCode, CliError> {
+        match self {
+            Self::Submit(submit) => return submit.execute(client, format).await,
+            Self::Status { id } => jobs::status(client, id, format).await?,
+            Self::Jobs(list) => list.execute(client, format).await?,
+            Self::Logs(logs) => logs.execute(client, format).await?,
+            Self::Cancel(cancel) => cancel.execute(client, format).await?,
+            Self::Explain { id } => jobs::explain(client, id, format).await?,
+            Self::Nodes => nodes::list(client, format).await?,
+            Self::Cache { command } => {
+                return command.unwrap_or_default().execute(client, format).await;
+            }
+            Self::Apps { command } => {
+                return command.unwrap_or_default().execute(client, format).await;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
 }

@@ -1,1 +1,26 @@
 //! The master: API, store and the loop that drives the engine.
+//!
+//! ```text
+//! api ------------\                    /--> hosts      a task for each host's link
+//! hosts -----------+--> state driver -+---> scheduling the scheduler's commands
+//! scheduling -----/     engine, store  \--> api        replies, once they are durable
+//! ```
+
+mod api;
+mod applications;
+mod config;
+mod embedded;
+mod hosts;
+mod logs;
+mod master;
+mod scheduling;
+mod secret;
+mod state;
+mod store;
+mod submission;
+pub mod views;
+mod watchers;
+
+pub use config::{Config, ConfigError, DEFAULT_SOCKET};
+pub use embedded::Embedded;
+pub use master::{ServeError, serve};

@@ -1,0 +1,146 @@
+//! Following a job to its end: its progress on standard error, and its output as it comes.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::io::AsyncBufReadExt;
+use tokio::time::Instant;
+use topcluster_model::{JobId, Stream};
+use topcluster_server::views::{JobState, JobStatus};
+
+use crate::client::{Answer, Client, ClientError};
+use crate::error::CliError;
+use crate::output::{Format, note};
+
+/// How long a master may be away, as for an upgrade, before we stop waiting for it.
+const PATIENCE: Duration = Duration::from_secs(120);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+/// Progress is for long work; a step that is over sooner is not shown.
+const NOTICEABLE: Duration = Duration::from_millis(700);
+
+/// Passes on the job's output and shows its progress until it has ended.
+pub(crate) async fn to_end(
+    client: &Client,
+    id: JobId,
+    format: Format,
+) -> Result<JobStatus, CliError> {
+    let (status, ()) = tokio::try_join!(wait(client, id), output(client, id, true, format))?;
+    Ok(status)
+}
+
+/// With `--json`, standard output is not the job's to write on.
+pub(crate) async fn output(
+    client: &Client,
+    id: JobId,
+    follow: bool,
+    format: Format,
+) -> Result<(), CliError> {
+    let out: Box<dyn Write> = match format {
+        Format::Text => Box::new(io::stdout()),
+        Format::Json => Box::new(io::stderr()),
+    };
+    let stdout = copy_log(client, id, Stream::Stdout, follow, out);
+    let stderr = copy_log(client, id, Stream::Stderr, follow, io::stderr());
+    if follow { tokio::try_join!(stdout, stderr).map(drop) } else { stdout.await.and(stderr.await) }
+}
+
+pub(crate) async fn copy_log(
+    client: &Client,
+    id: JobId,
+    stream: Stream,
+    follow: bool,
+    mut out: impl Write,
+) -> Result<(), CliError> {
+    let path = |offset| format!("/jobs/{id}/logs/{stream}?follow={follow}&offset={offset}");
+    let mut offset = 0;
+    let mut log = client.stream(&path(offset)).await?;
+    loop {
+        match log.fill_buf().await {
+            Ok([]) => return Ok(()),
+            Ok(piece) => {
+                out.write_all(piece).and_then(|()| out.flush())?;
+                let length = piece.len();
+                offset += length;
+                log.consume(length);
+            }
+            Err(_) => log = reopen(client, &path(offset)).await?,
+        }
+    }
+}
+
+pub(crate) async fn wait(client: &Client, id: JobId) -> Result<JobStatus, CliError> {
+    let path = format!("/jobs/{id}/changes");
+    let mut lines = client.stream(&path).await?.lines();
+    let mut progress = Progress::default();
+    loop {
+        let line = tokio::select! {
+            line = lines.next_line() => line,
+            () = progress.show_when_noticeable() => continue,
+        };
+        let Ok(Some(line)) = line else {
+            lines = reopen(client, &path).await?.lines();
+            continue;
+        };
+        let status: JobStatus = serde_json::from_str(&line).map_err(ClientError::from)?;
+        if status.state.has_ended() {
+            return Ok(status);
+        }
+        progress.update(&status);
+    }
+}
+
+/// Opens a stream again after it broke off, riding out a master's restart.
+async fn reopen(client: &Client, path: &str) -> Result<Answer, ClientError> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        tokio::time::sleep(RECONNECT_PAUSE).await;
+        match client.stream(path).await {
+            Err(ClientError::Unreachable { .. } | ClientError::Broken(_))
+                if Instant::now() < deadline => {}
+            result => return result,
+        }
+    }
+}
+
+/// A spinner on a terminal, plain lines elsewhere, and nothing while the payload has the floor.
+#[derive(Default)]
+struct Progress {
+    unshown: Option<(String, Instant)>,
+    spinner: Option<ProgressBar>,
+}
+
+impl Progress {
+    fn update(&mut self, status: &JobStatus) {
+        let message = format!("job {}: {}", status.id, status.detail);
+        if status.state == JobState::Running {
+            *self = Self::default();
+        } else if let Some(spinner) = &self.spinner {
+            spinner.set_message(message);
+        } else {
+            self.unshown = Some((message, Instant::now() + NOTICEABLE));
+        }
+    }
+
+    async fn show_when_noticeable(&mut self) {
+        let Some((message, due)) = self.unshown.clone() else {
+            return std::future::pending().await;
+        };
+        tokio::time::sleep_until(due).await;
+        self.unshown = None;
+        if io::stderr().is_terminal() {
+            self.spinner.insert(spinner()).set_message(message);
+        } else {
+            note(message);
+        }
+    }
+}
+
+/// It clears itself when it is dropped.
+pub(crate) fn spinner() -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})")
+        .unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let spinner = ProgressBar::new_spinner().with_style(style);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    spinner
+}

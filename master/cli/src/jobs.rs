@@ -1,0 +1,200 @@
+//! The commands on jobs at a site.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use topcluster_model::{JobId, NodeKind, Stream};
+use topcluster_server::views::{
+    Accepted, Explanation, JobNode, JobPage, JobState, JobStatus, Seconds,
+};
+
+use crate::client::{Body, Client, ClientError, escaped};
+use crate::error::CliError;
+use crate::output::{Format, listed, note, printable, table, word};
+use crate::{check, follow};
+
+#[derive(clap::Args)]
+pub(crate) struct Submit {
+    /// A JSDL document
+    file: PathBuf,
+    /// Print the job's output, and exit with its exit code when it has ended
+    #[arg(long)]
+    wait: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct List {
+    /// Only this user's jobs
+    #[arg(long, value_name = "NAME")]
+    owner: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Logs {
+    id: JobId,
+    /// Keep printing until the job has ended
+    #[arg(short, long)]
+    follow: bool,
+    /// Print what the applications' ADDL steps printed instead
+    #[arg(long, conflicts_with = "follow")]
+    deploy: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Cancel {
+    id: JobId,
+    /// Return as soon as the master has recorded the cancellation
+    #[arg(long)]
+    no_wait: bool,
+}
+
+pub(crate) async fn submit_file(client: &Client, file: &Path) -> Result<Accepted, CliError> {
+    let body = Body::bytes("application/xml", check::read_document(file)?);
+    let accepted: Accepted = client.post("/jobs", body).await.map_err(|error| match error {
+        ClientError::BadInput(problem) => CliError::Document { file: file.into(), problem },
+        other => other.into(),
+    })?;
+    check::warn(file, &accepted.warnings);
+    Ok(accepted)
+}
+
+/// The payload's, or 1 if it did not run to an end of its own.
+pub(crate) fn exit_code(status: &JobStatus) -> ExitCode {
+    status.exit_code.unwrap_or(1).into()
+}
+
+/// Prints a new job's id or, when asked to wait, its output and how it went.
+pub(crate) async fn report(
+    client: &Client,
+    accepted: &Accepted,
+    wait: bool,
+    format: Format,
+) -> Result<ExitCode, CliError> {
+    if !wait {
+        format.print(accepted, |accepted| format!("Submitted job {}", accepted.id))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let status = follow::to_end(client, accepted.id, format).await?;
+    match format {
+        Format::Json => format.print(&status, describe)?,
+        Format::Text => note(describe(&status)),
+    }
+    Ok(exit_code(&status))
+}
+
+impl Submit {
+    pub(crate) async fn execute(
+        self,
+        client: &Client,
+        format: Format,
+    ) -> Result<ExitCode, CliError> {
+        report(client, &submit_file(client, &self.file).await?, self.wait, format).await
+    }
+}
+
+pub(crate) async fn status(client: &Client, id: JobId, format: Format) -> Result<(), CliError> {
+    Ok(format.print(&client.get(&format!("/jobs/{id}")).await?, describe)?)
+}
+
+pub(crate) async fn explain(client: &Client, id: JobId, format: Format) -> Result<(), CliError> {
+    let explanation: Explanation = client.get(&format!("/jobs/{id}/explanation")).await?;
+    Ok(format.print(&explanation, |explanation| explanation.reasons.join("\n"))?)
+}
+
+impl List {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+        let owner =
+            self.owner.map(|owner| format!("&owner={}", escaped(&owner))).unwrap_or_default();
+        let (mut jobs, mut next) = (Vec::new(), Some(JobId(0)));
+        while let Some(after) = next {
+            let page: JobPage = client.get(&format!("/jobs?after={after}{owner}")).await?;
+            jobs.extend(page.jobs);
+            next = page.next;
+        }
+        let row = |job: &JobStatus| {
+            [
+                job.id.to_string(),
+                job.name.clone(),
+                job.owner.clone(),
+                word(job.state),
+                listed(job.exit_code),
+                format!("{:.1}", job.seconds.run),
+                listed(job.nodes.iter().map(|node| &node.name)),
+            ]
+        };
+        let header = ["ID", "NAME", "OWNER", "STATE", "EXIT", "RUN (s)", "NODES"];
+        Ok(format.print(&jobs, |jobs| table(header, jobs.iter().map(row)))?)
+    }
+}
+
+impl Logs {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+        let Self { id, follow, deploy } = self;
+        match format {
+            Format::Text if deploy => {
+                follow::copy_log(client, id, Stream::Deploy, false, io::stdout()).await
+            }
+            Format::Text => follow::output(client, id, follow, format).await,
+            Format::Json => {
+                let mut logs = serde_json::Map::new();
+                for stream in [Stream::Stdout, Stream::Stderr, Stream::Deploy] {
+                    let mut bytes = Vec::new();
+                    follow::copy_log(client, id, stream, follow, &mut bytes).await?;
+                    logs.insert(stream.to_string(), String::from_utf8_lossy(&bytes).into());
+                }
+                Ok(format.print(&logs, |_| String::new())?)
+            }
+        }
+    }
+}
+
+impl Cancel {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+        let mut status: JobStatus =
+            client.post(&format!("/jobs/{}/cancel", self.id), Body::none()).await?;
+        if !self.no_wait && !status.state.has_ended() {
+            status = follow::wait(client, self.id).await?;
+        }
+        Ok(format.print(&status, |status| match status.state {
+            JobState::Cancelled => format!("Job {} is cancelled", status.id),
+            state if state.has_ended() => {
+                format!("Job {} had ended already: {}", status.id, status.detail)
+            }
+            _ => format!("Job {} is being cancelled", status.id),
+        })?)
+    }
+}
+
+fn describe(job: &JobStatus) -> String {
+    let state = word(job.state);
+    let detail = if job.detail == state { String::new() } else { format!(": {}", job.detail) };
+    let mut lines = vec![format!("job {} ({}) {state}{detail}", job.id, printable(&job.name))];
+    if let Some(placeholder) = &job.placeholder {
+        let inner =
+            job.inner_job.as_ref().map(|id| format!(", inner job {id}")).unwrap_or_default();
+        let attempts =
+            if job.attempts > 1 { format!(", attempt {}", job.attempts) } else { String::new() };
+        lines.push(format!("  scheduler  job {placeholder}{inner}{attempts}"));
+    }
+    lines.extend(job.nodes.iter().map(|node| format!("  node       {}", describe_node(node))));
+    let Seconds { queued, obtain, deploy, start, run } = job.seconds;
+    lines.push(format!(
+        "  seconds    queued {queued:.2}, obtain {obtain:.2}, deploy {deploy:.2}, start {start:.2}, run {run:.2}"
+    ));
+    lines.join("\n")
+}
+
+fn describe_node(node: &JobNode) -> String {
+    let cores = format!("{} core{}", node.cores, if node.cores == 1 { "" } else { "s" });
+    let place = match node.kind {
+        NodeKind::Physical => "bare metal".into(),
+        NodeKind::Virtual => {
+            format!("{} {} VM on {}", word(node.obtained), listed(&node.image), node.host)
+        }
+    };
+    let installed = node.installed.iter().map(|app| {
+        format!(", {} {}", if app.built { "built" } else { "unpacked" }, app.application)
+    });
+    format!("{}: {place}, {cores}{}", node.name, installed.collect::<String>())
+}

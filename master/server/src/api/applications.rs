@@ -1,0 +1,60 @@
+//! The application repository: templates, and the local packages that they name.
+
+use std::io;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use futures_util::TryStreamExt;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::ApiError;
+use super::caller::{Admin, Caller};
+use crate::master::Master;
+use crate::views::{ApplicationStatus, NewApplication};
+
+pub(super) async fn list(
+    State(master): State<Master>,
+    _: Caller,
+) -> Result<Json<Vec<ApplicationStatus>>, ApiError> {
+    Ok(Json(master.state.ask(|state| state.applications()).await?))
+}
+
+/// Replaces a template of the same name and version. Accepted jobs keep the one they had.
+pub(super) async fn add(
+    State(master): State<Master>,
+    _: Admin,
+    Json(NewApplication { bundle }): Json<NewApplication>,
+) -> Result<(StatusCode, Json<ApplicationStatus>), ApiError> {
+    for package in bundle.local_packages() {
+        if !master.packages.path(&package.sha256)?.exists() {
+            let message = format!("{} has not been uploaded", package.path.display());
+            return Err(ApiError::bad_input(&message));
+        }
+    }
+    let added = master.state.ask(move |state| state.add_application(&bundle)).await??;
+    Ok((StatusCode::CREATED, Json(added)))
+}
+
+pub(super) async fn remove(
+    State(master): State<Master>,
+    _: Admin,
+    Path((name, version)): Path<(String, String)>,
+) -> Result<StatusCode, ApiError> {
+    master.state.ask(move |state| state.remove_application(&name, &version)).await??;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn upload(
+    State(master): State<Master>,
+    _: Admin,
+    Path(sha256): Path<String>,
+    body: Body,
+) -> Result<StatusCode, ApiError> {
+    let contents =
+        SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
+    let put = tokio::task::spawn_blocking(move || master.packages.put(&sha256, contents));
+    put.await.map_err(io::Error::from)??;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,128 @@
+//! Nodes' calls for bulk data. The state driver only says whether a call is allowed; the reading
+//! and writing happen here, so that a large file never holds up a decision.
+
+use std::io;
+
+use bytes::Bytes;
+use tokio::task::spawn_blocking;
+use topcluster_engine::{BuildKey, HostId, InstallMethod, Place};
+use topcluster_model::{NodeId, Stream};
+use topcluster_protocol::host::MasterToHost;
+use topcluster_protocol::node::{Call, NodeOrder};
+
+use crate::applications::{PackageError, read_build, write_build};
+use crate::master::Master;
+use crate::state::{HostLink, State};
+
+#[derive(Debug, thiserror::Error)]
+enum CallError {
+    #[error("the master does not allow this node to {0}")]
+    Forbidden(String),
+    #[error(transparent)]
+    Package(#[from] PackageError),
+    #[error("on the master: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// What the state says of a caller.
+struct Caller {
+    place: Place,
+    owner: String,
+    /// The build that it was told to send or to unpack.
+    build: Option<BuildKey>,
+    verdict: Result<(), CallError>,
+}
+
+pub(super) async fn answer(
+    master: &Master,
+    host: HostId,
+    link: &HostLink,
+    node: NodeId,
+    call: u64,
+    request: Call,
+) {
+    let asked = request.clone();
+    let Ok(Some(caller)) = master.state.ask(move |state| state.vet_call(host, node, &asked)).await
+    else {
+        return;
+    };
+    let result = match caller.verdict {
+        Ok(()) => serve(master, node, caller.build, request).await,
+        Err(error) => Err(error),
+    };
+    let order = NodeOrder::Reply { call, result: result.map_err(|error| error.to_string()) };
+    link.send(MasterToHost::Order { node, vm: caller.place.vm, owner: caller.owner, order });
+}
+
+impl State {
+    fn vet_call(&mut self, host: HostId, node: NodeId, request: &Call) -> Option<Caller> {
+        let (job, place) = self.job_with_node(host, node)?;
+        let owner = job.demand.owner.to_string();
+        let install = job.installing(node.rank).cloned();
+        let build_by = |method, digest: &str| {
+            let order = install.as_ref().filter(|order| order.method == method);
+            order.filter(|order| &*order.build.digest == digest).map(|order| order.build.clone())
+        };
+        let (allowed, what, build) = match request {
+            Call::WriteLog { stream: Stream::Deploy, source, .. } => {
+                let is_known = ["start", "stop"].contains(&source.as_str())
+                    || job.demand.needs.stack.iter().any(|app| *app.digest == **source);
+                (is_known, "write that log".into(), None)
+            }
+            Call::WriteLog { .. } => (node.rank == 0, "write the job's output".into(), None),
+            Call::ReadPackage { package, .. } => {
+                let urls = package.urls.join(" ");
+                let what = format!("fetch {urls}; an admin can list it in `applications.mirrors`");
+                (self.may_fetch(place, package), what, None)
+            }
+            Call::ReadBuild { digest, .. } => {
+                let build = build_by(InstallMethod::Unpack, digest);
+                (build.is_some(), "read that build".into(), build)
+            }
+            Call::WriteBuild { digest, .. } => {
+                let build = build_by(InstallMethod::BuildAndKeep, digest);
+                (build.is_some(), "send that build".into(), build)
+            }
+        };
+        let verdict = if allowed { Ok(()) } else { Err(CallError::Forbidden(what)) };
+        Some(Caller { place, owner, build, verdict })
+    }
+}
+
+async fn serve(
+    master: &Master,
+    node: NodeId,
+    build: Option<BuildKey>,
+    request: Call,
+) -> Result<Bytes, CallError> {
+    let (config, job) = (master.config.clone(), node.attempt.job);
+    match (request, build) {
+        (Call::WriteLog { stream, source, offset, data }, _) => {
+            let logs = master.logs.clone();
+            blocking(move || logs.write(node, stream, &source, offset, &data)).await?;
+            master.watchers.notify(job);
+        }
+        (Call::ReadPackage { package, offset }, _) => {
+            return Ok(master.packages.read(job, package, offset).await?.into());
+        }
+        (Call::ReadBuild { offset, .. }, Some(key)) => {
+            let lost = key.clone();
+            let piece = blocking(move || read_build(&config, &key, offset)).await;
+            if piece.is_err() {
+                master.state.tell(move |state| state.engine.forget_build(&lost)).await;
+            }
+            return Ok(piece?.into());
+        }
+        (Call::WriteBuild { offset, data, last, .. }, Some(key)) => {
+            blocking(move || write_build(&config, &key, node, offset, &data, last)).await?;
+        }
+        (Call::ReadBuild { .. } | Call::WriteBuild { .. }, None) => {}
+    }
+    Ok(Bytes::new())
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    spawn_blocking(work).await?
+}

@@ -1,0 +1,165 @@
+//! Puts the master's parts together, and runs them until one fails or it is told to stop.
+
+use std::fs::{DirBuilder, Permissions};
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::net::{TcpListener, UnixListener};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{JoinError, JoinSet};
+use topcluster_protocol::tls::{Credential, CredentialError};
+use topcluster_relay::{RelayError, this_machine};
+use topcluster_schedulers::{Local, Scheduler, Slurm, SlurmSettings};
+use tracing::info;
+
+use crate::applications::Packages;
+use crate::config::{Config, SchedulerKind};
+use crate::logs::Logs;
+use crate::scheduling::Scheduling;
+use crate::state::{State, StateHandle};
+use crate::store::{Store, StoreError};
+use crate::watchers::Watchers;
+use crate::{api, hosts};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error("cannot use {}: {cause}", path.display())]
+    Path { path: PathBuf, cause: io::Error },
+    #[error("cannot listen for agents on {address}: {cause}")]
+    Listen { address: SocketAddr, cause: io::Error },
+    #[error("`scheduler.partitions` must list at least one Slurm partition")]
+    NoPartitions,
+    #[error(transparent)]
+    Credential(#[from] CredentialError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Relay(#[from] RelayError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("a task of the master failed: {0}")]
+    Task(#[from] JoinError),
+}
+
+/// Whom a master serves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Site,
+    /// Only the user who started it, root too, for one run; nothing it stores matters afterwards.
+    Embedded,
+}
+
+/// What the API's handlers and the hosts' tasks share.
+#[derive(Clone)]
+pub(crate) struct Master {
+    pub(crate) role: Role,
+    pub(crate) config: Arc<Config>,
+    pub(crate) state: StateHandle,
+    pub(crate) logs: Logs,
+    pub(crate) packages: Packages,
+    pub(crate) watchers: Watchers,
+}
+
+pub(crate) type Tasks = JoinSet<Result<(), ServeError>>;
+
+/// Serves until SIGTERM or SIGINT. Jobs carry on without a master, so it may stop at any moment.
+pub async fn serve(config: Config) -> Result<(), ServeError> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let keeper_program = vec![config.agents.node_agent.clone()];
+    let (master, mut tasks) = start(config, Role::Site, keeper_program)?;
+    if let Some(address) = master.config.agents.listen {
+        let path = &master.config.agents.credential;
+        if !path.exists() {
+            Credential::create(path)?;
+            info!("created {}; copy it to every host", path.display());
+        }
+        let credential = Credential::load(path)?;
+        let listener = TcpListener::bind(address).await;
+        let listener = listener.map_err(|cause| ServeError::Listen { address, cause })?;
+        let accept = hosts::accept(master.clone(), listener, credential);
+        tasks.spawn(async {
+            accept.await;
+            Ok(())
+        });
+    }
+    info!("serving on {}", master.config.socket.display());
+    tokio::select! {
+        Some(end) = tasks.join_next() => end?,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
+}
+
+pub(crate) fn start(
+    config: Config,
+    role: Role,
+    keeper_program: Vec<String>,
+) -> Result<(Master, Tasks), ServeError> {
+    let config = Arc::new(config);
+    let durable = role == Role::Site;
+    let scheduler = scheduler(&config)?;
+    let state_dir = &config.state_dir;
+    DirBuilder::new().recursive(true).mode(0o700).create(state_dir).map_err(at(state_dir))?;
+    // The store's lock comes first, so that a second master leaves the first one's socket alone.
+    let store = Store::open(&state_dir.join("store"), durable)?;
+    let listener = listen(&config.socket).map_err(at(&config.socket))?;
+    let engine_config = topcluster_engine::Config {
+        registers_guests: scheduler.registers_guests(),
+        keeps_builds: durable,
+        ..config.for_engine()
+    };
+    let state = State::restore(config.clone(), engine_config, keeper_program, store)?;
+    let (handle, inbox) = StateHandle::new();
+    let (scheduling, scheduler_work) = Scheduling::new(scheduler, handle.clone());
+    let max_bytes = config.jobs.max_log_mib.saturating_mul(1 << 20);
+    let master = Master {
+        role,
+        logs: Logs { directory: state_dir.join("logs"), max_bytes, durable },
+        packages: Packages::new(config.clone()),
+        config,
+        state: handle,
+        watchers: Watchers::default(),
+    };
+    let drive = state.drive(inbox, scheduling, master.watchers.clone());
+    let api = api::serve(master.clone(), listener);
+    let mut tasks = Tasks::new();
+    tasks.spawn(async { Ok(drive.await?) });
+    tasks.spawn(async { Ok(api.await?) });
+    tasks.spawn(async {
+        scheduler_work.await;
+        Ok(())
+    });
+    Ok((master, tasks))
+}
+
+fn scheduler(config: &Config) -> Result<Arc<dyn Scheduler>, ServeError> {
+    let given = config.scheduler.clone();
+    match given.kind {
+        SchedulerKind::Local => Ok(Arc::new(Local::new(this_machine().name))),
+        SchedulerKind::Slurm if given.partitions.is_empty() => Err(ServeError::NoPartitions),
+        SchedulerKind::Slurm => {
+            let site = config.name.0.clone();
+            let mut settings = SlurmSettings::new(site, given.partitions, given.virtual_partition);
+            settings.munge_key = given.munge_key.unwrap_or(settings.munge_key);
+            settings.requeue_at_head = given.requeue_at_head;
+            Ok(Arc::new(Slurm::new(settings)))
+        }
+    }
+}
+
+/// Anyone may connect: the peer's credentials say who it is.
+fn listen(path: &Path) -> io::Result<UnixListener> {
+    path.parent().map(std::fs::create_dir_all).transpose()?;
+    let _ = std::fs::remove_file(path);
+    let listener = UnixListener::bind(path)?;
+    std::fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    Ok(listener)
+}
+
+fn at(path: &Path) -> impl FnOnce(io::Error) -> ServeError {
+    |cause| ServeError::Path { path: path.into(), cause }
+}

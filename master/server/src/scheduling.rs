@@ -1,0 +1,168 @@
+//! Runs the scheduler's commands away from the state driver, and turns the answers into events.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use topcluster_engine::{Event, Place, SubmitFailure};
+use topcluster_model::AttemptId;
+use topcluster_protocol::node::NodeOrder;
+use topcluster_schedulers::{
+    GuestNode, HoldRequest, HostChoice, InnerRequest, Scheduler, SchedulerError, SchedulerJobId,
+};
+use tracing::warn;
+
+use crate::state::{self, StateHandle};
+
+const DESCRIBE_INTERVAL: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+const UNREGISTER_TRIES: usize = 100;
+
+pub(crate) enum Task {
+    Submit(Box<HoldRequest>),
+    Revise(SchedulerJobId, HostChoice),
+    Cancel(SchedulerJobId),
+    Poll,
+    Enrol(Place, GuestNode),
+    SubmitInner(InnerRequest),
+    /// With an attempt, the engine is told when the nodes are gone.
+    Unregister(Option<AttemptId>, Vec<String>),
+}
+
+pub(crate) struct Scheduling {
+    tasks: mpsc::UnboundedSender<Task>,
+    poll_queued: Arc<AtomicBool>,
+}
+
+#[derive(Clone)]
+struct Worker {
+    scheduler: Arc<dyn Scheduler>,
+    state: StateHandle,
+    poll_queued: Arc<AtomicBool>,
+}
+
+impl Scheduling {
+    /// Returns the queue, and the work of serving it.
+    pub(crate) fn new(
+        scheduler: Arc<dyn Scheduler>,
+        state: StateHandle,
+    ) -> (Self, impl Future<Output = ()>) {
+        let (tasks, queue) = mpsc::unbounded_channel();
+        let worker = Worker { scheduler, state, poll_queued: Arc::default() };
+        let scheduling = Self { tasks, poll_queued: worker.poll_queued.clone() };
+        (scheduling, async move {
+            tokio::select! {
+                () = worker.serve(queue) => {}
+                () = worker.keep_describing() => {}
+            }
+        })
+    }
+
+    pub(crate) fn push(&self, task: Task) {
+        // A slow scheduler must not be left with a pile of identical questions.
+        if !matches!(task, Task::Poll) || !self.poll_queued.swap(true, Ordering::Relaxed) {
+            let _ = self.tasks.send(task);
+        }
+    }
+}
+
+impl Worker {
+    /// Holds are handled one at a time, so they reach the scheduler in the engine's order and a
+    /// poll sees what was done before it. Tasks that wait for guests run beside them.
+    async fn serve(&self, mut queue: mpsc::UnboundedReceiver<Task>) {
+        while let Some(task) = queue.recv().await {
+            let worker = self.clone();
+            match task {
+                Task::Submit(hold) => self.submit(&hold).await,
+                Task::Revise(id, hosts) => log(self.scheduler.revise_hold(&id, &hosts).await),
+                Task::Cancel(id) => log(self.scheduler.cancel(&[id]).await),
+                Task::Poll => self.poll().await,
+                Task::Enrol(place, node) => drop(tokio::spawn(worker.enrol(place, node))),
+                Task::SubmitInner(job) => drop(tokio::spawn(worker.submit_inner(job))),
+                Task::Unregister(attempt, nodes) => {
+                    tokio::spawn(worker.unregister(attempt, nodes));
+                }
+            }
+        }
+    }
+
+    async fn keep_describing(&self) {
+        loop {
+            let pause = match self.scheduler.describe().await {
+                Ok(limits) => {
+                    self.state.tell(move |state| state.site_listed(limits)).await;
+                    DESCRIBE_INTERVAL
+                }
+                Err(error) => {
+                    warn!("cannot list the scheduler's hosts: {error}");
+                    RETRY_INTERVAL
+                }
+            };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn submit(&self, hold: &HoldRequest) {
+        let result = self.scheduler.submit_hold(hold).await.map(Into::into).map_err(|error| {
+            warn!(job = %hold.attempt, "{error}");
+            match error {
+                SchedulerError::Refused { .. } => SubmitFailure::Refused(error.to_string()),
+                SchedulerError::QueueFull { reason } => SubmitFailure::QueueFull(reason),
+                SchedulerError::Unanswered { .. } => SubmitFailure::Unanswered,
+            }
+        });
+        self.state.handle(Event::HoldSubmitted { attempt: hold.attempt, result }).await;
+    }
+
+    async fn poll(&self) {
+        self.poll_queued.store(false, Ordering::Relaxed);
+        let asked = state::now();
+        match self.scheduler.poll().await {
+            Ok(sightings) => self.state.tell(move |state| state.polled(asked, sightings)).await,
+            Err(error) => warn!("{error}"),
+        }
+    }
+
+    async fn enrol(self, place: Place, node: GuestNode) {
+        match self.scheduler.enrolment(&node).await {
+            Ok(enrolment) => {
+                self.state.tell(move |state| state.join(place, NodeOrder::Join(enrolment))).await;
+            }
+            Err(error) => {
+                let reason = error.to_string();
+                let failed = Event::NodeFailed { node: place.node, reason, site_fault: true };
+                self.state.handle(failed).await;
+            }
+        }
+    }
+
+    async fn submit_inner(self, job: InnerRequest) {
+        let attempt = job.attempt;
+        let event = match self.scheduler.submit_inner(&job).await {
+            Ok(id) => Event::InnerSubmitted { attempt, id: id.into() },
+            Err(error) => Event::InnerLost { attempt, reason: error.to_string() },
+        };
+        self.state.handle(event).await;
+    }
+
+    async fn unregister(self, attempt: Option<AttemptId>, nodes: Vec<String>) {
+        for _ in 0..UNREGISTER_TRIES {
+            match self.scheduler.unregister(&nodes).await {
+                Ok(()) => break,
+                Err(error) => warn!("cannot unregister {}: {error}", nodes.join(", ")),
+            }
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
+        if let Some(attempt) = attempt {
+            self.state.handle(Event::Unregistered { attempt }).await;
+        }
+    }
+}
+
+/// The engine asks again if the next poll shows no effect.
+fn log(result: Result<(), SchedulerError>) {
+    if let Err(error) = result {
+        warn!("{error}");
+    }
+}

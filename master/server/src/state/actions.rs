@@ -1,0 +1,180 @@
+//! The engine's actions as messages to hosts and tasks for the scheduler.
+
+use topcluster_engine::{Action, Event, HoldPlan, HostId, HostSet, Job, Place, Purpose, VmKind};
+use topcluster_model::{AttemptId, NodeId, VmId};
+use topcluster_protocol::host::{MasterToHost, VmOrder, VmSpec};
+use topcluster_protocol::node::NodeOrder;
+use topcluster_schedulers::{GuestNode, HoldRequest, HostChoice, InnerRequest, KeeperCommand};
+use tracing::info;
+
+use super::State;
+use super::node_orders::OrderError;
+use crate::scheduling::Task;
+use crate::store::{StoreError, Table};
+use crate::submission::job_key;
+
+impl State {
+    pub(super) fn take_actions(&mut self) -> Result<(), StoreError> {
+        while let Some(action) = self.engine.poll_action() {
+            self.translate(action)?;
+        }
+        Ok(())
+    }
+
+    fn translate(&mut self, action: Action) -> Result<(), StoreError> {
+        match action {
+            Action::SubmitHold { attempt, plan } => self.submit_hold(attempt, &plan)?,
+            Action::ReviseHold { id, hosts, .. } => {
+                self.ask_scheduler(Task::Revise(id.to_string(), self.host_names(&hosts)));
+            }
+            Action::CancelHold { id, .. } => self.ask_scheduler(Task::Cancel(id.to_string())),
+            Action::Poll => self.ask_scheduler(Task::Poll),
+            Action::SubmitInner { attempt } => self.submit_inner(attempt)?,
+            Action::Unregister { attempt, vms } => {
+                let names = vms.into_iter().map(|vm| self.vm_name(vm)).collect();
+                self.ask_scheduler(Task::Unregister(Some(attempt), names));
+            }
+            Action::Obtain { host, node, vm, create } => self.obtain(host, node, vm, create),
+            Action::Shelve { host, vm, tier } => self.send(host, MasterToHost::Shelve { vm, tier }),
+            Action::Destroy { host, vm } => self.send(host, MasterToHost::Destroy { vm }),
+            Action::Dismiss { host, attempt, exit_code } => {
+                if let Some(user) = self.owner_of(attempt) {
+                    self.send(host, MasterToHost::Dismiss { attempt, user, exit_code });
+                }
+            }
+            Action::Install { place, order } => {
+                let order = self.install_order(place, &order);
+                self.order_or_fail(place, order)?;
+            }
+            Action::Join(place) => {
+                self.enrolled.extend(place.vm);
+                if let Some(node) = place.vm.and_then(|vm| self.guest_node(vm)) {
+                    self.ask_scheduler(Task::Enrol(place, node));
+                }
+            }
+            Action::Launch(place) => {
+                let order = self.launch_order(place);
+                self.order_or_fail(place, order)?;
+            }
+            Action::Finish(place) => self.order(place, NodeOrder::Finish),
+            Action::Concluded(job) => self.conclude(&job)?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn owner_of(&self, attempt: AttemptId) -> Option<String> {
+        self.engine.job_at(attempt).map(|job| job.demand.owner.to_string())
+    }
+
+    pub(super) fn order(&mut self, place: Place, order: NodeOrder) {
+        let Place { node, host, vm } = place;
+        if let Some(owner) = self.owner_of(node.attempt) {
+            self.send(host, MasterToHost::Order { node, vm, owner, order });
+        }
+    }
+
+    fn order_or_fail(
+        &mut self,
+        place: Place,
+        order: Result<NodeOrder, OrderError>,
+    ) -> Result<(), StoreError> {
+        match order {
+            Ok(order) => self.order(place, order),
+            Err(OrderError::Store(error)) => return Err(error),
+            Err(error) => {
+                let reason = error.to_string();
+                self.handle(Event::NodeFailed { node: place.node, reason, site_fault: false });
+            }
+        }
+        Ok(())
+    }
+
+    fn submit_hold(&mut self, attempt: AttemptId, plan: &HoldPlan) -> Result<(), StoreError> {
+        let submission = self.submission(attempt.job)?;
+        let missing = || StoreError::Missing(format!("attempt {attempt}"));
+        let demand = &self.engine.job(attempt.job).ok_or_else(missing)?.demand;
+        let request = HoldRequest {
+            attempt,
+            owner: demand.owner.to_string(),
+            name: submission.name,
+            project: submission.project,
+            queue: demand.needs.queue.as_deref().map(Into::into),
+            shape: demand.shape,
+            memory_mib: plan.memory_mib,
+            wall_time: plan.wall_time,
+            exclusive: demand.exclusive,
+            hosts: self.host_names(&plan.hosts),
+            urgent: plan.urgent,
+            background: demand.purpose == Purpose::Prepare,
+            keeper: KeeperCommand {
+                program: self.keeper_program.clone(),
+                socket: self.config.agents.host_socket.clone(),
+                token: self.secret.keeper_token(attempt),
+            },
+        };
+        self.ask_scheduler(Task::Submit(Box::new(request)));
+        Ok(())
+    }
+
+    fn host_names(&self, choice: &topcluster_engine::HostChoice) -> HostChoice {
+        let names = |hosts: &HostSet| {
+            hosts.iter().map(|id| self.engine.host(id).name.to_string()).collect()
+        };
+        HostChoice {
+            allowed: names(&choice.allowed),
+            preferred: choice.preferred.as_deref().map(names).unwrap_or_default(),
+        }
+    }
+
+    fn submit_inner(&mut self, attempt: AttemptId) -> Result<(), StoreError> {
+        let Some(job) = self.engine.job_at(attempt) else { return Ok(()) };
+        let request = InnerRequest {
+            attempt,
+            owner: job.demand.owner.to_string(),
+            name: self.submission(attempt.job)?.name,
+            nodes: job.attempt.nodes.iter().filter_map(|node| self.guest_node(node.vm?)).collect(),
+        };
+        self.ask_scheduler(Task::SubmitInner(request));
+        Ok(())
+    }
+
+    fn guest_node(&self, id: VmId) -> Option<GuestNode> {
+        let vm = self.engine.vm(id)?;
+        let overhead_mib = self.config.vms.guest_overhead_mib.min(vm.kind.memory_mib / 2);
+        Some(GuestNode {
+            name: self.vm_name(id),
+            address: vm.address?,
+            cores: vm.kind.cores,
+            memory_mib: vm.kind.memory_mib - overhead_mib,
+        })
+    }
+
+    fn obtain(&mut self, host: HostId, node: NodeId, vm: VmId, create: Option<VmKind>) {
+        let Some(owner) = self.owner_of(node.attempt) else { return };
+        let spec = |kind: VmKind| VmSpec {
+            image: kind.image.to_string(),
+            cores: kind.cores,
+            memory_mib: kind.memory_mib,
+        };
+        let order = VmOrder {
+            node,
+            vm,
+            name: self.vm_name(vm),
+            create: create.map(spec),
+            owner,
+            boot_timeout: self.config.vms.boot_timeout,
+            heartbeat_grace: self.config.vms.heartbeat_grace,
+        };
+        self.send(host, MasterToHost::Obtain(order));
+    }
+
+    fn conclude(&mut self, job: &Job) -> Result<(), StoreError> {
+        info!(job = %job.id, "ended: {}", self.detail(job));
+        self.barriers.forget(job.id);
+        let scratch = crate::applications::scratch_directory(&self.config, job.id);
+        if !job.demand.needs.stack.is_empty() {
+            self.after_commit(|| drop(tokio::spawn(tokio::fs::remove_dir_all(scratch))));
+        }
+        self.store.put(Table::Ended, job_key(job.id), job)
+    }
+}

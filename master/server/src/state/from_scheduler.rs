@@ -1,0 +1,66 @@
+//! What the scheduler says, as the engine's events.
+
+use topcluster_engine::{self as engine, Event, HoldState, Listing, Phase, Place, Queue, Time};
+use topcluster_protocol::node::NodeOrder;
+use topcluster_schedulers::{JobRole, Sighting, SightingState, SiteLimits};
+
+use super::State;
+use crate::scheduling::Task;
+
+impl State {
+    pub(crate) fn site_listed(&mut self, limits: SiteLimits) {
+        let mut hosts = Vec::new();
+        for host in limits.hosts {
+            let queues = host.queues.into_iter().map(Into::into).collect();
+            let listing = Listing { cores: host.cores, memory_mib: host.memory_mib, queues };
+            hosts.push((self.engine.host_id(&host.name), listing));
+        }
+        let queue = |(name, max_wall_time): (String, _)| Queue { name: name.into(), max_wall_time };
+        let queues = limits.queues.into_iter().map(queue).collect();
+        self.handle(Event::SiteListed { hosts, queues });
+    }
+
+    pub(crate) fn polled(&mut self, asked: Time, sightings: Vec<Sighting>) {
+        let (holds, inner_jobs): (Vec<_>, _) =
+            sightings.into_iter().partition(|sighting| sighting.role == JobRole::Hold);
+        for sighting in inner_jobs {
+            self.inner_job_seen(sighting);
+        }
+        let hold = |sighting: Sighting| engine::Sighting {
+            attempt: sighting.attempt,
+            id: sighting.id.into(),
+            owner: sighting.owner.into(),
+            state: match sighting.state {
+                SightingState::Pending { reason } => HoldState::Pending { reason },
+                SightingState::Running => HoldState::Running,
+                SightingState::Ended(end) => HoldState::Ended(end),
+            },
+        };
+        self.handle(Event::Polled { asked, holds: holds.into_iter().map(hold).collect() });
+    }
+
+    fn inner_job_seen(&mut self, sighting: Sighting) {
+        let Sighting { attempt, id, state, .. } = sighting;
+        let current = self.engine.job_at(attempt).map(|job| &job.attempt);
+        match (current, state) {
+            (Some(current), SightingState::Ended(_))
+                if current.inner_id.as_deref() == Some(&id)
+                    && current.phase == Phase::Launching =>
+            {
+                let reason = format!("its inner job {id} ended before the payload started");
+                self.handle(Event::InnerLost { attempt, reason });
+            }
+            // It was submitted just as its attempt was given up, and its nodes are gone.
+            (None, SightingState::Pending { .. }) => self.ask_scheduler(Task::Cancel(id)),
+            _ => {}
+        }
+    }
+
+    /// The job may have been cancelled while its enrolment was being drawn up.
+    pub(crate) fn join(&mut self, place: Place, order: NodeOrder) {
+        let job = self.engine.job_at(place.node.attempt);
+        if job.is_some_and(|job| job.attempt.phase == Phase::Joining) {
+            self.order(place, order);
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Jobs in the engine and in the store, found by id or by owner.
+
+use std::borrow::Cow;
+
+use topcluster_engine::{Demand, Job, Refusal};
+use topcluster_model::JobId;
+use tracing::info;
+
+use super::{State, now};
+use crate::store::{StoreError, Table};
+use crate::submission::{Submission, job_key};
+
+fn owner_prefix(owner: &str) -> Vec<u8> {
+    [owner.as_bytes(), b"\0"].concat()
+}
+
+impl State {
+    pub(crate) fn accept(
+        &mut self,
+        demand: Demand,
+        submission: &Submission,
+    ) -> Result<Result<JobId, Refusal>, StoreError> {
+        let owner = demand.owner.clone();
+        let accepted = self.engine.submit(now(), demand);
+        if let Ok(id) = accepted {
+            self.store.put(Table::Submissions, job_key(id), submission)?;
+            // The empty owner's list is everybody's.
+            for owner in [&*owner, ""] {
+                let name = [owner_prefix(owner), job_key(id).into()].concat();
+                self.store.put(Table::Owned, name, &id)?;
+            }
+            info!(job = %id, %owner, "accepted");
+        }
+        Ok(accepted)
+    }
+
+    /// Whether it is running or has ended.
+    pub(crate) fn job(&self, id: JobId) -> Result<Option<Cow<'_, Job>>, StoreError> {
+        match self.engine.job(id) {
+            Some(job) => Ok(Some(Cow::Borrowed(job))),
+            None => Ok(self.store.get(Table::Ended, job_key(id))?.map(Cow::Owned)),
+        }
+    }
+
+    pub(crate) fn submission(&self, id: JobId) -> Result<Submission, StoreError> {
+        let missing = || StoreError::Missing(format!("the description of job {id}"));
+        self.store.get(Table::Submissions, job_key(id))?.ok_or_else(missing)
+    }
+
+    /// One owner's or everybody's, oldest first.
+    pub(crate) fn job_ids(
+        &self,
+        owner: Option<&str>,
+        after: JobId,
+    ) -> impl Iterator<Item = Result<JobId, StoreError>> + use<> {
+        self.store.scan(Table::Owned, &owner_prefix(owner.unwrap_or("")), &job_key(after))
+    }
+}

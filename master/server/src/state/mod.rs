@@ -1,0 +1,101 @@
+//! The master's state, and the one task that changes it.
+//!
+//! ```text
+//! take all waiting messages -> feed the engine -> commit once -> act and reply -> repeat
+//! ```
+//!
+//! Nothing leaves this task before the state that led to it is durable, so after a crash the
+//! store is never behind what a user, a host or the scheduler was told.
+
+mod actions;
+mod barriers;
+mod driver;
+mod from_hosts;
+mod from_scheduler;
+mod jobs;
+mod node_orders;
+mod status;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+pub(crate) use driver::{StateHandle, Stopped};
+pub(crate) use from_hosts::HostLink;
+use topcluster_engine::{Engine, Event, HostId, Time};
+use topcluster_model::VmId;
+use topcluster_protocol::host::MasterToHost;
+
+use crate::applications::Repository;
+use crate::config::Config;
+use crate::scheduling::Task;
+use crate::secret::SiteSecret;
+use crate::store::{Store, StoreError, Table};
+
+pub(crate) struct State {
+    pub(crate) config: Arc<Config>,
+    pub(crate) engine: Engine,
+    pub(crate) store: Store,
+    pub(crate) repository: Repository,
+    /// How a placeholder starts the node agent.
+    keeper_program: Vec<String>,
+    secret: SiteSecret,
+    links: HashMap<HostId, HostLink>,
+    barriers: barriers::Barriers,
+    /// VMs that were told to join the scheduler and have not been shelved since.
+    enrolled: HashSet<VmId>,
+    effects: Vec<Effect>,
+}
+
+/// Something to do once the current changes are durable.
+enum Effect {
+    ToHost(HostId, Box<MasterToHost>),
+    Scheduler(Task),
+    Run(Box<dyn FnOnce() + Send>),
+}
+
+pub(crate) fn now() -> Time {
+    Time::after_epoch(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+impl State {
+    pub(crate) fn restore(
+        config: Arc<Config>,
+        engine_config: topcluster_engine::Config,
+        keeper_program: Vec<String>,
+        mut store: Store,
+    ) -> Result<Self, StoreError> {
+        Ok(Self {
+            engine: Engine::restore(engine_config, now(), store.all(Table::Engine)?),
+            repository: Repository::load(&store)?,
+            secret: SiteSecret::load_or_create(&mut store)?,
+            config,
+            store,
+            keeper_program,
+            links: HashMap::new(),
+            barriers: barriers::Barriers::default(),
+            enrolled: HashSet::new(),
+            effects: Vec::new(),
+        })
+    }
+
+    pub(crate) fn handle(&mut self, event: Event) {
+        self.engine.handle(now(), event);
+    }
+
+    pub(crate) fn vm_name(&self, vm: VmId) -> String {
+        vm.name(&self.config.name.0)
+    }
+
+    fn send(&mut self, host: HostId, message: MasterToHost) {
+        self.effects.push(Effect::ToHost(host, Box::new(message)));
+    }
+
+    fn ask_scheduler(&mut self, task: Task) {
+        self.effects.push(Effect::Scheduler(task));
+    }
+
+    pub(crate) fn after_commit(&mut self, work: impl FnOnce() + Send + 'static) {
+        self.effects.push(Effect::Run(Box::new(work)));
+    }
+}

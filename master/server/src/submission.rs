@@ -1,0 +1,186 @@
+//! From a job description to an accepted job, or to a refusal that points into the document.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use topcluster_engine::{Demand, Name, Needs, Purpose, Refusal};
+use topcluster_jsdl::{Application, Command, JobDescription, Located, Resources};
+use topcluster_model::{JobId, Shape};
+use topcluster_protocol::node::Payload;
+
+use crate::applications::{Pinned, Resolved};
+use crate::state::State;
+use crate::store::StoreError;
+use crate::views::{Preparation, Problem};
+
+/// What a job runs. The engine's record has the rest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Submission {
+    pub(crate) name: String,
+    pub(crate) project: Option<String>,
+    pub(crate) payload: Payload,
+    /// Absent if it names no application, or one that only admins install.
+    pub(crate) templates: Option<Pinned>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SubmitError {
+    #[error("{}", .0.message)]
+    Refused(Problem),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// Sorts as the ids do.
+pub(crate) fn job_key(id: JobId) -> [u8; 8] {
+    id.0.to_be_bytes()
+}
+
+fn refused(line: u32, message: impl Into<String>) -> SubmitError {
+    SubmitError::Refused(Problem::at(line, message))
+}
+
+fn value<T: Clone>(located: &Option<Located<T>>) -> Option<T> {
+    located.as_ref().map(|located| located.value.clone())
+}
+
+fn line<T>(located: &Option<Located<T>>) -> Option<u32> {
+    located.as_ref().map(|located| located.line)
+}
+
+impl State {
+    pub(crate) fn submit(
+        &mut self,
+        owner: &str,
+        purpose: Purpose,
+        job: &JobDescription,
+    ) -> Result<JobId, SubmitError> {
+        if let Some(unsupported) = job.unsupported.first() {
+            return Err(refused(unsupported.line, &unsupported.value));
+        }
+        if let Some(user) = job.command.user.as_ref().filter(|user| user.value != owner) {
+            let message =
+                format!("a job runs as its submitter, `{owner}`, not as `{}`", user.value);
+            return Err(refused(user.line, message));
+        }
+        let application = match &job.application {
+            Some(Located { value: Application { name, version }, line }) => {
+                let resolved = self.resolve_application(name, version.as_deref());
+                resolved.map_err(|error| refused(*line, error.to_string()))?
+            }
+            None => Resolved::default(),
+        };
+        let payload = match purpose {
+            Purpose::Payload => payload(job, application.default_command)?,
+            Purpose::Prepare => Payload::default(),
+        };
+        let name = job.name.clone().unwrap_or_else(|| default_name(job, &payload));
+        let submission = Submission {
+            name,
+            project: value(&job.project),
+            payload,
+            templates: application.pinned,
+        };
+        let resources = &job.resources;
+        let demand = Demand {
+            owner: owner.into(),
+            purpose,
+            shape: resources.shape.value,
+            memory_mib: value(&resources.memory_mib),
+            wall_time: value(&resources.wall_time),
+            exclusive: resources.exclusive,
+            rerunnable: job.rerunnable,
+            needs: Arc::new(Needs {
+                os: value(&resources.os).map(Name::from),
+                architecture: value(&resources.architecture).map(Name::from),
+                hosts: value(&resources.hosts)
+                    .map(|hosts| hosts.into_iter().map(Name::from).collect()),
+                queue: value(&job.queue).map(Name::from),
+                node_kind: value(&resources.node_kind),
+                stack: application.stack,
+            }),
+        };
+        let accepted = self.accept(demand, &submission)?;
+        accepted.map_err(|refusal| refused(blamed_line(job, &refusal), refusal.to_string()))
+    }
+}
+
+fn payload(job: &JobDescription, default_command: Option<String>) -> Result<Payload, SubmitError> {
+    let command = &job.command;
+    let executable = command.executable.clone().or(default_command).ok_or_else(|| {
+        let message = "the job names no executable, and its application has no default command";
+        refused(line(&job.application).unwrap_or(0), message)
+    })?;
+    let path = |path: &Option<String>| path.as_ref().map(PathBuf::from);
+    Ok(Payload {
+        executable,
+        arguments: command.arguments.clone(),
+        environment: command.environment.clone(),
+        working_directory: path(&command.working_directory),
+        input: path(&command.input),
+        output: path(&command.output),
+        error: path(&command.error),
+        wall_time: value(&job.resources.wall_time),
+    })
+}
+
+fn default_name(job: &JobDescription, payload: &Payload) -> String {
+    match &job.application {
+        Some(application) => application.value.name.clone(),
+        None => payload.executable.rsplit('/').next().unwrap_or_default().into(),
+    }
+}
+
+fn blamed_line(job: &JobDescription, refusal: &Refusal) -> u32 {
+    let resources = &job.resources;
+    let found = match refusal {
+        Refusal::NoHosts => None,
+        Refusal::Queue { .. } => line(&job.queue),
+        Refusal::WallTime { .. } => line(&resources.wall_time),
+        Refusal::Hosts { .. } => line(&resources.hosts),
+        Refusal::Architecture { .. } => line(&resources.architecture),
+        Refusal::Os { .. } => line(&resources.os),
+        Refusal::NodeKind { .. } => line(&resources.node_kind),
+        Refusal::Application { .. } => line(&job.application),
+        Refusal::Memory { .. } => line(&resources.memory_mib),
+        Refusal::CoresPerNode { .. } | Refusal::Nodes { .. } | Refusal::Cores { .. } => {
+            Some(resources.shape.line)
+        }
+    };
+    found.unwrap_or(0)
+}
+
+impl From<Preparation> for JobDescription {
+    fn from(preparation: Preparation) -> Self {
+        fn nowhere<T>(value: T) -> Located<T> {
+            Located { value, line: 0 }
+        }
+        let application = preparation.application.map(|label| match label.split_once('/') {
+            Some((name, version)) => {
+                Application { name: name.into(), version: Some(version.into()) }
+            }
+            None => Application { name: label, version: None },
+        });
+        let cores_each = preparation.cores.unwrap_or(1).max(1);
+        Self {
+            name: Some("topcluster-prepare".into()),
+            project: None,
+            queue: None,
+            application: application.map(nowhere),
+            command: Command::default(),
+            resources: Resources {
+                shape: nowhere(Shape::Nodes { nodes: 1, cores_each }),
+                memory_mib: preparation.memory_mib.map(nowhere),
+                wall_time: None,
+                os: preparation.os.map(nowhere),
+                architecture: None,
+                hosts: preparation.host.map(|host| nowhere(vec![host])),
+                node_kind: preparation.kind.map(nowhere),
+                exclusive: false,
+            },
+            rerunnable: true,
+            unsupported: Vec::new(),
+        }
+    }
+}

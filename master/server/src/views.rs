@@ -1,0 +1,226 @@
+//! The JSON of the API, which the command line prints as it is.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use topcluster_addl::Bundle;
+pub use topcluster_engine::Obtained;
+use topcluster_jsdl::ReadError;
+use topcluster_model::{JobId, NodeKind, RunMode};
+
+/// The body of every answer that is not a success.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ErrorBody {
+    pub error: Problem,
+}
+
+/// An error or a warning, with its place in the submitted document if it has one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub message: String,
+    pub line: Option<u32>,
+    pub column: Option<u32>,
+}
+
+impl Problem {
+    /// Line 0 stands for no place in a document.
+    pub fn at(line: u32, message: impl Into<String>) -> Self {
+        Self { message: message.into(), line: Some(line).filter(|line| *line > 0), column: None }
+    }
+}
+
+impl From<ReadError> for Problem {
+    fn from(error: ReadError) -> Self {
+        Self { column: Some(error.column), ..Self::at(error.line, error.to_string()) }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Accepted {
+    pub id: JobId,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub id: JobId,
+    pub name: String,
+    pub owner: String,
+    pub state: JobState,
+    /// What the job is doing or waiting for, or why it ended as it did.
+    pub detail: String,
+    pub exit_code: Option<u8>,
+    pub attempts: usize,
+    #[serde(with = "humantime_serde")]
+    pub submitted: SystemTime,
+    /// The scheduler's ids for the placeholder and for an inner job.
+    pub placeholder: Option<String>,
+    pub inner_job: Option<String>,
+    pub nodes: Vec<JobNode>,
+    pub seconds: Seconds,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    Queued,
+    Preparing,
+    Running,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobNode {
+    pub name: String,
+    pub host: String,
+    pub kind: NodeKind,
+    pub cores: u32,
+    pub image: Option<String>,
+    pub obtained: Option<Obtained>,
+    /// What the node lacked.
+    pub installed: Vec<Installed>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Installed {
+    pub application: String,
+    pub built: bool,
+}
+
+/// Of the last attempt, so far. `queued` counts from submission, earlier attempts included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Seconds {
+    pub queued: f64,
+    pub obtain: f64,
+    pub deploy: f64,
+    /// Joining the scheduler, and the applications' `start` actions.
+    pub start: f64,
+    pub run: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobPage {
+    pub jobs: Vec<JobStatus>,
+    /// The `after` of the next page, if there may be one.
+    pub next: Option<JobId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    pub id: JobId,
+    pub state: JobState,
+    /// Sentences, for people.
+    pub reasons: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostStatus {
+    pub name: String,
+    pub state: HostState,
+    pub os: Option<String>,
+    pub cores: u32,
+    pub held_cores: u32,
+    pub memory_mib: u64,
+    pub accelerator: Option<String>,
+    pub images: Vec<ImageStatus>,
+    /// Installed by the admin or under the site prefix.
+    pub applications: Vec<String>,
+    pub running_vms: usize,
+    pub pooled_vms: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HostState {
+    Up,
+    /// Its agent is not connected.
+    Down,
+    /// It is in none of the queues that we may use.
+    Unlisted,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImageStatus {
+    pub name: String,
+    pub os: String,
+    pub mode: RunMode,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CacheEntry {
+    pub name: String,
+    pub host: String,
+    pub image: String,
+    pub cores: u32,
+    pub memory_mib: u64,
+    pub disk_mib: u64,
+    pub state: CacheState,
+    /// Who alone may reuse it, unless its image is shared.
+    pub owner: Option<String>,
+    pub pinned: bool,
+    pub idle_seconds: f64,
+    /// Seconds that it is expected to save the next job: `boot_value` and its applications'.
+    pub value: f64,
+    pub boot_value: f64,
+    /// What the policy evicts by, lowest first.
+    pub score: f64,
+    pub applications: Vec<CachedApp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CacheState {
+    InUse,
+    Paused,
+    Saved,
+}
+
+/// `value` is `deploy_seconds * probability / replicas`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CachedApp {
+    pub application: String,
+    pub deploy_seconds: f64,
+    pub probability: f64,
+    pub replicas: u32,
+    pub value: f64,
+}
+
+/// A low-priority job that only obtains a node and installs an application on it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Preparation {
+    pub os: Option<String>,
+    /// `name` or `name/version`.
+    pub application: Option<String>,
+    pub kind: Option<NodeKind>,
+    pub host: Option<String>,
+    pub cores: Option<u32>,
+    pub memory_mib: Option<u64>,
+}
+
+/// A template's local packages are uploaded first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewApplication {
+    pub bundle: Bundle,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ApplicationStatus {
+    pub name: String,
+    pub version: String,
+    pub description: String,
+    /// Why jobs cannot use it, such as a requirement that no template meets.
+    pub problem: Option<String>,
+    /// The site's operating systems that it can be installed on.
+    pub systems: Vec<String>,
+    /// The operating systems and images for which a finished build is kept.
+    pub built_for: Vec<String>,
+}
