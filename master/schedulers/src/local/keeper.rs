@@ -1,0 +1,84 @@
+//! One keeper's process, from its start to the end of its process group.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tokio::process::Command;
+use tokio::sync::Notify;
+use topcluster_model::HoldEnd;
+use topcluster_protocol::node::TOKEN_VARIABLE;
+
+use crate::owner::{JOB_PATH, Owner, Way};
+use crate::{HoldRequest, SchedulerError, refused};
+
+/// Between SIGTERM and SIGKILL.
+const KILL_WAIT: Duration = Duration::from_secs(5);
+
+pub(super) async fn command(hold: &HoldRequest) -> Result<Command, SchedulerError> {
+    let (program, arguments) =
+        hold.keeper.program.split_first().ok_or_else(|| refused("the keeper has no program"))?;
+    // A user whom NSS does not know, as in many containers, goes by number.
+    let mut command = if hold.owner == nix::unistd::geteuid().to_string() {
+        Command::new(program)
+    } else {
+        as_owner(&Owner::look_up(&hold.owner).await?, program)?
+    };
+    command
+        .args(arguments)
+        .args(["keep", "--socket"])
+        .arg(&hold.keeper.socket)
+        .args(["--attempt", &hold.attempt.to_string(), "--position", "0", "--hosts", "1"])
+        .args(["--cores", &hold.shape.total_cores().to_string()])
+        .env(TOKEN_VARIABLE, &hold.keeper.token)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .process_group(0);
+    Ok(command)
+}
+
+fn as_owner(owner: &Owner, program: &str) -> Result<Command, SchedulerError> {
+    let mut command = owner.command(program);
+    match owner.way() {
+        Way::Already => {}
+        Way::SetIds => {
+            command.env_clear().envs(owner.variables()).env("PATH", JOB_PATH).current_dir("/");
+        }
+        // It could start the keeper, but not kill it.
+        Way::Sudo => {
+            let name = &owner.name;
+            return Err(refused(format!("only root's local scheduler can run jobs for {name}")));
+        }
+    }
+    Ok(command)
+}
+
+pub(super) async fn run(
+    mut command: Command,
+    wall_time: Option<Duration>,
+    cancelled: &Notify,
+) -> HoldEnd {
+    let mut child = match command.spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            tracing::error!("cannot start {}: {error}", command.as_std().get_program().display());
+            return HoldEnd::Exited;
+        }
+    };
+    let group = child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw);
+    // It fails only when the group is empty.
+    let signal = |signal| group.map(|group| killpg(group, signal));
+    let end = tokio::select! {
+        _ = child.wait() => HoldEnd::Exited,
+        () = cancelled.notified() => HoldEnd::Cancelled,
+        () = tokio::time::sleep(wall_time.unwrap_or(Duration::MAX)) => HoldEnd::TimedOut,
+    };
+    if end != HoldEnd::Exited {
+        signal(Signal::SIGTERM);
+        let _ = tokio::time::timeout(KILL_WAIT, child.wait()).await;
+    }
+    signal(Signal::SIGKILL);
+    let _ = child.wait().await;
+    end
+}

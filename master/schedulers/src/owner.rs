@@ -1,0 +1,90 @@
+//! The only place where the master acts as another user.
+
+use std::ffi::{CString, OsStr};
+use std::path::PathBuf;
+
+use nix::unistd::{self, Gid, Uid, User};
+use tokio::process::Command;
+
+use crate::{SchedulerError, refused, unanswered};
+
+/// What a job finds on `PATH`.
+pub(crate) const JOB_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Owner {
+    pub name: String,
+    pub uid: Uid,
+    pub gid: Gid,
+    pub home: PathBuf,
+    pub shell: PathBuf,
+    pub groups: Vec<Gid>,
+}
+
+/// How the master gets to be an owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Way {
+    Already,
+    SetIds,
+    Sudo,
+}
+
+impl Owner {
+    /// On a thread, since NSS may ask a directory server.
+    pub(crate) async fn look_up(name: &str) -> Result<Self, SchedulerError> {
+        let name = name.to_owned();
+        let found = tokio::task::spawn_blocking(move || Self::look_up_blocking(&name)).await;
+        found.map_err(|error| unanswered(error.to_string()))?
+    }
+
+    fn look_up_blocking(name: &str) -> Result<Self, SchedulerError> {
+        let unknown = || refused(format!("there is no user `{name}`"));
+        let failed = |error| unanswered(format!("cannot look up the user `{name}`: {error}"));
+        let c_name = CString::new(name).map_err(|_| unknown())?;
+        let user = User::from_name(name).map_err(failed)?.ok_or_else(unknown)?;
+        let groups = unistd::getgrouplist(&c_name, user.gid).map_err(failed)?;
+        let User { name, uid, gid, dir: home, shell, .. } = user;
+        Ok(Self { name, uid, gid, home, shell, groups })
+    }
+
+    pub(crate) fn way(&self) -> Way {
+        match unistd::geteuid() {
+            master if master == self.uid => Way::Already,
+            master if master.is_root() => Way::SetIds,
+            _ => Way::Sudo,
+        }
+    }
+
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        match self.way() {
+            Way::Already => Command::new(program),
+            Way::Sudo => {
+                let mut command = Command::new("sudo");
+                command.args(["-n", "-u", &self.name, "--"]).arg(program);
+                command
+            }
+            Way::SetIds => {
+                let (uid, gid, groups) = (self.uid, self.gid, self.groups.clone());
+                let switch = move || {
+                    unistd::setgroups(&groups)?;
+                    unistd::setgid(gid)?;
+                    Ok(unistd::setuid(uid)?)
+                };
+                let mut command = Command::new(program);
+                // SAFETY: between fork and exec, `switch` makes three system calls and no allocation.
+                unsafe { command.pre_exec(switch) };
+                command
+            }
+        }
+    }
+
+    /// What a login would set, apart from `PATH`.
+    pub(crate) fn variables(&self) -> [(&'static str, String); 4] {
+        [
+            ("HOME", self.home.to_string_lossy().into()),
+            ("LOGNAME", self.name.clone()),
+            ("SHELL", self.shell.to_string_lossy().into()),
+            ("USER", self.name.clone()),
+        ]
+    }
+}

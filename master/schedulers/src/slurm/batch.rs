@@ -1,0 +1,205 @@
+//! The options and scripts of our batch jobs.
+
+use topcluster_model::Shape;
+use topcluster_protocol::guest::AGENT_PATH;
+use topcluster_protocol::node::TOKEN_VARIABLE;
+
+use super::client::Call;
+use super::{hostlist, jobs};
+use crate::owner::{JOB_PATH, Owner};
+use crate::{HoldRequest, InnerRequest, JobRole, SchedulerError, SchedulerJobId};
+use crate::{refused, unanswered};
+
+/// Slurm's accounting keeps 255 bytes.
+const NAME_BYTES: usize = 200;
+/// Near the most that Slurm takes, which is above any priority that a site gives.
+const BACKGROUND_NICE: u32 = 2_000_000_000;
+
+pub(super) async fn submit(
+    sbatch: Call<'_>,
+    options: &[String],
+    script: &str,
+) -> Result<SchedulerJobId, SchedulerError> {
+    let output = sbatch.args(options).input(script).run().await?;
+    // `ID` or `ID;CLUSTER`, perhaps after a greeting from a site's wrapper.
+    let id = output.lines().last().and_then(|line| line.split(';').next());
+    id.filter(|id| is_job_id(id))
+        .map(Into::into)
+        .ok_or_else(|| unanswered(format!("sbatch printed no job id, but {output:?}")))
+}
+
+pub(super) fn is_job_id(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn common_options(name: &str, mark: &str, partition: &str) -> Vec<String> {
+    // sbatch's own environment is all but empty. Any other `--export` would start a login shell.
+    let fixed = ["--parsable", "--no-requeue", "--export=ALL", "--propagate=NONE"];
+    let files = ["--chdir=/", "--output=/dev/null", "--error=/dev/null"];
+    let named = [
+        format!("--job-name={}", job_name(name)),
+        format!("--comment={mark}"),
+        format!("--partition={partition}"),
+    ];
+    fixed.into_iter().chain(files).map(Into::into).chain(named).collect()
+}
+
+/// Slurm would store a line break, and print it in everyone's `squeue` and in its logs.
+fn job_name(text: &str) -> String {
+    let fitting = text.char_indices().take_while(|(at, c)| at + c.len_utf8() <= NAME_BYTES);
+    let name: String = fitting.map(|(_, c)| if c.is_control() { ' ' } else { c }).collect();
+    if name.trim().is_empty() { "topcluster".into() } else { name }
+}
+
+pub(super) fn hold_options(hold: &HoldRequest, site: &str, partition: &str) -> Vec<String> {
+    let mark = jobs::mark(site, JobRole::Hold, hold.attempt);
+    let mut options = common_options(&hold.name, &mark, partition);
+    options.push(format!("--ntasks={}", hold.shape.total_cores()));
+    let memory = match hold.shape {
+        Shape::Nodes { nodes, cores_each } => {
+            options.extend([format!("--nodes={nodes}"), format!("--ntasks-per-node={cores_each}")]);
+            "--mem"
+        }
+        Shape::Cores(_) => "--mem-per-cpu",
+    };
+    // To Slurm, no memory means all of it, and no time means no limit.
+    options.extend(hold.memory_mib.map(|mib| format!("{memory}={}M", mib.max(1))));
+    let minutes = hold.wall_time.map(|time| time.as_millis().div_ceil(60_000).max(1));
+    options.extend(minutes.map(|minutes| format!("--time={minutes}")));
+    options.extend(hold.project.as_ref().map(|project| format!("--account={project}")));
+    options.extend(hold.exclusive.then(|| "--exclusive".into()));
+    options.extend(hold.background.then(|| format!("--nice={BACKGROUND_NICE}")));
+    options
+}
+
+pub(super) fn hold_script(
+    hold: &HoldRequest,
+    owner: &Owner,
+    path: &str,
+) -> Result<String, SchedulerError> {
+    let (socket, attempt) = (hold.keeper.socket.to_string_lossy(), hold.attempt.to_string());
+    let program = hold.keeper.program.iter().map(String::as_str);
+    let keeper =
+        shlex::try_join(program.chain(["keep", "--socket", &socket, "--attempt", &attempt]));
+    Ok(format!(
+        "{}{}set -- {}\n{}",
+        preamble(owner, path)?,
+        export(TOKEN_VARIABLE, &hold.keeper.token)?,
+        keeper.map_err(|error| refused(format!("the keeper's command: {error}")))?,
+        include_str!("placeholder.sh")
+    ))
+}
+
+pub(super) fn inner_options(
+    job: &InnerRequest,
+    owner: &Owner,
+    site: &str,
+    partition: &str,
+) -> Vec<String> {
+    let mark = jobs::mark(site, JobRole::Inner, job.attempt);
+    let mut options = common_options(&job.name, &mark, partition);
+    let names = job.nodes.iter().map(|node| node.name.as_str());
+    options.extend([
+        format!("--uid={}", owner.uid),
+        format!("--gid={}", owner.gid),
+        format!("--nodelist={}", hostlist::compress(names)),
+        format!("--nodes={}", job.nodes.len()),
+        format!("--ntasks={}", job.nodes.iter().map(|node| u64::from(node.cores)).sum::<u64>()),
+        "--exclusive".into(),
+        "--mem=0".into(),
+    ]);
+    // Slurm would run the script on its own first node. Each guest has its name as a feature.
+    if let [first, _, ..] = &job.nodes[..] {
+        options.push(format!("--batch={}", first.name));
+    }
+    options
+}
+
+pub(super) fn inner_script(owner: &Owner) -> Result<String, SchedulerError> {
+    // The guest's configuration is in the default place, wherever the site keeps its own.
+    Ok(format!("{}unset SLURM_CONF\nexec {AGENT_PATH} runner\n", preamble(owner, JOB_PATH)?))
+}
+
+/// Replaces what the job would inherit from the master or from sudo. Since a command comes
+/// first, sbatch looks for no `#SBATCH` line in what follows.
+fn preamble(owner: &Owner, path: &str) -> Result<String, SchedulerError> {
+    let mut script = "#!/bin/sh\numask 022\nexport SLURM_UMASK=0022\n".to_owned();
+    script += "unset SUDO_COMMAND SUDO_GID SUDO_HOME SUDO_UID SUDO_USER\n";
+    for (name, value) in owner.variables() {
+        script += &export(name, &value)?;
+    }
+    Ok(script + &export("PATH", path)?)
+}
+
+fn export(name: &str, value: &str) -> Result<String, SchedulerError> {
+    let value = shlex::try_quote(value).map_err(|error| refused(format!("{name}: {error}")))?;
+    Ok(format!("export {name}={value}\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{HostChoice, KeeperCommand};
+
+    fn hold(shape: Shape) -> HoldRequest {
+        let program = vec!["echo".into(), "it's $HOME".into()];
+        HoldRequest {
+            attempt: "7.1".parse().unwrap(),
+            owner: "root".into(),
+            name: "job".into(),
+            project: None,
+            queue: None,
+            shape,
+            memory_mib: Some(0),
+            wall_time: Some(Duration::from_secs(61)),
+            exclusive: false,
+            hosts: HostChoice { allowed: vec![], preferred: vec![] },
+            urgent: false,
+            background: false,
+            keeper: KeeperCommand { program, socket: "/s".into(), token: "t".into() },
+        }
+    }
+
+    #[test]
+    fn time_is_rounded_up_and_memory_follows_the_shape() {
+        let options = |shape| hold_options(&hold(shape), "north", "batch").join(" ");
+        assert!(options(Shape::Cores(6)).ends_with("--ntasks=6 --mem-per-cpu=1M --time=2"));
+        let nodes = options(Shape::Nodes { nodes: 2, cores_each: 3 });
+        assert!(nodes.ends_with("--ntasks=6 --nodes=2 --ntasks-per-node=3 --mem=1M --time=2"));
+    }
+
+    #[test]
+    fn a_name_is_one_line_of_whole_characters() {
+        assert_eq!(job_name("50% of\n$x\0"), "50% of $x ");
+        assert_eq!(job_name(&"€".repeat(100)), "€".repeat(66));
+        assert_eq!(job_name("\n"), "topcluster");
+    }
+
+    #[tokio::test]
+    async fn each_keeper_is_told_the_cores_on_its_own_host() {
+        let bin = tempfile::tempdir().unwrap();
+        let srun = bin.path().join("srun");
+        let three_tasks = "#!/bin/sh\nwhile [ $1 != /bin/sh ]; do shift; done
+            for task in 0 1 2; do SLURM_PROCID=$task \"$@\"; done";
+        std::fs::write(&srun, three_tasks).unwrap();
+        std::fs::set_permissions(&srun, std::fs::Permissions::from_mode(0o755)).unwrap();
+        let owner = Owner::look_up("root").await.unwrap();
+        let path = format!("{}:{JOB_PATH}", bin.path().display());
+        let script = hold_script(&hold(Shape::Cores(31)), &owner, &path).unwrap();
+
+        let output = std::process::Command::new("/bin/sh")
+            .args(["-c", &script])
+            .envs([("SLURM_JOB_NUM_NODES", "4"), ("SLURM_TASKS_PER_NODE", "4,12(x2),3")])
+            .output()
+            .unwrap();
+        let mut lines: Vec<_> = str::from_utf8(&output.stdout).unwrap().lines().collect();
+        lines.sort_unstable();
+        let start = "it's $HOME keep --socket /s --attempt 7.1 --hosts 4";
+        let expected = [(0, 4), (1, 12), (2, 12), (3, 3)]
+            .map(|(position, cores)| format!("{start} --position {position} --cores {cores}"));
+        assert_eq!(lines, expected);
+    }
+}

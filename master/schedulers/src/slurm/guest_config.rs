@@ -1,0 +1,180 @@
+//! A guest's `slurm.conf`: the site's, in one file, without what only the site's hosts have.
+
+use std::net::{IpAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+
+use nix::unistd::User;
+use topcluster_protocol::guest::ENROLMENT_DIR;
+
+use crate::{SchedulerError, refused, unanswered};
+
+/// Debian's place, Slurm's own, and a configless node's copy.
+const USUAL_PLACES: [&str; 3] =
+    ["/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf", "/run/slurm/conf/slurm.conf"];
+const DEEPEST_INCLUDE: usize = 16;
+
+/// Keys that begin so name programs, paths, devices or cgroups of the hosts.
+const HOSTS_ONLY: &str = "acctgather authalt authinfo bcast corespecplugin epilog healthcheck \
+    jobacctgather jobcontainer mailprog mpidefault nodefeaturesplugins plugindir plugstackconfig \
+    proctracktype prolog rebootprogram slurmdlogfile slurmdpidfile slurmdspooldir slurmduser \
+    slurmuser srunepilog srunprolog taskepilog taskplugin taskprolog tmpfs topology \
+    unkillablestepprogram usepam";
+
+pub(super) struct GuestConfig {
+    pub text: String,
+    /// slurmd obeys only this user, and looks it up.
+    pub slurm_uid: u32,
+    pub controllers: Vec<(String, IpAddr)>,
+}
+
+impl GuestConfig {
+    /// Blocks on files and name services.
+    pub(super) fn of_this_site() -> Result<Self, SchedulerError> {
+        let named = std::env::var_os("SLURM_CONF").map(PathBuf::from);
+        let found = || USUAL_PLACES.iter().map(PathBuf::from).find(|path| path.exists());
+        let path = named.or_else(found);
+        Self::read(&path.ok_or_else(|| refused("cannot find slurm.conf: set SLURM_CONF"))?)
+    }
+
+    fn read(path: &Path) -> Result<Self, SchedulerError> {
+        let mut lines = Vec::new();
+        flatten(path, path.parent().unwrap_or(path), 0, &mut lines)?;
+        let slurm_uid = uid_of(values(&lines, "SlurmUser").last().unwrap_or("root"))?;
+        let controllers = controllers(&lines)?;
+        let mut text: String = lines.iter().filter_map(|line| for_guest(line)).collect();
+        text += &format!(
+            "SlurmUser={slurm_uid}\nProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\n\
+             SlurmdSpoolDir={ENROLMENT_DIR}/spool\nSlurmdPidFile={ENROLMENT_DIR}/slurmd.pid\n\
+             SlurmdLogFile={ENROLMENT_DIR}/slurmd.log\n"
+        );
+        Ok(Self { text, slurm_uid, controllers })
+    }
+}
+
+/// Appends the file's lines, with comments removed, continuations joined and includes followed.
+fn flatten(
+    path: &Path,
+    base: &Path,
+    depth: usize,
+    lines: &mut Vec<String>,
+) -> Result<(), SchedulerError> {
+    if depth > DEEPEST_INCLUDE {
+        return Err(refused(format!("{} includes itself", path.display())));
+    }
+    let bytes = std::fs::read(path)
+        .map_err(|error| refused(format!("cannot read {}: {error}", path.display())))?;
+    let text = String::from_utf8_lossy(&bytes);
+    let uncommented = text.lines().map(|line| {
+        let comment = line.match_indices('#').find(|(at, _)| !line[..*at].ends_with('\\'));
+        line[..comment.map_or(line.len(), |(at, _)| at)].trim_end()
+    });
+    for line in uncommented.collect::<Vec<_>>().join("\n").replace("\\\n", "").lines() {
+        match line.trim().split_once(char::is_whitespace) {
+            Some((word, name)) if word.eq_ignore_ascii_case("include") => {
+                let cluster = values(lines, "ClusterName").last().unwrap_or("").to_lowercase();
+                flatten(&base.join(name.trim().replace("%c", &cluster)), base, depth + 1, lines)?;
+            }
+            _ if line.trim().is_empty() => {}
+            _ => lines.push(without_space_around_equals(line)),
+        }
+    }
+    Ok(())
+}
+
+fn without_space_around_equals(line: &str) -> String {
+    line.split('=').map(str::trim).collect::<Vec<_>>().join("=")
+}
+
+fn values<'a>(lines: &'a [String], key: &'a str) -> impl Iterator<Item = &'a str> {
+    let pairs =
+        lines.iter().flat_map(|line| line.split_whitespace()).filter_map(|w| w.split_once('='));
+    pairs
+        .filter(move |(found, _)| found.eq_ignore_ascii_case(key))
+        .map(|(_, v)| v.trim_matches('"'))
+}
+
+fn for_guest(line: &str) -> Option<String> {
+    let mut quoted = false;
+    let settings = line.split(|c: char| {
+        quoted ^= c == '"';
+        c.is_whitespace() && !quoted
+    });
+    let kept: Vec<_> = settings
+        .filter(|setting| {
+            let setting = setting.to_lowercase();
+            !setting.is_empty() && !HOSTS_ONLY.split(' ').any(|key| setting.starts_with(key))
+        })
+        .collect();
+    (!kept.is_empty()).then(|| kept.join(" ") + "\n")
+}
+
+fn uid_of(user: &str) -> Result<u32, SchedulerError> {
+    match User::from_name(user) {
+        Ok(Some(user)) => Ok(user.uid.as_raw()),
+        Ok(None) => {
+            user.parse().map_err(|_| refused(format!("SlurmUser `{user}` is unknown here")))
+        }
+        Err(error) => Err(unanswered(format!("cannot look up SlurmUser `{user}`: {error}"))),
+    }
+}
+
+/// The controllers that are given by name, since a guest may have no name server.
+fn controllers(lines: &[String]) -> Result<Vec<(String, IpAddr)>, SchedulerError> {
+    let hosts = values(lines, "SlurmctldHost").map(|host| {
+        host.split_once('(').map_or(host, |(_, address)| address.trim_end_matches(')'))
+    });
+    let older = [("ControlAddr", "ControlMachine"), ("BackupAddr", "BackupController")]
+        .map(|(address, name)| values(lines, address).chain(values(lines, name)).next());
+    let all = hosts.chain(older.into_iter().flatten()).chain(values(lines, "SlurmctldAddr"));
+    all.filter(|name| name.parse::<IpAddr>().is_err())
+        .map(|name| {
+            let mut addresses = (name, 0)
+                .to_socket_addrs()
+                .map_err(|error| unanswered(format!("cannot resolve `{name}`: {error}")))?
+                .map(|address| address.ip());
+            let address = addresses.find(|address| address.is_ipv4() && !address.is_loopback());
+            address.map(|address| (name.into(), address)).ok_or_else(|| {
+                refused(format!(
+                    "the controller `{name}` has no address that a guest can reach: \
+                     write SlurmctldHost={name}(ADDRESS) in slurm.conf"
+                ))
+            })
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(files: &[(&str, &str)]) -> Result<GuestConfig, SchedulerError> {
+        let directory = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            std::fs::write(directory.path().join(name), text).unwrap();
+        }
+        GuestConfig::read(&directory.path().join("slurm.conf"))
+    }
+
+    #[test]
+    fn a_guest_gets_one_file_without_the_hosts_programs() {
+        let site = "ClusterName=North # ours\r\nSlurmctldHost=head(10.0.0.1)\n\
+            prolog = \"/site/a b\" TreeWidth=65533\nSlurmUser=64999\n\nINCLUDE %c.conf\n";
+        let nodes = "NodeName=n[1-2] \\\n  CPUs=4\nTaskPlugin=task/cgroup";
+        let config = read(&[("slurm.conf", site), ("north.conf", nodes)]).unwrap();
+        let expected = "ClusterName=North\nSlurmctldHost=head(10.0.0.1)\nTreeWidth=65533\n\
+            NodeName=n[1-2] CPUs=4\nSlurmUser=64999\nProctrackType=";
+        assert!(config.text.starts_with(expected), "{}", config.text);
+    }
+
+    #[test]
+    fn a_configuration_that_cannot_serve_a_guest_is_refused_with_the_cause() {
+        for (text, cause) in [
+            ("Include slurm.conf", "includes itself"),
+            ("Include nodes.conf", "nodes.conf"),
+            ("SlurmctldHost=localhost", "SlurmctldHost=localhost(ADDRESS)"),
+        ] {
+            let error = read(&[("slurm.conf", text)]).err().unwrap().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Guests as Slurm's dynamic nodes.
+//!
+//! ```text
+//! enrolment -> slurmd registers -> inner job -> unregister: [DOWN ->] delete
+//! ```
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use topcluster_protocol::guest::ENROLMENT_DIR;
+use topcluster_protocol::node::{Enrolment, EnrolmentFile, FileSource};
+
+use super::client::Client;
+use super::guest_config::GuestConfig;
+use super::hostlist;
+use super::inventory::{self, GUEST_FEATURE, Node};
+use crate::{GuestNode, SchedulerError, refused, unanswered};
+
+const REGISTRATION_LIMIT: Duration = Duration::from_secs(60);
+/// How long a job may take to end by itself, which Slurm records as a success.
+const COMPLETION_GRACE: Duration = Duration::from_secs(2);
+const DELETION_LIMIT: Duration = Duration::from_secs(30);
+
+pub(super) async fn enrolment(
+    node: &GuestNode,
+    munge_key: &Path,
+) -> Result<Enrolment, SchedulerError> {
+    let config = tokio::task::spawn_blocking(GuestConfig::of_this_site).await;
+    let GuestConfig { text, slurm_uid, controllers } =
+        config.map_err(|error| unanswered(error.to_string()))??;
+    let GuestNode { name, cores, memory_mib, .. } = node;
+    let name = shlex::try_quote(name).map_err(|error| refused(error.to_string()))?;
+    let script = format!(
+        "set -eu\nPATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n\
+         directory={ENROLMENT_DIR} feature={GUEST_FEATURE} slurm_uid={slurm_uid}\n\
+         name={name} cores={cores} memory_mib={memory_mib}\n{}",
+        include_str!("enrol.sh")
+    );
+    let file = |name: &str, source| EnrolmentFile { name: name.into(), source };
+    let files = vec![
+        file("munge.key", FileSource::OnHost(munge_key.into())),
+        file("slurm.conf", FileSource::Contents(text.into())),
+        // slurmd insists on a cgroup plugin. This one needs no systemd, and nothing here uses it.
+        file("cgroup.conf", FileSource::Contents("CgroupPlugin=cgroup/v1\n".into())),
+    ];
+    Ok(Enrolment { files, hosts: controllers, script })
+}
+
+pub(super) async fn await_registration(
+    client: &Client,
+    names: &[&str],
+    partition: &str,
+) -> Result<(), SchedulerError> {
+    let start = Instant::now();
+    loop {
+        let nodes = inventory::guests(client, names).await?;
+        nodes.iter().try_for_each(|node| check_partitions(node, partition))?;
+        let trouble = names.iter().find_map(|name| match nodes.iter().find(|n| n.name == *name) {
+            Some(node) if is_usable(node) => None,
+            Some(node) => Some(format!("{name} is {}", node.state)),
+            None => Some(format!("{name} has not registered")),
+        });
+        match trouble {
+            None => return Ok(()),
+            Some(trouble) if start.elapsed() > REGISTRATION_LIMIT => {
+                return Err(refused(format!("{trouble} after {REGISTRATION_LIMIT:?}")));
+            }
+            Some(_) => pause(start).await,
+        }
+    }
+}
+
+fn is_usable(node: &Node) -> bool {
+    !["DOWN", "DRAIN", "UNKNOWN", "INVALID_REG", "NOT_RESPONDING"].iter().any(|bad| node.is(bad))
+}
+
+fn check_partitions(node: &Node, partition: &str) -> Result<(), SchedulerError> {
+    if node.partitions == [partition] {
+        return Ok(());
+    }
+    Err(refused(format!(
+        "{} is in the partitions [{}], but nodes with the feature `{GUEST_FEATURE}` must be in \
+         `{partition}` and no other",
+        node.name,
+        node.partitions.join(", ")
+    )))
+}
+
+/// Touches only nodes with our feature, whatever the names.
+pub(super) async fn unregister(client: &Client, names: &[&str]) -> Result<(), SchedulerError> {
+    let start = Instant::now();
+    let list = |nodes: &[&Node]| {
+        format!("NodeName={}", hostlist::compress(nodes.iter().map(|node| node.name.as_str())))
+    };
+    loop {
+        let nodes = inventory::guests(client, names).await?;
+        let nodes: Vec<_> = nodes.iter().collect();
+        if nodes.is_empty() {
+            return Ok(());
+        }
+        let delete = client.call("scontrol").args(["delete", &list(&nodes)]).run().await;
+        match delete {
+            Err(SchedulerError::Refused { .. }) if start.elapsed() < DELETION_LIMIT => {}
+            // Deleted, or not for a reason that waiting would cure.
+            outcome => return outcome.map(drop),
+        }
+        if start.elapsed() > COMPLETION_GRACE {
+            // This ends a node's jobs without waiting to hear from it.
+            let down = ["update", &list(&nodes), "State=DOWN", "Reason=released by TopCluster"];
+            if let Err(error) = client.call("scontrol").args(down).run().await {
+                tracing::debug!("cannot set {} down: {error}", list(&nodes));
+            }
+        }
+        pause(start).await;
+    }
+}
+
+/// Short at first, when the answer is likely to change.
+async fn pause(start: Instant) {
+    let pause = (start.elapsed() / 10).clamp(Duration::from_millis(40), Duration::from_secs(1));
+    tokio::time::sleep(pause).await;
+}

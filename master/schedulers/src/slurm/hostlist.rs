@@ -1,0 +1,55 @@
+//! Slurm's short form for many hosts: `node[01-03,07]`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Slurm refuses a longer range.
+const LONGEST_RANGE: u32 = 16_384;
+
+pub(super) fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut parts = BTreeSet::new();
+    // By prefix and number of digits, so that `n9`, `n09` and `n10` all keep their spelling.
+    let mut families = BTreeMap::<_, BTreeSet<u32>>::new();
+    for name in names {
+        let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let digits = &name[prefix.len()..];
+        match digits.parse() {
+            Ok(number) => families.entry((prefix, digits.len())).or_default().insert(number),
+            Err(_) => parts.insert(name.to_owned()),
+        };
+    }
+    for ((prefix, width), numbers) in families {
+        let numbers = Vec::from_iter(numbers);
+        let ranges: Vec<_> = numbers
+            .chunk_by(|a, b| a + 1 == *b && b % LONGEST_RANGE != 0)
+            .map(|run| match run {
+                [first, .., last] => format!("{first:0width$}-{last:0width$}"),
+                _ => format!("{:0width$}", run[0]),
+            })
+            .collect();
+        let ranges = ranges.join(",");
+        parts.insert(match numbers.len() {
+            1 => format!("{prefix}{ranges}"),
+            _ => format!("{prefix}[{ranges}]"),
+        });
+    }
+    Vec::from_iter(parts).join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_keeps_its_spelling() {
+        let names = ["n09", "n10", "n9", "login", "n12", "r1n2", "r1n1", "x99999999999"];
+        assert_eq!(compress(names), "login,n9,n[09-10,12],r1n[1-2],x99999999999");
+        assert_eq!(compress([]), "");
+    }
+
+    #[test]
+    fn every_other_one_of_ten_thousand_hosts_fits_in_an_argument() {
+        let names: Vec<_> = (0..10_000).map(|number| format!("compute-{number:05}")).collect();
+        assert_eq!(compress(names.iter().map(String::as_str)), "compute-[00000-09999]");
+        assert!(compress(names.iter().step_by(2).map(String::as_str)).len() < 128 << 10);
+    }
+}

@@ -1,0 +1,108 @@
+//! Marks our jobs, and finds them again in `squeue`.
+
+use topcluster_model::{AttemptId, HoldEnd};
+
+use super::client::Client;
+use crate::{JobRole, SchedulerError, Sighting, SightingState, unanswered};
+
+/// Id, user, state, reason and comment.
+const FIELDS: [&str; 5] = ["%A", "%u", "%T", "%r", "%k"];
+
+/// A job's comment.
+pub(super) fn mark(site: &str, role: JobRole, attempt: AttemptId) -> String {
+    let role = match role {
+        JobRole::Hold => "hold",
+        JobRole::Inner => "inner",
+    };
+    format!("topcluster:{site}:{role}:{attempt}")
+}
+
+fn read_mark(comment: &str, site: &str) -> Option<(JobRole, AttemptId)> {
+    let attempt = comment.strip_prefix("topcluster:")?.rsplit_once(':')?.1.parse().ok()?;
+    [JobRole::Hold, JobRole::Inner]
+        .into_iter()
+        .find(|role| mark(site, *role, attempt) == comment)
+        .map(|role| (role, attempt))
+}
+
+/// Our jobs in one partition, or in all, since a user can move a job.
+pub(super) async fn list(
+    client: &Client,
+    site: &str,
+    partition: Option<&str>,
+) -> Result<Vec<Sighting>, SchedulerError> {
+    // A comment can hold any separator that its author knows, so this one is new every time,
+    // and passed in the environment, which `ps` does not show.
+    let random = getrandom::u64().map_err(|error| unanswered(error.to_string()))?;
+    let separator = format!("<{random:x}>");
+    let output = client
+        .call("squeue")
+        .args(["--noheader", "--all", "--states=all"])
+        .args(partition.map(|partition| format!("--partition={partition}")))
+        .env("SQUEUE_FORMAT", &(FIELDS.join(&separator) + &separator))
+        .run()
+        .await?;
+    parse(&output, &separator, site)
+}
+
+fn parse(output: &str, separator: &str, site: &str) -> Result<Vec<Sighting>, SchedulerError> {
+    let fields: Vec<_> = output.split(separator).collect();
+    let (jobs, rest) = fields.as_chunks::<{ FIELDS.len() }>();
+    // A job that is missed counts as ended, so half an answer is no answer.
+    if !matches!(rest, [end] if end.trim().is_empty()) {
+        return Err(unanswered("squeue's output is cut short or not in the format asked for"));
+    }
+    let ours = jobs.iter().filter_map(|&[id, owner, state, reason, comment]| {
+        let (role, attempt) = read_mark(comment, site)?;
+        let (id, owner) = (id.trim().into(), owner.into());
+        Some(Sighting { attempt, role, id, owner, state: read_state(state, reason) })
+    });
+    Ok(ours.collect())
+}
+
+fn read_state(state: &str, reason: &str) -> SightingState {
+    SightingState::Ended(match state {
+        "COMPLETED" | "FAILED" => HoldEnd::Exited,
+        "CANCELLED" => HoldEnd::Cancelled,
+        "TIMEOUT" | "DEADLINE" => HoldEnd::TimedOut,
+        "OUT_OF_MEMORY" => HoldEnd::OutOfMemory,
+        "PREEMPTED" => HoldEnd::Preempted,
+        "NODE_FAIL" | "BOOT_FAIL" => HoldEnd::NodeFailed,
+        "RUNNING" | "COMPLETING" | "SUSPENDED" | "STOPPED" | "SIGNALING" | "RESIZING"
+        | "STAGE_OUT" => return SightingState::Running,
+        "PENDING" => return SightingState::Pending { reason: reason.into() },
+        _ => return SightingState::Pending { reason: format!("{state} ({reason})") },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ids(output: &str) -> Vec<String> {
+        parse(output, "<>", "north").unwrap().into_iter().map(|job| job.id).collect()
+    }
+
+    #[test]
+    fn only_jobs_with_exactly_this_sites_mark_are_seen() {
+        let output = "1<>ann<>RUNNING<>None<>topcluster:north:hold:7.1<>\n\
+            2<>ann<>RUNNING<>None<>topcluster:north2:hold:7.1<>\n\
+            3<>bo<>RUNNING<>None<>two\nlines|topcluster:north:hold:7.1<>\n\
+            4<>bo<>RUNNING<>None<>(null)<>\n\
+            5<>ann<>PENDING<>None<>topcluster:north:inner:7.1<>\n";
+        assert_eq!(ids(output), ["1", "5"]);
+        assert!(ids("").is_empty());
+    }
+
+    #[test]
+    fn output_that_is_cut_short_is_not_an_empty_queue() {
+        assert!(parse("1<>ann<>RUNN", "<>", "north").is_err());
+        assert!(parse("1 batch job ann R\n", "<>", "north").is_err());
+    }
+
+    #[test]
+    fn an_unknown_state_is_pending_under_its_own_name() {
+        let reason = "EXPEDITING (None)".into();
+        assert_eq!(read_state("EXPEDITING", "None"), SightingState::Pending { reason });
+    }
+}

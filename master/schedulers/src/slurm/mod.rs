@@ -1,0 +1,227 @@
+//! Slurm, through its commands.
+
+mod batch;
+mod client;
+mod guest_config;
+mod guests;
+mod hostlist;
+mod inventory;
+mod jobs;
+mod placement;
+mod turns;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use topcluster_protocol::node::Enrolment;
+
+use crate::owner::Owner;
+use crate::{GuestNode, HoldRequest, HostChoice, InnerRequest, JobRole, Scheduler, SchedulerError};
+use crate::{SchedulerJobId, Sighting, SiteLimits, refused};
+use client::Client;
+use placement::{Exclusions, Placement};
+use turns::Turns;
+
+/// A host that Slurm gains is excluded from new holds after at most this long.
+const HOSTS_FRESH_FOR: Duration = Duration::from_secs(30);
+/// What `sbatch --priority=TOP` gives.
+const TOP_PRIORITY: u32 = u32::MAX - 2;
+const IDS_PER_CANCEL: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SlurmSettings {
+    /// Marks our jobs.
+    pub site: String,
+    /// The first is the default.
+    pub partitions: Vec<String>,
+    /// Where guests register. Without it, none do.
+    pub virtual_partition: Option<String>,
+    /// On the hosts.
+    pub munge_key: PathBuf,
+    /// Gives an urgent hold the top priority, if the master is root.
+    pub requeue_at_head: bool,
+}
+
+pub struct Slurm {
+    settings: SlurmSettings,
+    client: Arc<Client>,
+    placement: Placement,
+    inner_jobs: Turns,
+    hosts: tokio::sync::Mutex<Option<KnownHosts>>,
+}
+
+/// The hosts of the listed partitions, from which exclusions are made.
+struct KnownHosts {
+    names: Arc<[String]>,
+    read: Instant,
+}
+
+impl SlurmSettings {
+    pub fn new(site: String, partitions: Vec<String>, virtual_partition: Option<String>) -> Self {
+        let munge_key = "/etc/munge/munge.key".into();
+        Self { site, partitions, virtual_partition, munge_key, requeue_at_head: false }
+    }
+}
+
+impl KnownHosts {
+    fn new(limits: &SiteLimits) -> Self {
+        let names = limits.hosts.iter().map(|host| host.name.clone()).collect();
+        Self { names, read: Instant::now() }
+    }
+}
+
+impl Slurm {
+    pub fn new(settings: SlurmSettings) -> Self {
+        let client = Arc::new(Client::new());
+        let placement = Placement::new(Arc::clone(&client));
+        Self { settings, client, placement, inner_jobs: Turns::default(), hosts: None.into() }
+    }
+
+    async fn exclusions(
+        &self,
+        choice: &HostChoice,
+        fresh_for: Duration,
+    ) -> Result<Exclusions, SchedulerError> {
+        let mut hosts = self.hosts.lock().await;
+        let known = match hosts.take().filter(|known| known.read.elapsed() < fresh_for) {
+            Some(known) => known,
+            None => {
+                KnownHosts::new(&inventory::limits(&self.client, &self.settings.partitions).await?)
+            }
+        };
+        let names = Arc::clone(&hosts.insert(known).names);
+        drop(hosts);
+        Ok(Exclusions::new(&names, choice))
+    }
+
+    fn partition(&self, queue: Option<&str>) -> Result<&str, SchedulerError> {
+        let listed = &self.settings.partitions;
+        let found = listed.iter().find(|name| queue.is_none_or(|queue| queue == *name));
+        found.map(String::as_str).ok_or_else(|| {
+            let (queue, listed) = (queue.unwrap_or("default"), listed.join(", "));
+            refused(format!("`{queue}` is not among the site's partitions: {listed}"))
+        })
+    }
+
+    async fn submit_placeholder(
+        &self,
+        hold: &HoldRequest,
+        fresh_for: Duration,
+    ) -> Result<SchedulerJobId, SchedulerError> {
+        let partition = self.partition(hold.queue.as_deref())?;
+        let owner = Owner::look_up(&hold.owner).await?;
+        let script = batch::hold_script(hold, &owner, &self.client.job_path())?;
+        let submit = async |excluded: &str| {
+            let mut options = batch::hold_options(hold, &self.settings.site, partition);
+            options.extend((!excluded.is_empty()).then(|| format!("--exclude={excluded}")));
+            batch::submit(self.client.call_as(Some(&owner), "sbatch"), &options, &script).await
+        };
+        let Exclusions { narrow, wide } = self.exclusions(&hold.hosts, fresh_for).await?;
+        let Some(narrow) = narrow else { return submit(&wide).await };
+        let outcome = submit(&narrow).await;
+        match &outcome {
+            Ok(id) => self.placement.widen_soon(id, wide),
+            // The preferred hosts alone may be too few.
+            Err(SchedulerError::Refused { .. }) => return submit(&wide).await,
+            Err(SchedulerError::Unanswered { .. }) => self.placement.widen_if_seen(hold, wide),
+            Err(SchedulerError::QueueFull { .. }) => {}
+        }
+        outcome
+    }
+
+    /// Only root may ask for it, and the hold was submitted by its owner.
+    async fn move_to_head(&self, id: &str) {
+        let update = ["update".into(), format!("JobId={id}"), format!("Priority={TOP_PRIORITY}")];
+        if let Err(error) = self.client.call("scontrol").args(update).run().await {
+            tracing::warn!("Slurm job {id} keeps its priority: {error}");
+        }
+    }
+}
+
+/// Whether an exclusion named a host that Slurm has lost since we last looked.
+fn names_lost_host<T>(outcome: &Result<T, SchedulerError>) -> bool {
+    matches!(outcome, Err(SchedulerError::Refused { reason }) if reason.contains("Invalid node name"))
+}
+
+#[async_trait]
+impl Scheduler for Slurm {
+    async fn describe(&self) -> Result<SiteLimits, SchedulerError> {
+        let limits = inventory::limits(&self.client, &self.settings.partitions).await?;
+        *self.hosts.lock().await = Some(KnownHosts::new(&limits));
+        Ok(limits)
+    }
+
+    async fn submit_hold(&self, hold: &HoldRequest) -> Result<SchedulerJobId, SchedulerError> {
+        let mut outcome = self.submit_placeholder(hold, HOSTS_FRESH_FOR).await;
+        if names_lost_host(&outcome) {
+            outcome = self.submit_placeholder(hold, Duration::ZERO).await;
+        }
+        let id = outcome?;
+        if hold.urgent && self.settings.requeue_at_head && nix::unistd::geteuid().is_root() {
+            self.move_to_head(&id).await;
+        }
+        Ok(id)
+    }
+
+    async fn revise_hold(&self, id: &str, hosts: &HostChoice) -> Result<(), SchedulerError> {
+        if !batch::is_job_id(id) {
+            return Ok(());
+        }
+        let outcome =
+            self.placement.revise(id, self.exclusions(hosts, HOSTS_FRESH_FOR).await?).await;
+        if names_lost_host(&outcome) {
+            return self.placement.revise(id, self.exclusions(hosts, Duration::ZERO).await?).await;
+        }
+        outcome
+    }
+
+    async fn cancel(&self, ids: &[SchedulerJobId]) -> Result<(), SchedulerError> {
+        let ids: Vec<_> = ids.iter().filter(|id| batch::is_job_id(id)).collect();
+        for ids in ids.chunks(IDS_PER_CANCEL) {
+            self.client.call("scancel").args(["--quiet"]).args(ids).run().await?;
+        }
+        Ok(())
+    }
+
+    async fn poll(&self) -> Result<Vec<Sighting>, SchedulerError> {
+        let sightings = jobs::list(&self.client, &self.settings.site, None).await?;
+        self.placement.notice(&sightings);
+        Ok(sightings)
+    }
+
+    fn registers_guests(&self) -> bool {
+        self.settings.virtual_partition.is_some()
+    }
+
+    async fn enrolment(&self, node: &GuestNode) -> Result<Enrolment, SchedulerError> {
+        guests::enrolment(node, &self.settings.munge_key).await
+    }
+
+    async fn submit_inner(&self, job: &InnerRequest) -> Result<SchedulerJobId, SchedulerError> {
+        let SlurmSettings { site, virtual_partition, .. } = &self.settings;
+        let partition = virtual_partition.as_deref();
+        let partition = partition.ok_or_else(|| refused("the site has no virtual partition"))?;
+        let owner = Owner::look_up(&job.owner).await?;
+        let turn = self.inner_jobs.take(&job.attempt.to_string());
+        let _alone = turn.wait().await;
+
+        let mut earlier = jobs::list(&self.client, site, Some(partition)).await?.into_iter();
+        let is_this = |seen: &Sighting| {
+            seen.role == JobRole::Inner && seen.attempt == job.attempt && seen.owner == owner.name
+        };
+        if let Some(earlier) = earlier.find(is_this) {
+            return Ok(earlier.id);
+        }
+        let names: Vec<_> = job.nodes.iter().map(|node| node.name.as_str()).collect();
+        guests::await_registration(&self.client, &names, partition).await?;
+        let options = batch::inner_options(job, &owner, site, partition);
+        batch::submit(self.client.call("sbatch"), &options, &batch::inner_script(&owner)?).await
+    }
+
+    async fn unregister(&self, nodes: &[String]) -> Result<(), SchedulerError> {
+        let names: Vec<_> = nodes.iter().map(String::as_str).collect();
+        guests::unregister(&self.client, &names).await
+    }
+}
