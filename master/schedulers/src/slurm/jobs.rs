@@ -54,6 +54,10 @@ fn parse(output: &str, separator: &str, site: &str) -> Result<Vec<Sighting>, Sch
     }
     let ours = jobs.iter().filter_map(|&[id, owner, state, reason, comment]| {
         let (role, attempt) = read_mark(comment, site)?;
+        // The record of a submission that Slurm refused. Another may follow for the attempt.
+        if (state, reason) == ("FAILED", "BadConstraints") {
+            return None;
+        }
         let (id, owner) = (id.trim().into(), owner.into());
         Some(Sighting { attempt, role, id, owner, state: read_state(state, reason) })
     });
@@ -92,6 +96,11 @@ mod tests {
             5<>ann<>PENDING<>None<>topcluster:north:inner:7.1<>\n";
         assert_eq!(ids(output), ["1", "5"]);
         assert!(ids("").is_empty());
+    }
+
+    #[test]
+    fn a_refused_submission_is_not_a_hold_that_ended() {
+        assert!(ids("1<>ann<>FAILED<>BadConstraints<>topcluster:north:hold:7.1<>\n").is_empty());
     }
 
     #[test]

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use topcluster_model::Shape;
 use topcluster_protocol::node::Enrolment;
 
 use crate::owner::Owner;
@@ -119,11 +120,15 @@ impl Slurm {
             batch::submit(self.client.call_as(Some(&owner), "sbatch"), &options, &script).await
         };
         let Exclusions { narrow, wide } = self.exclusions(&hold.hosts, fresh_for).await?;
-        let Some(narrow) = narrow else { return submit(&wide).await };
+        let enough = match hold.shape {
+            Shape::Nodes { nodes, .. } => hold.hosts.preferred.len() >= nodes as usize,
+            Shape::Cores(_) => true,
+        };
+        let Some(narrow) = narrow.filter(|_| enough) else { return submit(&wide).await };
         let outcome = submit(&narrow).await;
         match &outcome {
             Ok(id) => self.placement.widen_soon(id, wide),
-            // The preferred hosts alone may be too few.
+            // The preferred hosts alone may be too small.
             Err(SchedulerError::Refused { .. }) => return submit(&wide).await,
             Err(SchedulerError::Unanswered { .. }) => self.placement.widen_if_seen(hold, wide),
             Err(SchedulerError::QueueFull { .. }) => {}

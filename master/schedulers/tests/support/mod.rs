@@ -1,0 +1,134 @@
+//! A scheduler with a stand-in keeper that reports through files.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+use tokio::sync::{Mutex, MutexGuard};
+use topcluster_model::{AttemptId, JobId, Shape};
+use topcluster_schedulers::{HoldRequest, HostChoice, KeeperCommand, Local, Scheduler};
+use topcluster_schedulers::{SchedulerHost, SightingState, Slurm, SlurmSettings};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Reports, runs the test's `payload` at position 0, and stays until it is released.
+const KEEPER: &str = r#"
+cd "$0" && attempt=$5 payload=$PWD/$5.payload
+for word; do [ "$last" = --position ] && position=$word; last=$word; done
+trap 'touch $attempt.terminated.$position; exit 1' TERM
+if [ $position = 0 ] && [ -e $payload ]; then sh $payload >$attempt.out 2>&1; fi
+{ id -un; echo "$TOPCLUSTER_KEEPER_TOKEN"; uname -n; echo "$*"; } >$attempt.new.$position
+mv $attempt.new.$position $attempt.report.$position
+while [ -d "$0" ] && [ ! -e $attempt.release ]; do sleep 0.05; done
+exit 3"#;
+
+/// Tests take the sandbox's hosts in turn.
+static SLURM: Mutex<()> = Mutex::const_new(());
+
+pub(crate) struct Site {
+    pub scheduler: Box<dyn Scheduler>,
+    pub hosts: Vec<SchedulerHost>,
+    pub owner: String,
+    files: TempDir,
+    jobs: AtomicU64,
+    _turn: Option<MutexGuard<'static, ()>>,
+}
+
+impl Site {
+    pub(crate) async fn local() -> Self {
+        let user = nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().unwrap();
+        let owner = if user.uid.is_root() { "nobody".into() } else { user.name };
+        let scheduler = Box::new(Local::new("here".into()));
+        Self::new(scheduler, owner, tempfile::tempdir().unwrap(), None).await
+    }
+
+    pub(crate) async fn slurm() -> Self {
+        let turn = SLURM.lock().await;
+        let files = tempfile::tempdir_in("/home/alice").expect("these tests run in a sandbox");
+        // A site name of its own hides the other tests' jobs.
+        let site = files.path().file_name().unwrap().to_string_lossy().into();
+        let settings = SlurmSettings::new(site, vec!["batch".into()], Some("virtual".into()));
+        Self::new(Box::new(Slurm::new(settings)), "alice".into(), files, Some(turn)).await
+    }
+
+    async fn new(
+        scheduler: Box<dyn Scheduler>,
+        owner: String,
+        files: TempDir,
+        turn: Option<MutexGuard<'static, ()>>,
+    ) -> Self {
+        fs::set_permissions(&files, fs::Permissions::from_mode(0o777)).unwrap();
+        let hosts = scheduler.describe().await.unwrap().hosts;
+        Self { scheduler, hosts, owner, files, jobs: AtomicU64::new(1), _turn: turn }
+    }
+
+    pub(crate) fn choice(&self, allowed: &[usize], preferred: &[usize]) -> HostChoice {
+        let names = |at: &[usize]| at.iter().map(|at| self.hosts[*at].name.clone()).collect();
+        HostChoice { allowed: names(allowed), preferred: names(preferred) }
+    }
+
+    /// For all of the first host's cores.
+    pub(crate) fn hold(&self) -> HoldRequest {
+        let directory = self.files.path().to_str().unwrap();
+        HoldRequest {
+            attempt: AttemptId { job: JobId(self.jobs.fetch_add(1, Ordering::Relaxed)), number: 1 },
+            owner: self.owner.clone(),
+            name: "--50%j \"é\"\n#SBATCH --hold $(id)".into(),
+            project: None,
+            queue: None,
+            shape: Shape::Nodes { nodes: 1, cores_each: self.hosts[0].cores },
+            memory_mib: Some(64),
+            wall_time: Some(PATIENCE * 2),
+            exclusive: false,
+            hosts: self.choice(&[0], &[]),
+            urgent: false,
+            background: false,
+            keeper: KeeperCommand {
+                program: ["/bin/sh", "-c", KEEPER, directory].map(Into::into).into(),
+                socket: "/run/a socket".into(),
+                token: "it's $ecret".into(),
+            },
+        }
+    }
+
+    pub(crate) async fn submit(&self, hold: &HoldRequest) -> String {
+        self.scheduler.submit_hold(hold).await.unwrap()
+    }
+
+    pub(crate) fn write(&self, hold: &HoldRequest, name: &str, text: &str) {
+        fs::write(self.files.path().join(format!("{}.{name}", hold.attempt)), text).unwrap();
+    }
+
+    /// Waits for one of the keeper's files, and returns its lines.
+    pub(crate) async fn read(&self, hold: &HoldRequest, name: &str) -> Vec<String> {
+        let path = self.files.path().join(format!("{}.{name}", hold.attempt));
+        let text = eventually(name, async || fs::read_to_string(&path).ok()).await;
+        text.lines().map(Into::into).collect()
+    }
+
+    pub(crate) async fn state(&self, id: &str) -> SightingState {
+        let sightings = self.scheduler.poll().await.unwrap();
+        sightings.into_iter().find(|seen| seen.id == id).expect("the job is known").state
+    }
+
+    pub(crate) async fn end(&self, id: &str) -> topcluster_model::HoldEnd {
+        let ended = async || match self.state(id).await {
+            SightingState::Ended(end) => Some(end),
+            _ => None,
+        };
+        eventually("the job's end", ended).await
+    }
+}
+
+async fn eventually<T>(what: &str, look: impl AsyncFn() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look().await {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
