@@ -1,1 +1,0 @@
-//! The host agent: VMs through libvirt.
