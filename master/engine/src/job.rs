@@ -238,7 +238,7 @@ impl Job {
 
 impl Ending {
     /// What the placeholder exits with. 75 is `EX_TEMPFAIL`.
-    pub(crate) fn exit_code(&self) -> u8 {
+    pub fn exit_code(&self) -> u8 {
         match self {
             Self::Exited(exit) => exit.code(),
             Self::Prepared => 0,

@@ -127,7 +127,7 @@ impl Engine {
         }
         match job.attempt.place(rank).vm {
             Some(vm) if step == Step::Destroying => drop(self.forget_vm(vm)),
-            // An order still on its way could bring it back, or leave it in the host's pool.
+            // An order still on its way could leave it in the host's pool.
             Some(vm) => self.discard_vm(vm),
             None => {}
         }

@@ -97,3 +97,27 @@ fn a_size_that_a_used_guest_makes_up_harms_only_that_guest() {
     site.run(job().with(app("blast", 100)));
     assert_eq!((on_host(&site), site.engine.builds().count()), (vec!["bc", "blast"], 2));
 }
+
+#[test]
+fn a_job_waits_while_its_application_is_being_evicted() {
+    let mut site = site(CachePolicy::Lru, Room { mib: 1000, apps: 1 });
+    site.run(job().with(app("old", 100)));
+    site.stalls = |task| matches!(task, Task::Install(..));
+    site.submit(job().with(app("new", 100)));
+    site.submit(job().with(app("old", 100)));
+    site.settle();
+    assert_eq!(site.engine.activity().blocked_nodes, 1);
+    site.drain();
+}
+
+#[test]
+fn a_report_that_crossed_an_eviction_does_not_bring_the_application_back() {
+    let mut site = site(CachePolicy::Lru, Room { mib: 1000, apps: 1 });
+    site.run(job().with(app("old", 100)));
+    let evicting = site.submit(job().with(app("new", 100)));
+    site.run_until(|site| site.job(evicting).installing(0).is_some());
+    site.greet_again(0);
+    site.tell(Event::Cancel(evicting));
+    site.drain();
+    assert_eq!(methods(&site.run(job().with(app("old", 100)))).len(), 1);
+}

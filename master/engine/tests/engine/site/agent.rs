@@ -31,6 +31,8 @@ pub(crate) struct Agent {
     /// When the keepers that nobody could reach end by themselves.
     pub(crate) leases: Vec<(Time, AttemptId)>,
     pub(crate) guests: BTreeMap<VmId, Guest>,
+    /// A repeated order does not create these again.
+    ended_vms: BTreeSet<VmId>,
     pub(crate) apps: Apps,
     pub(crate) tasks: BTreeMap<NodeId, Task>,
     pub(crate) runners: BTreeMap<NodeId, Runner>,
@@ -81,6 +83,7 @@ impl Agent {
             keepers: BTreeMap::new(),
             leases: Vec::new(),
             guests: BTreeMap::new(),
+            ended_vms: BTreeSet::new(),
             apps: Apps::new(),
             tasks: BTreeMap::new(),
             runners: BTreeMap::new(),
@@ -129,6 +132,7 @@ impl Agent {
             self.tasks.remove(&node);
             self.runners.remove(&node);
         }
+        self.ended_vms.insert(vm);
         self.report(Event::VmGone { vm, cause });
     }
 
@@ -185,7 +189,7 @@ impl Agent {
                 (guest.node, guest.tier) = (Some(node), None);
                 self.tasks.insert(node, Task::Resume(vm));
             }
-            (None, Some(kind)) => {
+            (None, Some(kind)) if !self.ended_vms.contains(&vm) => {
                 let (apps, tenants) = Default::default();
                 self.guests.insert(
                     vm,
@@ -193,7 +197,7 @@ impl Agent {
                 );
                 self.tasks.insert(node, Task::Boot(vm));
             }
-            (None, None) => self.crash(vm),
+            (None, _) => self.crash(vm),
         }
     }
 
