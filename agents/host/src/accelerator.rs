@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -70,8 +71,9 @@ pub(crate) async fn choose(
 fn circumstances(qemu_version: u32) -> String {
     let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let cpu = topcluster_relay::this_machine().microarchitecture;
-    let device = if Path::new("/dev/kvm").exists() { "with" } else { "without" };
-    format!("Linux {}, {cpu}, QEMU {qemu_version}, {device} /dev/kvm", kernel.trim())
+    let device = std::fs::metadata("/dev/kvm")
+        .map_or("absent".into(), |kvm| format!("{:o} of group {}", kvm.mode(), kvm.gid()));
+    format!("Linux {}, {cpu}, QEMU {qemu_version}, /dev/kvm {device}", kernel.trim())
 }
 
 async fn remembered(

@@ -8,7 +8,7 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use topcluster_relay::{Machines, Offer, Settings};
 
 use crate::accelerator::{self, Accelerator};
@@ -21,6 +21,8 @@ use crate::libvirt::Libvirt;
 use crate::vm::{self, Vm, VmDir, VmError};
 
 const RESCAN: Duration = Duration::from_secs(3);
+/// Asking can make libvirt start QEMU to examine it.
+const RECHECK_QEMU: Duration = Duration::from_secs(300);
 const RETRY_PROBE: Duration = Duration::from_secs(60);
 /// A hello without images makes the master retire the pool, so the first look is waited for.
 const FIRST_LOOK: Duration = Duration::from_secs(45);
@@ -77,6 +79,7 @@ pub(crate) async fn start(
         node_agent,
         offers,
         orphans: Some((orphans, survivors.values().map(|vm| vm.uuid().into()).collect())),
+        qemu_version: None,
         agent_disk: None,
         accelerator: None,
         complaints: BTreeSet::new(),
@@ -97,6 +100,7 @@ struct Surveyor {
     offers: watch::Sender<Offer>,
     /// Until libvirt has answered: the directories to remove, and the domains to keep.
     orphans: Option<(Vec<VmDir>, BTreeSet<String>)>,
+    qemu_version: Option<(u32, Instant)>,
     agent_disk: Option<AgentDisk>,
     /// With the version of QEMU for which it was chosen.
     accelerator: Option<(u32, Accelerator)>,
@@ -123,7 +127,7 @@ impl Surveyor {
 
     /// Returns when to look again. After an error the last offer stands.
     async fn look(&mut self, complaints: &mut BTreeSet<String>) -> Result<Duration, VmError> {
-        let qemu_version = self.host.libvirt.qemu_version().await?;
+        let qemu_version = self.qemu_version().await?;
         self.collect_orphans().await?;
         let (host, program, known) =
             (self.host.clone(), self.node_agent.clone(), self.agent_disk.clone());
@@ -160,6 +164,14 @@ impl Surveyor {
             self.offers.send_replace(offer);
         }
         Ok(RESCAN)
+    }
+
+    async fn qemu_version(&mut self) -> Result<u32, VmError> {
+        let known = match self.qemu_version {
+            Some(known @ (_, asked)) if asked.elapsed() < RECHECK_QEMU => known,
+            _ => (self.host.libvirt.qemu_version().await?, Instant::now()),
+        };
+        Ok(self.qemu_version.insert(known).0)
     }
 
     async fn collect_orphans(&mut self) -> Result<(), VmError> {

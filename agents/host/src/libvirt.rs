@@ -188,9 +188,11 @@ impl Domain {
 
     async fn try_destroy(&self) -> Result<(), LibvirtError> {
         let uuid = self.uuid.clone();
-        let destroy = move |connection: &Connect| match find(connection, &uuid) {
+        let destroy = move |connection: &Connect| match find(connection, &uuid)
+            .and_then(|domain| domain.destroy())
+        {
             Err(error) if error.code() == ErrorNumber::NoDomain => Ok(()),
-            domain => domain?.destroy(),
+            result => result,
         };
         self.libvirt.call("destroy the domain", destroy).await
     }
