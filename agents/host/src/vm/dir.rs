@@ -104,6 +104,10 @@ impl VmDir {
 
     pub(super) fn load(&self, boot_id: &str) -> Option<Record> {
         let record: Record = serde_json::from_slice(&fs::read(self.record()).ok()?).ok()?;
+        if record.phase != Phase::Saved {
+            // The last agent may have ended between a restore and this removal.
+            let _ = fs::remove_file(self.memory());
+        }
         let is_whole = record.phase != Phase::Saved || self.memory().exists();
         (record.format == Record::FORMAT && record.boot_id == boot_id && is_whole).then_some(record)
     }
@@ -140,5 +144,9 @@ mod tests {
         fs::write(dir.memory(), "").unwrap();
         assert_eq!(dir.load("first").unwrap().id, VmId(7));
         assert_eq!(dir.load("second"), None);
+
+        fs::write(dir.record(), stored.replace("saved", "paused")).unwrap();
+        assert_eq!(dir.load("first").unwrap().phase, Phase::Paused);
+        assert!(!dir.memory().exists());
     }
 }
