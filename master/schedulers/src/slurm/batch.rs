@@ -5,6 +5,7 @@ use topcluster_protocol::guest::AGENT_PATH;
 use topcluster_protocol::node::TOKEN_VARIABLE;
 
 use super::client::Call;
+use super::inventory::GUEST_FEATURE;
 use super::{hostlist, jobs};
 use crate::owner::{JOB_PATH, Owner};
 use crate::{HoldRequest, InnerRequest, JobRole, SchedulerError, SchedulerJobId};
@@ -108,8 +109,10 @@ pub(super) fn inner_options(
         "--exclusive".into(),
         "--mem=0".into(),
     ]);
-    // Slurm would run the script on its own first node. Each guest has its name as a feature.
+    // Slurm would run the script on its own first node. Each guest has its name as a feature,
+    // which `--batch` takes only if the constraint mentions it.
     if let [first, _, ..] = &job.nodes[..] {
+        options.push(format!("--constraint={GUEST_FEATURE}|{}", first.name));
         options.push(format!("--batch={}", first.name));
     }
     options

@@ -1,7 +1,7 @@
 //! Guests as Slurm's dynamic nodes.
 //!
 //! ```text
-//! enrolment -> slurmd registers -> inner job -> unregister: [DOWN ->] delete
+//! enrolment -> slurmd registers -> reservation -> inner job -> unregister: [DOWN ->] delete
 //! ```
 
 use std::path::Path;
@@ -12,8 +12,8 @@ use topcluster_protocol::node::{Enrolment, EnrolmentFile, FileSource};
 
 use super::client::Client;
 use super::guest_config::GuestConfig;
-use super::hostlist;
 use super::inventory::{self, GUEST_FEATURE, Node};
+use super::{hostlist, reservation};
 use crate::{GuestNode, SchedulerError, refused, unanswered};
 
 const REGISTRATION_LIMIT: Duration = Duration::from_secs(60);
@@ -87,32 +87,59 @@ fn check_partitions(node: &Node, partition: &str) -> Result<(), SchedulerError> 
 }
 
 /// Touches only nodes with our feature, whatever the names.
-pub(super) async fn unregister(client: &Client, names: &[&str]) -> Result<(), SchedulerError> {
+pub(super) async fn unregister(
+    client: &Client,
+    site: &str,
+    names: &[&str],
+) -> Result<(), SchedulerError> {
     let start = Instant::now();
-    let list = |nodes: &[&Node]| {
-        format!("NodeName={}", hostlist::compress(nodes.iter().map(|node| node.name.as_str())))
-    };
     loop {
-        let nodes = inventory::guests(client, names).await?;
-        let nodes: Vec<_> = nodes.iter().collect();
-        if nodes.is_empty() {
-            return Ok(());
-        }
-        let delete = client.call("scontrol").args(["delete", &list(&nodes)]).run().await;
-        match delete {
+        let (nodes, reservations) = tokio::try_join!(
+            inventory::guests(client, names),
+            reservation::on(client, site, names)
+        )?;
+        let nodes = hostlist::compress(nodes.iter().map(|node| node.name.as_str()));
+        match delete(client, &nodes, &reservations).await {
             Err(SchedulerError::Refused { .. }) if start.elapsed() < DELETION_LIMIT => {}
-            // Deleted, or not for a reason that waiting would cure.
-            outcome => return outcome.map(drop),
+            outcome => return outcome,
         }
-        if start.elapsed() > COMPLETION_GRACE {
-            // This ends a node's jobs without waiting to hear from it.
-            let down = ["update", &list(&nodes), "State=DOWN", "Reason=released by TopCluster"];
-            if let Err(error) = client.call("scontrol").args(down).run().await {
-                tracing::debug!("cannot set {} down: {error}", list(&nodes));
-            }
+        if start.elapsed() > COMPLETION_GRACE
+            && let Err(error) = evict(client, &nodes, &reservations).await
+        {
+            tracing::debug!("cannot clear {nodes}: {error}");
         }
         pause(start).await;
     }
+}
+
+async fn delete(
+    client: &Client,
+    nodes: &str,
+    reservations: &[String],
+) -> Result<(), SchedulerError> {
+    for name in reservations {
+        reservation::delete(client, name).await?;
+    }
+    if !nodes.is_empty() {
+        client.call("scontrol").args(["delete", &format!("NodeName={nodes}")]).run().await?;
+    }
+    Ok(())
+}
+
+/// Setting a node down ends its jobs without waiting to hear from it.
+async fn evict(
+    client: &Client,
+    nodes: &str,
+    reservations: &[String],
+) -> Result<(), SchedulerError> {
+    if !nodes.is_empty() {
+        let down = ["update", &format!("NodeName={nodes}"), "State=DOWN", "Reason=released"];
+        client.call("scontrol").args(down).run().await?;
+    }
+    for name in reservations {
+        client.call("scancel").args(["--quiet", &format!("--reservation={name}")]).run().await?;
+    }
+    Ok(())
 }
 
 /// Short at first, when the answer is likely to change.

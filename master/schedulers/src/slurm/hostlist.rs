@@ -35,9 +35,37 @@ pub(super) fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     Vec::from_iter(parts).join(",")
 }
 
+/// For names that end in their only varying number, as guests' do.
+pub(super) fn contains(list: &str, name: &str) -> bool {
+    let mut in_brackets = false;
+    let mut parts = list.split(|c| {
+        in_brackets = c == '[' || (in_brackets && c != ']');
+        c == ',' && !in_brackets
+    });
+    parts.any(|part| {
+        let Some((prefix, ranges)) = part.split_once('[') else { return part == name };
+        let Some(digits) = name.strip_prefix(prefix) else { return false };
+        ranges.trim_end_matches(']').split(',').any(|range| in_range(range, digits) == Some(true))
+    })
+}
+
+fn in_range(range: &str, digits: &str) -> Option<bool> {
+    let (first, last) = range.split_once('-').unwrap_or((range, range));
+    let (number, width): (u64, _) = (digits.parse().ok()?, first.len());
+    let numbers = first.parse().ok()?..=last.parse().ok()?;
+    Some(numbers.contains(&number) && format!("{number:0width$}") == digits)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_contains_its_names_and_no_others() {
+        let list = "a-vm[8-11,14],b-vm3";
+        assert!(["a-vm8", "a-vm10", "a-vm14", "b-vm3"].iter().all(|name| contains(list, name)));
+        assert!(!["a-vm1", "a-vm09", "a-vm12", "b-vm30"].iter().any(|name| contains(list, name)));
+    }
 
     #[test]
     fn every_name_keeps_its_spelling() {

@@ -55,7 +55,7 @@ pub(super) async fn guests(client: &Client, names: &[&str]) -> Result<Vec<Node>,
 }
 
 /// The first value under this key. Free text, such as a reason, comes after all that we read.
-fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+pub(super) fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
     line.split(' ').find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
 }
 

@@ -8,6 +8,7 @@ mod hostlist;
 mod inventory;
 mod jobs;
 mod placement;
+mod reservation;
 mod turns;
 
 use std::path::PathBuf;
@@ -220,13 +221,16 @@ impl Scheduler for Slurm {
             return Ok(earlier.id);
         }
         let names: Vec<_> = job.nodes.iter().map(|node| node.name.as_str()).collect();
+        reservation::check_partition(&self.client, partition).await?;
         guests::await_registration(&self.client, &names, partition).await?;
-        let options = batch::inner_options(job, &owner, site, partition);
+        let reservation = reservation::make(&self.client, site, partition, job).await?;
+        let mut options = batch::inner_options(job, &owner, site, partition);
+        options.push(format!("--reservation={reservation}"));
         batch::submit(self.client.call("sbatch"), &options, &batch::inner_script(&owner)?).await
     }
 
     async fn unregister(&self, nodes: &[String]) -> Result<(), SchedulerError> {
         let names: Vec<_> = nodes.iter().map(String::as_str).collect();
-        guests::unregister(&self.client, &names).await
+        guests::unregister(&self.client, &self.settings.site, &names).await
     }
 }
