@@ -303,6 +303,13 @@ impl<'a> Scanner<'a> {
             }
             return Ok(());
         }
+        if c.is_whitespace() && !c.is_ascii() {
+            return Err(Cause::Invalid(format!(
+                "the shell does not take U+{:04X}, a no-break or other special space, for a space; \
+                 retype it, or quote it",
+                u32::from(c)
+            )));
+        }
         if !" \t\n;&|()<>".contains(c) {
             self.spell(c);
             return Ok(());

@@ -1,0 +1,2 @@
+bin_PROGRAMS = primes
+primes_SOURCES = primes.c
