@@ -89,7 +89,7 @@ MaxNodeCount=1024
 TreeWidth=65533
 {nodes}NodeSet=guests Feature=topcluster
 PartitionName=batch Nodes={names} Default=YES DefMemPerCPU=256
-PartitionName=virtual Nodes=guests RootOnly=YES TRESBillingWeights=CPU=0
+PartitionName=virtual Nodes=guests ReqResv=YES TRESBillingWeights=CPU=0
 "
     )
 }
@@ -115,6 +115,7 @@ fn master(settings: &Settings) -> Result<Table> {
         state_dir = MASTER_STATE
         socket = MASTER_SOCKET
         admins = ["root"]
+        service_account = (BUILDER.name)
 
         [agents]
         listen = (format!("{FRONT_ADDRESS}:{AGENT_PORT}"))

@@ -4,7 +4,7 @@
 //! be long, odd or closed to the sandbox's users.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
 
 use super::accounts::{self, Account, BUILDER};
@@ -63,6 +63,7 @@ pub(super) fn set_up_front(dir: &SiteDir, programs: &[Program]) -> Result<SiteDi
     mounts::bind_read_only(format!("{CACHE}/images"), IMAGES)?;
     layout::make_dir(PREFIX)?;
 
+    hide_unusable_kvm()?;
     add_homes(&dir)?;
     install(programs, &sources)?;
     Ok(dir)
@@ -82,6 +83,18 @@ pub(super) fn set_up_host(dir: &SiteDir, host: &Host) -> Result<()> {
     layout::make_dir(Path::new(HOST_STATE).join(&host.name))?;
     mounts::bind(own.join("applications"), PREFIX)?;
     give(PREFIX, &BUILDER)
+}
+
+/// If QEMU's user cannot open a `/dev/kvm` that root can, libvirt examines QEMU anew for every VM.
+fn hide_unusable_kvm() -> Result<()> {
+    const KVM: &str = "/dev/kvm";
+    let is_for_root_only = |kvm: fs::Metadata| kvm.gid() == 0 && kvm.mode() & 0o006 != 0o006;
+    if !fs::metadata(KVM).is_ok_and(is_for_root_only) {
+        return Ok(());
+    }
+    let nothing = Path::new(PRIVATE).join("kvm");
+    layout::write(&nothing, 0o000, "")?;
+    mounts::attach(&nothing, Path::new(KVM))
 }
 
 fn add_homes(dir: &SiteDir) -> Result<()> {

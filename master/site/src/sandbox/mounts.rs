@@ -70,7 +70,7 @@ pub(super) fn bind_read_only(source: impl AsRef<Path>, target: &str) -> Result<(
     mount(NONE, target, NONE, flags, NONE).on("protect", target)
 }
 
-fn attach(source: &Path, target: &Path) -> Result<()> {
+pub(super) fn attach(source: &Path, target: &Path) -> Result<()> {
     let flags = MsFlags::MS_BIND | MsFlags::MS_REC;
     mount(Some(source), target, NONE, flags, NONE).on("mount", target)
 }

@@ -12,7 +12,7 @@ const SYSTEM: [&str; 8] =
     ["ip", "munged", "slurmctld", "slurmd", "sinfo", "libvirtd", "virsh", "qemu-system-x86_64"];
 const BUILD_HOST: &str = "cargo build -p topcluster-host";
 const BUILD_NODE: &str = "cargo rustc -p topcluster-node --bin topcluster-node --profile guest \
-                          -- -C target-feature=+crt-static";
+                          -- -C target-feature=+crt-static -C relocation-model=static";
 
 /// One of TopCluster's own.
 pub(super) struct Program {
