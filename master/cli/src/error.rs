@@ -51,6 +51,7 @@ impl CliError {
             | Self::Unreadable { .. }
             | Self::Template(_)
             | Self::Config(_)
+            | Self::Image(ImageError::BadRecipe { .. })
             | Self::Serve(ServeError::NoPartitions)
             | Self::Client(ClientError::BadInput(_)) => 2,
             Self::Sandbox(error) => error.exit_code(),

@@ -223,6 +223,12 @@ impl Attempt {
     }
 }
 
+impl Node {
+    pub fn is_being_obtained(&self) -> bool {
+        self.step == Step::Obtaining
+    }
+}
+
 impl Share {
     pub(crate) fn ranks(&self) -> std::ops::Range<u32> {
         self.first_rank..self.first_rank + self.ranks

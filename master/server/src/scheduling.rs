@@ -1,10 +1,12 @@
 //! Runs the scheduler's commands away from the state driver, and turns the answers into events.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 use topcluster_engine::{Event, Place, SubmitFailure};
 use topcluster_model::AttemptId;
 use topcluster_protocol::node::NodeOrder;
@@ -71,6 +73,7 @@ impl Worker {
     /// Holds are handled one at a time, so they reach the scheduler in the engine's order and a
     /// poll sees what was done before it. Tasks that wait for guests run beside them.
     async fn serve(&self, mut queue: mpsc::UnboundedReceiver<Task>) {
+        let mut inner_submissions = HashMap::new();
         while let Some(task) = queue.recv().await {
             let worker = self.clone();
             match task {
@@ -79,9 +82,15 @@ impl Worker {
                 Task::Cancel(id) => log(self.scheduler.cancel(&[id]).await),
                 Task::Poll => self.poll().await,
                 Task::Enrol(place, node) => drop(tokio::spawn(worker.enrol(place, node))),
-                Task::SubmitInner(job) => drop(tokio::spawn(worker.submit_inner(job))),
+                Task::SubmitInner(job) => {
+                    let attempt = job.attempt;
+                    let earlier = inner_submissions.remove(&attempt);
+                    inner_submissions.insert(attempt, after(earlier, worker.submit_inner(job)));
+                }
                 Task::Unregister(attempt, nodes) => {
-                    tokio::spawn(worker.unregister(attempt, nodes));
+                    // Or the inner job and its reservation could appear after the nodes are gone.
+                    let earlier = attempt.and_then(|attempt| inner_submissions.remove(&attempt));
+                    after(earlier, worker.unregister(attempt, nodes));
                 }
             }
         }
@@ -158,6 +167,18 @@ impl Worker {
             self.state.handle(Event::Unregistered { attempt }).await;
         }
     }
+}
+
+fn after(
+    earlier: Option<JoinHandle<()>>,
+    work: impl Future<Output = ()> + Send + 'static,
+) -> JoinHandle<()> {
+    tokio::spawn(async {
+        if let Some(earlier) = earlier {
+            let _ = earlier.await;
+        }
+        work.await;
+    })
 }
 
 /// The engine asks again if the next poll shows no effect.

@@ -16,7 +16,8 @@ use super::hostlist;
 use super::turns::{Turn, Turns};
 use crate::{HoldRequest, HostChoice, JobRole, SchedulerError, Sighting, lock};
 
-const PATIENCE: Duration = Duration::from_millis(1500);
+/// Slurm may put off a new job by `batch_sched_delay`, 3 s by default, and looks once a second.
+const PATIENCE: Duration = Duration::from_millis(4500);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 /// How long after an unanswered submission its job may still turn up.
 const DOUBT: Duration = Duration::from_secs(3600);

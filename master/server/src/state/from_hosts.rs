@@ -35,6 +35,7 @@ impl State {
         if let Some(old) = self.links.insert(host, link) {
             let reason = format!("another agent has connected as `{name}`");
             old.send(MasterToHost::Refused { reason });
+            self.handle(Event::HostDisconnected(host));
         }
         info!(host = name, "connected");
         host

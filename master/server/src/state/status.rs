@@ -172,7 +172,9 @@ fn preparing(job: &Job) -> String {
     let installing = ranks.filter_map(|rank| job.installing(rank)).min_by_key(|order| order.index);
     match installing.and_then(|order| job.demand.needs.stack.get(order.index)) {
         Some(app) => format!("installing {}", app.label),
-        None if job.attempt.marks.obtained.is_some() => "waiting for another node's build".into(),
+        None if !job.attempt.nodes.iter().any(Node::is_being_obtained) => {
+            "waiting for another node's build".into()
+        }
         None if job.attempt.nodes.iter().any(|node| node.obtained == Some(Obtained::Cold)) => {
             "booting a VM".into()
         }
