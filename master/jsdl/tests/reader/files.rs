@@ -24,12 +24,8 @@ fn examples() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/jobs")
 }
 
-fn corpus() -> Option<PathBuf> {
-    let root = std::env::var_os("TOPCLUSTER_CORPUS");
-    if root.is_none() {
-        eprintln!("skipped: TOPCLUSTER_CORPUS is not set");
-    }
-    Some(Path::new(&root?).join("jsdl/docs"))
+fn corpus() -> PathBuf {
+    Path::new(&std::env::var_os("TOPCLUSTER_CORPUS").unwrap()).join("jsdl/docs")
 }
 
 fn files(directory: &Path) -> Vec<PathBuf> {
@@ -63,11 +59,21 @@ fn the_examples_ask_for_what_their_names_say() {
 }
 
 #[test]
-fn windows_and_utf16_copies_give_the_same_job() {
+fn windows_and_utf16_copies_of_the_examples_give_the_same_job() {
+    assert_copies_agree(&examples());
+}
+
+#[test]
+#[ignore = "needs TOPCLUSTER_CORPUS"]
+fn windows_and_utf16_copies_of_the_corpus_give_the_same_job() {
+    assert_copies_agree(&corpus());
+}
+
+fn assert_copies_agree(directory: &Path) {
     let outcome = |bytes: &[u8]| {
         read(bytes).map(|read| (read.first().clone(), read.job_count(), read.warnings))
     };
-    for path in [examples()].into_iter().chain(corpus()).flat_map(|directory| files(&directory)) {
+    for path in files(directory) {
         let text = fs::read_to_string(&path).unwrap();
         let windows = format!("\u{feff}{}", text.replace("\r\n", "\n").replace('\n', "\r\n"));
         let little: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -79,8 +85,9 @@ fn windows_and_utf16_copies_give_the_same_job() {
 }
 
 #[test]
+#[ignore = "needs TOPCLUSTER_CORPUS"]
 fn every_corpus_document_gives_its_listed_result() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     assert!(CORPUS.iter().all(|(name, _)| corpus.join(name).exists()));
     for path in files(&corpus) {
         let listed = CORPUS.iter().find(|(name, _)| path.ends_with(name));
@@ -99,8 +106,9 @@ fn every_corpus_document_gives_its_listed_result() {
 }
 
 #[test]
+#[ignore = "needs TOPCLUSTER_CORPUS"]
 fn corpus_documents_give_the_jobs_that_their_authors_meant() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let job = |name, index| open(&corpus.join(name)).job(index).unwrap();
     let last = job("genesis-ls-parameter-sweep-100K.jsdl", 99_999);
     assert_eq!(last.name.unwrap(), "ls-100000");

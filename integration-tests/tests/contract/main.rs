@@ -1,9 +1,7 @@
 //! What the master relies on, of every driver.
-//!
-//! The `slurm` tests are ignored by default. They need an idle sandbox of two hosts:
-//! `topcluster sandbox exec --dir DIR --user root -- THIS_PROGRAM --ignored`.
 #![cfg(test)]
 
+mod slurm_only;
 mod support;
 
 use std::time::Duration;
@@ -19,9 +17,8 @@ macro_rules! for_every_driver {
             async fn $test() { super::$test(&super::Site::local().await).await })+
         }
         mod slurm {
-            $(#[tokio::test]
-            #[ignore = "needs a sandbox"]
-            async fn $test() { super::$test(&super::Site::slurm().await).await })+
+            $(#[test]
+            fn $test() { super::Site::with_slurm(super::$test) })+
         }
     };
 }
@@ -118,94 +115,4 @@ async fn a_local_hold_ends_at_its_wall_time() {
     let site = Site::local().await;
     let hold = HoldRequest { wall_time: Some(Duration::from_millis(50)), ..site.hold() };
     assert_eq!(site.end(&site.submit(&hold).await).await, HoldEnd::TimedOut);
-}
-
-#[tokio::test]
-#[ignore = "needs a sandbox"]
-async fn a_payloads_srun_gets_every_core_of_a_two_host_hold() {
-    let site = Site::slurm().await;
-    let cores = site.hosts[0].cores;
-    let shape = Shape::Nodes { nodes: 2, cores_each: cores };
-    let hold = HoldRequest { shape, hosts: site.choice(&[0, 1], &[0]), ..site.hold() };
-    let payload = "until [ -e 1.1.report.1 ]; do sleep 0.05; done
-        OWN=payload srun sh -c 'echo $OWN $HOME $(uname -n)' | sort";
-    site.write(&hold, "payload", payload);
-    let id = site.submit(&hold).await;
-    let mut expected = Vec::new();
-    for (position, host) in site.hosts[..2].iter().enumerate() {
-        let report = site.read(&hold, &format!("report.{position}")).await;
-        assert_eq!(report[1..3], [hold.keeper.token.clone(), host.name.clone()]);
-        assert!(report[3].ends_with(&format!("--hosts 2 --position {position} --cores {cores}")));
-        expected.extend((0..cores).map(|_| format!("payload /home/alice {}", host.name)));
-    }
-    assert_eq!(site.read(&hold, "out").await, expected);
-    site.scheduler.cancel(std::slice::from_ref(&id)).await.unwrap();
-    site.read(&hold, "terminated.0").await;
-    site.read(&hold, "terminated.1").await;
-    assert_eq!(site.end(&id).await, HoldEnd::Cancelled);
-}
-
-#[tokio::test]
-#[ignore = "needs a sandbox"]
-async fn slurms_keepers_share_out_a_hold_of_cores_and_the_first_gives_its_status() {
-    let site = Site::slurm().await;
-    let total = site.hosts[0].cores + 1;
-    let hosts = site.choice(&[0, 1], &[]);
-    let hold = HoldRequest { shape: Shape::Cores(total), hosts, background: true, ..site.hold() };
-    let id = site.submit(&hold).await;
-    let mut held = 0;
-    for report in ["report.0", "report.1"] {
-        held +=
-            site.read(&hold, report).await[3].rsplit(' ').next().unwrap().parse::<u32>().unwrap();
-    }
-    assert_eq!(held, total);
-    site.write(&hold, "release", "");
-    site.end(&id).await;
-    let shown = std::process::Command::new("scontrol").args(["show", "job", &id]).output().unwrap();
-    let shown = String::from_utf8_lossy(&shown.stdout);
-    assert!(shown.contains("ExitCode=3:0"), "{shown}");
-    assert!(shown.contains("JobName=--50%j \"é\" #SBATCH --hold $(id)\n"), "{shown}");
-}
-
-#[tokio::test]
-#[ignore = "needs a sandbox"]
-async fn slurm_uses_a_preferred_host_only_while_it_has_room() {
-    let site = Site::slurm().await;
-    let mut ids = Vec::new();
-    for expected in [1, 0] {
-        let hold = HoldRequest { hosts: site.choice(&[0, 1], &[1]), ..site.hold() };
-        ids.push(site.submit(&hold).await);
-        assert_eq!(site.read(&hold, "report.0").await[2], site.hosts[expected].name);
-    }
-    site.scheduler.cancel(&ids).await.unwrap();
-    for id in ids {
-        site.end(&id).await;
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs a sandbox"]
-async fn preferred_hosts_that_are_too_few_do_not_strand_a_slurm_hold() {
-    let site = Site::slurm().await;
-    let blocker = site.hold();
-    site.submit(&blocker).await;
-    site.read(&blocker, "report.0").await;
-    let (shape, hosts) = (Shape::Cores(site.hosts[1].cores + 1), site.choice(&[0, 1], &[1]));
-    let hold = HoldRequest { shape, hosts, ..site.hold() };
-    let id = site.submit(&hold).await;
-    assert_eq!(site.scheduler.poll().await.unwrap().len(), 2);
-    site.scheduler.revise_hold(&id, &hold.hosts).await.unwrap();
-    site.write(&blocker, "release", "");
-    site.read(&hold, "report.1").await;
-    site.write(&hold, "release", "");
-    assert_eq!(site.end(&id).await, HoldEnd::Exited);
-}
-
-#[tokio::test]
-#[ignore = "needs a sandbox"]
-async fn unregistering_spares_slurms_own_hosts_and_ignores_unknown_nodes() {
-    let site = Site::slurm().await;
-    site.scheduler.unregister(&["gone-vm1".into()]).await.unwrap();
-    site.scheduler.unregister(&["gone-vm1".into(), site.hosts[0].name.clone()]).await.unwrap();
-    assert_eq!(site.scheduler.describe().await.unwrap().hosts, site.hosts);
 }

@@ -6,12 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-use tokio::sync::{Mutex, MutexGuard};
+use topcluster_integration_tests::{PATIENCE, Sandbox};
 use topcluster_model::{AttemptId, JobId, Shape};
 use topcluster_schedulers::{HoldRequest, HostChoice, KeeperCommand, Local, Scheduler};
 use topcluster_schedulers::{SchedulerHost, SightingState, Slurm, SlurmSettings};
-
-const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Reports, runs the test's `payload` at position 0, and stays until it is released.
 const KEEPER: &str = r#"
@@ -24,16 +22,12 @@ mv $attempt.new.$position $attempt.report.$position
 while [ -d "$0" ] && [ ! -e $attempt.release ]; do sleep 0.05; done
 exit 3"#;
 
-/// Tests take the sandbox's hosts in turn.
-static SLURM: Mutex<()> = Mutex::const_new(());
-
 pub(crate) struct Site {
     pub scheduler: Box<dyn Scheduler>,
     pub hosts: Vec<SchedulerHost>,
     pub owner: String,
     files: TempDir,
     jobs: AtomicU64,
-    _turn: Option<MutexGuard<'static, ()>>,
 }
 
 impl Site {
@@ -41,27 +35,23 @@ impl Site {
         let user = nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().unwrap();
         let owner = if user.uid.is_root() { "nobody".into() } else { user.name };
         let scheduler = Box::new(Local::new("here".into()));
-        Self::new(scheduler, owner, tempfile::tempdir().unwrap(), None).await
+        Self::new(scheduler, owner, tempfile::tempdir().unwrap()).await
     }
 
-    pub(crate) async fn slurm() -> Self {
-        let turn = SLURM.lock().await;
-        let files = tempfile::tempdir_in("/home/alice").expect("these tests run in a sandbox");
-        // A site name of its own hides the other tests' jobs.
-        let site = files.path().file_name().unwrap().to_string_lossy().into();
-        let settings = SlurmSettings::new(site, vec!["batch".into()], Some("virtual".into()));
-        Self::new(Box::new(Slurm::new(settings)), "alice".into(), files, Some(turn)).await
+    pub(crate) fn with_slurm(test: impl AsyncFnOnce(&Self)) {
+        Sandbox::run_inside(&["--bare"], || {
+            let files = tempfile::tempdir_in("/home/alice").unwrap();
+            let settings =
+                SlurmSettings::new("test".into(), vec!["batch".into()], Some("virtual".into()));
+            let site = Self::new(Box::new(Slurm::new(settings)), "alice".into(), files);
+            tokio::runtime::Runtime::new().unwrap().block_on(async { test(&site.await).await });
+        });
     }
 
-    async fn new(
-        scheduler: Box<dyn Scheduler>,
-        owner: String,
-        files: TempDir,
-        turn: Option<MutexGuard<'static, ()>>,
-    ) -> Self {
+    async fn new(scheduler: Box<dyn Scheduler>, owner: String, files: TempDir) -> Self {
         fs::set_permissions(&files, fs::Permissions::from_mode(0o777)).unwrap();
         let hosts = scheduler.describe().await.unwrap().hosts;
-        Self { scheduler, hosts, owner, files, jobs: AtomicU64::new(1), _turn: turn }
+        Self { scheduler, hosts, owner, files, jobs: AtomicU64::new(1) }
     }
 
     pub(crate) fn choice(&self, allowed: &[usize], preferred: &[usize]) -> HostChoice {

@@ -1,0 +1,76 @@
+//! One user's commands on one node of a sandbox.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{Job, Jsdl, Output, Sandbox, run};
+
+#[derive(Clone)]
+pub struct Shell<'a> {
+    sandbox: &'a Sandbox,
+    user: String,
+    host: Option<String>,
+}
+
+impl<'a> Shell<'a> {
+    pub(crate) fn new(sandbox: &'a Sandbox, user: &str) -> Self {
+        Self { sandbox, user: user.into(), host: None }
+    }
+
+    /// Instead of the front node.
+    pub fn on(&self, host: &str) -> Self {
+        Self { host: Some(host.into()), ..self.clone() }
+    }
+
+    /// It starts in the user's home.
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = self.sandbox.command("exec");
+        command.args(["--user", &self.user]);
+        command.args(self.host.iter().flat_map(|host| ["--host", host]));
+        command.args(["--", "sh", "-c", r#"cd && exec "$@""#, "sh"]).args(words);
+        command
+    }
+
+    pub fn run(&self, words: &[&str]) -> Output {
+        run(&mut self.command(words), b"")
+    }
+
+    /// The output of a script, which must succeed.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.run(&["sh", "-ec", script]).text()
+    }
+
+    #[track_caller]
+    pub fn write(&self, path: &str, contents: impl AsRef<[u8]>) {
+        let script = r#"mkdir -p "$(dirname "$1")" && cat >"$1""#;
+        run(&mut self.command(&["sh", "-c", script, "sh", path]), contents.as_ref()).assert_code(0);
+    }
+
+    pub fn topcluster(&self, arguments: &[&str]) -> Output {
+        self.run(&[&["topcluster"], arguments].concat())
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        self.topcluster(&[&["--json"], arguments].concat()).json()
+    }
+
+    /// Saves the document as `job.jsdl`, and submits that.
+    #[track_caller]
+    pub fn try_submit(&self, document: &Jsdl) -> Output {
+        self.write("job.jsdl", document.to_string());
+        self.topcluster(&["submit", "job.jsdl", "--json"])
+    }
+
+    #[track_caller]
+    pub fn submit(&self, document: &Jsdl) -> Job<'a> {
+        self.job(&self.try_submit(document).json()["id"])
+    }
+
+    /// The job with this id, as this user sees it.
+    pub fn job(&self, id: &Value) -> Job<'a> {
+        Job::new(self.clone(), id.to_string())
+    }
+}
