@@ -1,0 +1,116 @@
+//! Charts of lines and steps over a numeric axis.
+
+use std::fmt::{self, Formatter};
+
+use crate::axis::Axis;
+use crate::frame::{self, Frame, LEFT, RIGHT};
+use crate::text::{Escaped, short_number};
+
+/// Points joined in the order given. One with an empty name stays out of the legend.
+#[derive(Clone, Debug, Default)]
+pub struct Line {
+    name: String,
+    points: Vec<(f64, f64)>,
+    colour: Option<usize>,
+    steps: bool,
+    markers: bool,
+    dashed: bool,
+}
+
+impl Line {
+    pub fn new(name: impl Into<String>, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
+        Self { name: name.into(), points: points.into_iter().collect(), ..Self::default() }
+    }
+
+    /// Each value holds until the next point.
+    pub fn in_steps(self) -> Self {
+        Self { steps: true, ..self }
+    }
+
+    /// A dot on each point, which shows its value under the pointer.
+    pub fn with_markers(self) -> Self {
+        Self { markers: true, ..self }
+    }
+
+    pub fn dashed(self) -> Self {
+        Self { dashed: true, ..self }
+    }
+
+    /// The palette's colour of this number, so that a series looks the same in several charts.
+    pub fn coloured(self, index: usize) -> Self {
+        Self { colour: Some(index), ..self }
+    }
+}
+
+/// It displays as SVG.
+#[derive(Clone, Debug)]
+pub struct LineChart {
+    title: String,
+    x: Axis,
+    y: Axis,
+    lines: Vec<Line>,
+}
+
+impl LineChart {
+    pub fn new(title: impl Into<String>, x: Axis, y: Axis) -> Self {
+        Self { title: title.into(), x, y, lines: Vec::new() }
+    }
+
+    pub fn line(mut self, mut line: Line) -> Self {
+        line.points.retain(|&(x, y)| self.x.admits(x) && self.y.admits(y));
+        line.colour.get_or_insert(self.lines.len());
+        self.lines.push(line);
+        self
+    }
+}
+
+impl fmt::Display for LineChart {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let colour = |line: &Line| frame::colour(line.colour.unwrap_or_default());
+        let points = || self.lines.iter().flat_map(|line| &line.points);
+        let legend = self.lines.iter().map(|line| (line.name.as_str(), colour(line)));
+        let frame = Frame::open(out, &self.title, legend, &self.y, points().map(|point| point.1))?;
+        let scale = self.x.scale(points().map(|point| point.0));
+        let place = |x: f64| LEFT + scale.fraction(x) * (RIGHT - LEFT);
+        for &tick in &scale.ticks {
+            frame.tick(out, place(tick), &short_number(tick))?;
+        }
+        for line in &self.lines {
+            draw(out, line, colour(line), |(x, y)| (place(x), frame.y(y)))?;
+        }
+        frame.close(out, &self.x.label)
+    }
+}
+
+fn draw(
+    out: &mut Formatter<'_>,
+    line: &Line,
+    colour: &str,
+    place: impl Fn((f64, f64)) -> (f64, f64),
+) -> fmt::Result {
+    let name = Escaped(&line.name);
+    let dashes = if line.dashed { " stroke-dasharray='6 4'" } else { "" };
+    write!(out, "<path fill='none' stroke='{colour}' stroke-width='2' stroke-linejoin='round'")?;
+    write!(out, "{dashes} d='")?;
+    let mut pen: Option<(f64, f64)> = None;
+    for (x, y) in line.points.iter().copied().map(&place) {
+        match pen {
+            None => write!(out, "M{x:.1} {y:.1}")?,
+            // What cannot be seen would only make the file large.
+            Some(pen) if (pen.0 - x).abs() < 0.5 && (pen.1 - y).abs() < 0.5 => continue,
+            Some(_) if line.steps => write!(out, "H{x:.1}V{y:.1}")?,
+            Some(_) => write!(out, "L{x:.1} {y:.1}")?,
+        }
+        pen = Some((x, y));
+    }
+    write!(out, "'><title>{name}</title></path>")?;
+    for &point in line.points.iter().filter(|_| line.markers || line.points.len() == 1) {
+        let ((x, y), at, value) = (place(point), short_number(point.0), short_number(point.1));
+        write!(
+            out,
+            "<circle cx='{x:.1}' cy='{y:.1}' r='3.5' fill='{colour}'>\
+             <title>{name} at {at}: {value}</title></circle>"
+        )?;
+    }
+    Ok(())
+}
