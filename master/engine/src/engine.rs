@@ -77,6 +77,13 @@ impl Engine {
         }
         match event {
             Event::Cancel(id) => self.with_job(id, Self::cancel),
+            Event::Withhold(id) => self.with_job(id, Self::withhold),
+            Event::Release(id) => self.with_job(id, Self::release),
+            Event::Abandon { job, reason } => {
+                self.with_job(job, |engine, job| engine.node_failed(job, reason, false));
+            }
+            Event::Pause(paused) => self.pause(paused),
+            Event::Drain { host, reason } => self.drain(host, reason),
             Event::SiteListed { hosts, queues } => self.site_listed(hosts, queues),
             Event::HoldSubmitted { attempt, result } => self.hold_submitted(attempt, result),
             Event::HoldEnded { attempt, end } => {
@@ -100,7 +107,10 @@ impl Engine {
                 self.with_node_of(vm, |engine, job, rank| engine.vm_ready(job, rank, address));
             }
             Event::VmShelved { vm, disk_mib } => self.vm_shelved(vm, disk_mib),
-            Event::VmGone { vm, cause } => self.vm_gone(vm, cause),
+            Event::VmGone { vm, cause } => {
+                self.blame_for_vm(vm, &cause);
+                self.vm_gone(vm, cause);
+            }
             Event::Installed { node, digest, size_mib, build_kept } => {
                 self.with_attempt(node.attempt, |engine, job| {
                     engine.installed(job, node.rank, &digest, size_mib, build_kept);
@@ -114,6 +124,9 @@ impl Engine {
                 self.with_attempt(attempt, |engine, job| engine.exited(job, exit));
             }
             Event::NodeFailed { node, reason, site_fault } => {
+                if site_fault {
+                    self.blame(node, &reason);
+                }
                 self.with_attempt(node.attempt, |engine, job| {
                     engine.node_failed(job, reason, site_fault);
                 });
@@ -137,6 +150,7 @@ impl Engine {
                 Timer::OwnerRetry(owner) => self.backlog.retry_owner(&owner),
                 Timer::Deadline(id) => self.with_job(id, Self::deadline_passed),
                 Timer::Lease(id) => self.with_job(id, Self::lease_ran_out),
+                Timer::Pardon(host) => self.pardon(host),
                 Timer::Expire(vm) => self.discard_vm(vm),
             }
         }
@@ -179,6 +193,11 @@ impl Engine {
     /// Nothing once it has ended.
     pub fn job(&self, id: JobId) -> Option<&Job> {
         self.jobs.get(&id).map(|job| &**job)
+    }
+
+    /// Those that have not ended, in no order.
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.values().map(|job| &**job)
     }
 
     /// The job, if this is its current attempt.

@@ -9,6 +9,21 @@ use crate::{HostFacts, HostId, Listing, Name, Queue, Time};
 #[derive(Clone, Debug)]
 pub enum Event {
     Cancel(JobId),
+    /// Takes a job that has not started out of the queue, until `Release`.
+    Withhold(JobId),
+    Release(JobId),
+    /// Ends a job that will never be released.
+    Abandon {
+        job: JobId,
+        reason: String,
+    },
+    /// While paused, no job starts.
+    Pause(bool),
+    /// With a reason, the host gets no new jobs. Without, it is back in use, whatever kept it out.
+    Drain {
+        host: HostId,
+        reason: Option<String>,
+    },
 
     /// All of the scheduler's hosts and queues that are ours to use. The first queue is the default.
     SiteListed {
@@ -95,6 +110,7 @@ impl Event {
         match self {
             Self::HostConnected(arrival) => Some(arrival.host),
             Self::HostDisconnected(host)
+            | Self::Drain { host, .. }
             | Self::KeeperArrived { host, .. }
             | Self::KeeperLeft { host, .. } => Some(*host),
             _ => None,

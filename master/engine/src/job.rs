@@ -12,6 +12,8 @@ pub struct Job {
     pub submitted: Time,
     /// Why earlier attempts were given up.
     pub faults: Vec<String>,
+    /// It is not sent to the scheduler until it is released.
+    pub withheld: bool,
     pub attempt: Attempt,
 }
 
@@ -83,6 +85,8 @@ pub enum Ending {
     Fault(String),
     /// A keeper left, and the scheduler has not yet said why.
     HoldLost,
+    /// Its hold was given up before anything ran, and the job waits again.
+    Withdrawn,
 }
 
 /// When each step of an attempt was complete on all its nodes.
@@ -236,6 +240,12 @@ impl Share {
 }
 
 impl Job {
+    /// One that waits.
+    pub fn new(id: JobId, demand: Demand, submitted: Time) -> Self {
+        let attempt = Attempt::new(AttemptId { job: id, number: 1 }, submitted);
+        Self { id, demand, submitted, faults: Vec::new(), withheld: false, attempt }
+    }
+
     /// A placeholder that never reached the scheduler does not count.
     pub fn attempts(&self) -> usize {
         self.faults.len() + 1
@@ -250,7 +260,7 @@ impl Ending {
             Self::Prepared => 0,
             Self::Failed(_) => 1,
             Self::Cancelled => 143,
-            Self::Fault(_) | Self::HoldLost => 75,
+            Self::Fault(_) | Self::HoldLost | Self::Withdrawn => 75,
         }
     }
 }

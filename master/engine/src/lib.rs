@@ -25,6 +25,7 @@ pub use demand::{App, Demand, Needs, Platform, Purpose};
 pub use engine::{Activity, Engine};
 pub use event::{Event, HoldState, HostArrival, Keeper, Sighting, SubmitFailure, VmLoss};
 pub use job::{Attempt, Ending, Job, Marks, Node, Obtained, Phase, Placement, Wait};
+pub use lifecycle::{Health, SetAside};
 pub use records::{Record, RecordKey};
 pub use site::{Host, HostChoice, HostFacts, HostId, HostSet, Image, Listing, Queue, Refusal};
 pub use time::Time;

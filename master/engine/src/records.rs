@@ -24,7 +24,7 @@ pub enum RecordKey {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
-    Totals { last_job: u64, last_vm: u64, requests: Requests, queues: Vec<Queue> },
+    Totals { last_job: u64, last_vm: u64, requests: Requests, queues: Vec<Queue>, paused: bool },
     App(Name, AppUsage),
     Image(Name, ImageUsage),
     Build(BuildKey),
@@ -62,7 +62,8 @@ impl Engine {
 
     fn put(&mut self, record: Record) {
         match record {
-            Record::Totals { last_job, last_vm, requests, queues } => {
+            Record::Totals { last_job, last_vm, requests, queues, paused } => {
+                self.backlog.paused = paused;
                 (self.last_job, self.pool.last_id) = (last_job, last_vm);
                 (self.usage.requests, self.site.queues) = (requests, queues);
             }
@@ -100,6 +101,7 @@ impl Engine {
                 last_vm: self.pool.last_id,
                 requests: self.usage.requests,
                 queues: self.site.queues.clone(),
+                paused: self.backlog.paused,
             },
             RecordKey::App(digest) => {
                 Record::App(digest.clone(), self.usage.apps.get(&digest)?.clone())

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 use topcluster_model::{JobId, VmId};
 
-use crate::{Name, Time};
+use crate::{HostId, Name, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Timer {
@@ -20,6 +20,8 @@ pub(crate) enum Timer {
     /// Nothing of an attempt whose hold ended can still be running.
     Lease(JobId),
     Expire(VmId),
+    /// What was set aside on this host gets another chance.
+    Pardon(HostId),
 }
 
 #[derive(Default)]

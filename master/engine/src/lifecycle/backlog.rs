@@ -26,10 +26,11 @@ impl Job {
     }
 }
 
-/// A job that was cancelled meanwhile is dropped when its turn comes.
+/// A job that was cancelled or withheld meanwhile is dropped when its turn comes.
 #[derive(Default)]
 pub(crate) struct Backlog {
     pub(super) ready: BTreeSet<Turn>,
+    pub(crate) paused: bool,
     short_of_hosts: Vec<Turn>,
     /// By an owner from whom the scheduler takes no more for now.
     over_limit: FxHashMap<Name, (String, Vec<Turn>)>,
@@ -47,20 +48,34 @@ impl Backlog {
 
 impl Engine {
     /// Accepts a job, unless no host or image could ever run it.
-    pub fn submit(&mut self, now: Time, mut demand: Demand) -> Result<JobId, Refusal> {
+    pub fn submit(&mut self, now: Time, demand: Demand) -> Result<JobId, Refusal> {
+        self.admit(&demand)?;
+        let id = self.reserve_ids(1);
+        self.enqueue(now, id, demand);
+        Ok(id)
+    }
+
+    pub fn admit(&mut self, demand: &Demand) -> Result<(), Refusal> {
+        self.site.admit(demand)
+    }
+
+    /// The first of this many ids in a row.
+    pub fn reserve_ids(&mut self, count: u64) -> JobId {
+        self.last_job += count;
+        self.changed(RecordKey::Totals);
+        JobId(self.last_job + 1 - count)
+    }
+
+    /// For a demand that was admitted, and a reserved id that has not been used.
+    pub fn enqueue(&mut self, now: Time, id: JobId, mut demand: Demand) {
         self.now = now;
-        self.site.admit(&demand)?;
         demand.needs = self.site.eligibility(&demand).needs.clone();
         self.count_request(&demand);
-        self.last_job += 1;
-        let id = JobId(self.last_job);
-        let attempt = Attempt::new(AttemptId { job: id, number: 1 }, now);
-        let job = Job { id, demand, submitted: now, faults: Vec::new(), attempt };
+        let job = Job::new(id, demand, now);
         self.backlog.ready.insert(job.turn());
         self.jobs.insert(id, Box::new(job));
         self.changed(RecordKey::Totals);
         self.changed(RecordKey::Job(id));
-        Ok(id)
     }
 
     fn count_request(&mut self, demand: &Demand) {
@@ -78,11 +93,13 @@ impl Engine {
     }
 
     pub(crate) fn submit_from_backlog(&mut self) {
-        while self.holds.submitting.len() < MAX_SUBMITTING
+        while !self.backlog.paused
+            && self.holds.submitting.len() < MAX_SUBMITTING
             && self.holds.pending.len() < self.config.max_pending_holds
             && let Some(turn) = self.backlog.ready.pop_first()
         {
-            let waiting = |job: &&mut Box<Job>| job.attempt.phase == Phase::Waiting;
+            let waiting =
+                |job: &&mut Box<Job>| job.attempt.phase == Phase::Waiting && !job.withheld;
             let Some(job) = self.jobs.get_mut(&turn.job).filter(waiting) else { continue };
             if let Some((reason, turns)) = self.backlog.over_limit.get_mut(&job.demand.owner) {
                 job.attempt.wait = Some(Wait::QueueFull(reason.clone()));

@@ -50,6 +50,7 @@ impl Engine {
         if job.attempt.phase == Phase::Launching {
             self.enter(job, Phase::Running);
             job.attempt.marks.started = Some(self.now);
+            self.credit_hosts(job);
         }
     }
 

@@ -18,16 +18,19 @@
 mod backlog;
 mod bind;
 mod deploy;
+mod health;
 mod hold;
 mod launch;
 mod obtain;
 mod poll;
 mod reconcile;
 mod release;
+mod withholding;
 
 use std::time::Duration;
 
 pub(crate) use backlog::Backlog;
+pub use health::{Health, SetAside};
 pub(crate) use hold::Holds;
 
 use crate::job::Step;
@@ -43,7 +46,9 @@ impl Engine {
     pub(crate) fn advance(&mut self, job: &mut Job) {
         while job.attempt.open == 0 {
             match job.attempt.phase {
-                Phase::Holding if !job.attempt.shares.is_empty() => self.bind(job),
+                Phase::Holding if job.attempt.shares.is_empty() => return,
+                Phase::Holding if self.may_start(job) => self.bind(job),
+                Phase::Holding => self.end(job, Ending::Withdrawn),
                 Phase::Preparing => {
                     job.attempt.marks.deployed = Some(self.now);
                     match job.demand.purpose {

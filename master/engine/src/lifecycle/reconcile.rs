@@ -35,7 +35,7 @@ impl Engine {
         }
     }
 
-    fn host_changed(&mut self, host: HostId) {
+    pub(super) fn host_changed(&mut self, host: HostId) {
         self.site.host_changed(host);
         self.changed(RecordKey::Host(host));
         self.timers.set_by(Timer::SiteChanged, self.now + SITE_SETTLING);

@@ -18,7 +18,10 @@ impl Attempt {
 impl Engine {
     pub(crate) fn cancel(&mut self, job: &mut Job) {
         // An attempt that is on its way out would otherwise be followed by another.
-        if matches!(job.attempt.ending, Some(Ending::Fault(_) | Ending::HoldLost)) {
+        if matches!(
+            job.attempt.ending,
+            Some(Ending::Fault(_) | Ending::HoldLost | Ending::Withdrawn)
+        ) {
             job.attempt.ending = Some(Ending::Cancelled);
         }
         self.end(job, Ending::Cancelled);
@@ -180,6 +183,7 @@ impl Engine {
                 job.faults.push(reason.clone());
                 self.queue_again(job);
             }
+            Some(Ending::Withdrawn) => self.queue_again(job),
             _ => self.enter(job, Phase::Ended),
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use topcluster_model::{JobId, NodeKind, RunMode, VmId};
 
-use crate::{App, InstalledApp, Name, Needs, Placement, Platform};
+use crate::{App, Health, InstalledApp, Name, Needs, Placement, Platform};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct HostId(pub u32);
@@ -21,6 +21,7 @@ pub struct Host {
     pub facts: Option<HostFacts>,
     /// Under the site prefix.
     pub installed: Vec<InstalledApp>,
+    pub health: Health,
     #[serde(skip)]
     pub connected: bool,
     #[serde(skip)]
@@ -75,6 +76,7 @@ impl Host {
             listing: None,
             facts: None,
             installed: Vec::new(),
+            health: Health::default(),
             connected: false,
             held_cores: 0,
             keepers: BTreeMap::new(),

@@ -3,6 +3,7 @@
 
 mod applications;
 mod builds;
+mod closures;
 mod failures;
 mod fixtures;
 mod holds;

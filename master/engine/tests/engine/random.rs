@@ -210,7 +210,7 @@ fn play_seeds(calm: usize) -> BTreeSet<&'static str> {
         Ending::Cancelled => "cancelled",
         Ending::Failed(_) => "failed",
         Ending::Fault(_) => "fault",
-        Ending::HoldLost => panic!("a job ended without a verdict"),
+        Ending::HoldLost | Ending::Withdrawn => panic!("a job ended without a verdict"),
     };
     sites
         .flat_map(|site| site.concluded.into_values())
