@@ -4,4 +4,4 @@ mod ids;
 mod terms;
 
 pub use ids::{AttemptId, BadId, JobId, NodeId, VmId};
-pub use terms::{Exit, HoldEnd, NodeKind, RunMode, Shape, Stream, Tier};
+pub use terms::{Dependency, Exit, HoldEnd, NodeKind, RunMode, Shape, Stream, Tier};

@@ -58,8 +58,8 @@ impl Log {
     }
 
     /// Follows a file that others write.
-    pub(crate) fn following(uplink: &Uplink, stream: Stream, file: File) -> Self {
-        Self::start(uplink, stream, "", Arc::new(file), None)
+    pub(crate) fn following(uplink: &Uplink, stream: Stream, source: &str, file: File) -> Self {
+        Self::start(uplink, stream, source, Arc::new(file), None)
     }
 
     fn start(

@@ -16,9 +16,11 @@ mod framing;
 pub mod guest;
 pub mod host;
 pub mod node;
+mod packed;
 pub mod tls;
 
 pub use framing::{FrameError, Link, link, serial_link};
+pub use packed::{pack, unpack};
 
 /// Raised when a message changes in a way that an older peer would misread.
 pub const VERSION: u32 = 1;

@@ -77,7 +77,7 @@ pub enum NodeReport {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Call {
-    /// `Deploy` counts its offset within one `source`: an application's digest, `start` or `stop`.
+    /// `source` is the job's id, or for `Deploy` an application's digest, `start` or `stop`.
     WriteLog {
         stream: Stream,
         source: String,
@@ -98,6 +98,11 @@ pub enum Call {
         offset: u64,
         data: Bytes,
         last: bool,
+    },
+    /// In place of `Exited`. The reply is a packed `Option<Launch>`; with none, `Exited` follows.
+    NextMember {
+        ended: JobId,
+        exit: Exit,
     },
 }
 
@@ -164,6 +169,8 @@ pub struct Launch {
     pub secret: String,
     /// The runner will come from an inner job of the scheduler, so the guest agent starts none.
     pub awaits_inner_job: bool,
+    /// The job is a member of a sweep, and the node may be given another after it.
+    pub has_siblings: bool,
     /// From the applications, dependencies first. The payload's own variables come after.
     pub environment: Vec<EnvChange>,
     pub start: Vec<Plan>,

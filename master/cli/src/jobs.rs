@@ -1,7 +1,6 @@
 //! The commands on jobs at a site.
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use topcluster_model::{JobId, NodeKind, Stream};
@@ -9,19 +8,10 @@ use topcluster_server::views::{
     Accepted, Explanation, JobNode, JobPage, JobState, JobStatus, Seconds,
 };
 
-use crate::client::{Body, Client, ClientError, escaped};
+use crate::client::{Body, Client, escaped};
 use crate::error::CliError;
+use crate::follow;
 use crate::output::{Format, listed, note, printable, table, word};
-use crate::{check, follow};
-
-#[derive(clap::Args)]
-pub(crate) struct Submit {
-    /// A JSDL document
-    file: PathBuf,
-    /// Print the job's output, and exit with its exit code when it has ended
-    #[arg(long)]
-    wait: bool,
-}
 
 #[derive(clap::Args)]
 pub(crate) struct List {
@@ -49,16 +39,6 @@ pub(crate) struct Cancel {
     no_wait: bool,
 }
 
-pub(crate) async fn submit_file(client: &Client, file: &Path) -> Result<Accepted, CliError> {
-    let body = Body::bytes("application/xml", check::read_document(file)?);
-    let accepted: Accepted = client.post("/jobs", body).await.map_err(|error| match error {
-        ClientError::BadInput(problem) => CliError::Document { file: file.into(), problem },
-        other => other.into(),
-    })?;
-    check::warn(file, &accepted.warnings);
-    Ok(accepted)
-}
-
 /// The payload's, or 1 if it did not run to an end of its own.
 pub(crate) fn exit_code(status: &JobStatus) -> ExitCode {
     status.exit_code.unwrap_or(1).into()
@@ -81,16 +61,6 @@ pub(crate) async fn report(
         Format::Text => note(describe(&status)),
     }
     Ok(exit_code(&status))
-}
-
-impl Submit {
-    pub(crate) async fn execute(
-        self,
-        client: &Client,
-        format: Format,
-    ) -> Result<ExitCode, CliError> {
-        report(client, &submit_file(client, &self.file).await?, self.wait, format).await
-    }
 }
 
 pub(crate) async fn status(client: &Client, id: JobId, format: Format) -> Result<(), CliError> {

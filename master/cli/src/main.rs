@@ -13,6 +13,8 @@ mod nodes;
 mod output;
 mod run;
 mod sandbox;
+mod submit;
+mod terms;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -74,7 +76,7 @@ enum Command {
 #[derive(Subcommand)]
 enum SiteCommand {
     /// Submit a job to the site
-    Submit(jobs::Submit),
+    Submit(submit::Submit),
     /// Show a job's state, nodes and times
     Status { id: JobId },
     /// List your jobs, or as an admin everybody's

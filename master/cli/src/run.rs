@@ -11,7 +11,8 @@ use topcluster_server::views::JobStatus;
 use crate::client::{Body, Client};
 use crate::error::CliError;
 use crate::output::{Format, note};
-use crate::{apps, follow, jobs};
+use crate::terms::Terms;
+use crate::{apps, follow, jobs, submit};
 
 #[derive(clap::Args)]
 pub(crate) struct Run {
@@ -60,7 +61,7 @@ impl Run {
         for template in &self.templates {
             apps::add(client, template).await?;
         }
-        let id = jobs::submit_file(client, &self.file).await?.id;
+        let id = submit::submit_file(client, &self.file, &Terms::default()).await?.id;
         let followed = tokio::select! {
             followed = follow::to_end(client, id, format) => Some(followed),
             _ = interrupt.recv() => None,

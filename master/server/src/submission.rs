@@ -56,6 +56,17 @@ impl State {
         purpose: Purpose,
         job: &JobDescription,
     ) -> Result<JobId, SubmitError> {
+        let (demand, submission) = self.admit(owner, purpose, job)?;
+        Ok(self.accept(demand, &submission)?)
+    }
+
+    /// Changes nothing that is stored.
+    pub(crate) fn admit(
+        &mut self,
+        owner: &str,
+        purpose: Purpose,
+        job: &JobDescription,
+    ) -> Result<(Demand, Submission), SubmitError> {
         if let Some(unsupported) = job.unsupported.first() {
             return Err(refused(unsupported.line, &unsupported.value));
         }
@@ -101,8 +112,9 @@ impl State {
                 stack: application.stack,
             }),
         };
-        let accepted = self.accept(demand, &submission)?;
-        accepted.map_err(|refusal| refused(blamed_line(job, &refusal), refusal.to_string()))
+        let admitted = self.engine.admit(&demand);
+        admitted.map_err(|refusal| refused(blamed_line(job, &refusal), refusal.to_string()))?;
+        Ok((demand, submission))
     }
 }
 

@@ -7,8 +7,9 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use topcluster_addl::Plan;
-use topcluster_model::{Exit, Stream};
-use topcluster_protocol::node::{Launch, NodeReport};
+use topcluster_model::{Exit, JobId, Stream};
+use topcluster_protocol::node::{Call, Launch, NodeReport};
+use topcluster_protocol::unpack;
 
 use super::directory::JobDirectory;
 use super::streams::Streams;
@@ -39,15 +40,33 @@ pub(super) enum JobError {
 }
 
 /// Returns the payload's status, after the job has been ended and cleaned up.
-pub(super) async fn carry_out(node: Arc<Node>, launch: Launch) -> u8 {
-    let mut job = match Job::prepare(&node, &launch).await {
-        Ok(job) => job,
-        Err(error) => return conclude(&node, Err(error)).await,
-    };
-    let outcome = job.run().await;
-    let status = conclude(&node, outcome).await;
-    job.wind_up().await;
-    status
+pub(super) async fn carry_out(node: Arc<Node>, mut launch: Launch) -> u8 {
+    loop {
+        let mut job = match Job::prepare(&node, &launch).await {
+            Ok(job) => job,
+            Err(error) => return conclude(&node, Err(error)).await,
+        };
+        let outcome = job.run().await;
+        let next = match outcome {
+            Ok(Some(exit)) if launch.has_siblings => next_member(&node, launch.job, exit).await,
+            _ => None,
+        };
+        let Some(next) = next else {
+            let status = conclude(&node, outcome).await;
+            job.wind_up().await;
+            return status;
+        };
+        job.wind_up().await;
+        launch = next;
+    }
+}
+
+async fn next_member(node: &Node, ended: JobId, exit: Exit) -> Option<Launch> {
+    tokio::select! {
+        biased;
+        () = node.ended() => None,
+        reply = node.uplink.call(Call::NextMember { ended, exit }) => unpack(&reply.ok()?).ok()?,
+    }
 }
 
 /// Reports the outcome, and waits to be told to end.
@@ -142,7 +161,7 @@ impl<'a> Job<'a> {
         }
         let Launch { payload, .. } = launch;
         let streams =
-            Streams::open(payload, &self.setting.directory, &self.directory.private, &node.uplink)?;
+            Streams::open(launch, &self.setting.directory, &self.directory.private, &node.uplink)?;
         let command = self.setting.command(&payload.executable);
         Ok(Some(payload::run(node, payload, command, streams, &self.daemons).await))
     }
@@ -163,7 +182,7 @@ impl<'a> Job<'a> {
     async fn wind_up(mut self) {
         let Self { node, launch, .. } = self;
         node.processes.end(&self.daemons).await;
-        if !launch.stop.is_empty() && *node.ending.borrow() == Some(Ending::Finish) {
+        if !launch.stop.is_empty() && *node.ending.borrow() != Some(Ending::Signalled) {
             let interruption = async {
                 let _ = timeout(STOP_LIMIT, node.signalled()).await;
             };

@@ -14,7 +14,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use topcluster_model::Stream;
-use topcluster_protocol::node::Payload;
+use topcluster_protocol::node::Launch;
 
 use super::job::JobError;
 use crate::log::{Log, Spool};
@@ -43,11 +43,12 @@ struct Outlet {
 
 impl Streams {
     pub(super) fn open(
-        payload: &Payload,
+        launch: &Launch,
         directory: &Path,
         spools: &Path,
         uplink: &Uplink,
     ) -> Result<Self, JobError> {
+        let (payload, source) = (&launch.payload, &launch.job.to_string());
         let input = directory.join(payload.input.as_deref().unwrap_or(Path::new("/dev/null")));
         let input = open(&input, File::options().read(true))
             .doing(format_args!("open the input file {}", input.display()))
@@ -56,11 +57,11 @@ impl Streams {
             // Those two would be the runner's own.
             Some(name) if name != Path::new("/dev/stdout") && name != Path::new("/dev/stderr") => {
                 let path = directory.join(name);
-                Outlet::named(uplink, stream, &path, other)
+                Outlet::named(uplink, stream, source, &path, other)
                     .doing(format_args!("open {} for the job's {stream}", path.display()))
                     .map_err(JobError::Job)
             }
-            _ => Outlet::spooled(uplink, stream, spools)
+            _ => Outlet::spooled(uplink, stream, source, spools)
                 .doing(format_args!("make a spool in {}", spools.display()))
                 .map_err(JobError::Site),
         };
@@ -90,6 +91,7 @@ impl Outlet {
     fn named(
         uplink: &Uplink,
         stream: Stream,
+        source: &str,
         path: &Path,
         other: Option<&File>,
     ) -> io::Result<Self> {
@@ -100,13 +102,18 @@ impl Outlet {
         let mut log = None;
         if metadata.is_file() && !is_other {
             file.set_len(0)?;
-            log = Some(Log::following(uplink, stream, File::open(path)?));
+            log = Some(Log::following(uplink, stream, source, File::open(path)?));
         }
         Ok(Self { file, log, pump: None })
     }
 
-    fn spooled(uplink: &Uplink, stream: Stream, directory: &Path) -> io::Result<Self> {
-        let (log, spool) = Log::spooled(uplink, stream, "", directory)?;
+    fn spooled(
+        uplink: &Uplink,
+        stream: Stream,
+        source: &str,
+        directory: &Path,
+    ) -> io::Result<Self> {
+        let (log, spool) = Log::spooled(uplink, stream, source, directory)?;
         let (writer, reader) = pipe::pipe()?;
         let (running, stopped) = oneshot::channel();
         let task = tokio::spawn(async move {

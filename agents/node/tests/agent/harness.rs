@@ -202,6 +202,7 @@ pub(crate) fn program(executable: &str, arguments: &[&str]) -> Launch {
         members: vec![member("host1", "127.0.0.1", 2, NodeKind::Physical)],
         secret: getrandom::u64().unwrap().to_string(),
         awaits_inner_job: false,
+        has_siblings: false,
         environment: Vec::new(),
         start: Vec::new(),
         stop: Vec::new(),

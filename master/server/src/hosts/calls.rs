@@ -70,6 +70,7 @@ impl State {
                 (is_known, "write that log".into(), None)
             }
             Call::WriteLog { .. } => (node.rank == 0, "write the job's output".into(), None),
+            Call::NextMember { .. } => (false, "run another job".into(), None),
             Call::ReadPackage { package, .. } => {
                 let urls = package.urls.join(" ");
                 let what = format!("fetch {urls}; an admin can list it in `applications.mirrors`");
@@ -116,7 +117,8 @@ async fn serve(
         (Call::WriteBuild { offset, data, last, .. }, Some(key)) => {
             blocking(move || write_build(&config, &key, node, offset, &data, last)).await?;
         }
-        (Call::ReadBuild { .. } | Call::WriteBuild { .. }, None) => {}
+        (Call::ReadBuild { .. } | Call::WriteBuild { .. }, None) | (Call::NextMember { .. }, _) => {
+        }
     }
     Ok(Bytes::new())
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use topcluster_engine::{Demand, Job, Refusal};
+use topcluster_engine::{Demand, Job};
 use topcluster_model::JobId;
 use tracing::info;
 
@@ -19,19 +19,28 @@ impl State {
         &mut self,
         demand: Demand,
         submission: &Submission,
-    ) -> Result<Result<JobId, Refusal>, StoreError> {
-        let owner = demand.owner.clone();
-        let accepted = self.engine.submit(now(), demand);
-        if let Ok(id) = accepted {
-            self.store.put(Table::Submissions, job_key(id), submission)?;
-            // The empty owner's list is everybody's.
-            for owner in [&*owner, ""] {
-                let name = [owner_prefix(owner), job_key(id).into()].concat();
-                self.store.put(Table::Owned, name, &id)?;
-            }
-            info!(job = %id, %owner, "accepted");
+    ) -> Result<JobId, StoreError> {
+        let id = self.engine.reserve_ids(1);
+        self.file(id, &demand.owner, submission)?;
+        self.engine.enqueue(now(), id, demand);
+        Ok(id)
+    }
+
+    /// Stores a new job's description, and adds it to its owner's list.
+    pub(super) fn file(
+        &mut self,
+        id: JobId,
+        owner: &str,
+        submission: &Submission,
+    ) -> Result<(), StoreError> {
+        self.store.put(Table::Submissions, job_key(id), submission)?;
+        // The empty owner's list is everybody's.
+        for owner in [owner, ""] {
+            let name = [owner_prefix(owner), job_key(id).into()].concat();
+            self.store.put(Table::Owned, name, &id)?;
         }
-        Ok(accepted)
+        info!(job = %id, owner, "accepted");
+        Ok(())
     }
 
     /// Whether it is running or has ended.

@@ -54,6 +54,7 @@ impl State {
             members: members.collect::<Option<_>>().ok_or(OrderError::NodeGone)?,
             secret: self.secret.remote_start(place.node.attempt),
             awaits_inner_job: job.attempt.mode == RunMode::Registered && place.node.rank == 0,
+            has_siblings: false,
             environment,
             start,
             stop,

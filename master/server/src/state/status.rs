@@ -163,6 +163,7 @@ fn describe(ending: &Ending) -> String {
         Ending::Prepared => "its nodes are prepared".into(),
         Ending::Cancelled => "cancelled".into(),
         Ending::Failed(reason) | Ending::Fault(reason) => reason.clone(),
+        Ending::Withdrawn => "it may not start now".into(),
         Ending::HoldLost => "its placeholder has ended".into(),
     }
 }
