@@ -1,0 +1,53 @@
+use serde_json::Value;
+use topcluster_integration_tests::{Jsdl, Sandbox};
+
+use crate::support::{await_pool, summary};
+
+/// Debian 12 stands for the paper's Linux, and Debian 13 for its Windows.
+#[test]
+fn the_four_jobs_of_the_papers_figure_2_run_where_it_shows() {
+    let hosts = [
+        "cores=1,preinstalled=app1/1",
+        "cores=2,preinstalled=app1/1",
+        "cores=1,os=debian-13",
+        "cores=2,os=debian-13",
+    ];
+    let site = Sandbox::up(&Vec::from_iter(hosts.into_iter().flat_map(|h| ["--host-spec", h])));
+    let (alice, root) = (site.alice(), site.root());
+    for app in ["app1", "app2", "app3"] {
+        let script = r#"<write to="${prefix}/bin/where" mode="755">uname -n</write>"#;
+        let action = format!(r#"<action name="deploy">{script}</action>"#);
+        root.write("/run/app.addl", format!(r#"<top name="{app}" version="1">{action}</top>"#));
+        root.topcluster(&["apps", "add", "/run/app.addl"]).assert_code(0);
+    }
+    let placed = |status: &Value| summary(&status["nodes"], &["host", "kind", "obtained"]);
+    let installs =
+        |status: &Value| summary(&status["nodes"], &["installed"]).matches("app").count() / 2;
+
+    let job1 = alice.submit(&Jsdl::sh("sleep 600").os("debian-12").app("app1").nodes(2));
+    let status = job1.running();
+    assert_eq!(placed(&status), "host1 physical null, host2 physical null");
+    assert_eq!(installs(&status), 0);
+
+    let job2 = alice.submit(&Jsdl::sh("sleep 600").os("debian-13").app("app2").host("host4"));
+    let status = job2.running();
+    assert_eq!((&*placed(&status), installs(&status)), ("host4 physical null", 1));
+
+    let everywhere = r#"for node in $(cat "$TOPCLUSTER_HOSTFILE"); do
+        "$TOPCLUSTER_RSH" "$node" where; done"#;
+    let mixed = Jsdl::sh(everywhere).os("debian-12").app("app3").exact("TotalCPUCount", 3);
+    for (obtained, installed) in [("cold", 3), ("paused", 0)] {
+        let job = alice.submit(&mixed);
+        let status = job.completed();
+        let expected =
+            format!("host2 physical null, host3 virtual {obtained}, host4 virtual {obtained}");
+        assert_eq!((placed(&status), installs(&status)), (expected, installed));
+        assert_eq!(job.output(), "host2\nsandbox-vm1\nsandbox-vm2\n");
+        assert_eq!(status["inner_job"], Value::Null);
+        await_pool(&site, "sandbox-vm1 paused, sandbox-vm2 paused");
+    }
+    job1.cancel();
+    job2.cancel();
+    site.assert_nothing_is_left();
+    assert_eq!(root.sh("squeue --noheader --states=all").lines().count(), 4, "one hold for each");
+}
