@@ -16,8 +16,10 @@ use crate::merge::{Definitions, Documents, merge};
 const FORMAT: u32 = 1;
 const MAX_DOCUMENTS: usize = 128;
 
-const LIBRARY: [(&str, &str); 6] = [
+const LIBRARY: [(&str, &str); 8] = [
     ("apt", include_str!("../library/apt.addl")),
+    ("apt-download", include_str!("../library/apt-download.addl")),
+    ("apt-prefix", include_str!("../library/apt-prefix.addl")),
     ("autotools", include_str!("../library/autotools.addl")),
     ("cmake", include_str!("../library/cmake.addl")),
     ("module", include_str!("../library/module.addl")),

@@ -263,6 +263,7 @@ fn each_library_needs_only_its_documented_property() {
         ("autotools", "source.url", "debian-13", false),
         ("cmake", "source.url", "debian-13", false),
         ("apt", "apt.packages", "debian-13", true),
+        ("apt-prefix", "apt.packages", "debian-13", false),
         ("rpm", "rpm.url", "rocky-9", true),
         ("module", "module.name", "rocky-9", false),
     ] {
