@@ -274,6 +274,6 @@ fn each_library_needs_only_its_documented_property() {
         template.check_deployable().unwrap();
         assert!(template.supports(&platform(os)));
         assert_eq!(template.needs_root(&platform(os)), root, "{library}");
-        assert_eq!(template.compiles(), property == "source.url", "{library}");
+        assert_eq!(template.compiles(), !root && library != "module", "{library}");
     }
 }
