@@ -1,21 +1,29 @@
 //! Gets a package from the first of its mirrors that has it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 use topcluster_addl::Package;
+use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
+use crate::error::naming;
 use crate::{files, ftp};
 
 /// Before each round of the mirrors.
 const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(2)];
 const PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST_TRANSFER: Duration = Duration::from_secs(3600);
+/// Where Debian, Red Hat and SUSE keep the authorities that the machine trusts.
+const AUTHORITY_FILES: [&str; 3] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+];
 
 /// What went wrong at each mirror.
 #[derive(Debug, thiserror::Error)]
@@ -81,8 +89,23 @@ fn attempt(url: &str, sha256: Option<&str>, file: &mut File) -> io::Result<()> {
     sha256.map_or(Ok(()), |expected| files::matches(into.hasher, expected))
 }
 
+/// The machine's own, since a site's mirror often has a certificate of the site's authority.
+fn authorities() -> io::Result<RootCerts> {
+    let usual = || AUTHORITY_FILES.iter().map(PathBuf::from).find(|file| file.exists());
+    let Some(file) = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from).or_else(usual) else {
+        return Ok(RootCerts::WebPki);
+    };
+    let pem = fs::read(&file).map_err(naming(&file))?;
+    let certificates = parse_pem(&pem).filter_map(|item| match item {
+        Ok(PemItem::Certificate(certificate)) => Some(certificate),
+        _ => None,
+    });
+    Ok(certificates.into())
+}
+
 fn http(url: &str, into: &mut dyn Write) -> io::Result<()> {
     let config = ureq::Agent::config_builder()
+        .tls_config(TlsConfig::builder().root_certs(authorities()?).build())
         .timeout_resolve(Some(PATIENCE))
         .timeout_connect(Some(PATIENCE))
         .timeout_recv_response(Some(PATIENCE * 2))
