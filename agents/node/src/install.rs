@@ -92,17 +92,20 @@ fn carry_out(
             surroundings.log(format!("warning: while making room: {error}\n").as_bytes());
         }
     }
+    let mut offers_build = *method == InstallMethod::BuildAndKeep;
     let installed = if *method == InstallMethod::Unpack {
         let read = |offset| Call::ReadBuild { digest: installation.digest.clone(), offset };
         let mut kept = surroundings.master().download(read);
         site.unpack(installation, &mut kept, *cores, surroundings).or_else(|error| {
             surroundings.log(format!("warning: building afresh, because {error}\n").as_bytes());
+            // The master takes it in place of the damaged one, if it trusts this node.
+            offers_build = true;
             site.build(installation, *cores, surroundings)
         })
     } else {
         site.build(installation, *cores, surroundings)
     }?;
-    let build_kept = *method == InstallMethod::BuildAndKeep
+    let build_kept = offers_build
         && upload(&site, installation, surroundings.master())
             .map_err(|error| {
                 surroundings.log(format!("warning: the build is not kept: {error}\n").as_bytes());

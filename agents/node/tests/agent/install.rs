@@ -115,14 +115,18 @@ async fn a_kept_build_is_unpacked_without_building() {
 }
 
 #[tokio::test]
-async fn a_damaged_kept_build_is_built_afresh() {
+async fn a_damaged_kept_build_is_built_afresh_and_replaced() {
     let mut site = Site::new();
     site.install(site.order("aa", InstallMethod::BuildAndKeep)).await;
     site.uninstall("aa").await;
     site.kept.truncate(CHUNK_BYTES + 1);
     let (report, log) = site.install(site.order("aa", InstallMethod::Unpack)).await;
-    assert!(matches!(report, NodeReport::Installed { build_kept: false, .. }), "{report:?}");
+    assert!(matches!(report, NodeReport::Installed { build_kept: true, .. }), "{report:?}");
     assert!(site.has("aa") && log.contains("building afresh"), "{log}");
+
+    site.uninstall("aa").await;
+    let (_, log) = site.install(site.order("aa", InstallMethod::Unpack)).await;
+    assert!(site.has("aa") && !log.contains("building afresh"), "{log}");
 }
 
 #[tokio::test]

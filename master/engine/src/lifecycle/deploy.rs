@@ -26,7 +26,7 @@ impl Engine {
             job.attempt.open -= 1;
             return;
         };
-        if let Some(blocker) = self.blocker(place, &build) {
+        if let Some(blocker) = self.blocker(place, &build, &stack[index]) {
             self.builds.waiting_for.entry(blocker).or_default().push(place.node);
             return self.order(job, rank, Step::Blocked);
         }
@@ -57,15 +57,18 @@ impl Engine {
     }
 
     /// Whether no payload could have altered a build here. A host builds under its own account.
-    fn is_pristine(&self, place: Place) -> bool {
+    pub fn is_pristine(&self, place: Place) -> bool {
         place.vm.and_then(|vm| self.pool.vms.get(&vm)).is_none_or(|vm| vm.tenant.is_none())
     }
 
     /// The node that is making this build, or is changing this application under the same prefix.
-    fn blocker(&self, place: Place, build: &BuildKey) -> Option<NodeId> {
+    fn blocker(&self, place: Place, build: &BuildKey, app: &App) -> Option<NodeId> {
         let is_up = |host| self.site.host(host).connected;
+        // System packages are installed on every node, whatever build is kept.
+        let is_repeated = !app.compiles && app.unprivileged_platforms.is_empty();
         // Nobody waits for a builder that is out of reach, unless equally out of reach.
         if let Some(builder) = self.builds.builders.get(build)
+            && !is_repeated
             && (is_up(builder.host) || !is_up(place.host))
             && !self.builds.unkept.contains(build)
         {
@@ -103,14 +106,19 @@ impl Engine {
         self.stop_installing(job, rank);
         let app = &job.demand.needs.stack[order.index];
         let is_trusted = self.is_pristine(job.attempt.place(rank));
+        let method = match order.method {
+            // The kept build did not work there, so the node built another in its place.
+            InstallMethod::Unpack if build_kept && is_trusted => InstallMethod::BuildAndKeep,
+            ordered => ordered,
+        };
         let node = job.attempt.node_mut(rank);
-        node.installed.push((app.label.clone(), order.method));
+        node.installed.push((app.label.clone(), method));
         let usage = self.usage.app_mut(app);
-        usage.measure(order.method, self.now - node.since);
+        usage.measure(method, self.now - node.since);
         if is_trusted {
             usage.size_mib = size_mib;
         }
-        match order.method {
+        match method {
             InstallMethod::BuildAndKeep if build_kept => {
                 usage.has_build = true;
                 self.builds.unkept.remove(&order.build);

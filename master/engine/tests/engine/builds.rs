@@ -1,7 +1,7 @@
 //! An application is built once, on a node that no payload could have altered.
 
 use topcluster_engine::InstallMethod::{Build, BuildAndKeep, Unpack};
-use topcluster_engine::{Demand, Ending, Phase};
+use topcluster_engine::{App, Demand, Ending, Phase};
 
 use crate::fixtures::*;
 use crate::site::{Site, Task};
@@ -21,6 +21,13 @@ fn one_node_builds_and_the_others_wait_and_unpack() {
         assert_eq!(methods(&site.run(blast(demand).nodes(3, 1))), [BuildAndKeep, Unpack, Unpack]);
         site.drain();
     }
+}
+
+#[test]
+fn nodes_install_system_packages_side_by_side() {
+    let mut site = Site::new(config(), [host(1), host(1)]);
+    let packages = App { unprivileged_platforms: Vec::new(), ..app("packages", 100) };
+    assert_eq!(methods(&site.run(vm_job().with(packages).nodes(2, 1))), [BuildAndKeep, Build]);
 }
 
 #[test]

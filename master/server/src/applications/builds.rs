@@ -1,5 +1,6 @@
-//! Finished builds, one archive for each key, as nodes send and fetch them. All of it blocks.
+//! Finished builds, one archive for each key, as nodes send and fetch them. Both block.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -13,6 +14,20 @@ use topcluster_protocol::node::CHUNK_BYTES;
 use super::scratch_directory;
 use crate::config::Config;
 use crate::logs::read_at;
+use crate::state::State;
+
+impl State {
+    /// Deletes the builds that no offered template leads to. An accepted job that still wants one
+    /// makes it again.
+    pub(super) fn prune_builds(&mut self, offered: &HashSet<String>) {
+        let stale = self.engine.builds().filter(|key| !offered.contains(&*key.digest));
+        for key in stale.cloned().collect::<Vec<_>>() {
+            self.engine.forget_build(&key);
+            let path = build_path(&self.config, &key);
+            self.after_commit(|| drop(tokio::spawn(tokio::fs::remove_file(path))));
+        }
+    }
+}
 
 pub(crate) fn build_path(config: &Config, key: &BuildKey) -> PathBuf {
     let revision = key.revision.as_deref().unwrap_or_default();

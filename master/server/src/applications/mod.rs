@@ -1,6 +1,7 @@
 //! The application repository: templates in the store, packages and builds on disk.
 
 mod builds;
+mod failure;
 mod packages;
 mod repository;
 

@@ -1,6 +1,6 @@
 //! The templates that the site offers, and those that accepted jobs were given.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -83,6 +83,13 @@ impl Repository {
     fn offer(&mut self, template: Template, hash: String) {
         self.hashes.insert(catalog_key(&template), hash);
         self.catalog.insert(template);
+    }
+
+    /// Of everything that a new job could be given.
+    fn digests(&self) -> HashSet<String> {
+        let stack = |top: &Template| self.catalog.stack(top.name(), Some(top.version())).ok();
+        let stacks = self.catalog.iter().filter_map(stack);
+        stacks.flat_map(|stack| stack.members().to_vec()).map(|member| member.digest).collect()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -172,6 +179,7 @@ impl State {
         self.store.put(Table::Bundles, &hash, bundle)?;
         self.store.put(Table::Catalog, catalog_key(&template), &hash)?;
         self.repository.offer(template.clone(), hash);
+        self.prune_builds(&self.repository.digests());
         Ok(self.application_status(&template, &self.engine.platforms()))
     }
 
@@ -197,6 +205,7 @@ impl State {
         self.repository.catalog = rest;
         self.repository.hashes.remove(&catalog_key(&removed));
         self.store.delete(Table::Catalog, catalog_key(&removed));
+        self.prune_builds(&self.repository.digests());
         Ok(())
     }
 

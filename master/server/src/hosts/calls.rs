@@ -81,7 +81,10 @@ impl State {
                 (build.is_some(), "read that build".into(), build)
             }
             Call::WriteBuild { digest, .. } => {
-                let build = build_by(InstallMethod::BuildAndKeep, digest);
+                // One that could not use the kept build replaces it.
+                let replaced = build_by(InstallMethod::Unpack, digest)
+                    .filter(|_| self.engine.is_pristine(place));
+                let build = build_by(InstallMethod::BuildAndKeep, digest).or(replaced);
                 (build.is_some(), "send that build".into(), build)
             }
         };
