@@ -4,7 +4,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use topcluster_model::{AttemptId, NodeId, Stream};
 
@@ -20,6 +20,10 @@ pub(crate) struct Logs {
 }
 
 impl Logs {
+    pub(crate) fn under(state_dir: &Path) -> Self {
+        Self { directory: state_dir.join("logs"), max_bytes: u64::MAX, durable: true }
+    }
+
     fn path(&self, attempt: AttemptId, stream: Stream) -> PathBuf {
         self.directory.join(attempt.job.to_string()).join(format!("{}.{stream}", attempt.number))
     }

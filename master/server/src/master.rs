@@ -118,7 +118,7 @@ pub(crate) fn start(
     let max_bytes = config.jobs.max_log_mib.saturating_mul(1 << 20);
     let master = Master {
         role,
-        logs: Logs { directory: state_dir.join("logs"), max_bytes, durable },
+        logs: Logs { max_bytes, durable, ..Logs::under(state_dir) },
         packages: Packages::new(config.clone()),
         config,
         state: handle,

@@ -174,7 +174,9 @@ impl State {
                     build_kept,
                 }
             }
-            NodeReport::InstallFailed { reason, .. } => failed(&reason, false),
+            NodeReport::InstallFailed { digest, reason } => {
+                failed(&self.install_failure(node, &digest, &reason), false)
+            }
             NodeReport::Failed { reason, site_fault } => failed(&reason, site_fault),
             NodeReport::Joined => Event::Joined { node },
             NodeReport::Reached { barrier, port } => return self.reached(node, barrier, port),
