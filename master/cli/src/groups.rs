@@ -1,0 +1,112 @@
+//! `topcluster groups`, and the reading and drawing that `place` shares with it.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use topcluster_placement::{
+    GroupSummary, Grouping, MAX_FILE_BYTES, Network, ReadError, Summary, Threshold, clustered_svg,
+};
+use topcluster_server::views::Problem;
+
+use crate::client::Client;
+use crate::error::CliError;
+use crate::output::{Format, listed, table};
+
+#[derive(Args)]
+pub(crate) struct Groups {
+    /// `from,to,ms` rows, or a matrix
+    #[arg(value_name = "SAMPLES.csv")]
+    file: PathBuf,
+    /// The most between two neighbours, or `gap`, `mean` or `median` [default: gap]
+    #[arg(long, value_name = "MS", allow_negative_numbers = true)]
+    threshold: Option<Threshold>,
+    /// The most between a node and its group's leader [default: twice the threshold]
+    #[arg(long, value_name = "MS", value_parser = milliseconds, allow_negative_numbers = true)]
+    group_threshold: Option<f64>,
+    /// Print the groups as Slurm's topology.conf
+    #[arg(long, conflicts_with = "json")]
+    topology: bool,
+    /// Draw the matrix, ordered by group
+    #[arg(long, value_name = "FILE.svg")]
+    svg: Option<PathBuf>,
+}
+
+fn milliseconds(text: &str) -> Result<f64, &'static str> {
+    match text.parse() {
+        Ok(Threshold::Fixed(latency)) => Ok(latency),
+        _ => Err("it must be a number of milliseconds"),
+    }
+}
+
+impl Groups {
+    pub(crate) fn execute(self, _: &Client, format: Format) -> Result<(), CliError> {
+        let network = read(&self.file, Network::read)?;
+        let threshold = self.threshold.unwrap_or_default();
+        let grouping = Grouping::new(&network.latencies, threshold, self.group_threshold);
+        if let Some(path) = &self.svg {
+            draw(path, &network, &grouping, &[])?;
+        }
+        let summary = Summary::new(&network, &grouping);
+        if self.topology {
+            let text = summary.slurm_topology().map_err(refused(&self.file))?;
+            return Ok(io::stdout().write_all(text.as_bytes())?);
+        }
+        Ok(format.print(&summary, describe)?)
+    }
+}
+
+fn describe(summary: &Summary) -> String {
+    let row = |group: &GroupSummary| {
+        let latency = listed(group.mean_latency.map(figure));
+        [group.leader.to_string(), group.nodes.len().to_string(), latency, listed(&group.nodes)]
+    };
+    format!(
+        "{}\n\nThreshold {}, group threshold {}, from {} measured pairs",
+        table(["LEADER", "SIZE", "MEAN LATENCY", "NODES"], summary.groups.iter().map(row)),
+        figure(summary.threshold),
+        figure(summary.group_threshold),
+        summary.measured_pairs,
+    )
+}
+
+/// To four significant digits.
+pub(crate) fn figure(value: f64) -> String {
+    format!("{value:.3e}").parse().unwrap_or(value).to_string()
+}
+
+pub(crate) fn read<T>(
+    file: &Path,
+    parse: impl FnOnce(&str) -> Result<T, ReadError>,
+) -> Result<T, CliError> {
+    let mut bytes = Vec::new();
+    let limited =
+        File::open(file).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    if limited.map_err(CliError::unreadable(file))? as u64 > MAX_FILE_BYTES {
+        return Err(refused(file)(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    let located = |problem| CliError::Document { file: file.into(), problem };
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    if let Some((before, _)) = text.split_once([char::REPLACEMENT_CHARACTER, '\0']) {
+        let line = before.split('\n').count() as u32;
+        return Err(located(Problem::at(line, "this is not UTF-8 text; save it as CSV in UTF-8")));
+    }
+    parse(&text).map_err(|error| {
+        located(Problem { column: error.column, ..Problem::at(error.line, error.to_string()) })
+    })
+}
+
+pub(crate) fn refused<E: ToString>(file: &Path) -> impl FnOnce(E) -> CliError {
+    |cause| CliError::Document { file: file.into(), problem: Problem::at(0, cause.to_string()) }
+}
+
+pub(crate) fn draw(
+    path: &Path,
+    network: &Network,
+    grouping: &Grouping,
+    chosen: &[usize],
+) -> Result<(), CliError> {
+    std::fs::write(path, clustered_svg(network, grouping, chosen))
+        .map_err(CliError::unreadable(path))
+}

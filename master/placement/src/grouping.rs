@@ -1,0 +1,170 @@
+//! Mutually exclusive groups of near nodes, after Malik, Huet and Caromel (2012).
+//!
+//! 1. Initialisation settles the thresholds.
+//! 2. Configuration visits the nodes, best known first, and each recruits its neighbours.
+//! 3. Reconfiguration joins what missing measurements kept apart, and drops empty groups.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use crate::{Latencies, Threshold};
+
+/// A visited node starts a group of its own when more than this share of its recruits would be too
+/// far from its leader.
+const REGROUPING_INDEX: f64 = 0.5;
+/// With one in this many of the pairs across two groups measured, their mean is believed.
+const WELL_MEASURED_ONE_IN: usize = 4;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Group {
+    pub leader: usize,
+    /// In ascending order, with the leader.
+    pub nodes: Vec<usize>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Grouping {
+    /// The most between two neighbours.
+    pub threshold: f64,
+    /// The most between a recruit and its leader.
+    pub group_threshold: f64,
+    /// In the order of their first nodes. Every node is in exactly one.
+    pub groups: Vec<Group>,
+    /// Each node's place in `groups`.
+    pub group_of: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Membership {
+    leader: usize,
+    /// To the node that recruited it.
+    link: f64,
+    /// Measured, or else summed along the recruiters.
+    to_leader: f64,
+}
+
+/// The measured pairs between two groups.
+#[derive(Default)]
+struct Border {
+    sum: f64,
+    pairs: usize,
+    /// The shortest way from leader to leader.
+    span: Option<f64>,
+}
+
+impl Grouping {
+    /// The group threshold defaults to twice the threshold, and for the mean to one deviation more.
+    pub fn new(latencies: &Latencies, threshold: Threshold, group_threshold: Option<f64>) -> Self {
+        let (threshold, usual) = threshold.resolve(latencies);
+        let group_threshold = group_threshold.unwrap_or(usual);
+        let mut grouping = Self { threshold, group_threshold, ..Self::default() };
+        let mut members = grouping.configure(latencies);
+        while grouping.reconfigure(latencies, &mut members) {}
+
+        let mut places = vec![None; members.len()];
+        for (node, &Membership { leader, .. }) in members.iter().enumerate() {
+            let place = *places[leader].get_or_insert_with(|| {
+                grouping.groups.push(Group { leader, nodes: Vec::new() });
+                grouping.groups.len() - 1
+            });
+            grouping.groups[place].nodes.push(node);
+            grouping.group_of.push(place);
+        }
+        grouping
+    }
+
+    /// The leaders that a node should measure next, those of the largest groups first. Only a
+    /// leader has any: so a lone node finds its group, and the halves of a split site each other.
+    pub fn leaders_to_probe(&self, latencies: &Latencies, node: usize, most: usize) -> Vec<usize> {
+        if self.group_of.get(node).is_none_or(|&own| self.groups[own].leader != node) {
+            return Vec::new();
+        }
+        let is_unknown = |leader| leader != node && latencies.between(node, leader).is_none();
+        let mut groups: Vec<_> = self.groups.iter().filter(|it| is_unknown(it.leader)).collect();
+        groups.sort_by_key(|group| Reverse(group.nodes.len()));
+        groups.iter().take(most).map(|group| group.leader).collect()
+    }
+
+    fn configure(&self, latencies: &Latencies) -> Vec<Membership> {
+        let mut by_rank: Vec<_> = (0..latencies.nodes()).collect();
+        by_rank.sort_by_key(|&node| Reverse(latencies.peers(node).len()));
+        let mut members: Vec<Option<Membership>> = vec![None; by_rank.len()];
+        for visit in by_rank {
+            // With a link of nothing, no one takes a leader away from its group.
+            let leading = Membership { leader: visit, link: 0.0, to_leader: 0.0 };
+            let mut own = *members[visit].get_or_insert(leading);
+            let is_recruit = |&&(peer, link): &&(usize, f64)| {
+                link <= self.threshold
+                    && members[peer].is_none_or(|it| it.leader != own.leader && link < it.link)
+            };
+            let recruits: Vec<_> = latencies.peers(visit).iter().filter(is_recruit).collect();
+            let joined = |own: Membership, &(peer, link): &(usize, f64)| {
+                let to_leader = latencies.between(own.leader, peer).unwrap_or(own.to_leader + link);
+                (to_leader <= self.group_threshold).then_some(Membership { link, to_leader, ..own })
+            };
+            let too_far = recruits.iter().filter(|recruit| joined(own, recruit).is_none()).count();
+            let is_removable = recruits.iter().any(|recruit| recruit.1 < own.link);
+            if is_removable && too_far as f64 > REGROUPING_INDEX * recruits.len() as f64 {
+                own = leading;
+                members[visit] = Some(own);
+            }
+            for recruit in recruits {
+                members[recruit.0] = joined(own, recruit).or(members[recruit.0]);
+            }
+        }
+        members.into_iter().flatten().collect()
+    }
+
+    /// Lets groups join a near one that is no smaller, nearest first. A lone node that has measured
+    /// a leader is the simplest case. Says whether any did.
+    fn reconfigure(&self, latencies: &Latencies, members: &mut [Membership]) -> bool {
+        let mut sizes = vec![0; members.len()];
+        members.iter().for_each(|member| sizes[member.leader] += 1);
+        let mut borders: FxHashMap<_, Border> = FxHashMap::default();
+        let sides = |a: usize, b: usize| {
+            let (a, b) = (members[a].leader, members[b].leader);
+            if (sizes[a], b) < (sizes[b], a) { (a, b) } else { (b, a) }
+        };
+        let crossing =
+            || latencies.pairs().filter(|&(a, b, _)| members[a].leader != members[b].leader);
+        for (a, b, link) in crossing().filter(|pair| pair.2 <= self.threshold) {
+            let span = members[a].to_leader + link + members[b].to_leader;
+            let border = borders.entry(sides(a, b)).or_default();
+            border.span = Some(border.span.map_or(span, |shortest| shortest.min(span)));
+        }
+        for (a, b, link) in crossing() {
+            if let Some(border) = borders.get_mut(&sides(a, b)) {
+                border.sum += link;
+                border.pairs += 1;
+            }
+        }
+        let merger = |((small, large), border): ((usize, usize), Border)| {
+            let mean = border.sum / border.pairs as f64;
+            let well_measured = border.pairs > 1
+                && border.pairs * WELL_MEASURED_ONE_IN >= sizes[small] * sizes[large];
+            let span = latencies.between(small, large).or(well_measured.then_some(mean));
+            let span = span.or(border.span)?;
+            (mean <= self.threshold && span <= self.group_threshold)
+                .then_some((mean, small, large, span))
+        };
+        let mut mergers: Vec<_> = borders.into_iter().filter_map(merger).collect();
+        mergers.sort_by(|a, b| a.0.total_cmp(&b.0).then((a.1, a.2).cmp(&(b.1, b.2))));
+
+        // A group that has moved takes no one in, nor the reverse, until its borders are summed anew.
+        let (mut moved, mut grown) = (vec![None; members.len()], vec![false; members.len()]);
+        for &(_, small, large, span) in &mergers {
+            if moved[small].is_none() && moved[large].is_none() && !grown[small] {
+                moved[small] = Some((large, span));
+                grown[large] = true;
+            }
+        }
+        for (node, member) in members.iter_mut().enumerate() {
+            if let Some((leader, span)) = moved[member.leader] {
+                let to_leader = latencies.between(leader, node).unwrap_or(member.to_leader + span);
+                *member = Membership { leader, to_leader, ..*member };
+            }
+        }
+        !mergers.is_empty()
+    }
+}

@@ -1,0 +1,100 @@
+//! The measured pairs of a network, stored in proportion to their number.
+
+#[derive(Clone, Debug, Default)]
+pub struct Latencies {
+    /// For each node, its measured peers in ascending order.
+    rows: Vec<Vec<(usize, f64)>>,
+    worst: f64,
+}
+
+impl Latencies {
+    /// From `(from, to, latency)`. Repeats of a direction are averaged, and then the two directions.
+    /// A sample that is negative, not finite, or not between two of the nodes is left out.
+    pub fn new(nodes: usize, samples: impl IntoIterator<Item = (usize, usize, f64)>) -> Self {
+        let mut seen = vec![Vec::new(); nodes];
+        for (from, to, latency) in samples {
+            if from != to && from.max(to) < nodes && latency.is_finite() && latency >= 0.0 {
+                seen[from].push((to, true, latency));
+                seen[to].push((from, false, latency));
+            }
+        }
+        let rows: Vec<_> = seen.into_iter().map(averaged).collect();
+        let worst = rows.iter().flatten().map(|&(_, latency)| latency).fold(0.0, f64::max);
+        Self { rows, worst }
+    }
+
+    pub fn nodes(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn between(&self, a: usize, b: usize) -> Option<f64> {
+        let row = self.peers(a);
+        row.binary_search_by_key(&b, |&(peer, _)| peer).ok().map(|index| row[index].1)
+    }
+
+    pub fn peers(&self, node: usize) -> &[(usize, f64)] {
+        self.rows.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    /// Each measured pair once, the lower node first.
+    pub fn pairs(&self) -> impl Iterator<Item = (usize, usize, f64)> {
+        self.rows.iter().enumerate().flat_map(|(a, row)| {
+            let later = &row[row.partition_point(|&(b, _)| b < a)..];
+            later.iter().map(move |&(b, latency)| (a, b, latency))
+        })
+    }
+
+    /// The greatest measured latency.
+    pub fn worst(&self) -> f64 {
+        self.worst
+    }
+
+    /// Over all pairs of the nodes. One that was never measured counts as the worst that was.
+    pub fn mean_among(&self, nodes: &[usize]) -> f64 {
+        let (sum, unmeasured) = self.total_among(nodes);
+        (sum + unmeasured as f64 * self.worst) / pairs_of(nodes.len()).max(1) as f64
+    }
+
+    /// Over the measured pairs of the nodes, if there are any.
+    pub fn measured_mean_among(&self, nodes: &[usize]) -> Option<f64> {
+        let (sum, unmeasured) = self.total_among(nodes);
+        let measured = pairs_of(nodes.len()) - unmeasured;
+        (measured > 0).then(|| sum / measured as f64)
+    }
+
+    pub fn unmeasured_among(&self, nodes: &[usize]) -> usize {
+        self.total_among(nodes).1
+    }
+
+    fn total_among(&self, nodes: &[usize]) -> (f64, usize) {
+        let members: rustc_hash::FxHashSet<_> = nodes.iter().collect();
+        let (mut sum, mut unmeasured) = (0.0, pairs_of(nodes.len()));
+        for &a in nodes {
+            for (_, latency) in self.peers(a).iter().filter(|(b, _)| a < *b && members.contains(b))
+            {
+                sum += latency;
+                unmeasured = unmeasured.saturating_sub(1);
+            }
+        }
+        (sum, unmeasured)
+    }
+}
+
+pub(crate) fn pairs_of(nodes: usize) -> usize {
+    nodes * nodes.saturating_sub(1) / 2
+}
+
+pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
+    let (sum, count) =
+        values.into_iter().fold((0.0, 0.0), |(sum, n), value| (sum + value, n + 1.0));
+    sum / f64::max(count, 1.0)
+}
+
+fn averaged(mut seen: Vec<(usize, bool, f64)>) -> Vec<(usize, f64)> {
+    seen.sort_by_key(|&(peer, outward, _)| (peer, outward));
+    let of_peer = |samples: &[(usize, bool, f64)]| {
+        let directions = samples.chunk_by(|a, b| a.1 == b.1);
+        (samples[0].0, mean(directions.map(|same| mean(same.iter().map(|sample| sample.2)))))
+    };
+    seen.chunk_by(|a, b| a.0 == b.0).map(of_peer).collect()
+}

@@ -1,0 +1,109 @@
+//! Searches for the set of nodes whose pairs cost least in total.
+
+use super::Costs;
+use super::eigen::add_scaled;
+
+/// Roughly the additions that growing sets may take, and that improving them may.
+const GROWING_BUDGET: usize = 32 << 20;
+const SWAPPING_BUDGET: usize = 1 << 20;
+const LEAST_STARTS: usize = 16;
+/// Up to this many nodes, a set is grown from every pair.
+const MAX_FOR_PAIRS: usize = 32;
+/// A swap must gain more than rounding could.
+const LEAST_GAIN: f64 = 1e-11;
+
+/// The place of the first least value.
+pub(super) fn least(values: impl IntoIterator<Item = f64>) -> usize {
+    let mut best = (0, f64::INFINITY);
+    for (place, value) in values.into_iter().enumerate() {
+        if value < best.1 {
+            best = (place, value);
+        }
+    }
+    best.0
+}
+
+pub(super) fn rank(costs: &Costs, count: usize) -> Vec<usize> {
+    let sums: Vec<f64> = (0..costs.nodes()).map(|node| costs.row(node).iter().sum()).collect();
+    let mut nodes: Vec<_> = (0..costs.nodes()).collect();
+    nodes.sort_by(|&a, &b| sums[a].total_cmp(&sums[b]));
+    nodes.truncate(count);
+    nodes
+}
+
+/// The paper's greedy selection.
+pub(super) fn shrink(costs: &Costs, mut nodes: Vec<usize>, count: usize) -> Vec<usize> {
+    let mut sums: Vec<_> = nodes.iter().map(|&node| costs.towards(node, &nodes)).collect();
+    while nodes.len() > count {
+        let worst = least(sums.iter().map(|sum| -sum));
+        sums.remove(worst);
+        let dropped = costs.row(nodes.remove(worst));
+        sums.iter_mut().zip(&nodes).for_each(|(sum, &node)| *sum -= dropped[node]);
+    }
+    nodes
+}
+
+/// Grows a set from each node, improves the given sets and the most promising grown ones by swaps,
+/// and returns the best.
+pub(super) fn best(costs: &Costs, count: usize, given: [Vec<usize>; 2]) -> Vec<usize> {
+    let nodes = costs.nodes();
+    let starts = |budget: usize| (budget / (nodes * count)).max(LEAST_STARTS);
+    let seeds: Vec<_> = if nodes <= MAX_FOR_PAIRS && count > 1 {
+        (0..nodes).flat_map(|a| (0..a).map(move |b| vec![a, b])).collect()
+    } else {
+        let step = nodes.div_ceil(starts(GROWING_BUDGET));
+        (0..nodes).step_by(step).map(|node| vec![node]).collect()
+    };
+    let priced = |set: Vec<usize>| (costs.total(&set), set);
+    let mut grown: Vec<_> =
+        seeds.into_iter().map(|seed| priced(grow(costs, seed, count))).collect();
+    grown.sort_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1)));
+    grown.dedup();
+    let promising = grown.into_iter().take(starts(SWAPPING_BUDGET)).map(|(_, set)| set);
+    let improved = given.into_iter().chain(promising).map(|set| priced(swap(costs, set)));
+    improved.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, set)| set).unwrap_or_default()
+}
+
+/// What adding each node to the set would cost; for its members, infinitely much.
+fn joining_costs(costs: &Costs, set: &[usize]) -> Vec<f64> {
+    let mut sums = vec![0.0; costs.nodes()];
+    set.iter().for_each(|&member| join(costs, &mut sums, member));
+    sums
+}
+
+fn join(costs: &Costs, sums: &mut [f64], node: usize) {
+    add_scaled(sums, 1.0, costs.row(node));
+    sums[node] = f64::INFINITY;
+}
+
+fn grow(costs: &Costs, mut set: Vec<usize>, count: usize) -> Vec<usize> {
+    let mut sums = joining_costs(costs, &set);
+    while set.len() < count {
+        let next = least(sums.iter().copied());
+        join(costs, &mut sums, next);
+        set.push(next);
+    }
+    set.sort_unstable();
+    set
+}
+
+/// Replaces each member by the best outsider, until that gains nothing for any.
+fn swap(costs: &Costs, mut set: Vec<usize>) -> Vec<usize> {
+    let mut sums = joining_costs(costs, &set);
+    let (mut place, mut unchanged) = (0, 0);
+    while unchanged < set.len() {
+        let (leaving, row) = (set[place], costs.row(set[place]));
+        let entering = least(sums.iter().zip(row).map(|(sum, cost)| sum - cost));
+        let own = costs.towards(leaving, &set);
+        if sums[entering] - row[entering] < own - LEAST_GAIN {
+            add_scaled(&mut sums, -1.0, row);
+            sums[leaving] = own;
+            join(costs, &mut sums, entering);
+            set[place] = entering;
+            unchanged = 0;
+        }
+        unchanged += 1;
+        place = (place + 1) % set.len();
+    }
+    set
+}

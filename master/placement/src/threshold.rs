@@ -1,0 +1,111 @@
+//! Grouping's first phase: how close two nodes must be to count as neighbours.
+
+use std::str::FromStr;
+
+use crate::Latencies;
+use crate::latencies::mean;
+
+/// Across a gap this wide, two latencies are surely of different kinds of link.
+const CLEAR_RATIO: f64 = 3.0;
+const LEAST_RATIO: f64 = 2.0;
+/// One sample in this many may lie inside a gap.
+const STRAYS_ONE_IN: usize = 200;
+/// A network whose ninth decile is within this of its first has one kind of link.
+const FLAT_RATIO: f64 = 4.0;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Threshold {
+    /// The gap between near and far in the distribution of latencies.
+    #[default]
+    Gap,
+    Mean,
+    Median,
+    Fixed(f64),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a threshold is a number of milliseconds, `gap`, `mean` or `median`")]
+pub struct BadThreshold;
+
+impl FromStr for Threshold {
+    type Err = BadThreshold;
+
+    fn from_str(text: &str) -> Result<Self, BadThreshold> {
+        match text {
+            "gap" => Ok(Self::Gap),
+            "mean" => Ok(Self::Mean),
+            "median" => Ok(Self::Median),
+            _ => match text.trim_end_matches("ms").trim_end().parse::<f64>() {
+                Ok(latency) if latency.is_finite() && latency >= 0.0 => Ok(Self::Fixed(latency)),
+                _ => Err(BadThreshold),
+            },
+        }
+    }
+}
+
+impl Threshold {
+    /// The threshold, and the group threshold that goes with it.
+    pub(crate) fn resolve(self, latencies: &Latencies) -> (f64, f64) {
+        let values = || latencies.pairs().map(|(_, _, latency)| latency);
+        let sorted = || {
+            let mut sorted: Vec<_> = values().collect();
+            sorted.sort_unstable_by(f64::total_cmp);
+            sorted
+        };
+        let threshold = match self {
+            Self::Fixed(threshold) => threshold,
+            _ if values().next().is_none() => 0.0,
+            Self::Mean => {
+                // Rounding must not put the mean of equal values below them.
+                let centre = mean(values()) * (1.0 + 1e-9);
+                let deviation = mean(values().map(|value| (value - centre).powi(2))).sqrt();
+                return (centre, centre + deviation);
+            }
+            Self::Median => {
+                let sorted = sorted();
+                sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
+            }
+            Self::Gap => gap(latencies, sorted()),
+        };
+        (threshold, 2.0 * threshold)
+    }
+}
+
+/// The lowest clear gap below which nearly every node has a neighbour, so that one very slow host
+/// does not make all others look alike. Failing that the widest gap, and then the best two classes.
+fn gap(latencies: &Latencies, mut sorted: Vec<f64>) -> f64 {
+    // A clock too coarse for the nearest pairs gives zeros, and those have no ratio.
+    let least = sorted.iter().copied().find(|&latency| latency > 0.0).unwrap_or(0.0);
+    sorted.iter_mut().take_while(|latency| **latency == 0.0).for_each(|zero| *zero = least / 2.0);
+    let nearest = |node| latencies.peers(node).iter().map(|peer| peer.1).reduce(f64::min);
+    let mut nearest: Vec<_> = (0..latencies.nodes()).filter_map(nearest).collect();
+    nearest.sort_unstable_by(f64::total_cmp);
+
+    let width = (sorted.len() / STRAYS_ONE_IN).max(1);
+    let ratio = |window: &[f64]| window[window.len() - 1] / window[0];
+    let gaps = |least_ratio: f64, percent_with_neighbour: usize| {
+        let floor = nearest[(nearest.len() * percent_with_neighbour).div_ceil(100) - 1];
+        let above = sorted.partition_point(|&latency| latency < floor);
+        sorted[above..].windows(width + 1).filter(move |window| ratio(window) >= least_ratio)
+    };
+    let wider = |a: &&[f64], b: &&[f64]| ratio(a).total_cmp(&ratio(b));
+    let found = gaps(CLEAR_RATIO, 90).next().or_else(|| gaps(LEAST_RATIO, 25).max_by(wider));
+    let decile = |tenth: usize| sorted[(sorted.len() - 1) * tenth / 10];
+    let step = match found {
+        Some(window) => window.windows(2).max_by(wider),
+        None if decile(9) > decile(1) * FLAT_RATIO => between_classes(&sorted),
+        None => None,
+    };
+    step.map_or(latencies.worst(), |step| (step[0] * step[1]).sqrt())
+}
+
+/// Otsu's split of the logarithms: the step with the greatest variance between its two sides.
+fn between_classes(sorted: &[f64]) -> Option<&[f64]> {
+    let centre = mean(sorted.iter().map(|latency| latency.ln()));
+    let mut below = 0.0;
+    let steps = sorted.windows(2).zip(1..).map(|(step, count)| {
+        below += step[0].ln() - centre;
+        (step, below * below / (count * (sorted.len() - count)) as f64)
+    });
+    steps.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(step, _)| step)
+}

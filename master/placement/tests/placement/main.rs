@@ -1,0 +1,6 @@
+#![allow(clippy::unwrap_used)]
+
+mod grouping;
+mod networks;
+mod reading;
+mod selection;
