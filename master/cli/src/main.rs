@@ -7,10 +7,12 @@ mod check;
 mod client;
 mod error;
 mod follow;
+mod groups;
 mod image;
 mod jobs;
 mod nodes;
 mod output;
+mod place;
 mod run;
 mod sandbox;
 mod submit;
@@ -53,6 +55,10 @@ enum Command {
     /// Try an application template without a cluster
     #[command(subcommand)]
     Addl(addl::AddlCommand),
+    /// Group nodes by the latencies between them
+    Groups(groups::Groups),
+    /// Choose nodes that lie close together
+    Place(place::Place),
     /// Run the master
     Serve {
         #[arg(long, value_name = "FILE")]
@@ -121,6 +127,8 @@ fn execute(Arguments { json, socket, command }: Arguments) -> Result<ExitCode, C
             return runtime.block_on(command.execute(&Client::new(socket), format));
         }
         Command::Addl(command) => command.execute(format)?,
+        Command::Groups(groups) => groups.execute(&Client::new(socket), format)?,
+        Command::Place(place) => place.execute(format)?,
         Command::Serve { config } => {
             let config = Config::load(&config)?;
             tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
