@@ -90,6 +90,21 @@ impl Jsdl {
         self
     }
 
+    /// Makes a sweep whose members have 1 to `count` in the variable `N`.
+    pub fn swept(self, count: u64) -> Self {
+        self.posix(r#"<posix:Environment name="N">0</posix:Environment>"#)
+            .sweep("//Environment[@name='N']", count)
+    }
+
+    /// Sweeps what an XPath selects from 1 to `count`.
+    pub fn sweep(self, path: &str, count: u64) -> Self {
+        self.definition(&format!(
+            r#"<Sweep xmlns="http://schemas.ogf.org/jsdl/2009/03/sweep"><Assignment>
+<DocumentNode><Match>{path}</Match></DocumentNode><LoopInteger start="1" end="{count}"/>
+</Assignment></Sweep>"#
+        ))
+    }
+
     /// The number of the first line that has `text`.
     pub fn line_of(&self, text: &str) -> usize {
         self.to_string().lines().position(|line| line.contains(text)).unwrap() + 1

@@ -36,7 +36,7 @@ impl<'a> Job<'a> {
 
     #[track_caller]
     pub fn ended(&self) -> Value {
-        self.shell.topcluster(&["logs", &self.id, "--follow"]).assert_code(0);
+        self.shell.topcluster(&["wait", &self.id]);
         self.reach("its end", has_ended)
     }
 

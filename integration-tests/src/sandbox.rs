@@ -85,6 +85,15 @@ impl Sandbox {
         self.root().sh(&format!("rm /run/sandbox/{daemon}.hold"));
     }
 
+    /// Returns when it answers, and all its hosts have connected.
+    #[track_caller]
+    pub fn await_master(&self) {
+        wait_until("the master and its hosts", || {
+            let nodes = self.root().topcluster(&["nodes", "--json"]);
+            nodes.code == Some(0) && !nodes.stdout.contains(r#""state":"down""#)
+        });
+    }
+
     pub fn log(&self, name: &str) -> String {
         let bytes = fs::read(self.dir().join(format!("logs/{name}.log"))).unwrap_or_default();
         String::from_utf8_lossy(&bytes).into()

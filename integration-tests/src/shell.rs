@@ -60,13 +60,23 @@ impl<'a> Shell<'a> {
     /// Saves the document as `job.jsdl`, and submits that.
     #[track_caller]
     pub fn try_submit(&self, document: &Jsdl) -> Output {
+        self.try_submit_with(document, &[])
+    }
+
+    #[track_caller]
+    pub fn try_submit_with(&self, document: &Jsdl, options: &[&str]) -> Output {
         self.write("job.jsdl", document.to_string());
-        self.topcluster(&["submit", "job.jsdl", "--json"])
+        self.topcluster(&[&["submit", "job.jsdl", "--json"], options].concat())
+    }
+
+    #[track_caller]
+    pub fn submit_with(&self, document: &Jsdl, options: &[&str]) -> Job<'a> {
+        self.job(&self.try_submit_with(document, options).json()["id"])
     }
 
     #[track_caller]
     pub fn submit(&self, document: &Jsdl) -> Job<'a> {
-        self.job(&self.try_submit(document).json()["id"])
+        self.submit_with(document, &[])
     }
 
     /// The job with this id, as this user sees it.

@@ -72,6 +72,12 @@ pub(crate) fn escaped(text: &str) -> impl std::fmt::Display {
     percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC)
 }
 
+/// Of the options that have a value.
+pub(crate) fn query(options: &[(&str, Option<String>)]) -> String {
+    let given = options.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+    given.map(|(name, value)| format!("{name}={}", escaped(value))).collect::<Vec<_>>().join("&")
+}
+
 impl Client {
     pub(crate) fn new(socket: PathBuf) -> Self {
         Self { socket }

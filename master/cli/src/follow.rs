@@ -29,8 +29,24 @@ pub(crate) async fn to_end(
     Ok(status)
 }
 
-/// With `--json`, standard output is not the job's to write on.
+/// A sweep's output is that of its members, in their order.
 pub(crate) async fn output(
+    client: &Client,
+    id: JobId,
+    follow: bool,
+    format: Format,
+) -> Result<(), CliError> {
+    let Some(sweep) = client.get::<JobStatus>(&format!("/jobs/{id}")).await?.sweep else {
+        return own_output(client, id, follow, format).await;
+    };
+    for member in (sweep.first.0..).take(sweep.members as usize) {
+        own_output(client, JobId(member), follow, format).await?;
+    }
+    Ok(())
+}
+
+/// With `--json`, standard output is not the job's to write on.
+async fn own_output(
     client: &Client,
     id: JobId,
     follow: bool,
@@ -113,7 +129,7 @@ struct Progress {
 impl Progress {
     fn update(&mut self, status: &JobStatus) {
         let message = format!("job {}: {}", status.id, status.detail);
-        if status.state == JobState::Running {
+        if status.state == JobState::Running && status.sweep.is_none() {
             *self = Self::default();
         } else if let Some(spinner) = &self.spinner {
             spinner.set_message(message);

@@ -3,12 +3,13 @@
 use std::io;
 use std::process::ExitCode;
 
+use hyper::Method;
 use topcluster_model::{JobId, NodeKind, Stream};
 use topcluster_server::views::{
-    Accepted, Explanation, JobNode, JobPage, JobState, JobStatus, Seconds,
+    Accepted, Explanation, JobNode, JobPage, JobState, JobStatus, Seconds, SweepSummary,
 };
 
-use crate::client::{Body, Client, escaped};
+use crate::client::{Body, Client, query};
 use crate::error::CliError;
 use crate::follow;
 use crate::output::{Format, listed, note, printable, table, word};
@@ -18,6 +19,15 @@ pub(crate) struct List {
     /// Only this user's jobs
     #[arg(long, value_name = "NAME")]
     owner: Option<String>,
+    /// Only jobs in this state
+    #[arg(long, value_parser = ["queued", "preparing", "running", "completed", "failed", "cancelled"])]
+    state: Option<String>,
+    /// Only jobs with this in their name
+    #[arg(long, value_name = "TEXT")]
+    name: Option<String>,
+    /// The members of this sweep
+    #[arg(long, value_name = "ID")]
+    sweep: Option<JobId>,
 }
 
 #[derive(clap::Args)]
@@ -72,16 +82,47 @@ pub(crate) async fn explain(client: &Client, id: JobId, format: Format) -> Resul
     Ok(format.print(&explanation, |explanation| explanation.reasons.join("\n"))?)
 }
 
+pub(crate) async fn wait(
+    client: &Client,
+    ids: &[JobId],
+    format: Format,
+) -> Result<ExitCode, CliError> {
+    let mut ended = Vec::new();
+    for id in ids {
+        ended.push(follow::wait(client, *id).await?);
+    }
+    format.print(&ended, |ended| ended.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
+    Ok(ended.iter().find(|job| job.exit_code != Some(0)).map_or(ExitCode::SUCCESS, exit_code))
+}
+
+pub(crate) async fn set_held(
+    client: &Client,
+    id: JobId,
+    held: bool,
+    format: Format,
+) -> Result<(), CliError> {
+    let method = if held { Method::PUT } else { Method::DELETE };
+    client.change(method, &format!("/jobs/{id}/hold"), Body::none()).await?;
+    Ok(format.done(format_args!("Job {id} is {}", if held { "held" } else { "released" }))?)
+}
+
+/// Every page of the jobs that a query selects.
+async fn all(client: &Client, query: &str) -> Result<Vec<JobStatus>, CliError> {
+    let (mut jobs, mut next) = (Vec::new(), Some(JobId(0)));
+    while let Some(after) = next {
+        let page: JobPage = client.get(&format!("/jobs?after={after}&{query}")).await?;
+        jobs.extend(page.jobs);
+        next = page.next;
+    }
+    Ok(jobs)
+}
+
 impl List {
     pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
-        let owner =
-            self.owner.map(|owner| format!("&owner={}", escaped(&owner))).unwrap_or_default();
-        let (mut jobs, mut next) = (Vec::new(), Some(JobId(0)));
-        while let Some(after) = next {
-            let page: JobPage = client.get(&format!("/jobs?after={after}{owner}")).await?;
-            jobs.extend(page.jobs);
-            next = page.next;
-        }
+        let sweep = self.sweep.map(|id| id.to_string());
+        let filter =
+            [("owner", self.owner), ("state", self.state), ("name", self.name), ("sweep", sweep)];
+        let jobs = all(client, &query(&filter)).await?;
         let row = |job: &JobStatus| {
             [
                 job.id.to_string(),
@@ -147,6 +188,10 @@ fn describe(job: &JobStatus) -> String {
             if job.attempts > 1 { format!(", attempt {}", job.attempts) } else { String::new() };
         lines.push(format!("  scheduler  job {placeholder}{inner}{attempts}"));
     }
+    if let Some(SweepSummary { members, first, .. }) = job.sweep {
+        lines.push(format!("  members    jobs {first} to {}", first.0 + members - 1));
+    }
+    lines.extend(job.member_of.map(|sweep| format!("  member of  sweep {sweep}")));
     lines.extend(job.nodes.iter().map(|node| format!("  node       {}", describe_node(node))));
     let Seconds { queued, obtain, deploy, start, run } = job.seconds;
     lines.push(format!(

@@ -91,10 +91,22 @@ enum SiteCommand {
     Logs(jobs::Logs),
     /// Cancel a job, and wait until its nodes are released
     Cancel(jobs::Cancel),
+    /// Wait until jobs have ended, and exit with the first exit code that is not 0
+    Wait {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<JobId>,
+    },
+    /// Keep a queued job from starting
+    Hold { id: JobId },
+    /// Let a held job start
+    Release { id: JobId },
     /// Say why a job waits, and why it ran where it did
     Explain { id: JobId },
-    /// List the site's hosts and what they offer
-    Nodes,
+    /// List the site's hosts, or keep jobs off them
+    Nodes {
+        #[command(subcommand)]
+        command: Option<nodes::NodesCommand>,
+    },
     /// List or manage the pool of warm VMs
     Cache {
         #[command(subcommand)]
@@ -156,7 +168,10 @@ impl SiteCommand {
             Self::Logs(logs) => logs.execute(client, format).await?,
             Self::Cancel(cancel) => cancel.execute(client, format).await?,
             Self::Explain { id } => jobs::explain(client, id, format).await?,
-            Self::Nodes => nodes::list(client, format).await?,
+            Self::Wait { ids } => return jobs::wait(client, &ids, format).await,
+            Self::Hold { id } => jobs::set_held(client, id, true, format).await?,
+            Self::Release { id } => jobs::set_held(client, id, false, format).await?,
+            Self::Nodes { command } => command.unwrap_or_default().execute(client, format).await?,
             Self::Cache { command } => {
                 return command.unwrap_or_default().execute(client, format).await;
             }

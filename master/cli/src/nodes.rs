@@ -1,12 +1,57 @@
 //! `topcluster nodes`.
 
-use topcluster_server::views::HostStatus;
+use hyper::Method;
+use topcluster_server::views::{Drain, HostStatus};
 
-use crate::client::Client;
+use crate::client::{Body, Client, escaped};
 use crate::error::CliError;
-use crate::output::{Format, listed, table, word};
+use crate::output::{Format, listed, printable, table, word};
 
-pub(crate) async fn list(client: &Client, format: Format) -> Result<(), CliError> {
+#[derive(clap::Subcommand, Default)]
+pub(crate) enum NodesCommand {
+    /// List the hosts and what they offer
+    #[default]
+    List,
+    /// Give a host no new jobs
+    Drain {
+        host: String,
+        /// Shown by `nodes`
+        #[arg(long, default_value = "drained by an admin")]
+        reason: String,
+    },
+    /// Use a host again, with whatever was set aside there for failing
+    Resume { host: String },
+    /// Start no job anywhere; those that run carry on
+    Pause,
+    /// Start jobs again
+    Unpause,
+}
+
+impl NodesCommand {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+        let of = |host: &str| format!("/nodes/{}/drain", escaped(host));
+        let (method, path, body, result) = match self {
+            Self::List => return list(client, format).await,
+            Self::Drain { host, reason } => (
+                Method::PUT,
+                of(&host),
+                Body::json(&Drain { reason })?,
+                format!("{host} gets no new jobs"),
+            ),
+            Self::Resume { host } => {
+                (Method::DELETE, of(&host), Body::none(), format!("{host} is in use"))
+            }
+            Self::Pause => (Method::PUT, "/pause".into(), Body::none(), "No job will start".into()),
+            Self::Unpause => {
+                (Method::DELETE, "/pause".into(), Body::none(), "Jobs start again".into())
+            }
+        };
+        client.change(method, &path, body).await?;
+        Ok(format.done(result)?)
+    }
+}
+
+async fn list(client: &Client, format: Format) -> Result<(), CliError> {
     let hosts: Vec<HostStatus> = client.get("/nodes").await?;
     let row = |host: &HostStatus| {
         [
@@ -32,5 +77,8 @@ pub(crate) async fn list(client: &Client, format: Format) -> Result<(), CliError
         "IMAGES",
         "APPLICATIONS",
     ];
-    Ok(format.print(&hosts, |hosts| table(header, hosts.iter().map(row)))?)
+    let remark =
+        |host: &HostStatus| Some(format!("\n{}: {}", host.name, printable(host.reason.as_ref()?)));
+    let remarks: String = hosts.iter().filter_map(remark).collect();
+    Ok(format.print(&hosts, |hosts| table(header, hosts.iter().map(row)) + &remarks)?)
 }

@@ -2,7 +2,7 @@
 
 use topcluster_model::JobId;
 
-use crate::client::escaped;
+use crate::client::query;
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Terms {
@@ -37,9 +37,6 @@ impl Terms {
             ("max_running", self.max_running.map(|most| most.to_string())),
             ("idempotency_key", self.idempotency_key.clone()),
         ];
-        let given = options.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        let query: Vec<_> =
-            given.map(|(name, value)| format!("{name}={}", escaped(&value))).collect();
-        format!("/jobs?{}", query.join("&"))
+        format!("/jobs?{}", query(&options))
     }
 }

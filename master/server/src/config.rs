@@ -84,6 +84,10 @@ pub(crate) struct Jobs {
     pub(crate) max_pending_holds: usize,
     pub(crate) max_requeues: usize,
     pub(crate) max_log_mib: u64,
+    pub(crate) max_sweep_holds: usize,
+    pub(crate) max_per_user: usize,
+    #[serde(with = "humantime_serde")]
+    pub(crate) keep: Duration,
     #[serde(with = "humantime_serde")]
     pub(crate) hold_padding: Duration,
     #[serde(with = "humantime_serde")]
@@ -231,6 +235,9 @@ impl Default for Jobs {
             max_pending_holds: engine.max_pending_holds,
             max_requeues: engine.max_requeues,
             max_log_mib: 1024,
+            max_sweep_holds: 500,
+            max_per_user: 100_000,
+            keep: Duration::from_secs(90 * 24 * 3600),
             hold_padding: engine.hold_padding,
             lease: engine.lease,
         }

@@ -19,7 +19,7 @@ use crate::applications::Packages;
 use crate::config::{Config, SchedulerKind};
 use crate::logs::Logs;
 use crate::scheduling::Scheduling;
-use crate::state::{State, StateHandle};
+use crate::state::{State, StateHandle, keep_forgetting};
 use crate::store::{Store, StoreError};
 use crate::watchers::Watchers;
 use crate::{api, hosts};
@@ -129,6 +129,8 @@ pub(crate) fn start(
     let mut tasks = Tasks::new();
     tasks.spawn(async { Ok(drive.await?) });
     tasks.spawn(async { Ok(api.await?) });
+    let forget = keep_forgetting(master.clone());
+    tasks.spawn(async { Ok(forget.await?) });
     tasks.spawn(async {
         scheduler_work.await;
         Ok(())

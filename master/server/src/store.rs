@@ -24,6 +24,20 @@ pub(crate) enum Table {
     Ended,
     /// Each job's id, by owner and id.
     Owned,
+    /// By id, also once they have ended.
+    Sweeps,
+    /// Open sweeps' documents, by id.
+    Sources,
+    /// What each carrier of a sweep's members carries, by its id.
+    Seats,
+    /// What each withheld job waits for, by id.
+    Gates,
+    /// By owner and idempotency key.
+    Receipts,
+    /// Idempotency keys, by job id.
+    ReceiptKeys,
+    /// The jobs that have ended, by the time of it.
+    Expiry,
     /// Templates with all that they import, by hash.
     Bundles,
     /// The hash of each offered template, by label.
@@ -61,6 +75,13 @@ impl Table {
             Self::Submissions => "submission/",
             Self::Ended => "ended/",
             Self::Owned => "owned/",
+            Self::Sweeps => "sweep/",
+            Self::Sources => "source/",
+            Self::Seats => "seat/",
+            Self::Gates => "gate/",
+            Self::Receipts => "receipt/",
+            Self::ReceiptKeys => "receipt-key/",
+            Self::Expiry => "expiry/",
             Self::Bundles => "bundle/",
             Self::Catalog => "catalog/",
         };
@@ -110,6 +131,18 @@ impl Store {
         entries
             .take_while(move |entry| !matches!(entry, Ok((key, _)) if !key.starts_with(&prefix)))
             .map(|entry| Ok(serde_json::from_slice(&entry?.1)?))
+    }
+
+    /// Those that sort before `prefix + before`, the last first.
+    pub(crate) fn scan_back<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        prefix: &[u8],
+        before: &[u8],
+    ) -> impl Iterator<Item = Result<T, StoreError>> + use<T> {
+        let prefix = table.key(prefix);
+        let end = [&prefix, before].concat();
+        self.db.range(prefix..end).rev().map(|entry| Ok(serde_json::from_slice(&entry?.1)?))
     }
 
     pub(crate) fn all<T: DeserializeOwned>(&self, table: Table) -> Result<Vec<T>, StoreError> {

@@ -58,6 +58,45 @@ pub struct JobStatus {
     pub inner_job: Option<String>,
     pub nodes: Vec<JobNode>,
     pub seconds: Seconds,
+    pub sweep: Option<SweepSummary>,
+    pub member_of: Option<JobId>,
+}
+
+/// The members are the jobs from `first` on, and the other counts add up to `members`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SweepSummary {
+    pub members: u64,
+    pub first: JobId,
+    pub queued: u64,
+    pub running: u64,
+    pub completed: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct JobFilter {
+    /// An admin sees everybody's jobs without it.
+    pub owner: Option<String>,
+    pub state: Option<JobState>,
+    /// A part of the name.
+    pub name: Option<String>,
+    /// List this sweep's members. Otherwise a sweep is one job.
+    pub sweep: Option<JobId>,
+    pub order: Order,
+    /// The `next` of the page before.
+    pub after: Option<JobId>,
+    /// At most 500. A page may be short, or empty, and yet have a `next`.
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Order {
+    #[default]
+    Oldest,
+    Newest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +164,8 @@ pub struct Explanation {
 pub struct HostStatus {
     pub name: String,
     pub state: HostState,
+    /// Why it, or one of its images, gets no new jobs.
+    pub reason: Option<String>,
     pub os: Option<String>,
     pub cores: u32,
     pub held_cores: u32,
@@ -143,6 +184,8 @@ pub enum HostState {
     Up,
     /// Its agent is not connected.
     Down,
+    /// By an admin.
+    Drained,
     /// It is in none of the queues that we may use.
     Unlisted,
 }
@@ -223,4 +266,10 @@ pub struct ApplicationStatus {
     pub systems: Vec<String>,
     /// The operating systems and images for which a finished build is kept.
     pub built_for: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Drain {
+    pub reason: String,
 }

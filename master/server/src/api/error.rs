@@ -22,6 +22,8 @@ pub(super) enum ApiError {
     NotFound(String),
     #[error("{0}")]
     Conflict(String),
+    #[error("{0}")]
+    OverLimit(String),
     #[error(transparent)]
     Stopped(#[from] Stopped),
     #[error(transparent)]
@@ -43,6 +45,7 @@ impl IntoResponse for ApiError {
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::OverLimit(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::Stopped(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Store(_) | Self::Io(_) => {
                 tracing::error!("{self}");

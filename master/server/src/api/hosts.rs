@@ -1,15 +1,16 @@
-//! The site's hosts and what they offer.
+//! The site's hosts: what they offer, and keeping jobs off them.
 
 use std::collections::HashMap;
 
 use axum::Json;
-use axum::extract::State;
-use topcluster_engine::{Engine, Host, Image};
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use topcluster_engine::{Engine, Event, Host, Image, SetAside};
 
 use super::ApiError;
-use super::caller::Caller;
+use super::caller::{Admin, Caller};
 use crate::master::Master;
-use crate::views::{HostState, HostStatus, ImageStatus};
+use crate::views::{Drain, HostState, HostStatus, ImageStatus};
 
 pub(super) async fn list(
     State(master): State<Master>,
@@ -18,6 +19,57 @@ pub(super) async fn list(
     let mut hosts = master.state.ask(|state| statuses(&state.engine)).await?;
     hosts.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
     Ok(Json(hosts))
+}
+
+type Answer = Result<StatusCode, ApiError>;
+
+/// The host's running jobs carry on.
+pub(super) async fn drain(
+    master: State<Master>,
+    _: Admin,
+    Path(name): Path<String>,
+    Json(drain): Json<Drain>,
+) -> Answer {
+    set_drained(&master, name, Some(drain.reason)).await
+}
+
+/// Also takes back into use what was set aside there for failing.
+pub(super) async fn resume(master: State<Master>, _: Admin, Path(name): Path<String>) -> Answer {
+    set_drained(&master, name, None).await
+}
+
+async fn set_drained(master: &Master, name: String, reason: Option<String>) -> Answer {
+    let change = master.state.ask(move |state| {
+        let found = state.engine.hosts().find(|(_, host)| *host.name == name);
+        let (host, _) = found.ok_or(ApiError::NotFound(format!("host `{name}`")))?;
+        state.handle(Event::Drain { host, reason });
+        Ok(StatusCode::NO_CONTENT)
+    });
+    change.await?
+}
+
+/// Jobs are still accepted, and those that run carry on.
+pub(super) async fn pause(master: State<Master>, _: Admin) -> Answer {
+    master.state.ask(|state| state.handle(Event::Pause(true))).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn unpause(master: State<Master>, _: Admin) -> Answer {
+    master.state.ask(|state| state.handle(Event::Pause(false))).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn reason(engine: &Engine, host: &Host) -> Option<String> {
+    let set_aside = host.health.set_aside.iter().map(|SetAside { image, reason }| {
+        format!(
+            "{} is set aside after failures: {reason}",
+            image.as_deref().unwrap_or("bare metal")
+        )
+    });
+    let paused = engine.is_paused().then(|| "all starts are paused".into());
+    let reasons: Vec<_> =
+        host.health.drained.clone().into_iter().chain(set_aside).chain(paused).collect();
+    (!reasons.is_empty()).then(|| reasons.join("; "))
 }
 
 fn statuses(engine: &Engine) -> Vec<HostStatus> {
@@ -49,9 +101,11 @@ fn status(engine: &Engine, host: &Host) -> HostStatus {
         name: host.name.to_string(),
         state: match (listing, host.connected) {
             (None, _) => HostState::Unlisted,
-            (Some(_), true) => HostState::Up,
             (Some(_), false) => HostState::Down,
+            _ if host.health.drained.is_some() => HostState::Drained,
+            _ => HostState::Up,
         },
+        reason: reason(engine, host),
         os: facts.map(|facts| facts.os.to_string()),
         cores: listing.map_or(0, |listing| listing.cores),
         held_cores: host.held_cores,

@@ -1,103 +1,28 @@
-//! Submitting, listing, following and cancelling jobs.
+//! Listing, following, holding and cancelling jobs.
 
 use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use serde::Deserialize;
-use topcluster_engine::{Event, Purpose};
-use topcluster_jsdl::{JobDescription, MAX_DOCUMENT_BYTES};
 use topcluster_model::JobId;
 
 use super::ApiError;
 use super::caller::Caller;
-use crate::master::{Master, Role};
-use crate::views::{Accepted, Explanation, JobPage, JobStatus, Problem};
-
-/// Jobs looked at for one page at most, since the state driver does the looking.
-const MAX_PAGE: usize = 500;
-
-pub(super) async fn submit(
-    State(master): State<Master>,
-    caller: Caller,
-    body: Body,
-) -> Result<(StatusCode, Json<Accepted>), ApiError> {
-    if caller.is_root && master.role == Role::Site {
-        return Err(ApiError::Forbidden("a site runs no jobs as root; submit as an ordinary user"));
-    }
-    let too_large = format!("a job document may have at most {MAX_DOCUMENT_BYTES} bytes");
-    let bytes = axum::body::to_bytes(body, MAX_DOCUMENT_BYTES).await;
-    let bytes = bytes.map_err(|_| ApiError::bad_input(&too_large))?;
-    let read = tokio::task::spawn_blocking(move || read_job(&bytes));
-    let (mut job, mut warnings) = read.await.map_err(std::io::Error::from)??;
-    let role = master.role;
-    let accept = move |state: &mut crate::state::State| {
-        if role == Role::Embedded {
-            warnings.extend(run_here(state, &mut job));
-        }
-        let id = state.submit(&caller.name, Purpose::Payload, &job)?;
-        Ok::<_, ApiError>(Accepted { id, warnings })
-    };
-    Ok((StatusCode::CREATED, Json(master.state.ask(accept).await??)))
-}
-
-fn read_job(bytes: &[u8]) -> Result<(JobDescription, Vec<Problem>), ApiError> {
-    let document =
-        topcluster_jsdl::read(bytes).map_err(|error| ApiError::BadInput(error.into()))?;
-    if document.is_sweep() {
-        let count = document.job_count();
-        let message = format!("this is a sweep of {count} jobs, and sweeps cannot be run yet");
-        return Err(ApiError::bad_input(&message));
-    }
-    let warnings =
-        document.warnings.iter().map(|warning| Problem::at(warning.line, &warning.value));
-    Ok((document.first().clone(), warnings.collect()))
-}
-
-/// Adapts a job to the caller's own machine: it runs in the current directory, and what the
-/// machine has installed is the caller's business.
-fn run_here(state: &crate::state::State, job: &mut JobDescription) -> Option<Problem> {
-    let directory = job.command.working_directory.as_deref().unwrap_or(".");
-    if let Ok(directory) = std::path::absolute(directory) {
-        job.command.working_directory = Some(directory.to_string_lossy().into());
-    }
-    let has_executable = job.command.executable.is_some();
-    let application = job.application.take_if(|_| has_executable && state.repository.is_empty())?;
-    let name = application.value.name;
-    let message = format!("no template was given for `{name}`, so it is taken to be installed");
-    Some(Problem::at(application.line, message))
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Filter {
-    /// An admin sees everybody's jobs without it.
-    owner: Option<String>,
-    after: Option<JobId>,
-    limit: Option<usize>,
-}
+use crate::master::Master;
+use crate::views::{Explanation, JobFilter, JobPage, JobState, JobStatus};
 
 pub(super) async fn list(
     State(master): State<Master>,
     caller: Caller,
-    Query(filter): Query<Filter>,
+    Query(mut filter): Query<JobFilter>,
 ) -> Result<Json<JobPage>, ApiError> {
-    let owner = match filter.owner {
-        owner if caller.is_admin => owner,
-        Some(owner) if owner != caller.name => {
-            return Err(ApiError::Forbidden("only an admin may list another user's jobs"));
-        }
-        _ => Some(caller.name.clone()),
-    };
-    let limit = filter.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE);
+    if !caller.is_admin && *filter.owner.get_or_insert(caller.name.clone()) != caller.name {
+        return Err(ApiError::Forbidden("only an admin may list another user's jobs"));
+    }
     let page = master.state.ask(move |state| {
-        let ids = state.job_ids(owner.as_deref(), filter.after.unwrap_or(JobId(0))).take(limit);
-        let status = |id: Result<_, _>| Ok(state.status(&*caller.job(state, id?)?)?);
-        let jobs = ids.map(status).collect::<Result<Vec<JobStatus>, ApiError>>()?;
-        let next = jobs.last().filter(|_| jobs.len() == limit).map(|job| job.id);
-        Ok(Json(JobPage { jobs, next }))
+        filter.sweep.map(|sweep| caller.job(state, sweep)).transpose()?;
+        Ok(Json(state.page(&filter)?))
     });
     page.await?
 }
@@ -158,12 +83,50 @@ pub(super) async fn cancel(
     caller: Caller,
     Path(id): Path<JobId>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    let canceller = caller.clone();
-    let cancel = master.state.ask(move |state| {
-        canceller.job(state, id)?;
-        state.handle(Event::Cancel(id));
-        Ok::<_, ApiError>(())
+    change(&master, caller, id, move |state, _| Ok(state.cancel(id)?)).await
+}
+
+/// Takes a job out of the queue. Of a sweep, the members that have started run on.
+pub(super) async fn hold(
+    State(master): State<Master>,
+    caller: Caller,
+    Path(id): Path<JobId>,
+) -> Result<Json<JobStatus>, ApiError> {
+    change(&master, caller, id, |state, job| set_held(state, job, true)).await
+}
+
+pub(super) async fn release(
+    State(master): State<Master>,
+    caller: Caller,
+    Path(id): Path<JobId>,
+) -> Result<Json<JobStatus>, ApiError> {
+    change(&master, caller, id, |state, job| set_held(state, job, false)).await
+}
+
+fn set_held(state: &mut crate::state::State, job: &JobStatus, held: bool) -> Result<(), ApiError> {
+    let id = job.id;
+    let objection = match job.member_of {
+        Some(sweep) => format!("job {id} is a member of sweep {sweep}, which is held as a whole"),
+        None if job.state.has_ended() => format!("job {id} has ended"),
+        None if job.state != JobState::Queued && job.sweep.is_none() => {
+            format!("job {id} has started")
+        }
+        None => return Ok(state.set_held(id, held)?),
+    };
+    Err(ApiError::Conflict(objection))
+}
+
+async fn change(
+    master: &Master,
+    caller: Caller,
+    id: JobId,
+    change: impl FnOnce(&mut crate::state::State, &JobStatus) -> Result<(), ApiError> + Send + 'static,
+) -> Result<Json<JobStatus>, ApiError> {
+    let changer = caller.clone();
+    let changed = master.state.ask(move |state| {
+        let before = state.status(&*changer.job(state, id)?)?;
+        change(state, &before)
     });
-    cancel.await??;
-    current(&master, caller, id).await.map(Json)
+    changed.await??;
+    current(master, caller, id).await.map(Json)
 }

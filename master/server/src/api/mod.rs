@@ -7,6 +7,7 @@ mod error;
 mod hosts;
 mod jobs;
 mod logs;
+mod submit;
 
 use std::io;
 
@@ -23,13 +24,16 @@ const MAX_JSON_BYTES: usize = 16 << 20;
 
 pub(crate) async fn serve(master: Master, listener: UnixListener) -> io::Result<()> {
     let routes = Router::new()
-        .route("/jobs", post(jobs::submit).get(jobs::list))
+        .route("/jobs", post(submit::submit).get(jobs::list))
         .route("/jobs/{id}", get(jobs::status))
         .route("/jobs/{id}/cancel", post(jobs::cancel))
+        .route("/jobs/{id}/hold", put(jobs::hold).delete(jobs::release))
         .route("/jobs/{id}/changes", get(jobs::changes))
         .route("/jobs/{id}/explanation", get(jobs::explain))
         .route("/jobs/{id}/logs/{stream}", get(logs::read))
         .route("/nodes", get(hosts::list))
+        .route("/nodes/{name}/drain", put(hosts::drain).delete(hosts::resume))
+        .route("/pause", put(hosts::pause).delete(hosts::unpause))
         .route("/cache", get(cache::list))
         .route("/cache/{name}", delete(cache::evict))
         .route("/cache/{name}/pin", put(cache::pin).delete(cache::unpin))

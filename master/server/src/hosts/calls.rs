@@ -47,7 +47,7 @@ pub(super) async fn answer(
         return;
     };
     let result = match caller.verdict {
-        Ok(()) => serve(master, node, caller.build, request).await,
+        Ok(()) => serve(master, caller.place, caller.build, request).await,
         Err(error) => Err(error),
     };
     let order = NodeOrder::Reply { call, result: result.map_err(|error| error.to_string()) };
@@ -69,8 +69,11 @@ impl State {
                     || job.demand.needs.stack.iter().any(|app| *app.digest == **source);
                 (is_known, "write that log".into(), None)
             }
-            Call::WriteLog { .. } => (node.rank == 0, "write the job's output".into(), None),
-            Call::NextMember { .. } => (false, "run another job".into(), None),
+            Call::WriteLog { source, .. } => {
+                let is_current = *source == self.running_member(job.id).to_string();
+                (node.rank == 0 && is_current, "write the job's output".into(), None)
+            }
+            Call::NextMember { .. } => (node.rank == 0, "run another job".into(), None),
             Call::ReadPackage { package, .. } => {
                 let urls = package.urls.join(" ");
                 let what = format!("fetch {urls}; an admin can list it in `applications.mirrors`");
@@ -95,16 +98,24 @@ impl State {
 
 async fn serve(
     master: &Master,
-    node: NodeId,
+    place: Place,
     build: Option<BuildKey>,
     request: Call,
 ) -> Result<Bytes, CallError> {
-    let (config, job) = (master.config.clone(), node.attempt.job);
+    let (config, mut node, job) = (master.config.clone(), place.node, place.node.attempt.job);
     match (request, build) {
         (Call::WriteLog { stream, source, offset, data }, _) => {
             let logs = master.logs.clone();
+            if stream != Stream::Deploy {
+                node.attempt.job = source.parse().unwrap_or(job);
+            }
             blocking(move || logs.write(node, stream, &source, offset, &data)).await?;
-            master.watchers.notify(job);
+            master.watchers.notify(node.attempt.job);
+        }
+        (Call::NextMember { ended, exit }, _) => {
+            let next = master.state.ask(move |state| state.next_member(place, ended, exit)).await;
+            let next = next.map_err(io::Error::other)?.map_err(io::Error::other)?;
+            return Ok(topcluster_protocol::pack(&next).map_err(io::Error::other)?);
         }
         (Call::ReadPackage { package, offset }, _) => {
             return Ok(master.packages.read(job, package, offset).await?.into());
@@ -120,8 +131,7 @@ async fn serve(
         (Call::WriteBuild { offset, data, last, .. }, Some(key)) => {
             blocking(move || write_build(&config, &key, node, offset, &data, last)).await?;
         }
-        (Call::ReadBuild { .. } | Call::WriteBuild { .. }, None) | (Call::NextMember { .. }, _) => {
-        }
+        (Call::ReadBuild { .. } | Call::WriteBuild { .. }, None) => {}
     }
     Ok(Bytes::new())
 }

@@ -5,20 +5,22 @@ use topcluster_model::{AttemptId, NodeId, VmId};
 use topcluster_protocol::host::{MasterToHost, VmOrder, VmSpec};
 use topcluster_protocol::node::NodeOrder;
 use topcluster_schedulers::{GuestNode, HoldRequest, HostChoice, InnerRequest, KeeperCommand};
-use tracing::info;
 
 use super::State;
 use super::node_orders::OrderError;
 use crate::scheduling::Task;
-use crate::store::{StoreError, Table};
-use crate::submission::job_key;
+use crate::store::StoreError;
 
 impl State {
     pub(super) fn take_actions(&mut self) -> Result<(), StoreError> {
-        while let Some(action) = self.engine.poll_action() {
-            self.translate(action)?;
+        loop {
+            while let Some(action) = self.engine.poll_action() {
+                self.translate(action)?;
+            }
+            if !self.spread_news()? && !self.tend_a_sweep()? {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
     fn translate(&mut self, action: Action) -> Result<(), StoreError> {
@@ -53,6 +55,7 @@ impl State {
                 }
             }
             Action::Launch(place) => {
+                self.sweeps.carrier_started(place.node.attempt.job);
                 let order = self.launch_order(place);
                 self.order_or_fail(place, order)?;
             }
@@ -169,12 +172,11 @@ impl State {
     }
 
     fn conclude(&mut self, job: &Job) -> Result<(), StoreError> {
-        info!(job = %job.id, "ended: {}", self.detail(job));
         self.barriers.forget(job.id);
         let scratch = crate::applications::scratch_directory(&self.config, job.id);
         if !job.demand.needs.stack.is_empty() {
             self.after_commit(|| drop(tokio::spawn(tokio::fs::remove_dir_all(scratch))));
         }
-        self.store.put(Table::Ended, job_key(job.id), job)
+        if self.carrier_ended(job)? { Ok(()) } else { self.close(job) }
     }
 }

@@ -71,13 +71,9 @@ impl State {
                 message(&mut self);
                 self.take_actions()?;
             }
-            let changed = tokio::task::block_in_place(|| self.commit())?;
+            tokio::task::block_in_place(|| self.commit())?;
             self.carry_out_effects(&scheduling);
-            for key in changed {
-                if let RecordKey::Job(job) = key {
-                    watchers.notify(job);
-                }
-            }
+            self.touched.drain(..).for_each(|job| watchers.notify(job));
             let idle = self.engine.poll_timeout().map_or(Duration::MAX, |due| due - now());
             let next = tokio::time::timeout(idle, inbox.recv_many(&mut messages, GROUP_SIZE));
             if next.await == Ok(0) {
@@ -86,18 +82,18 @@ impl State {
         }
     }
 
-    fn commit(&mut self) -> Result<Vec<RecordKey>, StoreError> {
-        let mut keys = Vec::new();
+    fn commit(&mut self) -> Result<(), StoreError> {
         for (key, record) in self.engine.take_changes() {
             let name = serde_json::to_vec(&key)?;
             match record {
                 Some(record) => self.store.put(Table::Engine, name, &record)?,
                 None => self.store.delete(Table::Engine, name),
             }
-            keys.push(key);
+            if let RecordKey::Job(job) = key {
+                self.touched.push(self.running_member(job));
+            }
         }
-        self.store.commit()?;
-        Ok(keys)
+        self.store.commit()
     }
 
     fn carry_out_effects(&mut self, scheduling: &Scheduling) {

@@ -1,17 +1,23 @@
-//! Jobs in the engine and in the store, found by id or by owner.
+//! Jobs in the engine and in the store, from their acceptance to the record of their end.
 
 use std::borrow::Cow;
 
-use topcluster_engine::{Demand, Job};
+use topcluster_engine::{Demand, Event, Job};
 use topcluster_model::JobId;
 use tracing::info;
 
+use super::status::state;
 use super::{State, now};
 use crate::store::{StoreError, Table};
 use crate::submission::{Submission, job_key};
 
-fn owner_prefix(owner: &str) -> Vec<u8> {
+/// The empty owner's list is everybody's.
+pub(super) fn owner_prefix(owner: &str) -> Vec<u8> {
     [owner.as_bytes(), b"\0"].concat()
+}
+
+pub(super) fn list_entries(owner: &str, id: JobId) -> [Vec<u8>; 2] {
+    [owner, ""].map(|owner| [owner_prefix(owner), job_key(id).into()].concat())
 }
 
 impl State {
@@ -34,34 +40,81 @@ impl State {
         submission: &Submission,
     ) -> Result<(), StoreError> {
         self.store.put(Table::Submissions, job_key(id), submission)?;
-        // The empty owner's list is everybody's.
-        for owner in [owner, ""] {
-            let name = [owner_prefix(owner), job_key(id).into()].concat();
+        for name in list_entries(owner, id) {
             self.store.put(Table::Owned, name, &id)?;
         }
+        *self.open_counts.entry(owner.into()).or_default() += 1;
         info!(job = %id, owner, "accepted");
         Ok(())
     }
 
-    /// Whether it is running or has ended.
+    /// Those that have not ended, with a sweep as one and without its members.
+    pub(crate) fn open_jobs(&self) -> impl Iterator<Item = Cow<'_, Job>> {
+        let plain = self.engine.jobs().filter(|job| !self.sweeps.is_carrier(job.id));
+        plain.map(Cow::Borrowed).chain(self.open_sweeps().map(Cow::Owned))
+    }
+
+    pub(crate) fn open_count(&self, owner: &str) -> usize {
+        self.open_counts.get(owner).copied().unwrap_or(0)
+    }
+
+    /// As users know it, whether it waits, runs or has ended.
     pub(crate) fn job(&self, id: JobId) -> Result<Option<Cow<'_, Job>>, StoreError> {
-        match self.engine.job(id) {
-            Some(job) => Ok(Some(Cow::Borrowed(job))),
-            None => Ok(self.store.get(Table::Ended, job_key(id))?.map(Cow::Owned)),
+        if let Some(job) = self.engine_job(id) {
+            return Ok(Some(self.carried_by(job).map_or(Cow::Borrowed(job), Cow::Owned)));
+        }
+        match self.store.get(Table::Ended, job_key(id))? {
+            Some(job) => Ok(Some(Cow::Owned(job))),
+            None => Ok(self.job_from_sweep(id)?.map(Cow::Owned)),
         }
     }
 
+    /// What the engine's job of this id runs now.
     pub(crate) fn submission(&self, id: JobId) -> Result<Submission, StoreError> {
-        let missing = || StoreError::Missing(format!("the description of job {id}"));
-        self.store.get(Table::Submissions, job_key(id))?.ok_or_else(missing)
+        self.description(self.running_member(id))
     }
 
-    /// One owner's or everybody's, oldest first.
-    pub(crate) fn job_ids(
-        &self,
-        owner: Option<&str>,
-        after: JobId,
-    ) -> impl Iterator<Item = Result<JobId, StoreError>> + use<> {
-        self.store.scan(Table::Owned, &owner_prefix(owner.unwrap_or("")), &job_key(after))
+    /// Of the job that users know by this id. A member that was never made has its sweep's.
+    pub(crate) fn description(&self, id: JobId) -> Result<Submission, StoreError> {
+        let stored = |id| self.store.get(Table::Submissions, job_key(id));
+        let found = match stored(id)? {
+            None => self.sweep_of(id)?.map(stored).transpose()?.flatten(),
+            found => found,
+        };
+        found.ok_or_else(|| StoreError::Missing(format!("the description of job {id}")))
+    }
+
+    /// For a job or a sweep, but not for a member.
+    pub(super) fn tell_job(&mut self, id: JobId, event: Event) -> Result<(), StoreError> {
+        if !self.tell_sweep(id, &event)? {
+            self.handle(event);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn cancel(&mut self, id: JobId) -> Result<(), StoreError> {
+        if let Some(job) = self.engine_job(id) {
+            self.handle(Event::Cancel(job.id));
+        } else if !self.tell_sweep(id, &Event::Cancel(id))? {
+            self.cancel_unmade_member(id)?;
+        }
+        Ok(())
+    }
+
+    /// Records the end of what was filed.
+    pub(super) fn close(&mut self, job: &Job) -> Result<(), StoreError> {
+        if let Some(count) = self.open_counts.get_mut(&job.demand.owner) {
+            *count = count.saturating_sub(1);
+        }
+        self.remove_gate(job.id);
+        self.record_end(job)
+    }
+
+    pub(super) fn record_end(&mut self, job: &Job) -> Result<(), StoreError> {
+        info!(job = %job.id, "ended: {}", self.detail(job));
+        self.touched.push(job.id);
+        self.gates.announce(job.id, state(job));
+        self.schedule_expiry(job.id)?;
+        self.store.put(Table::Ended, job_key(job.id), job)
     }
 }

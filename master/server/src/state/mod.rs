@@ -12,9 +12,13 @@ mod barriers;
 mod driver;
 mod from_hosts;
 mod from_scheduler;
+mod gates;
 mod jobs;
+mod listing;
 mod node_orders;
+mod retention;
 mod status;
+mod sweeps;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -22,8 +26,9 @@ use std::time::SystemTime;
 
 pub(crate) use driver::{StateHandle, Stopped};
 pub(crate) use from_hosts::HostLink;
-use topcluster_engine::{Engine, Event, HostId, Time};
-use topcluster_model::VmId;
+pub(crate) use retention::{Receipt, keep_forgetting};
+use topcluster_engine::{Engine, Event, HostId, Name, Time};
+use topcluster_model::{JobId, VmId};
 use topcluster_protocol::host::MasterToHost;
 
 use crate::applications::Repository;
@@ -44,6 +49,12 @@ pub(crate) struct State {
     barriers: barriers::Barriers,
     /// VMs that were told to join the scheduler and have not been shelved since.
     enrolled: HashSet<VmId>,
+    sweeps: sweeps::Sweeps,
+    gates: gates::Gates,
+    /// Of each owner's jobs that have not ended.
+    open_counts: HashMap<Name, usize>,
+    /// Jobs that have changed for their followers, besides those that the engine names.
+    touched: Vec<JobId>,
     effects: Vec<Effect>,
 }
 
@@ -65,7 +76,9 @@ impl State {
         keeper_program: Vec<String>,
         mut store: Store,
     ) -> Result<Self, StoreError> {
-        Ok(Self {
+        let mut state = Self {
+            sweeps: sweeps::Sweeps::load(&store)?,
+            gates: gates::Gates::load(&store)?,
             engine: Engine::restore(engine_config, now(), store.all(Table::Engine)?),
             repository: Repository::load(&store)?,
             secret: SiteSecret::load_or_create(&mut store)?,
@@ -75,8 +88,14 @@ impl State {
             links: HashMap::new(),
             barriers: barriers::Barriers::default(),
             enrolled: HashSet::new(),
+            open_counts: HashMap::new(),
+            touched: Vec::new(),
             effects: Vec::new(),
-        })
+        };
+        for owner in state.open_jobs().map(|job| job.demand.owner.clone()).collect::<Vec<_>>() {
+            *state.open_counts.entry(owner).or_default() += 1;
+        }
+        Ok(state)
     }
 
     pub(crate) fn handle(&mut self, event: Event) {

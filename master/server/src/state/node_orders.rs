@@ -49,12 +49,12 @@ impl State {
         let (job, _) = self.job_and_node(place)?;
         let members = job.attempt.nodes.iter().map(|node| self.member(node));
         Ok(NodeOrder::Launch(Box::new(Launch {
-            job: job.id,
+            job: self.running_member(job.id),
             rank: place.node.rank,
             members: members.collect::<Option<_>>().ok_or(OrderError::NodeGone)?,
             secret: self.secret.remote_start(place.node.attempt),
             awaits_inner_job: job.attempt.mode == RunMode::Registered && place.node.rank == 0,
-            has_siblings: false,
+            has_siblings: self.sweeps.is_carrier(job.id),
             environment,
             start,
             stop,
@@ -131,7 +131,7 @@ impl State {
     fn cluster(&self, place: Place) -> Result<Cluster, OrderError> {
         let (job, _) = self.job_and_node(place)?;
         let values = [
-            ("job.id", job.id.to_string()),
+            ("job.id", self.running_member(job.id).to_string()),
             ("job.name", self.submission(job.id)?.name),
             ("job.owner", job.demand.owner.to_string()),
             ("job.cores", job.demand.shape.total_cores().to_string()),

@@ -7,7 +7,7 @@ use topcluster_model::{Exit, NodeKind, RunMode};
 
 use super::{State, now};
 use crate::store::StoreError;
-use crate::views::{Explanation, Installed, JobNode, JobState, JobStatus, Seconds};
+use crate::views::{Explanation, Installed, JobNode, JobState, JobStatus, Seconds, SweepSummary};
 
 impl State {
     pub(crate) fn status(&self, job: &Job) -> Result<JobStatus, StoreError> {
@@ -17,12 +17,15 @@ impl State {
             (Some(Ending::Prepared), Phase::Ended) => Some(0),
             _ => None,
         };
+        let sweep = self.sweep_summary(job.id)?;
         Ok(JobStatus {
             id: job.id,
-            name: self.submission(job.id)?.name,
+            name: self.description(job.id)?.name,
             owner: job.demand.owner.to_string(),
             state: state(job),
-            detail: self.detail(job),
+            detail: sweep
+                .and_then(|sweep| progress(job, sweep))
+                .unwrap_or_else(|| self.detail(job)),
             exit_code,
             attempts: job.attempts(),
             submitted: SystemTime::UNIX_EPOCH + job.submitted.since_epoch(),
@@ -30,6 +33,8 @@ impl State {
             inner_job: attempt.inner_id.as_deref().map(Into::into),
             nodes: attempt.nodes.iter().map(|node| self.job_node(node)).collect(),
             seconds: seconds(job),
+            sweep,
+            member_of: self.sweep_of(job.id)?,
         })
     }
 
@@ -58,6 +63,10 @@ impl State {
         match (attempt.phase, &attempt.wait, &attempt.ending) {
             (Phase::Ended, _, Some(ending)) => describe(ending),
             (_, _, Some(ending)) => format!("releasing its nodes: {}", describe(ending)),
+            _ if job.withheld => self.gates.describe(job.id).unwrap_or("its sweep is held".into()),
+            (Phase::Waiting, ..) if self.engine.is_paused() => {
+                "an admin has paused all starts".into()
+            }
             (_, Some(Wait::Hosts), _) => "too few of the hosts that could run it are up".into(),
             (_, Some(Wait::QueueFull(reason)), _) => {
                 format!("the scheduler takes no more of its owner's jobs for now: {reason}")
@@ -141,7 +150,7 @@ pub(super) fn kind(node: &Node) -> NodeKind {
 }
 
 /// A job ends only when all that it had is given back, and until then keeps the state it had.
-fn state(job: &Job) -> JobState {
+pub(super) fn state(job: &Job) -> JobState {
     let attempt = &job.attempt;
     match (attempt.phase, &attempt.ending) {
         (Phase::Ended, Some(Ending::Exited(Exit::Code(0)) | Ending::Prepared)) => {
@@ -153,6 +162,21 @@ fn state(job: &Job) -> JobState {
         _ if attempt.marks.bound.is_some() => JobState::Preparing,
         _ => JobState::Queued,
     }
+}
+
+/// Nothing if there is a better thing to say of the sweep.
+fn progress(job: &Job, sweep: SweepSummary) -> Option<String> {
+    let SweepSummary { members, queued, running, completed, failed, cancelled, .. } = sweep;
+    let others =
+        [(running, "running"), (queued, "queued"), (failed, "failed"), (cancelled, "cancelled")];
+    let others = others
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, word)| format!(", {count} {word}"));
+    let is_stopped = matches!(job.attempt.ending, Some(Ending::Failed(_)));
+    (!is_stopped && (!job.withheld || job.attempt.ending.is_some())).then(|| {
+        format!("{completed} of {members} members completed{}", others.collect::<String>())
+    })
 }
 
 fn describe(ending: &Ending) -> String {

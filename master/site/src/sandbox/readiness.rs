@@ -102,7 +102,9 @@ impl Watch<'_> {
         else {
             return Ok(Some(MASTER.into()));
         };
-        let is_up = |name: &str| rows.iter().any(|row| row.name == name && row.state == "up");
+        let is_up = |name: &str| {
+            rows.iter().any(|row| row.name == name && ["up", "drained"].contains(&&*row.state))
+        };
         Ok(self.settings.hosts().find(|host| !is_up(&host.name)).map(|host| daemons::agent(&host)))
     }
 

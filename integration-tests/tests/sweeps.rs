@@ -1,0 +1,87 @@
+//! Sweeps on a site.
+#![cfg(test)]
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use topcluster_integration_tests::{Job, Jsdl, Sandbox, Shell};
+
+fn members(user: &Shell, sweep: &Job) -> Vec<Value> {
+    user.json(&["jobs", "--sweep", &sweep.id]).as_array().unwrap().clone()
+}
+
+fn distinct(values: impl IntoIterator<Item = impl ToString>) -> usize {
+    values.into_iter().map(|value| value.to_string()).collect::<BTreeSet<_>>().len()
+}
+
+fn numbers(count: u64) -> String {
+    (1..=count).map(|number| format!("{number}\n")).collect()
+}
+
+#[test]
+fn members_share_holds_and_a_vm_and_each_has_its_own_directory_output_and_exit() {
+    let site = Sandbox::up(&["--hosts", "1"]);
+    let alice = site.alice();
+    let job = Jsdl::sh("mkdir mine; echo $N; [ $N != 7 ]").swept(20);
+    for (job, limit) in [(job.clone(), "2"), (job.os("debian-13"), "1")] {
+        let sweep = alice.submit_with(&job, &["--max-running", limit]);
+        let status = sweep.ended();
+        assert_eq!(status["state"], "failed");
+        assert_eq!(status["detail"], "19 of 20 members completed, 1 failed");
+        assert_eq!(sweep.output(), numbers(20));
+        let members = members(&alice, &sweep);
+        assert_eq!((&members[6]["exit_code"], &members[7]["exit_code"]), (&json!(1), &json!(0)));
+        assert_eq!(alice.job(&members[12]["id"]).output(), "13\n");
+        assert!(distinct(members.iter().map(|member| &member["placeholder"])) <= 2);
+        assert_eq!(distinct(members.iter().map(|member| &member["nodes"][0]["name"])), 1);
+    }
+    assert_eq!(alice.json(&["jobs"]).as_array().unwrap().len(), 2);
+    site.assert_nothing_is_left();
+}
+
+#[test]
+fn a_large_sweep_is_made_as_needed_keeps_its_limit_and_is_cancelled_whole_or_in_part() {
+    let site = Sandbox::up(&[]);
+    let alice = site.alice();
+    let sweep = alice.submit_with(&Jsdl::sh("sleep 600").swept(100_000), &["--max-running", "3"]);
+    let summary =
+        |key: &'static str, count: u64| move |status: &Value| status["sweep"][key] == count;
+    sweep.reach("three members", summary("running", 3));
+    assert_eq!(alice.sh("squeue --noheader").lines().count(), 3);
+
+    let [first, fourth, fifth, last] = [2, 5, 6, 100_001].map(|id| alice.job(&json!(id)));
+    assert_eq!(fourth.cancel()["state"], "cancelled");
+    assert_eq!(first.cancel()["state"], "cancelled");
+    fifth.running();
+    assert_eq!(last.status()["state"], "queued");
+    site.user("bob").topcluster(&["status", &last.id]).refusal();
+
+    assert_eq!(sweep.cancel()["sweep"]["cancelled"], 100_000);
+    assert_eq!(last.status()["state"], "cancelled");
+    site.assert_nothing_is_left();
+}
+
+#[test]
+fn every_member_runs_once_although_the_master_is_killed() {
+    let site = Sandbox::up(&[]);
+    let alice = site.alice();
+    let sweep = alice.submit(&Jsdl::sh("echo $N >>~/ran; sleep 0.05").swept(120));
+    sweep.reach("a tenth", |status| status["sweep"]["completed"].as_u64() > Some(12));
+    site.kill("master");
+    site.revive("master");
+    site.await_master();
+    sweep.completed();
+    assert_eq!(alice.sh("sort -n ran"), numbers(120));
+    site.assert_nothing_is_left();
+}
+
+#[test]
+fn a_member_that_the_site_cannot_run_fails_alone() {
+    let site = Sandbox::up(&["--hosts", "1"]);
+    let job = Jsdl::sh("echo $TOPCLUSTER_CORES").cores(1).sweep("//IndividualCPUCount/Exact", 3);
+    let sweep = site.alice().submit(&job);
+    sweep.ended();
+    assert_eq!(sweep.output(), numbers(2));
+    let refused = &members(&site.alice(), &sweep)[2];
+    assert!(refused["detail"].as_str().unwrap().contains("3 cores"), "{refused}");
+}

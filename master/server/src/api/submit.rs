@@ -1,0 +1,164 @@
+//! Submitting a job or a sweep.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::{Body, Bytes};
+use axum::extract::{Query, State};
+use axum::http::{HeaderMap, StatusCode};
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+use topcluster_engine::Purpose;
+use topcluster_jsdl::{Document, JobDescription, MAX_DOCUMENT_BYTES};
+use topcluster_model::{Dependency, JobId};
+
+use super::ApiError;
+use super::caller::Caller;
+use crate::master::{Master, Role};
+use crate::state::{self, Receipt};
+use crate::views::{Accepted, Problem};
+
+const MAX_DEPENDENCIES: usize = 1000;
+const MAX_KEY_BYTES: usize = 255;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Terms {
+    /// Ids, with commas between them, of jobs that must complete first.
+    after_ok: Option<String>,
+    /// Ids of jobs that must end first, in whatever way.
+    after_any: Option<String>,
+    /// Do not start until it is released.
+    #[serde(default)]
+    hold: bool,
+    /// The most members of a sweep that run at once.
+    max_running: Option<NonZeroU32>,
+    /// With a key that its owner has used, the answer is 200 and the first job. The header
+    /// `Idempotency-Key` means the same.
+    idempotency_key: Option<String>,
+}
+
+struct Request {
+    caller: Caller,
+    role: Role,
+    terms: Terms,
+    source: Bytes,
+    document: Arc<Document>,
+}
+
+type Answer = Result<(StatusCode, Json<Accepted>), ApiError>;
+
+pub(super) async fn submit(
+    State(master): State<Master>,
+    caller: Caller,
+    Query(mut terms): Query<Terms>,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    if caller.is_root && master.role == Role::Site {
+        return Err(ApiError::Forbidden("a site runs no jobs as root; submit as an ordinary user"));
+    }
+    let header = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()));
+    terms.idempotency_key = terms.idempotency_key.or(header.map(Into::into));
+    if terms.idempotency_key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
+        return Err(ApiError::bad_input(&format!(
+            "an idempotency key has 1 to {MAX_KEY_BYTES} bytes"
+        )));
+    }
+    let too_large = format!("a job document may have at most {MAX_DOCUMENT_BYTES} bytes");
+    let source = axum::body::to_bytes(body, MAX_DOCUMENT_BYTES).await;
+    let source = source.map_err(|_| ApiError::bad_input(&too_large))?;
+    let bytes = source.clone();
+    let read = tokio::task::spawn_blocking(move || topcluster_jsdl::read(&bytes));
+    let document = read.await.map_err(std::io::Error::from)?;
+    let document = Arc::new(document.map_err(|error| ApiError::BadInput(error.into()))?);
+    let request = Request { caller, role: master.role, terms, source, document };
+    master.state.ask(move |state| request.answer(state)).await?
+}
+
+impl Request {
+    fn answer(&self, state: &mut state::State) -> Answer {
+        let warnings = self.document.warnings.iter();
+        let mut warnings: Vec<_> = warnings.map(|it| Problem::at(it.line, &it.value)).collect();
+        let (owner, key) = (&self.caller.name, self.terms.idempotency_key.as_ref());
+        let digest = || hex::encode(Sha256::digest(&self.source));
+        if let Some(Receipt { job, digest: first }) =
+            key.map(|key| state.receipt(owner, key)).transpose()?.flatten()
+        {
+            if first != digest() {
+                let message = format!(
+                    "that idempotency key was used for job {job}, which had another document"
+                );
+                return Err(ApiError::Conflict(message));
+            }
+            return Ok((StatusCode::OK, Json(Accepted { id: job, warnings })));
+        }
+        let id = self.accept(state, &mut warnings)?;
+        if let Some(key) = key {
+            state.keep_receipt(owner, key, &Receipt { job: id, digest: digest() })?;
+        }
+        Ok((StatusCode::CREATED, Json(Accepted { id, warnings })))
+    }
+
+    fn accept(
+        &self,
+        state: &mut state::State,
+        warnings: &mut Vec<Problem>,
+    ) -> Result<JobId, ApiError> {
+        let Self { caller, terms, document, .. } = self;
+        let most = state.config.jobs.max_per_user;
+        if state.open_count(&caller.name) >= most {
+            return Err(ApiError::OverLimit(format!(
+                "you have {most} jobs that have not ended, which is the site's limit; a sweep counts as one"
+            )));
+        }
+        let mut job = document.first().clone();
+        if self.role == Role::Embedded {
+            warnings.extend(run_here(state, &mut job));
+        }
+        let after = self.dependencies(state)?;
+        let (demand, submission) = state.admit(&caller.name, Purpose::Payload, &job)?;
+        let id = if document.is_sweep() {
+            let max_running = terms.max_running.map(Into::into);
+            state.accept_sweep(&self.source, document.clone(), (demand, submission), max_running)?
+        } else {
+            state.accept(demand, &submission)?
+        };
+        state.gate(id, terms.hold, after)?;
+        Ok(id)
+    }
+
+    fn dependencies(&self, state: &state::State) -> Result<Vec<Dependency>, ApiError> {
+        let mut after = Vec::new();
+        for (ids, needs_success) in [(&self.terms.after_ok, true), (&self.terms.after_any, false)] {
+            for id in ids.iter().flat_map(|ids| ids.split(',')) {
+                let job = id.trim().parse().map_err(|error| ApiError::bad_input(&error))?;
+                after.push(Dependency { job, needs_success });
+            }
+        }
+        if after.len() > MAX_DEPENDENCIES {
+            return Err(ApiError::bad_input(&format!(
+                "a job may depend on at most {MAX_DEPENDENCIES} others"
+            )));
+        }
+        for dependency in &after {
+            self.caller.job(state, dependency.job).map_err(|error| ApiError::bad_input(&error))?;
+        }
+        Ok(after)
+    }
+}
+
+/// Adapts a job to the caller's own machine: it runs in the current directory, and what the
+/// machine has installed is the caller's business.
+fn run_here(state: &state::State, job: &mut JobDescription) -> Option<Problem> {
+    let directory = job.command.working_directory.as_deref().unwrap_or(".");
+    if let Ok(directory) = std::path::absolute(directory) {
+        job.command.working_directory = Some(directory.to_string_lossy().into());
+    }
+    let has_executable = job.command.executable.is_some();
+    let application = job.application.take_if(|_| has_executable && state.repository.is_empty())?;
+    let name = application.value.name;
+    let message = format!("no template was given for `{name}`, so it is taken to be installed");
+    Some(Problem::at(application.line, message))
+}

@@ -1,0 +1,102 @@
+//! Forgetting jobs, with their logs, some time after they have ended.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use topcluster_engine::{Job, Time};
+use topcluster_model::JobId;
+
+use super::jobs::{list_entries, owner_prefix};
+use super::{State, now};
+use crate::master::Master;
+use crate::store::{StoreError, Table};
+use crate::submission::job_key;
+
+const JOBS_PER_TURN: usize = 200;
+const INTERVAL: Duration = Duration::from_secs(60);
+
+/// What a repeated submission is told.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    pub(crate) job: JobId,
+    /// Of the request, so that a key that is used again by mistake is noticed.
+    pub(crate) digest: String,
+}
+
+fn expiry_key(ended: Time, id: JobId) -> Vec<u8> {
+    [ended.since_epoch().as_secs().to_be_bytes(), job_key(id)].concat()
+}
+
+fn receipt_key(owner: &str, key: &str) -> Vec<u8> {
+    [owner_prefix(owner), key.into()].concat()
+}
+
+impl State {
+    pub(crate) fn receipt(&self, owner: &str, key: &str) -> Result<Option<Receipt>, StoreError> {
+        self.store.get(Table::Receipts, receipt_key(owner, key))
+    }
+
+    /// It lasts as long as its job's record.
+    pub(crate) fn keep_receipt(
+        &mut self,
+        owner: &str,
+        key: &str,
+        receipt: &Receipt,
+    ) -> Result<(), StoreError> {
+        self.store.put(Table::ReceiptKeys, job_key(receipt.job), &key)?;
+        self.store.put(Table::Receipts, receipt_key(owner, key), receipt)
+    }
+
+    pub(super) fn schedule_expiry(&mut self, id: JobId) -> Result<(), StoreError> {
+        let ended = now();
+        self.store.put(Table::Expiry, expiry_key(ended, id), &(ended, id))
+    }
+
+    /// Returns the jobs that it has forgotten.
+    fn forget_some(&mut self) -> Result<Vec<JobId>, StoreError> {
+        let mut forgotten = Vec::new();
+        for entry in self.store.scan(Table::Expiry, b"", b"").take(JOBS_PER_TURN) {
+            let (ended, id): (Time, JobId) = entry?;
+            if now() - ended < self.config.jobs.keep {
+                break;
+            }
+            self.store.delete(Table::Expiry, expiry_key(ended, id));
+            // An open sweep passes over a cancelled member by its record.
+            if self.sweep_of(id)?.is_some_and(|sweep| self.open_sweeps().any(|it| it.id == sweep)) {
+                self.schedule_expiry(id)?;
+            } else if let Some(job) = self.store.get(Table::Ended, job_key(id))? {
+                self.forget(&job)?;
+                forgotten.push(id);
+            }
+        }
+        Ok(forgotten)
+    }
+
+    fn forget(&mut self, job: &Job) -> Result<(), StoreError> {
+        let (owner, key) = (&job.demand.owner, job_key(job.id));
+        if let Some(receipt) = self.store.get::<String>(Table::ReceiptKeys, key)? {
+            self.store.delete(Table::Receipts, receipt_key(owner, &receipt));
+        }
+        for table in [Table::Submissions, Table::Ended, Table::Sweeps, Table::ReceiptKeys] {
+            self.store.delete(table, key);
+        }
+        for name in list_entries(owner, job.id) {
+            self.store.delete(Table::Owned, name);
+        }
+        Ok(())
+    }
+}
+
+pub(crate) async fn keep_forgetting(master: Master) -> Result<(), StoreError> {
+    while let Ok(forgotten) = master.state.ask(State::forget_some).await {
+        let forgotten = forgotten?;
+        for id in &forgotten {
+            let _ = tokio::fs::remove_dir_all(master.logs.directory.join(id.to_string())).await;
+        }
+        if forgotten.len() < JOBS_PER_TURN {
+            tokio::time::sleep(INTERVAL.min(master.config.jobs.keep).max(Duration::from_secs(1)))
+                .await;
+        }
+    }
+    Ok(())
+}

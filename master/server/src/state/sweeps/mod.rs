@@ -1,0 +1,314 @@
+//! Sweeps: one submission whose members are made as they are needed.
+//!
+//! Sweep 7 with three members has the jobs 8, 9 and 10. A member is given to the engine under its
+//! own id, and that engine job is then a *carrier*: when the member ends, the carrier's node may be
+//! handed the next one, without a new hold.
+//!
+//! ```text
+//! unmade --tend--> in its own carrier --------------------> ended
+//!    |                   | taken while that still waits       ^
+//!    +----handover-------+--> in a running carrier -----------+
+//! ```
+
+mod handover;
+mod members;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use topcluster_engine::{Demand, Ending, Event, Job, Phase, Purpose, Time};
+use topcluster_jsdl::Document;
+use topcluster_model::{AttemptId, JobId};
+
+use super::{State, now};
+use crate::store::{Store, StoreError, Table};
+use crate::submission::{Submission, SubmitError, job_key};
+
+/// Carriers that may wait for a hold even if none runs. Beyond it, as many as do run.
+const WAITING_CARRIERS: usize = 16;
+/// Members that may turn out invalid before the rest are given up.
+const MAX_INVALID: u64 = 100;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Sweep {
+    id: JobId,
+    count: u64,
+    /// The first member's.
+    demand: Demand,
+    max_running: usize,
+    submitted: Time,
+    started: Option<Time>,
+    ended: Option<Time>,
+    withheld: bool,
+    /// Set if the unmade members are given up.
+    stop: Option<Ending>,
+    made: u64,
+    invalid: u64,
+    completed: u64,
+    failed: u64,
+    cancelled: u64,
+}
+
+/// What a carrier carries.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Seat {
+    carrier: JobId,
+    sweep: JobId,
+    /// Absent once its member was taken by another carrier.
+    member: Option<JobId>,
+    /// The member before, and when it ended.
+    previous: Option<(JobId, Time)>,
+    /// The attempt that was told that it gets no further member.
+    closed: Option<AttemptId>,
+}
+
+struct OpenSweep {
+    record: Sweep,
+    /// Read again when it is first needed after a restart.
+    document: Option<Arc<Document>>,
+    carriers: BTreeSet<JobId>,
+}
+
+#[derive(Default)]
+pub(super) struct Sweeps {
+    open: BTreeMap<JobId, OpenSweep>,
+    /// By carrier.
+    seats: HashMap<JobId, Seat>,
+    /// By member.
+    carriers: HashMap<JobId, JobId>,
+    /// Those that may need more carriers, or be over.
+    untended: BTreeSet<JobId>,
+}
+
+impl Sweeps {
+    pub(super) fn load(store: &Store) -> Result<Self, StoreError> {
+        let mut sweeps = Self::default();
+        for record in store.all::<Sweep>(Table::Sweeps)?.into_iter().filter(|it| it.ended.is_none())
+        {
+            sweeps.add(record, None);
+        }
+        store.all(Table::Seats)?.into_iter().for_each(|seat| sweeps.seat(seat));
+        Ok(sweeps)
+    }
+
+    fn add(&mut self, record: Sweep, document: Option<Arc<Document>>) {
+        self.untended.insert(record.id);
+        self.open.insert(record.id, OpenSweep { record, document, carriers: BTreeSet::new() });
+    }
+
+    fn seat(&mut self, seat: Seat) {
+        self.unseat(seat.carrier);
+        self.carriers.extend(seat.member.map(|member| (member, seat.carrier)));
+        if let Some(sweep) = self.open.get_mut(&seat.sweep) {
+            sweep.carriers.insert(seat.carrier);
+        }
+        self.seats.insert(seat.carrier, seat);
+    }
+
+    fn unseat(&mut self, carrier: JobId) -> Option<Seat> {
+        let seat = self.seats.remove(&carrier)?;
+        seat.member.and_then(|member| self.carriers.remove(&member));
+        self.open.get_mut(&seat.sweep)?.carriers.remove(&carrier);
+        Some(seat)
+    }
+
+    pub(super) fn is_carrier(&self, id: JobId) -> bool {
+        self.seats.contains_key(&id)
+    }
+
+    pub(super) fn carrier_started(&mut self, id: JobId) {
+        self.untended.extend(self.seats.get(&id).map(|seat| seat.sweep));
+    }
+}
+
+impl State {
+    /// `first` is the first member, which has been admitted.
+    pub(crate) fn accept_sweep(
+        &mut self,
+        source: &[u8],
+        document: Arc<Document>,
+        (demand, first): (Demand, Submission),
+        max_running: Option<u32>,
+    ) -> Result<JobId, StoreError> {
+        let count = document.job_count();
+        let id = self.engine.reserve_ids(count + 1);
+        self.file(id, &demand.owner, &first)?;
+        self.store.put(Table::Sources, job_key(id), &source)?;
+        let most = self.config.jobs.max_sweep_holds.max(1);
+        let record = Sweep {
+            id,
+            count,
+            demand,
+            max_running: max_running.map_or(most, |asked| most.min(asked as usize)),
+            submitted: now(),
+            started: None,
+            ended: None,
+            withheld: false,
+            stop: None,
+            made: 0,
+            invalid: 0,
+            completed: 0,
+            failed: 0,
+            cancelled: 0,
+        };
+        self.sweeps.add(record, Some(document));
+        self.change_sweep(id, |_| {})?;
+        Ok(id)
+    }
+
+    fn change_sweep(
+        &mut self,
+        id: JobId,
+        change: impl FnOnce(&mut Sweep),
+    ) -> Result<(), StoreError> {
+        let Some(OpenSweep { record, .. }) = self.sweeps.open.get_mut(&id) else { return Ok(()) };
+        change(record);
+        self.touched.push(id);
+        self.store.put(Table::Sweeps, job_key(id), record)
+    }
+
+    fn put_seat(&mut self, seat: Seat) -> Result<(), StoreError> {
+        self.sweeps.seat(seat);
+        self.touched.extend(seat.member);
+        self.store.put(Table::Seats, job_key(seat.carrier), &seat)
+    }
+
+    /// Passes on to a sweep what is said to a job. Returns false if `id` is no open sweep.
+    pub(super) fn tell_sweep(&mut self, id: JobId, event: &Event) -> Result<bool, StoreError> {
+        let Some(sweep) = self.sweeps.open.get(&id) else { return Ok(false) };
+        let carriers = sweep.carriers.clone();
+        self.change_sweep(id, |sweep| match event {
+            Event::Withhold(_) => sweep.withheld = true,
+            Event::Release(_) => sweep.withheld = false,
+            Event::Abandon { reason, .. } => sweep.stop = Some(Ending::Failed(reason.clone())),
+            _ => sweep.stop = Some(Ending::Cancelled),
+        })?;
+        for carrier in carriers {
+            self.handle(match event {
+                Event::Withhold(_) => Event::Withhold(carrier),
+                Event::Release(_) => Event::Release(carrier),
+                _ => Event::Cancel(carrier),
+            });
+        }
+        self.sweeps.untended.insert(id);
+        Ok(true)
+    }
+
+    /// Gives one sweep the carriers that it may have, or ends it. Returns false if none is due.
+    pub(super) fn tend_a_sweep(&mut self) -> Result<bool, StoreError> {
+        let Some(id) = self.sweeps.untended.pop_first() else { return Ok(false) };
+        let Some(OpenSweep { record, carriers, .. }) = self.sweeps.open.get(&id) else {
+            return Ok(true);
+        };
+        let is_running = |id: &&JobId| {
+            self.engine.job(**id).is_some_and(|job| job.attempt.phase >= Phase::Launching)
+        };
+        let running = carriers.iter().filter(is_running).count();
+        let wanted = record.max_running.min(running + running.max(WAITING_CARRIERS));
+        for _ in carriers.len()..wanted {
+            let Some((member, demand, submission)) = self.next_unmade(id)? else { break };
+            self.make(id, member, &submission)?;
+            let seat = Seat {
+                carrier: member,
+                sweep: id,
+                member: Some(member),
+                previous: None,
+                closed: None,
+            };
+            self.put_seat(seat)?;
+            self.engine.enqueue(now(), member, demand);
+        }
+        if running > 0 {
+            self.change_sweep(id, |sweep| sweep.started = sweep.started.or(Some(now())))?;
+        }
+        self.end_sweep_if_over(id).map(|()| true)
+    }
+
+    /// Members that were cancelled beforehand or cannot run are passed over on the way.
+    fn next_unmade(
+        &mut self,
+        id: JobId,
+    ) -> Result<Option<(JobId, Demand, Submission)>, StoreError> {
+        while let Some(sweep) = self.sweeps.open.get(&id).map(|open| &open.record)
+            && sweep.made < sweep.count
+            && sweep.stop.is_none()
+            && !sweep.withheld
+        {
+            let (index, member) = (sweep.made, sweep.member(sweep.made));
+            let (owner, mut job) = (sweep.demand.owner.clone(), sweep.unmade(member));
+            if self.store.get::<Job>(Table::Ended, job_key(member))?.is_some() {
+                self.change_sweep(id, |sweep| sweep.made += 1)?;
+                continue;
+            }
+            let described = self.document(id)?.job(index).map_err(|error| error.to_string());
+            let reason = match described.map(|job| self.admit(&owner, Purpose::Payload, &job)) {
+                Ok(Ok((demand, submission))) => return Ok(Some((member, demand, submission))),
+                Ok(Err(SubmitError::Store(error))) => return Err(error),
+                Ok(Err(error)) => error.to_string(),
+                Err(reason) => reason,
+            };
+            self.change_sweep(id, |sweep| {
+                (sweep.made, sweep.invalid) = (sweep.made + 1, sweep.invalid + 1);
+                if sweep.invalid == MAX_INVALID {
+                    let why =
+                        format!("{MAX_INVALID} members could not run; job {member}: {reason}");
+                    sweep.stop = Some(Ending::Failed(why));
+                }
+            })?;
+            members::end(&mut job, Ending::Failed(reason), now());
+            self.member_ended(id, &job)?;
+        }
+        Ok(None)
+    }
+
+    fn make(
+        &mut self,
+        id: JobId,
+        member: JobId,
+        submission: &Submission,
+    ) -> Result<(), StoreError> {
+        self.store.put(Table::Submissions, job_key(member), submission)?;
+        self.change_sweep(id, |sweep| sweep.made += 1)
+    }
+
+    fn document(&mut self, id: JobId) -> Result<Arc<Document>, StoreError> {
+        let missing = || StoreError::Missing(format!("a readable document for sweep {id}"));
+        let sweep = self.sweeps.open.get_mut(&id).ok_or_else(missing)?;
+        if sweep.document.is_none() {
+            let source: Option<Vec<u8>> = self.store.get(Table::Sources, job_key(id))?;
+            sweep.document = source.and_then(|it| topcluster_jsdl::read(&it).ok()).map(Arc::new);
+        }
+        sweep.document.clone().ok_or_else(missing)
+    }
+
+    /// Returns false if the engine's job was no carrier.
+    pub(super) fn carrier_ended(&mut self, carrier: &Job) -> Result<bool, StoreError> {
+        let member = self.carried_by(carrier);
+        let Some(seat) = self.sweeps.unseat(carrier.id) else { return Ok(false) };
+        self.store.delete(Table::Seats, job_key(carrier.id));
+        self.sweeps.untended.insert(seat.sweep);
+        member.map_or(Ok(()), |member| self.member_ended(seat.sweep, &member)).map(|()| true)
+    }
+
+    fn member_ended(&mut self, id: JobId, member: &Job) -> Result<(), StoreError> {
+        self.change_sweep(id, |sweep| sweep.count_end(member))?;
+        self.record_end(member)
+    }
+
+    fn end_sweep_if_over(&mut self, id: JobId) -> Result<(), StoreError> {
+        let is_over = |OpenSweep { record, carriers, .. }: &OpenSweep| {
+            carriers.is_empty() && (record.made == record.count || record.stop.is_some())
+        };
+        if !self.sweeps.open.get(&id).is_some_and(is_over) {
+            return Ok(());
+        }
+        self.change_sweep(id, |sweep| {
+            sweep.cancelled = sweep.count - sweep.completed - sweep.failed;
+            sweep.ended = Some(now());
+        })?;
+        self.store.delete(Table::Sources, job_key(id));
+        let Some(OpenSweep { record, .. }) = self.sweeps.open.remove(&id) else { return Ok(()) };
+        self.close(&record.as_job())
+    }
+}
