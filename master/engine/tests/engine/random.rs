@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 
 use topcluster_engine::{
-    Action, CachePolicy, Demand, Ending, Event, PoolBudget, Purpose, Room, SubmitFailure,
+    Action, CachePolicy, Demand, Ending, Event, Phase, PoolBudget, Purpose, Room, SubmitFailure,
 };
 use topcluster_model::{HoldEnd, Shape};
 
@@ -193,9 +193,20 @@ fn play(seed: u64, calm: usize) -> Site {
             site.step();
         }
     }
+    check_that_nobody_waits_for_absent_hosts(&mut site);
     site.drain();
     site.restart();
     site
+}
+
+/// From its launch on, a job may be running on a host that is away, and so is left alone.
+fn check_that_nobody_waits_for_absent_hosts(site: &mut Site) {
+    site.wait(secs(3600));
+    let holders = site.engine.hosts().flat_map(|(_, host)| host.jobs());
+    for attempt in holders.map(|id| &site.job(id).attempt) {
+        let has_waited = site.now - attempt.since > secs(1800);
+        assert!(attempt.phase >= Phase::Launching || !has_waited, "{attempt:#?} holds and waits");
+    }
 }
 
 /// Returns the kinds of ending that the jobs had.
