@@ -47,7 +47,10 @@ impl Engine {
         while job.attempt.open == 0 {
             match job.attempt.phase {
                 Phase::Holding if job.attempt.shares.is_empty() => return,
-                Phase::Holding if self.may_start(job) => self.bind(job),
+                Phase::Holding if self.may_start(job) => {
+                    self.bind(job);
+                    self.set_deadline(job);
+                }
                 Phase::Holding => self.end(job, Ending::Withdrawn),
                 Phase::Preparing => {
                     job.attempt.marks.deployed = Some(self.now);
@@ -84,15 +87,22 @@ impl Engine {
             Phase::Dismissing if attempt.awaits_scheduler() => RELEASE_PATIENCE,
             _ if attempt.open == 0 => return,
             Phase::Holding | Phase::Joining => START_PATIENCE,
+            Phase::Preparing if self.lacks_a_host(job) => START_PATIENCE,
             phase if phase >= Phase::Finishing => RELEASE_PATIENCE,
             _ => return,
         };
         self.timers.set_by(Timer::Deadline(job.id), self.now + patience);
     }
 
+    fn lacks_a_host(&self, job: &Job) -> bool {
+        job.attempt.kept_shares().any(|share| !self.site.host(share.host).connected)
+    }
+
     pub(crate) fn deadline_passed(&mut self, job: &mut Job) {
         let reason = match job.attempt.phase {
             Phase::Holding => "not all of the hold's keepers arrived",
+            Phase::Preparing if self.lacks_a_host(job) => "the agent of one of its hosts is away",
+            Phase::Preparing => return,
             Phase::Joining => "its VMs did not join the scheduler in time",
             Phase::Launching => "the scheduler did not start the inner job in time",
             Phase::Unregistering => return self.unregistered(job),

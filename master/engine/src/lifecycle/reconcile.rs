@@ -51,6 +51,9 @@ impl Engine {
     pub(crate) fn host_disconnected(&mut self, host: HostId) {
         self.site.host_mut(host).connected = false;
         self.host_changed(host);
+        for id in self.site.host(host).jobs().collect::<Vec<_>>() {
+            self.with_job(id, |engine, job| engine.set_deadline(job));
+        }
     }
 
     pub(crate) fn host_connected(&mut self, arrival: HostArrival) {
