@@ -22,7 +22,7 @@ pub enum XmlErrorKind {
     LongNamespace(usize),
     #[error("this line is not valid {0}; save the file as UTF-8")]
     Undecodable(&'static str),
-    #[error("XML cannot hold a NUL character; if the file is text, save it as UTF-8")]
+    #[error("a document cannot hold a NUL character; if the file is text, save it as UTF-8")]
     Nul,
     #[error("the document has no XML element")]
     Empty,

@@ -6,5 +6,5 @@ mod parser;
 mod tree;
 
 pub use error::{XmlError, XmlErrorKind};
-pub use parser::{Limits, parse};
+pub use parser::{Limits, decode, parse};
 pub use tree::{Attribute, Element, Position};

@@ -26,7 +26,7 @@ pub fn parse(bytes: &[u8], limits: &Limits) -> Result<Element, XmlError> {
     if bytes.len() > limits.bytes {
         return Err(XmlError { position: Position::START, kind: Kind::TooLarge(limits.bytes) });
     }
-    let text = decode(bytes)?;
+    let text = decode(bytes)?.replace("\r\n", "\n").replace('\r', "\n");
     // quick-xml would skip a mark itself, and leave it out of its offsets.
     let text = text.trim_start_matches('\u{feff}');
     let mut reader = Reader::from_str(text);
@@ -50,9 +50,9 @@ pub fn parse(bytes: &[u8], limits: &Limits) -> Result<Element, XmlError> {
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<String, XmlError> {
+/// A file's text, from UTF-8 or from UTF-16 with a byte order mark.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, XmlError> {
     let (text, encoding, damaged) = encoding_rs::UTF_8.decode(bytes);
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let (culprit, kind) = if damaged {
         (char::REPLACEMENT_CHARACTER, Kind::Undecodable(encoding.name()))
     } else {

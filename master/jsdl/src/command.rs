@@ -10,12 +10,10 @@ use crate::error::{ReadError, Result, quote};
 use crate::normalise::may_hold_indentation;
 use crate::notes::Notes;
 
+pub(crate) const VARIABLE_NAME: &str =
+    "a variable name: letters, digits and _, not starting with a digit";
+
 pub(crate) fn read(program: &Element, notes: &mut Notes) -> Result<Command> {
-    if program.name == "SPMDApplication" {
-        let sentence = "<SPMDApplication> is not supported: its processes would not be started; \
-                        run the launcher from a <POSIXApplication>";
-        notes.cannot_honour(program, sentence.to_owned());
-    }
     let path = |name| Ok::<_, ReadError>(program.word(&[name])?.map(|path| path.value));
     let arguments = program.all(&["Argument"]).map(|argument| verbatim(argument, notes));
     Ok(Command {
@@ -38,8 +36,7 @@ fn environment(program: &Element, notes: &mut Notes) -> Result<Vec<(String, Stri
             .setting("name")
             .ok_or_else(|| ReadError::missing(element, "a name attribute"))?;
         if !is_variable_name(name) {
-            let expected = "a variable name: letters, digits and _, not starting with a digit";
-            return Err(ReadError::invalid(element, name, expected));
+return Err(ReadError::invalid(element, name, VARIABLE_NAME));
         }
         match seen.insert(name, element) {
             None => variables.push((name.to_owned(), verbatim(element, notes)?)),
@@ -66,7 +63,7 @@ fn verbatim(element: &Element, notes: &mut Notes) -> Result<String> {
     element.exact_text().map(str::to_owned)
 }
 
-fn is_variable_name(name: &str) -> bool {
+pub(crate) fn is_variable_name(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

@@ -1,12 +1,14 @@
 //! Turns one `JobDefinition` into one job.
 
+use topcluster_model::setup::Setup;
 use topcluster_xml::Element;
 
 use crate::element::Jsdl;
 use crate::error::{Cause, ReadError, Result};
 use crate::notes::Notes;
 use crate::vocabulary::PROGRAMS;
-use crate::{Application, Command, JobDescription, Located, command, resources};
+use crate::{Application, Command, JobDescription, Located};
+use crate::{command, file_systems, posix, resources, spmd, staging};
 
 /// Returns the job and the warnings, each with what `notes` held already.
 pub(crate) fn describe(
@@ -26,7 +28,14 @@ pub(crate) fn describe(
     if command.executable.is_none() && application.is_none() {
         return Err(Cause::NothingToRun.at(section));
     }
-    let resources = resources::read(job, program, &mut notes)?;
+    let mut resources = resources::read(job, program, &mut notes)?;
+    let mut setup = Setup::default();
+    posix::read(job, program, &mut resources, &mut setup, &mut notes)?;
+    file_systems::read(job, program, &mut setup, &mut notes)?;
+    setup.staging = staging::read(job, &mut setup.file_systems, &mut notes)?;
+    if let Some(program) = program.filter(|program| program.name == "SPMDApplication") {
+        setup.spmd = Some(spmd::read(program, &mut notes)?);
+    }
     let project = project(job, &mut notes)?;
     let queue = resources::extension(job, "Queue")?.map_or(Ok(None), |queue| queue.word(&[]))?;
     let rerunnable = match resources::extension(job, "Rerunnable")? {
@@ -42,7 +51,9 @@ pub(crate) fn describe(
         command,
         resources,
         rerunnable,
+        setup,
         unsupported: notes.unsupported,
+        ..JobDescription::default()
     };
     Ok((description, notes.warnings))
 }

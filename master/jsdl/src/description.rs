@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::{NodeKind, Shape};
+use topcluster_model::setup::{Dialect, Setup};
+use topcluster_model::{JobId, NodeKind, Shape};
 
 /// A value with the line it came from, so that the site can point at it when it refuses a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +24,13 @@ pub struct JobDescription {
     pub resources: Resources,
     /// Whether a fault of the site may start the job again.
     pub rerunnable: bool,
+    pub setup: Setup,
+    /// Jobs that must have ended before this one is queued.
+    pub dependencies: Vec<Located<Dependency>>,
+    /// Whether it waits to be released.
+    pub held: bool,
+    /// What the document tells the scheduler and we do not interpret.
+    pub directives: Vec<Located<Directive>>,
     /// What the document requires and this release cannot honour. Such a job is read, but not run.
     pub unsupported: Vec<Located<String>>,
 }
@@ -61,4 +69,80 @@ pub struct Resources {
     pub hosts: Option<Located<Vec<String>>>,
     pub node_kind: Option<Located<NodeKind>>,
     pub exclusive: bool,
+    pub excluded_hosts: Vec<String>,
+    /// How the scheduler is to group the cores into tasks.
+    pub cores_per_task: Option<u32>,
+    pub gpus_per_node: Option<Located<u32>>,
+    /// What made `node_kind` physical, such as `--gres`.
+    pub bare_metal_for: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dependency {
+    pub job: JobId,
+    /// Otherwise any end will do.
+    pub needs_success: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Directive {
+    pub dialect: Dialect,
+    /// Arguments for `sbatch` or `qsub`.
+    pub words: Vec<String>,
+    /// Whether the job is the same without it, as when it only asks for mail.
+    pub optional: bool,
+}
+
+impl<T> Located<T> {
+    /// For a value that stands on no line of a document.
+    pub fn nowhere(value: T) -> Self {
+        Self { value, line: 0 }
+    }
+}
+
+impl Application {
+    /// From `name` or `name/version`.
+    pub fn labelled(label: &str) -> Self {
+        let (name, version) = label.split_once('/').map_or((label, None), |(n, v)| (n, Some(v)));
+        Self { name: name.into(), version: version.map(Into::into) }
+    }
+}
+
+/// Asks for one core, and has nothing to run.
+impl Default for JobDescription {
+    fn default() -> Self {
+        Self {
+            name: None,
+            project: None,
+            queue: None,
+            application: None,
+            command: Command::default(),
+            resources: Resources::default(),
+            rerunnable: true,
+            setup: Setup::default(),
+            dependencies: Vec::new(),
+            held: false,
+            directives: Vec::new(),
+            unsupported: Vec::new(),
+        }
+    }
+}
+
+impl Default for Resources {
+    fn default() -> Self {
+        Self {
+            shape: Located::nowhere(Shape::Nodes { nodes: 1, cores_each: 1 }),
+            memory_mib: None,
+            wall_time: None,
+            os: None,
+            architecture: None,
+            hosts: None,
+            node_kind: None,
+            exclusive: false,
+            excluded_hosts: Vec::new(),
+            cores_per_task: None,
+            gpus_per_node: None,
+            bare_metal_for: None,
+        }
+    }
 }

@@ -1,63 +1,101 @@
-//! A document that has been read: one job, or a sweep of them.
+//! A document that has been read, in any of the three forms: one job, or a sweep of them.
 
-use topcluster_xml::{Element, Limits};
+use std::sync::Arc;
 
-use crate::describe::describe;
-use crate::element::Jsdl;
-use crate::error::{Cause, ReadError, Result, excerpt, quote};
-use crate::limits::{MAX_DEPTH, MAX_DOCUMENT_BYTES, MAX_ELEMENTS};
-use crate::normalise::normalise;
-use crate::notes::Notes;
-use crate::sweep::Sweeps;
-use crate::vocabulary::Survey;
-use crate::{JobDescription, Located};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use topcluster_xml::XmlErrorKind;
 
+use crate::definition::Definition;
+use crate::error::{Cause, ReadError, Result};
+use crate::limits::MAX_DOCUMENT_BYTES;
+use crate::settings::Settings;
+use crate::{JobDescription, Located, request, script};
+
+/// It is stored as its text, and read again from that.
 #[derive(Clone, Debug)]
 pub struct Document {
     /// What was ignored or may surprise, by line. None of it stops a job.
     pub warnings: Vec<Located<String>>,
+    text: Arc<str>,
     first: JobDescription,
-    /// The `JobDefinition` without its sweeps.
-    template: Element,
-    sweeps: Sweeps,
-    /// What holds for every member of a sweep.
-    shared_notes: Notes,
+    parts: Parts,
 }
 
-/// Reads a document and its first job. The other members of a sweep are read by [`Document::job`].
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Parts {
+    definition: Option<Definition>,
+    /// From directives and JSON. They override the definition.
+    pub(crate) settings: Settings,
+}
+
+/// A file's text, whichever way an editor saved it.
+pub fn text(bytes: &[u8]) -> Result<String> {
+    if bytes.len() > MAX_DOCUMENT_BYTES {
+        return Err(Cause::Xml(XmlErrorKind::TooLarge(MAX_DOCUMENT_BYTES)).on_line(1));
+    }
+    Ok(topcluster_xml::decode(bytes)?.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Reads JSDL, a batch script or JSON, and its first job. The other members of a sweep are read
+/// by [`Document::job`].
 pub fn read(bytes: &[u8]) -> Result<Document> {
-    let limits = Limits { bytes: MAX_DOCUMENT_BYTES, depth: MAX_DEPTH, elements: MAX_ELEMENTS };
-    let mut root = topcluster_xml::parse(bytes, &limits)?;
-    normalise(&mut root);
-    if root.name != "JobDefinition" {
-        return Err(Cause::NotAJob(excerpt(&root.name)).at(&root));
+    let text = text(bytes)?;
+    let mut parts = Parts::read(&text, false)?;
+    parts.settings.conclude(parts.definition.as_ref().map(|jsdl| !jsdl.sweeps.is_empty()))?;
+    let mut notes = parts.settings.notes.clone();
+    let first = parts.job(0, &mut notes.warnings)?;
+    notes.sort();
+    Ok(Document { warnings: notes.warnings, text: text.into(), first, parts })
+}
+
+impl Parts {
+    /// `is_enclosed` if the text is the `document` of a request.
+    pub(crate) fn read(text: &str, is_enclosed: bool) -> Result<Self> {
+        let start = text.trim_start();
+        if start.starts_with(['{', '[']) {
+            request::read(text, is_enclosed)
+        } else if script::is_script(start) {
+            Self::of_script(text)
+        } else if start.is_empty() || start.contains('<') {
+            let (definition, warnings) = Definition::read(text)?;
+            let mut parts = Self { definition: Some(definition), ..Self::default() };
+            parts.settings.notes.warnings = warnings;
+            Ok(parts)
+        } else {
+            Err(Cause::UnknownForm.on_line(1))
+        }
     }
-    if root.is_vendors() {
-        return Err(Cause::ForeignNamespace(quote(&root.namespace)).at(&root));
+
+    pub(crate) fn of_script(text: &str) -> Result<Self> {
+        Ok(Self { definition: None, settings: script::read(text)? })
     }
-    let Survey { notes, first_stray, .. } = Survey::of(&root);
-    Document::new(root, notes).map_err(|error| match (&error.cause, first_stray) {
-        (Cause::NothingToRun | Cause::Missing { .. }, Some(stray)) => stray,
-        _ => error,
-    })
+
+    fn job(&self, index: u64, warnings: &mut Vec<Located<String>>) -> Result<JobDescription> {
+        let base = self.definition.as_ref().map(|definition| definition.job(index));
+        let mut job = base.transpose()?.unwrap_or_default();
+        self.settings.apply(&mut job, index, warnings)?;
+        Ok(job)
+    }
 }
 
 impl Document {
-    fn new(mut template: Element, mut shared_notes: Notes) -> Result<Self> {
-        let is_sweep = |child: &mut Element| child.name == "Sweep" && !child.is_vendors();
-        let sweeps: Vec<Element> = template.children.extract_if(.., is_sweep).collect();
-        let sweeps = Sweeps::read(&sweeps, &template, &mut shared_notes)?;
-        let (first, warnings) = describe(&sweeps.member(&template, 0), shared_notes.clone())?;
-        Ok(Self { warnings, first, template, sweeps, shared_notes })
-    }
-
     /// At least 1.
     pub fn job_count(&self) -> u64 {
-        self.sweeps.job_count()
+        match (&self.parts.settings.array, &self.parts.definition) {
+            (Some(array), _) => array.value.len(),
+            (None, definition) => definition.as_ref().map_or(1, |jsdl| jsdl.sweeps.job_count()),
+        }
     }
 
+    /// A job array is a sweep too.
     pub fn is_sweep(&self) -> bool {
-        !self.sweeps.is_empty()
+        let Parts { definition, settings } = &self.parts;
+        settings.array.is_some() || definition.as_ref().is_some_and(|jsdl| !jsdl.sweeps.is_empty())
+    }
+
+    /// How many members of a sweep may run at once, if the document says.
+    pub fn max_running(&self) -> Option<u32> {
+        self.parts.settings.max_running
     }
 
     pub fn first(&self) -> &JobDescription {
@@ -68,9 +106,20 @@ impl Document {
     pub fn job(&self, index: u64) -> std::result::Result<JobDescription, ReadError> {
         let count = self.job_count();
         if index >= count {
-            return Err(Cause::NoSuchJob { index, count }.at(&self.template));
+            return Err(Cause::NoSuchJob { index, count }.on_line(0));
         }
-        let member = self.sweeps.member(&self.template, index);
-        Ok(describe(&member, self.shared_notes.clone())?.0)
+        self.parts.job(index, &mut Vec::new())
+    }
+}
+
+impl Serialize for Document {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.text)
+    }
+}
+
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        read(String::deserialize(deserializer)?.as_bytes()).map_err(serde::de::Error::custom)
     }
 }

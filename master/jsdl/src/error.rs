@@ -52,6 +52,17 @@ pub enum Cause {
     UnevenAssignments(u64, u64),
     #[error("the loop has no values: check its start, end, step and exceptions")]
     EmptyLoop,
+    #[error(
+        "this is not a job: a JSDL document begins with <, a batch script with #! and JSON with {{"
+    )]
+    UnknownForm,
+    #[error("{0}")]
+    Json(String),
+    #[error("{option} has {found} where it needs {expected}")]
+    BadOption { option: String, found: String, expected: &'static str },
+    /// A directive that cannot be taken apart, or settings that cannot be combined.
+    #[error("{0}")]
+    Unusable(String),
     #[error("there is no job {index}: the document has {count}, counted from 0")]
     NoSuchJob { index: u64, count: u64 },
 }
@@ -59,6 +70,10 @@ pub enum Cause {
 impl Cause {
     pub(crate) fn at(self, element: &Element) -> ReadError {
         self.at_position(element.position)
+    }
+
+    pub(crate) fn on_line(self, line: u32) -> ReadError {
+        self.at_position(Position { line, column: line.min(1) })
     }
 
     pub(crate) fn at_position(self, Position { line, column }: Position) -> ReadError {
@@ -79,6 +94,14 @@ impl ReadError {
 
     pub(crate) fn invalid(element: &Element, found: &str, expected: &'static str) -> Self {
         Cause::Invalid { element: element.name.clone(), found: quote(found), expected }.at(element)
+    }
+
+    pub(crate) fn bad_option(line: u32, option: &str, found: &str, expected: &'static str) -> Self {
+        Cause::BadOption { option: excerpt(option), found: quote(found), expected }.on_line(line)
+    }
+
+    pub(crate) fn unusable(line: u32, sentence: impl Into<String>) -> Self {
+        Cause::Unusable(sentence.into()).on_line(line)
     }
 
     pub(crate) fn over_limit(element: &Element, what: &str, limit: u64) -> Self {

@@ -1,26 +1,41 @@
-//! Reads JSDL documents into one job description.
+//! Reads JSDL, batch scripts and JSON into one job description.
 //!
 //! ```text
-//! bytes -> tree -> normalise -> vocabulary check -> template --+--> describe -> JobDescription
-//!                                      `-> sweeps --(member N)-'
+//! JSDL -> tree -> normalise -> vocabulary check -> template --(member N)--> describe --+
+//!                                     `-> sweeps                                       v
+//! script -> directives --+--> settings ------------------------(array index N)--> JobDescription
+//! JSON -> request -------'    (a request may enclose either, and overrides it)
 //! ```
 
 mod amounts;
+mod array;
 mod command;
+mod counts;
+mod definition;
 mod describe;
 mod description;
 mod document;
 mod element;
 mod error;
+mod file_systems;
 mod limits;
+mod location;
 mod normalise;
 mod notes;
+mod posix;
+mod request;
 mod resources;
+mod script;
+mod settings;
 mod shape;
+mod spmd;
+mod staging;
 mod sweep;
 mod vocabulary;
 
-pub use description::{Application, Command, JobDescription, Located, Resources};
-pub use document::{Document, read};
+pub use description::{Application, Command, Dependency, Directive, JobDescription, Located, Resources};
+pub use document::{Document, read, text};
 pub use error::{Cause, ReadError};
 pub use limits::MAX_DOCUMENT_BYTES;
+pub use request::{Request, StageIn, StageOut, Submitter};
+pub use script::{differences_in_a_vm, memory_mib, wall_time};

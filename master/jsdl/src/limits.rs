@@ -15,3 +15,6 @@ pub(crate) const MAX_SWEEP_PARAMETERS: usize = 256;
 pub(crate) const MAX_MATCH_VISITS: usize = 10_000_000;
 /// Of warnings, and of unsupported requirements.
 pub(crate) const MAX_NOTES: usize = 100;
+pub(crate) const MAX_TRANSFERS: usize = 10_000;
+pub(crate) const MAX_DIRECTIVES: usize = 1000;
+pub(crate) const MAX_LISTED_HOSTS: usize = 100_000;

@@ -14,12 +14,20 @@ pub(crate) struct Notes {
 impl Notes {
     /// The job can run all the same.
     pub(crate) fn warn(&mut self, element: &Element, sentence: String) {
-        add(&mut self.warnings, element, sentence);
+        self.warn_on(element.position.line, sentence);
     }
 
     /// The job must not run, because it would not get what it asks for.
     pub(crate) fn cannot_honour(&mut self, element: &Element, sentence: String) {
-        add(&mut self.unsupported, element, sentence);
+        self.cannot_honour_on(element.position.line, sentence);
+    }
+
+    pub(crate) fn warn_on(&mut self, line: u32, sentence: String) {
+        add(&mut self.warnings, line, sentence);
+    }
+
+    pub(crate) fn cannot_honour_on(&mut self, line: u32, sentence: String) {
+        add(&mut self.unsupported, line, sentence);
     }
 
     pub(crate) fn sort(&mut self) {
@@ -28,8 +36,7 @@ impl Notes {
     }
 }
 
-fn add(notes: &mut Vec<Located<String>>, element: &Element, sentence: String) {
-    let line = element.position.line;
+fn add(notes: &mut Vec<Located<String>>, line: u32, sentence: String) {
     if notes.len() < MAX_NOTES {
         notes.push(Located { value: sentence, line });
     } else if notes.len() == MAX_NOTES {

@@ -19,13 +19,10 @@ pub(crate) fn read(
     let section = job.find(&["Resources"])?;
     let mut resources = Resources {
         shape: shape::shape(job, section, program)?,
-        memory_mib: None,
         wall_time: program.map_or(Ok(None), wall_time)?,
-        os: None,
-        architecture: None,
-        hosts: None,
         node_kind: extension(job, "NodeKind")?.map(node_kind).transpose()?,
-        exclusive: false,
+        gpus_per_node: extension(job, "GPUsPerNode")?.map(gpus).transpose()?,
+        ..Resources::default()
     };
     if let Some(section) = section {
         resources.memory_mib = shape::memory(section, resources.shape.value, notes)?;
@@ -60,6 +57,11 @@ fn node_kind(element: &Element) -> Result<Located<NodeKind>> {
     }
 }
 
+fn gpus(element: &Element) -> Result<Located<u32>> {
+    let count = element.number(&element.text, "a count, such as 1")?;
+    Ok(element.locate(count.ceil() as u32))
+}
+
 fn wall_time(program: &Element) -> Result<Option<Located<Duration>>> {
     const EXPECTED: &str = "a positive number of seconds, such as 3600";
     let Some(element) = program.find(&["WallTimeLimit"])? else { return Ok(None) };
@@ -89,8 +91,12 @@ fn operating_system(section: &Element, notes: &mut Notes) -> Result<Option<Locat
 
 fn architecture(section: &Element) -> Result<Option<Located<String>>> {
     let name = section.word(&["CPUArchitecture", "CPUArchitectureName"])?;
-    Ok(name.map(|Located { value, line }| {
-        let name = value.to_lowercase();
+    Ok(name.map(|Located { value, line }| Located { value: machine(&value), line }))
+}
+
+/// An architecture as `uname -m` prints it.
+pub(crate) fn machine(name: &str) -> String {
+        let name = name.to_lowercase();
         // JSDL names families of processors, and clusters have their 64-bit members.
         let machine = match name.as_str() {
             "x86" | "x86_32" | "x86-64" | "amd64" => "x86_64",
@@ -98,8 +104,7 @@ fn architecture(section: &Element) -> Result<Option<Located<String>>> {
             "powerpc" => "ppc64le",
             other => other,
         };
-        Located { value: machine.to_owned(), line }
-    }))
+machine.to_owned()
 }
 
 fn hosts(section: &Element) -> Result<Option<Located<Vec<String>>>> {

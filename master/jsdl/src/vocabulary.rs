@@ -12,7 +12,7 @@ type Names = &'static [&'static str];
 pub(crate) const PROGRAMS: Names =
     &["POSIXApplication", "HPCProfileApplication", "SPMDApplication"];
 pub(crate) const FUNCTIONS: Names = &["Values", "LoopInteger", "LoopDouble"];
-const EXTENSIONS: Names = &["NodeKind", "Queue", "Rerunnable"];
+const EXTENSIONS: Names = &["NodeKind", "Queue", "Rerunnable", "GPUsPerNode"];
 const PROSE: Names = &["Description", "JobAnnotation"];
 const AMOUNTS: Names = &[
     "IndividualCPUCount",
@@ -20,6 +20,14 @@ const AMOUNTS: Names = &[
     "TotalResourceCount",
     "IndividualPhysicalMemory",
     "TotalPhysicalMemory",
+    "IndividualCPUTime",
+    "TotalCPUTime",
+    "IndividualVirtualMemory",
+    "TotalVirtualMemory",
+    "IndividualDiskSpace",
+    "TotalDiskSpace",
+    // Last, because it belongs in `FileSystem` and not in `Resources`.
+    "DiskSpace",
 ];
 const COMMAND: Names = &[
     "Executable",
@@ -32,17 +40,12 @@ const COMMAND: Names = &[
     "WallTimeLimit",
     "UserName",
 ];
-const UNMET_RESOURCES: Names = &[
-    "FileSystem",
-    "IndividualCPUSpeed",
-    "IndividualCPUTime",
-    "IndividualNetworkBandwidth",
-    "IndividualVirtualMemory",
-    "IndividualDiskSpace",
-    "TotalCPUTime",
-    "TotalVirtualMemory",
-    "TotalDiskSpace",
-];
+const UNMET_RESOURCES: Names = &["IndividualCPUSpeed", "IndividualNetworkBandwidth"];
+const STAGING: Names =
+    &["FileName", "FilesystemName", "CreationFlag", "DeleteOnTermination", "Source", "Target"];
+/// Vendors' elements of `DataStaging` that are read in any namespace.
+const STAGING_EXTENSIONS: Names =
+    &["InlineData", "Credential", "HandleAsArchive", "AlwaysStageOut"];
 const POSIX_LIMITS: Names = &[
     "FileSizeLimit",
     "CoreDumpLimit",
@@ -76,12 +79,19 @@ const CONTENT: &[(Names, &[Names])] = &[
         &["Resources"],
         &[
             &["CandidateHosts", "ExclusiveExecution", "OperatingSystem", "CPUArchitecture"],
-            AMOUNTS,
+            &["FileSystem"],
+            AMOUNTS.split_at(AMOUNTS.len() - 1).0,
             UNMET_RESOURCES,
             EXTENSIONS,
         ],
     ),
     (&["CandidateHosts"], &[&["HostName"]]),
+    (
+        &["FileSystem"],
+        &[&["FileSystemType", "MountPoint", "MountSource", "DiskSpace", "Description"]],
+    ),
+    (&["DataStaging"], &[STAGING]),
+    (&["Source", "Target"], &[&["URI"]]),
     (&["OperatingSystem"], &[&["OperatingSystemType", "OperatingSystemVersion", "Description"]]),
     (&["OperatingSystemType"], &[&["OperatingSystemName"]]),
     (&["CPUArchitecture"], &[&["CPUArchitectureName"]]),
@@ -96,11 +106,9 @@ const CONTENT: &[(Names, &[Names])] = &[
 
 /// Elements that are valid JSDL and that no job can be given, each with the reason.
 const UNMET: &[(Names, &str)] = &[
-    (&["DataStaging"], "files are not staged in or out; use paths that the nodes can reach"),
     (&["FileSweep"], "a sweep cannot change the contents of files"),
-    (&["GroupName"], "a job runs with the groups of its submitter"),
-    (UNMET_RESOURCES, "cores, nodes, memory and wall time are all that can be reserved"),
-    (POSIX_LIMITS, "<WallTimeLimit> is the only POSIX limit that is applied"),
+    (&["PipeSizeLimit"], "Linux has no such limit for a process"),
+    (UNMET_RESOURCES, "hosts are not chosen by their speed; name a <Queue> or <CandidateHosts>"),
 ];
 
 #[derive(Default)]
@@ -126,7 +134,9 @@ impl Survey {
             && !text.is_empty()
             && !is_bare_amount
         {
-            let (name, text) = (&parent.name, quote(text));
+            // A misplaced URI may hold a password.
+            let is_uri = text.contains("://");
+            let (name, text) = (&parent.name, if is_uri { "of a URI".into() } else { quote(text) });
             let sentence =
                 || format!("<{name}> has the text {text}; it takes elements, such as <{example}>");
             self.stray(parent, sentence);
@@ -139,6 +149,9 @@ impl Survey {
     fn visit_child(&mut self, parent: &Element, allowed: &[&str], child: &Element) {
         let name = excerpt(&child.name);
         let is_allowed = allowed.contains(&&*name);
+        if parent.name == "DataStaging" && STAGING_EXTENSIONS.contains(&&*name) {
+            return;
+        }
         if allowed.is_empty() {
             let parent = &parent.name;
             self.stray(child, || {
@@ -160,11 +173,6 @@ impl Survey {
         } else if let Some((_, reason)) = UNMET.iter().find(|(names, _)| names.contains(&&*name)) {
             self.notes.cannot_honour(child, format!("<{name}> is not supported: {reason}"));
         } else if !PROSE.contains(&&*name) {
-            if child.setting("filesystemName").is_some() {
-                let sentence =
-                    format!("filesystemName is not supported: give <{name}> a whole path");
-                self.notes.cannot_honour(child, sentence);
-            }
             self.visit(child);
         }
     }

@@ -1,0 +1,86 @@
+//! The names and URIs of data staging. No message here repeats a URI, which may hold a password.
+
+use percent_encoding::percent_decode_str;
+use topcluster_model::staging::{Remote, Source, Target};
+
+use crate::error::{excerpt, quote};
+
+/// Fails with the sentence that refuses the job.
+pub(crate) type Outcome<T> = Result<T, String>;
+
+enum Place {
+    Remote(Remote),
+    Submitter(String),
+}
+
+/// A path that cannot leave the directory in which it is resolved.
+pub(crate) fn name(text: &str) -> Outcome<String> {
+    let parts: Vec<_> = text.split('/').filter(|part| !["", "."].contains(part)).collect();
+    if text.is_empty() || text.starts_with('/') || parts.contains(&"..") || text.contains('\0') {
+        let text = quote(text);
+        return Err(format!("the name {text} must be a relative path inside the job's directory"));
+    }
+    Ok(if parts.is_empty() { ".".into() } else { parts.join("/") })
+}
+
+/// `login` is `USER:PASSWORD`, and yields to one in the URI.
+pub(crate) fn source(uri: &str, login: Option<&str>) -> Outcome<Source> {
+    Ok(match place(uri, login)? {
+        Place::Remote(remote) => Source::Remote(remote),
+        Place::Submitter(path) => Source::Submitter(path, None),
+    })
+}
+
+pub(crate) fn target(uri: &str, login: Option<&str>) -> Outcome<Target> {
+    Ok(match place(uri, login)? {
+        Place::Remote(remote) => Target::Remote(remote),
+        Place::Submitter(path) => Target::Submitter(name(&path)?),
+    })
+}
+
+fn place(uri: &str, login: Option<&str>) -> Outcome<Place> {
+    let uri = uri.trim();
+    let is_scheme = |(scheme, _): &(&str, &str)| {
+        scheme.starts_with(|first: char| first.is_ascii_alphabetic())
+            && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+    };
+    let Some((scheme, rest)) = uri.split_once(':').filter(is_scheme) else { return Ok(path(uri)) };
+    let scheme = scheme.to_ascii_lowercase();
+    let authority = rest.strip_prefix("//").map(|rest| {
+        rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()))
+    });
+    match (scheme.as_str(), authority) {
+        ("file", None) => Ok(path(&decoded(rest))),
+        ("file", Some(("" | "localhost", rest))) => Ok(path(&decoded(rest))),
+        ("file", Some((".", rest))) => Ok(path(&decoded(rest.trim_start_matches('/')))),
+        ("file", Some(_)) => {
+            Err("a file URI cannot name a host: write file:///PATH, with three slashes".into())
+        }
+        ("http" | "https", Some((authority, rest))) => {
+            let (written, host) = authority.rsplit_once('@').unzip();
+            let host = host.unwrap_or(authority);
+            let port = host.rsplit(']').next().and_then(|end| end.split_once(':'));
+            if host.is_empty() || port.is_some_and(|(_, port)| port.parse::<u16>().is_err()) {
+                return Err("a URL has no valid host and port; percent-encode any password".into());
+            }
+            let url = format!("{scheme}://{host}{}", rest.replace(' ', "%20"));
+            let login = written.map(decoded).or(login.map(Into::into));
+            Ok(Place::Remote(Remote::Http { url, login }))
+        }
+        _ => Err(format!(
+            "staging with {}: is not supported; use file, http, https, a path or inline data",
+            excerpt(&scheme)
+        )),
+    }
+}
+
+fn path(path: &str) -> Place {
+    match path.starts_with('/') {
+        true => Place::Remote(Remote::File(path.into())),
+        false => Place::Submitter(path.into()),
+    }
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into()
+}

@@ -1,0 +1,299 @@
+//! A job as JSON. It may enclose a script or another document, and then overrides what that says.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use topcluster_model::setup::Terminal;
+use topcluster_model::staging::{Creation, Source, Target, Transfer, Upload};
+use topcluster_model::{JobId, NodeKind};
+
+use crate::command::{VARIABLE_NAME, is_variable_name};
+use crate::counts::Memory;
+use crate::document::Parts;
+use crate::error::{Cause, ReadError, Result, excerpt};
+use crate::limits::{MAX_MEMORY_BYTES, MAX_TRANSFERS, MAX_VALUE_BYTES, MAX_WALL_SECONDS};
+use crate::settings::Settings;
+use crate::{Application, Dependency, Located, location, resources};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a job, as an object")]
+pub struct Request {
+    /// The text of a file in any of the three forms. Messages give that file's lines.
+    pub document: Option<String>,
+    pub script: Option<String>,
+    pub name: Option<String>,
+    pub project: Option<String>,
+    pub queue: Option<String>,
+    /// `name` or `name/version`.
+    pub application: Option<String>,
+    pub executable: Option<String>,
+    /// After any that the enclosed document has.
+    pub arguments: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    pub working_directory: Option<String>,
+    pub input: Option<String>,
+    pub output: Option<String>,
+    pub error: Option<String>,
+    pub os: Option<String>,
+    pub architecture: Option<String>,
+    pub hosts: Vec<String>,
+    pub node_kind: Option<NodeKind>,
+    pub nodes: Option<u32>,
+    /// In all.
+    pub cores: Option<u32>,
+    pub cores_per_node: Option<u32>,
+    pub gpus_per_node: Option<u32>,
+    /// For each node.
+    pub memory_mib: Option<u64>,
+    pub wall_time_s: Option<u64>,
+    pub exclusive: Option<bool>,
+    pub rerunnable: Option<bool>,
+    pub held: bool,
+    pub after_ok: Vec<JobId>,
+    pub after_any: Vec<JobId>,
+    pub array: Option<String>,
+    pub max_running: Option<u32>,
+    pub stage_in: Vec<StageIn>,
+    pub stage_out: Vec<StageOut>,
+    /// The master's copies of files on the submitting machine, by their paths there.
+    pub uploads: BTreeMap<String, Upload>,
+    pub terminal: Option<Terminal>,
+    pub submitter: Option<Submitter>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StageIn {
+    pub name: String,
+    pub from: Option<String>,
+    /// The file's contents, instead of `from`.
+    pub data: Option<String>,
+    #[serde(default)]
+    pub creation: Creation,
+    #[serde(default)]
+    pub delete: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StageOut {
+    pub name: String,
+    /// Without it, the master keeps the file.
+    pub to: Option<String>,
+    #[serde(default)]
+    pub creation: Creation,
+    #[serde(default)]
+    pub delete: bool,
+}
+
+/// What `sbatch` or `qsub` would have known of its caller.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Submitter {
+    pub directory: Option<String>,
+    pub host: Option<String>,
+    /// The script's, which is the job's default name.
+    pub file_name: Option<String>,
+    pub umask: Option<u32>,
+    pub environment: BTreeMap<String, String>,
+}
+
+pub(crate) fn read(text: &str, is_enclosed: bool) -> Result<Parts> {
+    let request: Request = serde_json::from_str(text).map_err(|error| malformed(&error, text))?;
+    let keys = Keys(if request.document.is_some() { "" } else { text });
+    let mut parts = match (&request.document, &request.script) {
+        (None, None) => Parts::default(),
+        (Some(document), None) if !is_enclosed => Parts::read(document, true)?,
+        (None, Some(script)) if request.executable.is_none() => Parts::of_script(script)?,
+        (None, Some(_)) => {
+            return Err(ReadError::unusable(keys.line("script"), "give script or executable, not both"));
+        }
+        (Some(_), _) => {
+            let sentence = "a document cannot stand beside a script, or within another document";
+            return Err(ReadError::unusable(Keys(text).line("document"), sentence));
+        }
+    };
+    request.check_texts(keys)?;
+    request.set_resources(keys, &mut parts.settings)?;
+    request.set_staging(keys, &mut parts.settings)?;
+    request.set_the_rest(keys, &mut parts.settings)?;
+    Ok(parts)
+}
+
+fn malformed(error: &serde_json::Error, text: &str) -> ReadError {
+    let message = error.to_string();
+    let mut message = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+    let (line, column) = (error.line() as u32, error.column() as u32);
+    let culprit = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+    if error.is_syntax() && culprit.contains(['“', '”']) {
+        message = "JSON needs straight quotes (\"), and this line has curly ones";
+    }
+    let unknown = message.strip_prefix("unknown field `").and_then(|rest| rest.split_once('`'));
+    let sentence = match unknown {
+        Some((key, known)) => {
+            let likeness = |known: &&str| (strsim::jaro(&key.to_lowercase(), known) * 1e3) as u32;
+            let nearest = known.split('`').skip(1).step_by(2).max_by_key(likeness);
+            format!("there is no key `{}`; did you mean `{}`?", excerpt(key), nearest.unwrap_or(""))
+        }
+        None => excerpt(message),
+    };
+    ReadError { line, column: column.max(1), cause: Cause::Json(sentence) }
+}
+
+/// Finds the lines of a JSON text's keys.
+#[derive(Clone, Copy)]
+struct Keys<'a>(&'a str);
+
+impl Keys<'_> {
+    fn line(self, key: &str) -> u32 {
+        let quoted = format!("\"{key}\"");
+        let mut found = self.0.match_indices(&quoted).map(|(at, _)| at);
+        let at = found.find(|at| self.0[at + quoted.len()..].trim_start().starts_with(':'));
+        at.map_or(0, |at| self.0[..at].matches('\n').count() as u32 + 1)
+    }
+
+    fn set<T>(self, key: &str, setting: &mut Option<Located<T>>, value: Option<T>) {
+        if let Some(value) = value {
+            *setting = Some(Located { value, line: self.line(key) });
+        }
+    }
+
+    fn within<N: Copy + Into<u64>>(self, key: &str, value: Option<N>, most: u64) -> Result<Option<N>> {
+        match value.map(Into::into) {
+            Some(0) => Err(ReadError::bad_option(self.line(key), key, "0", "a positive number")),
+            Some(number) if number > most => {
+                Err(Cause::OverLimit { what: key.into(), limit: most }.on_line(self.line(key)))
+            }
+            _ => Ok(value),
+        }
+    }
+}
+
+fn trimmed(text: &Option<String>) -> Option<String> {
+    text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(Into::into)
+}
+
+impl Request {
+    fn check_texts(&self, keys: Keys) -> Result<()> {
+        if let Some(name) = self.environment.keys().find(|name| !is_variable_name(name)) {
+            return Err(ReadError::bad_option(keys.line(name), "environment", name, VARIABLE_NAME));
+        }
+        let single = [
+            ("name", &self.name),
+            ("project", &self.project),
+            ("executable", &self.executable),
+            ("working_directory", &self.working_directory),
+            ("input", &self.input),
+            ("output", &self.output),
+            ("error", &self.error),
+        ];
+        let single = single.into_iter().filter_map(|(key, text)| Some((key, text.as_ref()?)));
+        let mut texts = single
+            .chain(self.arguments.iter().map(|text| ("arguments", text)))
+            .chain(self.environment.values().map(|text| ("environment", text)));
+        let unfit = texts.find(|(_, text)| text.len() > MAX_VALUE_BYTES || text.contains('\0'));
+        unfit.map_or(Ok(()), |(key, _)| {
+            let sentence = format!("{key} has a NUL, or more than {MAX_VALUE_BYTES} bytes in a value");
+            Err(ReadError::unusable(keys.line(key), sentence))
+        })
+    }
+
+    fn set_resources(&self, keys: Keys, settings: &mut Settings) -> Result<()> {
+        let counts = &mut settings.counts;
+        let count = |key, value| keys.within(key, value, u32::MAX.into());
+        if let Some(nodes) = count("nodes", self.nodes)? {
+            (counts.nodes, counts.line) = (Some(nodes), keys.line("nodes"));
+        }
+        let cores = (count("cores", self.cores)?, count("cores_per_node", self.cores_per_node)?);
+        if cores != (None, None) {
+            (counts.tasks, counts.tasks_per_node) = cores;
+            counts.cores_per_task = None;
+            counts.line = keys.line("cores").max(keys.line("cores_per_node"));
+        }
+        let memory = keys.within("memory_mib", self.memory_mib, MAX_MEMORY_BYTES >> 20)?;
+        keys.set("memory_mib", &mut counts.memory, memory.map(Memory::PerNode));
+        let seconds = keys.within("wall_time_s", self.wall_time_s, MAX_WALL_SECONDS)?;
+        keys.set("wall_time_s", &mut settings.wall_time, seconds.map(Duration::from_secs));
+        keys.set("os", &mut settings.os, trimmed(&self.os).map(|os| os.to_lowercase()));
+        let machine = trimmed(&self.architecture).map(|name| resources::machine(&name));
+        keys.set("architecture", &mut settings.architecture, machine);
+        keys.set("hosts", &mut settings.hosts, Some(self.hosts.clone()).filter(|h| !h.is_empty()));
+        keys.set("node_kind", &mut settings.node_kind, self.node_kind);
+        keys.set("gpus_per_node", &mut settings.gpus_per_node, self.gpus_per_node);
+        settings.exclusive = self.exclusive.or(settings.exclusive);
+        settings.max_running = count("max_running", self.max_running)?.or(settings.max_running);
+        Ok(())
+    }
+
+    fn set_staging(&self, keys: Keys, settings: &mut Settings) -> Result<()> {
+        let transfers = self.stage_in.len() + self.stage_out.len();
+        keys.within("stage_in", Some(transfers.max(1) as u64), MAX_TRANSFERS as u64)?;
+        let mut add = |line, name: &str, ends: location::Outcome<_>, creation, delete| {
+            match location::name(name).and_then(|name| Ok((name, ends?))) {
+                Ok((name, (source, target))) => {
+                    let file_system = None;
+                    settings.staging.push(Transfer { name, file_system, source, target, creation, delete });
+                }
+                Err(sentence) => settings.notes.cannot_honour_on(line, sentence),
+            }
+        };
+        let line = keys.line("stage_in");
+        for StageIn { name, from, data, creation, delete } in &self.stage_in {
+            let source = match (from, data) {
+                (Some(uri), None) => location::source(uri, None),
+                (None, Some(data)) => Ok(Source::Inline(data.clone())),
+                _ => return Err(ReadError::unusable(line, "each of stage_in needs from or data")),
+            };
+            add(line, name, source.map(|source| (Some(source), None)), *creation, *delete);
+        }
+        let line = keys.line("stage_out");
+        for StageOut { name, to, creation, delete } in &self.stage_out {
+            let target = match to {
+                Some(uri) => location::target(uri, None),
+                None => location::name(name).map(Target::Submitter),
+            };
+            add(line, name, target.map(|target| (None, Some(target))), *creation, *delete);
+        }
+        settings.uploads.extend(self.uploads.clone());
+        Ok(())
+    }
+
+    fn set_the_rest(self, keys: Keys, settings: &mut Settings) -> Result<()> {
+        keys.set("project", &mut settings.project, trimmed(&self.project));
+        keys.set("queue", &mut settings.queue, trimmed(&self.queue));
+        let application = trimmed(&self.application).map(|label| Application::labelled(&label));
+        keys.set("application", &mut settings.application, application);
+        let command = &mut settings.command;
+        for (setting, value) in [
+            (&mut settings.name, self.name),
+            (&mut command.executable, self.executable),
+            (&mut command.working_directory, self.working_directory),
+            (&mut command.input, self.input),
+            (&mut command.output, self.output),
+            (&mut command.error, self.error),
+        ] {
+            *setting = value.filter(|text| !text.is_empty()).or(setting.take());
+        }
+        command.arguments.extend(self.arguments);
+        command.environment.extend(self.environment);
+        for (key, jobs, needs_success) in
+            [("after_ok", self.after_ok, true), ("after_any", self.after_any, false)]
+        {
+            let line = keys.line(key);
+            let wait = |job| Located { value: Dependency { job, needs_success }, line };
+            settings.dependencies.extend(jobs.into_iter().map(wait));
+        }
+        if let Some(indices) = &self.array {
+            settings.set_array(keys.line("array"), "array", indices)?;
+            settings.max_running = self.max_running.or(settings.max_running);
+        }
+        settings.rerunnable = self.rerunnable.or(settings.rerunnable);
+        settings.held |= self.held;
+        settings.terminal = self.terminal.or(settings.terminal);
+        if let Some(submitter) = self.submitter {
+            settings.submitter = submitter;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! The directory, files and variables that the scheduler would give a script.
+
+use std::path::Path;
+
+use topcluster_model::setup::{Dialect, Script};
+
+use crate::settings::Settings;
+use crate::{JobDescription, Submitter};
+
+/// The variables that `qsub` passes on under the prefix `PBS_O_`.
+const QSUB_ORIGINALS: [&str; 7] = ["HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ"];
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Batch {
+    pub(super) script: Script,
+    /// Without it, `sbatch` exports everything and `qsub` nothing.
+    pub(super) exports_all: Option<bool>,
+    /// Each `NAME` or `NAME=VALUE`.
+    pub(super) exports: Vec<String>,
+    /// The value of `qsub -j`.
+    pub(super) join: String,
+}
+
+impl Batch {
+    pub(super) fn export(&mut self, list: &str) {
+        for item in list.split(',').map(str::trim_start).filter(|item| !item.is_empty()) {
+            match item.to_ascii_uppercase().as_str() {
+                "ALL" => self.exports_all = Some(true),
+                "NONE" | "NIL" => {}
+                _ => self.exports.push(item.into()),
+            }
+        }
+    }
+
+    pub(crate) fn apply(&self, settings: &Settings, job: &mut JobDescription) {
+        let submitter = &settings.submitter;
+        let command = &mut job.command;
+        let umask = self.script.umask.or(submitter.umask);
+        let default_output = command.output.is_none() && command.error.is_none();
+        let inherited = self.inherited(submitter);
+        job.setup.script = Some(Script { inherited, umask, default_output, ..self.script.clone() });
+        job.name = job.name.take().or(submitter.file_name.clone()).or(Some("script".into()));
+
+        let submitted_in = submitter.directory.as_deref();
+        let is_array = settings.array.is_some();
+        let named = command.working_directory.take().map(|path| within(submitted_in, &path));
+        let mut variables = match self.script.dialect {
+            Dialect::Slurm => {
+                command.working_directory = named.or(submitted_in.map(Into::into));
+                let default = if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" };
+                let output = command.output.get_or_insert(default.into());
+                command.error.get_or_insert(output.clone());
+                let counts = settings.counts.variables(job.resources.shape.value);
+                counts.map(|(name, count)| (name.into(), count.to_string())).collect()
+            }
+            Dialect::Pbs => {
+                command.working_directory = named.or(submitter.environment.get("HOME").cloned());
+                let escaped = submitted_in.map(|directory| directory.replace('%', "%%"));
+                let file = |named, letter| within(escaped.as_deref(), &pbs_file(named, letter, is_array));
+                let (output, error) = (file(command.output.take(), 'o'), file(command.error.take(), 'e'));
+                command.output = Some(if self.join == "eo" { &error } else { &output }.clone());
+                command.error = Some(if self.join == "oe" { output } else { error });
+                pbs_variables(settings)
+            }
+        };
+        let names = match self.script.dialect {
+            Dialect::Slurm => ["SLURM_SUBMIT_DIR", "SLURM_SUBMIT_HOST"],
+            Dialect::Pbs => ["PBS_O_WORKDIR", "PBS_O_HOST"],
+        };
+        let origin = names.into_iter().zip([&submitter.directory, &submitter.host]);
+        variables.extend(origin.filter_map(|(name, value)| Some((name.into(), value.clone()?))));
+        let assigned = self.exports.iter().filter_map(|item| item.split_once('='));
+        variables.extend(assigned.map(|(name, value)| (name.into(), value.into())));
+        variables.append(&mut command.environment);
+        command.environment = variables;
+    }
+
+    fn inherited(&self, submitter: &Submitter) -> Vec<(String, String)> {
+        let all = self.exports_all.unwrap_or(self.script.dialect == Dialect::Slurm);
+        // A submission from within a job must not hand that job's identity on.
+        let is_another_jobs = |name: &str| {
+            ["SLURM_", "SLURMD_", "PBS_", "TOPCLUSTER_"].iter().any(|start| name.starts_with(start))
+                && name != "TOPCLUSTER_SOCKET"
+        };
+        let variables = submitter.environment.iter();
+        let chosen = variables.filter(|(name, _)| self.exports.contains(name) || (all && !is_another_jobs(name)));
+        chosen.map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+}
+
+fn within(directory: Option<&str>, path: &str) -> String {
+    Path::new(directory.unwrap_or_default()).join(path).to_string_lossy().into()
+}
+
+fn pbs_file(named: Option<String>, letter: char, is_array: bool) -> String {
+    let default = format!("%x.{letter}{}", if is_array { "%A.%a" } else { "%j" });
+    match named {
+        Some(directory) if directory.ends_with('/') => directory + &default,
+        named => named.unwrap_or(default),
+    }
+}
+
+fn pbs_variables(settings: &Settings) -> Vec<(String, String)> {
+    let original = |name| Some((format!("PBS_O_{name}"), settings.submitter.environment.get(name)?.clone()));
+    let cores = settings.counts.cores_per_task.unwrap_or(1).to_string();
+    let counted = ["NCPUS", "OMP_NUM_THREADS"].map(|name| (name.into(), cores.clone()));
+    QSUB_ORIGINALS.into_iter().filter_map(original).chain(counted).collect()
+}

@@ -1,0 +1,156 @@
+//! What directives and JSON keys say. Later ones replace earlier ones, and all override JSDL.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use topcluster_model::NodeKind;
+use topcluster_model::setup::{Slot, Terminal};
+use topcluster_model::staging::{Source, Transfer, Upload};
+
+use crate::array::Array;
+use crate::counts::Counts;
+use crate::error::{Cause, ReadError, Result};
+use crate::notes::Notes;
+use crate::script::Batch;
+use crate::{Application, Command, Dependency, Directive, JobDescription, Located, Submitter};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) notes: Notes,
+    pub(crate) name: Option<String>,
+    pub(crate) project: Option<Located<String>>,
+    pub(crate) queue: Option<Located<String>>,
+    pub(crate) application: Option<Located<Application>>,
+    pub(crate) command: Command,
+    pub(crate) counts: Counts,
+    pub(crate) wall_time: Option<Located<Duration>>,
+    pub(crate) os: Option<Located<String>>,
+    pub(crate) architecture: Option<Located<String>>,
+    pub(crate) hosts: Option<Located<Vec<String>>>,
+    pub(crate) excluded_hosts: Vec<String>,
+    pub(crate) node_kind: Option<Located<NodeKind>>,
+    pub(crate) gpus_per_node: Option<Located<u32>>,
+    /// What the job asks for that no VM can be given.
+    pub(crate) bare_metal: Option<Located<String>>,
+    pub(crate) exclusive: Option<bool>,
+    pub(crate) rerunnable: Option<bool>,
+    pub(crate) held: bool,
+    pub(crate) dependencies: Vec<Located<Dependency>>,
+    pub(crate) directives: Vec<Located<Directive>>,
+    pub(crate) array: Option<Located<Array>>,
+    pub(crate) max_running: Option<u32>,
+    pub(crate) batch: Option<Batch>,
+    pub(crate) terminal: Option<Terminal>,
+    pub(crate) staging: Vec<Transfer>,
+    pub(crate) uploads: BTreeMap<String, Upload>,
+    pub(crate) submitter: Submitter,
+}
+
+fn replace<T: Clone>(value: &mut Option<T>, newer: &Option<T>) {
+    if newer.is_some() {
+        value.clone_from(newer);
+    }
+}
+
+impl Settings {
+    pub(crate) fn set_array(&mut self, line: u32, option: &str, text: &str) -> Result<()> {
+        let (value, limit) = Array::parse(line, option, text)?;
+        self.array = Some(Located { value, line });
+        replace(&mut self.max_running, &limit);
+        Ok(())
+    }
+
+    /// Checks what only the whole can tell. `jsdl_sweeps` is absent without JSDL.
+    pub(crate) fn conclude(&self, jsdl_sweeps: Option<bool>) -> Result<()> {
+        let runs = self.command.executable.is_some() || self.application.is_some();
+        match (&self.array, jsdl_sweeps) {
+            (Some(array), Some(true)) => {
+                Err(ReadError::unusable(array.line, "a sweep cannot also be an array"))
+            }
+            (_, None) if !runs => {
+                let sentence = "there is nothing to run: give a script, executable or application";
+                Err(Cause::Json(sentence.into()).on_line(1))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn apply(
+        &self,
+        job: &mut JobDescription,
+        index: u64,
+        warnings: &mut Vec<Located<String>>,
+    ) -> Result<()> {
+        replace(&mut job.name, &self.name);
+        replace(&mut job.project, &self.project);
+        replace(&mut job.queue, &self.queue);
+        replace(&mut job.application, &self.application);
+        job.rerunnable = self.rerunnable.unwrap_or(job.rerunnable) && self.terminal.is_none();
+        job.held = self.held;
+        job.dependencies.clone_from(&self.dependencies);
+        job.directives.clone_from(&self.directives);
+        job.unsupported.extend_from_slice(&self.notes.unsupported);
+        job.setup.terminal = self.terminal;
+        self.apply_command(job);
+        self.apply_resources(job, warnings)?;
+        if let Some(array) = &self.array {
+            let variables = array.value.variables(index);
+            job.command.environment.extend(variables.map(|(name, n)| (name.into(), n.to_string())));
+        }
+        if let Some(batch) = &self.batch {
+            batch.apply(self, job);
+        }
+        job.setup.staging.extend_from_slice(&self.staging);
+        for transfer in &mut job.setup.staging {
+            if let Some(Source::Submitter(path, upload)) = &mut transfer.source {
+                *upload = self.uploads.get(path).cloned();
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_command(&self, JobDescription { command, setup, .. }: &mut JobDescription) {
+        let newer = &self.command;
+        for (slot, value, newer) in [
+            (Slot::Executable, &mut command.executable, &newer.executable),
+            (Slot::WorkingDirectory, &mut command.working_directory, &newer.working_directory),
+            (Slot::Input, &mut command.input, &newer.input),
+            (Slot::Output, &mut command.output, &newer.output),
+            (Slot::Error, &mut command.error, &newer.error),
+        ] {
+            replace(value, newer);
+            setup.rooted.retain(|(rooted, _)| newer.is_none() || *rooted != slot);
+        }
+        command.arguments.extend_from_slice(&newer.arguments);
+        // Of two with one name, the later counts.
+        command.environment.extend_from_slice(&newer.environment);
+    }
+
+    fn apply_resources(
+        &self,
+        JobDescription { resources, unsupported, .. }: &mut JobDescription,
+        warnings: &mut Vec<Located<String>>,
+    ) -> Result<()> {
+        self.counts.apply(resources, warnings)?;
+        replace(&mut resources.wall_time, &self.wall_time);
+        replace(&mut resources.os, &self.os);
+        replace(&mut resources.architecture, &self.architecture);
+        replace(&mut resources.hosts, &self.hosts);
+        replace(&mut resources.node_kind, &self.node_kind);
+        replace(&mut resources.gpus_per_node, &self.gpus_per_node);
+        resources.gpus_per_node.take_if(|gpus| gpus.value == 0);
+        resources.exclusive = self.exclusive.unwrap_or(resources.exclusive);
+        resources.excluded_hosts.clone_from(&self.excluded_hosts);
+        let gpus = resources.gpus_per_node.map(|gpus| ("a GPU", gpus.line));
+        let device = self.bare_metal.as_ref().map(|what| (what.value.as_str(), what.line));
+        if let Some((what, line)) = device.or(gpus) {
+            if resources.node_kind.is_some_and(|kind| kind.value == NodeKind::Virtual) {
+                let value = format!("{what} needs bare metal, but the job asks for virtual nodes");
+                unsupported.push(Located { value, line });
+            }
+            resources.node_kind = Some(Located { value: NodeKind::Physical, line });
+            resources.bare_metal_for = Some(what.to_owned());
+        }
+        Ok(())
+    }
+}
