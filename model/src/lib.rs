@@ -1,6 +1,8 @@
 //! The few terms that the master and the agents share.
 
 mod ids;
+pub mod setup;
+pub mod staging;
 mod terms;
 
 pub use ids::{AttemptId, BadId, JobId, NodeId, VmId};

@@ -14,8 +14,6 @@ pub struct Setup {
     pub terminal: Option<Terminal>,
     /// Each by its option of `prlimit`, such as `stack`.
     pub limits: Vec<(String, u64)>,
-    /// The payload's primary group, if not the owner's own.
-    pub group: Option<String>,
     pub file_systems: Vec<FileSystem>,
     /// Values that are paths within a file system, with its place in `file_systems`.
     pub rooted: Vec<(Slot, usize)>,
@@ -35,11 +33,24 @@ pub struct Script {
     pub interpreter_option: Option<String>,
     /// The submitter's variables, which yield to the scheduler's and the applications'.
     pub inherited: Vec<(String, String)>,
+    /// What the master knows of the job, for nodes on which no scheduler has set these variables.
+    pub fallbacks: Vec<(String, String)>,
     pub umask: Option<u32>,
     /// Whether the output files are the scheduler's default and not the script's choice.
     pub default_output: bool,
     pub append: bool,
     pub warning: Option<TimeWarning>,
+}
+
+/// What a job asks of the scheduler beyond cores, memory and time.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HoldOptions {
+    /// Arguments for the site's own `sbatch` or `qsub`, from directives that we do not interpret.
+    pub arguments: Vec<String>,
+    pub gpus_per_node: Option<u32>,
+    /// It divides the cores, and those of one task must lie on one host.
+    pub cores_per_task: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,22 +78,29 @@ pub struct Spmd {
     pub threads: Option<u32>,
 }
 
-/// The payload runs on a pseudo-terminal, which starts with this size.
+/// The payload's input and output are a user's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Terminal {
+    /// Without it, the payload gets pipes and no pseudo-terminal.
+    pub size: Option<WindowSize>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Terminal {
+pub struct WindowSize {
     pub rows: u16,
     pub columns: u16,
 }
 
-/// From a user's terminal to the job's. With neither field, it says that the user is still there.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct TerminalInput {
-    /// Counts from 1, so that a repeat is recognised.
-    pub number: u64,
-    pub typed: Vec<u8>,
-    pub size: Option<Terminal>,
+/// What a user does at a terminal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TerminalInput {
+    Typed(Vec<u8>),
+    Resized(WindowSize),
+    /// Nothing more will be typed.
+    Ended,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

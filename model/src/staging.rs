@@ -16,6 +16,8 @@ pub struct Transfer {
     pub creation: Creation,
     /// Whether the job's copy is removed when the job has ended.
     pub delete: bool,
+    /// The master's word to a keeper that the job named this transfer.
+    pub permit: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +43,10 @@ pub enum Target {
 pub enum Remote {
     File(String),
     /// `url` has no user or password. `login` is `USER:PASSWORD`.
-    Http { url: String, login: Option<String> },
+    Http {
+        url: String,
+        login: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,16 +78,7 @@ pub enum Creation {
     DontOverwrite,
 }
 
-impl Remote {
-    /// A query may be a credential too, as in a signed URL.
-    pub fn without_secrets(&self) -> Self {
-        match self {
-            Self::File(_) => self.clone(),
-            Self::Http { .. } => Self::Http { url: self.to_string(), login: None },
-        }
-    }
-}
-
+/// Without the login, and without the query, which in a signed URL is a credential too.
 impl fmt::Display for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

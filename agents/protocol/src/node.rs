@@ -14,6 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use topcluster_addl::{EnvChange, Installation, Package, Plan};
+use topcluster_model::setup::Setup;
 use topcluster_model::{AttemptId, Exit, JobId, NodeKind, Stream};
 
 /// The most data in one call or reply. A read that returns less has reached the end.
@@ -198,6 +199,7 @@ pub struct Payload {
     pub output: Option<PathBuf>,
     pub error: Option<PathBuf>,
     pub wall_time: Option<Duration>,
+    pub setup: Setup,
 }
 
 /// What a keeper knows of its hold.

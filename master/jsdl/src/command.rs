@@ -25,6 +25,7 @@ pub(crate) fn read(program: &Element, notes: &mut Notes) -> Result<Command> {
         output: path("Output")?,
         error: path("Error")?,
         user: program.word(&["UserName"])?,
+        group: program.word(&["GroupName"])?,
     })
 }
 
@@ -36,7 +37,7 @@ fn environment(program: &Element, notes: &mut Notes) -> Result<Vec<(String, Stri
             .setting("name")
             .ok_or_else(|| ReadError::missing(element, "a name attribute"))?;
         if !is_variable_name(name) {
-return Err(ReadError::invalid(element, name, VARIABLE_NAME));
+            return Err(ReadError::invalid(element, name, VARIABLE_NAME));
         }
         match seen.insert(name, element) {
             None => variables.push((name.to_owned(), verbatim(element, notes)?)),

@@ -43,9 +43,8 @@ impl Counts {
         });
         let Some(Located { value: memory, line }) = self.memory.or(earlier) else { return Ok(()) };
         let value = match (memory, resources.shape.value) {
-            (Memory::PerNode(mib), Shape::Nodes { .. }) | (Memory::PerCore(mib), Shape::Cores(_)) => {
-                mib
-            }
+            (Memory::PerNode(mib), Shape::Nodes { .. })
+            | (Memory::PerCore(mib), Shape::Cores(_)) => mib,
             (Memory::PerCore(mib), Shape::Nodes { cores_each, .. }) => {
                 mib.saturating_mul(cores_each.into())
             }
@@ -69,24 +68,26 @@ impl Counts {
     fn shape(&self, before: Shape) -> Result<Option<Shape>> {
         let wide = |count: Option<u32>| count.map(u64::from);
         let each = wide(self.cores_per_task).unwrap_or(1);
-        let (nodes, tasks_each) = match (wide(self.nodes), wide(self.tasks), wide(self.tasks_per_node)) {
-            (None, None, None) if self.cores_per_task.is_none() => return Ok(None),
-            (Some(nodes), Some(tasks), Some(most)) if tasks > nodes * most => {
-                let sentence = format!("{tasks} tasks do not fit on {nodes} nodes with {most} each");
-                return Err(ReadError::unusable(self.line, sentence));
-            }
-            // As sbatch does, with fewer tasks than nodes.
-            (Some(nodes), Some(tasks), _) => (Some(nodes.min(tasks)), tasks.div_ceil(nodes)),
-            (None, Some(tasks), Some(most)) => (Some(tasks.div_ceil(most)), most.min(tasks)),
-            (None, Some(tasks), None) => ((tasks == 1).then_some(1), tasks),
-            (nodes, None, tasks_each) => {
-                let (known_nodes, known_each) = match before {
-                    Shape::Nodes { nodes, cores_each } => (nodes.into(), cores_each.into()),
-                    Shape::Cores(cores) => (1, u64::from(cores).div_ceil(nodes.unwrap_or(1))),
-                };
-                (nodes.or(Some(known_nodes)), tasks_each.unwrap_or(known_each))
-            }
-        };
+        let (nodes, tasks_each) =
+            match (wide(self.nodes), wide(self.tasks), wide(self.tasks_per_node)) {
+                (None, None, None) if self.cores_per_task.is_none() => return Ok(None),
+                (Some(nodes), Some(tasks), Some(most)) if tasks > nodes * most => {
+                    let sentence =
+                        format!("{tasks} tasks do not fit on {nodes} nodes with {most} each");
+                    return Err(ReadError::unusable(self.line, sentence));
+                }
+                // As sbatch does, with fewer tasks than nodes.
+                (Some(nodes), Some(tasks), _) => (Some(nodes.min(tasks)), tasks.div_ceil(nodes)),
+                (None, Some(tasks), Some(most)) => (Some(tasks.div_ceil(most)), most.min(tasks)),
+                (None, Some(tasks), None) => ((tasks == 1).then_some(1), tasks),
+                (nodes, None, tasks_each) => {
+                    let (known_nodes, known_each) = match before {
+                        Shape::Nodes { nodes, cores_each } => (nodes.into(), cores_each.into()),
+                        Shape::Cores(cores) => (1, u64::from(cores).div_ceil(nodes.unwrap_or(1))),
+                    };
+                    (nodes.or(Some(known_nodes)), tasks_each.unwrap_or(known_each))
+                }
+            };
         let cores = tasks_each * each;
         if cores.saturating_mul(nodes.unwrap_or(1)) > MAX_CORES {
             let what = "the number of cores".into();

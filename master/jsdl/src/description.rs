@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use topcluster_model::setup::{Dialect, Setup};
-use topcluster_model::{JobId, NodeKind, Shape};
+use topcluster_model::{Dependency, NodeKind, Shape};
 
 /// A value with the line it came from, so that the site can point at it when it refuses a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +53,8 @@ pub struct Command {
     pub error: Option<String>,
     /// The account that the document expects to run as.
     pub user: Option<Located<String>>,
+    /// The primary group that it expects.
+    pub group: Option<Located<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,13 +77,6 @@ pub struct Resources {
     pub gpus_per_node: Option<Located<u32>>,
     /// What made `node_kind` physical, such as `--gres`.
     pub bare_metal_for: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Dependency {
-    pub job: JobId,
-    /// Otherwise any end will do.
-    pub needs_success: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

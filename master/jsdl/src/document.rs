@@ -1,8 +1,6 @@
 //! A document that has been read, in any of the three forms: one job, or a sweep of them.
 
-use std::sync::Arc;
-
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use topcluster_model::staging::Upload;
 use topcluster_xml::XmlErrorKind;
 
 use crate::definition::Definition;
@@ -11,12 +9,10 @@ use crate::limits::MAX_DOCUMENT_BYTES;
 use crate::settings::Settings;
 use crate::{JobDescription, Located, request, script};
 
-/// It is stored as its text, and read again from that.
 #[derive(Clone, Debug)]
 pub struct Document {
     /// What was ignored or may surprise, by line. None of it stops a job.
     pub warnings: Vec<Located<String>>,
-    text: Arc<str>,
     first: JobDescription,
     parts: Parts,
 }
@@ -40,12 +36,13 @@ pub fn text(bytes: &[u8]) -> Result<String> {
 /// by [`Document::job`].
 pub fn read(bytes: &[u8]) -> Result<Document> {
     let text = text(bytes)?;
-    let mut parts = Parts::read(&text, false)?;
+    let parts = Parts::read(&text, false)?;
     parts.settings.conclude(parts.definition.as_ref().map(|jsdl| !jsdl.sweeps.is_empty()))?;
     let mut notes = parts.settings.notes.clone();
     let first = parts.job(0, &mut notes.warnings)?;
+    script::differences_in_a_vm(&first, &mut notes);
     notes.sort();
-    Ok(Document { warnings: notes.warnings, text: text.into(), first, parts })
+    Ok(Document { warnings: notes.warnings, first, parts })
 }
 
 impl Parts {
@@ -82,20 +79,27 @@ impl Document {
     /// At least 1.
     pub fn job_count(&self) -> u64 {
         match (&self.parts.settings.array, &self.parts.definition) {
+            _ if !self.is_sweep() => 1,
             (Some(array), _) => array.value.len(),
             (None, definition) => definition.as_ref().map_or(1, |jsdl| jsdl.sweeps.job_count()),
         }
     }
 
-    /// A job array is a sweep too.
+    /// A job array is a sweep too. A shell stands in for the first member only.
     pub fn is_sweep(&self) -> bool {
         let Parts { definition, settings } = &self.parts;
-        settings.array.is_some() || definition.as_ref().is_some_and(|jsdl| !jsdl.sweeps.is_empty())
+        let has_sweeps = definition.as_ref().is_some_and(|jsdl| !jsdl.sweeps.is_empty());
+        (settings.array.is_some() || has_sweeps) && settings.terminal.is_none()
     }
 
     /// How many members of a sweep may run at once, if the document says.
     pub fn max_running(&self) -> Option<u32> {
         self.parts.settings.max_running
+    }
+
+    /// The files sent along, for all members together.
+    pub fn uploads(&self) -> impl Iterator<Item = &Upload> {
+        self.parts.settings.uploads.values()
     }
 
     pub fn first(&self) -> &JobDescription {
@@ -109,17 +113,5 @@ impl Document {
             return Err(Cause::NoSuchJob { index, count }.on_line(0));
         }
         self.parts.job(index, &mut Vec::new())
-    }
-}
-
-impl Serialize for Document {
-    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.text)
-    }
-}
-
-impl<'de> Deserialize<'de> for Document {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-        read(String::deserialize(deserializer)?.as_bytes()).map_err(serde::de::Error::custom)
     }
 }

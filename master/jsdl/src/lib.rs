@@ -33,9 +33,9 @@ mod staging;
 mod sweep;
 mod vocabulary;
 
-pub use description::{Application, Command, Dependency, Directive, JobDescription, Located, Resources};
+pub use description::{Application, Command, Directive, JobDescription, Located, Resources};
 pub use document::{Document, read, text};
 pub use error::{Cause, ReadError};
 pub use limits::MAX_DOCUMENT_BYTES;
-pub use request::{Request, StageIn, StageOut, Submitter};
-pub use script::{differences_in_a_vm, memory_mib, wall_time};
+pub use request::{Request, StageIn, StageOut, Submitter, without_submitter};
+pub use script::{memory_mib, wall_time};

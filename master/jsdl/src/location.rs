@@ -1,9 +1,10 @@
 //! The names and URIs of data staging. No message here repeats a URI, which may hold a password.
 
 use percent_encoding::percent_decode_str;
-use topcluster_model::staging::{Remote, Source, Target};
+use topcluster_model::staging::{Creation, Remote, Source, Target, Transfer};
 
 use crate::error::{excerpt, quote};
+use crate::notes::Notes;
 
 /// Fails with the sentence that refuses the job.
 pub(crate) type Outcome<T> = Result<T, String>;
@@ -38,6 +39,14 @@ pub(crate) fn target(uri: &str, login: Option<&str>) -> Outcome<Target> {
     })
 }
 
+/// Notes what its ends cannot do together.
+pub(crate) fn check(transfer: &Transfer, line: u32, notes: &mut Notes) {
+    let is_put = matches!(transfer.target, Some(Target::Remote(Remote::Http { .. })));
+    if is_put && transfer.creation == Creation::Append {
+        notes.cannot_honour_on(line, "HTTP cannot append to a file".into());
+    }
+}
+
 fn place(uri: &str, login: Option<&str>) -> Outcome<Place> {
     let uri = uri.trim();
     let is_scheme = |(scheme, _): &(&str, &str)| {
@@ -46,9 +55,9 @@ fn place(uri: &str, login: Option<&str>) -> Outcome<Place> {
     };
     let Some((scheme, rest)) = uri.split_once(':').filter(is_scheme) else { return Ok(path(uri)) };
     let scheme = scheme.to_ascii_lowercase();
-    let authority = rest.strip_prefix("//").map(|rest| {
-        rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()))
-    });
+    let authority = rest
+        .strip_prefix("//")
+        .map(|rest| rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len())));
     match (scheme.as_str(), authority) {
         ("file", None) => Ok(path(&decoded(rest))),
         ("file", Some(("" | "localhost", rest))) => Ok(path(&decoded(rest))),

@@ -42,7 +42,6 @@ pub(crate) fn read(
                 limit(setup, option, element.number(&element.text, WHOLE_NUMBER)? as u64);
             }
         }
-        setup.group = program.word(&["GroupName"])?.map(|group| group.value);
         memory_limit(program, resources, notes)?;
     }
     let Some(section) = job.find(&["Resources"])? else { return Ok(()) };
@@ -90,7 +89,10 @@ fn memory_limit(program: &Element, resources: &mut Resources, notes: &mut Notes)
         None => resources.memory_mib = Some(element.locate(mib)),
         Some(asked) if asked.value > mib => {
             let line = asked.line;
-            notes.cannot_honour(element, format!("<MemoryLimit> is below the memory of line {line}"));
+            notes.cannot_honour(
+                element,
+                format!("<MemoryLimit> is below the memory of line {line}"),
+            );
         }
         Some(_) => {}
     }
@@ -98,7 +100,13 @@ fn memory_limit(program: &Element, resources: &mut Resources, notes: &mut Notes)
 }
 
 /// A job gets its CPU time by running long enough, even if it keeps only one core busy.
-fn cpu_time(seconds: &Amounts, line: u32, cores: u64, resources: &mut Resources, notes: &mut Notes) {
+fn cpu_time(
+    seconds: &Amounts,
+    line: u32,
+    cores: u64,
+    resources: &mut Resources,
+    notes: &mut Notes,
+) {
     match resources.wall_time {
         None if seconds.preferred > 0 => {
             let value = Duration::from_secs(seconds.preferred.min(MAX_WALL_SECONDS));

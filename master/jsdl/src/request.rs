@@ -1,12 +1,13 @@
 //! A job as JSON. It may enclose a script or another document, and then overrides what that says.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use topcluster_model::setup::Terminal;
 use topcluster_model::staging::{Creation, Source, Target, Transfer, Upload};
-use topcluster_model::{JobId, NodeKind};
+use topcluster_model::{Dependency, JobId, NodeKind};
 
 use crate::command::{VARIABLE_NAME, is_variable_name};
 use crate::counts::Memory;
@@ -14,7 +15,7 @@ use crate::document::Parts;
 use crate::error::{Cause, ReadError, Result, excerpt};
 use crate::limits::{MAX_MEMORY_BYTES, MAX_TRANSFERS, MAX_VALUE_BYTES, MAX_WALL_SECONDS};
 use crate::settings::Settings;
-use crate::{Application, Dependency, Located, location, resources};
+use crate::{Application, Located, location, resources};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a job, as an object")]
@@ -58,6 +59,7 @@ pub struct Request {
     pub stage_out: Vec<StageOut>,
     /// The master's copies of files on the submitting machine, by their paths there.
     pub uploads: BTreeMap<String, Upload>,
+    /// Makes the job a session: `executable` and `arguments` replace the enclosed document's.
     pub terminal: Option<Terminal>,
     pub submitter: Option<Submitter>,
 }
@@ -107,7 +109,10 @@ pub(crate) fn read(text: &str, is_enclosed: bool) -> Result<Parts> {
         (Some(document), None) if !is_enclosed => Parts::read(document, true)?,
         (None, Some(script)) if request.executable.is_none() => Parts::of_script(script)?,
         (None, Some(_)) => {
-            return Err(ReadError::unusable(keys.line("script"), "give script or executable, not both"));
+            return Err(ReadError::unusable(
+                keys.line("script"),
+                "give script or executable, not both",
+            ));
         }
         (Some(_), _) => {
             let sentence = "a document cannot stand beside a script, or within another document";
@@ -119,6 +124,12 @@ pub(crate) fn read(text: &str, is_enclosed: bool) -> Result<Parts> {
     request.set_staging(keys, &mut parts.settings)?;
     request.set_the_rest(keys, &mut parts.settings)?;
     Ok(parts)
+}
+
+/// What two submissions of one job have in common, from whichever shells they were made.
+pub fn without_submitter(source: &[u8]) -> Cow<'_, [u8]> {
+    let request = serde_json::from_slice(source).map(|it| Request { submitter: None, ..it });
+    request.and_then(|request| serde_json::to_vec(&request)).map_or(source.into(), Cow::Owned)
 }
 
 fn malformed(error: &serde_json::Error, text: &str) -> ReadError {
@@ -159,7 +170,12 @@ impl Keys<'_> {
         }
     }
 
-    fn within<N: Copy + Into<u64>>(self, key: &str, value: Option<N>, most: u64) -> Result<Option<N>> {
+    fn within<N: Copy + Into<u64>>(
+        self,
+        key: &str,
+        value: Option<N>,
+        most: u64,
+    ) -> Result<Option<N>> {
         match value.map(Into::into) {
             Some(0) => Err(ReadError::bad_option(self.line(key), key, "0", "a positive number")),
             Some(number) if number > most => {
@@ -194,7 +210,8 @@ impl Request {
             .chain(self.environment.values().map(|text| ("environment", text)));
         let unfit = texts.find(|(_, text)| text.len() > MAX_VALUE_BYTES || text.contains('\0'));
         unfit.map_or(Ok(()), |(key, _)| {
-            let sentence = format!("{key} has a NUL, or more than {MAX_VALUE_BYTES} bytes in a value");
+            let sentence =
+                format!("{key} has a NUL, or more than {MAX_VALUE_BYTES} bytes in a value");
             Err(ReadError::unusable(keys.line(key), sentence))
         })
     }
@@ -229,15 +246,20 @@ impl Request {
     fn set_staging(&self, keys: Keys, settings: &mut Settings) -> Result<()> {
         let transfers = self.stage_in.len() + self.stage_out.len();
         keys.within("stage_in", Some(transfers.max(1) as u64), MAX_TRANSFERS as u64)?;
-        let mut add = |line, name: &str, ends: location::Outcome<_>, creation, delete| {
-            match location::name(name).and_then(|name| Ok((name, ends?))) {
+        let mut add =
+            |line, name: &str, ends: location::Outcome<_>, creation, delete| match location::name(
+                name,
+            )
+            .and_then(|name| Ok((name, ends?)))
+            {
                 Ok((name, (source, target))) => {
-                    let file_system = None;
-                    settings.staging.push(Transfer { name, file_system, source, target, creation, delete });
+                    let transfer =
+                        Transfer { name, source, target, creation, delete, ..Transfer::default() };
+                    location::check(&transfer, line, &mut settings.notes);
+                    settings.staging.push(transfer);
                 }
                 Err(sentence) => settings.notes.cannot_honour_on(line, sentence),
-            }
-        };
+            };
         let line = keys.line("stage_in");
         for StageIn { name, from, data, creation, delete } in &self.stage_in {
             let source = match (from, data) {
@@ -274,6 +296,9 @@ impl Request {
             (&mut command.error, self.error),
         ] {
             *setting = value.filter(|text| !text.is_empty()).or(setting.take());
+        }
+        if self.terminal.is_some() {
+            command.arguments.clear();
         }
         command.arguments.extend(self.arguments);
         command.environment.extend(self.environment);

@@ -96,15 +96,15 @@ fn architecture(section: &Element) -> Result<Option<Located<String>>> {
 
 /// An architecture as `uname -m` prints it.
 pub(crate) fn machine(name: &str) -> String {
-        let name = name.to_lowercase();
-        // JSDL names families of processors, and clusters have their 64-bit members.
-        let machine = match name.as_str() {
-            "x86" | "x86_32" | "x86-64" | "amd64" => "x86_64",
-            "arm" | "arm64" => "aarch64",
-            "powerpc" => "ppc64le",
-            other => other,
-        };
-machine.to_owned()
+    let name = name.to_lowercase();
+    // JSDL names families of processors, and clusters have their 64-bit members.
+    let machine = match name.as_str() {
+        "x86" | "x86_32" | "x86-64" | "amd64" => "x86_64",
+        "arm" | "arm64" => "aarch64",
+        "powerpc" => "ppc64le",
+        other => other,
+    };
+    machine.to_owned()
 }
 
 fn hosts(section: &Element) -> Result<Option<Located<Vec<String>>>> {

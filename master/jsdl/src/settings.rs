@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use topcluster_model::NodeKind;
 use topcluster_model::setup::{Slot, Terminal};
 use topcluster_model::staging::{Source, Transfer, Upload};
+use topcluster_model::{Dependency, NodeKind};
 
 use crate::array::Array;
 use crate::counts::Counts;
 use crate::error::{Cause, ReadError, Result};
 use crate::notes::Notes;
 use crate::script::Batch;
-use crate::{Application, Command, Dependency, Directive, JobDescription, Located, Submitter};
+use crate::{Application, Command, Directive, JobDescription, Located, Submitter};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
@@ -90,7 +90,6 @@ impl Settings {
         job.dependencies.clone_from(&self.dependencies);
         job.directives.clone_from(&self.directives);
         job.unsupported.extend_from_slice(&self.notes.unsupported);
-        job.setup.terminal = self.terminal;
         self.apply_command(job);
         self.apply_resources(job, warnings)?;
         if let Some(array) = &self.array {
@@ -99,6 +98,10 @@ impl Settings {
         }
         if let Some(batch) = &self.batch {
             batch.apply(self, job);
+            if let Some(line) = batch.signal_line.filter(|_| job.resources.wall_time.is_none()) {
+                let value = "--signal is sent only to a job that gives its --time".into();
+                warnings.push(Located { value, line });
+            }
         }
         job.setup.staging.extend_from_slice(&self.staging);
         for transfer in &mut job.setup.staging {
@@ -106,7 +109,19 @@ impl Settings {
                 *upload = self.uploads.get(path).cloned();
             }
         }
+        if self.terminal.is_some() {
+            self.make_interactive(job);
+        }
         Ok(())
+    }
+
+    /// Keeps the place and the inputs, and takes away all that belongs to the job's own command.
+    fn make_interactive(&self, JobDescription { command, setup, .. }: &mut JobDescription) {
+        command.arguments.clone_from(&self.command.arguments);
+        (command.input, command.output, command.error) = (None, None, None);
+        (setup.terminal, setup.spmd) = (self.terminal, None);
+        setup.rooted.retain(|(slot, _)| matches!(slot, Slot::WorkingDirectory | Slot::Variable(_)));
+        setup.staging.iter_mut().for_each(|transfer| transfer.target = None);
     }
 
     fn apply_command(&self, JobDescription { command, setup, .. }: &mut JobDescription) {

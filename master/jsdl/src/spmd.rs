@@ -10,15 +10,15 @@ use crate::limits::MAX_CORES;
 use crate::notes::Notes;
 
 /// The variations whose `mpiexec` is Hydra or Open MPI's.
-const VARIATIONS: [&str; 7] =
-    ["MPI", "MPICH", "MPICH2", "MVAPICH", "MVAPICH2", "IntelMPI", "OpenMPI"];
+const VARIATIONS: [&str; 6] = ["MPI", "MPICH", "MPICH2", "MVAPICH", "MVAPICH2", "OpenMPI"];
 
 pub(crate) fn read(program: &Element, notes: &mut Notes) -> Result<Spmd> {
     if let Some(uri) = program.word(&["SPMDVariation"])? {
         let name = uri.value.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
         if !VARIATIONS.iter().any(|known| known.eq_ignore_ascii_case(name)) {
             let (name, known) = (quote(name), VARIATIONS.join(", "));
-            let sentence = format!("the SPMD variation {name} is not supported; these are: {known}");
+            let sentence =
+                format!("the SPMD variation {name} is not supported; these are: {known}");
             notes.cannot_honour_on(uri.line, sentence);
         }
     }

@@ -40,7 +40,8 @@ fn transfer(
         ..Transfer::default()
     };
     if is_true(extension(element, "HandleAsArchive"))? {
-        let sentence = "<HandleAsArchive> is not supported: stage a directory, or unpack in the job";
+        let sentence =
+            "<HandleAsArchive> is not supported: stage a directory, or unpack in the job";
         notes.cannot_honour(element, sentence.into());
     }
     let login = extension(element, "Credential").and_then(|found| login(found, notes));
@@ -48,7 +49,9 @@ fn transfer(
     let inline = extension(element, "InlineData");
     transfer.source = match (inline, &source) {
         (Some(data), _) => Some(Source::Inline(data.text.clone())),
-        (None, Some(uri)) => honoured(location::source(&uri.value, login.as_deref()), uri.line, notes),
+        (None, Some(uri)) => {
+            honoured(location::source(&uri.value, login.as_deref()), uri.line, notes)
+        }
         // In ARC, a source without a URI is the submitter's file of the same name.
         (None, None) => element.find(&["Source"])?.map(|_| Source::Submitter(name.value, None)),
     };
@@ -59,6 +62,7 @@ fn transfer(
         Some(uri) => honoured(location::target(&uri.value, login.as_deref()), uri.line, notes),
         None => is_kept.then(|| Target::Submitter(transfer.name.clone())),
     };
+    location::check(&transfer, element.position.line, notes);
     Ok(transfer)
 }
 

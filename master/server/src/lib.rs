@@ -9,6 +9,7 @@
 mod api;
 mod applications;
 mod config;
+mod directives;
 mod embedded;
 mod hosts;
 mod logs;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use topcluster_engine::{Demand, Name, Needs, Purpose, Refusal};
-use topcluster_jsdl::{Application, Command, JobDescription, Located, Resources};
+use topcluster_jsdl::{Application, JobDescription, Located, Resources};
+use topcluster_model::setup::HoldOptions;
 use topcluster_model::{JobId, Shape};
 use topcluster_protocol::node::Payload;
 
@@ -19,6 +20,7 @@ use crate::views::{Preparation, Problem};
 pub(crate) struct Submission {
     pub(crate) name: String,
     pub(crate) project: Option<String>,
+    pub(crate) hold: HoldOptions,
     pub(crate) payload: Payload,
     /// Absent if it names no application, or one that only admins install.
     pub(crate) templates: Option<Pinned>,
@@ -37,7 +39,7 @@ pub(crate) fn job_key(id: JobId) -> [u8; 8] {
     id.0.to_be_bytes()
 }
 
-fn refused(line: u32, message: impl Into<String>) -> SubmitError {
+pub(crate) fn refused(line: u32, message: impl Into<String>) -> SubmitError {
     SubmitError::Refused(Problem::at(line, message))
 }
 
@@ -90,6 +92,7 @@ impl State {
         let submission = Submission {
             name,
             project: value(&job.project),
+            hold: self.hold_options(job)?,
             payload,
             templates: application.pinned,
         };
@@ -105,15 +108,17 @@ impl State {
             needs: Arc::new(Needs {
                 os: value(&resources.os).map(Name::from),
                 architecture: value(&resources.architecture).map(Name::from),
-                hosts: value(&resources.hosts)
-                    .map(|hosts| hosts.into_iter().map(Name::from).collect()),
+                hosts: self.addressed_hosts(resources),
                 queue: value(&job.queue).map(Name::from),
                 node_kind: value(&resources.node_kind),
                 stack: application.stack,
             }),
         };
-        let admitted = self.engine.admit(&demand);
-        admitted.map_err(|refusal| refused(blamed_line(job, &refusal), refusal.to_string()))?;
+        let why =
+            resources.bare_metal_for.as_ref().map(|what| format!("; {what} needs bare metal"));
+        self.engine.admit(&demand).map_err(|refusal| {
+            refused(blamed_line(job, &refusal), format!("{refusal}{}", why.unwrap_or_default()))
+        })?;
         Ok((demand, submission))
     }
 }
@@ -134,6 +139,7 @@ fn payload(job: &JobDescription, default_command: Option<String>) -> Result<Payl
         output: path(&command.output),
         error: path(&command.error),
         wall_time: value(&job.resources.wall_time),
+        setup: job.setup.clone(),
     })
 }
 
@@ -165,34 +171,20 @@ fn blamed_line(job: &JobDescription, refusal: &Refusal) -> u32 {
 
 impl From<Preparation> for JobDescription {
     fn from(preparation: Preparation) -> Self {
-        fn nowhere<T>(value: T) -> Located<T> {
-            Located { value, line: 0 }
-        }
-        let application = preparation.application.map(|label| match label.split_once('/') {
-            Some((name, version)) => {
-                Application { name: name.into(), version: Some(version.into()) }
-            }
-            None => Application { name: label, version: None },
-        });
+        let application = preparation.application.as_deref().map(Application::labelled);
         let cores_each = preparation.cores.unwrap_or(1).max(1);
         Self {
             name: Some("topcluster-prepare".into()),
-            project: None,
-            queue: None,
-            application: application.map(nowhere),
-            command: Command::default(),
+            application: application.map(Located::nowhere),
             resources: Resources {
-                shape: nowhere(Shape::Nodes { nodes: 1, cores_each }),
-                memory_mib: preparation.memory_mib.map(nowhere),
-                wall_time: None,
-                os: preparation.os.map(nowhere),
-                architecture: None,
-                hosts: preparation.host.map(|host| nowhere(vec![host])),
-                node_kind: preparation.kind.map(nowhere),
-                exclusive: false,
+                shape: Located::nowhere(Shape::Nodes { nodes: 1, cores_each }),
+                memory_mib: preparation.memory_mib.map(Located::nowhere),
+                os: preparation.os.map(Located::nowhere),
+                hosts: preparation.host.map(|host| Located::nowhere(vec![host])),
+                node_kind: preparation.kind.map(Located::nowhere),
+                ..Resources::default()
             },
-            rerunnable: true,
-            unsupported: Vec::new(),
+            ..Self::default()
         }
     }
 }

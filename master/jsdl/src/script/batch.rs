@@ -19,6 +19,7 @@ pub(crate) struct Batch {
     pub(super) exports: Vec<String>,
     /// The value of `qsub -j`.
     pub(super) join: String,
+    pub(crate) signal_line: Option<u32>,
 }
 
 impl Batch {
@@ -56,8 +57,10 @@ impl Batch {
             Dialect::Pbs => {
                 command.working_directory = named.or(submitter.environment.get("HOME").cloned());
                 let escaped = submitted_in.map(|directory| directory.replace('%', "%%"));
-                let file = |named, letter| within(escaped.as_deref(), &pbs_file(named, letter, is_array));
-                let (output, error) = (file(command.output.take(), 'o'), file(command.error.take(), 'e'));
+                let file =
+                    |named, letter| within(escaped.as_deref(), &pbs_file(named, letter, is_array));
+                let (output, error) =
+                    (file(command.output.take(), 'o'), file(command.error.take(), 'e'));
                 command.output = Some(if self.join == "eo" { &error } else { &output }.clone());
                 command.error = Some(if self.join == "oe" { output } else { error });
                 pbs_variables(settings)
@@ -83,7 +86,8 @@ impl Batch {
                 && name != "TOPCLUSTER_SOCKET"
         };
         let variables = submitter.environment.iter();
-        let chosen = variables.filter(|(name, _)| self.exports.contains(name) || (all && !is_another_jobs(name)));
+        let chosen = variables
+            .filter(|(name, _)| self.exports.contains(name) || (all && !is_another_jobs(name)));
         chosen.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 }
@@ -101,7 +105,8 @@ fn pbs_file(named: Option<String>, letter: char, is_array: bool) -> String {
 }
 
 fn pbs_variables(settings: &Settings) -> Vec<(String, String)> {
-    let original = |name| Some((format!("PBS_O_{name}"), settings.submitter.environment.get(name)?.clone()));
+    let original =
+        |name| Some((format!("PBS_O_{name}"), settings.submitter.environment.get(name)?.clone()));
     let cores = settings.counts.cores_per_task.unwrap_or(1).to_string();
     let counted = ["NCPUS", "OMP_NUM_THREADS"].map(|name| (name.into(), cores.clone()));
     QSUB_ORIGINALS.into_iter().filter_map(original).chain(counted).collect()

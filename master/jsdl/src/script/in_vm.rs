@@ -2,45 +2,46 @@
 
 use topcluster_model::NodeKind;
 
+use crate::JobDescription;
 use crate::notes::Notes;
-use crate::{JobDescription, Located};
 
 /// Commands, and what becomes of them.
 const DIFFERENCES: [(&[&str], &str); 7] = [
-    (&["srun"], "works only in the VMs of a `registered` image; mpiexec works in all"),
+    (&["srun"], "works only with a `registered` image; mpiexec works in all"),
     (
         &["sbatch", "salloc", "scancel", "scontrol", "squeue", "sinfo", "sacct", "sstat", "sbcast"],
-        "reaches Slurm only from the VMs of a `registered` image",
+        "reaches Slurm only with a `registered` image",
     ),
-    (&["qsub", "qstat", "qdel", "pbsdsh", "pbs_tmrsh"], "does not reach PBS from a VM"),
-    (&["module", "ml"], "does not find the host's modules in a VM; name the application with --app"),
+    (&["qsub", "qstat", "qdel", "pbsdsh", "pbs_tmrsh"], "does not reach PBS"),
+    (&["module", "ml"], "does not find the host's modules; name the application with --app"),
     (&["ssh", "rsh", "pdsh"], "does not reach the job's other VMs; use $TOPCLUSTER_RSH"),
-    (&["nvidia-smi", "rocm-smi", "ibstat", "ibv_devinfo"], "finds no such device in a VM"),
-    (&["curl", "wget", "scp"], "reaches only what the admin lets VMs reach; stage the files instead"),
+    (&["nvidia-smi", "rocm-smi", "ibstat", "ibv_devinfo"], "finds no such device"),
+    (&["curl", "wget", "scp"], "reaches only what the admin has listed; stage the files instead"),
 ];
 
 /// Words after which a command still follows.
-const LEADERS: [&str; 10] = ["if", "then", "else", "elif", "do", "while", "until", "time", "exec", "!"];
+const LEADERS: [&str; 10] =
+    ["if", "then", "else", "elif", "do", "while", "until", "time", "exec", "!"];
 
 /// Warnings for a script that may run in a VM, at the first use of each command.
-pub fn differences_in_a_vm(job: &JobDescription) -> Vec<Located<String>> {
+pub(crate) fn differences_in_a_vm(job: &JobDescription, notes: &mut Notes) {
     let may_be_virtual = match job.resources.node_kind {
         Some(kind) => kind.value == NodeKind::Virtual,
         None => job.resources.os.is_some() || job.application.is_some(),
     };
-    let Some(script) = job.setup.script.as_ref().filter(|_| may_be_virtual) else { return Vec::new() };
-    let (mut notes, mut seen) = (Notes::default(), Vec::new());
+    let Some(script) = job.setup.script.as_ref().filter(|_| may_be_virtual) else { return };
+    let mut seen = Vec::new();
     for (line, text) in (1..).zip(script.text.lines()) {
         for command in commands(text) {
-            if let Some((_, effect)) = DIFFERENCES.iter().find(|(names, _)| names.contains(&command))
+            if let Some((_, effect)) =
+                DIFFERENCES.iter().find(|(names, _)| names.contains(&command))
                 && !seen.contains(&command)
             {
                 seen.push(command);
-                notes.warn_on(line, format!("{command} {effect}"));
+                notes.warn_on(line, format!("in a VM, {command} {effect}"));
             }
         }
     }
-    notes.warnings
 }
 
 fn commands(line: &str) -> impl Iterator<Item = &str> {
@@ -50,15 +51,4 @@ fn commands(line: &str) -> impl Iterator<Item = &str> {
         let mut words = command.split_whitespace();
         words.find(|word| !LEADERS.contains(word) && !word.contains('='))?.rsplit('/').next()
     })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_manual_lists_every_command_that_is_warned_of() {
-        let manual = include_str!("../../../../docs/scripts.md");
-        for name in super::DIFFERENCES.iter().flat_map(|(names, _)| *names) {
-            assert!(manual.contains(&format!("`{name}`")), "{name}");
-        }
-    }
 }

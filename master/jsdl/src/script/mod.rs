@@ -7,15 +7,16 @@ mod slurm;
 mod slurm_options;
 mod values;
 
+use topcluster_model::Dependency;
 use topcluster_model::setup::{Dialect, Script};
 
 pub(crate) use self::batch::Batch;
-pub use self::in_vm::differences_in_a_vm;
+pub(crate) use self::in_vm::differences_in_a_vm;
 pub use self::values::{memory_mib, wall_time};
 use crate::error::{Cause, ReadError, Result};
 use crate::limits::{MAX_DIRECTIVES, MAX_VALUE_BYTES};
 use crate::settings::Settings;
-use crate::{Dependency, Directive, Located};
+use crate::{Directive, Located};
 
 const DEFAULT_SHELL: &str = "/bin/bash";
 
@@ -34,11 +35,13 @@ struct Reader {
 }
 
 pub(crate) fn is_script(text: &str) -> bool {
-    text.starts_with("#!") || (!text.starts_with('<') && text.lines().any(|l| directive(l).is_some()))
+    text.starts_with("#!")
+        || (!text.starts_with('<') && text.lines().any(|l| directive(l).is_some()))
 }
 
 fn directive(line: &str) -> Option<(Dialect, &str)> {
-    let after = |prefix| line.strip_prefix(prefix).filter(|rest| rest.starts_with(char::is_whitespace));
+    let after =
+        |prefix| line.strip_prefix(prefix).filter(|rest| rest.starts_with(char::is_whitespace));
     let slurm = after("#SBATCH").map(|rest| (Dialect::Slurm, rest));
     slurm.or_else(|| after("#PBS").map(|rest| (Dialect::Pbs, rest)))
 }
@@ -77,7 +80,8 @@ pub(crate) fn read(text: &str) -> Result<Settings> {
 }
 
 fn words(line: u32, text: &str) -> Result<std::vec::IntoIter<String>> {
-    let pasted = |word: &str| word.starts_with(['–', '—', '−']) || word.contains(['“', '”', '‘', '’']);
+    let pasted =
+        |word: &str| word.starts_with(['–', '—', '−']) || word.contains(['“', '”', '‘', '’']);
     let text = text.replace('\u{a0}', " ");
     let words = shlex::split(&text);
     let words = words.ok_or_else(|| ReadError::unusable(line, "a quote is never closed"))?;
@@ -100,12 +104,17 @@ impl Reader {
                 }
                 (None, _) => {}
                 (Some(_), Some(command)) => {
-                    self.warn(line, format!("a directive after the command of line {command} is ignored"));
+                    self.warn(
+                        line,
+                        format!("a directive after the command of line {command} is ignored"),
+                    );
                 }
                 (Some((Dialect::Slurm, _)), None) if trimmed != text => {
                     self.warn(line, "an indented #SBATCH is ignored, as it is by sbatch");
                 }
-                (Some(_), None) if found.len() == MAX_DIRECTIVES || text.len() > MAX_VALUE_BYTES => {
+                (Some(_), None)
+                    if found.len() == MAX_DIRECTIVES || text.len() > MAX_VALUE_BYTES =>
+                {
                     let sentence = format!(
                         "a script may have {MAX_DIRECTIVES} directives of {MAX_VALUE_BYTES} bytes"
                     );
@@ -126,7 +135,9 @@ impl Reader {
     }
 
     fn pass(&mut self, line: u32, dialect: Dialect, words: Vec<String>, optional: bool) {
-        self.settings.directives.push(Located { value: Directive { dialect, words, optional }, line });
+        self.settings
+            .directives
+            .push(Located { value: Directive { dialect, words, optional }, line });
     }
 
     /// `afterok:1:2,afterany:3`, which both schedulers write alike.
@@ -134,7 +145,8 @@ impl Reader {
         self.settings.dependencies.clear();
         for condition in given.value.split(',') {
             let (kind, jobs) = condition.split_once(':').unwrap_or(("afterany", condition));
-            if !["afterok", "afterany"].contains(&kind) || jobs == "singleton" || jobs.contains('?') {
+            if !["afterok", "afterany"].contains(&kind) || jobs == "singleton" || jobs.contains('?')
+            {
                 self.refuse(given, "a job can wait for afterok and afterany, and for all of them");
                 break;
             }

@@ -11,11 +11,17 @@ const VALUED: &str = "AacCdeJjklMmNoPpqRrStuvWw";
 const FLAGS: &str = "fhIVXz";
 
 impl Reader {
-    pub(super) fn pbs_line(&mut self, line: u32, mut words: impl Iterator<Item = String>) -> Result<()> {
+    pub(super) fn pbs_line(
+        &mut self,
+        line: u32,
+        mut words: impl Iterator<Item = String>,
+    ) -> Result<()> {
         while let Some(word) = words.next() {
             let letter = word.strip_prefix('-').and_then(|rest| rest.chars().next());
-            let letter = letter.filter(|c| VALUED.contains(*c) || (FLAGS.contains(*c) && word.len() == 2));
-            let unknown = || ReadError::unusable(line, format!("qsub has no option {}", quote(&word)));
+            let letter =
+                letter.filter(|c| VALUED.contains(*c) || (FLAGS.contains(*c) && word.len() == 2));
+            let unknown =
+                || ReadError::unusable(line, format!("qsub has no option {}", quote(&word)));
             let letter = letter.ok_or_else(unknown)?;
             let (option, attached) = word.split_at(2);
             let value = &match attached.is_empty() && VALUED.contains(letter) {
@@ -33,7 +39,9 @@ impl Reader {
         match letter {
             'N' => settings.name = Some(value.into()),
             'A' => settings.project = given.text(),
-            'q' => settings.queue = Some(given.locate(value.split('@').next().unwrap_or(value).into())),
+            'q' => {
+                settings.queue = Some(given.locate(value.split('@').next().unwrap_or(value).into()))
+            }
             'o' => settings.command.output = Some(pattern(value)),
             'e' => settings.command.error = Some(pattern(value)),
             'j' if ["oe", "eo", "n"].contains(&value) => self.batch.join = value.into(),
@@ -51,9 +59,13 @@ impl Reader {
             'r' => return Err(given.bad("y or n")),
             'l' => return value.split(',').try_for_each(|pair| self.resource(given, pair.trim())),
             'W' => return self.attribute(given),
-            'm' | 'M' | 'p' | 'P' => self.pass(line, Dialect::Pbs, vec![option.into(), value.into()], true),
+            'm' | 'M' | 'p' | 'P' => {
+                self.pass(line, Dialect::Pbs, vec![option.into(), value.into()], true)
+            }
             'a' => self.pass(line, Dialect::Pbs, vec![option.into(), value.into()], false),
-            'k' | 'R' => self.warn(line, format!("{option} is ignored: output is written in place")),
+            'k' | 'R' => {
+                self.warn(line, format!("{option} is ignored: output is written in place"))
+            }
             'u' => self.refuse(given, "a job runs as its submitter"),
             'I' | 'X' => self.refuse(given, "use `topcluster shell`"),
             'c' | 'C' => self.refuse(given, "it would apply to the placeholder, not to the script"),
@@ -101,7 +113,10 @@ impl Reader {
             "place" => {
                 self.settings.exclusive = Some(value.split(':').any(|way| way.starts_with("excl")));
                 if value.contains("pack") || value.contains("group") {
-                    self.warn(given.line, "each chunk gets a host of its own, wherever there is room");
+                    self.warn(
+                        given.line,
+                        "each chunk gets a host of its own, wherever there is room",
+                    );
                 }
             }
             _ => self.pass(given.line, Dialect::Pbs, vec!["-l".into(), pair.into()], false),
@@ -116,7 +131,9 @@ impl Reader {
             let (option, value) = part.split_once('=').unwrap_or((part, ""));
             let given = Given { option, value, ..all };
             match option {
-                _ if place == 0 && value.is_empty() => nodes = Given { value: part, ..all }.count()?,
+                _ if place == 0 && value.is_empty() => {
+                    nodes = Given { value: part, ..all }.count()?
+                }
                 "ncpus" => cores = given.count()?,
                 "ppn" => (cores, processes) = (given.count()?, Some(given.count()?)),
                 "mpiprocs" => processes = Some(given.count()?),
@@ -124,7 +141,9 @@ impl Reader {
                     let threads = given.count()?.to_string();
                     self.settings.command.environment.push(("OMP_NUM_THREADS".into(), threads));
                 }
-                "mem" => self.settings.counts.memory = Some(given.locate(Memory::PerNode(size(given)?))),
+                "mem" => {
+                    self.settings.counts.memory = Some(given.locate(Memory::PerNode(size(given)?)))
+                }
                 "ngpus" | "gpus" => self.gpus(given)?,
                 "host" | "vnode" => self.settings.hosts = Some(given.locate(vec![value.into()])),
                 _ => {
@@ -154,6 +173,7 @@ fn size(given: Given) -> Result<u64> {
 
 /// `[HOST:]PATH` as one of `sbatch`'s patterns.
 fn pattern(text: &str) -> String {
-    let path = text.split_once(':').filter(|(host, _)| !host.contains('/')).map_or(text, |(_, p)| p);
+    let path =
+        text.split_once(':').filter(|(host, _)| !host.contains('/')).map_or(text, |(_, p)| p);
     path.replace('%', "%%").replace("^array_index^", "%a").replace("$PBS_JOBID", "%j")
 }

@@ -22,7 +22,10 @@ impl Reader {
             } else if let Some(letters) = word.strip_prefix('-') {
                 self.letters(line, letters, &mut words)?;
             } else if ["hetjob", "packjob"].contains(&&*word) {
-                self.refuse(Given { line, option: &word, value: "" }, "all of a job's nodes are alike");
+                self.refuse(
+                    Given { line, option: &word, value: "" },
+                    "all of a job's nodes are alike",
+                );
             } else {
                 let sentence = format!("{} is not an option; write --name=value", quote(&word));
                 return Err(ReadError::unusable(line, sentence));
@@ -88,7 +91,8 @@ impl Reader {
     fn interpret(&mut self, name: &str, given: Given) -> Result<()> {
         let Given { line, option, value } = given;
         let (settings, script) = (&mut self.settings, &mut self.batch.script);
-        let hosts = || values::host_names(value).ok_or(given.bad("host names, as in n[01-04],big1"));
+        let hosts =
+            || values::host_names(value).ok_or(given.bad("host names, as in n[01-04],big1"));
         match name {
             "account" => settings.project = given.text(),
             "job-name" => settings.name = Some(value.into()),
@@ -122,6 +126,7 @@ impl Reader {
             "signal" => {
                 let warning = values::time_warning(value);
                 script.warning = Some(warning.ok_or(given.bad("a signal, as in B:USR1@60"))?);
+                self.batch.signal_line = Some(line);
             }
             "time" if ["unlimited", "infinite", "-1"].contains(&&*value.to_lowercase()) => {
                 settings.wall_time = None;

@@ -47,14 +47,20 @@ const OPTIONS: &[(Treatment, &str)] = &[
     (Treatment::Ignore("the placeholder's comment is how the site recognises it"), "comment="),
     (Treatment::Ignore("use `submit --wait`"), "W:wait"),
     (Treatment::Ignore("a job whose dependency fails always ends"), "kill-on-invalid-dep="),
-    (Treatment::Ignore("begin the script with #!/bin/bash -l for a login's variables"), "get-user-env"),
+    (
+        Treatment::Ignore("begin the script with #!/bin/bash -l for a login's variables"),
+        "get-user-env",
+    ),
     (Treatment::Ignore("set limits with ulimit in the script"), "propagate"),
     (Treatment::Refuse("a job runs as its submitter"), "gid= uid="),
     (Treatment::Refuse("a job runs at the site to which it is submitted"), "M:clusters= cluster="),
     (Treatment::Refuse("name a system with --os"), "container= container-id="),
     (Treatment::Refuse("the master cannot read your files"), "bbf= export-file= F:nodefile="),
     (Treatment::Refuse("give --ntasks"), "ntasks-per-gpu="),
-    (Treatment::Refuse("the script would not run"), "external h:help test-only usage V:version wrap="),
+    (
+        Treatment::Refuse("the script would not run"),
+        "external h:help test-only usage V:version wrap=",
+    ),
 ];
 
 #[derive(Clone, Copy)]

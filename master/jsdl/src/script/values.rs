@@ -44,7 +44,8 @@ pub(super) fn pbs_time(text: &str) -> Option<Duration> {
 
 fn clock(text: &str, units: &[u64]) -> Option<Duration> {
     let mut units = units.iter();
-    let parts = text.split(':').map(|part| Some(u64::from(part.parse::<u32>().ok()?) * units.next()?));
+    let parts =
+        text.split(':').map(|part| Some(u64::from(part.parse::<u32>().ok()?) * units.next()?));
     parts.sum::<Option<u64>>().filter(|all| *all <= MAX_WALL_SECONDS).map(Duration::from_secs)
 }
 
@@ -87,7 +88,8 @@ pub(super) fn host_names(mut list: &str) -> Option<Vec<String>> {
     let mut names = Vec::new();
     while !list.is_empty() {
         let (prefix, rest) = list.split_at(list.find([',', '[']).unwrap_or(list.len()));
-        let bracketed = rest.strip_prefix('[').map_or(Some(("", rest)), |rest| rest.split_once(']'));
+        let bracketed =
+            rest.strip_prefix('[').map_or(Some(("", rest)), |rest| rest.split_once(']'));
         let (ranges, rest) = bracketed?;
         let (suffix, rest) = rest.split_once(',').unwrap_or((rest, ""));
         if prefix.contains('/') || suffix.contains('[') || prefix.len() + suffix.len() > 255 {
@@ -98,9 +100,12 @@ pub(super) fn host_names(mut list: &str) -> Option<Vec<String>> {
         }
         for range in ranges.split_terminator(',') {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let (width, numbers) = (first.len().min(16), first.parse::<u32>().ok()?..=last.parse().ok()?);
+            let (width, numbers) =
+                (first.len().min(16), first.parse::<u32>().ok()?..=last.parse().ok()?);
             let room = (MAX_LISTED_HOSTS + 1).saturating_sub(names.len());
-            names.extend(numbers.take(room).map(|number| format!("{prefix}{number:0width$}{suffix}")));
+            names.extend(
+                numbers.take(room).map(|number| format!("{prefix}{number:0width$}{suffix}")),
+            );
         }
         list = rest;
     }

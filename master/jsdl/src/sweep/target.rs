@@ -49,6 +49,9 @@ impl Target {
             let sentence = format!("<Match> selects several nodes; only line {line}'s is swept");
             notes.warn(path, sentence);
         }
+        if name == "GroupName" {
+            notes.cannot_honour(path, "<GroupName> cannot be swept".into());
+        }
         let text = match attribute {
             Some(attribute) => &element.attributes[attribute].value,
             None if element.children.is_empty() => &element.text,

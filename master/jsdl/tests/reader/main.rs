@@ -2,8 +2,11 @@
 
 mod command;
 mod files;
+mod requests;
 mod resources;
 mod robustness;
+mod scripts;
+mod staging;
 mod sweeps;
 mod vocabulary;
 

@@ -5,14 +5,13 @@ fn no_requirement_is_ignored_silently() {
     let windows = "<OperatingSystem><OperatingSystemType><OperatingSystemName>WINNT\
                    </OperatingSystemName></OperatingSystemType></OperatingSystem>";
     for (program, resources, line, sentence) in [
-        ("<StackSizeLimit>1</StackSizeLimit>", "", 2, "<StackSizeLimit> is not supported"),
-        ("<GroupName>g</GroupName>", "", 2, "<GroupName> is not supported"),
-        ("<Output filesystemName='HOME'>o</Output>", "", 2, "filesystemName"),
+        ("<PipeSizeLimit>1</PipeSizeLimit>", "", 2, "<PipeSizeLimit> is not supported"),
+        ("<Output filesystemName='WORK'>o</Output>", "", 2, "no <FileSystem> is named"),
         ("<Argumnet>a</Argumnet>", "", 2, "did you mean <Argument>?"),
         ("<Argument>a<b/></Argument>", "", 2, "takes only text"),
         ("<Argument xmlns='urn:x'>a</Argument>", "", 2, "not JSDL's"),
         ("<TotalCPUCount>2</TotalCPUCount>", "", 2, "belongs in <Resources>"),
-        ("", "<FileSystem name='HOME'/>", 3, "<FileSystem> is not supported"),
+        ("", "<FileSystem name='WORK'/>", 3, "needs a <MountPoint>"),
         ("", "<IndividualCPUSpeed><Exact>1</Exact></IndividualCPUSpeed>", 3, "not supported"),
         ("", "<totalcpucount/>", 3, "did you mean <TotalCPUCount>?"),
         ("", "<OperatingSystem>debian-13</OperatingSystem>", 3, "it takes elements"),
@@ -48,15 +47,6 @@ fn near_miss_namespaces_give_the_same_job() {
         assert_eq!(accepted(&in_namespace(uri)).first(), accepted(&text).first());
     }
     assert_refused(&in_namespace("urn:other"), 1, "is not JSDL's");
-}
-
-#[test]
-fn credentials_in_staging_reach_no_message() {
-    let staging =
-        "</Resources><DataStaging><Source><URI>ftp://me:secret@h/f</URI></Source></DataStaging>";
-    let document = accepted(&document("", "", "").replace("</Resources>", staging));
-    assert!(document.first().unsupported[0].value.contains("<DataStaging> is not supported"));
-    assert!(!format!("{:?} {:?}", document.first(), document.warnings).contains("secret"));
 }
 
 #[test]

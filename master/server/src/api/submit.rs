@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use topcluster_engine::Purpose;
-use topcluster_jsdl::{Document, JobDescription, MAX_DOCUMENT_BYTES};
+use topcluster_jsdl::{Document, JobDescription, MAX_DOCUMENT_BYTES, without_submitter};
 use topcluster_model::{Dependency, JobId};
 
 use super::ApiError;
@@ -82,7 +82,7 @@ impl Request {
         let warnings = self.document.warnings.iter();
         let mut warnings: Vec<_> = warnings.map(|it| Problem::at(it.line, &it.value)).collect();
         let (owner, key) = (&self.caller.name, self.terms.idempotency_key.as_ref());
-        let digest = || hex::encode(Sha256::digest(&self.source));
+        let digest = || hex::encode(Sha256::digest(without_submitter(&self.source)));
         if let Some(Receipt { job, digest: first }) =
             key.map(|key| state.receipt(owner, key)).transpose()?.flatten()
         {
@@ -119,18 +119,20 @@ impl Request {
         }
         let after = self.dependencies(state)?;
         let (demand, submission) = state.admit(&caller.name, Purpose::Payload, &job)?;
+        warnings.extend(state.dropped_directives(&job));
         let id = if document.is_sweep() {
-            let max_running = terms.max_running.map(Into::into);
+            let max_running = terms.max_running.map(Into::into).or(document.max_running());
             state.accept_sweep(&self.source, document.clone(), (demand, submission), max_running)?
         } else {
             state.accept(demand, &submission)?
         };
-        state.gate(id, terms.hold, after)?;
+        state.gate(id, terms.hold || job.held, after)?;
         Ok(id)
     }
 
     fn dependencies(&self, state: &state::State) -> Result<Vec<Dependency>, ApiError> {
-        let mut after = Vec::new();
+        let mut after: Vec<_> =
+            self.document.first().dependencies.iter().map(|it| it.value).collect();
         for (ids, needs_success) in [(&self.terms.after_ok, true), (&self.terms.after_any, false)] {
             for id in ids.iter().flat_map(|ids| ids.split(',')) {
                 let job = id.trim().parse().map_err(|error| ApiError::bad_input(&error))?;

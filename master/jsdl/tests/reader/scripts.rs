@@ -1,0 +1,165 @@
+use std::time::Duration;
+
+use serde_json::json;
+use topcluster_jsdl::JobDescription;
+use topcluster_model::{Dependency, JobId, NodeKind, Shape};
+
+use crate::{accepted, assert_refused};
+
+/// The directive is on line 2.
+fn script(directive: &str) -> String {
+    format!("#!/bin/sh\n{directive}\ntrue\n")
+}
+
+fn job(directive: &str) -> JobDescription {
+    let job = accepted(&script(directive)).first().clone();
+    assert_eq!(job.unsupported, [], "{directive}");
+    job
+}
+
+fn submitted(directive: &str) -> JobDescription {
+    let environment = json!({"HOME": "/home/u", "A": "1", "B": "2", "SLURM_JOB_ID": "9"});
+    let submitter = json!({"directory": "/w/5%", "file_name": "s.sh", "environment": environment});
+    let request = json!({"document": script(directive), "submitter": submitter});
+    accepted(&request.to_string()).first().clone()
+}
+
+fn variable(job: &JobDescription, name: &str) -> String {
+    job.command.environment.iter().rfind(|(known, _)| known == name).unwrap().1.clone()
+}
+
+#[test]
+fn nodes_tasks_and_memory_are_counted_as_the_schedulers_count_them() {
+    let nodes = |nodes, cores_each| Shape::Nodes { nodes, cores_each };
+    for (directive, shape, memory_mib) in [
+        ("", nodes(1, 1), None),
+        ("#SBATCH -N2", nodes(2, 1), None),
+        ("#SBATCH -n 8 --mem-per-cpu=1G", Shape::Cores(8), Some(1024)),
+        ("#SBATCH -c4 --mem-per-cpu 500", nodes(1, 4), Some(2000)),
+        ("#SBATCH --nodes=2-4 --ntasks-per-node=3 -c 2 --mem=2g", nodes(2, 6), Some(2048)),
+        ("#SBATCH -N 2 -n 5 # a remark", nodes(2, 3), None),
+        ("#SBATCH -w n[08-10]", nodes(3, 1), None),
+        ("#PBS -l select=2:ncpus=4:mpiprocs=2:mem=1gb", nodes(2, 4), Some(1024)),
+        ("#PBS -l nodes=2:ppn=8,mem=4gb", nodes(2, 8), Some(2048)),
+    ] {
+        let resources = job(directive).resources;
+        assert_eq!(resources.shape.value, shape, "{directive}");
+        assert_eq!(resources.memory_mib.map(|mib| mib.value), memory_mib, "{directive}");
+    }
+}
+
+#[test]
+fn a_bare_time_is_minutes_to_slurm_and_seconds_to_pbs() {
+    for (directive, seconds) in [
+        ("#SBATCH -t 90", 5400),
+        ("#SBATCH --time=1:30", 90),
+        ("#SBATCH --time=1:00:00", 3600),
+        ("#SBATCH --time=1-2", 93_600),
+        ("#PBS -l walltime=90", 90),
+        ("#PBS -l walltime=01:30", 90),
+    ] {
+        let time = job(directive).resources.wall_time.unwrap().value;
+        assert_eq!(time, Duration::from_secs(seconds), "{directive}");
+    }
+}
+
+#[test]
+fn a_slurm_script_runs_where_it_was_submitted_with_its_submitters_variables() {
+    let job = submitted("");
+    assert_eq!(job.name.as_deref(), Some("s.sh"));
+    assert_eq!(variable(&job, "SLURM_SUBMIT_DIR"), "/w/5%");
+    assert_eq!(job.command.working_directory.unwrap(), "/w/5%");
+    assert_eq!([job.command.output.unwrap(), job.command.error.unwrap()], ["slurm-%j.out"; 2]);
+    let inherited = |directive| {
+        let variables = submitted(directive).setup.script.unwrap().inherited;
+        variables.into_iter().map(|(name, _)| name).collect::<Vec<_>>()
+    };
+    assert_eq!(inherited(""), ["A", "B", "HOME"]);
+    assert_eq!(inherited("#SBATCH --export=B,C=3"), ["B"]);
+    assert_eq!(inherited("#SBATCH --export=NONE"), [""; 0]);
+    assert_eq!(inherited("#PBS -v A"), ["A"]);
+}
+
+#[test]
+fn a_pbs_script_runs_at_home_and_its_output_goes_where_it_was_submitted() {
+    let job = submitted("#PBS -N a");
+    assert_eq!(variable(&job, "PBS_O_WORKDIR"), "/w/5%");
+    assert_eq!(job.command.working_directory.unwrap(), "/home/u");
+    assert_eq!(job.command.error.unwrap(), "/w/5%%/%x.e%j");
+    assert_eq!(submitted("#PBS -j oe -o front:log").command.error.unwrap(), "/w/5%%/log");
+}
+
+#[test]
+fn an_array_is_a_sweep_of_its_indices() {
+    let document = accepted(&script("#SBATCH --array=1-9:4,20,5%2"));
+    assert_eq!(document.max_running(), Some(2));
+    let index = |place| variable(&document.job(place).unwrap(), "SLURM_ARRAY_TASK_ID");
+    assert_eq!((0..document.job_count()).map(index).collect::<Vec<_>>(), ["1", "5", "9", "20"]);
+    assert_refused(&script("#SBATCH -a 0-4000000000"), 2, "over the limit");
+}
+
+#[test]
+fn directives_that_we_do_not_interpret_are_kept_under_their_full_names() {
+    let directives = job("#SBATCH --qo high -C 'a&b' --plugin=x").directives;
+    let words: Vec<_> = directives.into_iter().flat_map(|it| it.value.words).collect();
+    assert_eq!(words, ["--qos=high", "--constraint=a&b", "--plugin=x"]);
+}
+
+#[test]
+fn dependencies_name_jobs() {
+    let found: Vec<_> = job("#SBATCH -d afterok:3:4,afterany:5").dependencies;
+    let wait = |job, needs_success| Dependency { job: JobId(job), needs_success };
+    let found: Vec<_> = found.into_iter().map(|it| it.value).collect();
+    assert_eq!(found, [wait(3, true), wait(4, true), wait(5, false)]);
+}
+
+#[test]
+fn a_job_with_devices_runs_on_bare_metal_or_not_at_all() {
+    for directive in ["#SBATCH --gres=fpga:1", "#SBATCH -G1", "#PBS -l select=1:ngpus=2"] {
+        assert_eq!(job(directive).resources.node_kind.unwrap().value, NodeKind::Physical);
+        let request = json!({"script": script(directive), "node_kind": "virtual"}).to_string();
+        assert!(accepted(&request).first().unsupported[0].value.contains("needs bare metal"));
+    }
+}
+
+#[test]
+fn what_would_change_who_or_what_runs_is_not_passed_on() {
+    for directive in ["#SBATCH --ui=0", "#SBATCH --wrap=id", "#PBS -u bob", "#PBS -W stagein=a@h:b"]
+    {
+        let job = accepted(&script(directive)).first().clone();
+        assert_eq!((job.unsupported.len(), job.directives.len()), (1, 0), "{directive}");
+    }
+}
+
+#[test]
+fn a_mistyped_directive_is_refused_with_its_line() {
+    for (directive, cause) in [
+        ("#SBATCH --mem=4.5G", "a whole number and a unit"),
+        ("#SBATCH --nodes = 2", "a positive whole number"),
+        ("#SBATCH –-nodes=2", "typographic"),
+        ("#SBATCH --time", "needs a value"),
+        ("#SBATCH -J 'a", "never closed"),
+        ("#SBATCH --nod=1", "could mean"),
+        ("#PBS -l walltime=1h", "HH:MM:SS"),
+    ] {
+        assert_refused(&script(directive), 2, cause);
+    }
+}
+
+#[test]
+fn a_directive_that_the_scheduler_would_not_see_is_warned_of() {
+    for text in ["#!/bin/sh\n #SBATCH -N2", "#!/bin/sh\ntrue\n#SBATCH -N2"] {
+        let document = accepted(text);
+        assert_eq!(document.first().resources.shape.value.total_cores(), 1);
+        assert!(document.warnings[0].value.contains("ignored"), "{text}");
+    }
+}
+
+#[test]
+fn commands_that_differ_in_a_vm_are_warned_of_once_if_the_job_may_get_one() {
+    let text = "#!/bin/sh\necho srun # srun\nif A=1 /bin/srun x; then module load y; fi\nsrun z";
+    assert_eq!(accepted(text).warnings, []);
+    let warnings = accepted(&json!({"document": text, "os": "debian-13"}).to_string()).warnings;
+    let found: Vec<_> = warnings.iter().map(|it| (it.line, &it.value[..13])).collect();
+    assert_eq!(found, [(3, "in a VM, srun"), (3, "in a VM, modu")]);
+}
