@@ -13,6 +13,7 @@ mod jobs;
 mod nodes;
 mod output;
 mod place;
+mod predict;
 mod run;
 mod sandbox;
 mod submit;
@@ -59,6 +60,8 @@ enum Command {
     Groups(groups::Groups),
     /// Choose nodes that lie close together
     Place(place::Place),
+    /// Size a parallel job by simulating its model
+    Predict(predict::Predict),
     /// Run the master
     Serve {
         #[arg(long, value_name = "FILE")]
@@ -141,6 +144,7 @@ fn execute(Arguments { json, socket, command }: Arguments) -> Result<ExitCode, C
         Command::Addl(command) => command.execute(format)?,
         Command::Groups(groups) => groups.execute(&Client::new(socket), format)?,
         Command::Place(place) => place.execute(format)?,
+        Command::Predict(predict) => return predict.execute(format),
         Command::Serve { config } => {
             let config = Config::load(&config)?;
             tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();

@@ -1,0 +1,97 @@
+//! Why a model, a site or a request cannot be used.
+
+use topcluster_xml::{XmlError, XmlErrorKind};
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Displays the cause alone: the caller knows the file's name and adds the line.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{cause}")]
+pub struct Error {
+    /// 0 if no line is to blame.
+    pub line: u32,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Cause {
+    #[error(transparent)]
+    Xml(XmlErrorKind),
+    #[error("{0}")]
+    Toml(String),
+    #[error("the root element is <{0}>, but a model's is <metapl>")]
+    NotAModel(String),
+    #[error("this release reads version 1 of the format, not {0}")]
+    Version(String),
+    #[error("there is no {kind} `{name}`{hint}")]
+    Unknown { kind: &'static str, name: String, hint: String },
+    #[error("<{element}> needs the attribute `{attribute}`")]
+    Missing { element: String, attribute: String },
+    #[error("<{element}> {rule}")]
+    Misplaced { element: String, rule: &'static str },
+    #[error("`{0}` cannot be a name: use letters, digits and _, and start with a letter")]
+    BadName(String),
+    #[error("`{0}` is already defined")]
+    Redefined(String),
+    #[error("`{0}` is named twice")]
+    NamedTwice(String),
+    #[error("`{0}` cannot be changed; only a variable made by <let> can")]
+    Constant(String),
+    #[error("`{0}` is not known yet when this is worked out")]
+    TooEarly(String),
+    #[error("in {attribute}=\"{text}\": {problem}")]
+    Expression { attribute: String, text: String, problem: String },
+    #[error("{what} must be {expected}, not {value}")]
+    Value { what: String, expected: String, value: f64 },
+    #[error("{what} is over the limit of {limit}")]
+    Limit { what: &'static str, limit: u64 },
+    #[error("at size {processes}, rank {rank}: {cause}")]
+    InRank { processes: u32, rank: u32, cause: Box<Cause> },
+    #[error("at size {processes} the model deadlocks:{waits}")]
+    Deadlock { processes: u32, waits: String },
+    #[error("rank {0} never receives this message")]
+    NeverReceived(u32),
+    #[error("this loop never ends")]
+    Endless,
+    #[error("the model's <require> rules out size {0}")]
+    RuledOut(u32),
+    #[error("the site has no hosts")]
+    NoHosts,
+    #[error("no [[links]] entry joins the clusters `{0}` and `{1}`")]
+    Unlinked(String, String),
+    #[error("{0}")]
+    NothingFits(String),
+    #[error("there are no runs to fit the model to")]
+    NoRuns,
+    #[error("the time budget ran out before a simulation had finished")]
+    OutOfTime,
+}
+
+impl Cause {
+    pub(crate) fn at(self, line: u32) -> Error {
+        Error { line, cause: self }
+    }
+
+    pub(crate) fn value(what: impl Into<String>, expected: impl Into<String>, value: f64) -> Self {
+        Self::Value { what: what.into(), expected: expected.into(), value }
+    }
+
+    pub(crate) fn unknown<'a>(
+        kind: &'static str,
+        name: &str,
+        known: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let lower: String = name.to_lowercase().chars().take(64).collect();
+        let distance = |known: &&str| strsim::osa_distance(&lower, known);
+        let near = |known: &&str| distance(known) <= lower.len().div_ceil(4);
+        let nearest = known.into_iter().filter(near).min_by_key(|known| (distance(known), *known));
+        let hint = nearest.map(|known| format!("; did you mean `{known}`?")).unwrap_or_default();
+        Self::Unknown { kind, name: name.into(), hint }
+    }
+}
+
+impl From<XmlError> for Error {
+    fn from(error: XmlError) -> Self {
+        Cause::Xml(error.kind).at(error.position.line)
+    }
+}

@@ -1,0 +1,91 @@
+//! What a user asks of the search.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    #[default]
+    Time,
+    Efficiency,
+    /// The fewest core-hours.
+    Cost,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub target: Target,
+    /// Seconds. A configuration that meets it beats every one that does not.
+    pub deadline: Option<f64>,
+    pub nodes: Counts,
+    pub processes: Counts,
+    pub per_node: Counts,
+    /// Every node gets the same number of processes, and a scheduler orders the nodes.
+    pub uniform: bool,
+    /// All CPUs of a node count as used.
+    pub exclusive: bool,
+}
+
+/// The acceptable numbers of something; by default, any.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Counts(pub Vec<RangeInclusive<u32>>);
+
+impl Default for Counts {
+    fn default() -> Self {
+        Self(vec![1..=u32::MAX])
+    }
+}
+
+impl Counts {
+    pub fn contains(&self, count: u32) -> bool {
+        self.0.iter().any(|range| range.contains(&count))
+    }
+
+    pub(super) fn least(&self) -> u32 {
+        self.0.iter().map(|range| *range.start()).min().unwrap_or(u32::MAX).max(1)
+    }
+
+    pub(super) fn most(&self) -> u32 {
+        self.0.iter().map(|range| *range.end()).max().unwrap_or(0)
+    }
+
+    pub(super) fn up_to(&self, most: u32) -> impl DoubleEndedIterator<Item = u32> {
+        (self.least()..=most.min(self.most())).filter(|count| self.contains(*count))
+    }
+}
+
+/// As in `8`, `2-16`, `4-` or `2,4,8`.
+impl FromStr for Counts {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let bound = |text: &str, open| match text.trim() {
+            "" => open,
+            number => number.parse().ok().filter(|number| *number > 0),
+        };
+        let range = |part: &str| {
+            let range = match part.split_once('-').or_else(|| part.split_once("..")) {
+                Some((least, most)) => bound(least, Some(1))?..=bound(most, Some(u32::MAX))?,
+                None => bound(part, None).map(|count| count..=count)?,
+            };
+            (!range.is_empty()).then_some(range)
+        };
+        let ranges = text.split(',').map(range).collect::<Option<_>>();
+        ranges.map(Self).ok_or("write counts from 1 as 8, 2-16, 4- or 2,4,8")
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let words = self.0.iter().map(|range| match (*range.start(), *range.end()) {
+            (least, u32::MAX) => format!("{least} or more"),
+            (least, most) if least == most => least.to_string(),
+            (least, most) => format!("{least} to {most}"),
+        });
+        formatter.write_str(&words.collect::<Vec<_>>().join(" or "))
+    }
+}

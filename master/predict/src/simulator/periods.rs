@@ -1,0 +1,205 @@
+//! Skips the turns of regular loops.
+//!
+//! Now and then the state of all ranks and messages is compared with an earlier one, as in Brent's
+//! search for a cycle. If the two differ only in how many turns some loops have done, then what
+//! happened in between will repeat until one of those loops ends, and is added up, not simulated.
+
+use std::cmp::Reverse;
+
+use super::messages::{Stage, Tag};
+use super::process::{State, Turns};
+use super::{Event, Simulator, TICKS_PER_SECOND, Ticks, seconds};
+
+/// Two states are alike if no time in them differs by more than this part of the time between
+/// them, which is then about the error of skipping. Contention can keep a state from ever
+/// recurring exactly.
+const TOLERANCE: f64 = 1e-3;
+const FEWEST_TURNS_LEFT: u64 = 3;
+/// Taking states must stay cheap beside simulating.
+const WORDS_PER_WORK: u64 = 4;
+
+/// Takes a state whenever one rank has done some more turns of one loop.
+#[derive(Default)]
+pub(super) struct Watch {
+    rank: Option<usize>,
+    /// It lets 2^sparseness turns go by between states.
+    sparseness: u32,
+    turns: u64,
+    last_work: u64,
+    earlier: Option<Snapshot>,
+    compared: u64,
+    patience: u64,
+}
+
+impl Watch {
+    pub(super) fn wants_state(&mut self, rank: usize, turns_left: u64) -> bool {
+        if turns_left < FEWEST_TURNS_LEFT || *self.rank.get_or_insert(rank) != rank {
+            return false;
+        }
+        self.turns += 1;
+        self.turns.trailing_zeros() >= self.sparseness
+    }
+
+    pub(super) fn release(&mut self, rank: usize) {
+        if self.rank == Some(rank) {
+            *self = Self::default();
+        }
+    }
+}
+
+#[derive(Default)]
+struct Snapshot {
+    now: Ticks,
+    skipped: f64,
+    /// All that must recur exactly.
+    words: Vec<u64>,
+    /// How long each message has to go in its stage.
+    messages: Vec<Ticks>,
+    /// Each rank's interactions, and how long it has to compute.
+    ranks: Vec<(u64, Ticks)>,
+    /// By rank, then by loop.
+    turns: Vec<Turns>,
+}
+
+impl Simulator<'_> {
+    pub(super) fn look_for_period(&mut self, id: usize) {
+        if self.watches[id].rank.is_none() {
+            return;
+        }
+        let state = self.snapshot();
+        let mut watch = std::mem::take(&mut self.watches[id]);
+        if (self.work - watch.last_work) * WORDS_PER_WORK < state.words.len() as u64 {
+            watch.sparseness += 1;
+        }
+        watch.last_work = self.work;
+        watch.compared += 1;
+        let repeats = watch.earlier.as_ref().and_then(|earlier| repeats(earlier, &state));
+        if let (Some(earlier), Some(repeats @ 1..)) = (&watch.earlier, repeats) {
+            self.skip(earlier, &state, repeats);
+            watch = Watch::default();
+        } else if watch.compared >= watch.patience {
+            (watch.earlier, watch.compared) = (Some(state), 0);
+            watch.patience += watch.patience / 2 + 1;
+        }
+        self.watches[id] = watch;
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let mut state = Snapshot { now: self.now, skipped: self.skipped, ..Snapshot::default() };
+        let words = &mut state.words;
+        let optional = |value: Option<usize>| value.map_or(u64::MAX, |value| value as u64);
+        for (process, mailbox) in self.processes.iter().zip(&self.post.mailboxes) {
+            let (doing, busy) = match process.state {
+                State::Running | State::Ended => (0, 0),
+                State::Computing { until } => (1, until - self.now),
+                State::Waiting(_) => (2, 0),
+            };
+            state.ranks.push((process.interactions, busy));
+            state.turns.extend(&process.turns);
+            let lengths = [process.returns.len(), mailbox.posted.len(), mailbox.unmatched.len()];
+            words.extend([doing, process.next as u64, process.round.into()]);
+            words.extend(lengths.iter().chain(&process.returns).map(|word| *word as u64));
+            words.extend(process.pending.iter().map(|count| u64::from(*count)));
+            let slots = words.len();
+            words.extend(process.slots.iter().map(|value| value.to_bits()));
+            self.program.loops.iter().for_each(|shape| words[slots + shape.index] = 0);
+            words.extend(mailbox.posted.iter().flat_map(|posted| {
+                [optional(posted.from), posted.tag.map_or(u64::MAX, word), posted.group as u64]
+            }));
+            let senders = mailbox.unmatched.iter().map(|id| self.post.messages[*id].envelope.from);
+            words.extend(senders.map(|from| from as u64));
+        }
+        let messages = self.post.messages.iter().enumerate();
+        let mut open: Vec<_> = messages.filter(|(_, it)| it.stage != Stage::Gone).collect();
+        open.sort_unstable_by_key(|(_, message)| (message.envelope.from, message.serial));
+        for (id, message) in open {
+            let (stage, until) = match message.stage {
+                Stage::Latent { until } => (0, until),
+                Stage::Flowing => (1, self.flows.end_of(id)),
+                _ => (2, self.now),
+            };
+            state.messages.push(until - self.now);
+            let envelope = message.envelope;
+            words.extend([stage, envelope.from as u64, envelope.to as u64, word(envelope.tag)]);
+            words.extend([message.sender, message.receiver].map(optional));
+            words.push(message.bytes.to_bits());
+        }
+        state
+    }
+
+    fn skip(&mut self, earlier: &Snapshot, state: &Snapshot, repeats: u64) {
+        let skipped = state.since(earlier) * repeats as f64;
+        self.skipped += skipped;
+        let mut before = earlier.turns.iter();
+        for (rank, process) in self.processes.iter_mut().enumerate() {
+            for (shape, turns) in self.program.loops.iter().zip(&mut process.turns) {
+                if let Some(before) = before.next().filter(|before| before.entry == turns.entry) {
+                    turns.done += (turns.done - before.done) * repeats;
+                    process.slots[shape.index] = turns.done as f64;
+                }
+            }
+            if let State::Computing { until } = &mut process.state
+                && state.is_in_one_computation(earlier, rank)
+            {
+                let passed = (skipped * TICKS_PER_SECOND) as Ticks;
+                *until = until.saturating_sub(passed).max(self.now + 1);
+            }
+        }
+        let events = std::mem::take(&mut self.agenda).into_iter();
+        let moved = events.map(|Reverse((time, event))| match event {
+            Event::Computed { rank } => match self.processes[rank as usize].state {
+                State::Computing { until } => Reverse((until, event)),
+                _ => Reverse((time, event)),
+            },
+            Event::LatencyOver { .. } => Reverse((time, event)),
+        });
+        self.agenda = moved.collect();
+    }
+}
+
+impl Snapshot {
+    fn since(&self, earlier: &Self) -> f64 {
+        seconds(self.now - earlier.now) + (self.skipped - earlier.skipped)
+    }
+
+    /// Such a rank takes no part in the period, and skipping brings its end closer.
+    fn is_in_one_computation(&self, earlier: &Self, rank: usize) -> bool {
+        self.ranks[rank].1 > 0 && self.ranks[rank].0 == earlier.ranks[rank].0
+    }
+}
+
+/// How often what happened between the two states will happen again, if they are alike.
+fn repeats(earlier: &Snapshot, state: &Snapshot) -> Option<u64> {
+    let period = state.since(earlier);
+    let is_close = |a: Ticks, b: Ticks| seconds(a.abs_diff(b)) <= period * TOLERANCE;
+    let mut messages = earlier.messages.iter().zip(&state.messages);
+    if earlier.words != state.words || !messages.all(|(a, b)| is_close(*a, *b)) {
+        return None;
+    }
+    let mut repeats = u64::MAX;
+    for (rank, ((_, before), (_, busy))) in earlier.ranks.iter().zip(&state.ranks).enumerate() {
+        if state.is_in_one_computation(earlier, rank) {
+            repeats = repeats.min((seconds(*busy) / period) as u64);
+        } else if !is_close(*before, *busy) {
+            return None;
+        }
+    }
+    for (before, turns) in earlier.turns.iter().zip(&state.turns) {
+        if (before.done, before.count) == (turns.done, turns.count) {
+            continue;
+        }
+        let progress = turns.done.checked_sub(before.done)?;
+        if before.entry != turns.entry || progress.checked_rem(turns.period)? != 0 {
+            return None;
+        }
+        repeats = repeats.min((turns.count - turns.done - 1) / progress);
+    }
+    (repeats < u64::MAX).then_some(repeats)
+}
+
+fn word(tag: Tag) -> u64 {
+    match tag {
+        Tag::Own(tag) => tag.into(),
+        Tag::Collective(kind, root) => (kind as u64 + 1) << 32 | u64::from(root),
+    }
+}
