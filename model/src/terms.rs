@@ -110,6 +110,8 @@ pub enum Stream {
     Stderr,
     /// What ADDL steps printed.
     Deploy,
+    /// The end of what guests printed on their consoles.
+    Console,
 }
 
 /// Displays each variant as the word that it has in JSON.
@@ -127,5 +129,5 @@ display_as! {
     NodeKind { Physical => "physical", Virtual => "virtual" }
     RunMode { Direct => "direct", Registered => "registered" }
     Tier { Paused => "paused", Saved => "saved" }
-    Stream { Stdout => "stdout", Stderr => "stderr", Deploy => "deploy" }
+    Stream { Stdout => "stdout", Stderr => "stderr", Deploy => "deploy", Console => "console" }
 }

@@ -67,6 +67,8 @@ pub(crate) struct VmConfig {
     #[serde(default)]
     accelerator: AcceleratorChoice,
     pub(crate) probe_memory: Option<PathBuf>,
+    #[serde(default)]
+    pub(crate) keep_failed_disks: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]

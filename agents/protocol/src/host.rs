@@ -18,6 +18,8 @@ pub enum MasterToHost {
     Refused {
         reason: String,
     },
+    /// First on a link to a master whose scheduler runs apart from it.
+    Lease(Lease),
     Pong,
     /// Binds a VM to a node. Answered by `VmReady` or `VmGone`.
     Obtain(VmOrder),
@@ -87,6 +89,21 @@ pub enum HostToMaster {
     Uninstalled {
         digest: String,
     },
+}
+
+/// A host that reaches neither master nor scheduler stops its jobs within `term`, because after
+/// that they may be started elsewhere.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lease {
+    pub term: Duration,
+    pub scheduler: SiteScheduler,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SiteScheduler {
+    Slurm,
+    Pbs,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

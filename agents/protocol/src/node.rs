@@ -68,6 +68,8 @@ pub enum NodeReport {
         site_fault: bool,
     },
     Finished,
+    /// From the host, whenever it changes: the end of a guest's console.
+    Console(Bytes),
     /// Repeated under the same random `call` until it has a `Reply`.
     Call {
         call: u64,

@@ -40,15 +40,37 @@ pub(crate) struct Arrival {
 }
 
 pub(crate) enum Event {
-    LinkUp { address: IpAddr, outbox: Outbox },
+    LinkUp {
+        address: IpAddr,
+        outbox: Outbox,
+    },
     Master(MasterToHost),
+    /// From both the master and the scheduler, for most of the lease.
+    CutOff,
     KeeperArrived(Box<Arrival>),
-    KeeperSaid { key: KeeperKey, connection: u64, report: NodeReport },
-    KeeperHungUp { key: KeeperKey, connection: u64 },
-    InstallerSaid { key: KeeperKey, worker: u64, report: NodeReport },
-    InstallerEnded { key: KeeperKey, worker: u64, result: NodeReport },
+    KeeperSaid {
+        key: KeeperKey,
+        connection: u64,
+        report: NodeReport,
+    },
+    KeeperHungUp {
+        key: KeeperKey,
+        connection: u64,
+    },
+    InstallerSaid {
+        key: KeeperKey,
+        worker: u64,
+        report: NodeReport,
+    },
+    InstallerEnded {
+        key: KeeperKey,
+        worker: u64,
+        result: NodeReport,
+    },
     Inventory(Vec<InstalledApp>),
-    Uninstalled { digest: String },
+    Uninstalled {
+        digest: String,
+    },
     Vm(VmId, VmEvent),
     VmUnusable(VmId, VmLoss),
     VmGone(VmId, VmLoss),

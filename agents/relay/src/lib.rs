@@ -10,6 +10,7 @@ mod accounts;
 mod events;
 mod install_worker;
 mod keepers;
+mod lease;
 mod machines;
 mod prefix;
 mod roster;
@@ -101,6 +102,8 @@ pub async fn serve(
     let (roster, roster_changes) = watch::channel(roster::load(&state_dir).await);
     background.spawn(roster::store_changes(state_dir, roster_changes));
     background.spawn(keepers::accept(listener, events.another()));
+    let (contact, contacts) = watch::channel(None);
+    background.spawn(lease::watch(contacts, events.another()));
     let mut state = State::new(facts, events.another(), prefix.clone(), roster);
     let mut offers = watch::channel(Offer::default()).1;
     if let Some(Machines { offer, survivors, drive }) = machines {
@@ -121,7 +124,7 @@ pub async fn serve(
     state.offer(offers.borrow_and_update().clone());
 
     let mut link = JoinSet::new();
-    link.spawn(uplink.keep(events, prefix));
+    link.spawn(uplink.keep(events, prefix, contact));
     loop {
         tokio::select! {
             Some(event) = inbox.recv() => state.handle(event),

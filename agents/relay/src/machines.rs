@@ -67,6 +67,8 @@ pub enum VmEvent {
     },
     /// The link to the guest was remade, and what was in flight may be lost.
     Relinked,
+    /// The end of its console.
+    Console(Vec<u8>),
     Report {
         node: NodeId,
         report: NodeReport,
@@ -89,6 +91,11 @@ impl VmEvents {
     /// Waits while this VM's earlier events have not left for the master.
     pub async fn send(&self, event: VmEvent) {
         self.source.send(Event::Vm(self.vm, event)).await;
+    }
+
+    /// For one event before `gone`, which must not wait for the master.
+    pub fn send_last(&self, event: VmEvent) {
+        self.source.send_now(Event::Vm(self.vm, event));
     }
 
     /// The last word, once the VM's domain, disk and address no longer exist.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use topcluster_protocol::host::{HostToMaster, MasterToHost, PING_INTERVAL};
 use topcluster_protocol::tls::Credential;
@@ -13,6 +13,7 @@ use topcluster_protocol::{FrameError, link};
 
 use crate::RelayError;
 use crate::events::{Event, Source};
+use crate::lease::Contact;
 use crate::prefix::Prefix;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -44,8 +45,9 @@ impl Uplink {
         self,
         events: Source,
         prefix: Option<Prefix>,
+        contact: watch::Sender<Contact>,
     ) -> Result<(), RelayError> {
-        let session = Session { events, prefix };
+        let session = Session { events, prefix, contact };
         match self {
             Self::Tls { master, credential } => session.redial(&master, &credential).await,
             // Both ends stand still together when the process is stopped, so silence means nothing.
@@ -62,6 +64,7 @@ impl Uplink {
 struct Session {
     events: Source,
     prefix: Option<Prefix>,
+    contact: watch::Sender<Contact>,
 }
 
 impl Session {
@@ -129,7 +132,14 @@ impl Session {
                     Ok(Some(Ok(MasterToHost::Refused { reason }))) => {
                         return LinkEnd::Refused(reason);
                     }
-                    Ok(Some(Ok(order))) => self.events.send(Event::Master(order)).await,
+                    Ok(Some(Ok(MasterToHost::Lease(lease)))) => {
+                        self.contact.send_replace(Some((lease, Instant::now())));
+                    }
+                    Ok(Some(Ok(order))) => {
+                        self.contact
+                            .send_modify(|it| *it = it.map(|(lease, _)| (lease, Instant::now())));
+                        self.events.send(Event::Master(order)).await;
+                    }
                     Ok(Some(Err(error))) => return error.into(),
                     Ok(None) => return LinkEnd::Closed,
                     Err(_) => return LinkEnd::Silent,

@@ -1,29 +1,35 @@
-//! HTTP to the master, over its Unix socket.
+//! HTTP to the master, over its Unix socket or the network.
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
-use hyper::header::{CONTENT_TYPE, HOST};
-use hyper::{Method, Request, StatusCode};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER};
+use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::AsyncBufRead;
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio_util::io::{ReaderStream, StreamReader};
+use topcluster_server::DEFAULT_SOCKET;
 use topcluster_server::views::{ErrorBody, Problem};
+
+use crate::remote::{Remote, RemoteError, authorization};
 
 const UPLOAD_BUFFER_BYTES: usize = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ClientError {
-    #[error("no master answers at {} ({cause}); `topcluster run` needs none", socket.display())]
-    Unreachable { socket: PathBuf, cause: io::Error },
+    #[error("no master answers at {place} ({cause}); `topcluster run` needs none")]
+    Unreachable { place: String, cause: io::Error },
+    #[error(transparent)]
+    Remote(#[from] RemoteError),
     #[error("the connection to the master broke: {0}")]
     Broken(#[from] hyper::Error),
     #[error("{}", .0.message)]
@@ -36,8 +42,23 @@ pub(crate) enum ClientError {
     Json(#[from] serde_json::Error),
 }
 
-pub(crate) struct Client {
+/// Where the master is.
+#[derive(clap::Args)]
+pub(crate) struct Destination {
+    /// The master's socket
+    #[arg(long, global = true, env = "TOPCLUSTER_SOCKET", default_value = DEFAULT_SOCKET)]
     socket: PathBuf,
+    /// A master on another machine; $TOPCLUSTER_TOKEN, or else MUNGE, says who you are
+    #[arg(long, global = true, env = "TOPCLUSTER_MASTER", value_name = "URL")]
+    master: Option<Uri>,
+    /// That master's certificate, or its authority's
+    #[arg(long, global = true, env = "TOPCLUSTER_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+pub(crate) enum Client {
+    Local(PathBuf),
+    Remote(Remote),
 }
 
 /// One that is read as it comes.
@@ -78,11 +99,16 @@ pub(crate) fn query(options: &[(&str, Option<String>)]) -> String {
     given.map(|(name, value)| format!("{name}={}", escaped(value))).collect::<Vec<_>>().join("&")
 }
 
-impl Client {
-    pub(crate) fn new(socket: PathBuf) -> Self {
-        Self { socket }
+impl Destination {
+    pub(crate) fn client(self) -> Result<Client, ClientError> {
+        Ok(match self.master {
+            Some(url) => Client::Remote(Remote::new(url, self.ca)?),
+            None => Client::Local(self.socket),
+        })
     }
+}
 
+impl Client {
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ClientError> {
         parse(self.send(Method::GET, path, Body::none()).await?).await
     }
@@ -111,15 +137,12 @@ impl Client {
     }
 
     async fn send(&self, method: Method, path: &str, body: Body) -> Result<Incoming, ClientError> {
-        let stream = UnixStream::connect(&self.socket).await;
-        let stream = stream
-            .map_err(|cause| ClientError::Unreachable { socket: self.socket.clone(), cause })?;
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        let request = Request::builder().method(method).uri(format!("/v1{path}"));
-        let request = request.header(HOST, "localhost").header(CONTENT_TYPE, body.kind);
-        let response = sender.send_request(request.body(body.data)?).await?;
+        let mut response = self.exchange(method.clone(), path, body).await?;
+        // Long listings read many pages, and should slow down rather than break off.
+        while method == Method::GET && response.headers().contains_key(RETRY_AFTER) {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            response = self.exchange(Method::GET, path, Body::none()).await?;
+        }
         let status = response.status();
         if status.is_success() {
             return Ok(response.into_body());
@@ -129,6 +152,41 @@ impl Client {
             [StatusCode::UNPROCESSABLE_ENTITY, StatusCode::NOT_FOUND].contains(&status);
         Err(if is_bad_input { ClientError::BadInput(error) } else { ClientError::Denied(error) })
     }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        body: Body,
+    ) -> Result<Response<Incoming>, ClientError> {
+        let target = format!("/v1{path}");
+        let request =
+            Request::builder().method(&method).uri(&target).header(CONTENT_TYPE, body.kind);
+        let unreachable = |place: String| |cause| ClientError::Unreachable { place, cause };
+        match self {
+            Self::Local(socket) => {
+                let stream = UnixStream::connect(socket).await;
+                let stream = stream.map_err(unreachable(socket.display().to_string()))?;
+                ask(stream, request.header(HOST, "localhost").body(body.data)?).await
+            }
+            Self::Remote(remote) => {
+                let stream = remote.connect().await.map_err(unreachable(remote.address.clone()))?;
+                let request =
+                    request.header(AUTHORIZATION, authorization(method.as_str(), &target).await?);
+                ask(stream, request.header(HOST, &remote.address).body(body.data)?).await
+            }
+        }
+    }
+}
+
+async fn ask(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    request: Request<BoxBody<Bytes, io::Error>>,
+) -> Result<Response<Incoming>, ClientError> {
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender.send_request(request).await?)
 }
 
 async fn parse<T: DeserializeOwned>(body: Incoming) -> Result<T, ClientError> {

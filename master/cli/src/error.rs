@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use topcluster_server::views::Problem;
-use topcluster_server::{ConfigError, ServeError};
+use topcluster_server::{ConfigError, RestoreError, ServeError};
 use topcluster_site::image::ImageError;
 use topcluster_site::sandbox::SandboxError;
 
@@ -24,6 +24,8 @@ pub(crate) enum CliError {
     Client(#[from] ClientError),
     #[error(transparent)]
     Config(#[from] ConfigError),
+    #[error(transparent)]
+    Restore(#[from] RestoreError),
     #[error(transparent)]
     Serve(#[from] ServeError),
     #[error(transparent)]
@@ -51,6 +53,7 @@ impl CliError {
             | Self::Unreadable { .. }
             | Self::Template(_)
             | Self::Config(_)
+            | Self::Restore(_)
             | Self::Image(ImageError::BadRecipe { .. })
             | Self::Serve(ServeError::NoPartitions)
             | Self::Client(ClientError::BadInput(_)) => 2,

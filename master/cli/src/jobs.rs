@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use hyper::Method;
 use topcluster_model::{JobId, NodeKind, Stream};
 use topcluster_server::views::{
-    Accepted, Explanation, JobNode, JobPage, JobState, JobStatus, Seconds, SweepSummary,
+    Accepted, Explanation, JobNode, JobPage, JobState, JobStatus, Problem, Seconds, SweepSummary,
 };
 
-use crate::client::{Body, Client, query};
+use crate::client::{Body, Client, ClientError, query};
 use crate::error::CliError;
 use crate::follow;
 use crate::output::{Format, listed, note, printable, table, word};
@@ -39,6 +39,18 @@ pub(crate) struct Logs {
     /// Print what the applications' ADDL steps printed instead
     #[arg(long, conflicts_with = "follow")]
     deploy: bool,
+    /// Print the end of its VMs' consoles instead
+    #[arg(long, conflicts_with_all = ["follow", "deploy"])]
+    console: bool,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct Explain {
+    id: Option<JobId>,
+    /// The job behind this job of Slurm or PBS
+    #[arg(long, value_name = "ID")]
+    scheduler_id: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -77,9 +89,27 @@ pub(crate) async fn status(client: &Client, id: JobId, format: Format) -> Result
     Ok(format.print(&client.get(&format!("/jobs/{id}")).await?, describe)?)
 }
 
-pub(crate) async fn explain(client: &Client, id: JobId, format: Format) -> Result<(), CliError> {
-    let explanation: Explanation = client.get(&format!("/jobs/{id}/explanation")).await?;
-    Ok(format.print(&explanation, |explanation| explanation.reasons.join("\n"))?)
+impl Explain {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+        let id = match self.id {
+            Some(id) => id,
+            None => {
+                let message = format!(
+                    "there is no job that you may see behind the scheduler's job {}",
+                    listed(&self.scheduler_id)
+                );
+                let page: JobPage = client
+                    .get(&format!("/jobs?{}", query(&[("scheduler_id", self.scheduler_id)])))
+                    .await?;
+                page.jobs.first().ok_or(ClientError::BadInput(Problem::at(0, message)))?.id
+            }
+        };
+        let explanation: Explanation = client.get(&format!("/jobs/{id}/explanation")).await?;
+        let text = |it: &Explanation| {
+            format!("Job {id} is {}.\n{}", word(it.state), it.reasons.join("\n"))
+        };
+        Ok(format.print(&explanation, text)?)
+    }
 }
 
 pub(crate) async fn wait(
@@ -141,15 +171,16 @@ impl List {
 
 impl Logs {
     pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
-        let Self { id, follow, deploy } = self;
+        let Self { id, follow, deploy, console } = self;
         match format {
-            Format::Text if deploy => {
-                follow::copy_log(client, id, Stream::Deploy, false, io::stdout()).await
+            Format::Text if deploy || console => {
+                let stream = if deploy { Stream::Deploy } else { Stream::Console };
+                follow::copy_log(client, id, stream, false, io::stdout()).await
             }
             Format::Text => follow::output(client, id, follow, format).await,
             Format::Json => {
                 let mut logs = serde_json::Map::new();
-                for stream in [Stream::Stdout, Stream::Stderr, Stream::Deploy] {
+                for stream in [Stream::Stdout, Stream::Stderr, Stream::Deploy, Stream::Console] {
                     let mut bytes = Vec::new();
                     follow::copy_log(client, id, stream, follow, &mut bytes).await?;
                     logs.insert(stream.to_string(), String::from_utf8_lossy(&bytes).into());

@@ -2,6 +2,7 @@
 
 mod addl;
 mod apps;
+mod backup;
 mod cache;
 mod check;
 mod client;
@@ -14,10 +15,12 @@ mod nodes;
 mod output;
 mod place;
 mod predict;
+mod remote;
 mod run;
 mod sandbox;
 mod submit;
 mod terms;
+mod token;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -25,9 +28,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use topcluster_model::JobId;
-use topcluster_server::{Config, DEFAULT_SOCKET};
+use topcluster_server::Config;
 
-use client::Client;
+use client::{Client, Destination};
 use error::CliError;
 use output::Format;
 
@@ -38,9 +41,8 @@ struct Arguments {
     /// Print one JSON value on standard output
     #[arg(long, global = true)]
     json: bool,
-    /// The master's socket
-    #[arg(long, global = true, env = "TOPCLUSTER_SOCKET", default_value = DEFAULT_SOCKET)]
-    socket: PathBuf,
+    #[command(flatten)]
+    destination: Destination,
     #[command(subcommand)]
     command: Command,
 }
@@ -67,6 +69,8 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
+    /// Fill a stopped master's state directory from a backup
+    Restore(backup::Restore),
     /// Build guest images
     #[command(subcommand)]
     Image(image::ImageCommand),
@@ -104,7 +108,7 @@ enum SiteCommand {
     /// Let a held job start
     Release { id: JobId },
     /// Say why a job waits, and why it ran where it did
-    Explain { id: JobId },
+    Explain(jobs::Explain),
     /// List the site's hosts, or keep jobs off them
     Nodes {
         #[command(subcommand)]
@@ -115,6 +119,11 @@ enum SiteCommand {
         #[command(subcommand)]
         command: Option<cache::CacheCommand>,
     },
+    /// Save the running master's state to a file
+    Backup(backup::Backup),
+    /// Manage the tokens with which users reach the master over the network
+    #[command(subcommand)]
+    Token(token::TokenCommand),
     /// List or manage the site's applications
     Apps {
         #[command(subcommand)]
@@ -131,7 +140,7 @@ fn main() -> ExitCode {
     })
 }
 
-fn execute(Arguments { json, socket, command }: Arguments) -> Result<ExitCode, CliError> {
+fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCode, CliError> {
     let format = if json { Format::Json } else { Format::Text };
     let threads = || tokio::runtime::Builder::new_multi_thread().enable_all().build();
     match command {
@@ -139,10 +148,10 @@ fn execute(Arguments { json, socket, command }: Arguments) -> Result<ExitCode, C
         Command::Check { file } => check::execute(&file, format)?,
         Command::Site(command) => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            return runtime.block_on(command.execute(&Client::new(socket), format));
+            return runtime.block_on(command.execute(&destination.client()?, format));
         }
         Command::Addl(command) => command.execute(format)?,
-        Command::Groups(groups) => groups.execute(&Client::new(socket), format)?,
+        Command::Groups(groups) => groups.execute(&destination.client()?, format)?,
         Command::Place(place) => place.execute(format)?,
         Command::Predict(predict) => return predict.execute(format),
         Command::Serve { config } => {
@@ -154,6 +163,7 @@ fn execute(Arguments { json, socket, command }: Arguments) -> Result<ExitCode, C
             runtime.shutdown_background();
             end?;
         }
+        Command::Restore(restore) => restore.execute(format)?,
         Command::Image(command) => image::execute(command, json)?,
         Command::Sandbox(command) => return Ok(sandbox::execute(command)?),
         Command::Node { arguments } => {
@@ -171,11 +181,13 @@ impl SiteCommand {
             Self::Jobs(list) => list.execute(client, format).await?,
             Self::Logs(logs) => logs.execute(client, format).await?,
             Self::Cancel(cancel) => cancel.execute(client, format).await?,
-            Self::Explain { id } => jobs::explain(client, id, format).await?,
+            Self::Explain(explain) => explain.execute(client, format).await?,
             Self::Wait { ids } => return jobs::wait(client, &ids, format).await,
             Self::Hold { id } => jobs::set_held(client, id, true, format).await?,
             Self::Release { id } => jobs::set_held(client, id, false, format).await?,
             Self::Nodes { command } => command.unwrap_or_default().execute(client, format).await?,
+            Self::Backup(backup) => backup.execute(client, format).await?,
+            Self::Token(command) => command.execute(client, format).await?,
             Self::Cache { command } => {
                 return command.unwrap_or_default().execute(client, format).await;
             }

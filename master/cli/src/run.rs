@@ -38,7 +38,7 @@ impl Run {
         let prefix = self.prefix.clone().unwrap_or_else(|| directory.path().join("apps"));
         let prefix = (!self.templates.is_empty()).then_some(std::path::absolute(prefix)?);
         let mut site = Embedded::start(directory.path(), node_agent()?.into(), prefix).await?;
-        let client = Client::new(site.socket().into());
+        let client = Client::Local(site.socket().into());
         let status = tokio::select! {
             status = self.run_job(&client, format) => status?,
             error = site.failed() => return Err(error.into()),

@@ -1,15 +1,19 @@
 //! `master.toml`.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
 use topcluster_engine::{CachePolicy, PoolBudget, Room};
+use topcluster_protocol::host::{Lease, PING_INTERVAL, SiteScheduler};
 
 pub const DEFAULT_SOCKET: &str = "/run/topcluster/master.sock";
 /// With `-vm` and a number it must still be one label of a host name.
 const MAX_NAME_LENGTH: usize = 32;
+/// A host must hear a few pings within it.
+const MIN_LEASE: Duration = PING_INTERVAL.saturating_mul(4);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
@@ -34,6 +38,8 @@ pub struct Config {
     /// Owns the holds that warm the pool and build ahead.
     pub(crate) service_account: Option<String>,
     #[serde(default)]
+    pub(crate) api: Api,
+    #[serde(default)]
     pub(crate) agents: Agents,
     pub(crate) scheduler: Scheduler,
     #[serde(default)]
@@ -49,6 +55,16 @@ pub struct Config {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct SiteName(pub(crate) String);
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Api {
+    pub(crate) listen: Option<SocketAddr>,
+    pub(crate) certificate: PathBuf,
+    pub(crate) key: PathBuf,
+    pub(crate) munge: bool,
+    pub(crate) requests_per_second: NonZeroU32,
+}
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -146,6 +162,7 @@ impl Config {
             socket: directory.join("master.sock"),
             admins: Vec::new(),
             service_account: None,
+            api: Api::default(),
             agents: Agents { host_socket: directory.join("host.sock"), ..Agents::default() },
             scheduler: Scheduler {
                 kind: SchedulerKind::Local,
@@ -161,13 +178,22 @@ impl Config {
         }
     }
 
+    /// Nothing if the master starts the keepers itself.
+    pub(crate) fn lease(&self) -> Option<Lease> {
+        let scheduler = match self.scheduler.kind {
+            SchedulerKind::Local => return None,
+            SchedulerKind::Slurm => SiteScheduler::Slurm,
+        };
+        Some(Lease { term: self.jobs.lease.max(MIN_LEASE), scheduler })
+    }
+
     pub(crate) fn for_engine(&self) -> topcluster_engine::Config {
         let Self { jobs, applications, vms, pool, .. } = self;
         topcluster_engine::Config {
             max_pending_holds: jobs.max_pending_holds.max(1),
             max_requeues: jobs.max_requeues,
             max_reboots: vms.max_reboots,
-            lease: jobs.lease,
+            lease: jobs.lease.max(MIN_LEASE),
             hold_padding: jobs.hold_padding,
             default_memory_per_core_mib: vms.default_memory_per_core_mib,
             guest_overhead_mib: vms.guest_overhead_mib,
@@ -215,6 +241,18 @@ fn default_state_dir() -> PathBuf {
 
 fn default_socket() -> PathBuf {
     DEFAULT_SOCKET.into()
+}
+
+impl Default for Api {
+    fn default() -> Self {
+        Self {
+            listen: None,
+            certificate: "/etc/topcluster/api.crt".into(),
+            key: "/etc/topcluster/api.key".into(),
+            munge: false,
+            requests_per_second: const { NonZeroU32::new(500).unwrap() },
+        }
+    }
 }
 
 impl Default for Agents {
@@ -290,7 +328,7 @@ mod tests {
     #[test]
     fn by_default_nothing_listens_on_the_network_and_no_memory_is_set_aside() {
         let config = load("[scheduler]\nkind = \"local\"").unwrap();
-        assert_eq!(config.agents.listen, None);
+        assert_eq!((config.api.listen, config.agents.listen), (None, None));
         assert_eq!(config.pool.paused_memory_mib, 0);
     }
 

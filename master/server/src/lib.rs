@@ -8,12 +8,15 @@
 
 mod api;
 mod applications;
+mod backup;
 mod config;
+mod consoles;
 mod directives;
 mod embedded;
 mod hosts;
 mod logs;
 mod master;
+mod room;
 mod scheduling;
 mod secret;
 mod state;
@@ -22,6 +25,7 @@ mod submission;
 pub mod views;
 mod watchers;
 
+pub use backup::{RestoreError, restore};
 pub use config::{Config, ConfigError, DEFAULT_SOCKET};
 pub use embedded::Embedded;
 pub use master::{ServeError, serve};

@@ -28,12 +28,14 @@ use crate::{api, hosts};
 pub enum ServeError {
     #[error("cannot use {}: {cause}", path.display())]
     Path { path: PathBuf, cause: io::Error },
-    #[error("cannot listen for agents on {address}: {cause}")]
+    #[error("cannot listen on {address}: {cause}")]
     Listen { address: SocketAddr, cause: io::Error },
     #[error("`scheduler.partitions` must list at least one Slurm partition")]
     NoPartitions,
     #[error(transparent)]
     Credential(#[from] CredentialError),
+    #[error(transparent)]
+    Certificate(#[from] api::tls::CertificateError),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
@@ -61,6 +63,7 @@ pub(crate) struct Master {
     pub(crate) logs: Logs,
     pub(crate) packages: Packages,
     pub(crate) watchers: Watchers,
+    pub(crate) pace: api::Pace,
 }
 
 pub(crate) type Tasks = JoinSet<Result<(), ServeError>>;
@@ -78,13 +81,12 @@ pub async fn serve(config: Config) -> Result<(), ServeError> {
             info!("created {}; copy it to every host", path.display());
         }
         let credential = Credential::load(path)?;
-        let listener = TcpListener::bind(address).await;
-        let listener = listener.map_err(|cause| ServeError::Listen { address, cause })?;
-        let accept = hosts::accept(master.clone(), listener, credential);
-        tasks.spawn(async {
-            accept.await;
-            Ok(())
-        });
+        tasks.spawn(forever(hosts::accept(master.clone(), bind(address).await?, credential)));
+    }
+    if let Some(address) = master.config.api.listen {
+        let tls = api::tls::acceptor(&master.config.api, address.ip())?;
+        let routes = api::routes(master.clone());
+        tasks.spawn(forever(api::serve_network(routes, bind(address).await?, tls)));
     }
     info!("serving on {}", master.config.socket.display());
     tokio::select! {
@@ -123,18 +125,15 @@ pub(crate) fn start(
         config,
         state: handle,
         watchers: Watchers::default(),
+        pace: api::Pace::default(),
     };
     let drive = state.drive(inbox, scheduling, master.watchers.clone());
-    let api = api::serve(master.clone(), listener);
     let mut tasks = Tasks::new();
     tasks.spawn(async { Ok(drive.await?) });
-    tasks.spawn(async { Ok(api.await?) });
+    tasks.spawn(forever(api::serve_socket(api::routes(master.clone()), listener)));
     let forget = keep_forgetting(master.clone());
     tasks.spawn(async { Ok(forget.await?) });
-    tasks.spawn(async {
-        scheduler_work.await;
-        Ok(())
-    });
+    tasks.spawn(forever(scheduler_work));
     Ok((master, tasks))
 }
 
@@ -151,6 +150,15 @@ fn scheduler(config: &Config) -> Result<Arc<dyn Scheduler>, ServeError> {
             Ok(Arc::new(Slurm::new(settings)))
         }
     }
+}
+
+async fn forever(work: impl Future<Output = ()>) -> Result<(), ServeError> {
+    work.await;
+    Ok(())
+}
+
+async fn bind(address: SocketAddr) -> Result<TcpListener, ServeError> {
+    TcpListener::bind(address).await.map_err(|cause| ServeError::Listen { address, cause })
 }
 
 /// Anyone may connect: the peer's credentials say who it is.

@@ -1,21 +1,25 @@
 //! The JSON of the API, which the command line prints as it is.
 
+mod access;
+
 use std::time::SystemTime;
 
+pub use access::{IssuedToken, NewToken, Token, munge_purpose};
 use serde::{Deserialize, Serialize};
 use topcluster_addl::Bundle;
 pub use topcluster_engine::Obtained;
 use topcluster_jsdl::ReadError;
 use topcluster_model::{JobId, NodeKind, RunMode};
+use utoipa::{IntoParams, ToSchema};
 
 /// The body of every answer that is not a success.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ErrorBody {
     pub error: Problem,
 }
 
 /// An error or a warning, with its place in the submitted document if it has one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
     pub message: String,
     pub line: Option<u32>,
@@ -35,14 +39,16 @@ impl From<ReadError> for Problem {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Accepted {
+    #[schema(value_type = u64)]
     pub id: JobId,
     pub warnings: Vec<Problem>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct JobStatus {
+    #[schema(value_type = u64)]
     pub id: JobId,
     pub name: String,
     pub owner: String,
@@ -52,6 +58,7 @@ pub struct JobStatus {
     pub exit_code: Option<u8>,
     pub attempts: usize,
     #[serde(with = "humantime_serde")]
+    #[schema(value_type = String, format = DateTime)]
     pub submitted: SystemTime,
     /// The scheduler's ids for the placeholder and for an inner job.
     pub placeholder: Option<String>,
@@ -59,13 +66,15 @@ pub struct JobStatus {
     pub nodes: Vec<JobNode>,
     pub seconds: Seconds,
     pub sweep: Option<SweepSummary>,
+    #[schema(value_type = Option<u64>)]
     pub member_of: Option<JobId>,
 }
 
 /// The members are the jobs from `first` on, and the other counts add up to `members`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SweepSummary {
     pub members: u64,
+    #[schema(value_type = u64)]
     pub first: JobId,
     pub queued: u64,
     pub running: u64,
@@ -74,7 +83,8 @@ pub struct SweepSummary {
     pub cancelled: u64,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct JobFilter {
     /// An admin sees everybody's jobs without it.
@@ -82,16 +92,21 @@ pub(crate) struct JobFilter {
     pub state: Option<JobState>,
     /// A part of the name.
     pub name: Option<String>,
+    /// The scheduler's id for the job's placeholder or inner job.
+    pub scheduler_id: Option<String>,
     /// List this sweep's members. Otherwise a sweep is one job.
+    #[param(value_type = Option<u64>)]
     pub sweep: Option<JobId>,
+    #[param(inline)]
     pub order: Order,
     /// The `next` of the page before.
+    #[param(value_type = Option<u64>)]
     pub after: Option<JobId>,
     /// At most 500. A page may be short, or empty, and yet have a `next`.
     pub limit: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Order {
     #[default]
@@ -99,7 +114,7 @@ pub(crate) enum Order {
     Newest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum JobState {
     Queued,
@@ -116,26 +131,28 @@ impl JobState {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct JobNode {
     pub name: String,
     pub host: String,
+    #[schema(value_type = String, pattern = "^(physical|virtual)$")]
     pub kind: NodeKind,
     pub cores: u32,
     pub image: Option<String>,
+    #[schema(value_type = Option<String>, pattern = "^(cold|saved|paused)$")]
     pub obtained: Option<Obtained>,
     /// What the node lacked.
     pub installed: Vec<Installed>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Installed {
     pub application: String,
     pub built: bool,
 }
 
 /// Of the last attempt, so far. `queued` counts from submission, earlier attempts included.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Seconds {
     pub queued: f64,
     pub obtain: f64,
@@ -145,22 +162,24 @@ pub struct Seconds {
     pub run: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct JobPage {
     pub jobs: Vec<JobStatus>,
     /// The `after` of the next page, if there may be one.
+    #[schema(value_type = Option<u64>)]
     pub next: Option<JobId>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
+    #[schema(value_type = u64)]
     pub id: JobId,
     pub state: JobState,
     /// Sentences, for people.
     pub reasons: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct HostStatus {
     pub name: String,
     pub state: HostState,
@@ -178,7 +197,7 @@ pub struct HostStatus {
     pub pooled_vms: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum HostState {
     Up,
@@ -190,14 +209,15 @@ pub enum HostState {
     Unlisted,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ImageStatus {
     pub name: String,
     pub os: String,
+    #[schema(value_type = String, pattern = "^(direct|registered)$")]
     pub mode: RunMode,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CacheEntry {
     pub name: String,
     pub host: String,
@@ -218,7 +238,7 @@ pub struct CacheEntry {
     pub applications: Vec<CachedApp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CacheState {
     InUse,
@@ -227,7 +247,7 @@ pub enum CacheState {
 }
 
 /// `value` is `deploy_seconds * probability / replicas`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CachedApp {
     pub application: String,
     pub deploy_seconds: f64,
@@ -237,12 +257,13 @@ pub struct CachedApp {
 }
 
 /// A low-priority job that only obtains a node and installs an application on it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Preparation {
     pub os: Option<String>,
     /// `name` or `name/version`.
     pub application: Option<String>,
+    #[schema(value_type = Option<String>, pattern = "^(physical|virtual)$")]
     pub kind: Option<NodeKind>,
     pub host: Option<String>,
     pub cores: Option<u32>,
@@ -250,12 +271,13 @@ pub struct Preparation {
 }
 
 /// A template's local packages are uploaded first.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct NewApplication {
+    #[schema(value_type = Object)]
     pub bundle: Bundle,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ApplicationStatus {
     pub name: String,
     pub version: String,
@@ -268,7 +290,7 @@ pub struct ApplicationStatus {
     pub built_for: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Drain {
     pub reason: String,

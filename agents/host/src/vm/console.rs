@@ -1,5 +1,6 @@
 //! A guest's console, of which the end is kept.
 
+use std::convert::Infallible;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -7,14 +8,15 @@ use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
+use topcluster_relay::{VmEvent, VmEvents};
 
-use crate::files::{self, FileError, OnFile};
+use crate::files;
 
 const LOG_BYTES: usize = 256 << 10;
+const FORWARDED_BYTES: usize = 32 << 10;
+const FORWARD_INTERVAL: Duration = Duration::from_secs(2);
 const TAIL_LINES: usize = 12;
 const LINE_CHARACTERS: usize = 200;
-const FAILURES_KEPT: usize = 100;
-const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Copies until QEMU ends.
 pub(super) async fn record(mut console: UnixStream, log: PathBuf) {
@@ -37,6 +39,24 @@ fn append(log: &Path, text: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// As much of the end as the master keeps.
+pub(super) fn end(log: &Path) -> Vec<u8> {
+    let mut text = fs::read(log).unwrap_or_default();
+    text.split_off(text.len().saturating_sub(FORWARDED_BYTES))
+}
+
+pub(super) async fn forward(log: PathBuf, events: &VmEvents) -> Infallible {
+    let mut sent = Vec::new();
+    loop {
+        tokio::time::sleep(FORWARD_INTERVAL).await;
+        let text = end(&log);
+        if text != sent && !text.is_empty() {
+            events.send(VmEvent::Console(text.clone())).await;
+        }
+        sent = text;
+    }
+}
+
 /// The last lines, as an addition to a message.
 pub(super) fn tail(log: &Path) -> String {
     let text = fs::read(log).unwrap_or_default();
@@ -55,24 +75,6 @@ pub(super) fn printable(text: &str, most: usize) -> String {
     text.chars().filter(|character| !character.is_control()).take(most).collect()
 }
 
-/// Moves a failed VM's log among those of the latest failures.
-pub(super) fn keep(log: &Path, failures: &Path, name: &str) -> Result<(), FileError> {
-    files::make_passable_dir(failures)?;
-    let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
-    let mut kept = Vec::from_iter(files::entries(failures).map(|path| (age(&path), path)));
-    kept.sort();
-    for (rank, (age, path)) in kept.into_iter().enumerate() {
-        if rank + 1 >= FAILURES_KEPT || age > Some(KEPT_FOR) {
-            // Another VM's task may be removing it too.
-            let _ = fs::remove_file(path);
-        }
-    }
-    match fs::rename(log, failures.join(format!("{name}.log"))) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        moved => moved.on("keep", log),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -84,17 +86,5 @@ mod tests {
         append(log.path(), b"\x1b[2JKernel panic\r\n").unwrap();
         assert!(fs::read(&log).unwrap().len() <= LOG_BYTES);
         assert_eq!(tail(log.path()), "; its console ends:\n  [2JKernel panic");
-    }
-
-    #[test]
-    fn only_the_latest_failures_are_kept() {
-        let directory = tempfile::tempdir().unwrap();
-        let (log, failures) = (directory.path().join("log"), directory.path().join("failed"));
-        for vm in 0..FAILURES_KEPT + 5 {
-            fs::write(&log, "").unwrap();
-            keep(&log, &failures, &vm.to_string()).unwrap();
-        }
-        assert_eq!(files::entries(&failures).count(), FAILURES_KEPT);
-        assert!(failures.join("104.log").exists());
     }
 }

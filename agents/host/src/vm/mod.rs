@@ -13,6 +13,7 @@ mod console;
 mod dir;
 mod guest;
 mod instance;
+mod remains;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -37,6 +38,7 @@ use crate::libvirt::LibvirtError;
 use dir::{Phase, Record, Tenancy};
 use instance::Instance;
 
+const FAILED_CONSOLES_KEPT: usize = 100;
 const WIPE_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
@@ -81,6 +83,7 @@ pub(crate) struct Vm {
 
 pub(crate) async fn drive(host: Arc<Hypervisor>, id: VmId, mut vm: Option<Vm>, port: VmPort) {
     let VmPort { mut commands, destroy, events } = port;
+    let log = VmDir::at(host.vms_dir().join(id.to_string())).console_log();
     let end = tokio::select! {
         biased;
         order = destroy => match order {
@@ -89,9 +92,10 @@ pub(crate) async fn drive(host: Arc<Hypervisor>, id: VmId, mut vm: Option<Vm>, p
             Err(_) => return,
         },
         Err(error) = live(host, id, &mut vm, &mut commands, &events) => Err(error),
+        never = console::forward(log, &events) => match never {},
     };
     let console = match vm {
-        Some(vm) => vm.remove(end.is_err()).await,
+        Some(vm) => vm.remove(end.is_err(), &events).await,
         None => String::new(),
     };
     match &end {
@@ -278,6 +282,8 @@ impl Vm {
         };
         timeout(WIPE_TIME, guest.wipe()).await.map_err(|_| VmError::WipeTimedOut)??;
         self.instance.domain.pause().await?;
+        // Its next job may be another owner's.
+        let _ = std::fs::remove_file(self.instance.dir.console_log());
         self.enter(Phase::Paused)?;
         let tier = self.shelve(tier).await?;
         let disk_mib = self.instance.dir.disk_mib();
@@ -354,14 +360,18 @@ impl Vm {
     }
 
     /// Returns the end of the console of a VM that failed.
-    async fn remove(mut self, has_failed: bool) -> String {
+    async fn remove(mut self, has_failed: bool, events: &VmEvents) -> String {
         self.instance.stop().await;
         let (log, mut tail) = (self.instance.dir.console_log(), String::new());
         if has_failed {
             tail = console::tail(&log);
-            let failures = self.host.state_dir.join("failed");
-            if let Err(error) = console::keep(&log, &failures, &self.record.id.to_string()) {
-                tracing::warn!("{error}");
+            events.send_last(VmEvent::Console(console::end(&log)));
+            let disk = (self.instance.dir.disk(), "qcow2", self.host.config.keep_failed_disks);
+            for (file, kind, most) in [(log, "log", FAILED_CONSOLES_KEPT), disk] {
+                let kept = self.host.state_dir.join(format!("failed/{}.{kind}", self.record.id));
+                if let Err(error) = remains::keep(&file, &kept, most) {
+                    tracing::warn!("{error}");
+                }
             }
         }
         self.instance.dir.remove().await;

@@ -144,6 +144,17 @@ impl State {
         }
     }
 
+    pub(super) fn stop_all_jobs(&mut self) {
+        for key in Vec::from_iter(self.keepers.keys().cloned()) {
+            tracing::warn!(
+                "stopping {}: neither the master nor the scheduler answers",
+                key.attempt
+            );
+            self.destroy_vms_of(&key);
+            self.dismiss(key, 1);
+        }
+    }
+
     pub(super) fn order_host(&mut self, key: &KeeperKey, node: NodeId, order: NodeOrder) {
         let Some(keeping) = self.keepers.get_mut(key).filter(|k| k.is_connected()) else {
             if order == NodeOrder::Finish {

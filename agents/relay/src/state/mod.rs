@@ -85,6 +85,7 @@ impl State {
                 self.say_hello();
             }
             Event::Master(message) => self.obey(message),
+            Event::CutOff => self.stop_all_jobs(),
             Event::KeeperArrived(arrival) => self.keeper_arrived(*arrival),
             Event::KeeperSaid { key, connection, report } => {
                 self.keeper_said(&key, connection, report);
@@ -117,7 +118,7 @@ impl State {
 
     fn obey(&mut self, message: MasterToHost) {
         match message {
-            MasterToHost::Pong | MasterToHost::Refused { .. } => {}
+            MasterToHost::Lease(_) | MasterToHost::Pong | MasterToHost::Refused { .. } => {}
             MasterToHost::Obtain(order) => self.obtain(order),
             MasterToHost::Shelve { vm, tier } => self.shelve(vm, tier),
             MasterToHost::Destroy { vm } => self.destroy(vm, VmLoss::Ordered),

@@ -139,6 +139,11 @@ impl State {
                 self.tell(HostToMaster::VmReady { node, vm: id, address });
             }
             VmEvent::Relinked => self.say_hello(),
+            VmEvent::Console(text) => {
+                if let Some(node) = vm.node() {
+                    self.report(node, NodeReport::Console(text.into()));
+                }
+            }
             VmEvent::Report { node, report } => self.report(node, report),
             VmEvent::Shelved { left, tier, disk_mib } => {
                 // Otherwise an `Obtain` is on its way, and the news is stale.

@@ -243,3 +243,19 @@ fn the_invariants_hold_under_occasional_faults() {
 fn the_invariants_hold_under_constant_faults() {
     assert_eq!(play_seeds(6), ["cancelled", "done", "failed", "fault"].into());
 }
+
+/// `TOPCLUSTER_CHAOS_JOBS=100000` is the long run.
+#[test]
+fn under_a_mix_of_faults_no_job_is_lost_none_is_alive_twice_and_nothing_leaks() {
+    let wanted = std::env::var("TOPCLUSTER_CHAOS_JOBS").map_or(1000, |jobs| jobs.parse().unwrap());
+    let (mut jobs, mut requeues, mut seeds) = (0, 0, 1_000_000..);
+    while jobs < wanted {
+        let seed = seeds.next().unwrap();
+        let site = catch_unwind(|| play(seed, 15)).unwrap_or_else(|_| panic!("seed {seed} fails"));
+        assert_eq!(site.concluded.len(), site.demands.len());
+        jobs += site.concluded.len();
+        requeues += site.concluded.values().map(|job| job.faults.len()).sum::<usize>();
+    }
+    assert!(requeues > 0);
+    println!("{jobs} jobs ended, with {requeues} requeues");
+}

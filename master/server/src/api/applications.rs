@@ -14,6 +14,8 @@ use super::caller::{Admin, Caller};
 use crate::master::Master;
 use crate::views::{ApplicationStatus, NewApplication};
 
+/// List the applications
+#[utoipa::path(get, path = "/apps", responses((status = OK, body = Vec<ApplicationStatus>)))]
 pub(super) async fn list(
     State(master): State<Master>,
     _: Caller,
@@ -21,7 +23,13 @@ pub(super) async fn list(
     Ok(Json(master.state.ask(|state| state.applications()).await?))
 }
 
+/// Offer an application
+///
 /// Replaces a template of the same name and version. Accepted jobs keep the one they had.
+#[utoipa::path(
+    post, path = "/apps", request_body = NewApplication,
+    responses((status = CREATED, body = ApplicationStatus))
+)]
 pub(super) async fn add(
     State(master): State<Master>,
     _: Admin,
@@ -37,6 +45,8 @@ pub(super) async fn add(
     Ok((StatusCode::CREATED, Json(added)))
 }
 
+/// Withdraw an application
+#[utoipa::path(delete, path = "/apps/{name}/{version}", responses((status = NO_CONTENT)))]
 pub(super) async fn remove(
     State(master): State<Master>,
     _: Admin,
@@ -46,6 +56,11 @@ pub(super) async fn remove(
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Upload a package that a template names
+#[utoipa::path(
+    put, path = "/packages/{sha256}", request_body(content_type = "application/octet-stream"),
+    responses((status = NO_CONTENT))
+)]
 pub(super) async fn upload(
     State(master): State<Master>,
     _: Admin,

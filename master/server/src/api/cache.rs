@@ -12,7 +12,10 @@ use crate::master::Master;
 use crate::state::{self, now};
 use crate::views::{Accepted, CacheEntry, CacheState, CachedApp, Preparation};
 
+/// List the VMs
+///
 /// A user sees the VMs that have run no other user's payload.
+#[utoipa::path(get, path = "/cache", responses((status = OK, body = Vec<CacheEntry>)))]
 pub(super) async fn list(
     State(master): State<Master>,
     caller: Caller,
@@ -57,6 +60,11 @@ fn entry(state: &state::State, vm: &Vm) -> CacheEntry {
     }
 }
 
+/// Warm a VM or build an application ahead
+#[utoipa::path(
+    post, path = "/preparations", request_body = Preparation,
+    responses((status = CREATED, body = Accepted))
+)]
 pub(super) async fn prepare(
     State(master): State<Master>,
     Admin(caller): Admin,
@@ -71,14 +79,20 @@ pub(super) async fn prepare(
     Ok((StatusCode::CREATED, Json(Accepted { id: accept.await??, warnings: Vec::new() })))
 }
 
+/// Destroy a pooled VM
+#[utoipa::path(delete, path = "/cache/{name}", responses((status = NO_CONTENT)))]
 pub(super) async fn evict(master: State<Master>, _: Admin, name: Path<String>) -> Answer {
     change(&master, &name, |state, vm| state.engine.evict(vm)).await
 }
 
+/// Keep a VM from eviction
+#[utoipa::path(put, path = "/cache/{name}/pin", responses((status = NO_CONTENT)))]
 pub(super) async fn pin(master: State<Master>, _: Admin, name: Path<String>) -> Answer {
     change(&master, &name, |state, vm| state.engine.pin(now(), vm, true)).await
 }
 
+/// Let a VM be evicted again
+#[utoipa::path(delete, path = "/cache/{name}/pin", responses((status = NO_CONTENT)))]
 pub(super) async fn unpin(master: State<Master>, _: Admin, name: Path<String>) -> Answer {
     change(&master, &name, |state, vm| state.engine.pin(now(), vm, false)).await
 }

@@ -1,57 +1,118 @@
-//! Who is calling: the Unix socket's peer, by the kernel's word.
+//! Who is calling. Every request passes here before it reaches its route.
 
 use std::borrow::Cow;
+use std::io;
+use std::time::Instant;
 
-use axum::extract::connect_info::Connected;
-use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
-use axum::serve::IncomingStream;
+use axum::middleware::Next;
+use axum::response::Response;
 use nix::unistd::{Uid, User};
-use tokio::net::UnixListener;
 use topcluster_engine::Job;
 use topcluster_model::JobId;
 
-use super::ApiError;
+use super::connections::Peer;
+use super::{ApiError, munge};
 use crate::master::{Master, Role};
-use crate::state::State;
+use crate::state;
+use crate::views::munge_purpose;
 
 #[derive(Clone)]
-pub(super) struct Peer(Option<Uid>);
-
-#[derive(Clone)]
-pub(super) struct Caller {
-    pub(super) name: String,
-    pub(super) is_root: bool,
-    pub(super) is_admin: bool,
+pub(crate) struct Caller {
+    pub(crate) name: String,
+    pub(crate) is_root: bool,
+    pub(crate) is_admin: bool,
 }
 
 /// A caller who may manage the site.
-pub(super) struct Admin(pub(super) Caller);
+pub(crate) struct Admin(pub(crate) Caller);
 
-impl Connected<IncomingStream<'_, UnixListener>> for Peer {
-    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
-        Self(stream.io().peer_cred().ok().map(|peer| Uid::from_raw(peer.uid())))
+pub(super) async fn authenticate(
+    State(master): State<Master>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    let (mut parts, body) = request.into_parts();
+    let caller = match parts.extensions.get() {
+        Some(Peer::Local(uid)) => Caller::of_uid(&master, *uid).await?,
+        _ => by_header(&master, &parts).await?,
+    };
+    let most = master.config.api.requests_per_second;
+    if !caller.is_admin && !master.pace.allows(&caller.name, most, Instant::now()) {
+        return Err(ApiError::TooFast(most));
+    }
+    parts.extensions.insert(caller);
+    Ok(next.run(Request::from_parts(parts, body)).await)
+}
+
+async fn by_header(master: &Master, parts: &Parts) -> Result<Caller, ApiError> {
+    let header = parts.headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok());
+    let (scheme, proof) = header.and_then(|header| header.split_once(' ')).unwrap_or_default();
+    match (&*scheme.to_ascii_lowercase(), master.config.api.munge) {
+        ("bearer", _) => Caller::of_token(master, proof.trim().into()).await,
+        ("munge", true) => {
+            let target = parts.uri.path_and_query().map_or("", |target| target.as_str());
+            let uid = munge::verify(proof, &munge_purpose(parts.method.as_str(), target)).await?;
+            Caller::of_uid(master, uid).await
+        }
+        (_, true) => Err(ApiError::Anonymous("send a token or a MUNGE credential".into())),
+        (_, false) => Err(ApiError::Anonymous("this site needs a token over the network".into())),
+    }
+}
+
+/// A directory server may be slow to answer.
+pub(super) async fn look_up(
+    account: impl FnOnce() -> nix::Result<Option<User>> + Send + 'static,
+) -> io::Result<Option<User>> {
+    Ok(tokio::task::spawn_blocking(account).await??)
+}
+
+impl Caller {
+    const UNKNOWN: ApiError =
+        ApiError::Forbidden("the master's machine does not know your account");
+
+    async fn of_uid(master: &Master, uid: Uid) -> Result<Self, ApiError> {
+        match look_up(move || User::from_uid(uid)).await? {
+            Some(user) => Ok(Self::new(master, user.name, uid)),
+            // As in a container that was started with a bare number.
+            None if master.role == Role::Embedded => Ok(Self::new(master, uid.to_string(), uid)),
+            None => Err(Self::UNKNOWN),
+        }
+    }
+
+    /// The account is looked up each time, so a token is worth nothing once that is gone.
+    pub(crate) async fn of_token(master: &Master, secret: String) -> Result<Self, ApiError> {
+        let name = master.state.ask(move |state| state.token_user(&secret)).await??;
+        let name =
+            name.ok_or(ApiError::Anonymous("that token is unknown, expired or revoked".into()))?;
+        let user = look_up(move || User::from_name(&name)).await?.ok_or(Self::UNKNOWN)?;
+        Ok(Self::new(master, user.name, user.uid))
+    }
+
+    fn new(master: &Master, name: String, uid: Uid) -> Self {
+        let is_admin =
+            uid.is_root() || uid == Uid::effective() || master.config.admins.contains(&name);
+        Self { name, is_root: uid.is_root(), is_admin }
+    }
+
+    /// Another user's job does not exist, as far as this one can tell.
+    pub(crate) fn job<'a>(
+        &self,
+        state: &'a state::State,
+        id: JobId,
+    ) -> Result<Cow<'a, Job>, ApiError> {
+        let job = state.job(id)?.filter(|job| self.is_admin || *job.demand.owner == self.name);
+        job.ok_or_else(|| ApiError::NotFound(format!("job {id} that you may see")))
     }
 }
 
 impl FromRequestParts<Master> for Caller {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, master: &Master) -> Result<Self, ApiError> {
-        let unknown = || ApiError::Forbidden("the master's machine does not know your account");
-        let peer = parts.extensions.get::<ConnectInfo<Peer>>();
-        let uid = peer.and_then(|ConnectInfo(Peer(uid))| *uid).ok_or_else(unknown)?;
-        // A directory server may be slow to answer.
-        let user = tokio::task::spawn_blocking(move || User::from_uid(uid)).await;
-        let name = match user.map_err(std::io::Error::from)?.map_err(std::io::Error::from)? {
-            Some(user) => user.name,
-            // As in a container that was started with a bare number.
-            None if master.role == Role::Embedded => uid.to_string(),
-            None => return Err(unknown()),
-        };
-        let is_admin =
-            uid.is_root() || uid == Uid::effective() || master.config.admins.contains(&name);
-        Ok(Self { name, is_root: uid.is_root(), is_admin })
+    async fn from_request_parts(parts: &mut Parts, _: &Master) -> Result<Self, ApiError> {
+        parts.extensions.get().cloned().ok_or(ApiError::Anonymous("say who you are".into()))
     }
 }
 
@@ -64,13 +125,5 @@ impl FromRequestParts<Master> for Admin {
             .is_admin
             .then_some(Self(caller))
             .ok_or(ApiError::Forbidden("only an admin may do this"))
-    }
-}
-
-impl Caller {
-    /// Another user's job does not exist, as far as this one can tell.
-    pub(super) fn job<'a>(&self, state: &'a State, id: JobId) -> Result<Cow<'a, Job>, ApiError> {
-        let job = state.job(id)?.filter(|job| self.is_admin || *job.demand.owner == self.name);
-        job.ok_or_else(|| ApiError::NotFound(format!("job {id} that you may see")))
     }
 }

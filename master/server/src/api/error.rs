@@ -1,21 +1,26 @@
 //! Every failure as a status and an [`ErrorBody`].
 
+use std::num::NonZeroU32;
+
 use axum::Json;
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use topcluster_engine::NotPooled;
 
 use crate::applications::{PackageError, RepositoryError};
+use crate::room::DiskFull;
 use crate::state::Stopped;
 use crate::store::StoreError;
 use crate::submission::SubmitError;
 use crate::views::{ErrorBody, Problem};
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum ApiError {
+pub(crate) enum ApiError {
     #[error("{}", .0.message)]
     BadInput(Problem),
+    #[error("{0}")]
+    Anonymous(String),
     #[error("{0}")]
     Forbidden(&'static str),
     #[error("there is no {0}")]
@@ -24,6 +29,10 @@ pub(super) enum ApiError {
     Conflict(String),
     #[error("{0}")]
     OverLimit(String),
+    #[error("you make more than {0} requests a second, which is the site's limit")]
+    TooFast(NonZeroU32),
+    #[error(transparent)]
+    DiskFull(#[from] DiskFull),
     #[error(transparent)]
     Stopped(#[from] Stopped),
     #[error(transparent)]
@@ -42,21 +51,28 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = match &self {
             Self::BadInput(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::Anonymous(_) => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
-            Self::OverLimit(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::OverLimit(_) | Self::TooFast(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::DiskFull(_) => StatusCode::INSUFFICIENT_STORAGE,
             Self::Stopped(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Store(_) | Self::Io(_) => {
                 tracing::error!("{self}");
                 StatusCode::INTERNAL_SERVER_ERROR
             }
         };
+        let advice = match self {
+            Self::Anonymous(_) => Some([(WWW_AUTHENTICATE, "Bearer")]),
+            Self::TooFast(_) => Some([(RETRY_AFTER, "1")]),
+            _ => None,
+        };
         let error = match self {
             Self::BadInput(problem) => problem,
             other => Problem::at(0, other.to_string()),
         };
-        (status, Json(ErrorBody { error })).into_response()
+        (status, advice, Json(ErrorBody { error })).into_response()
     }
 }
 

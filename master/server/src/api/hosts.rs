@@ -12,6 +12,8 @@ use super::caller::{Admin, Caller};
 use crate::master::Master;
 use crate::views::{Drain, HostState, HostStatus, ImageStatus};
 
+/// List the hosts
+#[utoipa::path(get, path = "/nodes", responses((status = OK, body = Vec<HostStatus>)))]
 pub(super) async fn list(
     State(master): State<Master>,
     _: Caller,
@@ -23,7 +25,10 @@ pub(super) async fn list(
 
 type Answer = Result<StatusCode, ApiError>;
 
+/// Give a host no new jobs
+///
 /// The host's running jobs carry on.
+#[utoipa::path(put, path = "/nodes/{name}/drain", request_body = Drain, responses((status = NO_CONTENT)))]
 pub(super) async fn drain(
     master: State<Master>,
     _: Admin,
@@ -33,7 +38,10 @@ pub(super) async fn drain(
     set_drained(&master, name, Some(drain.reason)).await
 }
 
+/// Use a host again
+///
 /// Also takes back into use what was set aside there for failing.
+#[utoipa::path(delete, path = "/nodes/{name}/drain", responses((status = NO_CONTENT)))]
 pub(super) async fn resume(master: State<Master>, _: Admin, Path(name): Path<String>) -> Answer {
     set_drained(&master, name, None).await
 }
@@ -48,12 +56,17 @@ async fn set_drained(master: &Master, name: String, reason: Option<String>) -> A
     change.await?
 }
 
+/// Start no job anywhere
+///
 /// Jobs are still accepted, and those that run carry on.
+#[utoipa::path(put, path = "/pause", responses((status = NO_CONTENT)))]
 pub(super) async fn pause(master: State<Master>, _: Admin) -> Answer {
     master.state.ask(|state| state.handle(Event::Pause(true))).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Start jobs again
+#[utoipa::path(delete, path = "/pause", responses((status = NO_CONTENT)))]
 pub(super) async fn unpause(master: State<Master>, _: Admin) -> Answer {
     master.state.ask(|state| state.handle(Event::Pause(false))).await?;
     Ok(StatusCode::NO_CONTENT)

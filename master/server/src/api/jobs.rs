@@ -12,6 +12,11 @@ use super::caller::Caller;
 use crate::master::Master;
 use crate::views::{Explanation, JobFilter, JobPage, JobState, JobStatus};
 
+const CONSOLES_SHOWN: usize = 4;
+const CONSOLE_LINES_SHOWN: usize = 10;
+
+/// List jobs, a page at a time
+#[utoipa::path(get, path = "/jobs", params(JobFilter), responses((status = OK, body = JobPage)))]
 pub(super) async fn list(
     State(master): State<Master>,
     caller: Caller,
@@ -31,6 +36,8 @@ async fn current(master: &Master, caller: Caller, id: JobId) -> Result<JobStatus
     master.state.ask(move |state| Ok(state.status(&*caller.job(state, id)?)?)).await?
 }
 
+/// Show a job
+#[utoipa::path(get, path = "/jobs/{id}", responses((status = OK, body = JobStatus)))]
 pub(super) async fn status(
     State(master): State<Master>,
     caller: Caller,
@@ -39,7 +46,13 @@ pub(super) async fn status(
     current(&master, caller, id).await.map(Json)
 }
 
+/// Follow a job
+///
 /// The job's status as a line of JSON, now and whenever it changes, until the job has ended.
+#[utoipa::path(
+    get, path = "/jobs/{id}/changes",
+    responses((status = OK, body = JobStatus, content_type = "application/x-ndjson"))
+)]
 pub(super) async fn changes(
     State(master): State<Master>,
     caller: Caller,
@@ -69,15 +82,30 @@ pub(super) async fn changes(
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
 }
 
+/// Say why a job waits, and why it ran where it did
+#[utoipa::path(get, path = "/jobs/{id}/explanation", responses((status = OK, body = Explanation)))]
 pub(super) async fn explain(
     State(master): State<Master>,
     caller: Caller,
     Path(id): Path<JobId>,
 ) -> Result<Json<Explanation>, ApiError> {
-    master.state.ask(move |state| Ok(Json(state.explain(&*caller.job(state, id)?)))).await?
+    let explain =
+        move |state: &mut crate::state::State| caller.job(state, id).map(|job| state.explain(&job));
+    let mut explanation = master.state.ask(explain).await??;
+    for console in super::logs::consoles(&master, id).await?.iter().rev().take(CONSOLES_SHOWN).rev()
+    {
+        let lines: Vec<_> = console.lines().collect();
+        let skipped = lines.len().saturating_sub(CONSOLE_LINES_SHOWN).max(1);
+        let shown = lines.iter().take(1).chain(lines.iter().skip(skipped));
+        explanation.reasons.push(shown.copied().collect::<Vec<_>>().join("\n"));
+    }
+    Ok(Json(explanation))
 }
 
+/// Cancel a job
+///
 /// Answers once the cancellation is durable; the job ends when its nodes are released.
+#[utoipa::path(post, path = "/jobs/{id}/cancel", responses((status = OK, body = JobStatus)))]
 pub(super) async fn cancel(
     State(master): State<Master>,
     caller: Caller,
@@ -86,7 +114,10 @@ pub(super) async fn cancel(
     change(&master, caller, id, move |state, _| Ok(state.cancel(id)?)).await
 }
 
+/// Hold a job
+///
 /// Takes a job out of the queue. Of a sweep, the members that have started run on.
+#[utoipa::path(put, path = "/jobs/{id}/hold", responses((status = OK, body = JobStatus)))]
 pub(super) async fn hold(
     State(master): State<Master>,
     caller: Caller,
@@ -95,6 +126,8 @@ pub(super) async fn hold(
     change(&master, caller, id, |state, job| set_held(state, job, true)).await
 }
 
+/// Release a held job
+#[utoipa::path(delete, path = "/jobs/{id}/hold", responses((status = OK, body = JobStatus)))]
 pub(super) async fn release(
     State(master): State<Master>,
     caller: Caller,

@@ -16,9 +16,11 @@ use super::caller::Caller;
 use crate::master::Master;
 use crate::watchers::Watch;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Options {
+    /// Answer until the job has ended.
     #[serde(default)]
     follow: bool,
     /// Bytes of the current attempt's log that the caller has already.
@@ -36,6 +38,11 @@ struct Reader {
     watch: Option<Watch>,
 }
 
+/// Read a job's `stdout`, `stderr`, `deploy` or `console` log
+#[utoipa::path(
+    get, path = "/jobs/{id}/logs/{stream}", params(Options),
+    responses((status = OK, body = String))
+)]
 pub(super) async fn read(
     State(master): State<Master>,
     caller: Caller,
@@ -44,6 +51,9 @@ pub(super) async fn read(
 ) -> Result<impl IntoResponse, ApiError> {
     let body = if stream == Stream::Deploy {
         deployments(&master, caller, id).await?.into()
+    } else if stream == Stream::Console {
+        progress(&master, caller, id).await?;
+        consoles(&master, id).await?.concat().into()
     } else {
         let watch = follow.then(|| master.watchers.subscribe(id));
         let (attempt, _) = progress(&master, caller.clone(), id).await?;
@@ -87,6 +97,12 @@ impl Reader {
             }
         }
     }
+}
+
+/// The caller must be allowed to see the job.
+pub(super) async fn consoles(master: &Master, id: JobId) -> io::Result<Vec<String>> {
+    let logs = master.logs.clone();
+    spawn_blocking(move || logs.consoles(id)).await?
 }
 
 async fn deployments(master: &Master, caller: Caller, id: JobId) -> Result<Vec<u8>, ApiError> {

@@ -1,20 +1,30 @@
-//! The HTTP API, on the master's Unix socket.
+//! The HTTP API. A route is registered from its own description, so none is left out of the
+//! OpenAPI document, and the tests of access visit all that are in it.
 
 mod applications;
+mod backup;
 mod cache;
 mod caller;
+mod connections;
 mod error;
 mod hosts;
 mod jobs;
 mod logs;
+mod munge;
+mod openapi;
+mod pace;
 mod submit;
+pub(crate) mod tls;
+mod tokens;
 
-use std::io;
-
-use axum::Router;
 use axum::extract::DefaultBodyLimit;
-use axum::routing::{delete, get, post, put};
-use tokio::net::UnixListener;
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+pub(crate) use connections::{next as next_connection, serve_network, serve_socket};
+pub(crate) use pace::Pace;
+use utoipa::openapi::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use crate::master::Master;
 use error::ApiError;
@@ -22,30 +32,39 @@ use error::ApiError;
 /// Of a template with all that it imports.
 const MAX_JSON_BYTES: usize = 16 << 20;
 
-pub(crate) async fn serve(master: Master, listener: UnixListener) -> io::Result<()> {
-    let routes = Router::new()
-        .route("/jobs", post(submit::submit).get(jobs::list))
-        .route("/jobs/{id}", get(jobs::status))
-        .route("/jobs/{id}/cancel", post(jobs::cancel))
-        .route("/jobs/{id}/hold", put(jobs::hold).delete(jobs::release))
-        .route("/jobs/{id}/changes", get(jobs::changes))
-        .route("/jobs/{id}/explanation", get(jobs::explain))
-        .route("/jobs/{id}/logs/{stream}", get(logs::read))
-        .route("/nodes", get(hosts::list))
-        .route("/nodes/{name}/drain", put(hosts::drain).delete(hosts::resume))
-        .route("/pause", put(hosts::pause).delete(hosts::unpause))
-        .route("/cache", get(cache::list))
-        .route("/cache/{name}", delete(cache::evict))
-        .route("/cache/{name}/pin", put(cache::pin).delete(cache::unpin))
-        .route("/preparations", post(cache::prepare))
-        .route("/apps", get(applications::list).post(applications::add))
-        .route("/apps/{name}/{version}", delete(applications::remove))
-        .route("/packages/{sha256}", put(applications::upload));
-    let api = Router::new()
-        .nest("/v1", routes)
+fn described_routes() -> (Router<Master>, OpenApi) {
+    let routes = OpenApiRouter::default()
+        .routes(routes!(submit::submit, jobs::list))
+        .routes(routes!(jobs::status))
+        .routes(routes!(jobs::cancel))
+        .routes(routes!(jobs::hold, jobs::release))
+        .routes(routes!(jobs::changes))
+        .routes(routes!(jobs::explain))
+        .routes(routes!(logs::read))
+        .routes(routes!(hosts::list))
+        .routes(routes!(hosts::drain, hosts::resume))
+        .routes(routes!(hosts::pause, hosts::unpause))
+        .routes(routes!(cache::list))
+        .routes(routes!(cache::evict))
+        .routes(routes!(cache::pin, cache::unpin))
+        .routes(routes!(cache::prepare))
+        .routes(routes!(applications::list, applications::add))
+        .routes(routes!(applications::remove))
+        .routes(routes!(applications::upload))
+        .routes(routes!(backup::download))
+        .routes(routes!(tokens::list, tokens::issue))
+        .routes(routes!(tokens::revoke));
+    let (routes, document) = OpenApiRouter::default().nest("/v1", routes).split_for_parts();
+    (routes, openapi::complete(document))
+}
+
+pub(crate) fn routes(master: Master) -> Router {
+    let (routes, document) = described_routes();
+    routes
+        .route("/v1/openapi.json", get(async move || Json(document)))
+        .layer(middleware::from_fn_with_state(master.clone(), caller::authenticate))
         .fallback(async || ApiError::NotFound("such route".into()))
         .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
-        .layer(axum::middleware::map_response(error::in_one_form))
-        .with_state(master);
-    axum::serve(listener, api.into_make_service_with_connect_info::<caller::Peer>()).await
+        .layer(middleware::map_response(error::in_one_form))
+        .with_state(master)
 }

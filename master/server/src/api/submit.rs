@@ -16,13 +16,15 @@ use topcluster_model::{Dependency, JobId};
 use super::ApiError;
 use super::caller::Caller;
 use crate::master::{Master, Role};
+use crate::room;
 use crate::state::{self, Receipt};
 use crate::views::{Accepted, Problem};
 
 const MAX_DEPENDENCIES: usize = 1000;
 const MAX_KEY_BYTES: usize = 255;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Terms {
     /// Ids, with commas between them, of jobs that must complete first.
@@ -33,6 +35,7 @@ pub(super) struct Terms {
     #[serde(default)]
     hold: bool,
     /// The most members of a sweep that run at once.
+    #[param(value_type = Option<u32>, minimum = 1)]
     max_running: Option<NonZeroU32>,
     /// With a key that its owner has used, the answer is 200 and the first job. The header
     /// `Idempotency-Key` means the same.
@@ -49,6 +52,12 @@ struct Request {
 
 type Answer = Result<(StatusCode, Json<Accepted>), ApiError>;
 
+/// Submit a job or a sweep
+#[utoipa::path(
+    post, path = "/jobs", params(Terms),
+    request_body(content = String, content_type = "application/xml"),
+    responses((status = CREATED, body = Accepted), (status = OK, body = Accepted))
+)]
 pub(super) async fn submit(
     State(master): State<Master>,
     caller: Caller,
@@ -58,6 +67,9 @@ pub(super) async fn submit(
 ) -> Answer {
     if caller.is_root && master.role == Role::Site {
         return Err(ApiError::Forbidden("a site runs no jobs as root; submit as an ordinary user"));
+    }
+    if master.role == Role::Site {
+        room::check(&master.config.state_dir)?;
     }
     let header = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()));
     terms.idempotency_key = terms.idempotency_key.or(header.map(Into::into));

@@ -11,7 +11,8 @@ use topcluster_protocol::host::MasterToHost;
 use topcluster_protocol::node::{Call, NodeOrder};
 
 use crate::applications::{PackageError, read_build, write_build};
-use crate::master::Master;
+use crate::master::{Master, Role};
+use crate::room;
 use crate::state::{HostLink, State};
 
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +42,11 @@ pub(super) async fn answer(
     call: u64,
     request: Call,
 ) {
+    // Unanswered, the node keeps its data and calls again.
+    let writes = matches!(request, Call::WriteLog { .. } | Call::WriteBuild { .. });
+    if writes && master.role == Role::Site && room::check(&master.config.state_dir).is_err() {
+        return;
+    }
     let asked = request.clone();
     let Ok(Some(caller)) = master.state.ask(move |state| state.vet_call(host, node, &asked)).await
     else {
@@ -68,6 +74,9 @@ impl State {
                 let is_known = ["start", "stop"].contains(&source.as_str())
                     || job.demand.needs.stack.iter().any(|app| *app.digest == **source);
                 (is_known, "write that log".into(), None)
+            }
+            Call::WriteLog { stream: Stream::Console, .. } => {
+                (false, "write that log".into(), None)
             }
             Call::WriteLog { source, .. } => {
                 let is_current = *source == self.running_member(job.id).to_string();

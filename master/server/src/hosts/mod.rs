@@ -40,11 +40,7 @@ enum LinkEnd {
 
 pub(crate) async fn accept(master: Master, listener: TcpListener, credential: Credential) {
     loop {
-        let Ok((stream, peer)) = listener.accept().await else {
-            // Out of file descriptors, most likely; trying again at once would spin.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let (stream, peer) = crate::api::next_connection(|| listener.accept()).await;
         let (master, credential) = (master.clone(), credential.clone());
         tokio::spawn(async move {
             match timeout(SILENCE, credential.accept(stream)).await {
@@ -70,6 +66,9 @@ pub(crate) async fn serve(master: Master, stream: impl AsyncRead + AsyncWrite + 
         warn!(host = name, "refused: {reason}");
         let _ = sink.send(MasterToHost::Refused { reason }).await;
         return;
+    }
+    if let Some(lease) = master.config.lease() {
+        link.send(MasterToHost::Lease(lease));
     }
     let opened = (name.clone(), link.clone());
     let Ok(host) = master.state.ask(move |state| state.link_opened(&opened.0, opened.1)).await

@@ -155,9 +155,7 @@ impl State {
     }
 
     fn node_said(&mut self, host: HostId, node: NodeId, report: NodeReport) {
-        if self.job_with_node(host, node).is_none() {
-            return;
-        }
+        let Some((_, place)) = self.job_with_node(host, node) else { return };
         let attempt = node.attempt;
         let failed = |reason: &str, site_fault| Event::NodeFailed {
             node,
@@ -178,6 +176,9 @@ impl State {
                 failed(&self.install_failure(node, &digest, &reason), false)
             }
             NodeReport::Failed { reason, site_fault } => failed(&reason, site_fault),
+            NodeReport::Console(text) if place.vm.is_some() => {
+                return self.keep_console(place, text);
+            }
             NodeReport::Joined => Event::Joined { node },
             NodeReport::Reached { barrier, port } => return self.reached(node, barrier, port),
             NodeReport::Started if node.rank == 0 => {

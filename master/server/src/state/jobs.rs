@@ -20,6 +20,10 @@ pub(super) fn list_entries(owner: &str, id: JobId) -> [Vec<u8>; 2] {
     [owner, ""].map(|owner| [owner_prefix(owner), job_key(id).into()].concat())
 }
 
+pub(super) fn scheduler_ids(job: &Job) -> impl Iterator<Item = &str> {
+    [&job.attempt.hold_id, &job.attempt.inner_id].into_iter().flatten().map(|id| &**id)
+}
+
 impl State {
     pub(crate) fn accept(
         &mut self,
@@ -115,6 +119,9 @@ impl State {
         self.touched.push(job.id);
         self.gates.announce(job.id, state(job));
         self.schedule_expiry(job.id)?;
+        for id in scheduler_ids(job) {
+            self.store.put(Table::SchedulerIds, id, &job.id)?;
+        }
         self.store.put(Table::Ended, job_key(job.id), job)
     }
 }

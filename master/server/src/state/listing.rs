@@ -3,7 +3,7 @@
 use topcluster_model::JobId;
 
 use super::State;
-use super::jobs::owner_prefix;
+use super::jobs::{owner_prefix, scheduler_ids};
 use super::status::state;
 use crate::store::{StoreError, Table};
 use crate::submission::job_key;
@@ -40,6 +40,12 @@ impl State {
     fn candidates(&self, filter: &JobFilter) -> Result<Ids, StoreError> {
         let is_forward = filter.order == Order::Oldest;
         let after = filter.after.unwrap_or(JobId(if is_forward { 0 } else { u64::MAX }));
+        if let Some(wanted) = &filter.scheduler_id {
+            let open = self.engine.jobs().find(|job| scheduler_ids(job).any(|id| id == wanted));
+            let found = open.map(|job| self.running_member(job.id));
+            let found = found.or(self.store.get(Table::SchedulerIds, wanted)?);
+            return Ok(Box::new(found.into_iter().map(Ok)));
+        }
         if let Some(sweep) = filter.sweep {
             let ids =
                 self.sweep_summary(sweep)?.map_or(0..0, |it| it.first.0..it.first.0 + it.members);

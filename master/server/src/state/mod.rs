@@ -19,6 +19,7 @@ mod node_orders;
 mod retention;
 mod status;
 mod sweeps;
+mod tokens;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -30,12 +31,16 @@ pub(crate) use retention::{Receipt, keep_forgetting};
 use topcluster_engine::{Engine, Event, HostId, Name, Time};
 use topcluster_model::{JobId, VmId};
 use topcluster_protocol::host::MasterToHost;
+use tracing::warn;
 
 use crate::applications::Repository;
+use crate::backup::RESTORED;
 use crate::config::Config;
 use crate::scheduling::Task;
 use crate::secret::SiteSecret;
 use crate::store::{Store, StoreError, Table};
+
+const IDS_SKIPPED_AFTER_RESTORE: u64 = 10_000_000;
 
 pub(crate) struct State {
     pub(crate) config: Arc<Config>,
@@ -95,7 +100,22 @@ impl State {
         for owner in state.open_jobs().map(|job| job.demand.owner.clone()).collect::<Vec<_>>() {
             *state.open_counts.entry(owner).or_default() += 1;
         }
+        if state.store.get(Table::Meta, RESTORED)? == Some(true) {
+            state.start_from_backup();
+        }
         Ok(state)
+    }
+
+    /// The site went on after the backup: it gave out ids, and may have run the jobs that are open.
+    fn start_from_backup(&mut self) {
+        self.store.delete(Table::Meta, RESTORED);
+        self.engine.reserve_ids(IDS_SKIPPED_AFTER_RESTORE);
+        if self.open_jobs().next().is_some() {
+            warn!(
+                "all starts are paused: cancel the jobs that ran after the backup, then `nodes unpause`"
+            );
+            self.handle(Event::Pause(true));
+        }
     }
 
     pub(crate) fn handle(&mut self, event: Event) {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use topcluster_engine::{Job, Time};
 use topcluster_model::JobId;
 
-use super::jobs::{list_entries, owner_prefix};
+use super::jobs::{list_entries, owner_prefix, scheduler_ids};
 use super::{State, now};
 use crate::master::Master;
 use crate::store::{StoreError, Table};
@@ -79,6 +79,11 @@ impl State {
         }
         for table in [Table::Submissions, Table::Ended, Table::Sweeps, Table::ReceiptKeys] {
             self.store.delete(table, key);
+        }
+        for id in scheduler_ids(job) {
+            if self.store.get(Table::SchedulerIds, id)? == Some(job.id) {
+                self.store.delete(Table::SchedulerIds, id);
+            }
         }
         for name in list_entries(owner, job.id) {
             self.store.delete(Table::Owned, name);

@@ -1,15 +1,19 @@
 //! The master's durable state: JSON records in one sled tree, written in atomic groups.
 
+mod dump;
+mod sync;
+
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 
+pub(crate) use dump::Dump;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 const CACHE_BYTES: u64 = 32 << 20;
 
 /// The first part of every key.
@@ -38,10 +42,14 @@ pub(crate) enum Table {
     ReceiptKeys,
     /// The jobs that have ended, by the time of it.
     Expiry,
+    /// The last job that ended with each id of the scheduler.
+    SchedulerIds,
     /// Templates with all that they import, by hash.
     Bundles,
     /// The hash of each offered template, by label.
     Catalog,
+    /// By id.
+    Tokens,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -52,8 +60,8 @@ pub enum StoreError {
     Format(u32),
     #[error("the store: {0}")]
     Sled(#[from] sled::Error),
-    #[error("the store cannot be synced: {0}")]
-    Sync(#[from] io::Error),
+    #[error("the store's files: {0}")]
+    Io(#[from] io::Error),
     #[error("a stored record is damaged: {0}")]
     Record(#[from] serde_json::Error),
     #[error("the store lacks {0}")]
@@ -63,9 +71,14 @@ pub enum StoreError {
 pub(crate) struct Store {
     db: sled::Db,
     /// Absent if the state need not outlive the process.
-    synced_directory: Option<PathBuf>,
-    uncommitted: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    files: Option<sync::Files>,
+    uncommitted: Changes,
+    /// Of dumps in progress, which must hear of every commit.
+    taps: Vec<mpsc::Sender<Changes>>,
 }
+
+/// By key; nothing stands for a deletion.
+type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 impl Table {
     fn key(self, name: &[u8]) -> Vec<u8> {
@@ -82,8 +95,10 @@ impl Table {
             Self::Receipts => "receipt/",
             Self::ReceiptKeys => "receipt-key/",
             Self::Expiry => "expiry/",
+            Self::SchedulerIds => "scheduler-id/",
             Self::Bundles => "bundle/",
             Self::Catalog => "catalog/",
+            Self::Tokens => "token/",
         };
         [prefix.as_bytes(), name].concat()
     }
@@ -94,8 +109,8 @@ impl Store {
         let config =
             sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None);
         let db = config.open().map_err(|cause| StoreError::Open { path: path.into(), cause })?;
-        let synced_directory = durable.then(|| path.to_owned());
-        let mut store = Self { db, synced_directory, uncommitted: BTreeMap::new() };
+        let files = durable.then(|| sync::Files::new(path)).transpose()?;
+        let mut store = Self { db, files, uncommitted: Changes::new(), taps: Vec::new() };
         match store.get(Table::Meta, "format")? {
             None => store.put(Table::Meta, "format", &FORMAT)?,
             Some(FORMAT) => {}
@@ -168,6 +183,7 @@ impl Store {
         if self.uncommitted.is_empty() {
             return Ok(());
         }
+        self.taps.retain(|tap| tap.send(self.uncommitted.clone()).is_ok());
         let mut batch = sled::Batch::default();
         for (key, value) in std::mem::take(&mut self.uncommitted) {
             match value {
@@ -176,26 +192,12 @@ impl Store {
             }
         }
         self.db.apply_batch(batch)?;
-        if let Some(directory) = &self.synced_directory {
+        if let Some(files) = &mut self.files {
             self.db.flush()?;
-            sync_files(directory)?;
+            files.sync()?;
         }
         Ok(())
     }
-}
-
-/// sled's own flush is `sync_file_range`, which neither writes metadata nor empties a disk's
-/// cache. Large records lie in files of their own, so one file is not enough either.
-fn sync_files(directory: &Path) -> io::Result<()> {
-    let blobs = directory.join("blobs");
-    for entry in std::fs::read_dir(&blobs)? {
-        match File::open(entry?.path()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            file => file?.sync_data()?,
-        }
-    }
-    File::open(blobs)?.sync_all()?;
-    File::open(directory.join("db"))?.sync_data()
 }
 
 #[cfg(test)]

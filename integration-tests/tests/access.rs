@@ -1,0 +1,116 @@
+//! Who may do what, on the socket and over the network.
+#![cfg(test)]
+
+use serde_json::Value;
+use topcluster_integration_tests::{Jsdl, Sandbox, Shell, wait_until};
+
+const URL: &str = "https://10.77.0.1:7410";
+const CERTIFICATE: &str = "/home/api.crt";
+/// What every user may ask for: it shows nothing of other users, or makes something of their own.
+const OPEN_TO_USERS: [&str; 5] =
+    ["GET /v1/jobs", "POST /v1/jobs", "GET /v1/nodes", "GET /v1/cache", "GET /v1/apps"];
+
+fn networked(more: &[&str]) -> Sandbox {
+    let certificate = format!("api.certificate={CERTIFICATE}");
+    let settings = ["api.listen=10.77.0.1:7410", &certificate, "api.key=/home/api.key"];
+    let settings = settings.iter().chain(more).flat_map(|setting| ["--set", setting]);
+    Sandbox::up(&["--hosts", "1"].into_iter().chain(settings).collect::<Vec<_>>())
+}
+
+fn token(site: &Sandbox, user: &str, lifetime: &str) -> (String, String) {
+    let issued = site.root().json(&["token", "create", user, "--lifetime", lifetime]);
+    (issued["id"].as_str().unwrap().into(), issued["secret"].as_str().unwrap().into())
+}
+
+/// The status and the body of the answer to a request such as `GET /v1/jobs`.
+fn ask(shell: &Shell, request: &str, authorization: &str) -> (u16, String) {
+    let (method, path) = request.split_once(' ').unwrap();
+    let (header, url) = (format!("Authorization: {authorization}"), format!("{URL}{path}"));
+    let options = ["--noproxy", "*", "--cacert", CERTIFICATE, "--write-out", "%{http_code}"];
+    let words = [&["curl", "-sS", "-X", method, "-H", &header, &url], &options[..]].concat();
+    let mut body = shell.run(&words).text();
+    (body.split_off(body.len() - 3).parse().unwrap(), body)
+}
+
+fn every_route(shell: &Shell, authorization: &str) -> Vec<String> {
+    let document: Value =
+        serde_json::from_str(&ask(shell, "GET /v1/openapi.json", authorization).1).unwrap();
+    let paths = document["paths"].as_object().unwrap().iter();
+    let routes = paths.flat_map(|(path, operations)| {
+        let methods = operations.as_object().unwrap().keys();
+        methods.map(move |method| format!("{} {path}", method.to_uppercase()))
+    });
+    routes.collect()
+}
+
+#[test]
+fn every_route_refuses_an_anonymous_caller_and_another_user() {
+    let site = networked(&[]);
+    let job = site.alice().submit(&Jsdl::sh("echo confidential; sleep 600"));
+    job.await_output("confidential");
+    let (bob, (id, secret)) = (site.user("bob"), token(&site, "bob", "1h"));
+    let as_bob = format!("Bearer {secret}");
+    let routes = every_route(&bob, &as_bob);
+    assert!(routes.len() > OPEN_TO_USERS.len());
+    for route in routes {
+        let known =
+            [("{id}", &*job.id), ("{stream}", "stdout"), ("{token}", &id), ("{name}", "host1")];
+        let request =
+            known.iter().fold(route.clone(), |text, (name, value)| text.replace(name, value));
+        let request = request.replace(['{', '}'], "");
+        assert_eq!(ask(&bob, &request, "").0, 401, "{route}");
+        let (status, body) = ask(&bob, &request, &as_bob);
+        assert!(!body.contains("alice") && !body.contains("confidential"), "{route}: {body}");
+        let is_refused = [403, 404].contains(&status);
+        assert_eq!(is_refused, !OPEN_TO_USERS.contains(&&*route), "{route}: {status} {body}");
+    }
+    assert_eq!(ask(&bob, "GET /v1/jobs?owner=alice", &as_bob).0, 403);
+    assert_eq!(job.status()["state"], "running");
+    bob.topcluster(&["status", &job.id]).refusal();
+    bob.topcluster(&["nodes", "pause"]).assert_code(1);
+}
+
+#[test]
+fn a_token_stands_for_its_account_until_it_expires_or_is_revoked() {
+    let site = networked(&["api.requests_per_second=1"]);
+    let (root, elsewhere) = (site.root(), site.user("bob").on("host1"));
+    let (id, secret) = token(&site, "alice", "1h");
+    elsewhere.write("job.jsdl", Jsdl::sh("id -un").to_string());
+    let submit = format!(
+        "TOPCLUSTER_TOKEN={secret} TOPCLUSTER_MASTER={URL} TOPCLUSTER_CA={CERTIFICATE} topcluster submit job.jsdl --wait"
+    );
+    assert_eq!(elsewhere.sh(&submit), "alice\n");
+    let state = site.dir().join("state/master");
+    root.run(&["grep", "-rq", &secret, state.to_str().unwrap()]).assert_code(1);
+    let distrustful = submit.replace(CERTIFICATE, "/dev/null");
+    assert!(elsewhere.run(&["sh", "-c", &distrustful]).stderr.contains("certificate"));
+
+    let burst = format!(
+        "curl -sS --noproxy '*' --cacert {CERTIFICATE} -H 'Authorization: Bearer {secret}' '{URL}/v1/jobs?after=[1-300]'"
+    );
+    assert!(elsewhere.sh(&burst).contains("more than 1 requests a second"));
+
+    root.json(&["token", "revoke", &id]);
+    assert_eq!(ask(&root, "GET /v1/jobs", &format!("Bearer {secret}")).0, 401);
+    let brief = format!("Bearer {}", token(&site, "bob", "1s").1);
+    wait_until("the token to expire", || ask(&root, "GET /v1/jobs", &brief).0 == 401);
+    root.topcluster(&["token", "create", "nobody-at-all"]).refusal();
+    let unlisted = elsewhere.topcluster(&["jobs", "--master", URL, "--ca", CERTIFICATE]);
+    assert!(unlisted.stderr.contains("needs a token"), "{unlisted:?}");
+}
+
+#[test]
+fn a_munge_credential_serves_once_and_only_for_the_request_that_it_was_made_for() {
+    let site = networked(&["api.munge=true"]);
+    let bob = site.user("bob").on("host1");
+    let job = bob.submit_with(&Jsdl::sh("id -un"), &["--master", URL, "--ca", CERTIFICATE]);
+    assert_eq!(site.user("bob").job(&job.id.parse().unwrap()).result(), "bob\n");
+
+    let made_for =
+        |purpose| format!("Munge {}", bob.run(&["munge", "--string", purpose]).text().trim());
+    let credential = made_for("topcluster GET /v1/jobs");
+    assert_eq!(ask(&bob, "GET /v1/jobs", &credential).0, 200);
+    assert_eq!(ask(&bob, "GET /v1/jobs", &credential).0, 401);
+    assert_eq!(ask(&bob, "GET /v1/nodes", &made_for("topcluster GET /v1/jobs")).0, 401);
+    assert_eq!(ask(&bob, "GET /v1/jobs", "Munge MUNGE:nonsense:").0, 401);
+}

@@ -1,0 +1,63 @@
+use topcluster_integration_tests::{Jsdl, wait_until};
+
+use crate::support::{gated, site_with};
+
+#[test]
+fn a_master_with_a_full_disk_refuses_new_jobs_and_loses_no_output() {
+    let site = site_with("1", &[]);
+    let (alice, root) = (site.alice(), site.root());
+    site.kill("master");
+    root.sh("mount -t tmpfs -o size=96m,mode=700 small /var/lib/topcluster");
+    site.revive("master");
+    wait_until("the host to join anew", || alice.topcluster(&["nodes"]).stdout.contains(" up "));
+    let job = alice.submit(&gated("job"));
+    job.await_output("started");
+
+    root.run(&["sh", "-c", "cat /dev/zero >/var/lib/topcluster/ballast"]).assert_code(1);
+    let refusal = alice.try_submit(&Jsdl::sh("true"));
+    assert!(refusal.stderr.contains("the master's disk is full"), "{refusal:?}");
+    // With not a byte left, the store cannot record this, and the master stops rather than lie.
+    root.topcluster(&["nodes", "drain", "host1", "--reason", &"x".repeat(20_000)]).assert_code(1);
+    alice.sh("touch job.go; flock job.runs true");
+    root.sh("rm /var/lib/topcluster/ballast");
+    site.await_master();
+    assert_eq!(
+        (job.completed()["attempts"].as_u64(), &*job.output()),
+        (Some(1), "started\nended\n")
+    );
+    alice.submit(&Jsdl::sh("true")).completed();
+}
+
+#[test]
+fn a_host_with_a_full_disk_is_set_aside_for_vms_until_an_admin_resumes_it() {
+    let site = site_with("1", &["jobs.max_requeues=0"]);
+    let (alice, root) = (site.alice(), site.root());
+    let state = "/var/lib/topcluster-host/host1";
+    site.kill("host1-agent");
+    let on_host = root.on("host1");
+    on_host.sh(&format!("mount -t tmpfs -o size=16m,mode=711 small {state}"));
+    site.revive("host1-agent");
+    let nodes = || alice.json(&["nodes"])[0].clone();
+    wait_until("the agent's files", || {
+        on_host.sh(&format!("find {state} -name '*.tar'")).contains(".tar")
+    });
+    wait_until("its images", || nodes()["state"] == "up" && nodes()["images"][0].is_object());
+    on_host.run(&["sh", "-c", &format!("cat /dev/zero >{state}/ballast")]).assert_code(1);
+
+    let guest = Jsdl::sh("true").os("debian-13");
+    for _ in 0..3 {
+        let status = alice.submit(&guest).ended();
+        assert!(status["detail"].as_str().unwrap().contains("No space left"), "{status:#}");
+    }
+    let reason = nodes()["reason"].to_string();
+    assert!(
+        reason.contains("debian-13 is set aside") && reason.contains("No space left"),
+        "{reason}"
+    );
+    let waiting = alice.submit(&guest);
+    alice.submit(&Jsdl::sh("true")).completed();
+    assert_eq!(waiting.cancel()["nodes"], serde_json::json!([]));
+    root.json(&["nodes", "resume", "host1"]);
+    assert!(nodes()["reason"].is_null());
+    site.assert_nothing_is_left();
+}

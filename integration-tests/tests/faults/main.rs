@@ -1,0 +1,10 @@
+//! Faults of the site, and what must survive them.
+#![cfg(test)]
+
+mod backup;
+mod chaos;
+mod disks;
+mod guests;
+mod restarts;
+mod scheduler;
+mod support;

@@ -1,0 +1,68 @@
+use topcluster_integration_tests::{Job, Jsdl, wait_until};
+
+use crate::support::{NOT_RERUNNABLE, gated, running_again, site_with};
+
+/// Submits the first job, and then says that the controller did not answer.
+const FORGETFUL_SBATCH: &str = r#"#!/bin/sh
+mkdir /dev/shm/answer-lost 2>/dev/null || exec /usr/bin/sbatch "$@"
+/usr/bin/sbatch "$@" >/dev/null
+echo "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation" >&2
+exit 1"#;
+
+#[track_caller]
+fn placeholder(job: &Job) -> String {
+    job.await_output("started");
+    job.status()["placeholder"].as_str().unwrap().into()
+}
+
+#[test]
+fn a_preempted_job_is_requeued_and_one_that_is_cancelled_or_timed_out_is_not() {
+    let site = site_with("2", &["jobs.max_requeues=1"]);
+    let (alice, bob, root) = (site.alice(), site.user("bob"), site.root());
+    root.sh("cat >>/etc/slurm/slurm.conf <<END
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+PartitionName=urgent Nodes=host1 PriorityTier=2
+END");
+    site.kill("slurmctld");
+    site.revive("slurmctld");
+    let late = alice.submit(&gated("late").host("host2"));
+    root.sh(&format!("scontrol update JobId={} EndTime=now+1", placeholder(&late)));
+
+    let preempt = || bob.sh("srun --partition=urgent --exclusive true");
+    let job = alice.submit(&gated("job").host("host1"));
+    let unique = alice.submit(&gated("unique").host("host1").description(NOT_RERUNNABLE));
+    let first = placeholder(&job);
+    placeholder(&unique);
+    let explanation = root.topcluster(&["explain", "--scheduler-id", &first]).text();
+    assert!(explanation.starts_with(&format!("Job {} is running", job.id)), "{explanation}");
+    bob.topcluster(&["explain", "--scheduler-id", &first]).refusal();
+    preempt();
+    assert_eq!(unique.ended()["detail"], "the scheduler pre-empted it");
+    running_again(&job, 2);
+    let second = placeholder(&job);
+    preempt();
+    assert_eq!(job.ended()["state"], "failed");
+    assert_eq!(alice.sh("cat job.runs unique.runs"), "run\nrun\nrun\n");
+    assert_eq!(alice.json(&["explain", "--scheduler-id", &second])["id"].to_string(), job.id);
+
+    let cancelled = alice.submit(&gated("cancelled").host("host1"));
+    alice.sh(&format!("scancel {}", placeholder(&cancelled)));
+    assert_eq!(cancelled.ended()["state"], "cancelled");
+    assert_eq!(alice.submit(&Jsdl::sh("kill -9 $$")).ended()["attempts"], 1);
+    assert_eq!(late.ended()["detail"], "the scheduler ended it at its time limit");
+    site.assert_nothing_is_left();
+}
+
+#[test]
+fn a_submission_whose_answer_is_lost_is_found_and_not_made_again() {
+    let site = site_with("1", &[]);
+    let (alice, root) = (site.alice(), site.root());
+    root.write("/usr/local/bin/sbatch", FORGETFUL_SBATCH);
+    root.sh("chmod 755 /usr/local/bin/sbatch");
+    assert_eq!(alice.submit(&Jsdl::sh("echo run >>~/runs")).completed()["attempts"], 1);
+    site.assert_nothing_is_left();
+    assert_eq!(alice.sh("test -d /dev/shm/answer-lost; cat runs"), "run\n");
+    wait_until("Slurm's record", || !site.log("slurm-jobs").is_empty());
+    assert_eq!(site.log("slurm-jobs").lines().count(), 1);
+}

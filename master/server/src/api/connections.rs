@@ -1,0 +1,114 @@
+//! Accepting connections, on the socket and under TLS, so that no peer can take them all.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper::{Request, body::Incoming};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use nix::unistd::Uid;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+/// Following a job takes three, and a login node's users share one address.
+const CONNECTIONS_PER_PEER: usize = 4096;
+/// For a handshake, for a request's head, and between requests.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The other end of a connection, by the kernel's word.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Peer {
+    Local(Uid),
+    Remote(IpAddr),
+}
+
+/// Each open connection holds a clone of its peer's counter.
+#[derive(Default)]
+struct Open(HashMap<Peer, Arc<()>>);
+
+impl Open {
+    fn admit(&mut self, peer: Peer) -> Option<Arc<()>> {
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|_, count| Arc::strong_count(count) > 1);
+        }
+        let count = self.0.entry(peer).or_default();
+        (Arc::strong_count(count) <= CONNECTIONS_PER_PEER).then(|| count.clone())
+    }
+}
+
+pub(crate) async fn serve_socket(routes: Router, listener: UnixListener) {
+    let mut open = Open::default();
+    loop {
+        let (stream, _) = next(|| listener.accept()).await;
+        let Ok(credentials) = stream.peer_cred() else { continue };
+        let peer = Peer::Local(Uid::from_raw(credentials.uid()));
+        if let Some(place) = open.admit(peer) {
+            tokio::spawn(answer(routes.clone(), stream, peer, place));
+        }
+    }
+}
+
+pub(crate) async fn serve_network(routes: Router, listener: TcpListener, tls: TlsAcceptor) {
+    let mut open = Open::default();
+    loop {
+        let (stream, address) = next(|| listener.accept()).await;
+        let peer = Peer::Remote(address.ip());
+        let Some(place) = open.admit(peer) else { continue };
+        let _ = stream.set_nodelay(true);
+        let (routes, handshake) = (routes.clone(), timeout(PATIENCE, tls.accept(stream)));
+        tokio::spawn(async move {
+            if let Ok(Ok(stream)) = handshake.await {
+                answer(routes, stream, peer, place).await;
+            }
+        });
+    }
+}
+
+/// The next connection. A failure means too few file descriptors, most likely, so it waits.
+pub(crate) async fn next<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
+    loop {
+        match accept().await {
+            Ok(connection) => return connection,
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
+async fn answer(
+    routes: Router,
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    peer: Peer,
+    _place: Arc<()>,
+) {
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer);
+        routes.call(request)
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_at_its_limit_gets_a_connection_when_it_closes_one_and_others_always_do() {
+        let (mut open, greedy) = (Open::default(), Peer::Local(Uid::from_raw(1)));
+        let mut held: Vec<_> = std::iter::from_fn(|| open.admit(greedy)).collect();
+        assert_eq!(held.len(), CONNECTIONS_PER_PEER);
+        assert!(open.admit(Peer::Local(Uid::from_raw(2))).is_some());
+        held.pop();
+        assert!(open.admit(greedy).is_some());
+    }
+}

@@ -1,0 +1,62 @@
+//! Issuing and revoking tokens.
+
+use std::time::{Duration, SystemTime};
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use nix::unistd::User;
+use tracing::info;
+
+use super::ApiError;
+use super::caller::{Admin, look_up};
+use crate::master::Master;
+use crate::views::{IssuedToken, NewToken, Token};
+
+const MAX_LIFETIME_DAYS: u64 = 3660;
+
+/// List the tokens
+#[utoipa::path(get, path = "/tokens", responses((status = OK, body = Vec<Token>)))]
+pub(super) async fn list(
+    State(master): State<Master>,
+    _: Admin,
+) -> Result<Json<Vec<Token>>, ApiError> {
+    Ok(Json(master.state.ask(|state| state.tokens()).await??))
+}
+
+/// Issue a token
+///
+/// Its secret is in this answer and nowhere else.
+#[utoipa::path(post, path = "/tokens", request_body = NewToken, responses((status = CREATED, body = IssuedToken)))]
+pub(super) async fn issue(
+    State(master): State<Master>,
+    Admin(admin): Admin,
+    Json(NewToken { user, lifetime, note }): Json<NewToken>,
+) -> Result<(StatusCode, Json<IssuedToken>), ApiError> {
+    if lifetime > Duration::from_secs(MAX_LIFETIME_DAYS * 24 * 3600) {
+        return Err(ApiError::bad_input(&format!(
+            "a token lasts at most {MAX_LIFETIME_DAYS} days"
+        )));
+    }
+    let unknown = ApiError::bad_input(&format!("the master's machine has no account `{user}`"));
+    let user = look_up(move || User::from_name(&user)).await?.ok_or(unknown)?.name;
+    let expires = SystemTime::now() + lifetime;
+    let issued = master.state.ask(move |state| state.issue_token(user, note, expires)).await??;
+    info!(admin = admin.name, user = issued.token.user, "issued token {}", issued.token.id);
+    Ok((StatusCode::CREATED, Json(issued)))
+}
+
+/// Revoke a token
+#[utoipa::path(delete, path = "/tokens/{token}", responses((status = NO_CONTENT)))]
+pub(super) async fn revoke(
+    State(master): State<Master>,
+    Admin(admin): Admin,
+    Path(id): Path<String>,
+) -> Result<StatusCode, ApiError> {
+    let wanted = id.clone();
+    if !master.state.ask(move |state| state.revoke_token(&wanted)).await?? {
+        return Err(ApiError::NotFound(format!("token `{id}`")));
+    }
+    info!(admin = admin.name, "revoked token {id}");
+    Ok(StatusCode::NO_CONTENT)
+}
