@@ -1,6 +1,7 @@
 //! The few terms that the master and the agents share.
 
 mod ids;
+pub mod service;
 pub mod setup;
 pub mod staging;
 mod terms;

@@ -18,6 +18,7 @@ mod predict;
 mod remote;
 mod run;
 mod sandbox;
+mod service;
 mod submit;
 mod terms;
 mod token;
@@ -64,6 +65,9 @@ enum Command {
     Place(place::Place),
     /// Size a parallel job by simulating its model
     Predict(predict::Predict),
+    /// Plan and run services that stay up while nodes fail
+    #[command(subcommand)]
+    Service(service::ServiceCommand),
     /// Run the master
     Serve {
         #[arg(long, value_name = "FILE")]
@@ -154,6 +158,7 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
         Command::Groups(groups) => groups.execute(&destination.client()?, format)?,
         Command::Place(place) => place.execute(format)?,
         Command::Predict(predict) => return predict.execute(format),
+        Command::Service(command) => command.execute(format)?,
         Command::Serve { config } => {
             let config = Config::load(&config)?;
             tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();

@@ -1,0 +1,95 @@
+//! A running service as the API shows it.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+use topcluster_model::JobId;
+
+/// By component.
+pub type Endpoints = BTreeMap<String, Vec<Endpoint>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServiceStatus {
+    pub name: String,
+    pub owner: String,
+    pub state: ServiceState,
+    pub hit_rate: TrafficStatus,
+    pub wanted_nodes: usize,
+    pub nodes: Vec<ServiceNode>,
+    pub endpoints: Endpoints,
+    /// What is wrong, or falls short.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ServiceState {
+    /// No node serves, and none has yet failed to.
+    Starting,
+    Available,
+    /// It serves, on fewer nodes than it wants.
+    Degraded,
+    /// Some nodes run an earlier file.
+    Updating,
+    Unavailable,
+    Stopping,
+}
+
+/// In requests a second.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TrafficStatus {
+    pub source: RateSource,
+    pub observed: Option<f64>,
+    pub planned: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RateSource {
+    File,
+    Url,
+    Scale,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServiceNode {
+    pub job: JobId,
+    pub state: NodeState,
+    pub host: Option<String>,
+    /// Of its wall time.
+    pub seconds_left: Option<u64>,
+    /// By the plan. 1 is the threshold.
+    pub load: f64,
+    pub components: Vec<NodeComponent>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeState {
+    Queued,
+    Starting,
+    Serving,
+    /// It has served, and now lacks a component.
+    Unhealthy,
+    /// The master does not hear from it.
+    Silent,
+    Draining,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeComponent {
+    pub name: String,
+    pub instances: u32,
+    pub healthy: u32,
+    pub restarts: u32,
+    pub last_failure: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub job: JobId,
+    pub address: SocketAddr,
+    /// The healthy instances behind it.
+    pub weight: u32,
+}
