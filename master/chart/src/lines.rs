@@ -1,5 +1,6 @@
 //! Charts of lines and steps over a numeric axis.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Formatter};
 
 use crate::axis::Axis;
@@ -15,6 +16,7 @@ pub struct Line {
     steps: bool,
     markers: bool,
     dashed: bool,
+    dots: bool,
 }
 
 impl Line {
@@ -30,6 +32,11 @@ impl Line {
     /// A dot on each point, which shows its value under the pointer.
     pub fn with_markers(self) -> Self {
         Self { markers: true, ..self }
+    }
+
+    /// Only the points, however many, and no line between them.
+    pub fn as_dots(self) -> Self {
+        Self { dots: true, ..self }
     }
 
     pub fn dashed(self) -> Self {
@@ -76,24 +83,47 @@ impl fmt::Display for LineChart {
             frame.tick(out, place(tick), &short_number(tick))?;
         }
         for line in &self.lines {
-            draw(out, line, colour(line), |(x, y)| (place(x), frame.y(y)))?;
+            let draw = if line.dots { draw_dots } else { draw_line };
+            draw(out, line, colour(line), &|(x, y)| (place(x), frame.y(y)))?;
         }
         frame.close(out, &self.x.label)
     }
 }
 
-fn draw(
+type Projection<'a> = &'a dyn Fn((f64, f64)) -> (f64, f64);
+
+/// Of dots that would cover each other, one is drawn.
+fn draw_dots(
     out: &mut Formatter<'_>,
     line: &Line,
     colour: &str,
-    place: impl Fn((f64, f64)) -> (f64, f64),
+    place: Projection<'_>,
+) -> fmt::Result {
+    write!(
+        out,
+        "<path stroke='{colour}' stroke-width='4.5' stroke-linecap='round' opacity='.8' d='"
+    )?;
+    let mut covered = BTreeSet::new();
+    for (x, y) in line.points.iter().copied().map(place) {
+        if covered.insert(((x / 2.0) as u32, (y / 2.0) as u32)) {
+            write!(out, "M{x:.0} {y:.0}h0")?;
+        }
+    }
+    write!(out, "'><title>{}</title></path>", Escaped(&line.name))
+}
+
+fn draw_line(
+    out: &mut Formatter<'_>,
+    line: &Line,
+    colour: &str,
+    place: Projection<'_>,
 ) -> fmt::Result {
     let name = Escaped(&line.name);
     let dashes = if line.dashed { " stroke-dasharray='6 4'" } else { "" };
     write!(out, "<path fill='none' stroke='{colour}' stroke-width='2' stroke-linejoin='round'")?;
     write!(out, "{dashes} d='")?;
     let mut pen: Option<(f64, f64)> = None;
-    for (x, y) in line.points.iter().copied().map(&place) {
+    for (x, y) in line.points.iter().copied().map(place) {
         match pen {
             None => write!(out, "M{x:.1} {y:.1}")?,
             // What cannot be seen would only make the file large.

@@ -74,3 +74,12 @@ fn numbers_are_short() {
         [0.0, -0.0, 0.1 + 0.2, 1234.0, 80_000.0, 1_500_000.0, -12.345_6].map(short_number);
     assert_eq!(written, ["0", "0", "0.3", "1234", "80k", "1.5M", "-12.35"]);
 }
+
+#[test]
+fn dots_that_would_cover_each_other_are_drawn_once() {
+    let points = (0..100_000).map(|n| (f64::from(n % 2), 1.0));
+    let chart = LineChart::new("", Axis::new(""), Axis::new(""));
+    let svg = read(&chart.line(Line::new("", points).as_dots()));
+    let dots = named(&svg, "path").find(|path| path.attribute("stroke-linecap").is_some());
+    assert_eq!(dots.unwrap().attribute("d"), Some("M68 40h0M616 40h0"));
+}

@@ -21,6 +21,8 @@ pub(crate) enum CliError {
     #[error(transparent)]
     Step(#[from] topcluster_installer::InstallError),
     #[error(transparent)]
+    Replay(#[from] topcluster_replay::ReplayError),
+    #[error(transparent)]
     Client(#[from] ClientError),
     #[error(transparent)]
     Config(#[from] ConfigError),
@@ -52,6 +54,7 @@ impl CliError {
             Self::Document { .. }
             | Self::Unreadable { .. }
             | Self::Template(_)
+            | Self::Replay(_)
             | Self::Config(_)
             | Self::Restore(_)
             | Self::Image(ImageError::BadRecipe { .. })

@@ -16,6 +16,7 @@ mod output;
 mod place;
 mod predict;
 mod remote;
+mod replay;
 mod run;
 mod sandbox;
 mod service;
@@ -59,6 +60,8 @@ enum Command {
     /// Try an application template without a cluster
     #[command(subcommand)]
     Addl(addl::AddlCommand),
+    /// Replay a workload log on a simulated site, or on the real one
+    Replay(Box<replay::Replay>),
     /// Group nodes by the latencies between them
     Groups(groups::Groups),
     /// Choose nodes that lie close together
@@ -156,6 +159,8 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
         }
         Command::Addl(command) => command.execute(format)?,
         Command::Groups(groups) => groups.execute(&destination.client()?, format)?,
+        Command::Replay(replay) => replay.execute(&Client::new(socket), format)?,
+        Command::Groups(groups) => groups.execute(&Client::new(socket), format)?,
         Command::Place(place) => place.execute(format)?,
         Command::Predict(predict) => return predict.execute(format),
         Command::Service(command) => command.execute(format)?,

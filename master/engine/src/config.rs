@@ -30,6 +30,8 @@ pub struct Config {
     pub hypervisor_overhead_mib: u64,
     /// A host's share of a job is split into VMs of at most this many cores.
     pub max_cores_per_vm: Option<u32>,
+    /// The longest that a job waits for qualified hosts while others could run it in VMs.
+    pub max_patience: Duration,
     pub policy: CachePolicy,
     /// After this long, a request counts half under [`CachePolicy::Adaptive`].
     pub demand_half_life: Duration,
@@ -77,6 +79,8 @@ pub struct CostModel {
     /// Download, unpack, uncompress, copy, install and configure.
     pub handling_per_mib: Duration,
     pub compiling_per_mib: Duration,
+    /// How many times as long a job runs if any of its nodes is a VM.
+    pub vm_slowdown: f64,
 }
 
 impl Default for Config {
@@ -94,6 +98,7 @@ impl Default for Config {
             guest_overhead_mib: 256,
             hypervisor_overhead_mib: 128,
             max_cores_per_vm: None,
+            max_patience: Duration::from_secs(3600),
             policy: CachePolicy::default(),
             demand_half_life: Duration::from_secs(3 * 24 * 3600),
             pool: PoolBudget {
@@ -111,6 +116,7 @@ impl Default for Config {
                 fixed_per_app: Duration::from_secs(2),
                 handling_per_mib: Duration::from_millis(40),
                 compiling_per_mib: Duration::from_secs(2),
+                vm_slowdown: 1.1,
             },
         }
     }

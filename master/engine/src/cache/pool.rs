@@ -99,7 +99,7 @@ impl Pool {
 }
 
 impl Engine {
-    pub(crate) fn vms_on(&self, host: HostId) -> impl Iterator<Item = &Vm> + Clone {
+    pub fn vms_on(&self, host: HostId) -> impl Iterator<Item = &Vm> + Clone {
         self.site.host(host).vms.iter().filter_map(|id| self.pool.vms.get(id))
     }
 

@@ -5,6 +5,9 @@
 //! its applications (equation 1). The adaptive policy lets old requests fade, counts those in the
 //! queue, adds the boot that a VM saves, and divides by the room taken.
 
+use std::fmt;
+
+use serde::Serialize;
 use topcluster_model::Tier;
 
 use super::{ImageUsage, Requests};
@@ -29,6 +32,12 @@ pub struct VmValue {
     pub boot_value: f64,
     pub value: f64,
     pub score: f64,
+}
+
+impl fmt::Display for CachePolicy {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
 }
 
 impl From<Tier> for Obtained {

@@ -1,5 +1,6 @@
 //! Sets of hosts as bits, so that combining two costs a word for every 64 hosts.
 
+use std::iter::successors;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
@@ -25,6 +26,16 @@ impl HostSet {
 
     pub fn iter(&self) -> impl Iterator<Item = HostId> {
         self.0.ones().map(|index| HostId(index as u32))
+    }
+
+    /// The members that `other` has too.
+    pub fn common<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = HostId> {
+        let words = self.0.as_slice().iter().zip(other.0.as_slice()).map(|(a, b)| a & b);
+        (0..).zip(words).filter(|(_, word)| *word != 0).flat_map(|(index, word)| {
+            let rests =
+                successors(Some(word), |rest| Some(rest & (rest - 1)).filter(|it| *it != 0));
+            rests.map(move |rest| HostId(index * usize::BITS + rest.trailing_zeros()))
+        })
     }
 
     pub fn set(&mut self, host: HostId, member: bool) {

@@ -1,0 +1,135 @@
+//! What each step took on a real site, on average.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{LiveHost, Observation};
+use crate::scenario::Costs;
+use crate::site::seconds;
+use crate::summary::mean_of_any;
+use crate::{Outcome, Trace};
+
+/// In seconds, under the names that a scenario gives them. One is absent if no job paid it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct MeasuredCosts {
+    pub boot: Option<f64>,
+    /// From either tier of the pool.
+    pub restore: Option<f64>,
+    pub shelve: Option<f64>,
+    pub build: Option<f64>,
+    pub unpack: Option<f64>,
+    pub dispatch: Option<f64>,
+    pub launch: Option<f64>,
+    pub release: Option<f64>,
+}
+
+/// The last thing that a job had to wait for.
+#[derive(Clone, Copy, PartialEq)]
+enum Cause {
+    Submission,
+    BareMetalJob,
+    VmJob,
+}
+
+type Moment = (f64, Cause);
+
+impl MeasuredCosts {
+    pub(super) fn of(
+        trace: &Trace,
+        observations: &[Observation],
+        outcomes: &[Outcome],
+        hosts: &[LiveHost],
+    ) -> Self {
+        let jobs = observations.iter().zip(outcomes).filter(|(job, _)| job.completed);
+        let mean = |pick: fn(&Observation, &Outcome) -> Option<f64>| {
+            mean_of_any(jobs.clone().filter_map(|(job, outcome)| pick(job, outcome)))
+        };
+        let delays = handovers(jobs.clone().collect(), hosts);
+        let after = |cause| mean_of_any(delays.iter().filter(|it| it.1 == cause).map(|it| it.0));
+        let beyond = |whole: Option<f64>, part: f64| Some((whole? - part).max(0.0));
+        let dispatch = after(Cause::Submission);
+        let release = beyond(after(Cause::BareMetalJob), dispatch.unwrap_or(0.0));
+        let slept = observations.iter().zip(&trace.jobs).filter(|(job, _)| job.completed);
+        Self {
+            boot: mean(|job, it| (it.warm_vms < it.vms).then_some(job.obtain)),
+            restore: mean(|job, it| (it.vms > 0 && it.warm_vms == it.vms).then_some(job.obtain)),
+            shelve: beyond(after(Cause::VmJob), dispatch.into_iter().chain(release).sum()),
+            build: mean(|job, _| job.has_built().then_some(job.deploy)),
+            unpack: mean(|job, it| (it.installs > 0 && !job.has_built()).then_some(job.deploy)),
+            dispatch,
+            launch: mean_of_any(
+                slept.map(|(job, asked)| (job.start + job.run - asked.run).max(0.0)),
+            ),
+            release,
+        }
+    }
+
+    /// The simulated site starts empty. If the real one had its VMs or builds already, the first
+    /// use costs no more than the later ones.
+    pub(super) fn for_scenario(&self) -> Costs {
+        let cost = |measured: Option<f64>| seconds(measured.unwrap_or(0.0));
+        Costs {
+            boot: cost(self.boot.or(self.restore)),
+            restore: cost(self.restore.or(self.boot)),
+            unpause: cost(self.restore.or(self.boot)),
+            shelve: cost(self.shelve),
+            build: cost(self.build.or(self.unpack)),
+            unpack: cost(self.unpack.or(self.build)),
+            dispatch: cost(self.dispatch),
+            launch: cost(self.launch),
+            release: cost(self.release),
+            ..Costs::default()
+        }
+    }
+}
+
+impl Observation {
+    fn has_built(&self) -> bool {
+        self.nodes.iter().any(|node| node.built)
+    }
+}
+
+/// For each job, how long after it could have had its cores it had them.
+fn handovers(mut jobs: Vec<(&Observation, &Outcome)>, hosts: &[LiveHost]) -> Vec<Moment> {
+    let idle =
+        |host: &LiveHost| -> Vec<Moment> { vec![(0.0, Cause::Submission); host.cores as usize] };
+    let mut cores: BTreeMap<_, _> = hosts.iter().map(|host| (&host.name, idle(host))).collect();
+    let later = |a: Moment, b: Moment| if b.0 > a.0 { b } else { a };
+    jobs.sort_by(|(_, a), (_, b)| a.bound.total_cmp(&b.bound));
+    // A job also waits for those before it.
+    let mut ready = (0.0, Cause::Submission);
+    let delay = |(job, outcome): (&Observation, &Outcome)| {
+        ready = later(ready, (outcome.submitted, Cause::Submission));
+        let freed =
+            (outcome.ended, if outcome.vms > 0 { Cause::VmJob } else { Cause::BareMetalJob });
+        for node in &job.nodes {
+            let Some(cores) = cores.get_mut(&node.host) else { continue };
+            cores.sort_by(|a, b| a.0.total_cmp(&b.0));
+            for core in cores.iter_mut().take(node.cores as usize) {
+                ready = later(ready, std::mem::replace(core, freed));
+            }
+        }
+        ((outcome.bound - ready.0).max(0.0), ready.1)
+    };
+    jobs.into_iter().map(delay).collect()
+}
+
+impl fmt::Display for MeasuredCosts {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let costs = [
+            ("dispatch", self.dispatch),
+            ("boot", self.boot),
+            ("restore", self.restore),
+            ("build", self.build),
+            ("unpack", self.unpack),
+            ("launch", self.launch),
+            ("shelve", self.shelve),
+            ("release", self.release),
+        ];
+        let paid =
+            costs.into_iter().filter_map(|(name, cost)| Some(format!("{name} {:.2} s", cost?)));
+        out.write_str(&paid.collect::<Vec<_>>().join(", "))
+    }
+}

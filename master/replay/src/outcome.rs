@@ -1,0 +1,77 @@
+//! What became of one job, in the same terms whether it was simulated or run.
+
+use serde::Serialize;
+use topcluster_engine::{Ending, Job, Marks, Obtained, Time};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    /// Too few hosts could ever run it.
+    #[default]
+    Refused,
+    Completed,
+    /// The site failed it more often than a job is tried.
+    Failed,
+}
+
+/// Of the last attempt. Times are seconds since the first submission.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outcome {
+    pub fate: Fate,
+    pub attempts: u32,
+    pub submitted: f64,
+    /// When it had its hosts, then its VMs, then its applications.
+    pub bound: f64,
+    pub obtained: f64,
+    pub deployed: f64,
+    pub started: f64,
+    pub ended: f64,
+    pub nodes: u32,
+    pub vms: u32,
+    /// Of `vms`, those that came from the pool.
+    pub warm_vms: u32,
+    /// Of `nodes`, those that lacked the application.
+    pub installs: u32,
+}
+
+impl Outcome {
+    pub(crate) fn of(job: &Job) -> Self {
+        let Marks { bound, obtained, deployed, started, stopped } = job.attempt.marks;
+        let stopped = stopped.unwrap_or(job.submitted);
+        let at = |mark: Option<Time>| mark.unwrap_or(stopped).since_epoch().as_secs_f64();
+        let nodes = &job.attempt.nodes;
+        let ways = nodes.iter().filter_map(|node| node.obtained);
+        let has_exited = matches!(job.attempt.ending, Some(Ending::Exited(_)));
+        Self {
+            fate: if has_exited { Fate::Completed } else { Fate::Failed },
+            attempts: job.attempts() as u32,
+            submitted: at(Some(job.submitted)),
+            bound: at(bound),
+            obtained: at(obtained),
+            deployed: at(deployed),
+            started: at(started),
+            ended: at(None),
+            nodes: nodes.len() as u32,
+            vms: ways.clone().count() as u32,
+            warm_vms: ways.filter(|way| *way != Obtained::Cold).count() as u32,
+            installs: nodes.iter().filter(|node| !node.installed.is_empty()).count() as u32,
+        }
+    }
+
+    pub(crate) fn is_completed(&self) -> bool {
+        self.fate == Fate::Completed
+    }
+
+    /// Until the payload starts.
+    pub fn wait(&self) -> f64 {
+        self.started - self.submitted
+    }
+
+    pub(crate) fn obtaining(&self) -> f64 {
+        self.obtained - self.bound
+    }
+
+    pub(crate) fn deploying(&self) -> f64 {
+        self.deployed - self.obtained
+    }
+}

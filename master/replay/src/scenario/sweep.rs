@@ -1,0 +1,89 @@
+//! Cache settings to try in every combination.
+
+use serde::{Deserialize, Serialize};
+use topcluster_engine::CachePolicy;
+
+use super::Cache;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Sweep {
+    policy: Vec<CachePolicy>,
+    room_on_host_mib: Vec<u64>,
+    pool_disk_mib: Vec<u64>,
+    vms_per_host: Vec<usize>,
+}
+
+/// What one point of a sweep changes in its scenario.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Setting {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<CachePolicy>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub room_on_host_mib: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool_disk_mib: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vms_per_host: Option<usize>,
+}
+
+fn vary<T: Copy>(
+    settings: &mut Vec<Setting>,
+    values: &[T],
+    set: fn(Setting, Option<T>) -> Setting,
+) {
+    if !values.is_empty() {
+        let varied = |base: Setting| values.iter().map(move |value| set(base, Some(*value)));
+        *settings = settings.drain(..).flat_map(varied).collect();
+    }
+}
+
+impl Sweep {
+    pub(super) fn points(&self) -> usize {
+        let Self { policy, room_on_host_mib: room, pool_disk_mib: disk, vms_per_host: vms } = self;
+        let lengths = [policy.len(), room.len(), disk.len(), vms.len()];
+        lengths.into_iter().fold(1, |points, length| points.saturating_mul(length.max(1)))
+    }
+
+    /// Empty if nothing is swept. The policy varies fastest.
+    pub(crate) fn settings(&self) -> Vec<Setting> {
+        let mut all = vec![Setting::default()];
+        vary(&mut all, &self.vms_per_host, |base, vms_per_host| Setting { vms_per_host, ..base });
+        vary(&mut all, &self.pool_disk_mib, |base, pool_disk_mib| Setting {
+            pool_disk_mib,
+            ..base
+        });
+        vary(&mut all, &self.room_on_host_mib, |base, room_on_host_mib| Setting {
+            room_on_host_mib,
+            ..base
+        });
+        vary(&mut all, &self.policy, |base, policy| Setting { policy, ..base });
+        all.retain(|setting| *setting != Setting::default());
+        all
+    }
+}
+
+impl Setting {
+    pub(crate) fn applied_to(&self, base: &Cache) -> Cache {
+        Cache {
+            policy: self.policy.unwrap_or(base.policy),
+            room_on_host_mib: self.room_on_host_mib.or(base.room_on_host_mib),
+            room_on_host_share: (base.room_on_host_share.clone())
+                .filter(|_| self.room_on_host_mib.is_none()),
+            pool_disk_mib: self.pool_disk_mib.or(base.pool_disk_mib),
+            vms_per_host: self.vms_per_host.or(base.vms_per_host),
+            ..base.clone()
+        }
+    }
+
+    /// Its keys and values, as a scenario writes them.
+    pub fn entries(&self) -> Vec<(&'static str, String)> {
+        let entries = [
+            ("vms_per_host", self.vms_per_host.map(|count| count.to_string())),
+            ("pool_disk_mib", self.pool_disk_mib.map(|mib| mib.to_string())),
+            ("room_on_host_mib", self.room_on_host_mib.map(|mib| mib.to_string())),
+            ("policy", self.policy.map(|policy| policy.to_string())),
+        ];
+        entries.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+    }
+}

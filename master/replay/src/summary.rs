@@ -1,0 +1,163 @@
+//! A run's figures, and their mean and spread over several seeds.
+
+use serde::Serialize;
+
+use crate::{Fate, Outcome, Skip, Skipped, Trace};
+
+/// Of the jobs that completed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Metrics<T = f64> {
+    pub makespan_s: T,
+    pub mean_wait_s: T,
+    pub p95_wait_s: T,
+    /// The trace's core-seconds over the site's. Preparation and slowdown are not use.
+    pub utilization: T,
+    pub jobs_per_hour: T,
+    /// Obtaining VMs and deploying applications, summed over the jobs.
+    pub preparation_s: T,
+    /// That, over the time that the jobs ran.
+    pub preparation_share: T,
+    /// Of jobs, those with a VM.
+    pub virtual_share: T,
+    /// Of VMs, those that came from the pool.
+    pub warm_vm_share: T,
+    /// Of nodes, those that had nothing to install.
+    pub equipped_share: T,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Spread {
+    pub min: f64,
+    pub max: f64,
+    /// The sample's standard deviation.
+    pub deviation: f64,
+}
+
+/// Means over the seeds. Counts are rounded.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Summary {
+    pub jobs: u64,
+    pub skipped: u64,
+    pub skipped_by_reason: Skipped,
+    pub failed: u64,
+    /// Attempts that the site's failures ended.
+    pub restarts: u64,
+    #[serde(flatten)]
+    pub mean: Metrics,
+    pub seeds: usize,
+    pub spread: Metrics<Spread>,
+}
+
+/// One seed's result.
+#[derive(Clone, Debug)]
+pub(crate) struct Sample {
+    metrics: Metrics,
+    refused: f64,
+    failed: f64,
+    restarts: f64,
+}
+
+/// Zero where there is nothing to divide by.
+pub(crate) fn ratio(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
+    let (sum, count) =
+        values.into_iter().fold((0.0, 0.0), |(sum, n), value| (sum + value, n + 1.0));
+    ratio(sum, count)
+}
+
+pub(crate) fn mean_of_any(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let mut values = values.into_iter().peekable();
+    values.peek().is_some().then(|| mean(values))
+}
+
+/// By nearest rank.
+pub(crate) fn quantile(values: &mut [f64], share: f64) -> f64 {
+    let rank = ((values.len() as f64 * share).ceil() as usize).saturating_sub(1);
+    if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f64::total_cmp).1 }
+}
+
+impl Sample {
+    pub(crate) fn new(trace: &Trace, outcomes: &[Outcome], cores: u64) -> Self {
+        let completed = outcomes.iter().filter(|outcome| outcome.is_completed());
+        let sum = |part: fn(&Outcome) -> f64| completed.clone().fold(0.0, |sum, it| sum + part(it));
+        let count = |fate| outcomes.iter().filter(|outcome| outcome.fate == fate).count() as f64;
+        let first =
+            outcomes.iter().find(|it| it.fate != Fate::Refused).map_or(0.0, |it| it.submitted);
+        let makespan_s =
+            completed.clone().map(|outcome| outcome.ended).fold(first, f64::max) - first;
+        let ran = trace.jobs.iter().zip(outcomes).filter(|(_, outcome)| outcome.is_completed());
+        let work: f64 = ran.fold(0.0, |sum, (job, _)| sum + job.run * f64::from(job.cores));
+        let (jobs, preparation_s) = (count(Fate::Completed), sum(|it| it.deployed - it.bound));
+        let mut waits: Vec<_> = completed.clone().map(Outcome::wait).collect();
+        let metrics = Metrics {
+            makespan_s,
+            mean_wait_s: ratio(sum(Outcome::wait), jobs),
+            p95_wait_s: quantile(&mut waits, 0.95),
+            utilization: ratio(work, cores as f64 * makespan_s),
+            jobs_per_hour: ratio(jobs * 3600.0, makespan_s),
+            preparation_s,
+            preparation_share: ratio(preparation_s, sum(|it| it.ended - it.started)),
+            virtual_share: ratio(sum(|it| it.vms.min(1).into()), jobs),
+            warm_vm_share: ratio(sum(|it| it.warm_vms.into()), sum(|it| it.vms.into())),
+            equipped_share: ratio(
+                sum(|it| (it.nodes - it.installs).into()),
+                sum(|it| it.nodes.into()),
+            ),
+        };
+        let restarts = outcomes.iter().map(|it| f64::from(it.attempts.saturating_sub(1))).sum();
+        Self { metrics, refused: count(Fate::Refused), failed: count(Fate::Failed), restarts }
+    }
+}
+
+impl<T> Metrics<T> {
+    fn across(samples: &[Sample], combine: fn(Vec<f64>) -> T) -> Self {
+        let of = |pick: fn(&Metrics) -> f64| {
+            combine(samples.iter().map(|sample| pick(&sample.metrics)).collect())
+        };
+        Self {
+            makespan_s: of(|run| run.makespan_s),
+            mean_wait_s: of(|run| run.mean_wait_s),
+            p95_wait_s: of(|run| run.p95_wait_s),
+            utilization: of(|run| run.utilization),
+            jobs_per_hour: of(|run| run.jobs_per_hour),
+            preparation_s: of(|run| run.preparation_s),
+            preparation_share: of(|run| run.preparation_share),
+            virtual_share: of(|run| run.virtual_share),
+            warm_vm_share: of(|run| run.warm_vm_share),
+            equipped_share: of(|run| run.equipped_share),
+        }
+    }
+}
+
+impl Spread {
+    fn of(values: Vec<f64>) -> Self {
+        let (centre, count) = (mean(values.iter().copied()), values.len() as f64);
+        let squares: f64 = values.iter().map(|value| (value - centre).powi(2)).sum();
+        let (min, max) = values
+            .into_iter()
+            .fold((centre, centre), |(min, max), value| (min.min(value), max.max(value)));
+        Self { min, max, deviation: ratio(squares, count - 1.0).sqrt() }
+    }
+}
+
+impl Summary {
+    pub(crate) fn new(trace: &Trace, samples: &[Sample]) -> Self {
+        let count = |pick: fn(&Sample) -> f64| mean(samples.iter().map(pick)).round() as u64;
+        let (refused, failed) = (count(|sample| sample.refused), count(|sample| sample.failed));
+        let mut skipped_by_reason = trace.skipped.clone();
+        skipped_by_reason.add(Skip::NoSuitableHosts, refused);
+        Self {
+            jobs: (trace.jobs.len() as u64).saturating_sub(refused + failed),
+            skipped: skipped_by_reason.total(),
+            skipped_by_reason,
+            failed,
+            restarts: count(|sample| sample.restarts),
+            mean: Metrics::across(samples, mean),
+            seeds: samples.len(),
+            spread: Metrics::across(samples, Spread::of),
+        }
+    }
+}

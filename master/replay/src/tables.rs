@@ -1,0 +1,184 @@
+//! The results as rows of words and figures, for the terminal and the report alike.
+
+use crate::summary::ratio;
+use crate::{Metrics, Model, Results, Spread, Summary};
+
+pub struct Table {
+    pub header: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+/// Three digits in the unit that suits.
+pub(crate) fn time_span(seconds: f64) -> String {
+    let (unit, name) = unit_for(seconds);
+    format!("{} {name}", three_digits(seconds / unit))
+}
+
+pub(crate) fn unit_for(seconds: f64) -> (f64, &'static str) {
+    [(3.0 * 86_400.0, 86_400.0, "d"), (7200.0, 3600.0, "h"), (600.0, 60.0, "min")]
+        .into_iter()
+        .find(|(from, ..)| seconds >= *from)
+        .map_or((1.0, "s"), |(_, unit, name)| (unit, name))
+}
+
+fn three_digits(value: f64) -> String {
+    let decimals =
+        if value == 0.0 { 0 } else { usize::from(value < 100.0) + usize::from(value < 10.0) };
+    format!("{value:.decimals$}")
+}
+
+pub(crate) fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
+fn with_spread(seconds: f64, spread: Spread) -> String {
+    let (unit, name) = unit_for(seconds);
+    let mean = three_digits(seconds / unit);
+    let decimals = mean.split_once('.').map_or(0, |(_, decimals)| decimals.len());
+    match spread.deviation > seconds * 1e-9 {
+        true => format!("{mean} ± {:.decimals$} {name}", spread.deviation / unit),
+        false => format!("{mean} {name}"),
+    }
+}
+
+const FIGURES: [&str; 9] = [
+    "Jobs",
+    "Makespan",
+    "Mean wait",
+    "95% wait",
+    "Utilisation",
+    "Preparation",
+    "Of run time",
+    "In VMs",
+    "Warm VMs",
+];
+
+pub(crate) fn figures(Summary { jobs, mean, spread, .. }: &Summary) -> [String; FIGURES.len()] {
+    let has_vms = mean.virtual_share > 0.0;
+    [
+        jobs.to_string(),
+        with_spread(mean.makespan_s, spread.makespan_s),
+        with_spread(mean.mean_wait_s, spread.mean_wait_s),
+        time_span(mean.p95_wait_s),
+        percent(mean.utilization),
+        with_spread(mean.preparation_s, spread.preparation_s),
+        percent(mean.preparation_share),
+        percent(mean.virtual_share),
+        if has_vms { percent(mean.warm_vm_share) } else { "-".into() },
+    ]
+}
+
+impl Table {
+    pub(crate) fn of_summaries<'a>(
+        keys: &[&str],
+        rows: impl IntoIterator<Item = (Vec<String>, &'a Summary)>,
+    ) -> Self {
+        let row = |(labels, summary): (Vec<String>, _)| [labels, figures(summary).into()].concat();
+        Self {
+            header: keys.iter().chain(&FIGURES).map(|name| name.to_string()).collect(),
+            rows: rows.into_iter().map(row).collect(),
+        }
+    }
+}
+
+impl Results {
+    pub fn model_table(&self) -> Table {
+        let rows = self.models.iter().map(|it| (vec![it.model.to_string()], &it.summary));
+        Table::of_summaries(&["Model"], rows)
+    }
+
+    /// How `hybrid` fares against each other model.
+    pub fn margin_table(&self) -> Option<Table> {
+        let hybrid = &self.of(Model::Hybrid)?.summary.mean;
+        let others = self.models.iter().filter(|result| result.model != Model::Hybrid);
+        let rows = others.map(|other| {
+            let change = |pick: fn(&Metrics) -> f64| match pick(&other.summary.mean) {
+                0.0 => "-".into(),
+                base => format!("{:+.1}%", (ratio(pick(hybrid), base) - 1.0) * 100.0),
+            };
+            let picks: [fn(&Metrics) -> f64; 4] = [
+                |it| it.makespan_s,
+                |it| it.jobs_per_hour,
+                |it| it.utilization,
+                |it| it.mean_wait_s,
+            ];
+            std::iter::once(other.model.to_string()).chain(picks.map(change)).collect()
+        });
+        let header = ["Hybrid against", "Makespan", "Throughput", "Utilisation", "Mean wait"];
+        Some(Table { header: header.map(Into::into).into(), rows: rows.collect() })
+            .filter(|table| !table.rows.is_empty())
+    }
+
+    pub fn sweep_table(&self) -> Option<Table> {
+        let first = self.models.iter().find_map(|result| result.sweep.first())?;
+        let keys = first.setting.entries().into_iter().map(|(key, _)| key);
+        let keys: Vec<_> = std::iter::once("Model").chain(keys).collect();
+        let rows = self.models.iter().flat_map(|result| {
+            result.sweep.iter().map(|point| {
+                let values = point.setting.entries().into_iter().map(|(_, value)| value);
+                (std::iter::once(result.model.to_string()).chain(values).collect(), &point.summary)
+            })
+        });
+        Some(Table::of_summaries(&keys, rows))
+    }
+
+    /// What was replayed on what, in a sentence.
+    pub fn headline(&self) -> String {
+        let (trace, scenario, seeds) = (&self.trace, &self.scenario, self.scenario.seeds());
+        let seeds = match seeds[..] {
+            [first, .., last] => format!("; mean ± deviation of seeds {first} to {last}"),
+            _ => String::new(),
+        };
+        format!(
+            "{} ({}) on {} with {}, under {}{seeds}.",
+            counted(trace.jobs.len() as u64, "job"),
+            trace.format,
+            counted(scenario.each_host().count() as u64, "host"),
+            counted(scenario.cores(), "core"),
+            scenario.queue
+        )
+    }
+
+    /// What a reader of the tables must know, in sentences.
+    pub fn remarks(&self) -> Vec<String> {
+        let mut remarks = Vec::new();
+        remarks.extend(self.live_remarks());
+        if let Some(wait) = self.models.first().and_then(|result| result.recorded_mean_wait_s) {
+            let caveat =
+                if self.scenario.jobs.are_changed() { ", for jobs as they were" } else { "" };
+            remarks.push(format!("The log records a mean wait of {}{caveat}.", time_span(wait)));
+        }
+        if self.trace.skipped.total() > 0 {
+            remarks.push(format!("Skipped: {}.", self.trace.skipped));
+        }
+        for result in &self.models {
+            let (model, Summary { skipped, failed, restarts, .. }) =
+                (result.model, &result.summary);
+            let refused = skipped - self.trace.skipped.total();
+            if refused > 0 {
+                let jobs = counted(refused, "job");
+                remarks.push(format!(
+                    "Under {model}, too few hosts suit {jobs}; its figures are for the others."
+                ));
+            }
+            if model == Model::Live && *failed > 0 {
+                remarks.push(format!("On the site, {} did not complete.", counted(*failed, "job")));
+            } else if restarts + failed > 0 {
+                let (restarts, jobs) = (counted(*restarts, "restart"), counted(*failed, "job"));
+                remarks.push(format!("Under {model}, failures caused {restarts} and lost {jobs}."));
+            }
+        }
+        if self.requirements.wishes.iter().all(|wish| *wish == Default::default())
+            && self.models.iter().any(|result| result.model != Model::Ideal)
+        {
+            let remark =
+                "These jobs need only cores. A scenario gives them systems and applications.";
+            remarks.push(remark.into());
+        }
+        remarks
+    }
+}
+
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

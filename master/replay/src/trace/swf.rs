@@ -1,0 +1,41 @@
+//! The Standard Workload Format: 18 numbers for each job, -1 where one is unknown.
+//!
+//! The header is only comments, and its counts are often wrong, so nothing is taken from it.
+
+use super::fields::number;
+use super::{Collector, Record};
+
+const FIELDS: usize = 18;
+
+pub(super) fn recognises(line: &str) -> bool {
+    line.split_whitespace().take(FIELDS).filter(|field| field.parse::<f64>().is_ok()).count()
+        == FIELDS
+}
+
+/// Such a line before the first good record is a damaged record, and not a title.
+pub(super) fn starts_like_a_record(line: &str) -> bool {
+    line.split_whitespace().take(5).filter(|field| field.parse::<f64>().is_ok()).count() >= 3
+}
+
+pub(super) fn read(line: &str, collector: &mut Collector) -> Result<(), String> {
+    let mut fields = [""; FIELDS];
+    let words = line.split(';').next().unwrap_or_default().split_whitespace();
+    match fields.iter_mut().zip(words).map(|(field, word)| *field = word).count() {
+        0 => return Ok(()),
+        FIELDS => {}
+        count => return Err(format!("an SWF record has {FIELDS} fields, and this has {count}")),
+    }
+    let [id, submit, wait, run, allocated, _, _, asked, requested, _, _, user, ..] = fields;
+    let allocated = number("the number of processors (field 5)", allocated)?;
+    let asked = number("the requested number of processors (field 8)", asked)?;
+    collector.add(&Record {
+        id,
+        user: if user == "-1" { "" } else { user },
+        submit: Some(number("the submit time (field 2)", submit)?),
+        wait: Some(number("the wait time (field 3)", wait)?),
+        run: Some(number("the run time (field 4)", run)?),
+        requested: Some(number("the requested time (field 9)", requested)?),
+        cores: Some(if allocated > 0.0 { allocated } else { asked }),
+    });
+    Ok(())
+}

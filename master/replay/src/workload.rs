@@ -1,0 +1,129 @@
+//! A trace's jobs fitted to a scenario, and the system and application that each draws.
+
+use std::collections::BTreeSet;
+
+use crate::random::{Lottery, Stream, log_uniform, zipf};
+use crate::scenario::{Catalogue, Draw};
+use crate::{ReplayError, Scenario, Skip, Trace};
+
+/// The longest that a trace may last, in seconds, however its gaps are stretched.
+const HORIZON: f64 = 1e12;
+
+impl Trace {
+    /// Keeps the jobs that the scenario takes and its site has the cores for, resized, with time
+    /// counted from the first.
+    pub(crate) fn fitted_to(mut self, scenario: &Scenario) -> Result<Self, ReplayError> {
+        let rules = &scenario.jobs;
+        self.jobs.truncate(rules.first.map_or(usize::MAX, |first| first.0 as usize));
+        if let Some(resize) = rules.cores {
+            self.jobs.iter_mut().for_each(|job| job.cores = resize.apply(job.cores));
+        }
+        let (before, cores) = (self.jobs.len(), scenario.cores());
+        self.jobs.retain(|job| u64::from(job.cores) <= cores);
+        self.skipped.add(Skip::TooLarge, (before - self.jobs.len()) as u64);
+        let Some(start) = self.jobs.first().map(|job| job.submit) else {
+            return Err(ReplayError::NoJobs {
+                skipped: self.skipped.to_string(),
+                file: self.source,
+            });
+        };
+        let stretch = rules.arrival_gaps.map_or(1.0, |factor| factor.0);
+        for job in &mut self.jobs {
+            job.submit = ((job.submit - start) * stretch).min(HORIZON);
+        }
+        Ok(self)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Package {
+    pub(crate) name: String,
+    pub(crate) size_mib: u64,
+    weight: f64,
+    preinstalled: Preinstalled,
+}
+
+#[derive(Clone, Debug)]
+enum Preinstalled {
+    Everywhere,
+    On(BTreeSet<u32>),
+}
+
+/// Positions in the lists of [`Requirements`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Wish {
+    pub(crate) system: Option<u32>,
+    pub(crate) package: Option<u32>,
+}
+
+/// One seed's draws. They are the same for every model.
+#[derive(Clone, Debug)]
+pub(crate) struct Requirements {
+    pub(crate) systems: Vec<String>,
+    pub(crate) packages: Vec<Package>,
+    /// One for each job.
+    pub(crate) wishes: Vec<Wish>,
+}
+
+impl Package {
+    pub(crate) fn is_preinstalled_on(&self, host: u32) -> bool {
+        match &self.preinstalled {
+            Preinstalled::Everywhere => true,
+            Preinstalled::On(hosts) => hosts.contains(&host),
+        }
+    }
+}
+
+impl Requirements {
+    pub(crate) fn draw(trace: &Trace, scenario: &Scenario, seed: u32) -> Self {
+        let listed = scenario.applications.iter().map(|application| Package {
+            name: application.name.get_ref().clone(),
+            size_mib: application.size_mib.0.into(),
+            weight: application.weight.0,
+            preinstalled: Preinstalled::On(
+                application.preinstalled.iter().map(|host| *host.get_ref()).collect(),
+            ),
+        });
+        let drawn = scenario.catalogue.iter().flat_map(|catalogue| catalogue.draw(seed));
+        let packages: Vec<_> = listed.chain(drawn).collect();
+        let system_odds = Lottery::new(scenario.jobs.systems.values().map(|weight| weight.0));
+        let package_odds = Lottery::new(packages.iter().map(|package| package.weight));
+        let (mut for_systems, mut for_packages) =
+            (Stream::Systems.seeded(seed), Stream::Applications.seeded(seed));
+        let mut wish = || Wish {
+            system: system_odds.draw(&mut for_systems).map(|at| at as u32),
+            package: package_odds.draw(&mut for_packages).map(|at| at as u32),
+        };
+        let of_users: Vec<_> = (trace.users.iter())
+            .map(|name| (scenario.jobs.draw == Draw::PerUser && !name.is_empty()).then(&mut wish))
+            .collect();
+        let wishes =
+            trace.jobs.iter().map(|job| of_users[job.user as usize].unwrap_or_else(&mut wish));
+        let wishes = wishes.collect();
+        Self { systems: scenario.jobs.systems.keys().cloned().collect(), packages, wishes }
+    }
+
+    pub(crate) fn system(&self, wish: Wish) -> Option<&str> {
+        Some(&self.systems[wish.system? as usize])
+    }
+
+    pub(crate) fn package(&self, wish: Wish) -> Option<&Package> {
+        Some(&self.packages[wish.package? as usize])
+    }
+}
+
+impl Catalogue {
+    fn draw(&self, seed: u32) -> impl Iterator<Item = Package> {
+        let mut rng = Stream::Sizes.seeded(seed);
+        let (low, high) = (self.smallest_mib.0.into(), self.largest_mib.get_ref().0.into());
+        (1..).zip(zipf(self.count.0, self.zipf.0)).map(move |(rank, weight)| Package {
+            name: format!("catalogue/{rank}"),
+            size_mib: log_uniform(&mut rng, low, high).round() as u64,
+            weight,
+            preinstalled: match rank <= self.preinstalled {
+                true => Preinstalled::Everywhere,
+                false => Preinstalled::On(BTreeSet::new()),
+            },
+        })
+    }
+}

@@ -1,0 +1,89 @@
+//! The models and their costs, against sums done by hand.
+
+use topcluster_replay::{Fate, Model, Skip};
+
+use crate::support::*;
+
+const COSTS: &str = "[costs]\nboot = '200s'\nrestore = '13s'\nbuild = '360s'\nunpack = '20s'\n";
+
+fn needing(os: &str) -> String {
+    format!("{COSTS}[jobs]\nsystems = {{ {os} = 1 }}\n[[applications]]\nname = 'blast'\n")
+}
+
+#[test]
+fn a_vm_is_booted_once_then_restored_and_slows_its_jobs() {
+    let log = swf(&[[0, 100, 1, 100], [1000, 100, 1, 100]]);
+    let results = run(&log, &format!("{}{}[vms]\nslowdown = 1.2", hosts(1, 1, "a"), needing("b")));
+    let hybrid = of(&results, Model::Hybrid);
+    assert_eq!(starts(&results, Model::Hybrid), [200.0 + 360.0, 1000.0 + 13.0]);
+    let mean = &hybrid.summary.mean;
+    assert_eq!((mean.makespan_s, mean.preparation_s), (1133.0, 573.0));
+    assert_eq!((mean.utilization, mean.warm_vm_share), (200.0 / 1133.0, 0.5));
+    assert_eq!(of(&results, Model::Ideal).summary.mean.makespan_s, 1100.0);
+    let physical = &of(&results, Model::Physical).summary;
+    assert_eq!((physical.jobs, physical.skipped_by_reason.count(Skip::NoSuitableHosts)), (0, 2));
+}
+
+#[test]
+fn an_application_is_built_once_and_unpacked_on_other_hosts() {
+    let results = run(&swf(&[[0, 100, 3, 100]]), &(hosts(3, 1, "a") + &needing("a")));
+    assert_eq!(starts(&results, Model::Hybrid), [360.0 + 20.0]);
+    assert_eq!(starts(&results, Model::Virtual), [200.0 + 360.0 + 20.0]);
+}
+
+#[test]
+fn physical_waits_for_the_hosts_that_have_the_application() {
+    let log = swf(&[[0, 1000, 1, 1000], [0, 1000, 1, 1000]]);
+    let results = run(&log, &format!("{}{}preinstalled = [1]", hosts(2, 1, "a"), needing("a")));
+    assert_eq!(starts(&results, Model::Physical), [0.0, 1000.0]);
+    assert_eq!(starts(&results, Model::Ideal), [0.0, 0.0]);
+}
+
+#[test]
+fn a_job_larger_than_the_qualified_hosts_is_mixed() {
+    let site = hosts(1, 2, "a") + &hosts(1, 2, "b");
+    let results =
+        run(&swf(&[[0, 9, 4, 9]]), &format!("{site}{}[vms]\nmax_cores = 1", needing("a")));
+    let outcome = &of(&results, Model::Hybrid).outcomes[0];
+    assert_eq!((outcome.nodes, outcome.vms), (3, 2));
+}
+
+#[test]
+fn overheads_are_paid_by_all_but_ideal() {
+    let costs = "[costs]\ndispatch = '1s'\nlaunch = '2s'\nrelease = '4s'";
+    let results = run(&swf(&[[0, 10, 1, 10], [0, 10, 1, 10]]), &(hosts(1, 1, "a") + costs));
+    assert_eq!(starts(&results, Model::Ideal), [0.0, 10.0]);
+    assert_eq!(starts(&results, Model::Physical), [3.0, 20.0]);
+}
+
+#[test]
+fn the_engine_starts_jobs_again_after_hosts_and_vms_fail() {
+    let failures = "[failures]\nhost_every = '2days'\nrepair = '1h'\nboot_odds = 0.2";
+    let site = hosts(2, 8, "a") + &hosts(2, 8, "b") + &needing("a");
+    let results = run(&generated(300, 32, 0), &format!("models = ['hybrid']\n{site}{failures}"));
+    let hybrid = of(&results, Model::Hybrid);
+    assert!(hybrid.summary.restarts > 3, "{:?}", hybrid.summary);
+    assert_eq!(hybrid.summary.jobs + hybrid.summary.failed, 300);
+    assert!(hybrid.outcomes.iter().any(|job| job.attempts > 1 && job.fate == Fate::Completed));
+}
+
+#[test]
+fn a_sweep_tries_every_combination_and_more_room_saves_time() {
+    let catalogue = "[catalogue]\ncount = 20\nzipf = 1\nsmallest_mib = 100\nlargest_mib = 100\n";
+    let sweep = "[sweep]\npolicy = ['value', 'lru']\nroom_on_host_mib = [200, 2000]";
+    let text = format!("models = ['hybrid']\nseeds = 2\n{}{catalogue}{sweep}", hosts(2, 8, "a"));
+    let results = run(&generated(150, 16, 0), &text);
+    let points = &of(&results, Model::Hybrid).sweep;
+    let settings = serde_json::to_value(points).unwrap();
+    assert_eq!(
+        (&settings[1]["policy"], &settings[1]["room_on_host_mib"]),
+        (&"lru".into(), &200.into())
+    );
+    let times: Vec<_> = points.iter().map(|point| point.summary.mean.preparation_s).collect();
+    assert!(
+        times.len() == 4 && times[0].min(times[1]) > times[2] && times[2] == times[3],
+        "{times:?}"
+    );
+    let spread = points[0].summary.spread.preparation_s;
+    assert!(spread.min < spread.max && times[0] == f64::midpoint(spread.min, spread.max));
+}
