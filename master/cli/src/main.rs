@@ -160,7 +160,6 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
         Command::Addl(command) => command.execute(format)?,
         Command::Groups(groups) => groups.execute(&destination.client()?, format)?,
         Command::Replay(replay) => replay.execute(&destination.client()?, format)?,
-        Command::Groups(groups) => groups.execute(&destination.client()?, format)?,
         Command::Place(place) => place.execute(format)?,
         Command::Predict(predict) => return predict.execute(format),
         Command::Service(command) => command.execute(format)?,
