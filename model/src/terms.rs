@@ -96,6 +96,8 @@ pub enum HoldEnd {
     Cancelled,
     TimedOut,
     OutOfMemory,
+    /// It used more cores or CPU time than it had asked for.
+    OverLimit,
     Preempted,
     NodeFailed,
     /// The scheduler no longer knows it.

@@ -1,6 +1,9 @@
 //! What the master relies on, of every driver.
 #![cfg(test)]
 
+mod clusters;
+mod pbs_only;
+mod pbs_replay;
 mod slurm_only;
 mod support;
 
@@ -10,16 +13,28 @@ use support::Site;
 use topcluster_model::{HoldEnd, Shape};
 use topcluster_schedulers::{HoldRequest, JobRole, SchedulerError, SightingState};
 
+macro_rules! for_every_cluster {
+    ($($test:ident,)+) => {
+        mod slurm {
+            $(#[test]
+            fn $test() { crate::Site::with_slurm(super::$test) })+
+        }
+        mod openpbs {
+            $(#[test]
+            #[ignore = "needs OpenPBS"]
+            fn $test() { crate::Site::with_pbs(|_| (), super::$test) })+
+        }
+    };
+}
+use for_every_cluster;
+
 macro_rules! for_every_driver {
     ($($test:ident,)+) => {
         mod local {
             $(#[tokio::test]
             async fn $test() { super::$test(&super::Site::local().await).await })+
         }
-        mod slurm {
-            $(#[test]
-            fn $test() { super::Site::with_slurm(super::$test) })+
-        }
+        for_every_cluster!($($test,)+);
     };
 }
 

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-use topcluster_integration_tests::{PATIENCE, Sandbox};
+use topcluster_integration_tests::{PATIENCE, Sandbox, run};
 use topcluster_model::{AttemptId, JobId, Shape};
 use topcluster_schedulers::{HoldRequest, HostChoice, KeeperCommand, Local, Scheduler};
-use topcluster_schedulers::{SchedulerHost, SightingState, Slurm, SlurmSettings};
+use topcluster_schedulers::{Pbs, PbsSettings, SchedulerHost, SightingState, Slurm, SlurmSettings};
 
 /// Reports, runs the test's `payload` at position 0, and stays until it is released.
 const KEEPER: &str = r#"
@@ -39,13 +39,25 @@ impl Site {
     }
 
     pub(crate) fn with_slurm(test: impl AsyncFnOnce(&Self)) {
-        Sandbox::run_inside(&["--bare"], || {
-            let files = tempfile::tempdir_in("/home/alice").unwrap();
-            let settings =
-                SlurmSettings::new("test".into(), vec!["batch".into()], Some("virtual".into()));
-            let site = Self::new(Box::new(Slurm::new(settings)), "alice".into(), files);
-            tokio::runtime::Runtime::new().unwrap().block_on(async { test(&site.await).await });
+        let settings =
+            SlurmSettings::new("test".into(), vec!["batch".into()], Some("virtual".into()));
+        Sandbox::run_inside(&["--bare"], || Self::of_sandbox(Slurm::new(settings), test));
+    }
+
+    /// With three hosts.
+    pub(crate) fn with_pbs(adjust: impl FnOnce(&mut PbsSettings), test: impl AsyncFnOnce(&Self)) {
+        Sandbox::run_inside(&["--bare", "--scheduler", "pbs", "--hosts", "3"], || {
+            let name = format!("test{}", std::process::id());
+            let mut settings = PbsSettings::new(name, vec!["batch".into()]);
+            adjust(&mut settings);
+            Self::of_sandbox(Pbs::new(settings), test);
         });
+    }
+
+    pub(crate) fn of_sandbox(scheduler: impl Scheduler + 'static, test: impl AsyncFnOnce(&Self)) {
+        let files = tempfile::tempdir_in("/home/alice").unwrap();
+        let site = Self::new(Box::new(scheduler), "alice".into(), files);
+        tokio::runtime::Runtime::new().unwrap().block_on(async { test(&site.await).await });
     }
 
     async fn new(scheduler: Box<dyn Scheduler>, owner: String, files: TempDir) -> Self {
@@ -72,6 +84,7 @@ impl Site {
             memory_mib: Some(64),
             wall_time: Some(PATIENCE * 2),
             exclusive: false,
+            options: Default::default(),
             hosts: self.choice(&[0], &[]),
             urgent: false,
             background: false,
@@ -103,6 +116,11 @@ impl Site {
         sightings.into_iter().find(|seen| seen.id == id).expect("the job is known").state
     }
 
+    pub(crate) async fn await_start(&self, id: &str) {
+        let runs = async || (self.state(id).await == SightingState::Running).then_some(());
+        eventually("the job's start", runs).await;
+    }
+
     pub(crate) async fn end(&self, id: &str) -> topcluster_model::HoldEnd {
         let ended = async || match self.state(id).await {
             SightingState::Ended(end) => Some(end),
@@ -112,7 +130,13 @@ impl Site {
     }
 }
 
-async fn eventually<T>(what: &str, look: impl AsyncFn() -> Option<T>) -> T {
+/// The output of a script, which must succeed.
+#[track_caller]
+pub(crate) fn sh(script: &str) -> String {
+    run(std::process::Command::new("sh").args(["-ec", script]), b"").text()
+}
+
+pub(crate) async fn eventually<T>(what: &str, look: impl AsyncFn() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
         if let Some(found) = look().await {

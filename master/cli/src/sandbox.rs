@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use topcluster_site::sandbox::SchedulerKind;
 use topcluster_site::sandbox::{self, Change, HostSpec, Options, Override, SandboxError};
 
 #[derive(clap::Subcommand)]
@@ -23,9 +24,12 @@ pub(crate) enum SandboxCommand {
         /// Override a key of the master's configuration, as in pool.max_vms=1
         #[arg(long = "set", value_name = "KEY=VALUE")]
         overrides: Vec<Override>,
-        /// Start only Slurm and libvirt
+        /// Start only the scheduler and libvirt
         #[arg(long)]
         bare: bool,
+        /// For pbs, OpenPBS must be in $TOPCLUSTER_OPENPBS or /opt/pbs [default: as before, else slurm]
+        #[arg(long, value_parser = ["slurm", "pbs"])]
+        scheduler: Option<String>,
     },
     /// Stop every process of a sandbox, and keep its state
     Down {
@@ -60,8 +64,10 @@ pub(crate) enum SandboxCommand {
 /// Must be called while the process has one thread.
 pub(crate) fn execute(command: SandboxCommand) -> Result<ExitCode, SandboxError> {
     match command {
-        SandboxCommand::Up { dir, hosts, host_specs, overrides, bare } => {
-            let options = Options { hosts, host_specs, overrides, bare };
+        SandboxCommand::Up { dir, hosts, host_specs, overrides, bare, scheduler } => {
+            let kind = |name| if name == "pbs" { SchedulerKind::Pbs } else { SchedulerKind::Slurm };
+            let options =
+                Options { hosts, host_specs, overrides, bare, scheduler: scheduler.map(kind) };
             match sandbox::up(&dir, options, &mut |step| eprintln!("{step}"))? {
                 Change::Made => report(&dir, "is up"),
                 Change::Unneeded => report(&dir, "is already running; nothing was changed"),

@@ -1,11 +1,20 @@
 //! Batch scheduler drivers behind one trait.
 
+mod addresses;
+mod commands;
 mod local;
+mod mark;
+mod narrowing;
 mod owner;
+mod pbs;
 mod scheduler;
+mod script;
 mod slurm;
+mod turns;
+mod waiting;
 
 pub use local::Local;
+pub use pbs::{Pbs, PbsSettings};
 pub use scheduler::{
     GuestNode, HoldRequest, HostChoice, InnerRequest, JobRole, KeeperCommand, Scheduler,
     SchedulerError, SchedulerHost, SchedulerJobId, Sighting, SightingState, SiteLimits,
@@ -18,6 +27,21 @@ fn refused(reason: impl Into<String>) -> SchedulerError {
 
 fn unanswered(reason: impl Into<String>) -> SchedulerError {
     SchedulerError::Unanswered { reason: reason.into() }
+}
+
+impl HoldRequest {
+    fn cores_per_task(&self) -> u32 {
+        self.options.cores_per_task.unwrap_or(1).max(1)
+    }
+}
+
+/// The queue that a job asks for, or else the first that the site has listed.
+fn listed_queue<'a>(listed: &'a [String], asked: Option<&str>) -> Result<&'a str, SchedulerError> {
+    let found = listed.iter().find(|name| asked.is_none_or(|asked| asked == *name));
+    found.map(String::as_str).ok_or_else(|| {
+        let (asked, listed) = (asked.unwrap_or("default"), listed.join(", "));
+        refused(format!("`{asked}` is not among the site's queues: {listed}"))
+    })
 }
 
 /// No critical section here leaves its data half changed, so a poisoned lock is still good.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use topcluster_model::setup::HoldOptions;
 use topcluster_model::{AttemptId, HoldEnd, Shape};
 use topcluster_protocol::node::Enrolment;
 
@@ -35,6 +36,9 @@ pub trait Scheduler: Send + Sync {
 
     /// Waits for the enrolled nodes to appear, then submits a job that only they can run.
     async fn submit_inner(&self, job: &InnerRequest) -> Result<SchedulerJobId, SchedulerError>;
+
+    /// The nodes that guests have joined as, also those of another site on the same scheduler.
+    async fn registered_guests(&self) -> Result<Vec<String>, SchedulerError>;
 
     /// Ends whatever runs on these nodes, dead or alive, and deletes their records.
     async fn unregister(&self, nodes: &[String]) -> Result<(), SchedulerError>;
@@ -82,6 +86,7 @@ pub struct HoldRequest {
     pub memory_mib: Option<u64>,
     pub wall_time: Option<Duration>,
     pub exclusive: bool,
+    pub options: HoldOptions,
     pub hosts: HostChoice,
     /// Ahead of the queue if the site allows it: an earlier attempt has waited its turn.
     pub urgent: bool,

@@ -79,12 +79,15 @@ pub(crate) struct Agents {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Scheduler {
     pub(crate) kind: SchedulerKind,
-    #[serde(default)]
+    #[serde(default, alias = "queues")]
     pub(crate) partitions: Vec<String>,
     pub(crate) virtual_partition: Option<String>,
     pub(crate) munge_key: Option<PathBuf>,
     #[serde(default)]
     pub(crate) requeue_at_head: bool,
+    #[serde(default)]
+    pub(crate) register_guests: bool,
+    pub(crate) host_set_resource: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -92,6 +95,7 @@ pub(crate) struct Scheduler {
 pub(crate) enum SchedulerKind {
     Local,
     Slurm,
+    Pbs,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -170,6 +174,8 @@ impl Config {
                 virtual_partition: None,
                 munge_key: None,
                 requeue_at_head: false,
+                register_guests: false,
+                host_set_resource: None,
             },
             jobs: Jobs { max_requeues: 0, max_log_mib: u64::MAX, ..Jobs::default() },
             applications: Applications::default(),
@@ -183,6 +189,7 @@ impl Config {
         let scheduler = match self.scheduler.kind {
             SchedulerKind::Local => return None,
             SchedulerKind::Slurm => SiteScheduler::Slurm,
+            SchedulerKind::Pbs => SiteScheduler::Pbs,
         };
         Some(Lease { term: self.jobs.lease.max(MIN_LEASE), scheduler })
     }

@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinError, JoinSet};
 use topcluster_protocol::tls::{Credential, CredentialError};
 use topcluster_relay::{RelayError, this_machine};
-use topcluster_schedulers::{Local, Scheduler, Slurm, SlurmSettings};
+use topcluster_schedulers::{Local, Pbs, PbsSettings, Scheduler, Slurm, SlurmSettings};
 use tracing::info;
 
 use crate::applications::Packages;
@@ -30,7 +30,7 @@ pub enum ServeError {
     Path { path: PathBuf, cause: io::Error },
     #[error("cannot listen on {address}: {cause}")]
     Listen { address: SocketAddr, cause: io::Error },
-    #[error("`scheduler.partitions` must list at least one Slurm partition")]
+    #[error("`[scheduler]` must list at least one of Slurm's `partitions` or PBS's `queues`")]
     NoPartitions,
     #[error(transparent)]
     Credential(#[from] CredentialError),
@@ -141,7 +141,13 @@ fn scheduler(config: &Config) -> Result<Arc<dyn Scheduler>, ServeError> {
     let given = config.scheduler.clone();
     match given.kind {
         SchedulerKind::Local => Ok(Arc::new(Local::new(this_machine().name))),
-        SchedulerKind::Slurm if given.partitions.is_empty() => Err(ServeError::NoPartitions),
+        _ if given.partitions.is_empty() => Err(ServeError::NoPartitions),
+        SchedulerKind::Pbs => Ok(Arc::new(Pbs::new(PbsSettings {
+            host_set_resource: given.host_set_resource,
+            register_guests: given.register_guests,
+            requeue_at_head: given.requeue_at_head,
+            ..PbsSettings::new(config.name.0.clone(), given.partitions)
+        }))),
         SchedulerKind::Slurm => {
             let site = config.name.0.clone();
             let mut settings = SlurmSettings::new(site, given.partitions, given.virtual_partition);

@@ -175,6 +175,7 @@ pub(super) fn verdict(end: HoldEnd) -> Ending {
         HoldEnd::Cancelled => Ending::Cancelled,
         HoldEnd::TimedOut => Ending::Failed("the scheduler ended it at its time limit".into()),
         HoldEnd::OutOfMemory => Ending::Failed("the scheduler ended it for lack of memory".into()),
+        HoldEnd::OverLimit => Ending::Failed("the scheduler ended it at a limit on CPU use".into()),
         HoldEnd::Preempted => fault("the scheduler pre-empted it"),
         HoldEnd::NodeFailed => fault("one of its hosts failed"),
         HoldEnd::Exited => fault("a keeper of its placeholder ended"),

@@ -209,6 +209,10 @@ impl Scheduler for Local {
         Err(no_guests())
     }
 
+    async fn registered_guests(&self) -> Result<Vec<String>, SchedulerError> {
+        Ok(Vec::new())
+    }
+
     async fn unregister(&self, _: &[String]) -> Result<(), SchedulerError> {
         Err(no_guests())
     }

@@ -2,14 +2,13 @@
 
 use topcluster_model::Shape;
 use topcluster_protocol::guest::AGENT_PATH;
-use topcluster_protocol::node::TOKEN_VARIABLE;
 
 use super::client::Call;
 use super::inventory::GUEST_FEATURE;
 use super::{hostlist, jobs};
 use crate::owner::{JOB_PATH, Owner};
 use crate::{HoldRequest, InnerRequest, JobRole, SchedulerError, SchedulerJobId};
-use crate::{refused, unanswered};
+use crate::{script, unanswered};
 
 /// Slurm's accounting keeps 255 bytes.
 const NAME_BYTES: usize = 200;
@@ -54,11 +53,17 @@ fn job_name(text: &str) -> String {
 
 pub(super) fn hold_options(hold: &HoldRequest, site: &str, partition: &str) -> Vec<String> {
     let mark = jobs::mark(site, JobRole::Hold, hold.attempt);
-    let mut options = common_options(&hold.name, &mark, partition);
-    options.push(format!("--ntasks={}", hold.shape.total_cores()));
+    // Of two that conflict, sbatch takes the later.
+    let mut options = hold.options.arguments.clone();
+    options.extend(common_options(&hold.name, &mark, partition));
+    options.extend(hold.options.gpus_per_node.map(|gpus| format!("--gres=gpu:{gpus}")));
+    options.extend(hold.options.cores_per_task.map(|cores| format!("--cpus-per-task={cores}")));
+    let per_task = hold.cores_per_task();
+    options.push(format!("--ntasks={}", hold.shape.total_cores() / u64::from(per_task)));
     let memory = match hold.shape {
         Shape::Nodes { nodes, cores_each } => {
-            options.extend([format!("--nodes={nodes}"), format!("--ntasks-per-node={cores_each}")]);
+            let tasks = cores_each / per_task;
+            options.extend([format!("--nodes={nodes}"), format!("--ntasks-per-node={tasks}")]);
             "--mem"
         }
         Shape::Cores(_) => "--mem-per-cpu",
@@ -78,17 +83,7 @@ pub(super) fn hold_script(
     owner: &Owner,
     path: &str,
 ) -> Result<String, SchedulerError> {
-    let (socket, attempt) = (hold.keeper.socket.to_string_lossy(), hold.attempt.to_string());
-    let program = hold.keeper.program.iter().map(String::as_str);
-    let keeper =
-        shlex::try_join(program.chain(["keep", "--socket", &socket, "--attempt", &attempt]));
-    Ok(format!(
-        "{}{}set -- {}\n{}",
-        preamble(owner, path)?,
-        export(TOKEN_VARIABLE, &hold.keeper.token)?,
-        keeper.map_err(|error| refused(format!("the keeper's command: {error}")))?,
-        include_str!("placeholder.sh")
-    ))
+    Ok(preamble(owner, path)? + &script::keeper(hold)? + include_str!("placeholder.sh"))
 }
 
 pub(super) fn inner_options(
@@ -123,20 +118,9 @@ pub(super) fn inner_script(owner: &Owner) -> Result<String, SchedulerError> {
     Ok(format!("{}unset SLURM_CONF\nexec {AGENT_PATH} runner\n", preamble(owner, JOB_PATH)?))
 }
 
-/// Replaces what the job would inherit from the master or from sudo. Since a command comes
-/// first, sbatch looks for no `#SBATCH` line in what follows.
+/// Since a command comes first, sbatch looks for no `#SBATCH` line in what follows.
 fn preamble(owner: &Owner, path: &str) -> Result<String, SchedulerError> {
-    let mut script = "#!/bin/sh\numask 022\nexport SLURM_UMASK=0022\n".to_owned();
-    script += "unset SUDO_COMMAND SUDO_GID SUDO_HOME SUDO_UID SUDO_USER\n";
-    for (name, value) in owner.variables() {
-        script += &export(name, &value)?;
-    }
-    Ok(script + &export("PATH", path)?)
-}
-
-fn export(name: &str, value: &str) -> Result<String, SchedulerError> {
-    let value = shlex::try_quote(value).map_err(|error| refused(format!("{name}: {error}")))?;
-    Ok(format!("export {name}={value}\n"))
+    Ok(script::preamble(owner, path)? + "export SLURM_UMASK=0022\n")
 }
 
 #[cfg(test)]
@@ -159,6 +143,7 @@ mod tests {
             memory_mib: Some(0),
             wall_time: Some(Duration::from_secs(61)),
             exclusive: false,
+            options: Default::default(),
             hosts: HostChoice { allowed: vec![], preferred: vec![] },
             urgent: false,
             background: false,
@@ -172,6 +157,17 @@ mod tests {
         assert!(options(Shape::Cores(6)).ends_with("--ntasks=6 --mem-per-cpu=1M --time=2"));
         let nodes = options(Shape::Nodes { nodes: 2, cores_each: 3 });
         assert!(nodes.ends_with("--ntasks=6 --nodes=2 --ntasks-per-node=3 --mem=1M --time=2"));
+    }
+
+    #[test]
+    fn a_jobs_own_options_come_first_and_its_tasks_share_the_cores() {
+        let mut hold = hold(Shape::Nodes { nodes: 2, cores_each: 6 });
+        hold.options.arguments = vec!["--qos=long".into()];
+        (hold.options.gpus_per_node, hold.options.cores_per_task) = (Some(4), Some(3));
+        let options = hold_options(&hold, "north", "batch").join(" ");
+        assert!(options.starts_with("--qos=long --parsable"), "{options}");
+        let shape = "--gres=gpu:4 --cpus-per-task=3 --ntasks=4 --nodes=2 --ntasks-per-node=2";
+        assert!(options.contains(shape), "{options}");
     }
 
     #[test]
@@ -195,13 +191,14 @@ mod tests {
 
         let output = std::process::Command::new("/bin/sh")
             .args(["-c", &script])
-            .envs([("SLURM_JOB_NUM_NODES", "4"), ("SLURM_TASKS_PER_NODE", "4,12(x2),3")])
+            .envs([("SLURM_JOB_NUM_NODES", "4"), ("SLURM_TASKS_PER_NODE", "2,6(x2),3")])
+            .env("SLURM_CPUS_PER_TASK", "2")
             .output()
             .unwrap();
         let mut lines: Vec<_> = str::from_utf8(&output.stdout).unwrap().lines().collect();
         lines.sort_unstable();
         let start = "it's $HOME keep --socket /s --attempt 7.1 --hosts 4";
-        let expected = [(0, 4), (1, 12), (2, 12), (3, 3)]
+        let expected = [(0, 4), (1, 12), (2, 12), (3, 6)]
             .map(|(position, cores)| format!("{start} --position {position} --cores {cores}"));
         assert_eq!(lines, expected);
     }

@@ -1,6 +1,6 @@
 //! A guest's `slurm.conf`: the site's, in one file, without what only the site's hosts have.
 
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::User;
@@ -118,7 +118,7 @@ fn uid_of(user: &str) -> Result<u32, SchedulerError> {
     }
 }
 
-/// The controllers that are given by name, since a guest may have no name server.
+/// A guest may have no name server, and reaches no other addresses of the site's.
 fn controllers(lines: &[String]) -> Result<Vec<(String, IpAddr)>, SchedulerError> {
     let hosts = values(lines, "SlurmctldHost").map(|host| {
         host.split_once('(').map_or(host, |(_, address)| address.trim_end_matches(')'))
@@ -126,21 +126,16 @@ fn controllers(lines: &[String]) -> Result<Vec<(String, IpAddr)>, SchedulerError
     let older = [("ControlAddr", "ControlMachine"), ("BackupAddr", "BackupController")]
         .map(|(address, name)| values(lines, address).chain(values(lines, name)).next());
     let all = hosts.chain(older.into_iter().flatten()).chain(values(lines, "SlurmctldAddr"));
-    all.filter(|name| name.parse::<IpAddr>().is_err())
-        .map(|name| {
-            let mut addresses = (name, 0)
-                .to_socket_addrs()
-                .map_err(|error| unanswered(format!("cannot resolve `{name}`: {error}")))?
-                .map(|address| address.ip());
-            let address = addresses.find(|address| address.is_ipv4() && !address.is_loopback());
-            address.map(|address| (name.into(), address)).ok_or_else(|| {
-                refused(format!(
-                    "the controller `{name}` has no address that a guest can reach: \
+    all.map(|name| {
+        let address = crate::addresses::for_guests(name)?;
+        address.map(|address| (name.into(), address)).ok_or_else(|| {
+            refused(format!(
+                "the controller `{name}` has no address that a guest can reach: \
                      write SlurmctldHost={name}(ADDRESS) in slurm.conf"
-                ))
-            })
+            ))
         })
-        .collect()
+    })
+    .collect()
 }
 
 #[cfg(test)]

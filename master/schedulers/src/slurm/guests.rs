@@ -14,6 +14,7 @@ use super::client::Client;
 use super::guest_config::GuestConfig;
 use super::inventory::{self, GUEST_FEATURE, Node};
 use super::{hostlist, reservation};
+use crate::waiting::pause;
 use crate::{GuestNode, SchedulerError, refused, unanswered};
 
 const REGISTRATION_LIMIT: Duration = Duration::from_secs(60);
@@ -140,10 +141,4 @@ async fn evict(
         client.call("scancel").args(["--quiet", &format!("--reservation={name}")]).run().await?;
     }
     Ok(())
-}
-
-/// Short at first, when the answer is likely to change.
-async fn pause(start: Instant) {
-    let pause = (start.elapsed() / 10).clamp(Duration::from_millis(40), Duration::from_secs(1));
-    tokio::time::sleep(pause).await;
 }

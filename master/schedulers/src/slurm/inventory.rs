@@ -25,13 +25,20 @@ impl Node {
     }
 }
 
+pub(super) async fn show(client: &Client, what: &str) -> Result<String, SchedulerError> {
+    client.call("scontrol").args(["--oneliner", "--all", "show", what]).run().await
+}
+
+pub(super) async fn nodes(client: &Client) -> Result<Vec<Node>, SchedulerError> {
+    Ok(parse_nodes(&show(client, "nodes").await?).collect())
+}
+
 pub(super) async fn limits(
     client: &Client,
     listed: &[String],
 ) -> Result<SiteLimits, SchedulerError> {
-    let show = |what| client.call("scontrol").args(["--oneliner", "--all", "show", what]).run();
-    let (partitions, nodes) = tokio::try_join!(show("partitions"), show("nodes"))?;
-    let hosts = parse_nodes(&nodes).filter(|node| !node.is_guest).filter_map(|node| {
+    let (partitions, nodes) = tokio::try_join!(show(client, "partitions"), nodes(client))?;
+    let hosts = nodes.into_iter().filter(|node| !node.is_guest).filter_map(|node| {
         let Node { name, cores, memory_mib, partitions: mut queues, .. } = node;
         queues.retain(|queue| listed.contains(queue));
         (!queues.is_empty()).then_some(SchedulerHost { name, cores, memory_mib, queues })

@@ -1,29 +1,14 @@
 //! Marks our jobs, and finds them again in `squeue`.
 
-use topcluster_model::{AttemptId, HoldEnd};
+use topcluster_model::HoldEnd;
 
 use super::client::Client;
-use crate::{JobRole, SchedulerError, Sighting, SightingState, unanswered};
+pub(super) use crate::mark::mark;
+use crate::mark::read_mark;
+use crate::{SchedulerError, Sighting, SightingState, unanswered};
 
 /// Id, user, state, reason and comment.
 const FIELDS: [&str; 5] = ["%A", "%u", "%T", "%r", "%k"];
-
-/// A job's comment.
-pub(super) fn mark(site: &str, role: JobRole, attempt: AttemptId) -> String {
-    let role = match role {
-        JobRole::Hold => "hold",
-        JobRole::Inner => "inner",
-    };
-    format!("topcluster:{site}:{role}:{attempt}")
-}
-
-fn read_mark(comment: &str, site: &str) -> Option<(JobRole, AttemptId)> {
-    let attempt = comment.strip_prefix("topcluster:")?.rsplit_once(':')?.1.parse().ok()?;
-    [JobRole::Hold, JobRole::Inner]
-        .into_iter()
-        .find(|role| mark(site, *role, attempt) == comment)
-        .map(|role| (role, attempt))
-}
 
 /// Our jobs in one partition, or in all, since a user can move a job.
 pub(super) async fn list(

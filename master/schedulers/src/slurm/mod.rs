@@ -2,6 +2,7 @@
 
 mod batch;
 mod client;
+mod control;
 mod guest_config;
 mod guests;
 mod hostlist;
@@ -9,28 +10,26 @@ mod inventory;
 mod jobs;
 mod placement;
 mod reservation;
-mod turns;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use topcluster_model::Shape;
 use topcluster_protocol::node::Enrolment;
 
+use crate::narrowing::{Confinement, Narrowing};
 use crate::owner::Owner;
+use crate::turns::Turns;
 use crate::{GuestNode, HoldRequest, HostChoice, InnerRequest, JobRole, Scheduler, SchedulerError};
-use crate::{SchedulerJobId, Sighting, SiteLimits, refused};
-use client::Client;
-use placement::{Exclusions, Placement};
-use turns::Turns;
+use crate::{SchedulerJobId, Sighting, SiteLimits, listed_queue, refused};
+use client::{Client, SLURM};
+use placement::Placer;
 
 /// A host that Slurm gains is excluded from new holds after at most this long.
 const HOSTS_FRESH_FOR: Duration = Duration::from_secs(30);
 /// What `sbatch --priority=TOP` gives.
 const TOP_PRIORITY: u32 = u32::MAX - 2;
-const IDS_PER_CANCEL: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SlurmSettings {
@@ -49,7 +48,7 @@ pub struct SlurmSettings {
 pub struct Slurm {
     settings: SlurmSettings,
     client: Arc<Client>,
-    placement: Placement,
+    placement: Narrowing<Placer>,
     inner_jobs: Turns,
     hosts: tokio::sync::Mutex<Option<KnownHosts>>,
 }
@@ -76,8 +75,8 @@ impl KnownHosts {
 
 impl Slurm {
     pub fn new(settings: SlurmSettings) -> Self {
-        let client = Arc::new(Client::new());
-        let placement = Placement::new(Arc::clone(&client));
+        let client = Arc::new(Client::new(&SLURM, None));
+        let placement = Narrowing::new(Placer(Arc::clone(&client)));
         Self { settings, client, placement, inner_jobs: Turns::default(), hosts: None.into() }
     }
 
@@ -85,7 +84,7 @@ impl Slurm {
         &self,
         choice: &HostChoice,
         fresh_for: Duration,
-    ) -> Result<Exclusions, SchedulerError> {
+    ) -> Result<Confinement<String>, SchedulerError> {
         let mut hosts = self.hosts.lock().await;
         let known = match hosts.take().filter(|known| known.read.elapsed() < fresh_for) {
             Some(known) => known,
@@ -95,16 +94,7 @@ impl Slurm {
         };
         let names = Arc::clone(&hosts.insert(known).names);
         drop(hosts);
-        Ok(Exclusions::new(&names, choice))
-    }
-
-    fn partition(&self, queue: Option<&str>) -> Result<&str, SchedulerError> {
-        let listed = &self.settings.partitions;
-        let found = listed.iter().find(|name| queue.is_none_or(|queue| queue == *name));
-        found.map(String::as_str).ok_or_else(|| {
-            let (queue, listed) = (queue.unwrap_or("default"), listed.join(", "));
-            refused(format!("`{queue}` is not among the site's partitions: {listed}"))
-        })
+        Ok(Placer::exclusions(&names, choice))
     }
 
     async fn submit_placeholder(
@@ -112,29 +102,16 @@ impl Slurm {
         hold: &HoldRequest,
         fresh_for: Duration,
     ) -> Result<SchedulerJobId, SchedulerError> {
-        let partition = self.partition(hold.queue.as_deref())?;
+        let partition = listed_queue(&self.settings.partitions, hold.queue.as_deref())?;
         let owner = Owner::look_up(&hold.owner).await?;
         let script = batch::hold_script(hold, &owner, &self.client.job_path())?;
-        let submit = async |excluded: &str| {
+        let submit = async |excluded: String| {
             let mut options = batch::hold_options(hold, &self.settings.site, partition);
             options.extend((!excluded.is_empty()).then(|| format!("--exclude={excluded}")));
             batch::submit(self.client.call_as(Some(&owner), "sbatch"), &options, &script).await
         };
-        let Exclusions { narrow, wide } = self.exclusions(&hold.hosts, fresh_for).await?;
-        let enough = match hold.shape {
-            Shape::Nodes { nodes, .. } => hold.hosts.preferred.len() >= nodes as usize,
-            Shape::Cores(_) => true,
-        };
-        let Some(narrow) = narrow.filter(|_| enough) else { return submit(&wide).await };
-        let outcome = submit(&narrow).await;
-        match &outcome {
-            Ok(id) => self.placement.widen_soon(id, wide),
-            // The preferred hosts alone may be too small.
-            Err(SchedulerError::Refused { .. }) => return submit(&wide).await,
-            Err(SchedulerError::Unanswered { .. }) => self.placement.widen_if_seen(hold, wide),
-            Err(SchedulerError::QueueFull { .. }) => {}
-        }
-        outcome
+        let exclusions = self.exclusions(&hold.hosts, fresh_for).await?;
+        self.placement.submit(hold, exclusions, &submit).await
     }
 
     /// Only root may ask for it, and the hold was submitted by its owner.
@@ -184,11 +161,7 @@ impl Scheduler for Slurm {
     }
 
     async fn cancel(&self, ids: &[SchedulerJobId]) -> Result<(), SchedulerError> {
-        let ids: Vec<_> = ids.iter().filter(|id| batch::is_job_id(id)).collect();
-        for ids in ids.chunks(IDS_PER_CANCEL) {
-            self.client.call("scancel").args(["--quiet"]).args(ids).run().await?;
-        }
-        Ok(())
+        control::cancel(&self.client, ids).await
     }
 
     async fn poll(&self) -> Result<Vec<Sighting>, SchedulerError> {
@@ -227,6 +200,11 @@ impl Scheduler for Slurm {
         let mut options = batch::inner_options(job, &owner, site, partition);
         options.push(format!("--reservation={reservation}"));
         batch::submit(self.client.call("sbatch"), &options, &batch::inner_script(&owner)?).await
+    }
+
+    async fn registered_guests(&self) -> Result<Vec<String>, SchedulerError> {
+        let nodes = inventory::nodes(&self.client).await?;
+        Ok(nodes.into_iter().filter(|node| node.is_guest).map(|node| node.name).collect())
     }
 
     async fn unregister(&self, nodes: &[String]) -> Result<(), SchedulerError> {

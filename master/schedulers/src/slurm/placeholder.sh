@@ -9,7 +9,8 @@ while [ -n "$layout" ]; do
     [ "$skip" -lt "$count" ] && break
     skip=$((skip - count))
 done
-exec "$@" --position "$position" --cores "${run%%[!0-9]*}"'
+exec "$@" --position "$position" --cores $((${run%%[!0-9]*} * per_task))'
+keep="per_task=$((${SLURM_CPUS_PER_TASK:-1}))$keep"
 set -- "$SLURM_TASKS_PER_NODE" "$@" --hosts "$SLURM_JOB_NUM_NODES"
 [ "$SLURM_JOB_NUM_NODES" -gt 1 ] || exec /bin/sh -c "$keep" keeper 0 "$@"
 
@@ -18,7 +19,7 @@ others=$((SLURM_JOB_NUM_NODES - 1))
 srun --job-name=keepers --overlap --whole --mem=0 --cpu-bind=none --mpi=none \
     --nodes=$others --ntasks=$others --ntasks-per-node=1 --exclude="$SLURMD_NODENAME" \
     --kill-on-bad-exit=0 --wait=0 --export=ALL --input=none \
-    /bin/sh -c 'set -- $((SLURM_PROCID + 1)) "$@"'"$keep" keeper "$@" &
+    /bin/sh -c 'set -- $((SLURM_PROCID + 1)) "$@"; '"$keep" keeper "$@" &
 step=$!
 
 # Slurm kills what is left when this script ends, so it outlasts the keepers' SIGTERM.

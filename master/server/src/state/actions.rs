@@ -106,6 +106,7 @@ impl State {
             memory_mib: plan.memory_mib,
             wall_time: plan.wall_time,
             exclusive: demand.exclusive,
+            options: submission.hold,
             hosts: self.host_names(&plan.hosts),
             urgent: plan.urgent,
             background: demand.purpose == Purpose::Prepare,

@@ -10,6 +10,7 @@ use super::error::{Attempt, Result};
 use super::layout::{self, CACHE, FRONT, HOST_STATE, IMAGES, MASTER_SOCKET, MASTER_STATE};
 use super::layout::{PREFIX, PROGRAMS, SLURM_STATE, SiteDir};
 use super::network::{self, AGENT_PORT, BRIDGE, FRONT_ADDRESS, PREFIX_LENGTH, SLURMCTLD_PORT};
+use super::pbs;
 use super::settings::{Host, Settings};
 
 const CREDENTIAL: &str = "/etc/topcluster/agents.pem";
@@ -30,6 +31,9 @@ pub(super) fn write(dir: &SiteDir, settings: &Settings) -> Result<()> {
     file("slurm/slurm.conf", &slurm(settings))?;
     // slurmd insists on a cgroup plugin. This one does nothing until another plugin asks it to.
     file("slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n")?;
+    if settings.pbs.is_some() {
+        file("topcluster/pbs.sh", &pbs::script(settings))?;
+    }
     file("libvirt/libvirtd.conf", LIBVIRTD)?;
     file("libvirt/qemu.conf", &qemu())?;
 
@@ -142,6 +146,9 @@ fn master(settings: &Settings) -> Result<Table> {
         disk_mib = 8192
         max_vms = 4
     };
+    if settings.pbs.is_some() {
+        table.insert("scheduler".into(), pbs::scheduler_table().into());
+    }
     settings.overrides.iter().try_for_each(|each| each.apply(&mut table))?;
     Ok(table)
 }

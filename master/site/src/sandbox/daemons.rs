@@ -6,6 +6,7 @@ use std::path::Path;
 use self::Address::{Port, Socket};
 use super::layout::{FRONT, MASTER_SOCKET, PROGRAMS};
 use super::network::{FRONT_ADDRESS, SLURMCTLD_PORT};
+use super::pbs;
 use super::settings::{Host, Settings};
 
 pub(super) const SUPERVISOR: &str = "supervisor";
@@ -31,10 +32,10 @@ pub(super) struct Daemon {
 /// Something that a daemon on the front node offers.
 pub(super) struct Service {
     pub(super) daemon: &'static str,
-    at: Address,
+    pub(super) at: Address,
 }
 
-enum Address {
+pub(super) enum Address {
     Socket(&'static str),
     Port(u16),
 }
@@ -67,16 +68,22 @@ pub(super) fn all(settings: &Settings) -> Vec<Daemon> {
     let mut daemons = vec![
         on(FRONT, MUNGE.daemon, "munged --foreground --seed-file=/run/munge/seed", &[]),
         on(FRONT, LIBVIRT.daemon, "libvirtd", &[]),
-        on(FRONT, SLURM.daemon, "slurmctld -D", &[MUNGE]),
     ];
-    daemons.extend(settings.hosts().map(|h| on(&h.name, &slurmd(&h), "slurmd -D", &[SLURM])));
+    let scheduler: &[Service] = if settings.pbs.is_some() {
+        daemons.extend(pbs::daemons(settings));
+        &[pbs::SERVER]
+    } else {
+        daemons.push(on(FRONT, SLURM.daemon, "slurmctld -D", &[MUNGE]));
+        daemons.extend(settings.hosts().map(|h| on(&h.name, &slurmd(&h), "slurmd -D", &[SLURM])));
+        &[SLURM]
+    };
     if settings.bare {
         return daemons;
     }
     let command = "/proc/self/exe sandbox proxy".into();
     daemons.push(Daemon { name: PROXY.into(), node: None, command, after: &[] });
     let serve = format!("{PROGRAMS}/topcluster serve --config /etc/topcluster/master.toml");
-    daemons.push(on(FRONT, MASTER, &serve, &[SLURM]));
+    daemons.push(on(FRONT, MASTER, &serve, scheduler));
     daemons.extend(settings.hosts().map(|host| {
         let config = format!("/etc/topcluster/{}.toml", host.name);
         let command = format!("{PROGRAMS}/topcluster-host --config {config}");

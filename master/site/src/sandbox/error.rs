@@ -25,6 +25,8 @@ pub enum SandboxError {
     Format { path: PathBuf, found: u32 },
     #[error("{0} is not installed; `scripts/setup` installs what a sandbox needs")]
     NotInstalled(&'static str),
+    #[error("OpenPBS's server is not installed in {}; set TOPCLUSTER_OPENPBS to its prefix", .0.display())]
+    NoPbs(PathBuf),
     #[error("{name} is not in {searched}; build it with `{build}`")]
     NotBuilt { name: &'static str, searched: String, build: &'static str },
     #[error("{} is linked dynamically, so guests cannot run it; build it with `{build}`", path.display())]

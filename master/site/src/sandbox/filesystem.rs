@@ -12,22 +12,31 @@ use super::error::{Attempt, Result};
 use super::layout::{self, CACHE, HOST_STATE, IMAGES, MASTER_STATE, PREFIX, PROGRAMS};
 use super::layout::{SLURM_STATE, SiteDir};
 use super::mounts::{self, Pinned};
+use super::pbs;
 use super::programs::Program;
-use super::settings::Host;
+use super::settings::{Host, Settings};
 
 const PRIVATE: &str = "/run/sandbox/private";
 
 /// The machine's directories that get entries of ours, with the entries that ours replace.
 const MIRRORED: [(&str, &[&str]); 5] = [
-    ("/opt", &["topcluster"]),
+    ("/opt", &["topcluster", "pbs"]),
     ("/usr/libexec", &["topcluster"]),
     ("/usr/local/bin", &["topcluster"]),
-    ("/var/cache", &["topcluster", "libvirt"]),
-    ("/var/lib", &["topcluster", "topcluster-host", "topcluster-images", "libvirt", "slurm"]),
+    ("/var/cache", &["topcluster", "libvirt", "ldconfig"]),
+    (
+        "/var/lib",
+        &["topcluster", "topcluster-host", "topcluster-images", "libvirt", "slurm", "pbs"],
+    ),
 ];
 
 /// Returns the sandbox's directory as it is reached from inside.
-pub(super) fn set_up_front(dir: &SiteDir, programs: &[Program]) -> Result<SiteDir> {
+pub(super) fn set_up_front(
+    dir: &SiteDir,
+    settings: &Settings,
+    programs: &[Program],
+) -> Result<SiteDir> {
+    let installation = settings.pbs.as_deref().map(Pinned::new).transpose()?;
     let outer_dir = Pinned::new(dir.path())?;
     let cache = Pinned::new(&layout::cache()?)?;
     let sources =
@@ -60,12 +69,13 @@ pub(super) fn set_up_front(dir: &SiteDir, programs: &[Program]) -> Result<SiteDi
     // libvirt takes seconds to find out what QEMU can do, and checks that this is still current.
     mounts::bind(format!("{CACHE}/qemu"), "/var/cache/libvirt/qemu/capabilities")?;
     // Read-only, or libvirt would hand the images of all sandboxes over to its QEMU user.
-    mounts::bind_read_only(format!("{CACHE}/images"), IMAGES)?;
+    mounts::bind_read_only(format!("{CACHE}/{}", pbs::images(settings)), IMAGES)?;
     layout::make_dir(PREFIX)?;
 
     hide_unusable_kvm()?;
     add_homes(&dir)?;
     install(programs, &sources)?;
+    installation.iter().try_for_each(|it| pbs::set_up_front(&dir, it))?;
     Ok(dir)
 }
 
@@ -81,6 +91,7 @@ pub(super) fn set_up_host(dir: &SiteDir, host: &Host) -> Result<()> {
         set_mode(target, 0o1777)?;
     }
     layout::make_dir(Path::new(HOST_STATE).join(&host.name))?;
+    pbs::set_up_host(dir, host)?;
     mounts::bind(own.join("applications"), PREFIX)?;
     give(PREFIX, &BUILDER)
 }

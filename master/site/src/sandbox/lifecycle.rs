@@ -16,7 +16,7 @@ use super::instance::{self, Instance};
 use super::layout::{self, SiteDir};
 use super::readiness::{Watch, blame};
 use super::settings::{Options, Settings};
-use super::{config, programs};
+use super::{config, pbs, programs};
 use crate::image::{self, DebianRelease, Recipe};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub fn up(dir: &Path, options: Options, progress: &mut dyn FnMut(&str)) -> Resul
     programs::find(settings.bare)?;
     config::write(&dir, &settings)?;
     let cache = layout::cache()?;
-    let images = cache.join("images");
+    let images = cache.join(pbs::images(&settings));
     layout::make_dir(&images)?;
     if !settings.bare {
         for release in [DebianRelease::Bookworm, DebianRelease::Trixie] {

@@ -12,6 +12,7 @@ use super::daemons::{self, LIBVIRT, MASTER, SLURM, SUPERVISOR};
 use super::error::{Attempt, Result, SandboxError};
 use super::instance::Instance;
 use super::layout::SiteDir;
+use super::pbs;
 use super::settings::Settings;
 
 /// The first start on a machine includes the accelerator probe, which boots a guest.
@@ -35,7 +36,10 @@ struct NodeRow {
 impl Watch<'_> {
     pub(super) fn until_ready(&self, progress: &mut dyn FnMut(&str)) -> Result<()> {
         self.until(progress, || Ok(self.unstarted_daemon()))?;
-        self.until(progress, || self.unregistered_slurmd())?;
+        self.until(progress, || match self.settings.pbs {
+            Some(_) => self.unregistered_mom(),
+            None => self.unregistered_slurmd(),
+        })?;
         self.until(progress, || {
             Ok(self.ask(&["virsh", "uri"])?.is_none().then(|| LIBVIRT.daemon.into()))
         })?;
@@ -94,6 +98,16 @@ impl Watch<'_> {
             rows.any(|(node, state)| node == name && state != "unknown" && !state.ends_with('*'))
         };
         Ok(self.settings.hosts().find(|host| !answers(&host.name)).map(|h| daemons::slurmd(&h)))
+    }
+
+    fn unregistered_mom(&self) -> Result<Option<String>> {
+        let Some(down) = self.ask(&["pbsnodes", "-l"])? else {
+            return Ok(Some(pbs::SERVER.daemon.into()));
+        };
+        let is_down = |name: &str| {
+            down.lines().any(|line| line.split(' ').next() == Some(name) && line.contains("down"))
+        };
+        Ok(self.settings.hosts().find(|host| is_down(&host.name)).map(|host| pbs::mom(&host)))
     }
 
     fn unconnected_agent(&self) -> Result<Option<String>> {

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::num::{NonZeroU16, NonZeroU32};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -14,15 +15,22 @@ pub const MAX_HOSTS: u8 = 64;
 const DEFAULT_HOSTS: usize = 2;
 const FORMAT: u32 = 1;
 
-/// Hosts and overrides that are left out stay as they were when the sandbox last ran.
+/// The scheduler, hosts and overrides that are left out stay as they were when the sandbox last ran.
 #[derive(Debug, Default)]
 pub struct Options {
     pub hosts: Option<u8>,
     /// Describes host1, host2 and so on.
     pub host_specs: Vec<HostSpec>,
     pub overrides: Vec<Override>,
-    /// Slurm and libvirt only.
+    /// The scheduler and libvirt only.
     pub bare: bool,
+    pub scheduler: Option<SchedulerKind>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SchedulerKind {
+    Slurm,
+    Pbs,
 }
 
 /// What a host is declared to have: `os=debian-13,cores=4,memory_mib=8192,preinstalled=app/1.0`.
@@ -58,6 +66,8 @@ pub enum SpecError {
 pub(super) struct Settings {
     format: u32,
     pub(super) bare: bool,
+    /// Where OpenPBS is installed, if it takes Slurm's place.
+    pub(super) pbs: Option<PathBuf>,
     hosts: Vec<HostSpec>,
     pub(super) overrides: Vec<Override>,
 }
@@ -133,7 +143,13 @@ impl Override {
 
 impl Settings {
     pub(super) fn resolve(options: Options, earlier: Option<Self>) -> Result<Self> {
-        let Options { hosts: count, host_specs: mut hosts, mut overrides, bare } = options;
+        let Options { hosts: count, host_specs: mut hosts, mut overrides, bare, scheduler } =
+            options;
+        let pbs = match scheduler {
+            Some(SchedulerKind::Slurm) => None,
+            Some(SchedulerKind::Pbs) => Some(super::pbs::installation()?),
+            None => earlier.as_ref().and_then(|earlier| earlier.pbs.clone()),
+        };
         let limit = usize::from(count.unwrap_or(MAX_HOSTS).min(MAX_HOSTS));
         if hosts.len() > limit {
             return Err(SandboxError::TooManyHosts { described: hosts.len(), limit });
@@ -151,7 +167,7 @@ impl Settings {
         } else if hosts.is_empty() {
             hosts.resize(DEFAULT_HOSTS, HostSpec::default());
         }
-        Ok(Self { format: FORMAT, bare, hosts, overrides })
+        Ok(Self { format: FORMAT, bare, pbs, hosts, overrides })
     }
 
     pub(super) fn load(dir: &SiteDir) -> Result<Option<Self>> {

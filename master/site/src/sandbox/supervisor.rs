@@ -81,7 +81,7 @@ fn build(dir: &SiteDir, settings: &Settings) -> Result<Vec<Supervised>> {
     let programs = programs::find(settings.bare)?;
     let machine = Arc::new(Node::current()?);
     let front = Arc::new(Node::create(FRONT)?);
-    let dir = filesystem::set_up_front(dir, &programs)?;
+    let dir = filesystem::set_up_front(dir, settings, &programs)?;
     network::set_up_front(settings)?;
     front.publish(FRONT)?;
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use crate::lock;
 
 #[derive(Default)]
-pub(super) struct Turns(Mutex<HashMap<String, Weak<Line>>>);
+pub(crate) struct Turns(Mutex<HashMap<String, Weak<Line>>>);
 
 #[derive(Default)]
 struct Line {
@@ -15,13 +15,13 @@ struct Line {
     busy: tokio::sync::Mutex<()>,
 }
 
-pub(super) struct Turn {
+pub(crate) struct Turn {
     line: Arc<Line>,
     number: u64,
 }
 
 impl Turns {
-    pub(super) fn take(&self, subject: &str) -> Turn {
+    pub(crate) fn take(&self, subject: &str) -> Turn {
         let mut lines = lock(&self.0);
         // Only when the table would grow, which keeps the cost per call constant.
         if lines.len() == lines.capacity() {
@@ -34,11 +34,11 @@ impl Turns {
 }
 
 impl Turn {
-    pub(super) async fn wait(&self) -> tokio::sync::MutexGuard<'_, ()> {
+    pub(crate) async fn wait(&self) -> tokio::sync::MutexGuard<'_, ()> {
         self.line.busy.lock().await
     }
 
-    pub(super) fn is_superseded(&self) -> bool {
+    pub(crate) fn is_superseded(&self) -> bool {
         self.line.latest.load(Ordering::SeqCst) != self.number
     }
 }

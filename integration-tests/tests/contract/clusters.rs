@@ -1,0 +1,91 @@
+//! What the master relies on, of the drivers that have several hosts.
+
+use topcluster_model::{HoldEnd, Shape};
+use topcluster_schedulers::{HoldRequest, SchedulerError};
+
+use crate::support::{Site, sh};
+
+crate::for_every_cluster! {
+    keepers_share_out_a_hold_of_cores_and_the_first_gives_its_status,
+    keepers_count_cores_and_not_tasks_and_the_scheduler_judges_a_jobs_own_options,
+    a_preferred_host_is_used_only_while_it_has_room,
+    preferred_hosts_that_are_too_few_do_not_strand_a_hold,
+    unregistering_spares_the_sites_own_hosts_and_ignores_unknown_nodes,
+}
+
+async fn keepers_share_out_a_hold_of_cores_and_the_first_gives_its_status(site: &Site) {
+    let total = site.hosts[0].cores + 1;
+    let hosts = site.choice(&[0, 1], &[]);
+    let hold = HoldRequest { shape: Shape::Cores(total), hosts, background: true, ..site.hold() };
+    let id = site.submit(&hold).await;
+    let mut held = 0;
+    for report in ["report.0", "report.1"] {
+        held +=
+            site.read(&hold, report).await[3].rsplit(' ').next().unwrap().parse::<u32>().unwrap();
+    }
+    assert_eq!(held, total);
+    site.write(&hold, "release", "");
+    site.end(&id).await;
+    let (show, expected) = match id.contains('.') {
+        true => ("qstat -xf", ["Exit_status = 3\n", "Job_Name = 50_j______SBATCH_--hold___id_\n"]),
+        false => ("scontrol show job", ["ExitCode=3:0", "=--50%j \"é\" #SBATCH --hold $(id)\n"]),
+    };
+    let shown = sh(&format!("{show} {id}"));
+    assert!(expected.iter().all(|text| shown.contains(text)), "{shown}");
+}
+
+async fn keepers_count_cores_and_not_tasks_and_the_scheduler_judges_a_jobs_own_options(
+    site: &Site,
+) {
+    let hosts = site.choice(&[0, 1], &[]);
+    let mut hold = HoldRequest { shape: Shape::Cores(4), hosts, ..site.hold() };
+    hold.options.cores_per_task = Some(2);
+    let id = site.submit(&hold).await;
+    for report in ["report.0", "report.1"] {
+        assert!(site.read(&hold, report).await[3].ends_with("--cores 2"));
+    }
+    site.write(&hold, "release", "");
+    let unknown: &[&str] = if id.contains('.') { &["-l", "nosuch=1"] } else { &["-C", "nosuch"] };
+    hold.options.arguments = unknown.iter().map(|word| (*word).into()).collect();
+    let outcome = site.scheduler.submit_hold(&hold).await;
+    assert!(matches!(outcome, Err(SchedulerError::Refused { .. })), "{outcome:?}");
+}
+
+async fn a_preferred_host_is_used_only_while_it_has_room(site: &Site) {
+    // A controller that has just started schedules nothing for some seconds.
+    let first = site.hold();
+    site.write(&first, "release", "");
+    site.end(&site.submit(&first).await).await;
+
+    let mut ids = Vec::new();
+    for expected in [1, 0] {
+        let hold = HoldRequest { hosts: site.choice(&[0, 1], &[1]), ..site.hold() };
+        ids.push(site.submit(&hold).await);
+        assert_eq!(site.read(&hold, "report.0").await[2], site.hosts[expected].name);
+    }
+    site.scheduler.cancel(&ids).await.unwrap();
+    for id in ids {
+        site.end(&id).await;
+    }
+}
+
+async fn preferred_hosts_that_are_too_few_do_not_strand_a_hold(site: &Site) {
+    let blocker = site.hold();
+    site.submit(&blocker).await;
+    site.read(&blocker, "report.0").await;
+    let (shape, hosts) = (Shape::Cores(site.hosts[1].cores + 1), site.choice(&[0, 1], &[1]));
+    let hold = HoldRequest { shape, hosts, ..site.hold() };
+    let id = site.submit(&hold).await;
+    assert_eq!(site.scheduler.poll().await.unwrap().len(), 2);
+    site.scheduler.revise_hold(&id, &hold.hosts).await.unwrap();
+    site.write(&blocker, "release", "");
+    site.read(&hold, "report.1").await;
+    site.write(&hold, "release", "");
+    assert_eq!(site.end(&id).await, HoldEnd::Exited);
+}
+
+async fn unregistering_spares_the_sites_own_hosts_and_ignores_unknown_nodes(site: &Site) {
+    site.scheduler.unregister(&["gone-vm1".into()]).await.unwrap();
+    site.scheduler.unregister(&["gone-vm1".into(), site.hosts[0].name.clone()]).await.unwrap();
+    assert_eq!(site.scheduler.describe().await.unwrap().hosts, site.hosts);
+}

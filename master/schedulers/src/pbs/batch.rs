@@ -1,0 +1,117 @@
+//! The options and scripts of our batch jobs.
+
+use topcluster_model::AttemptId;
+use topcluster_protocol::guest::AGENT_PATH;
+use topcluster_protocol::node::TOKEN_VARIABLE;
+
+use super::chunks::Chunks;
+use super::enrolment::GUEST_PREFIX;
+use super::jobs::{self, MARK_VARIABLE};
+use crate::commands::Client;
+use crate::mark::mark;
+use crate::owner::{JOB_PATH, Owner};
+use crate::{HoldRequest, InnerRequest, JobRole, SchedulerError, SchedulerJobId};
+use crate::{script, unanswered};
+
+/// Without the host, a MoM would copy to the submitting host's `/dev/null`, and retry for minutes.
+const NOWHERE: &str = "localhost:/dev/null";
+/// PBS takes 230.
+const NAME_LENGTH: usize = 200;
+/// The hold bounds the inner job. Without a time of its own, it would get the server's default.
+pub(super) const INNER_WALL_TIME: &str = "8760:00:00";
+
+/// `options` are pairs of a letter and its value, and override the job's own `arguments`.
+pub(super) async fn submit(
+    client: &Client,
+    owner: &Owner,
+    arguments: &[String],
+    options: &[(&str, String)],
+    script: &str,
+) -> Result<SchedulerJobId, SchedulerError> {
+    // Without `-f` a background process submits, perhaps after this one has been given up.
+    let qsub = client.call_as(Some(owner), "qsub").args(["-f"]).args(arguments);
+    let words = options.iter().flat_map(|(option, value)| [*option, value]);
+    let output = qsub.args(words).input(script).run().await?;
+    let id = output.lines().last().filter(|id| jobs::is_job_id(id)).map(Into::into);
+    id.ok_or_else(|| unanswered(format!("qsub printed no job id, but {output:?}")))
+}
+
+type Options = Vec<(&'static str, String)>;
+
+fn common_options(name: &str, site: &str, role: JobRole, attempt: AttemptId) -> Options {
+    // No directives in the script, no rerun, no mail, and no output to deliver.
+    let fixed = [("-C", ""), ("-r", "n"), ("-m", "n"), ("-o", NOWHERE), ("-e", NOWHERE)];
+    let mut options: Options = fixed.map(|(option, value)| (option, value.into())).into();
+    options.extend([
+        ("-S", "/bin/sh".into()),
+        ("-N", job_name(name)),
+        ("-v", format!("{MARK_VARIABLE}={}", mark(site, role, attempt))),
+        ("-l", format!("software={}", jobs::software(site))),
+    ]);
+    options
+}
+
+fn job_name(text: &str) -> String {
+    let text = text.trim_start_matches(|c: char| !c.is_ascii_alphanumeric());
+    let plain = |c: char| if c.is_ascii_alphanumeric() || "-.+".contains(c) { c } else { '_' };
+    let name: String = text.chars().take(NAME_LENGTH).map(plain).collect();
+    if name.is_empty() { "topcluster".into() } else { name }
+}
+
+pub(super) fn hold_options(
+    hold: &HoldRequest,
+    site: &str,
+    queue: &str,
+    chunks: &Chunks,
+) -> Options {
+    let mut options = common_options(&hold.name, site, JobRole::Hold, hold.attempt);
+    options.extend([("-q", queue.into()), ("-l", format!("place={}", chunks.place()))]);
+    let seconds = hold.wall_time.map(|time| time.as_millis().div_ceil(1000).max(1));
+    options.extend(seconds.map(|seconds| ("-l", format!("walltime={seconds}"))));
+    options.extend(hold.project.clone().map(|project| ("-A", project)));
+    options.extend(hold.background.then(|| ("-p", "-1024".into())));
+    options
+}
+
+pub(super) fn hold_script(
+    hold: &HoldRequest,
+    owner: &Owner,
+    path: &str,
+) -> Result<String, SchedulerError> {
+    let placeholder = include_str!("placeholder.sh")
+        .replace("@TOKEN@", TOKEN_VARIABLE)
+        .replace("@PER_TASK@", &hold.cores_per_task().to_string());
+    Ok(script::preamble(owner, path)? + &script::keeper(hold)? + &placeholder)
+}
+
+pub(super) fn inner_options(job: &InnerRequest, site: &str, queue: &str) -> Options {
+    let mut options = common_options(&job.name, site, JobRole::Inner, job.attempt);
+    // A guest's `host` is its address, so it is asked for as a vnode.
+    let chunks = job.nodes.iter().map(|node| {
+        format!("1:vnode={}:ncpus={cores}:mpiprocs={cores}", node.name, cores = node.cores)
+    });
+    options.extend([
+        ("-q", queue.into()),
+        ("-l", format!("select={}", chunks.collect::<Vec<_>>().join("+"))),
+        ("-l", "place=scatter:excl".into()),
+        ("-l", format!("walltime={INNER_WALL_TIME}")),
+    ]);
+    options
+}
+
+pub(super) fn inner_script(owner: &Owner) -> Result<String, SchedulerError> {
+    let preamble = script::preamble(owner, &format!("{GUEST_PREFIX}/bin:{JOB_PATH}"))?;
+    Ok(format!("{preamble}exec {AGENT_PATH} runner\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_has_only_what_pbs_takes() {
+        assert_eq!(job_name("--50% of é/1.2+"), "50__of___1.2+");
+        assert_eq!(job_name(&"x".repeat(300)).len(), NAME_LENGTH);
+        assert_eq!(job_name("€"), "topcluster");
+    }
+}

@@ -1,0 +1,190 @@
+//! A hold's `select`: equal chunks, and the hosts on which they can be put.
+
+use std::collections::BTreeMap;
+
+use topcluster_model::Shape;
+
+use super::inventory::Host;
+use super::records::{self, Record};
+use crate::HoldRequest;
+
+/// A chunk has these, but takes none from its host.
+const NOT_CONSUMED: [&str; 2] = ["mpiprocs", "ompthreads"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Chunks {
+    count: u32,
+    /// Of each, without those that say where it runs.
+    resources: Vec<(String, String)>,
+    one_per_host: bool,
+    exclusive: bool,
+}
+
+/// How many chunks go on which host.
+pub(super) type Layout = BTreeMap<String, u32>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum When {
+    Now,
+    Ever,
+}
+
+impl Chunks {
+    pub(super) fn of_hold(hold: &HoldRequest) -> Self {
+        let (per_task, gpus) = (hold.cores_per_task(), hold.options.gpus_per_node);
+        let (count, cores, one_per_host) = match hold.shape {
+            Shape::Nodes { nodes, cores_each } => (nodes, cores_each, true),
+            // GPUs are counted by chunk, so a host must be one.
+            Shape::Cores(cores) if gpus.is_some() => (1, cores, true),
+            Shape::Cores(cores) => (cores / per_task, per_task, false),
+        };
+        let memory_mib = hold.memory_mib.map(|mib| match hold.shape {
+            Shape::Nodes { .. } => mib,
+            Shape::Cores(_) => mib.saturating_mul(cores.into()),
+        });
+        // With `mpiprocs`, the node file has a line for each task.
+        let mut resources = vec![("ncpus".into(), cores.to_string())];
+        resources.push(("mpiprocs".into(), (cores / per_task).to_string()));
+        resources.extend((per_task > 1).then(|| ("ompthreads".into(), per_task.to_string())));
+        resources.extend(memory_mib.map(|mib| ("mem".into(), format!("{}mb", mib.max(1)))));
+        resources.extend(gpus.map(|gpus| ("ngpus".into(), gpus.to_string())));
+        Self { count, resources, one_per_host, exclusive: hold.exclusive }
+    }
+
+    /// With the hosts that it names. `None` if a site's hook has made the chunks unequal.
+    pub(super) fn of_job(job: &Record, host_set: Option<&str>) -> Option<(Self, Layout)> {
+        let (mut count, mut common, mut layout) = (0u32, None, Layout::new());
+        for chunk in job.get("Resource_List.select").split('+') {
+            let copies = chunk.split(':').next()?.parse().unwrap_or(1);
+            count = count.checked_add(copies)?;
+            let mut resources = Vec::new();
+            for (name, value) in chunk.split(':').filter_map(|pair| pair.split_once('=')) {
+                if name == "host" {
+                    *layout.entry(value.into()).or_default() += copies;
+                } else if Some(name) != host_set {
+                    resources.push((name.to_owned(), value.to_owned()));
+                }
+            }
+            if *common.get_or_insert_with(|| resources.clone()) != resources {
+                return None;
+            }
+        }
+        let place = job.get("Resource_List.place");
+        let (one_per_host, exclusive) = (place.contains("scatter"), place.contains("excl"));
+        Some((Self { count, resources: common?, one_per_host, exclusive }, layout))
+    }
+
+    pub(super) fn place(&self) -> String {
+        let arrangement = if self.one_per_host { "scatter" } else { "free" };
+        format!("{arrangement}{}", if self.exclusive { ":exclhost" } else { "" })
+    }
+
+    /// For hosts of PBS's choice, among those with a `label`.
+    pub(super) fn select(&self, label: Option<(&str, &str)>) -> String {
+        self.some(self.count, label)
+    }
+
+    pub(super) fn select_on(&self, layout: &Layout) -> String {
+        let chunks = layout.iter().map(|(host, count)| self.some(*count, Some(("host", host))));
+        chunks.collect::<Vec<_>>().join("+")
+    }
+
+    fn some(&self, count: u32, label: Option<(&str, &str)>) -> String {
+        let resources = self.resources.iter().map(|(name, value)| (&**name, &**value)).chain(label);
+        resources.fold(count.to_string(), |text, (name, value)| format!("{text}:{name}={value}"))
+    }
+
+    /// Fills the hosts in the order given.
+    pub(super) fn lay_out<'a>(
+        &self,
+        hosts: impl Iterator<Item = &'a Host>,
+        when: When,
+    ) -> Option<Layout> {
+        let (mut left, mut layout) = (self.count, Layout::new());
+        for host in hosts {
+            let taken = self.room(host, when).min(left);
+            layout.extend((taken > 0).then(|| (host.name.clone(), taken)));
+            left -= taken;
+            if left == 0 {
+                return Some(layout);
+            }
+        }
+        None
+    }
+
+    /// How many chunks the host can take.
+    pub(super) fn room(&self, host: &Host, when: When) -> u32 {
+        if when == When::Now && self.exclusive && host.free != host.total {
+            return 0;
+        }
+        let amounts = if when == When::Now { &host.free } else { &host.total };
+        let most = if self.one_per_host { 1 } else { self.count };
+        let fitting = self.consumed().map(|(name, each)| amounts.get(name).unwrap_or(&0) / each);
+        let mut labels = self.resources.iter().filter(|(_, it)| records::amount(it).is_none());
+        if !labels.all(|label| label.1 == "False" || host.labels.contains(label)) {
+            return 0;
+        }
+        fitting.fold(most.into(), i64::min).try_into().unwrap_or(0)
+    }
+
+    /// Counts the chunks as running, so that the next hold is put elsewhere.
+    pub(super) fn book(&self, layout: &Layout, hosts: &mut [Host]) {
+        for host in hosts {
+            let Some(count) = layout.get(&host.name) else { continue };
+            for (name, each) in self.consumed() {
+                let free = host.free.entry(name.into()).or_default();
+                let taken =
+                    if self.exclusive { *free } else { each.saturating_mul((*count).into()) };
+                *free = free.saturating_sub(taken);
+            }
+        }
+    }
+
+    fn consumed(&self) -> impl Iterator<Item = (&str, i64)> {
+        let resources = self.resources.iter().filter(|(name, _)| !NOT_CONSUMED.contains(&&**name));
+        let amounts =
+            resources.filter_map(|(name, value)| Some((&**name, records::amount(value)?)));
+        amounts.filter(|(_, each)| *each > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pbs::inventory::tests::inventory;
+
+    fn read(select: &str, place: &str) -> Option<(Chunks, Layout)> {
+        let text = format!("1\n Resource_List.select = {select}\n Resource_List.place = {place}");
+        Chunks::of_job(&records::parse(&text, "")[0], Some("set"))
+    }
+
+    fn laid_out(select: &str, place: &str, when: When) -> Option<String> {
+        let nodes = [
+            "a ncpus=4 mem=4gb resources_assigned.ncpus=3",
+            "b ncpus=4 mem=1gb ngpus=1 model=x",
+            "c ncpus=4 mem=4gb state=offline",
+        ];
+        let (chunks, _) = read(select, place).unwrap();
+        Some(chunks.select_on(&chunks.lay_out(inventory("q", &nodes).hosts.iter(), when)?))
+    }
+
+    #[test]
+    fn a_submitted_select_is_read_back_without_its_hosts() {
+        let (chunks, layout) = read("2:ncpus=1:host=a+1:ncpus=1:host=b:set=x", "free").unwrap();
+        assert_eq!(chunks.select(None), "3:ncpus=1");
+        assert_eq!(layout, [("a".into(), 2), ("b".into(), 1)].into());
+        assert_eq!(read("1:ncpus=1+1:ncpus=2", "free"), None);
+    }
+
+    #[test]
+    fn chunks_go_where_every_resource_has_room() {
+        let now = |select, place| laid_out(select, place, When::Now);
+        assert_eq!(now("3:ncpus=1", "free").unwrap(), "1:ncpus=1:host=a+2:ncpus=1:host=b");
+        assert_eq!(now("1:ncpus=1", "scatter:exclhost").unwrap(), "1:ncpus=1:host=b");
+        assert_eq!(now("1:ngpus=1:model=x", "scatter").unwrap(), "1:ngpus=1:model=x:host=b");
+        assert_eq!(now("1:ncpus=2:mem=2gb", "scatter"), None);
+        assert_eq!(now("3:ncpus=1", "scatter"), None);
+        assert!(laid_out("3:ncpus=4", "scatter", When::Ever).is_some());
+        assert_eq!(laid_out("1:ngpus=2", "scatter", When::Ever), None);
+    }
+}

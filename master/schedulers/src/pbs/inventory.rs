@@ -1,0 +1,169 @@
+//! Queues, and hosts with what they have and what is free.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::records::{self, Record};
+use super::{client, guests};
+use crate::commands::Client;
+use crate::{SchedulerError, SchedulerHost, SiteLimits, refused};
+
+/// Node states in which a job may start, if there is room.
+const USABLE: [&str; 2] = ["free", "job-busy"];
+
+/// All the vnodes with one `resources_available.host`.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Host {
+    pub name: String,
+    pub vnodes: Vec<String>,
+    /// Of those that the site has listed.
+    pub queues: BTreeSet<String>,
+    pub total: BTreeMap<String, i64>,
+    pub free: BTreeMap<String, i64>,
+    /// The values of resources that are not amounts.
+    pub labels: BTreeSet<(String, String)>,
+}
+
+pub(super) struct Inventory {
+    pub hosts: Vec<Host>,
+    queues: Vec<Record>,
+}
+
+impl Inventory {
+    pub(super) async fn read(client: &Client, listed: &[String]) -> Result<Self, SchedulerError> {
+        let (queues, nodes) = tokio::try_join!(client::queues(client), client::nodes(client))?;
+        Self::new(&queues, &nodes, listed)
+    }
+
+    pub(super) fn new(
+        all: &[Record],
+        nodes: &[Record],
+        listed: &[String],
+    ) -> Result<Self, SchedulerError> {
+        let find = |name: &String| {
+            all.iter().find(|queue| queue.name == *name).cloned().ok_or_else(|| {
+                let known: Vec<_> = all.iter().map(|queue| queue.name.as_str()).collect();
+                refused(format!("PBS has no queue `{name}`, only: {}", known.join(", ")))
+            })
+        };
+        let queues: Vec<_> = listed.iter().map(find).collect::<Result<_, _>>()?;
+        let with_own_nodes: BTreeSet<_> = nodes.iter().map(|node| node.get("queue")).collect();
+        let mut hosts = BTreeMap::<_, Host>::new();
+        for node in nodes.iter().filter(|node| !guests::is_guest(node)) {
+            let name = node.get("resources_available.host");
+            let served = queues.iter().filter(|queue| {
+                let own = if with_own_nodes.contains(&*queue.name) { &*queue.name } else { "" };
+                node.is("queue", own) && suits(node, queue)
+            });
+            let served: Vec<_> = served.map(|queue| queue.name.clone()).collect();
+            if !name.is_empty() && !served.is_empty() {
+                let host = hosts.entry(name).or_default();
+                host.name = name.into();
+                host.queues.extend(served);
+                host.add(node);
+            }
+        }
+        Ok(Self { hosts: hosts.into_values().collect(), queues })
+    }
+
+    pub(super) fn limits(&self) -> SiteLimits {
+        let host = |host: &Host| {
+            let total = |resource| host.total.get(resource).copied().unwrap_or(0).unsigned_abs();
+            SchedulerHost {
+                name: host.name.clone(),
+                cores: total("ncpus").try_into().unwrap_or(u32::MAX),
+                memory_mib: total("mem") >> 20,
+                queues: host.queues.iter().cloned().collect(),
+            }
+        };
+        let queue = |queue: &Record| {
+            (queue.name.clone(), records::duration(queue.get("resources_max.walltime")))
+        };
+        SiteLimits {
+            hosts: self.hosts.iter().map(host).collect(),
+            queues: self.queues.iter().map(queue).collect(),
+        }
+    }
+}
+
+/// Sites also tie a queue to nodes through a scheduler's partition, or a label in `default_chunk`.
+fn suits(node: &Record, queue: &Record) -> bool {
+    let mut labels = queue.resources("default_chunk").filter(|(_, it)| is_label(it));
+    node.is("partition", queue.get("partition"))
+        && labels.all(|(resource, value)| {
+            match node.get(&format!("resources_available.{resource}")) {
+                "" => value == "False",
+                values => values.split(',').any(|has| has == value),
+            }
+        })
+}
+
+fn is_label(value: &str) -> bool {
+    records::amount(value).is_none()
+}
+
+impl Host {
+    fn add(&mut self, vnode: &Record) {
+        self.vnodes.push(vnode.name.clone());
+        let is_usable = vnode.get("state").split(',').all(|state| USABLE.contains(&state));
+        for (resource, value) in vnode.resources("resources_available") {
+            let Some(total) = records::amount(value) else {
+                self.labels.extend(value.split(',').map(|one| (resource.into(), one.into())));
+                continue;
+            };
+            let assigned = records::amount(vnode.get(&format!("resources_assigned.{resource}")));
+            let free = if is_usable { total.saturating_sub(assigned.unwrap_or(0)) } else { 0 };
+            for (sums, amount) in [(&mut self.total, total), (&mut self.free, free)] {
+                let sum = sums.entry(resource.into()).or_default();
+                *sum = sum.saturating_add(amount);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    /// From lines such as `n1 state=free ncpus=2`, where a resource is one that the node has.
+    pub(in crate::pbs) fn inventory(queues: &str, nodes: &[&str]) -> Inventory {
+        let node = |line: &&str| {
+            let (name, rest) = line.split_once(' ').unwrap();
+            let defaults = format!("{rest} state=free host={name}");
+            let lines = defaults.split(' ').map(|pair| {
+                let (key, value) = pair.split_once('=').unwrap();
+                let is_own = ["state", "queue", "partition"].contains(&key) || key.contains('.');
+                format!("  {}{key} = {value}\n", if is_own { "" } else { "resources_available." })
+            });
+            format!("{name}\n{}", lines.collect::<String>())
+        };
+        let nodes = records::parse(&nodes.iter().map(node).collect::<String>(), "");
+        let queues = records::parse(queues, "");
+        let listed: Vec<_> = queues.iter().map(|queue| queue.name.clone()).collect();
+        Inventory::new(&queues, &nodes, &listed).unwrap()
+    }
+
+    #[test]
+    fn a_host_is_the_sum_of_its_vnodes() {
+        let nodes =
+            ["n1 ncpus=0", "n1[0] host=n1 ncpus=4 mem=1gb", "n1[1] host=n1 ncpus=4 mem=1gb"];
+        let limits = inventory("q\n  resources_max.walltime = 02:00:00", &nodes).limits();
+        let host = SchedulerHost {
+            name: "n1".into(),
+            cores: 8,
+            memory_mib: 2048,
+            queues: vec!["q".into()],
+        };
+        assert_eq!(limits.hosts, [host]);
+        assert_eq!(limits.queues[0].1.unwrap().as_secs(), 7200);
+    }
+
+    #[test]
+    fn a_queue_has_only_the_hosts_that_the_site_ties_to_it() {
+        let queues = "any\nown\nfat\n  default_chunk.Qlist = fat\n  default_chunk.ncpus = 1";
+        let nodes = ["a ncpus=1", "b queue=own", "c Qlist=x,fat", "d queue=other", "e partition=p"];
+        let hosts = inventory(queues, &nodes).limits().hosts;
+        let served: Vec<_> =
+            hosts.iter().map(|host| format!("{}:{}", host.name, host.queues.join("+"))).collect();
+        assert_eq!(served, ["a:any", "b:own", "c:any+fat"]);
+    }
+}
