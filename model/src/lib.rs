@@ -7,4 +7,4 @@ pub mod staging;
 mod terms;
 
 pub use ids::{AttemptId, BadId, JobId, NodeId, VmId};
-pub use terms::{Dependency, Exit, HoldEnd, NodeKind, RunMode, Shape, Stream, Tier};
+pub use terms::{Dependency, Exit, HoldEnd, NodeKind, RunMode, Shape, Stream, Tier, VmUsage};

@@ -58,6 +58,15 @@ pub enum Tier {
     Saved,
 }
 
+/// What a VM has taken of its host for one job, which the scheduler's accounts do not see.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VmUsage {
+    pub cpu_seconds: f64,
+    pub peak_memory_mib: u64,
+    /// Of processes in the guest, by its own kernel's count.
+    pub oom_kills: u64,
+}
+
 /// How a payload ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -5,6 +5,8 @@ use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, PoisonError};
 
+pub(crate) const MAC_PREFIX: u16 = 0x5254;
+
 type Taken = Arc<Mutex<BTreeSet<Ipv4Addr>>>;
 
 pub(crate) struct Addresses {
@@ -43,7 +45,13 @@ impl Drop for Lease {
 /// A reused address keeps its MAC address, so its neighbours' ARP caches stay right.
 pub(crate) fn mac_of(address: Ipv4Addr) -> String {
     let [a, b, c, d] = address.octets();
-    format!("52:54:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
+    let [x, y] = MAC_PREFIX.to_be_bytes();
+    format!("{x:02x}:{y:02x}:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
+}
+
+/// The host's end of the guest's cable.
+pub(crate) fn tap_of(address: Ipv4Addr) -> String {
+    format!("guest{:08x}", address.to_bits())
 }
 
 #[cfg(test)]

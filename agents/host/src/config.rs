@@ -10,6 +10,8 @@ use topcluster_protocol::guest::Network;
 use topcluster_relay::{Applications, Settings, this_machine};
 
 use crate::accelerator::Accelerator;
+use crate::destination::Destination;
+use crate::file_server::SharedDirectories;
 
 /// A Unix socket's path has 107 bytes, and a VM's sockets lie below the state directory.
 const LONGEST_STATE_DIR: usize = 68;
@@ -63,7 +65,11 @@ pub(crate) struct VmConfig {
     prefix_length: Spanned<u8>,
     gateway: Option<Spanned<Ipv4Addr>>,
     #[serde(default)]
-    name_servers: Vec<IpAddr>,
+    pub(crate) name_servers: Vec<IpAddr>,
+    #[serde(default)]
+    pub(crate) destinations: Vec<Destination>,
+    #[serde(default)]
+    pub(crate) shared_directories: SharedDirectories,
     #[serde(default)]
     accelerator: AcceleratorChoice,
     pub(crate) probe_memory: Option<PathBuf>,

@@ -7,7 +7,7 @@ use quick_xml::escape::escape;
 use topcluster_protocol::guest::{AGENT_DISK_SERIAL, ImageManifest, PORT_NAME};
 
 use crate::accelerator::Accelerator;
-use crate::addresses::mac_of;
+use crate::addresses::{mac_of, tap_of};
 use crate::vm::VmDir;
 
 pub(crate) const METADATA_NAMESPACE: &str = "urn:topcluster:vm:1";
@@ -22,6 +22,9 @@ const EMULATED_CPU: &str = "<cpu mode='custom' match='exact' check='none'>
     <feature policy='require' name='popcnt'/>
     <feature policy='require' name='lahf_lm'/>
   </cpu>";
+
+/// Left alone it grows to 1 GiB, far beyond the memory that is held for QEMU itself.
+const TRANSLATION_CACHE: &str = "<tcg><tb-cache unit='MiB'>64</tb-cache></tcg>";
 
 pub(crate) struct Blueprint<'a> {
     pub(crate) name: &'a str,
@@ -40,9 +43,9 @@ pub(crate) struct Blueprint<'a> {
 impl Blueprint<'_> {
     pub(crate) fn xml(&self) -> String {
         let Self { cores, memory_mib, image, dir, .. } = self;
-        let (kind, cpu) = match self.accelerator {
-            Accelerator::Kvm => ("kvm", "<cpu mode='host-passthrough'/>"),
-            Accelerator::Tcg => ("qemu", EMULATED_CPU),
+        let (kind, features, cpu) = match self.accelerator {
+            Accelerator::Kvm => ("kvm", "", "<cpu mode='host-passthrough'/>"),
+            Accelerator::Tcg => ("qemu", TRANSLATION_CACHE, EMULATED_CPU),
         };
         // The disk's cache is `unsafe` because no VM is used again after its host has crashed.
         format!(
@@ -60,7 +63,7 @@ impl Blueprint<'_> {
     <initrd>{initrd}</initrd>
     <cmdline>{command_line}</cmdline>
   </os>
-  <features><acpi/><apic/></features>
+  <features><acpi/><apic/>{features}</features>
   {cpu}
   <clock offset='utc'/>
   <on_poweroff>destroy</on_poweroff>
@@ -116,11 +119,13 @@ fn interface((bridge, address): (&str, Ipv4Addr)) -> String {
         "<interface type='bridge'>
       <source bridge='{}'/>
       <mac address='{}'/>
+      <target dev='{}'/>
       <model type='virtio'/>
       <rom enabled='no'/>
     </interface>",
         escape(bridge),
-        mac_of(address)
+        mac_of(address),
+        tap_of(address)
     )
 }
 

@@ -30,6 +30,7 @@ const FIRST_LOOK: Duration = Duration::from_secs(45);
 pub(crate) struct Hypervisor {
     pub(crate) config: VmConfig,
     pub(crate) state_dir: PathBuf,
+    pub(crate) node_agent: PathBuf,
     pub(crate) libvirt: Libvirt,
     /// In the metadata of our domains. Several agents may share one libvirtd.
     pub(crate) mark: String,
@@ -54,6 +55,7 @@ pub(crate) async fn start(
     let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let host = Arc::new(Hypervisor {
         state_dir: settings.state_dir.clone(),
+        node_agent,
         libvirt: Libvirt::new(&config.libvirt),
         mark: hex::encode(&Sha256::digest(identity)[..16]),
         boot_id: boot_id.trim().into(),
@@ -76,7 +78,6 @@ pub(crate) async fn start(
     let (offers, offer) = watch::channel(Offer::default());
     let surveyor = Surveyor {
         host: host.clone(),
-        node_agent,
         offers,
         orphans: Some((orphans, survivors.values().map(|vm| vm.uuid().into()).collect())),
         qemu_version: None,
@@ -96,7 +97,6 @@ pub(crate) async fn start(
 
 struct Surveyor {
     host: Arc<Hypervisor>,
-    node_agent: PathBuf,
     offers: watch::Sender<Offer>,
     /// Until libvirt has answered: the directories to remove, and the domains to keep.
     orphans: Option<(Vec<VmDir>, BTreeSet<String>)>,
@@ -129,10 +129,9 @@ impl Surveyor {
     async fn look(&mut self, complaints: &mut BTreeSet<String>) -> Result<Duration, VmError> {
         let qemu_version = self.qemu_version().await?;
         self.collect_orphans().await?;
-        let (host, program, known) =
-            (self.host.clone(), self.node_agent.clone(), self.agent_disk.clone());
+        let (host, known) = (self.host.clone(), self.agent_disk.clone());
         let (agent_disk, (images, faults)) = spawn_blocking(move || {
-            let disk = AgentDisk::current(&program, &host.state_dir.join("agents"), known);
+            let disk = AgentDisk::current(&host.node_agent, &host.state_dir.join("agents"), known);
             (disk, images::scan(&host.config.images))
         })
         .await?;

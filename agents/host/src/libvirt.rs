@@ -114,10 +114,12 @@ pub(crate) struct Domain {
 }
 
 impl Domain {
+    /// The domain is paused until `resume`.
     pub(crate) async fn create(&self, xml: String) -> Result<(), LibvirtError> {
         CString::new(xml.as_str())?;
         self.change("start the domain", move |connection, _| {
-            virt::domain::Domain::create_xml(connection, &xml, 0).map(drop)
+            virt::domain::Domain::create_xml(connection, &xml, sys::VIR_DOMAIN_START_PAUSED)
+                .map(drop)
         })
         .await
     }
@@ -152,10 +154,17 @@ impl Domain {
         .await
     }
 
-    /// The domain comes back paused, as it was saved.
-    pub(crate) async fn restore(&self, file: PathBuf) -> Result<(), LibvirtError> {
+    /// The domain comes back paused, as it was saved, and as `edit` changes its description.
+    pub(crate) async fn restore(
+        &self,
+        file: PathBuf,
+        edit: impl FnOnce(&str) -> String + Clone + Send + 'static,
+    ) -> Result<(), LibvirtError> {
+        use virt::domain::Domain;
         self.change("restore the domain", move |connection, _| {
-            virt::domain::Domain::domain_restore(connection, &file.to_string_lossy())
+            let file = file.to_string_lossy();
+            let xml = edit(&Domain::save_image_get_xml_desc(connection, &file, 0)?);
+            Domain::domain_restore_flags(connection, &file, Some(&xml), 0)
         })
         .await
     }

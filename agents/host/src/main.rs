@@ -4,11 +4,15 @@ mod accelerator;
 mod addresses;
 mod agent_disk;
 mod config;
+mod destination;
 mod domain_xml;
+mod file_server;
 mod files;
 mod hypervisor;
 mod images;
 mod libvirt;
+mod packet_filter;
+mod process;
 mod vm;
 
 use std::fs::{File, TryLockError};

@@ -5,10 +5,12 @@
 
 mod guest;
 mod install;
+mod leaving;
 mod log;
 mod processes;
 mod remote;
 mod runner;
+mod share;
 mod steps;
 mod uplink;
 
@@ -43,6 +45,8 @@ enum Command {
         root: PathBuf,
         digest: String,
     },
+    /// Serve directories to a guest, which connects to the socket on standard input
+    Share(share::Share),
     /// Serve the host from inside a VM
     Guest,
 }
@@ -61,6 +65,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, own_command: Vec<OsSt
         Command::Rsh(rsh) => block_on(remote::rsh(rsh), remote::FAILURE),
         Command::Install => block_on(install::work(), 1),
         Command::Uninstall { root, digest } => status(install::uninstall(&root, &digest), 1),
+        Command::Share(share) => status(share.serve(), 1),
         Command::Guest => block_on(guest::serve(agent), 1),
     })
 }

@@ -137,6 +137,12 @@ pub(crate) fn kill_descendants(spared: &Spared) {
     descendants(spared).iter().for_each(Process::kill);
 }
 
+/// How many processes the kernel has killed for want of memory since it booted.
+pub(crate) fn oom_kills() -> u64 {
+    let counters = fs::read_to_string("/proc/vmstat").unwrap_or_default();
+    counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+}
+
 fn try_wait(which: i32) -> Option<(Pid, Exit)> {
     let mut status = 0;
     // nix's `waitpid` loses a child that died of a real-time signal.

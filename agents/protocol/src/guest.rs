@@ -1,6 +1,6 @@
 //! Between a host agent and the node agent in a guest, and how a guest gets that agent.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -19,6 +19,8 @@ pub const AGENT_PATH: &str = "/run/topcluster/bin/topcluster-node";
 pub const RUNNER_SOCKET: &str = "/run/topcluster/runner.sock";
 /// A tmpfs for an `Enrolment`'s files, emptied by `Wipe`.
 pub const ENROLMENT_DIR: &str = "/run/topcluster/scheduler";
+/// How a host agent hands `Shares::token` to the file server, out of other users' sight.
+pub const SHARE_TOKEN_VARIABLE: &str = "TOPCLUSTER_SHARE_TOKEN";
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +29,8 @@ pub enum HostToGuest {
     /// After every boot, resume and reconnection. Repeating it for one node disturbs nothing.
     Bind(Box<Binding>),
     Order(NodeOrder),
+    /// After the VM stood still in the middle of a job.
+    SetClock(SystemTime),
     /// Removes every process, file and secret of the job. Answered by `Wiped` or `Failed`.
     Wipe,
 }
@@ -42,8 +46,10 @@ pub enum GuestToHost {
     },
     Heartbeat,
     Report(NodeReport),
+    /// How many processes the guest's kernel has killed for want of memory since the last wipe.
+    OomKills(u64),
     Wiped,
-    /// The guest could not carry out `Bind` or `Wipe`.
+    /// The guest could not carry out `Bind` or `Wipe`, or has lost a shared directory.
     Failed {
         reason: String,
     },
@@ -73,6 +79,16 @@ pub struct Network {
 pub struct Tenant {
     pub node: NodeId,
     pub owner: Account,
+    pub shares: Option<Shares>,
+}
+
+/// Host directories that the guest mounts at the same paths.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shares {
+    pub directories: Vec<PathBuf>,
+    /// Takes one connection for each directory.
+    pub server: SocketAddrV4,
+    pub token: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::{AttemptId, NodeId, RunMode, Tier, VmId};
+use topcluster_model::{AttemptId, NodeId, RunMode, Tier, VmId, VmUsage};
 
 use crate::node::{InstalledApp, Keeper, NodeOrder, NodeReport};
 
@@ -71,6 +71,11 @@ pub enum HostToMaster {
         node: NodeId,
         vm: VmId,
         address: Ipv4Addr,
+    },
+    /// Now and then, and last before `VmShelved` or `VmGone`.
+    VmUsed {
+        vm: VmId,
+        usage: VmUsage,
     },
     VmShelved {
         vm: VmId,

@@ -141,7 +141,7 @@ pub struct InstalledApp {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Enrolment {
     pub files: Vec<EnrolmentFile>,
-    /// Names that the guest must resolve, such as the controller's.
+    /// The scheduler's servers, which the guest must resolve and may reach.
     pub hosts: Vec<(String, IpAddr)>,
     /// Run by `/bin/sh` as root. It starts the daemons and returns; they end with the wipe.
     pub script: String,
@@ -223,6 +223,9 @@ pub struct Keeper {
 pub enum WorkerToAgent {
     /// First on each of a keeper's connections. The other workers need no introduction.
     Keeping(Keeper),
+    /// Alone on a connection, from a keeper that has closed its own. The agent closes this one
+    /// when the attempt's VMs have stopped.
+    Leaving(AttemptId),
     Report(NodeReport),
 }
 
@@ -230,6 +233,8 @@ pub enum WorkerToAgent {
 #[serde(rename_all = "snake_case")]
 pub enum AgentToWorker {
     Order(NodeOrder),
+    /// A VM uses the keeper's cores, so it must send `Leaving` before it yields to a signal.
+    Hosting,
     /// Kill what is left of the payload and exit with this status.
     Dismiss {
         exit_code: u8,

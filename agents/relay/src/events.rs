@@ -8,8 +8,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use nix::sched::CpuSet;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use topcluster_model::{AttemptId, VmId};
+use nix::unistd::Pid;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use topcluster_model::{AttemptId, VmId, VmUsage};
 use topcluster_protocol::host::{HostToMaster, MasterToHost, VmLoss};
 use topcluster_protocol::node::{AgentToWorker, InstalledApp, Keeper, NodeReport};
 
@@ -34,6 +35,7 @@ pub(crate) struct Arrival {
     pub(crate) key: KeeperKey,
     pub(crate) connection: u64,
     pub(crate) keeper: Keeper,
+    pub(crate) pid: Option<Pid>,
     pub(crate) cpus: Option<CpuSet>,
     /// Dropping this ends the connection.
     pub(crate) orders: mpsc::Sender<AgentToWorker>,
@@ -67,11 +69,16 @@ pub(crate) enum Event {
         worker: u64,
         result: NodeReport,
     },
+    KeeperLeaving {
+        key: KeeperKey,
+        stopped: oneshot::Sender<()>,
+    },
     Inventory(Vec<InstalledApp>),
     Uninstalled {
         digest: String,
     },
     Vm(VmId, VmEvent),
+    VmUsed(VmId, VmUsage),
     VmUnusable(VmId, VmLoss),
     VmGone(VmId, VmLoss),
 }

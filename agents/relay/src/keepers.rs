@@ -9,12 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
-use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sched::sched_getaffinity;
 use nix::unistd::{Pid, SysconfVar, sysconf};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::UCred;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use topcluster_protocol::link;
@@ -74,14 +74,27 @@ async fn converse(stream: UnixStream, peer: UCred, connection: u64, arrivals: Ar
     let mut sink = link::<_, (), AgentToWorker>(tokio::io::join(tokio::io::empty(), writer));
 
     let introduction = timeout(INTRODUCTION_TIME, reports.next()).await;
-    let Ok(Some(Ok(WorkerToAgent::Keeping(keeper)))) = introduction else { return };
+    let Ok(Some(Ok(introduction))) = introduction else { return };
     let Ok(Ok(user)) = spawn_blocking(move || accounts::name_of(peer.uid())).await else {
         tracing::warn!("the name of uid {} cannot be looked up", peer.uid());
         return;
     };
+    let keeper = match introduction {
+        WorkerToAgent::Keeping(keeper) => keeper,
+        WorkerToAgent::Leaving(attempt) => {
+            let (key, (stopped, stop)) = (KeeperKey { attempt, user }, oneshot::channel());
+            // Without credit, which a stuck master could withhold. The connections are counted.
+            arrivals.send_now(Event::KeeperLeaving { key, stopped });
+            return drop(stop.await);
+        }
+        WorkerToAgent::Report(_) => return,
+    };
     let key = KeeperKey { attempt: keeper.attempt, user };
+    // The kernel gives 0 for a peer outside our PID namespace.
+    let pid = peer.pid().filter(|pid| *pid > 0).map(Pid::from_raw);
+    let cpus = pid.and_then(|pid| sched_getaffinity(pid).ok());
     let (orders, mut queue) = mpsc::channel(ORDER_QUEUE);
-    let arrival = Arrival { key: key.clone(), connection, keeper, cpus: cpus_of(peer), orders };
+    let arrival = Arrival { key: key.clone(), connection, keeper, pid, cpus, orders };
     arrivals.send(Event::KeeperArrived(Box::new(arrival))).await;
 
     let events = arrivals.another();
@@ -105,10 +118,4 @@ async fn converse(stream: UnixStream, peer: UCred, connection: u64, arrivals: Ar
         () = write => {}
     }
     events.send_now(Event::KeeperHungUp { key, connection });
-}
-
-/// The processors to which the scheduler has confined the peer.
-fn cpus_of(peer: UCred) -> Option<CpuSet> {
-    // The kernel gives 0 for a peer outside our PID namespace.
-    sched_getaffinity(Pid::from_raw(peer.pid().filter(|pid| *pid > 0)?)).ok()
 }

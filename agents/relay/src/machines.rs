@@ -4,10 +4,10 @@ use std::io::Read;
 use std::net::Ipv4Addr;
 use std::path::Path;
 
-use nix::sched::CpuSet;
+use nix::unistd::Pid;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
-use topcluster_model::{NodeId, Tier, VmId};
+use topcluster_model::{NodeId, Tier, VmId, VmUsage};
 use topcluster_protocol::guest::Account;
 use topcluster_protocol::host::{ImageReport, VmLoss, VmOrder};
 use topcluster_protocol::node::{Enrolment, FileSource, NodeOrder, NodeReport};
@@ -49,11 +49,11 @@ pub struct VmPort {
 
 #[derive(Debug)]
 pub enum VmCommand {
-    /// `cpus` are the processors that the keeper holds, where they are known.
+    /// `keeper` is absent if that process is outside our PID namespace.
     Obtain {
         order: Box<VmOrder>,
         owner: Account,
-        cpus: Option<Box<CpuSet>>,
+        keeper: Option<Pid>,
     },
     Shelve(Tier),
     Order(NodeOrder),
@@ -98,6 +98,11 @@ impl VmEvents {
         self.source.send_now(Event::Vm(self.vm, event));
     }
 
+    /// Never waits, and is passed on even while the VM is being destroyed.
+    pub fn used(&self, usage: VmUsage) {
+        self.source.send_now(Event::VmUsed(self.vm, usage));
+    }
+
     /// The last word, once the VM's domain, disk and address no longer exist.
     pub fn gone(self, cause: VmLoss) {
         self.source.send_now(Event::VmGone(self.vm, cause));
@@ -106,7 +111,7 @@ impl VmEvents {
 
 /// A `VmCommand` that may still need something from the host's name service or files.
 pub(crate) enum Request {
-    Obtain(Box<VmOrder>, Option<Box<CpuSet>>),
+    Obtain(Box<VmOrder>, Option<Pid>),
     Shelve(Tier),
     Order(NodeId, NodeOrder),
 }
@@ -137,10 +142,10 @@ pub(crate) fn connect(vm: VmId, source: Source) -> (VmHandle, VmPort, impl Futur
 
 async fn resolve(request: Request, events: &VmEvents) -> Option<VmCommand> {
     match request {
-        Request::Obtain(order, cpus) => {
+        Request::Obtain(order, keeper) => {
             let name = order.owner.clone();
             match spawn_blocking(move || accounts::unprivileged(&name)).await.ok()? {
-                Ok(owner) => return Some(VmCommand::Obtain { order, owner, cpus }),
+                Ok(owner) => return Some(VmCommand::Obtain { order, owner, keeper }),
                 Err(error) => {
                     let cause = VmLoss::Failed(error.to_string());
                     events.source.send_now(Event::VmUnusable(events.vm, cause));

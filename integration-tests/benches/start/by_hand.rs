@@ -71,7 +71,7 @@ impl Guest {
         let groups = vec![("alice".into(), 61001)];
         let owner = Account { name: "alice".into(), uid: 61001, groups, home: "/home/a".into() };
         let node = "1.1".parse::<topcluster_model::AttemptId>().unwrap().node(0);
-        self.bind(Some(Tenant { node, owner }));
+        self.bind(Some(Tenant { node, owner, shares: None }));
 
         let name = self.name.clone();
         let node =

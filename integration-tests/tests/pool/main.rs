@@ -1,8 +1,11 @@
-//! The VM pool, virtual clusters, and VMs that fail.
+//! The VM pool, virtual clusters, VMs that fail, and what a VM may use of its site.
 #![cfg(test)]
 
 mod clusters;
+mod confinement;
 mod failures;
+mod network;
 mod reuse;
+mod shares;
 mod support;
 mod tiers;

@@ -1,8 +1,6 @@
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use topcluster_integration_tests::{Sandbox, Shell};
 
-use crate::support::{await_pool, edit_image, in_guest, obtain, set_budget, summary};
+use crate::support::{await_pool, edit_image, in_guest, now, obtain, set_budget, summary};
 
 const LITTER: &str = r#"
     for directory in . /tmp /var/tmp /dev/shm /run/lock; do echo x >$directory/litter; done
@@ -17,10 +15,6 @@ const SEARCH: &str = r#"
     pgrep --list-full --exact sleep || true
     env | grep 'LITTE[R]' || true
     tail -q -n +2 /proc/sysvipc/*"#;
-
-fn now() -> f64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64()
-}
 
 #[track_caller]
 fn litter(user: &Shell) -> String {

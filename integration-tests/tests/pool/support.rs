@@ -1,8 +1,14 @@
+use std::time::UNIX_EPOCH;
+
 use serde_json::Value;
 use topcluster_integration_tests::{Jsdl, Sandbox, Shell, wait_until};
 
 pub(crate) fn in_guest(script: &str) -> Jsdl {
     Jsdl::sh(script).os("debian-13")
+}
+
+pub(crate) fn now() -> f64 {
+    UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
 }
 
 /// The named fields of each item, as words: `host1 paused, host2 cold`.

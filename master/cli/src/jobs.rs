@@ -4,7 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use hyper::Method;
-use topcluster_model::{JobId, NodeKind, Stream};
+use topcluster_model::{JobId, NodeKind, Stream, VmUsage};
 use topcluster_server::views::{
     Accepted, Explanation, JobNode, JobPage, JobState, JobStatus, Problem, Seconds, SweepSummary,
 };
@@ -242,5 +242,15 @@ fn describe_node(node: &JobNode) -> String {
     let installed = node.installed.iter().map(|app| {
         format!(", {} {}", if app.built { "built" } else { "unpacked" }, app.application)
     });
-    format!("{}: {place}, {cores}{}", node.name, installed.collect::<String>())
+    let usage = node.usage.map(describe_usage).unwrap_or_default();
+    format!("{}: {place}, {cores}{}{usage}", node.name, installed.collect::<String>())
+}
+
+fn describe_usage(VmUsage { cpu_seconds, peak_memory_mib, oom_kills }: VmUsage) -> String {
+    let kills = match oom_kills {
+        0 => String::new(),
+        1 => ", 1 out-of-memory kill".into(),
+        _ => format!(", {oom_kills} out-of-memory kills"),
+    };
+    format!("; used {cpu_seconds:.1} s of CPU, at most {peak_memory_mib} MiB{kills}")
 }

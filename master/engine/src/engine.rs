@@ -106,6 +106,11 @@ impl Engine {
             Event::VmReady { vm, address } => {
                 self.with_node_of(vm, |engine, job, rank| engine.vm_ready(job, rank, address));
             }
+            Event::VmUsed { vm, usage } => {
+                self.with_node_of(vm, |_, job, rank| {
+                    job.attempt.node_mut(rank).usage = Some(usage)
+                });
+            }
             Event::VmShelved { vm, disk_mib } => self.vm_shelved(vm, disk_mib),
             Event::VmGone { vm, cause } => {
                 self.blame_for_vm(vm, &cause);

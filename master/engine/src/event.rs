@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use topcluster_model::{AttemptId, Exit, HoldEnd, JobId, NodeId, Tier, VmId};
+use topcluster_model::{AttemptId, Exit, HoldEnd, JobId, NodeId, Tier, VmId, VmUsage};
 
 use crate::{HostFacts, HostId, Listing, Name, Queue, Time};
 
@@ -69,6 +69,10 @@ pub enum Event {
     VmReady {
         vm: VmId,
         address: Option<IpAddr>,
+    },
+    VmUsed {
+        vm: VmId,
+        usage: VmUsage,
     },
     VmShelved {
         vm: VmId,

@@ -1,7 +1,7 @@
 //! A job's record, from acceptance to its end.
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::{AttemptId, Exit, HoldEnd, JobId, RunMode, VmId};
+use topcluster_model::{AttemptId, Exit, HoldEnd, JobId, RunMode, VmId, VmUsage};
 
 use crate::{Demand, HostChoice, HostId, InstallMethod, InstallOrder, Name, Place, Time};
 
@@ -141,6 +141,7 @@ pub struct Node {
     pub obtained: Option<Obtained>,
     /// Labels of what had to be installed for this job.
     pub installed: Vec<(Name, InstallMethod)>,
+    pub usage: Option<VmUsage>,
     pub(crate) step: Step,
     /// When the step began.
     pub(crate) since: Time,

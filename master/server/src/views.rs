@@ -143,6 +143,9 @@ pub struct JobNode {
     pub obtained: Option<Obtained>,
     /// What the node lacked.
     pub installed: Vec<Installed>,
+    /// A VM's `cpu_seconds`, `peak_memory_mib` and `oom_kills`, renewed every 30 s and at its end.
+    #[schema(value_type = Option<Object>)]
+    pub usage: Option<topcluster_model::VmUsage>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

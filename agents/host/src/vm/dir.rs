@@ -12,6 +12,7 @@ use topcluster_protocol::guest::Account;
 use topcluster_protocol::host::VmOrder;
 
 use super::VmError;
+use super::confinement::Confinement;
 use crate::files::{self, FileError, OnFile};
 
 /// What a restarted agent needs to take a VM over.
@@ -26,6 +27,8 @@ pub(super) struct Record {
     pub(super) cores: u32,
     pub(super) address: Ipv4Addr,
     pub(super) phase: Phase,
+    #[serde(default)]
+    pub(super) confinement: Confinement,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

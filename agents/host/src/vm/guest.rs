@@ -21,6 +21,8 @@ pub(super) struct Guest {
     incoming: SplitStream<Link<UnixStream, GuestToHost, HostToGuest>>,
     /// Written by a task of its own, so that a guest that does not read is still heard.
     pub(super) outgoing: mpsc::Sender<HostToGuest>,
+    /// Since the last binding, as the guest says.
+    pub(super) oom_kills: u64,
     _writer: JoinSet<()>,
 }
 
@@ -34,7 +36,7 @@ impl Guest {
                 && sink.send(message).await.is_ok()
             {}
         });
-        Self { incoming, outgoing, _writer: writer }
+        Self { incoming, outgoing, oom_kills: 0, _writer: writer }
     }
 
     /// Cancel-safe. QEMU holds the other end, so the link ends only when QEMU does.
@@ -43,7 +45,14 @@ impl Guest {
             Some(Ok(GuestToHost::Failed { reason })) => {
                 Err(VmError::Guest(console::printable(&reason, REASON_CHARACTERS)))
             }
-            Some(Ok(message)) => Ok(message),
+            Some(Ok(message)) => {
+                match message {
+                    GuestToHost::Bound { .. } => self.oom_kills = 0,
+                    GuestToHost::OomKills(count) => self.oom_kills = count,
+                    _ => {}
+                }
+                Ok(message)
+            }
             Some(Err(_)) | None => Err(VmError::Stopped),
         }
     }

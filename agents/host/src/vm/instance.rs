@@ -44,6 +44,10 @@ impl Instance {
         Ok(self.guest.insert(guest))
     }
 
+    pub(super) fn oom_kills(&self) -> u64 {
+        self.guest.as_ref().map_or(0, |guest| guest.oom_kills)
+    }
+
     /// For when QEMU has ended. The console's last words are in its log afterwards.
     pub(super) async fn disconnect(&mut self) {
         self.guest = None;
@@ -88,6 +92,8 @@ pub(crate) async fn probe(
     let result = async {
         dir.create(&image.disk, &agent_disk.path).await?;
         instance.domain.create(blueprint.xml()).await?;
+        instance.guest().await?;
+        instance.domain.resume().await?;
         let guest = instance.guest().await?;
         timeout(limit, guest.booted()).await.map_err(|_| VmError::BootTimedOut)?
     }

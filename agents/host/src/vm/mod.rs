@@ -9,6 +9,7 @@
 //!
 //! `Destroy` or any failure, in or between these phases, removes the VM.
 
+mod confinement;
 mod console;
 mod dir;
 mod guest;
@@ -19,9 +20,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sched::CpuSet;
+use nix::unistd::Pid;
 use tokio::sync::mpsc::Receiver;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use topcluster_model::{Tier, VmId};
 use topcluster_protocol::guest::{GuestToHost, HostToGuest, Tenant};
 use topcluster_protocol::host::VmLoss;
@@ -35,6 +36,7 @@ use crate::domain_xml::Blueprint;
 use crate::files::{FileError, OnFile};
 use crate::hypervisor::Hypervisor;
 use crate::libvirt::LibvirtError;
+use confinement::{Confinement, Watch};
 use dir::{Phase, Record, Tenancy};
 use instance::Instance;
 
@@ -61,6 +63,12 @@ pub(crate) enum VmError {
     Stopped,
     #[error("its agent failed: {0}")]
     Guest(String),
+    #[error("its QEMU cannot be confined to the held cores: {0}")]
+    Unconfined(std::io::Error),
+    #[error("tc cannot filter its network: {0}")]
+    Unfiltered(std::io::Error),
+    #[error("the server of its shared directories cannot start: {0}")]
+    FileServer(std::io::Error),
     #[error("{0}{1}")]
     Probe(Box<VmError>, String),
     #[error("the kernel gives no random numbers: {0}")]
@@ -77,7 +85,6 @@ pub(crate) struct Vm {
     host: Arc<Hypervisor>,
     record: Record,
     instance: Instance,
-    pinned_to: Option<Box<CpuSet>>,
     _lease: Lease,
 }
 
@@ -95,7 +102,10 @@ pub(crate) async fn drive(host: Arc<Hypervisor>, id: VmId, mut vm: Option<Vm>, p
         never = console::forward(log, &events) => match never {},
     };
     let console = match vm {
-        Some(vm) => vm.remove(end.is_err(), &events).await,
+        Some(vm) => {
+            vm.report_usage(&events);
+            vm.remove(end.is_err(), &events).await
+        }
         None => String::new(),
     };
     match &end {
@@ -120,9 +130,9 @@ async fn live(
     let vm = match slot {
         Some(survivor) => survivor.take_over(events).await.and(Ok(survivor))?,
         None => loop {
-            if let VmCommand::Obtain { order, owner, cpus } = next(commands).await {
+            if let VmCommand::Obtain { order, owner, keeper } = next(commands).await {
                 let tenancy = Tenancy { order: *order, owner };
-                break Vm::create(host, id, slot, tenancy, cpus, events).await?;
+                break Vm::create(host, id, slot, tenancy, keeper, events).await?;
             }
         },
     };
@@ -163,7 +173,7 @@ impl Vm {
 
     fn new(host: Arc<Hypervisor>, dir: VmDir, record: Record, lease: Lease) -> Self {
         let instance = Instance::new(&host, dir, &record.uuid);
-        Self { host, record, instance, pinned_to: None, _lease: lease }
+        Self { host, record, instance, _lease: lease }
     }
 
     async fn create<'a>(
@@ -171,7 +181,7 @@ impl Vm {
         id: VmId,
         slot: &'a mut Option<Self>,
         tenancy: Tenancy,
-        cpus: Option<Box<CpuSet>>,
+        keeper: Option<Pid>,
         events: &VmEvents,
     ) -> Result<&'a mut Self, VmError> {
         let spec = tenancy.order.create.as_ref().ok_or(VmError::Stopped)?;
@@ -189,6 +199,7 @@ impl Vm {
             cores: spec.cores,
             address: lease.address,
             phase: Phase::Bound(Box::new(tenancy.clone())),
+            confinement: Confinement::default(),
         };
         let blueprint = Blueprint {
             name: &record.name,
@@ -205,11 +216,10 @@ impl Vm {
         let vm = slot.insert(Self::new(host, dir, record, lease));
         vm.bring_up(&tenancy, events, async |vm| {
             vm.instance.dir.create(&image.disk, &catalogue.agent_disk.path).await?;
-            vm.instance.domain.create(xml).await?;
-            // Only now: a successor could not know whether a start was still under way.
-            vm.instance.dir.store(&vm.record)?;
-            vm.instance.guest().await?;
-            vm.pin(cpus).await;
+            vm.take_in(&tenancy.owner, keeper)?;
+            vm.instance.domain.create(vm.pinning()(&xml)).await?;
+            vm.find_qemu()?;
+            vm.run_confined().await?;
             vm.instance.guest().await?.booted().await
         })
         .await?;
@@ -218,7 +228,7 @@ impl Vm {
 
     async fn take_over(&mut self, events: &VmEvents) -> Result<(), VmError> {
         let Phase::Bound(tenancy) = self.record.phase.clone() else { return Ok(()) };
-        self.bring_up(&tenancy, events, async |_| Ok(())).await?;
+        self.bring_up(&tenancy, events, async |vm| vm.follow_keeper().await.map(drop)).await?;
         events.send(VmEvent::Relinked).await;
         Ok(())
     }
@@ -234,7 +244,7 @@ impl Vm {
         let network = self.host.config.network(address);
         let bind = async {
             start(self).await?;
-            let tenant = Tenant { node, owner: owner.clone() };
+            let tenant = Tenant { node, owner: owner.clone(), shares: self.shares() };
             self.instance.guest().await?.bind(&order.name, Some(network), Some(tenant)).await
         };
         timeout(order.boot_timeout, bind).await.map_err(|_| VmError::BootTimedOut)??;
@@ -251,11 +261,11 @@ impl Vm {
         events: &VmEvents,
     ) -> Result<(), VmError> {
         let (node, address) = (order.node, self.record.address);
-        let guest = self.instance.guest().await?;
-        let outgoing = guest.outgoing.clone();
-        let (mut heard, mut unsent) = (Instant::now(), None);
+        let outgoing = self.instance.guest().await?.outgoing.clone();
+        let (mut heard, mut unsent, mut watch) = (Instant::now(), None, Watch::begin());
         let tier = loop {
             let patience = order.heartbeat_grace.saturating_sub(heard.elapsed());
+            let guest = self.instance.guest().await?;
             tokio::select! {
                 Ok(room) = outgoing.reserve(), if unsent.is_some() => {
                     if let Some(order) = unsent.take() {
@@ -263,10 +273,14 @@ impl Vm {
                     }
                 }
                 command = next(commands), if unsent.is_none() => match command {
-                    VmCommand::Order(order) => unsent = Some(order),
+                    VmCommand::Order(order) => {
+                        self.open_network_for(&order).await?;
+                        unsent = Some(order);
+                    }
                     VmCommand::Obtain { .. } => events.send(VmEvent::Ready { node, address }).await,
                     VmCommand::Shelve(tier) => break tier,
                 },
+                () = sleep_until(watch.next_look) => heard += self.look(&mut watch, events).await?,
                 message = timeout(patience, guest.next()) => {
                     match message.map_err(|_| VmError::HeartbeatLost)?? {
                         GuestToHost::Report(report) => {
@@ -280,10 +294,13 @@ impl Vm {
                 }
             }
         };
+        let guest = self.instance.guest().await?;
         timeout(WIPE_TIME, guest.wipe()).await.map_err(|_| VmError::WipeTimedOut)??;
         self.instance.domain.pause().await?;
         // Its next job may be another owner's.
         let _ = std::fs::remove_file(self.instance.dir.console_log());
+        self.report_usage(events);
+        self.see_off();
         self.enter(Phase::Paused)?;
         let tier = self.shelve(tier).await?;
         let disk_mib = self.instance.dir.disk_mib();
@@ -311,11 +328,12 @@ impl Vm {
                 let disk_mib = self.instance.dir.disk_mib();
                 events.send(VmEvent::Shelved { left: None, tier, disk_mib }).await;
             }
-            VmCommand::Obtain { order, owner, cpus } => {
+            VmCommand::Obtain { order, owner, keeper } => {
                 let tenancy = Tenancy { order: *order, owner };
+                self.take_in(&tenancy.owner, keeper)?;
                 // First, so that a successor never restores a state whose disk has moved on.
                 self.enter(Phase::Bound(Box::new(tenancy.clone())))?;
-                self.bring_up(&tenancy, events, async |vm| vm.wake(is_saved, cpus).await).await?;
+                self.bring_up(&tenancy, events, async |vm| vm.wake(is_saved).await).await?;
                 if is_saved {
                     let memory = self.instance.dir.memory();
                     tokio::fs::remove_file(&memory).await.on("remove", &memory)?;
@@ -325,13 +343,12 @@ impl Vm {
         Ok(())
     }
 
-    async fn wake(&mut self, is_saved: bool, cpus: Option<Box<CpuSet>>) -> Result<(), VmError> {
+    async fn wake(&mut self, is_saved: bool) -> Result<(), VmError> {
         if is_saved {
-            self.instance.domain.restore(self.instance.dir.memory()).await?;
+            self.instance.domain.restore(self.instance.dir.memory(), self.pinning()).await?;
+            self.find_qemu()?;
         }
-        self.instance.guest().await?;
-        self.pin(cpus).await;
-        Ok(self.instance.domain.resume().await?)
+        self.run_confined().await
     }
 
     /// Returns the tier that the VM is in: a saved one does not move up.
@@ -339,19 +356,10 @@ impl Vm {
         if tier == Tier::Saved && self.record.phase == Phase::Paused {
             self.instance.domain.save(self.instance.dir.memory()).await?;
             self.instance.disconnect().await;
-            self.pinned_to = None;
+            self.record.confinement = Confinement::default();
             self.enter(Phase::Saved)?;
         }
         Ok(if self.record.phase == Phase::Saved { Tier::Saved } else { Tier::Paused })
-    }
-
-    async fn pin(&mut self, cpus: Option<Box<CpuSet>>) {
-        let Some(cpus) = cpus.filter(|cpus| Some(cpus) != self.pinned_to.as_ref()) else { return };
-        let pinned = self.instance.domain.pin(self.record.cores, &cpus).await;
-        if let Err(error) = &pinned {
-            tracing::warn!("{} is not confined to its keeper's cores: {error}", self.record.name);
-        }
-        self.pinned_to = pinned.ok().and(Some(cpus));
     }
 
     fn enter(&mut self, phase: Phase) -> Result<(), FileError> {
@@ -361,6 +369,7 @@ impl Vm {
 
     /// Returns the end of the console of a VM that failed.
     async fn remove(mut self, has_failed: bool, events: &VmEvents) -> String {
+        self.kill();
         self.instance.stop().await;
         let (log, mut tail) = (self.instance.dir.console_log(), String::new());
         if has_failed {

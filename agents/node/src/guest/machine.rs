@@ -5,7 +5,7 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::{Mode, umask};
@@ -39,8 +39,7 @@ impl Machine {
     }
 
     pub(super) fn adopt(&mut self, binding: &Binding) -> Result<(), GuestError> {
-        let now = binding.now.duration_since(UNIX_EPOCH).unwrap_or_default();
-        clock_settime(ClockId::CLOCK_REALTIME, now.into()).doing("set the clock")?;
+        set_clock(binding.now)?;
         reseed(binding.seed).doing("reseed the random number generator")?;
 
         let identity = Some((binding.hostname.clone(), binding.network.clone()));
@@ -56,6 +55,11 @@ impl Machine {
         }
         Ok(())
     }
+}
+
+pub(super) fn set_clock(now: SystemTime) -> Result<(), GuestError> {
+    let now = now.duration_since(UNIX_EPOCH).unwrap_or_default();
+    Ok(clock_settime(ClockId::CLOCK_REALTIME, now.into()).doing("set the clock")?)
 }
 
 /// `struct rand_pool_info` of random(4).

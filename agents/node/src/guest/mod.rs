@@ -12,6 +12,7 @@ mod enrolment;
 mod etc;
 mod machine;
 mod network;
+mod oom;
 mod port;
 mod tenancy;
 mod wipe;
@@ -31,6 +32,7 @@ use topcluster_protocol::node::NodeReport;
 use topcluster_protocol::{FrameError, serial_link};
 
 use self::machine::Machine;
+use self::oom::OomKills;
 use self::port::Port;
 use self::tenancy::Tenancy;
 use crate::{Cannot, Doing, OwnCommand};
@@ -85,7 +87,7 @@ pub(crate) async fn serve(agent: OwnCommand) -> Result<u8, GuestError> {
             sink.send(message).await?;
         }
     };
-    let mut guest = Guest { agent, host, machine, tenancy: None };
+    let mut guest = Guest { agent, host, machine, oom_kills: OomKills::new(), tenancy: None };
     let obey = async {
         loop {
             tokio::select! {
@@ -95,6 +97,7 @@ pub(crate) async fn serve(agent: OwnCommand) -> Result<u8, GuestError> {
                         tenancy.admit(runner);
                     }
                 }
+                () = guest.oom_kills.watch(&guest.host) => {}
                 () = Tenancy::handle_next_event(guest.tenancy.as_mut()) => {}
             }
         }
@@ -126,6 +129,7 @@ struct Guest {
     agent: OwnCommand,
     host: Host,
     machine: Machine,
+    oom_kills: OomKills,
     tenancy: Option<Tenancy>,
 }
 
@@ -138,6 +142,7 @@ impl Guest {
                 }
                 return;
             }
+            HostToGuest::SetClock(now) => machine::set_clock(now).map(|()| GuestToHost::Heartbeat),
             HostToGuest::Bind(binding) => {
                 let nonce = binding.nonce;
                 self.bind(*binding).await.map(|()| GuestToHost::Bound { nonce })
@@ -168,6 +173,7 @@ impl Guest {
             tenancy.end().await?;
         }
         self.tenancy = None;
+        self.oom_kills.settle(&self.host);
         Ok(())
     }
 }

@@ -5,17 +5,19 @@ use std::process::ExitStatus;
 
 use tokio::net::UnixStream;
 use topcluster_model::NodeId;
-use topcluster_protocol::guest::Tenant;
+use topcluster_protocol::guest::{GuestToHost, Tenant};
 use topcluster_protocol::node::{Enrolment, Install, Launch, NodeOrder, NodeReport};
 
 use super::account::Owner;
 use super::worker::{self, Event, Worker, WorkerId, Workers};
 use super::{GuestError, Host, enrolment, etc, wipe};
+use crate::share::Mounts;
 use crate::{Cannot, Doing, OwnCommand};
 
 pub(super) struct Tenancy {
     pub(super) node: NodeId,
     owner: Owner,
+    mounts: Mounts,
     host: Host,
     agent: OwnCommand,
     workers: Workers,
@@ -59,9 +61,12 @@ impl Tenancy {
             tokio::task::yield_now().await;
             Event::Settled
         });
+        let (owner, to_host) = (Owner::create(tenant.owner)?, host.clone());
+        let lost = move |reason| to_host.send(GuestToHost::Failed { reason });
         Ok(Self {
             node: tenant.node,
-            owner: Owner::create(tenant.owner)?,
+            mounts: Mounts::of(tenant.shares, (owner.uid, owner.gid), lost)?,
+            owner,
             host,
             agent,
             workers,
@@ -74,9 +79,9 @@ impl Tenancy {
     pub(super) async fn end(&mut self) -> Result<(), GuestError> {
         self.workers = Workers::new();
         self.run = Run { finishing: true, ..Run::default() };
-        let owner = self.owner.clone();
+        let (owner, mounts) = (self.owner.clone(), std::mem::take(&mut self.mounts));
         // On a thread, so that the heartbeat goes on.
-        let wiped = tokio::task::spawn_blocking(move || wipe::everything_of(&owner)).await;
+        let wiped = tokio::task::spawn_blocking(move || wipe::everything_of(&owner, mounts)).await;
         wiped.doing("wipe the guest")??;
         if self.installs.worker.is_some() { Err(GuestError::InstallCutShort) } else { Ok(()) }
     }

@@ -13,6 +13,7 @@ use nix::unistd::{Pid, getpid};
 use super::account::Owner;
 use super::{GuestError, enrolment, etc};
 use crate::processes::Process;
+use crate::share::Mounts;
 use crate::{Cannot, Doing};
 
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
@@ -23,9 +24,10 @@ const SCRATCH: [&str; 5] = ["/tmp", "/var/tmp", "/dev/shm", "/dev/mqueue", "/run
 /// set-id programs such as `crontab`, or from the scheduler.
 const SPOOLS: [&str; 4] = ["/run", "/var/spool", "/var/mail", "/var/crash"];
 
-pub(super) fn everything_of(owner: &Owner) -> Result<(), GuestError> {
+pub(super) fn everything_of(owner: &Owner, mounts: Mounts) -> Result<(), GuestError> {
     // With no process left, nothing can swap a directory for a link while it is being removed.
     kill_everyone()?;
+    mounts.remove()?;
     enrolment::erase()?;
     for directory in SCRATCH {
         sweep(directory, |_| true)?;

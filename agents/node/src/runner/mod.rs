@@ -78,8 +78,12 @@ pub(crate) async fn keep(keep: Keep, agent: OwnCommand) -> Result<u8, RunnerErro
     let token = std::env::var(TOKEN_VARIABLE).map_err(|_| RunnerError::NoToken)?;
     let keeper = Keeper { attempt, token, position, hosts, cores };
     let (uplink, orders, carrier) = uplink::new();
-    let runner = Runner::new(Place::Host, uplink, agent)?;
-    runner.serve(orders, stay_connected(carrier, &socket, &keeper)).await
+    let mut runner = Runner::new(Place::Host, uplink, agent)?;
+    let status = runner.serve(orders, stay_connected(carrier, &socket, &keeper)).await;
+    if runner.has_vms {
+        crate::leaving::outlast_vms(&socket, attempt).await;
+    }
+    status
 }
 
 pub(crate) async fn in_guest(on_stdin: bool, agent: OwnCommand) -> Result<u8, RunnerError> {
@@ -90,7 +94,7 @@ pub(crate) async fn in_guest(on_stdin: bool, agent: OwnCommand) -> Result<u8, Ru
         connection.doing(format_args!("reach the guest agent at {RUNNER_SOCKET}"))?
     };
     let (uplink, orders, mut carrier) = uplink::new();
-    let runner = Runner::new(Place::Guest(OomKills::so_far()), uplink, agent)?;
+    let mut runner = Runner::new(Place::Guest(OomKills::so_far()), uplink, agent)?;
     let link = async {
         carrier.carry(connection, None).await;
         RunnerError::GuestAgentLeft
@@ -170,6 +174,8 @@ enum Phase {
 struct Runner {
     node: Arc<Node>,
     phase: Phase,
+    /// Whether VMs may be running on the cores that this keeper holds.
+    has_vms: bool,
     /// At most one task, which gives the payload's status when the job has been cleaned up.
     job: JoinSet<u8>,
 }
@@ -185,12 +191,12 @@ impl Runner {
             ending: watch::Sender::default(),
             progress: Mutex::default(),
         };
-        Ok(Self { node: Arc::new(node), phase: Phase::Idle, job: JoinSet::new() })
+        Ok(Self { node: Arc::new(node), phase: Phase::Idle, has_vms: false, job: JoinSet::new() })
     }
 
     /// `link` carries the messages, and returns only if it gives up.
     async fn serve(
-        mut self,
+        &mut self,
         orders: Orders,
         link: impl Future<Output = RunnerError>,
     ) -> Result<u8, RunnerError> {
@@ -220,6 +226,10 @@ impl Runner {
                 Some(status) = self.job.join_next() => Some(status.unwrap_or(1)),
                 Some(message) = orders.recv() => match message {
                     AgentToWorker::Dismiss { exit_code } => return Ok(exit_code),
+                    AgentToWorker::Hosting => {
+                        self.has_vms = true;
+                        None
+                    }
                     AgentToWorker::Order(order) => self.carry_out(order).then_some(0),
                 },
             };

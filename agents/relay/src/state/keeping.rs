@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use nix::sched::CpuSet;
+use nix::unistd::Pid;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use topcluster_model::NodeId;
@@ -18,7 +19,8 @@ use crate::install_worker::InstallWorker;
 pub(super) struct Keeping {
     keeper: Keeper,
     connection: u64,
-    pub(super) cpus: Option<CpuSet>,
+    pub(super) pid: Option<Pid>,
+    cpus: Option<CpuSet>,
     /// Absent once it has hung up.
     orders: Option<mpsc::Sender<AgentToWorker>>,
     /// Set by the master's first order. Until then, nothing that the keeper says is passed on.
@@ -82,7 +84,7 @@ impl State {
     }
 
     pub(super) fn keeper_arrived(&mut self, arrival: Arrival) {
-        let Arrival { key, connection, keeper, cpus, orders } = arrival;
+        let Arrival { key, connection, keeper, pid, cpus, orders } = arrival;
         if self.keepers.contains_key(&key) {
             tracing::debug!("{} has a keeper for {} already", key.user, key.attempt);
             return;
@@ -91,6 +93,7 @@ impl State {
         let keeping = Keeping {
             keeper,
             connection,
+            pid,
             cpus,
             orders: Some(orders),
             node: None,
@@ -188,7 +191,7 @@ impl State {
         }
     }
 
-    fn order_keeper(&mut self, key: &KeeperKey, order: AgentToWorker) {
+    pub(super) fn order_keeper(&mut self, key: &KeeperKey, order: AgentToWorker) {
         let Some(Keeping { orders: Some(orders), connection, .. }) = self.keepers.get(key) else {
             return;
         };

@@ -12,7 +12,7 @@ mod vms;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 use topcluster_model::{AttemptId, JobId, NodeId, VmId};
 use topcluster_protocol::host::{HostReport, HostToMaster, MasterToHost, VmLoss};
@@ -41,6 +41,8 @@ pub(crate) struct State {
     roster: watch::Sender<BTreeSet<KeeperKey>>,
     /// Keepers from before a restart that have not yet returned.
     awaited: BTreeSet<KeeperKey>,
+    /// Keepers that keep the scheduler waiting until their VMs have stopped.
+    leaving: Vec<(KeeperKey, oneshot::Sender<()>)>,
     vms: BTreeMap<VmId, vms::Vm>,
     ended_vms: BTreeMap<VmId, VmLoss>,
     /// Learnt from the master only, since a keeper can claim any attempt.
@@ -68,6 +70,7 @@ impl State {
             keepers: BTreeMap::new(),
             roster,
             awaited,
+            leaving: Vec::new(),
             vms: BTreeMap::new(),
             ended_vms: BTreeMap::new(),
             latest_attempts: BTreeMap::new(),
@@ -91,6 +94,7 @@ impl State {
                 self.keeper_said(&key, connection, report);
             }
             Event::KeeperHungUp { key, connection } => self.keeper_hung_up(&key, connection),
+            Event::KeeperLeaving { key, stopped } => self.keeper_leaving(key, stopped),
             Event::InstallerSaid { key, worker, report } => {
                 self.installer_said(&key, worker, report);
             }
@@ -103,6 +107,7 @@ impl State {
                 self.tell(HostToMaster::Uninstalled { digest });
             }
             Event::Vm(vm, event) => self.vm_said(vm, event),
+            Event::VmUsed(vm, usage) => self.tell(HostToMaster::VmUsed { vm, usage }),
             Event::VmUnusable(vm, cause) => self.destroy(vm, cause),
             Event::VmGone(vm, cause) => self.vm_gone(vm, cause),
         }

@@ -1,9 +1,10 @@
 //! Which VM runs on which keeper's cores. What a VM is, only the hypervisor's side knows.
 
 use tokio::sync::mpsc::error::TrySendError;
+use tokio::sync::oneshot;
 use topcluster_model::{NodeId, Tier, VmId};
 use topcluster_protocol::host::{HostToMaster, VmLoss, VmOrder, VmReport};
-use topcluster_protocol::node::{NodeOrder, NodeReport};
+use topcluster_protocol::node::{AgentToWorker, NodeOrder, NodeReport};
 
 use super::{Drive, State, forget_oldest};
 use crate::events::{KeeperKey, has_room_for_reply};
@@ -70,7 +71,7 @@ impl State {
         let Some(keeping) = self.keepers.get(&key).filter(|keeping| keeping.is_connected()) else {
             return self.destroy(id, VmLoss::KeeperLeft);
         };
-        let cpus = keeping.cpus.map(Box::new);
+        let keeper = keeping.pid;
         let is_new = !self.vms.contains_key(&id) && !self.ended_vms.contains_key(&id);
         if is_new && order.create.is_some() {
             let Some(vm) = self.start_driver(id) else {
@@ -79,10 +80,11 @@ impl State {
             self.vms.insert(id, vm);
         }
         if let Some(vm) = self.vms.get_mut(&id) {
-            vm.tenancy = Some((node, key));
+            vm.tenancy = Some((node, key.clone()));
             vm.tier = None;
         }
-        self.request(id, Request::Obtain(Box::new(order), cpus));
+        self.request(id, Request::Obtain(Box::new(order), keeper));
+        self.order_keeper(&key, AgentToWorker::Hosting);
     }
 
     pub(super) fn shelve(&mut self, id: VmId, tier: Tier) {
@@ -132,6 +134,14 @@ impl State {
         }
     }
 
+    /// `stopped` is dropped when no VM runs on the keeper's cores any more.
+    pub(super) fn keeper_leaving(&mut self, key: KeeperKey, stopped: oneshot::Sender<()>) {
+        if self.vms_of(&key).next().is_some() {
+            self.destroy_vms_of(&key);
+            self.leaving.push((key, stopped));
+        }
+    }
+
     pub(super) fn vm_said(&mut self, id: VmId, event: VmEvent) {
         let Some(vm) = self.vms.get_mut(&id).filter(|vm| vm.handle.is_some()) else { return };
         match event {
@@ -161,6 +171,9 @@ impl State {
         self.ended_vms.insert(id, cause.clone());
         forget_oldest(&mut self.ended_vms);
         self.tell(HostToMaster::VmGone { vm: id, cause });
+        let mut leaving = std::mem::take(&mut self.leaving);
+        leaving.retain(|(key, _)| self.vms_of(key).next().is_some());
+        self.leaving = leaving;
         if let Some((_, key)) = vm.tenancy.filter(|(_, key)| !self.awaited.contains(key)) {
             self.see_off(&key);
         }

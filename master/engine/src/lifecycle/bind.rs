@@ -115,6 +115,7 @@ impl Engine {
                 image: image.map(|image| image.name.clone()),
                 obtained: None,
                 installed: Vec::new(),
+                usage: None,
                 step: Step::Idle,
                 since: self.now,
                 reboots: 0,

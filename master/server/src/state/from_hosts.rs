@@ -72,6 +72,9 @@ impl State {
             HostToMaster::VmReady { vm, address, .. } if is_here(vm) => {
                 self.handle(Event::VmReady { vm, address: Some(address.into()) });
             }
+            HostToMaster::VmUsed { vm, usage } if is_here(vm) => {
+                self.handle(Event::VmUsed { vm, usage })
+            }
             HostToMaster::VmShelved { vm, disk_mib, .. } if is_here(vm) => {
                 self.enrolled.remove(&vm);
                 self.handle(Event::VmShelved { vm, disk_mib });

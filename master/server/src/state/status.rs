@@ -55,6 +55,7 @@ impl State {
             image: node.image.as_deref().map(Into::into),
             obtained: node.obtained,
             installed: node.installed.iter().map(installed).collect(),
+            usage: node.usage,
         }
     }
 

@@ -175,6 +175,8 @@ fn host(host: &Host) -> Table {
         first_address = (guests.start().to_string())
         last_address = (guests.end().to_string())
         prefix_length = PREFIX_LENGTH
+        destinations = ["10.77.0.0/16:27000-27009"]
+        shared_directories = ["/home"]
         accelerator = "auto"
         probe_memory = (format!("{CACHE}/accelerator.json"))
     };

@@ -1,0 +1,84 @@
+//! Where guests may connect to, besides their job's nodes.
+
+use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
+
+use serde::Deserialize;
+
+/// `ADDRESS[/LENGTH][:PORT[-PORT]]`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Destination {
+    pub(crate) addresses: RangeInclusive<Ipv4Addr>,
+    /// Of TCP and UDP. Without them, every port and protocol is open.
+    pub(crate) ports: Option<RangeInclusive<u16>>,
+}
+
+impl Destination {
+    pub(crate) fn port(address: Ipv4Addr, port: u16) -> Self {
+        Self { addresses: address..=address, ports: Some(port..=port) }
+    }
+}
+
+impl TryFrom<String> for Destination {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let wrong = |cause: &str| format!("the destination `{text}` {cause}");
+        let (subnet, ports) = text.split_once(':').map_or((&*text, None), |(a, b)| (a, Some(b)));
+        let (address, length) = subnet.split_once('/').unwrap_or((subnet, "32"));
+        let first: Ipv4Addr =
+            address.trim().parse().map_err(|_| wrong("does not begin with an IPv4 address"))?;
+        let length = length.trim().parse().ok().filter(|length| *length <= 32);
+        let length = length.ok_or_else(|| wrong("needs a prefix length from 0 to 32"))?;
+        let rest = Ipv4Addr::from(u32::MAX.checked_shr(length).unwrap_or(0));
+        if first & rest != Ipv4Addr::UNSPECIFIED {
+            return Err(wrong(&format!(
+                "is no subnet: write {first} or {}/{length}",
+                first & !rest
+            )));
+        }
+        let ports = ports.map(|ports| {
+            port_range(ports).ok_or_else(|| wrong("needs a port, or a range such as 27000-27009"))
+        });
+        Ok(Self { addresses: first..=first | rest, ports: ports.transpose()? })
+    }
+}
+
+fn port_range(text: &str) -> Option<RangeInclusive<u16>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|ports| !ports.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<Destination, String> {
+        text.to_owned().try_into()
+    }
+
+    #[test]
+    fn a_destination_is_an_address_or_a_subnet_with_or_without_ports() {
+        assert_eq!(read(" 10.1.2.3: 80 "), Ok(Destination::port([10, 1, 2, 3].into(), 80)));
+        let addresses = Ipv4Addr::new(10, 1, 0, 0)..=Ipv4Addr::new(10, 1, 255, 255);
+        assert_eq!(read("10.1.0.0/16:1-9"), Ok(Destination { addresses, ports: Some(1..=9) }));
+        let addresses = Ipv4Addr::UNSPECIFIED..=Ipv4Addr::BROADCAST;
+        assert_eq!(read("0.0.0.0/0"), Ok(Destination { addresses, ports: None }));
+    }
+
+    #[test]
+    fn a_mistake_opens_nothing_and_is_named() {
+        for (text, cause) in [
+            ("licences:27000", "an IPv4 address"),
+            ("fd00::1", "an IPv4 address"),
+            ("10.0.0.0/33", "from 0 to 32"),
+            ("10.1.2.3/16", "write 10.1.2.3 or 10.1.0.0/16"),
+            ("10.1.2.3:", "needs a port"),
+            ("10.1.2.3:9-1", "needs a port"),
+            ("10.1.2.3:65536", "needs a port"),
+        ] {
+            assert!(read(text).unwrap_err().contains(cause), "{text}");
+        }
+    }
+}

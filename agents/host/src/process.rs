@@ -1,0 +1,153 @@
+//! Processes that are not this agent's children, or will not be its successor's.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, SysconfVar, sysconf};
+use serde::{Deserialize, Serialize};
+
+use crate::files;
+
+/// Its time of birth tells it from a later process with the same id.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Process {
+    pid: i32,
+    born: u64,
+}
+
+/// Of `/proc/PID/stat`.
+struct Status {
+    is_stopped: bool,
+    cpu_ticks: u64,
+    born: u64,
+}
+
+impl Status {
+    fn of(pid: i32) -> Option<Self> {
+        let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let line = String::from_utf8_lossy(&line);
+        // The command's name comes first, in brackets, and may hold anything.
+        let fields = Vec::from_iter(line.rsplit_once(") ")?.1.split(' '));
+        let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+        Some(Self {
+            is_stopped: fields[0] == "T",
+            cpu_ticks: number(11)? + number(12)?,
+            born: number(19)?,
+        })
+    }
+}
+
+impl Process {
+    pub(crate) fn find(pid: i32) -> Option<Self> {
+        Some(Self { pid, born: Status::of(pid)?.born })
+    }
+
+    fn status(self) -> Option<Status> {
+        Status::of(self.pid).filter(|status| status.born == self.born)
+    }
+
+    pub(crate) fn kill(self) {
+        if self.status().is_some() {
+            let _ = kill(Pid::from_raw(self.pid), Signal::SIGKILL);
+        }
+    }
+
+    pub(crate) fn cpu_seconds(self) -> Option<f64> {
+        Some(self.status()?.cpu_ticks as f64 / sysconf(SysconfVar::CLK_TCK).ok()?? as f64)
+    }
+
+    pub(crate) fn peak_memory_mib(self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        peak.trim_end_matches("kB").trim().parse().ok().map(|kib: u64| kib.div_ceil(1024))
+    }
+
+    pub(crate) fn forget_peak_memory(self) {
+        let _ = fs::write(format!("/proc/{}/clear_refs", self.pid), "5");
+    }
+
+    /// Schedulers suspend a job by a signal, or by freezing its control group.
+    pub(crate) fn is_suspended(self) -> bool {
+        let groups =
+            || fs::read_to_string(format!("/proc/{}/cgroup", self.pid)).unwrap_or_default();
+        self.status()
+            .is_some_and(|it| it.is_stopped || is_frozen(&groups(), Path::new("/sys/fs/cgroup")))
+    }
+
+    /// The processors on which it may run.
+    pub(crate) fn cpus(self) -> Option<CpuSet> {
+        self.status().and(sched_getaffinity(Pid::from_raw(self.pid)).ok())
+    }
+
+    pub(crate) fn confine_threads(self, cpus: &CpuSet) -> io::Result<()> {
+        let threads = files::entries(Path::new(&format!("/proc/{}/task", self.pid)));
+        for thread in threads.filter_map(|path| path.file_name()?.to_str()?.parse().ok()) {
+            match sched_setaffinity(Pid::from_raw(thread), cpus) {
+                Ok(()) | Err(Errno::ESRCH) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn network_namespace(self) -> io::Result<File> {
+        File::open(format!("/proc/{}/ns/net", self.pid))
+    }
+}
+
+/// `groups` is `/proc/PID/cgroup`, of either version.
+fn is_frozen(groups: &str, root: &Path) -> bool {
+    groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/")).any(
+        |(controller, group)| {
+            let (file, frozen) = match controller {
+                "" => (root.join(group).join("cgroup.events"), "frozen 1"),
+                "freezer" => (root.join(controller).join(group).join("freezer.state"), "FROZEN"),
+                _ => return false,
+            };
+            fs::read_to_string(file).is_ok_and(|state| state.contains(frozen))
+        },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_process_with_the_same_id_is_left_alone() {
+        let mut child =
+            std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
+        let found = Process::find(child.id().cast_signed()).unwrap();
+        Process { born: found.born - 1, ..found }.kill();
+        assert!(child.wait().unwrap().success());
+        assert_eq!(found.cpu_seconds(), None);
+    }
+
+    #[test]
+    fn a_frozen_control_group_of_either_version_is_a_suspension() {
+        let root = tempfile::tempdir().unwrap();
+        for (groups, file, states) in [
+            (
+                "0::/slurm/job_7\n",
+                "slurm/job_7/cgroup.events",
+                ["populated 1\nfrozen 0\n", "populated 1\nfrozen 1\n"],
+            ),
+            (
+                "4:memory:/\n6:freezer:/job_7\n",
+                "freezer/job_7/freezer.state",
+                ["THAWED\n", "FROZEN\n"],
+            ),
+        ] {
+            let file = root.path().join(file);
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            let seen = states.map(|state| {
+                fs::write(&file, state).map(|()| is_frozen(groups, root.path())).unwrap()
+            });
+            assert_eq!(seen, [false, true], "{groups}");
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Host directories in a guest, by FUSE over TCP.
+//!
+//! ```text
+//! guest kernel --/dev/fuse-- guest agent ====TCP==== server, as the owner -- host's file system
+//! ```
+//!
+//! The server ignores the ids that requests carry, so the host's kernel grants the guest exactly
+//! the owner's rights, whoever is root there. QEMU knows nothing of it, and so can save the VM.
+
+mod contents;
+mod locks;
+mod mounts;
+mod operations;
+mod server;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod wire;
+
+pub(crate) use self::mounts::Mounts;
+pub(crate) use self::server::Share;

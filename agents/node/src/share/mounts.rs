@@ -1,0 +1,203 @@
+//! The guest's end: mounts each directory, and carries its kernel's requests to the host.
+//!
+//! A directory is connected when it is first used, so one that a job leaves alone costs a mount.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use topcluster_protocol::guest::Shares;
+
+use super::wire::{
+    DATA_BYTES, Fields, Header, MESSAGE_BYTES, Reply, greeting, opcode, read_message,
+};
+use crate::{Cannot, Doing};
+
+const DEVICE: &str = "/dev/fuse";
+const CONNECT_TIME: Duration = Duration::from_secs(30);
+/// Keeps several reads on their way.
+const READ_AHEAD_KIB: &str = "4096";
+
+#[derive(Default)]
+pub(crate) struct Mounts(Vec<Mount>);
+
+struct Mount {
+    directory: PathBuf,
+    /// The directories that were made for it, innermost first.
+    made: Vec<PathBuf>,
+    carrier: JoinHandle<()>,
+}
+
+impl Mounts {
+    /// `lost` is told if a directory can no longer be served.
+    pub(crate) fn of(
+        shares: Option<Shares>,
+        (uid, gid): (u32, u32),
+        lost: impl Fn(String) + Send + Sync + 'static,
+    ) -> Result<Self, Cannot> {
+        let Some(shares) = shares.map(Arc::new) else { return Ok(Self::default()) };
+        if !Path::new(DEVICE).exists() {
+            // If this fails, so does the opening of the device.
+            let _ = Command::new("modprobe").arg("fuse").status();
+        }
+        let lost = Arc::new(lost);
+        let mount_one = |(index, directory): (usize, &PathBuf)| {
+            let device = File::options().read(true).write(true).open(DEVICE);
+            let device =
+                device.doing(format_args!("open {DEVICE}, which shared directories need"))?;
+            let missing = directory.ancestors().take_while(|path| !path.exists());
+            let made = missing.map(Into::into).collect();
+            let (shares, lost) = (shares.clone(), lost.clone());
+            let attach = || {
+                fs::create_dir_all(directory)?;
+                let fd = device.as_raw_fd();
+                let options =
+                    format!("fd={fd},rootmode=40000,user_id={uid},group_id={gid},allow_other");
+                let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+                mount(Some("topcluster"), directory, Some("fuse"), flags, Some(&*options))?;
+                let carrier = Carrier { device, shares, index, uid, lost };
+                thread::Builder::new().spawn(move || carrier.run())
+            };
+            let carrier = attach().doing(format_args!("mount {}", directory.display()))?;
+            Ok(Mount { directory: directory.clone(), made, carrier })
+        };
+        shares.directories.iter().enumerate().map(mount_one).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub(crate) fn remove(self) -> Result<(), Cannot> {
+        for Mount { directory, made, carrier } in self.0.into_iter().rev() {
+            umount2(&directory, MntFlags::MNT_FORCE | MntFlags::MNT_DETACH)
+                .doing(format_args!("unmount {}", directory.display()))?;
+            let _ = carrier.join();
+            for directory in made {
+                // An application may have been installed in one of these since.
+                let _ = fs::remove_dir(directory);
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Carrier {
+    device: File,
+    shares: Arc<Shares>,
+    index: usize,
+    uid: u32,
+    lost: Arc<dyn Fn(String) + Send + Sync>,
+}
+
+impl Carrier {
+    /// Returns when the directory is unmounted.
+    fn run(&self) {
+        let mut buffer = vec![0; MESSAGE_BYTES];
+        let Some(first) = self.next_for_host(&mut buffer) else { return };
+        let host = match self.connect() {
+            Ok(host) => host,
+            Err(error) => return self.lose(&error),
+        };
+        let is_unmounted = AtomicBool::new(false);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let error = self.carry_replies(&host);
+                if !is_unmounted.load(Ordering::SeqCst) {
+                    self.lose(&error);
+                }
+            });
+            let mut request = Some(first);
+            while let Some(length) = request {
+                // The thread that reads notices a broken connection.
+                let _ = (&host).write_all(&buffer[..length]);
+                request = self.next_for_host(&mut buffer);
+            }
+            is_unmounted.store(true, Ordering::SeqCst);
+            let _ = host.shutdown(Shutdown::Both);
+        });
+    }
+
+    /// Answers what the host need not see, and gives the length of the next request that it must.
+    fn next_for_host(&self, buffer: &mut [u8]) -> Option<usize> {
+        loop {
+            let length = match (&self.device).read(buffer) {
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EINTR | libc::ENOENT)) => {
+                    continue;
+                }
+                read => read.ok()?,
+            };
+            let mut fields = Fields(&buffer[..length]);
+            let Header { opcode, unique, uid, .. } = fields.header().ok()?;
+            let reply = match opcode {
+                opcode::INIT => agree(fields),
+                // Installations run as root, and must neither depend on these files nor harm them.
+                _ if uid != self.uid && !opcode::NEED_NO_RIGHTS.contains(&opcode) => {
+                    Err(Errno::EACCES)
+                }
+                _ => return Some(length),
+            };
+            self.reply(&Reply::to(unique, reply));
+        }
+    }
+
+    fn connect(&self) -> io::Result<TcpStream> {
+        let mut host = TcpStream::connect_timeout(&self.shares.server.into(), CONNECT_TIME)?;
+        host.set_nodelay(true)?;
+        host.write_all(&greeting(&self.shares.token, self.index))?;
+        if let Some(device) = device_of(&self.shares.directories[self.index]) {
+            let _ = fs::write(format!("/sys/class/bdi/{device}/read_ahead_kb"), READ_AHEAD_KIB);
+        }
+        Ok(host)
+    }
+
+    fn carry_replies(&self, host: &TcpStream) -> io::Error {
+        let (mut host, mut buffer) = (BufReader::new(host), vec![0; MESSAGE_BYTES]);
+        loop {
+            match read_message(&mut host, &mut buffer) {
+                Ok(reply) => self.reply(reply),
+                Err(error) => return error,
+            }
+        }
+    }
+
+    /// The kernel refuses what concerns a request or a file that it has forgotten.
+    fn reply(&self, message: &[u8]) {
+        let _ = (&self.device).write(message);
+    }
+
+    fn lose(&self, error: &io::Error) {
+        let (directory, server) =
+            (self.shares.directories[self.index].display(), self.shares.server);
+        let cause = match error.kind() {
+            io::ErrorKind::UnexpectedEof => "it has ended".into(),
+            _ => error.to_string(),
+        };
+        (self.lost)(format!("the server of {directory} at {server} does not answer: {cause}"));
+    }
+}
+
+/// As `MAJOR:MINOR`. A `stat` would be a request that this thread has to carry.
+fn device_of(directory: &Path) -> Option<String> {
+    let mounts = fs::read_to_string("/proc/self/mountinfo").ok()?;
+    let wanted = directory.to_str()?.replace(' ', "\\040");
+    let mut mounts = mounts.lines().rev().map(|line| Vec::from_iter(line.split(' ')));
+    mounts.find(|fields| fields.get(4) == Some(&&*wanted)).map(|fields| fields[2].into())
+}
+
+fn agree(mut fields: Fields) -> nix::Result<Reply> {
+    // ASYNC_READ, POSIX_LOCKS, ATOMIC_O_TRUNC, BIG_WRITES, DONT_MASK, FLOCK_LOCKS,
+    // AUTO_INVAL_DATA, ASYNC_DIO, PARALLEL_DIROPS, HANDLE_KILLPRIV and MAX_PAGES.
+    const FEATURES: [u32; 11] = [0, 1, 3, 5, 6, 10, 12, 15, 18, 19, 22];
+    const IN_BACKGROUND: u32 = 64;
+    let [7, minor @ (17..), _, offered] = fields.u32s()? else { return Err(Errno::EPROTO) };
+    let features = FEATURES.iter().fold(0, |all, bit| all | 1 << bit) & offered;
+    let queue = IN_BACKGROUND | (IN_BACKGROUND * 3 / 4) << 16;
+    let reply = Reply::new().u32s(&[7, minor.min(31), u32::MAX, features, queue, DATA_BYTES]);
+    Ok(if minor < 23 { reply } else { reply.u32s(&[1, DATA_BYTES / 4096]).u32s(&[0; 8]) })
+}

@@ -1,0 +1,84 @@
+use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
+
+use crate::support::{await_pool, in_guest, restart, set_budget, summary};
+
+const WORK: &str = r#"
+    umask 027; mkdir -p tree/deep/er gone; cd tree
+    seq 400000 >big; echo more >>big; cp big copy; truncate -s 5 copy; cksum <../../input
+    printf X | dd of=big bs=1 seek=1500000 conv=notrunc,fsync status=none
+    echo x >"a b
+é"; ln big hard; ln -s deep/er link; mv deep/er deep/est; mv copy deep/est/; mkfifo pipe
+    chmod 604 hard; touch -d @1000000000 deep/est/copy; stat -c %Y deep/est/copy; stat -c %h big
+    (cd ../gone; seq -f 'a-name-that-fills-a-listing-%g' 150 | xargs touch; ls | wc -l); rm -r ../gone
+    echo 'still open' >doomed; { rm doomed; cat; } <doomed
+    printf '#!/bin/sh\necho ran\n' >run; chmod +x run; ./run
+    for refused in 'mkdir deep' 'rmdir deep' 'cat link' 'chown 0 big' 'cat $BOB/closed' \
+        'touch $BOB/new' 'rm -f $BOB/open' 'chmod 777 $BOB/open' 'ls $BOB/private'; do
+        sh -c "$refused" 2>&1 | sed 's/.*: //'
+    done
+    cat "$BOB/open""#;
+
+const INVENTORY: &str = "find . -printf '%p %y %m %n %U %G %l\n' -type f -exec cksum {} + | sort";
+
+/// Prints whether each kind of lock on the file `lock` is free.
+const TRY_LOCKS: &str = r#"
+    flock --nonblock lock echo free || echo taken
+    perl -MFcntl -e 'open F, "+<lock"; $l = pack "s x30", F_WRLCK;
+        print fcntl(F, F_SETLK, $l) ? "free\n" : "taken\n"'"#;
+
+const HOLD_LOCKS: &str = r#"
+    flock lock perl -MFcntl -e 'open F, "+<lock"; $l = pack "s x30", F_WRLCK;
+        fcntl F, F_SETLKW, $l or die; $| = 1; print "holding\n"; sleep 1 until -e "release"'"#;
+
+#[test]
+fn a_guest_has_the_shared_directories_with_its_owners_rights_and_can_still_be_saved() {
+    let site = Sandbox::up(&["--hosts", "1"]);
+    let (alice, root) = (site.alice(), site.root());
+    let bobs = site
+        .user("bob")
+        .sh("echo theirs | tee open >closed; chmod 600 closed; mkdir -m 700 private; pwd");
+    alice.sh("seq 500000 >input; mkdir metal guest; touch lock");
+    let work = |place: &str| format!("export LC_ALL=C BOB={bobs}cd ~/{place}{WORK}");
+
+    let expected = alice.submit(&Jsdl::sh(&work("metal"))).result();
+    assert_eq!(expected.matches("Permission denied").count(), 4, "{expected}");
+    assert_eq!(alice.submit(&in_guest(&work("guest"))).result(), expected);
+    let inventory = |place: &str| alice.sh(&format!("cd {place}; {INVENTORY}"));
+    assert_eq!(inventory("guest"), inventory("metal"));
+    let servers = || {
+        root.sh("ps -o user= -p \"$(pgrep -d, -f 'topcluster-node shar[e]')\" 2>/dev/null || true")
+    };
+    wait_until("the file server to end", || servers().is_empty());
+
+    set_budget(&site, "paused_memory_mib", "0");
+    await_pool(&site, "sandbox-vm1 saved");
+    let mut on_host = alice.command(&["sh", "-c", &format!("{HOLD_LOCKS} >held")]).spawn().unwrap();
+    wait_until("the host's locks", || alice.sh("cat held || true") == "holding\n");
+    let job = alice.submit(&in_guest(&format!(
+        "cd; {TRY_LOCKS}; timeout 0.3 flock lock true || echo interrupted
+        flock lock rm release; {HOLD_LOCKS}; echo released; until [ -e news ]; do sleep 0.1; done
+        cat news; sleep 600"
+    )));
+    job.await_output("taken\ntaken\ninterrupted\n");
+    assert_eq!(summary(&job.status()["nodes"], &["obtained"]), "saved");
+    assert_eq!(servers(), "alice\n", "whoever is root in the guest, this is who acts on the host");
+
+    // The guest's wait for the lock ends only when the host's holder has seen the file.
+    alice.sh("touch release");
+    assert!(on_host.wait().unwrap().success());
+    job.await_output("holding\n");
+    assert_eq!(alice.sh(TRY_LOCKS), "taken\ntaken\n");
+    restart(&site, "host1-agent");
+    alice.sh("touch release");
+    job.await_output("released\n");
+    wait_until("the guest's locks to go", || alice.sh(TRY_LOCKS) == "free\nfree\n");
+    alice.sh("echo fresh >draft; mv draft news");
+    job.await_output("fresh\n");
+
+    root.sh("kill $(pgrep -f 'topcluster-node shar[e]')");
+    job.reach("its second attempt", |status| status["attempts"] == 2);
+    assert!(job.explanation().contains("the server of /home at 10.77.0.11:"));
+    job.cancel();
+    site.assert_nothing_is_left();
+    assert_eq!(servers(), "");
+}
