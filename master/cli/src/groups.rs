@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use topcluster_placement::{
-    GroupSummary, Grouping, MAX_FILE_BYTES, Network, ReadError, Summary, Threshold, clustered_svg,
+    GroupSummary, Grouping, MAX_FILE_BYTES, Measured, Network, ReadError, Summary, Threshold,
+    clustered_svg,
 };
 use topcluster_server::views::Problem;
 
@@ -16,9 +17,9 @@ use crate::output::{Format, listed, table};
 
 #[derive(Args)]
 pub(crate) struct Groups {
-    /// `from,to,ms` rows, or a matrix
+    /// `from,to,ms` rows, or a matrix [default: what the site's hosts have measured]
     #[arg(value_name = "SAMPLES.csv")]
-    file: PathBuf,
+    file: Option<PathBuf>,
     /// The most between two neighbours, or `gap`, `mean` or `median` [default: gap]
     #[arg(long, value_name = "MS", allow_negative_numbers = true)]
     threshold: Option<Threshold>,
@@ -41,30 +42,62 @@ fn milliseconds(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Groups {
-    pub(crate) fn execute(self, _: &Client, format: Format) -> Result<(), CliError> {
-        let network = read(&self.file, Network::read)?;
-        let threshold = self.threshold.unwrap_or_default();
-        let grouping = Grouping::new(&network.latencies, threshold, self.group_threshold);
-        if let Some(path) = &self.svg {
-            draw(path, &network, &grouping, &[])?;
-        }
-        let summary = Summary::new(&network, &grouping);
+    pub(crate) fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+        let summary = match &self.file {
+            Some(file) => self.group(&read(file, Network::read)?, None)?,
+            None => {
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+                runtime.block_on(self.of_site(client))?
+            }
+        };
         if self.topology {
-            let text = summary.slurm_topology().map_err(refused(&self.file))?;
+            let source = self.file.as_deref().unwrap_or(Path::new("topology.conf"));
+            let text = summary.slurm_topology().map_err(refused(source))?;
             return Ok(io::stdout().write_all(text.as_bytes())?);
         }
         Ok(format.print(&summary, describe)?)
+    }
+
+    /// The master's own groups, unless other thresholds are to be tried.
+    async fn of_site(&self, client: &Client) -> Result<Summary, CliError> {
+        let site: Summary = client.get("/groups").await?;
+        let is_trial = self.threshold.is_some() || self.group_threshold.is_some();
+        if !is_trial && self.svg.is_none() {
+            return Ok(site);
+        }
+        let measured: Measured = client.get("/latencies").await?;
+        let regrouped = self.group(&measured.into(), Some(&site))?;
+        Ok(if is_trial { regrouped } else { site })
+    }
+
+    fn group(&self, network: &Network, site: Option<&Summary>) -> Result<Summary, CliError> {
+        let site = site.filter(|_| self.threshold.is_none());
+        let threshold = self.threshold.or(site.map(|site| Threshold::Fixed(site.threshold)));
+        let group_threshold = self.group_threshold.or(site.map(|site| site.group_threshold));
+        let grouping =
+            Grouping::new(&network.latencies, threshold.unwrap_or_default(), group_threshold);
+        if let Some(path) = &self.svg {
+            draw(path, network, &grouping, &[])?;
+        }
+        Ok(Summary::new(network, &grouping))
     }
 }
 
 fn describe(summary: &Summary) -> String {
     let row = |group: &GroupSummary| {
-        let latency = listed(group.mean_latency.map(figure));
-        [group.leader.to_string(), group.nodes.len().to_string(), latency, listed(&group.nodes)]
+        let [latency, power] = [group.mean_latency, group.power].map(|it| listed(it.map(figure)));
+        let size = group.nodes.len().to_string();
+        [group.leader.to_string(), size, latency, power, listed(&group.nodes)]
+    };
+    let rows = summary.groups.iter().map(row);
+    let groups = if summary.groups.iter().any(|group| group.power.is_some()) {
+        table(["LEADER", "SIZE", "MEAN LATENCY", "POWER", "NODES"], rows)
+    } else {
+        let rows = rows.map(|[leader, size, latency, _, nodes]| [leader, size, latency, nodes]);
+        table(["LEADER", "SIZE", "MEAN LATENCY", "NODES"], rows)
     };
     format!(
-        "{}\n\nThreshold {}, group threshold {}, from {} measured pairs",
-        table(["LEADER", "SIZE", "MEAN LATENCY", "NODES"], summary.groups.iter().map(row)),
+        "{groups}\n\nThreshold {}, group threshold {}, from {} measured pairs",
         figure(summary.threshold),
         figure(summary.group_threshold),
         summary.measured_pairs,

@@ -5,11 +5,14 @@
 mod grouping;
 mod latencies;
 mod picture;
+mod probes;
 mod random;
 mod read;
 mod select;
 mod summary;
+mod survey;
 mod threshold;
+mod topology;
 
 pub use grouping::{Group, Grouping};
 pub use latencies::Latencies;
@@ -17,5 +20,7 @@ pub use picture::clustered_svg;
 pub use random::Random;
 pub use read::{MAX_FILE_BYTES, Network, ReadError};
 pub use select::{Method, Request, SelectError, select};
-pub use summary::{GroupSummary, Node, NotHostName, Summary};
+pub use summary::{GroupSummary, Measured, Node, NotHostName, Summary};
+pub use survey::Readings;
 pub use threshold::{BadThreshold, Threshold};
+pub use topology::Topology;

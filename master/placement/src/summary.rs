@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Group, Grouping, Network};
+use crate::latencies::mean;
+use crate::{Group, Grouping, Latencies, Network, Topology};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -20,6 +21,9 @@ pub struct GroupSummary {
     pub nodes: Vec<Node>,
     /// Over its measured pairs, if it has any.
     pub mean_latency: Option<f64>,
+    /// The mean of a site's benchmarked hosts, where its fastest have 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub power: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +32,14 @@ pub enum Node {
     /// Of a bare matrix, from 0.
     Row(usize),
     Label(String),
+}
+
+/// A site's measured pairs.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Measured {
+    hosts: Vec<String>,
+    /// Two places in `hosts`, and the milliseconds between them.
+    pairs: Vec<(usize, usize, f64)>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -43,17 +55,54 @@ impl std::fmt::Display for Node {
     }
 }
 
+impl Measured {
+    /// Leaves out the nodes that have no name.
+    pub fn new(latencies: &Latencies, names: Vec<Option<String>>) -> Self {
+        let mut next = 0..;
+        let places: Vec<_> = names.iter().map(|it| it.as_ref().and_then(|_| next.next())).collect();
+        let place = |node: usize| *places.get(node)?;
+        let pairs = latencies.pairs().filter_map(|(a, b, ms)| Some((place(a)?, place(b)?, ms)));
+        Self { pairs: pairs.collect(), hosts: names.into_iter().flatten().collect() }
+    }
+}
+
+impl From<Measured> for Network {
+    fn from(Measured { hosts, pairs }: Measured) -> Self {
+        Self { latencies: Latencies::new(hosts.len(), pairs), labels: Some(hosts) }
+    }
+}
+
 impl Summary {
     pub fn new(network: &Network, grouping: &Grouping) -> Self {
+        Self::named(&network.latencies, grouping, |node| network.node(node))
+    }
+
+    /// Leaves out the groups whose leader has no name.
+    pub fn of_site(topology: &Topology, names: &[Option<String>]) -> Self {
+        let name = |node: usize| names.get(node).cloned().flatten();
+        let label = |node| Node::Label(name(node).unwrap_or_default());
+        let mut summary = Self::named(topology.latencies(), topology.grouping(), label);
+        let groups = summary.groups.into_iter().zip(&topology.grouping().groups);
+        let with_power = |(summary, group): (GroupSummary, &Group)| {
+            let powers: Vec<_> = group.nodes.iter().filter_map(|&it| topology.power(it)).collect();
+            let power = (!powers.is_empty()).then(|| mean(powers));
+            name(group.leader).map(|_| GroupSummary { power, ..summary })
+        };
+        summary.groups = groups.filter_map(with_power).collect();
+        summary
+    }
+
+    fn named(latencies: &Latencies, grouping: &Grouping, name: impl Fn(usize) -> Node) -> Self {
         let summary = |group: &Group| GroupSummary {
-            leader: network.node(group.leader),
-            nodes: group.nodes.iter().map(|&node| network.node(node)).collect(),
-            mean_latency: network.latencies.measured_mean_among(&group.nodes),
+            leader: name(group.leader),
+            nodes: group.nodes.iter().map(|&node| name(node)).collect(),
+            mean_latency: latencies.measured_mean_among(&group.nodes),
+            power: None,
         };
         Self {
             threshold: grouping.threshold,
             group_threshold: grouping.group_threshold,
-            measured_pairs: network.latencies.pairs().count(),
+            measured_pairs: latencies.pairs().count(),
             groups: grouping.groups.iter().map(summary).collect(),
         }
     }

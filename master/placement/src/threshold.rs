@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use serde::{Deserialize, Deserializer, de};
+
 use crate::Latencies;
 use crate::latencies::mean;
 
@@ -12,6 +14,8 @@ const LEAST_RATIO: f64 = 2.0;
 const STRAYS_ONE_IN: usize = 200;
 /// A network whose ninth decile is within this of its first has one kind of link.
 const FLAT_RATIO: f64 = 4.0;
+/// How many nodes, and how many neighbours of each, are looked at to tell distance from jitter.
+const SAMPLED: usize = 128;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Threshold {
@@ -40,6 +44,24 @@ impl FromStr for Threshold {
                 _ => Err(BadThreshold),
             },
         }
+    }
+}
+
+/// From a number or from its text.
+impl<'de> Deserialize<'de> for Threshold {
+    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Given {
+            Number(f64),
+            Text(String),
+        }
+        let parsed =
+            Given::deserialize(value).or(Err(BadThreshold)).and_then(|given| match given {
+                Given::Number(number) => number.to_string().parse(),
+                Given::Text(text) => text.parse(),
+            });
+        parsed.map_err(de::Error::custom)
     }
 }
 
@@ -93,7 +115,9 @@ fn gap(latencies: &Latencies, mut sorted: Vec<f64>) -> f64 {
     let decile = |tenth: usize| sorted[(sorted.len() - 1) * tenth / 10];
     let step = match found {
         Some(window) => window.windows(2).max_by(wider),
-        None if decile(9) > decile(1) * FLAT_RATIO => between_classes(&sorted),
+        None if decile(9) > decile(1) * FLAT_RATIO => {
+            between_classes(&sorted).filter(|step| is_more_than_jitter(latencies, &sorted, step[0]))
+        }
         None => None,
     };
     step.map_or(latencies.worst(), |step| (step[0] * step[1]).sqrt())
@@ -108,4 +132,22 @@ fn between_classes(sorted: &[f64]) -> Option<&[f64]> {
         (step, below * below / (count * (sorted.len() - count)) as f64)
     });
     steps.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(step, _)| step)
+}
+
+/// Where latency is distance, a node's neighbours are near each other clearly more often than any
+/// two nodes are.
+fn is_more_than_jitter(latencies: &Latencies, sorted: &[f64], threshold: f64) -> bool {
+    let (mut measured, mut near) = (0.0, 0.0);
+    for node in (0..latencies.nodes()).step_by(latencies.nodes().div_ceil(SAMPLED)) {
+        let peers = latencies.peers(node).iter().filter(|peer| peer.1 <= threshold);
+        let peers: Vec<_> = peers.map(|peer| peer.0).take(SAMPLED).collect();
+        let pairs =
+            peers.iter().enumerate().flat_map(|(at, &a)| peers[..at].iter().map(move |&b| (a, b)));
+        for latency in pairs.filter_map(|(a, b)| latencies.between(a, b)) {
+            measured += 1.0;
+            near += f64::from(latency <= threshold);
+        }
+    }
+    let chance = sorted.partition_point(|&it| it <= threshold) as f64 / sorted.len() as f64;
+    near >= measured * f64::min(1.5 * chance, chance.midpoint(1.0))
 }

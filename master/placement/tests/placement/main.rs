@@ -4,3 +4,4 @@ mod grouping;
 mod networks;
 mod reading;
 mod selection;
+mod survey;

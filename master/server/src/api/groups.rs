@@ -1,0 +1,37 @@
+//! The site's latency groups, and the measurements that they come from.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use topcluster_placement::{Measured, Summary, Topology};
+
+use super::ApiError;
+use super::caller::Caller;
+use crate::master::Master;
+
+pub(super) async fn list(
+    State(master): State<Master>,
+    _: Caller,
+) -> Result<Json<Summary>, ApiError> {
+    let (topology, names) = site(&master).await?;
+    Ok(Json(Summary::of_site(&topology, &names)))
+}
+
+pub(super) async fn latencies(
+    State(master): State<Master>,
+    _: Caller,
+) -> Result<Json<Measured>, ApiError> {
+    let (topology, names) = site(&master).await?;
+    Ok(Json(Measured::new(topology.latencies(), names)))
+}
+
+/// With the names, by id, of the hosts that the scheduler lists.
+async fn site(master: &Master) -> Result<(Arc<Topology>, Vec<Option<String>>), ApiError> {
+    let site = master.state.ask(|state| {
+        let hosts = state.engine.hosts();
+        let names = hosts.map(|(_, host)| host.listing.as_ref().map(|_| host.name.to_string()));
+        (state.engine.topology().clone(), names.collect())
+    });
+    Ok(site.await?)
+}
