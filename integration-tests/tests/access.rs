@@ -7,8 +7,15 @@ use topcluster_integration_tests::{Jsdl, Sandbox, Shell, wait_until};
 const URL: &str = "https://10.77.0.1:7410";
 const CERTIFICATE: &str = "/home/api.crt";
 /// What every user may ask for: it shows nothing of other users, or makes something of their own.
-const OPEN_TO_USERS: [&str; 5] =
-    ["GET /v1/jobs", "POST /v1/jobs", "GET /v1/nodes", "GET /v1/cache", "GET /v1/apps"];
+const OPEN_TO_USERS: [&str; 7] = [
+    "GET /v1/jobs",
+    "POST /v1/jobs",
+    "GET /v1/nodes",
+    "GET /v1/groups",
+    "GET /v1/latencies",
+    "GET /v1/cache",
+    "GET /v1/apps",
+];
 
 fn networked(more: &[&str]) -> Sandbox {
     let certificate = format!("api.certificate={CERTIFICATE}");

@@ -1,10 +1,12 @@
 //! The few terms that the master and the agents share.
 
+mod closeness;
 mod ids;
 pub mod service;
 pub mod setup;
 pub mod staging;
 mod terms;
 
+pub use closeness::{BadLambda, Closeness, Lambda};
 pub use ids::{AttemptId, BadId, JobId, NodeId, VmId};
 pub use terms::{Dependency, Exit, HoldEnd, NodeKind, RunMode, Shape, Stream, Tier, VmUsage};

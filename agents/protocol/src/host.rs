@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use topcluster_model::{AttemptId, NodeId, RunMode, Tier, VmId, VmUsage};
 
 use crate::node::{InstalledApp, Keeper, NodeOrder, NodeReport};
+use crate::survey::{MeasureOrder, Measurements};
 
 /// A host agent pings this often, and either side drops a link that is silent for three times it.
 pub const PING_INTERVAL: Duration = Duration::from_secs(5);
@@ -48,6 +49,8 @@ pub enum MasterToHost {
         user: String,
         exit_code: u8,
     },
+    /// Answered by `Measured`, unless the host is still busy with the last.
+    Measure(MeasureOrder),
     /// Removes an application from the site prefix. Answered by `Uninstalled`.
     Uninstall {
         digest: String,
@@ -91,6 +94,7 @@ pub enum HostToMaster {
         node: NodeId,
         report: NodeReport,
     },
+    Measured(Measurements),
     Uninstalled {
         digest: String,
     },

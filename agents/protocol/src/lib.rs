@@ -17,6 +17,7 @@ pub mod guest;
 pub mod host;
 pub mod node;
 mod packed;
+pub mod survey;
 pub mod tls;
 
 pub use framing::{FrameError, Link, link, serial_link};

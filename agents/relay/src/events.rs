@@ -73,6 +73,7 @@ pub(crate) enum Event {
         key: KeeperKey,
         stopped: oneshot::Sender<()>,
     },
+    Measured(topcluster_protocol::survey::Measurements),
     Inventory(Vec<InstalledApp>),
     Uninstalled {
         digest: String,

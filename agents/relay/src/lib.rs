@@ -12,6 +12,7 @@ mod install_worker;
 mod keepers;
 mod lease;
 mod machines;
+mod measure;
 mod prefix;
 mod roster;
 mod state;

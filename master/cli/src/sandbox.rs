@@ -59,6 +59,8 @@ pub(crate) enum SandboxCommand {
     },
     #[command(hide = true)]
     Proxy,
+    #[command(hide = true)]
+    SlowLink { delay_ms: u8 },
 }
 
 /// Must be called while the process has one thread.
@@ -84,6 +86,7 @@ pub(crate) fn execute(command: SandboxCommand) -> Result<ExitCode, SandboxError>
             return Ok(code.into());
         }
         SandboxCommand::Supervise { dir } => sandbox::supervise(&dir)?,
+        SandboxCommand::SlowLink { delay_ms } => sandbox::serve_slow_link(delay_ms)?,
         SandboxCommand::Proxy => sandbox::serve_proxy()?,
     }
     Ok(ExitCode::SUCCESS)

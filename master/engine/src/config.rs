@@ -22,6 +22,8 @@ pub struct Config {
     pub lease: Duration,
     /// Added to a hold's wall time, besides the estimated deployment.
     pub hold_padding: Duration,
+    /// How long a communication-heavy job waits for one latency group before it takes any hosts.
+    pub group_wait: Duration,
     /// For a job that may need a VM and names no memory.
     pub default_memory_per_core_mib: u64,
     /// For the guest's kernel and agent.
@@ -94,6 +96,7 @@ impl Default for Config {
             max_reboots: 2,
             lease: Duration::from_secs(300),
             hold_padding: Duration::from_secs(600),
+            group_wait: Duration::from_secs(3600),
             default_memory_per_core_mib: 1024,
             guest_overhead_mib: 256,
             hypervisor_overhead_mib: 128,

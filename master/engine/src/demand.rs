@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::{NodeKind, Shape};
+use topcluster_model::{Closeness, NodeKind, Shape};
 
 use crate::Name;
 
@@ -37,6 +37,7 @@ pub struct Needs {
     pub hosts: Option<Vec<Name>>,
     pub queue: Option<Name>,
     pub node_kind: Option<NodeKind>,
+    pub closeness: Closeness,
     /// The job's application last, after all that it requires.
     pub stack: Vec<App>,
 }

@@ -31,6 +31,8 @@ pub struct Attempt {
     pub mode: RunMode,
     pub nodes: Vec<Node>,
     pub marks: Marks,
+    /// Why its hold was last steered to some of the hosts, if latency had a part in that.
+    pub locality: Option<crate::Locality>,
     pub(crate) hold: Hold,
     /// By position in the hold. Empty until the first keeper arrives.
     pub(crate) shares: Vec<Option<Share>>,
@@ -197,6 +199,7 @@ impl Attempt {
             mode: RunMode::Direct,
             nodes: Vec::new(),
             marks: Marks::default(),
+            locality: None,
             hold: Hold::default(),
             shares: Vec::new(),
             open: 0,

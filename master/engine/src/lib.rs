@@ -27,7 +27,9 @@ pub use event::{Event, HoldState, HostArrival, Keeper, Sighting, SubmitFailure, 
 pub use job::{Attempt, Ending, Job, Marks, Node, Obtained, Phase, Placement, Wait};
 pub use lifecycle::{Health, SetAside};
 pub use records::{Record, RecordKey};
-pub use site::{Host, HostChoice, HostFacts, HostId, HostSet, Image, Listing, Queue, Refusal};
+pub use site::{
+    Host, HostChoice, HostFacts, HostId, HostSet, Image, Listing, Locality, Queue, Refusal,
+};
 pub use time::Time;
 
 /// Text that many records share.

@@ -19,6 +19,8 @@ pub(crate) enum Timer {
     Deadline(JobId),
     /// Nothing of an attempt whose hold ended can still be running.
     Lease(JobId),
+    /// A hold that is confined to a latency group tries another, or any hosts.
+    NextGroup(JobId),
     Expire(VmId),
     /// What was set aside on this host gets another chance.
     Pardon(HostId),

@@ -1,5 +1,6 @@
 //! Turns one `JobDefinition` into one job.
 
+use topcluster_model::Closeness;
 use topcluster_model::setup::Setup;
 use topcluster_xml::Element;
 
@@ -51,6 +52,7 @@ pub(crate) fn describe(
         command,
         resources,
         rerunnable,
+        closeness: closeness(job)?,
         setup,
         unsupported: notes.unsupported,
         ..JobDescription::default()
@@ -68,6 +70,17 @@ fn application(section: &Element, notes: &mut Notes) -> Result<Option<Located<Ap
         return Ok(None);
     };
     Ok(Some(Located { value: Application { name, version }, line }))
+}
+
+fn closeness(job: &Element) -> Result<Closeness> {
+    const RANGE: &str = "a number from 0 to 1, such as 0.5";
+    let heavy = resources::extension(job, "CommunicationHeavy")?.map(|it| it.boolean(&it.text));
+    let lambda = resources::extension(job, "Lambda")?.map(|element| {
+        let lambda = element.number(&element.text, RANGE)?.try_into();
+        lambda.map_err(|_| ReadError::invalid(element, element.text.trim(), RANGE))
+    });
+    let communication_heavy = heavy.transpose()?.unwrap_or(false);
+    Ok(Closeness { communication_heavy, lambda: lambda.transpose()? })
 }
 
 fn project(job: &Element, notes: &mut Notes) -> Result<Option<Located<String>>> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use topcluster_model::setup::{Dialect, Setup};
-use topcluster_model::{Dependency, NodeKind, Shape};
+use topcluster_model::{Closeness, Dependency, NodeKind, Shape};
 
 /// A value with the line it came from, so that the site can point at it when it refuses a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +24,7 @@ pub struct JobDescription {
     pub resources: Resources,
     /// Whether a fault of the site may start the job again.
     pub rerunnable: bool,
+    pub closeness: Closeness,
     pub setup: Setup,
     /// Jobs that must have ended before this one is queued.
     pub dependencies: Vec<Located<Dependency>>,
@@ -114,6 +115,7 @@ impl Default for JobDescription {
             command: Command::default(),
             resources: Resources::default(),
             rerunnable: true,
+            closeness: Closeness::default(),
             setup: Setup::default(),
             dependencies: Vec::new(),
             held: false,

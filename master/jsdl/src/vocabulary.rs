@@ -12,7 +12,8 @@ type Names = &'static [&'static str];
 pub(crate) const PROGRAMS: Names =
     &["POSIXApplication", "HPCProfileApplication", "SPMDApplication"];
 pub(crate) const FUNCTIONS: Names = &["Values", "LoopInteger", "LoopDouble"];
-const EXTENSIONS: Names = &["NodeKind", "Queue", "Rerunnable", "GPUsPerNode"];
+const EXTENSIONS: Names =
+    &["NodeKind", "Queue", "Rerunnable", "GPUsPerNode", "CommunicationHeavy", "Lambda"];
 const PROSE: Names = &["Description", "JobAnnotation"];
 const AMOUNTS: Names = &[
     "IndividualCPUCount",

@@ -3,11 +3,13 @@
 use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::latencies::mean;
 use crate::{Group, Grouping, Latencies, Network, Topology};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = LatencyGroups)]
 pub struct Summary {
     pub threshold: f64,
     pub group_threshold: f64,
@@ -15,9 +17,12 @@ pub struct Summary {
     pub groups: Vec<GroupSummary>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = LatencyGroup)]
 pub struct GroupSummary {
+    #[schema(value_type = String)]
     pub leader: Node,
+    #[schema(value_type = Vec<String>)]
     pub nodes: Vec<Node>,
     /// Over its measured pairs, if it has any.
     pub mean_latency: Option<f64>,
@@ -35,7 +40,8 @@ pub enum Node {
 }
 
 /// A site's measured pairs.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Latencies)]
 pub struct Measured {
     hosts: Vec<String>,
     /// Two places in `hosts`, and the milliseconds between them.

@@ -50,6 +50,8 @@ pub struct Config {
     pub(crate) vms: Vms,
     #[serde(default)]
     pub(crate) pool: Pool,
+    #[serde(default)]
+    pub(crate) placement: crate::survey::Settings,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -181,6 +183,7 @@ impl Config {
             applications: Applications::default(),
             vms: Vms::default(),
             pool: Pool::default(),
+            placement: Default::default(),
         }
     }
 
@@ -202,6 +205,7 @@ impl Config {
             max_reboots: vms.max_reboots,
             lease: jobs.lease.max(MIN_LEASE),
             hold_padding: jobs.hold_padding,
+            group_wait: self.placement.group_wait,
             default_memory_per_core_mib: vms.default_memory_per_core_mib,
             guest_overhead_mib: vms.guest_overhead_mib,
             policy: pool.policy,

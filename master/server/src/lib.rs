@@ -22,6 +22,7 @@ mod secret;
 mod state;
 mod store;
 mod submission;
+mod survey;
 pub mod views;
 mod watchers;
 

@@ -88,6 +88,7 @@ pub async fn serve(config: Config) -> Result<(), ServeError> {
         let routes = api::routes(master.clone());
         tasks.spawn(forever(api::serve_network(routes, bind(address).await?, tls)));
     }
+    tasks.spawn(crate::survey::keep_up(master.clone()));
     info!("serving on {}", master.config.socket.display());
     tokio::select! {
         Some(end) = tasks.join_next() => end?,

@@ -111,6 +111,7 @@ impl State {
                 hosts: self.addressed_hosts(resources),
                 queue: value(&job.queue).map(Name::from),
                 node_kind: value(&resources.node_kind),
+                closeness: job.closeness,
                 stack: application.stack,
             }),
         };

@@ -49,6 +49,7 @@ pub(crate) struct State {
     latest_attempts: BTreeMap<JobId, u32>,
     uninstalling: BTreeSet<String>,
     workers_started: u64,
+    is_measuring: bool,
 }
 
 impl State {
@@ -76,6 +77,7 @@ impl State {
             latest_attempts: BTreeMap::new(),
             uninstalling: BTreeSet::new(),
             workers_started: 0,
+            is_measuring: false,
         }
     }
 
@@ -100,6 +102,10 @@ impl State {
             }
             Event::InstallerEnded { key, worker, result } => {
                 self.installer_ended(&key, worker, result);
+            }
+            Event::Measured(measurements) => {
+                self.is_measuring = false;
+                self.tell(HostToMaster::Measured(measurements));
             }
             Event::Inventory(installed) => self.facts.installed = Some(installed),
             Event::Uninstalled { digest } => {
@@ -130,6 +136,11 @@ impl State {
             MasterToHost::Order { node, vm, owner, order } => self.route(node, vm, owner, order),
             MasterToHost::Dismiss { attempt, user, exit_code } => {
                 self.dismiss(KeeperKey { attempt, user }, exit_code);
+            }
+            MasterToHost::Measure(order) => {
+                if !std::mem::replace(&mut self.is_measuring, true) {
+                    self.tasks.spawn(crate::measure::report(order, self.events.clone()));
+                }
             }
             MasterToHost::Uninstall { digest } => self.uninstall(digest),
         }

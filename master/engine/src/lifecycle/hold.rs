@@ -10,9 +10,7 @@ use super::backlog::Turn;
 use crate::job::Submission;
 use crate::site::Eligibility;
 use crate::timers::Timer;
-use crate::{
-    Action, Demand, Ending, Engine, HoldPlan, HostChoice, Job, Name, Phase, SubmitFailure, Time,
-};
+use crate::{Action, Demand, Ending, Engine, HoldPlan, Job, Name, Phase, SubmitFailure, Time};
 
 /// How many holds at the head of the queue have their preference kept fresh.
 const HOLDS_REVISED: usize = 4;
@@ -40,7 +38,7 @@ impl Engine {
         let plan = HoldPlan {
             memory_mib: job.attempt.hold.memory_mib,
             wall_time: self.hold_wall_time(&job.demand),
-            hosts: self.choose_hosts(job, eligibility),
+            hosts: self.steer(job, eligibility, true),
             urgent: !job.faults.is_empty(),
         };
         job.attempt.hold.hosts = Some(plan.hosts.clone());
@@ -145,26 +143,25 @@ impl Engine {
 
     pub(super) fn revise_holds(&mut self, count: usize) {
         let next: Vec<_> = self.holds.pending.iter().take(count).map(|turn| turn.job).collect();
-        for (position, id) in next.into_iter().enumerate() {
-            let Some(job) = self.jobs.get(&id) else { continue };
-            let Some(hold_id) = job.attempt.hold_id.clone() else { continue };
-            let eligibility = self.site.eligibility(&job.demand);
-            // A scheduler refuses to leave a job too few hosts; they are likely to come back.
-            if !eligibility.could_run_now(job.demand.shape) {
-                continue;
-            }
-            let hosts = if position < HOLDS_REVISED {
-                self.choose_hosts(job, &eligibility)
-            } else {
-                HostChoice { allowed: eligibility.allowed.clone(), preferred: None }
-            };
-            let Some(job) = self.jobs.get_mut(&id) else { continue };
+        next.into_iter().for_each(|id| self.revise_hold(id));
+    }
+
+    pub(crate) fn revise_hold(&mut self, id: JobId) {
+        let Some(mut job) = self.jobs.remove(&id) else { return };
+        let eligibility = self.site.eligibility(&job.demand);
+        // A scheduler refuses to leave a job too few hosts; they are likely to come back.
+        if let Some(hold_id) = job.attempt.hold_id.clone()
+            && self.holds.pending.contains(&job.turn())
+            && eligibility.could_run_now(job.demand.shape)
+        {
+            let is_next = self.holds.pending.iter().take(HOLDS_REVISED).any(|turn| turn.job == id);
+            let hosts = self.steer(&mut job, &eligibility, is_next);
             if job.attempt.hold.hosts.as_ref() != Some(&hosts) {
                 job.attempt.hold.hosts = Some(hosts.clone());
-                let attempt = job.attempt.id;
-                self.act(Action::ReviseHold { attempt, id: hold_id, hosts });
+                self.act(Action::ReviseHold { attempt: job.attempt.id, id: hold_id, hosts });
             }
         }
+        self.jobs.insert(id, job);
     }
 }
 

@@ -112,11 +112,11 @@ impl Engine {
         hosts: &HostSet,
         taken: Taken,
     ) -> Candidate<'a> {
-        let closeness = job.demand.closeness;
+        let closeness = job.demand.needs.closeness;
         let equals = taken.all_are_equal.then(|| hosts.intersection(&ranks[taken.worst].1));
         let picked = equals
             .as_ref()
-            .zip(closeness.lambda)
+            .zip(closeness.lambda())
             .and_then(|(equals, lambda)| self.pick(job, equals, taken.hosts.count(), lambda));
         let chosen = picked.clone().unwrap_or(taken.hosts);
         let nodes: Vec<_> = chosen.iter().map(|host| host.0 as usize).collect();
@@ -124,7 +124,7 @@ impl Engine {
         let topology = self.topology();
         let powers = nodes.iter().filter_map(|&node| topology.power(node));
         let slowness = 1.0 - powers.fold(1.0, f64::min);
-        let share_lost = match (closeness.lambda, region) {
+        let share_lost = match (closeness.lambda(), region) {
             (Some(lambda), _) => lambda * topology.remoteness(&nodes) + (1.0 - lambda) * slowness,
             (None, Region::Group(_)) => 0.0,
             (None, _) if closeness.communication_heavy => topology.remoteness(&nodes),

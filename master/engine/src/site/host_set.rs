@@ -60,6 +60,10 @@ impl HostSet {
         rest
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.0.count_ones(..)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_clear()
     }

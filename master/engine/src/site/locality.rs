@@ -96,11 +96,11 @@ impl Engine {
     fn near_hosts(&self, job: &Job, eligibility: &Eligibility, is_next: bool) -> Option<Steering> {
         let (demand, allowed, groups) = (&job.demand, &eligibility.allowed, &self.site.groups.all);
         let is_flat = || groups.is_empty() || groups.iter().any(|it| allowed.is_subset(&it.hosts));
-        if units(demand.shape) < 2 || demand.closeness.lambda.is_none() && is_flat() {
+        if units(demand.shape) < 2 || demand.needs.closeness.lambda().is_none() && is_flat() {
             return None;
         }
         let until = job.attempt.since + self.config.group_wait;
-        let waits = demand.closeness.communication_heavy && self.now < until && !is_flat();
+        let waits = demand.needs.closeness.communication_heavy && self.now < until && !is_flat();
         let confined = |group: &Group, preferred: Option<&HostSet>| {
             let locality = Locality::Confined { leader: group.leader, until };
             (choice(Arc::new(allowed.intersection(&group.hosts)), preferred), Some(locality))

@@ -1,8 +1,10 @@
 //! The site's hosts: what they are, which could run a job, and which it should prefer.
 
+mod candidates;
 mod eligibility;
 mod host;
 mod host_set;
+mod locality;
 mod ranking;
 mod refusal;
 
@@ -15,6 +17,7 @@ pub(crate) use eligibility::Eligibility;
 pub use host::{Host, HostFacts, HostId, Image, Listing, Queue};
 pub(crate) use host_set::HostIndex;
 pub use host_set::{HostChoice, HostSet};
+pub use locality::Locality;
 pub use refusal::Refusal;
 
 use crate::{Name, Platform};
@@ -29,6 +32,7 @@ pub(crate) struct Site {
     with_free_cores: [HostSet; 9],
     /// By the digest of an application under the site prefix.
     pub(crate) with_app: HostIndex,
+    groups: locality::Groups,
     eligibility: FxHashMap<eligibility::Question, Arc<Eligibility>>,
 }
 

@@ -11,11 +11,22 @@ use crate::{Demand, Engine, Job};
 const MAX_MISSES: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Rank {
+pub(super) enum Rank {
     Physical,
     WarmWithApp,
     Warm,
     Cold,
+}
+
+pub(super) type Ranks = [(Rank, HostSet); 5];
+
+/// Free hosts that hold a job between them.
+pub(super) struct Taken {
+    pub(super) hosts: HostSet,
+    /// The place among the ranks of the worst of them.
+    pub(super) worst: usize,
+    /// Whether any other hosts of that rank would do as well.
+    pub(super) all_are_equal: bool,
 }
 
 impl Engine {
@@ -26,14 +37,24 @@ impl Engine {
         HostChoice { allowed, preferred: preferred.map(Arc::new) }
     }
 
-    /// Takes free hosts rank by rank until the job fits. Nothing if it does not fit now, or if no
-    /// host is better than another.
+    /// Nothing if the job does not fit now, or if no host is better than another.
     fn prefer(&self, job: &Job, eligibility: &Eligibility) -> Option<HostSet> {
-        let roomy = self.site.likely_to_fit(job.demand.shape.least_per_host());
-        let mut free = eligibility.allowed.intersection(roomy);
+        let ranks = self.ranks(&job.demand, eligibility);
+        let taken = self.take(job, &ranks, self.free_hosts(job, eligibility))?;
+        // Among equals the scheduler chooses better: it sees the site's other jobs.
+        let preferred = if taken.all_are_equal { &ranks[taken.worst].1 } else { &taken.hosts };
+        (!eligibility.allowed.is_subset(preferred)).then(|| preferred.clone())
+    }
+
+    pub(super) fn free_hosts(&self, job: &Job, eligibility: &Eligibility) -> HostSet {
+        eligibility.allowed.intersection(self.site.likely_to_fit(job.demand.shape.least_per_host()))
+    }
+
+    /// Takes free hosts rank by rank until the job fits.
+    pub(super) fn take(&self, job: &Job, ranks: &Ranks, mut free: HostSet) -> Option<Taken> {
         let mut missing = units(job.demand.shape);
         let mut taken = HostSet::default();
-        for (rank, hosts) in self.ranks(&job.demand, eligibility) {
+        for (worst, &(rank, ref hosts)) in ranks.iter().enumerate() {
             let is_best = taken.is_empty();
             let mut misses = 0;
             for host in hosts.intersection(&free).iter() {
@@ -48,10 +69,8 @@ impl Engine {
                 taken.set(host, true);
                 missing = missing.saturating_sub(room);
                 if missing == 0 {
-                    // Among equals the scheduler chooses better: it sees the site's other jobs.
                     let all_are_equal = is_best && matches!(rank, Rank::Physical | Rank::Cold);
-                    let preferred = if all_are_equal { hosts } else { taken };
-                    return (!eligibility.allowed.is_subset(&preferred)).then_some(preferred);
+                    return Some(Taken { hosts: taken, worst, all_are_equal });
                 }
             }
             free = free.without(&taken);
@@ -59,7 +78,7 @@ impl Engine {
         None
     }
 
-    fn ranks(&self, demand: &Demand, eligibility: &Eligibility) -> [(Rank, HostSet); 5] {
+    pub(super) fn ranks(&self, demand: &Demand, eligibility: &Eligibility) -> Ranks {
         let needs = &demand.needs;
         let cold = eligibility.allowed.without(&eligibility.physical);
         let warm = cold.intersection(self.pool.hosts_with_os(needs.os.as_ref()));
@@ -79,7 +98,7 @@ impl Engine {
         ]
     }
 
-    fn free_room(&self, demand: &Demand, host: HostId) -> u64 {
+    pub(super) fn free_room(&self, demand: &Demand, host: HostId) -> u64 {
         let host = self.site.host(host);
         let room = |listing| room(listing, host.free_cores(), demand.shape, demand.memory_mib);
         host.listing.as_ref().map_or(0, room)

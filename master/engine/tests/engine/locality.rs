@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use topcluster_engine::{Demand, HostId, Job, Locality, Phase};
-use topcluster_model::{Closeness, Shape};
+use topcluster_model::{Closeness, Lambda, Shape};
 use topcluster_placement::{Latencies, Threshold, Topology};
 
 use crate::fixtures::*;
@@ -32,7 +32,7 @@ fn hosts(job: &Job) -> Vec<u32> {
 
 fn heavy(nodes: u32) -> Demand {
     let closeness = Closeness { communication_heavy: true, lambda: None };
-    Demand { closeness, ..job().nodes(nodes, 1) }
+    job().nodes(nodes, 1).needing(|needs| needs.closeness = closeness)
 }
 
 /// Two racks of two, with the second host of each in use.
@@ -90,9 +90,10 @@ fn only_a_short_job_takes_warm_vms_across_groups() {
 
 #[test]
 fn lambda_trades_closeness_for_computing_power() {
-    let with = |lambda| {
-        let closeness = Closeness { communication_heavy: false, lambda: Some(lambda) };
-        Demand { closeness, ..job().nodes(2, 1) }
+    let with = |lambda: f64| {
+        let closeness =
+            Closeness { communication_heavy: false, lambda: Lambda::try_from(lambda).ok() };
+        job().nodes(2, 1).needing(|needs| needs.closeness = closeness)
     };
     let mut site = racks(&[0, 0, 0, 1, 1, 1], &[4.0, 4.0, 1.0, 4.0, 2.0, 1.0]);
     assert_eq!(hosts(&site.run(with(0.1))), [2, 5]);

@@ -7,6 +7,7 @@ mod closures;
 mod failures;
 mod fixtures;
 mod holds;
+mod locality;
 mod placement;
 mod pool;
 mod random;

@@ -10,6 +10,8 @@ use super::ApiError;
 use super::caller::Caller;
 use crate::master::Master;
 
+/// List the latency groups
+#[utoipa::path(get, path = "/groups", responses((status = OK, body = Summary)))]
 pub(super) async fn list(
     State(master): State<Master>,
     _: Caller,
@@ -18,6 +20,8 @@ pub(super) async fn list(
     Ok(Json(Summary::of_site(&topology, &names)))
 }
 
+/// List the measured round trips between hosts
+#[utoipa::path(get, path = "/latencies", responses((status = OK, body = Measured)))]
 pub(super) async fn latencies(
     State(master): State<Master>,
     _: Caller,

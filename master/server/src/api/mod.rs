@@ -7,6 +7,7 @@ mod cache;
 mod caller;
 mod connections;
 mod error;
+mod groups;
 mod hosts;
 mod jobs;
 mod logs;
@@ -44,6 +45,8 @@ fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(hosts::list))
         .routes(routes!(hosts::drain, hosts::resume))
         .routes(routes!(hosts::pause, hosts::unpause))
+        .routes(routes!(groups::list))
+        .routes(routes!(groups::latencies))
         .routes(routes!(cache::list))
         .routes(routes!(cache::evict))
         .routes(routes!(cache::pin, cache::unpin))

@@ -80,6 +80,7 @@ impl State {
                 self.handle(Event::VmShelved { vm, disk_mib });
             }
             HostToMaster::VmGone { vm, cause } if is_here(vm) => self.vm_gone(vm, &cause),
+            HostToMaster::Measured(measurements) => self.measured(host, measurements),
             HostToMaster::Report { node, report } => self.node_said(host, node, report),
             _ => {}
         }

@@ -14,7 +14,7 @@ impl State {
 
     fn steering(&self, job: &Job, locality: Locality) -> String {
         let group = |leader| format!("the latency group of {}", self.engine.host(leader).name);
-        match (locality, job.demand.closeness.lambda) {
+        match (locality, job.demand.needs.closeness.lambda()) {
             (Locality::Group { leader, with_room: 1 }, _) => {
                 format!("It preferred {}, the only one with room for it.", group(leader))
             }

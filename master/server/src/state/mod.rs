@@ -15,6 +15,7 @@ mod from_scheduler;
 mod gates;
 mod jobs;
 mod listing;
+mod locality;
 mod node_orders;
 mod retention;
 mod status;
@@ -47,6 +48,7 @@ pub(crate) struct State {
     pub(crate) engine: Engine,
     pub(crate) store: Store,
     pub(crate) repository: Repository,
+    pub(crate) survey: crate::survey::Survey,
     /// How a placeholder starts the node agent.
     keeper_program: Vec<String>,
     secret: SiteSecret,
@@ -86,6 +88,7 @@ impl State {
             gates: gates::Gates::load(&store)?,
             engine: Engine::restore(engine_config, now(), store.all(Table::Engine)?),
             repository: Repository::load(&store)?,
+            survey: crate::survey::Survey::load(&store)?,
             secret: SiteSecret::load_or_create(&mut store)?,
             config,
             store,
@@ -126,7 +129,7 @@ impl State {
         vm.name(&self.config.name.0)
     }
 
-    fn send(&mut self, host: HostId, message: MasterToHost) {
+    pub(crate) fn send(&mut self, host: HostId, message: MasterToHost) {
         self.effects.push(Effect::ToHost(host, Box::new(message)));
     }
 

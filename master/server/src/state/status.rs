@@ -91,6 +91,7 @@ impl State {
         if let Some(id) = &attempt.hold_id {
             reasons.push(format!("Its placeholder is the scheduler's job {id}."));
         }
+        reasons.extend(self.explain_locality(job));
         reasons.extend(attempt.nodes.iter().map(|node| self.explain_node(job, node)));
         if attempt.mode == RunMode::Registered {
             let inner = attempt.inner_id.as_ref().map(|id| format!(" {id}")).unwrap_or_default();

@@ -50,6 +50,8 @@ pub(crate) enum Table {
     Catalog,
     /// By id.
     Tokens,
+    /// What each host has measured, by its id.
+    Readings,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -99,6 +101,7 @@ impl Table {
             Self::Bundles => "bundle/",
             Self::Catalog => "catalog/",
             Self::Tokens => "token/",
+            Self::Readings => "readings/",
         };
         [prefix.as_bytes(), name].concat()
     }

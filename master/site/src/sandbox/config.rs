@@ -9,7 +9,7 @@ use super::accounts::{BUILDER, QEMU};
 use super::error::{Attempt, Result};
 use super::layout::{self, CACHE, FRONT, HOST_STATE, IMAGES, MASTER_SOCKET, MASTER_STATE};
 use super::layout::{PREFIX, PROGRAMS, SLURM_STATE, SiteDir};
-use super::network::{self, AGENT_PORT, BRIDGE, FRONT_ADDRESS, PREFIX_LENGTH, SLURMCTLD_PORT};
+use super::network::{self, AGENT_PORT, FRONT_ADDRESS, PREFIX_LENGTH, SLURMCTLD_PORT};
 use super::pbs;
 use super::settings::{Host, Settings};
 
@@ -171,7 +171,7 @@ fn host(host: &Host) -> Table {
         [vms]
         libvirt = "qemu:///system"
         images = IMAGES
-        bridge = BRIDGE
+        bridge = (network::bridge(host.spec.delay_ms))
         first_address = (guests.start().to_string())
         last_address = (guests.end().to_string())
         prefix_length = PREFIX_LENGTH

@@ -69,6 +69,10 @@ pub(super) fn all(settings: &Settings) -> Vec<Daemon> {
         on(FRONT, MUNGE.daemon, "munged --foreground --seed-file=/run/munge/seed", &[]),
         on(FRONT, LIBVIRT.daemon, "libvirtd", &[]),
     ];
+    daemons.extend(settings.delays_ms().into_iter().map(|delay| {
+        let command = format!("{PROGRAMS}/topcluster sandbox slow-link {delay}");
+        on(FRONT, &format!("link{delay}"), &command, &[])
+    }));
     let scheduler: &[Service] = if settings.pbs.is_some() {
         daemons.extend(pbs::daemons(settings));
         &[pbs::SERVER]

@@ -25,6 +25,7 @@ mod programs;
 mod proxy;
 mod readiness;
 mod settings;
+mod slow_link;
 mod supervisor;
 
 pub use error::SandboxError;
@@ -32,4 +33,5 @@ pub use exec::exec;
 pub use lifecycle::{Change, down, up};
 pub use proxy::serve_proxy;
 pub use settings::{HostSpec, MAX_HOSTS, Options, Override, SchedulerKind, SpecError};
+pub use slow_link::serve_slow_link;
 pub use supervisor::supervise;

@@ -10,11 +10,15 @@ use super::layout::{self, FRONT};
 use super::namespaces::Node;
 use super::settings::{Host, Settings};
 
-pub(super) const BRIDGE: &str = "br0";
+const BRIDGE: &str = "br0";
 pub(super) const FRONT_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
 pub(super) const PREFIX_LENGTH: u8 = 16;
 pub(super) const SLURMCTLD_PORT: u16 = 6817;
 pub(super) const AGENT_PORT: u16 = 7411;
+
+pub(super) fn bridge(delay_ms: u8) -> String {
+    format!("br{delay_ms}")
+}
 
 pub(super) fn host_address(number: u8) -> Ipv4Addr {
     Ipv4Addr::new(10, 77, 0, 10 + number)
@@ -35,7 +39,14 @@ pub(super) fn set_up_front(settings: &Settings) -> Result<()> {
     ip("link set lo up")?;
     // Left to itself, a bridge changes its hardware address as guests come and go.
     ip(&format!("link add {BRIDGE} address 02:77:00:00:00:01 up type bridge"))?;
-    ip(&format!("address add {FRONT_ADDRESS}/{PREFIX_LENGTH} dev {BRIDGE}"))
+    ip(&format!("address add {FRONT_ADDRESS}/{PREFIX_LENGTH} dev {BRIDGE}"))?;
+    settings.delays_ms().into_iter().try_for_each(|delay_ms| {
+        ip(&format!("link add {} up type bridge", bridge(delay_ms)))?;
+        super::slow_link::ends(delay_ms).iter().zip([0, delay_ms]).try_for_each(|(tap, side)| {
+            ip(&format!("tuntap add {tap} mode tap"))?;
+            ip(&format!("link set {tap} master {} up", bridge(side)))
+        })
+    })
 }
 
 /// Called on the host. Its cable ends on the front node, where [`plug_in`] takes it up.
@@ -48,7 +59,7 @@ pub(super) fn set_up_host(host: &Host) -> Result<()> {
 }
 
 pub(super) fn plug_in(host: &Host) -> Result<()> {
-    ip(&format!("link set {} master {BRIDGE} up", host.name))
+    ip(&format!("link set {} master {} up", host.name, bridge(host.spec.delay_ms)))
 }
 
 fn ip(arguments: &str) -> Result<()> {

@@ -41,6 +41,8 @@ pub struct HostSpec {
     cores: Option<NonZeroU16>,
     memory_mib: Option<NonZeroU32>,
     pub(super) preinstalled: Vec<String>,
+    /// Hosts with the same delay share a bridge, which is this far from the front node's.
+    pub(super) delay_ms: u8,
 }
 
 /// A key of master.toml and its value: `pool.max_vms=1`.
@@ -55,7 +57,7 @@ pub struct Override {
 pub enum SpecError {
     #[error("{0:?} is not KEY=VALUE")]
     NotAPair(String),
-    #[error("unknown key {0:?}; a host has os, cores, memory_mib and preinstalled")]
+    #[error("unknown key {0:?}; a host has os, cores, memory_mib, preinstalled and delay_ms")]
     UnknownKey(String),
     #[error("{key} is {value:?}: {cause}")]
     Number { key: String, value: String, cause: std::num::ParseIntError },
@@ -97,6 +99,7 @@ impl FromStr for HostSpec {
                 "os" => spec.os = Some(value.into()),
                 "cores" => spec.cores = Some(value.parse().map_err(number)?),
                 "memory_mib" => spec.memory_mib = Some(value.parse().map_err(number)?),
+                "delay_ms" => spec.delay_ms = value.parse().map_err(number)?,
                 "preinstalled" => spec.preinstalled.push(value.into()),
                 _ => return Err(SpecError::UnknownKey(key.into())),
             }
@@ -190,6 +193,11 @@ impl Settings {
     pub(super) fn save(&self, dir: &SiteDir) -> Result<()> {
         let text = toml::to_string(self).map_err(std::io::Error::other);
         layout::write(dir.settings(), 0o644, text.on("write", dir.settings())?)
+    }
+
+    /// One for each slow link.
+    pub(super) fn delays_ms(&self) -> std::collections::BTreeSet<u8> {
+        self.hosts.iter().map(|host| host.delay_ms).filter(|delay| *delay > 0).collect()
     }
 
     pub(super) fn hosts(&self) -> impl Iterator<Item = Host<'_>> {
