@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::document::{Link, MAX_BYTES, Relation};
 use crate::error::{At, Cause, Error};
+use crate::expand::Scope;
 use crate::instantiate;
 use crate::local::{LocalFiles, LocalPackage};
 use crate::merge::{Definitions, Documents, merge};
@@ -16,10 +17,11 @@ use crate::merge::{Definitions, Documents, merge};
 const FORMAT: u32 = 1;
 const MAX_DOCUMENTS: usize = 128;
 
-const LIBRARY: [(&str, &str); 8] = [
+const LIBRARY: [(&str, &str); 9] = [
     ("apt", include_str!("../library/apt.addl")),
     ("apt-download", include_str!("../library/apt-download.addl")),
     ("apt-prefix", include_str!("../library/apt-prefix.addl")),
+    ("apt-tools", include_str!("../library/apt-tools.addl")),
     ("autotools", include_str!("../library/autotools.addl")),
     ("cmake", include_str!("../library/cmake.addl")),
     ("module", include_str!("../library/module.addl")),
@@ -46,6 +48,11 @@ impl Source {
             None => written.starts_with('/').then(|| written.into()),
         }
     }
+
+    fn read_beside(&self, written: &str) -> Result<Self, Cause> {
+        let shown = Path::new(&self.name).parent().unwrap_or(Path::new("")).join(written);
+        read(&shown.display().to_string(), &self.beside(written).unwrap_or_default())
+    }
 }
 
 /// Built-in libraries are in it too: upgrading TopCluster changes no stored template.
@@ -55,6 +62,8 @@ pub struct Bundle {
     /// The root comes first.
     pub(crate) documents: Vec<Source>,
     pub(crate) local: LocalFiles,
+    /// The file that `software.model` names.
+    pub(crate) model: Option<Source>,
 }
 
 impl Bundle {
@@ -63,9 +72,20 @@ impl Bundle {
     pub fn gather(path: impl AsRef<Path>) -> Result<Self, Error> {
         let name = path.as_ref().display().to_string();
         let root = read(&name, path.as_ref()).map_err(|cause| At::file(&name).error(cause))?;
+        Self::around(root)
+    }
+
+    /// A document that a program wrote, and that messages call `name`.
+    pub fn of_text(name: &str, text: &str) -> Result<Self, Error> {
+        let (name, bytes) = (name.to_owned(), text.into());
+        Self::around(Source { name, path: None, bytes, links: BTreeMap::new() })
+    }
+
+    fn around(root: Source) -> Result<Self, Error> {
         let mut disk = Disk(vec![root]);
         let definitions = merge(&mut disk)?;
-        let mut bundle = Self { format: FORMAT, documents: disk.0, local: LocalFiles::default() };
+        let (model, local) = (disk.model(&definitions)?, LocalFiles::default());
+        let mut bundle = Self { format: FORMAT, documents: disk.0, local, model };
         for (document, written) in instantiate::local_paths(&definitions) {
             if let Some(path) = bundle.documents[document].beside(&written) {
                 bundle.local.add(document, written, &path);
@@ -113,8 +133,21 @@ impl Disk {
         if link.relation == Relation::Import && !target.contains(['/', '.']) && !path.exists() {
             return Err(Cause::unknown("library", target, LIBRARY.map(|(name, _)| name)));
         }
-        let shown = Path::new(&parent.name).parent().unwrap_or(Path::new("")).join(target);
-        read(&shown.display().to_string(), &path)
+        parent.read_beside(target)
+    }
+
+    fn model(&self, definitions: &Definitions) -> Result<Option<Source>, Error> {
+        let Some(entry) = definitions.properties.get("software.model") else { return Ok(None) };
+        let at = &entry.item.at;
+        let written = Scope::new(&definitions.properties).text(&entry.item.value, at)?;
+        if written.trim().is_empty() {
+            return Ok(None);
+        }
+        let model = self.0[at.origin.index].read_beside(written.trim());
+        match model.map_err(|cause| at.error(cause))? {
+            model if model.bytes.len() <= MAX_BYTES => Ok(Some(model)),
+            _ => Err(at.error(Cause::TooMany { what: "bytes in a model", limit: MAX_BYTES })),
+        }
     }
 }
 

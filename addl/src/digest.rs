@@ -36,7 +36,8 @@ impl Hasher {
 /// Covers the definitions and the contents of local packages, but not where anything was written.
 pub(crate) fn fingerprint(definitions: &Definitions, bundle: &Bundle) -> String {
     let mut hasher = Hasher::default();
-    for (name, entry) in &definitions.properties {
+    // A model describes the application and changes nothing in it.
+    for (name, entry) in definitions.properties.iter().filter(|it| it.0 != "software.model") {
         hasher.add(&["property", name, &entry.item.value]);
     }
     for (name, entry) in &definitions.actions {

@@ -12,8 +12,17 @@ pub(crate) const MAX_BYTES: usize = 1 << 20;
 const LIMITS: Limits = Limits { bytes: MAX_BYTES, depth: 32, elements: 20_000 };
 
 /// Attributes of `<top>`; each is short for the property `software.NAME`.
-pub(crate) const SOFTWARE: &[&str] =
-    &["name", "version", "description", "require", "command", "size", "os", "architecture"];
+pub(crate) const SOFTWARE: &[&str] = &[
+    "name",
+    "version",
+    "description",
+    "require",
+    "command",
+    "model",
+    "size",
+    "os",
+    "architecture",
+];
 const EDITOR_HINTS: &[&str] = &["schemaLocation", "noNamespaceSchemaLocation"];
 /// Attributes of any step.
 const COMMON: &[&str] = &["os", "architecture", "location", "root", "outside"];

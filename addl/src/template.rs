@@ -100,6 +100,11 @@ impl Template {
         self.software("command")
     }
 
+    /// The application's MetaPL model, unparsed: its file's name and contents.
+    pub fn model(&self) -> Option<(&str, &[u8])> {
+        self.0.bundle.model.as_ref().map(|model| (model.name.as_str(), model.bytes.as_slice()))
+    }
+
     /// What the author expects an installation to take.
     pub fn size_mib(&self) -> Option<u64> {
         self.software("size")?.parse().ok()

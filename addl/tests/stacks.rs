@@ -152,3 +152,20 @@ fn deploy_runs_for_each_job_from_its_first_located_step_and_all_nodes_meet_every
     assert_eq!(scripts(&second.start), ["|", "all", "|", "join m \"${ADDL_VALUE_1}\""]);
     assert_eq!((scripts(&first.stop), second.stop.len()), (vec!["halt"], 0));
 }
+
+#[test]
+fn a_model_travels_with_the_template_and_is_no_part_of_its_digest() {
+    let with = |attribute: &str| {
+        resolve(&[
+            ("2/a.addl", "<top version='2'><extend>../1/a.addl</extend></top>"),
+            ("1/a.addl", &format!("<top name='a' {attribute}><action name='deploy'/></top>")),
+            ("1/a-2.xml", "<model/>"),
+        ])
+    };
+    let (plain, modelled) = (with("").unwrap(), with("model='a-${software.version}.xml'").unwrap());
+    assert_eq!(plain.model(), None);
+    assert_eq!(modelled.model().unwrap().1, b"<model/>");
+    assert_eq!(alone(plain).members()[0].digest, alone(modelled).members()[0].digest);
+    let missing = with("model='gone.xml'").unwrap_err().to_string();
+    assert!(missing.contains("1/a.addl:1:1: cannot read") && missing.contains("gone.xml"));
+}

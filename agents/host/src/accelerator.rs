@@ -6,7 +6,6 @@ use std::fmt;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
@@ -17,8 +16,6 @@ use crate::files::{self, FileError, OnFile};
 use crate::hypervisor::Hypervisor;
 use crate::vm::{self, VmError};
 
-const KVM_BOOT_TIME: Duration = Duration::from_secs(10);
-const TCG_BOOT_TIME: Duration = Duration::from_secs(120);
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,15 +52,15 @@ pub(crate) async fn choose(
     }
     let default = host.state_dir.join("accelerator.json");
     let memory = host.config.probe_memory.as_ref().unwrap_or(&default);
-    let boot = |accelerator, limit| vm::probe(host, image, agent_disk, accelerator, limit);
+    let boot = |accelerator| vm::probe(host, image, agent_disk, accelerator);
     remembered(memory, circumstances(qemu_version), async {
         tracing::info!("booting a guest to see whether KVM works");
-        let Err(error) = boot(Accelerator::Kvm, KVM_BOOT_TIME).await else {
+        let Err(error) = boot(Accelerator::Kvm).await else {
             return Ok(Accelerator::Kvm);
         };
         tracing::warn!("a guest does not boot with KVM: {error}");
         // A broken image must not be remembered as a broken KVM.
-        boot(Accelerator::Tcg, TCG_BOOT_TIME).await.and(Ok(Accelerator::Tcg))
+        boot(Accelerator::Tcg).await.and(Ok(Accelerator::Tcg))
     })
     .await
 }

@@ -8,6 +8,7 @@ use topcluster_protocol::guest::{AGENT_DISK_SERIAL, ImageManifest, PORT_NAME};
 
 use crate::accelerator::Accelerator;
 use crate::addresses::{mac_of, tap_of};
+use crate::boot;
 use crate::vm::VmDir;
 
 pub(crate) const METADATA_NAMESPACE: &str = "urn:topcluster:vm:1";
@@ -47,6 +48,7 @@ impl Blueprint<'_> {
             Accelerator::Kvm => ("kvm", "", "<cpu mode='host-passthrough'/>"),
             Accelerator::Tcg => ("qemu", TRANSLATION_CACHE, EMULATED_CPU),
         };
+        let (os, video) = boot::elements(&image.boot, dir);
         // The disk's cache is `unsafe` because no VM is used again after its host has crashed.
         format!(
             "<domain type='{kind}'>
@@ -57,12 +59,7 @@ impl Blueprint<'_> {
   </metadata>
   <memory unit='MiB'>{memory_mib}</memory>
   <vcpu>{cores}</vcpu>
-  <os>
-    <type arch='x86_64' machine='pc'>hvm</type>
-    <kernel>{kernel}</kernel>
-    <initrd>{initrd}</initrd>
-    <cmdline>{command_line}</cmdline>
-  </os>
+  {os}
   <features><acpi/><apic/>{features}</features>
   {cpu}
   <clock offset='utc'/>
@@ -94,6 +91,7 @@ impl Blueprint<'_> {
     </channel>
     <serial type='unix'><source mode='bind' path='{console}'/></serial>
     {interface}
+    {video}
     <controller type='usb' model='none'/>
     <memballoon model='none'/>
   </devices>
@@ -101,9 +99,6 @@ impl Blueprint<'_> {
             name = escape(self.name),
             uuid = escape(self.uuid),
             mark = escape(self.mark),
-            kernel = quoted(&image.kernel),
-            initrd = quoted(&image.initrd),
-            command_line = escape(&image.command_line),
             disk = quoted(&dir.disk()),
             base = quoted(&image.disk),
             agent_disk = quoted(&dir.agent_disk()),
@@ -129,7 +124,7 @@ fn interface((bridge, address): (&str, Ipv4Addr)) -> String {
     )
 }
 
-fn quoted(path: &Path) -> String {
+pub(crate) fn quoted(path: &Path) -> String {
     escape(path.to_string_lossy()).into_owned()
 }
 
@@ -138,6 +133,7 @@ mod tests {
     use quick_xml::Reader;
     use quick_xml::events::Event;
     use topcluster_model::RunMode;
+    use topcluster_protocol::guest::Boot;
 
     use super::*;
 
@@ -149,9 +145,12 @@ mod tests {
             mode: RunMode::Direct,
             shared: false,
             disk: text.into(),
-            kernel: text.into(),
-            initrd: text.into(),
-            command_line: text.into(),
+            groups: Vec::new(),
+            boot: Boot::Kernel {
+                kernel: text.into(),
+                initrd: text.into(),
+                command_line: text.into(),
+            },
         };
         let blueprint = Blueprint {
             name: text,

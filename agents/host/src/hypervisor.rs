@@ -41,6 +41,28 @@ pub(crate) struct Hypervisor {
 }
 
 impl Hypervisor {
+    pub(crate) fn new(
+        config: VmConfig,
+        settings: &Settings,
+        node_agent: PathBuf,
+    ) -> Result<Self, FileError> {
+        let identity = format!("{}\n{}", settings.name, settings.state_dir.display());
+        let boot_id =
+            std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let host = Self {
+            state_dir: settings.state_dir.clone(),
+            node_agent,
+            libvirt: Libvirt::new(&config.libvirt),
+            mark: hex::encode(&Sha256::digest(identity)[..16]),
+            boot_id: boot_id.trim().into(),
+            addresses: Addresses::new(config.addresses()),
+            catalogue: watch::Sender::new(None),
+            config,
+        };
+        files::make_passable_dir(&host.vms_dir())?;
+        Ok(host)
+    }
+
     pub(crate) fn vms_dir(&self) -> PathBuf {
         self.state_dir.join("vms")
     }
@@ -51,20 +73,7 @@ pub(crate) async fn start(
     settings: &Settings,
     node_agent: PathBuf,
 ) -> Result<Machines, FileError> {
-    let identity = format!("{}\n{}", settings.name, settings.state_dir.display());
-    let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let host = Arc::new(Hypervisor {
-        state_dir: settings.state_dir.clone(),
-        node_agent,
-        libvirt: Libvirt::new(&config.libvirt),
-        mark: hex::encode(&Sha256::digest(identity)[..16]),
-        boot_id: boot_id.trim().into(),
-        addresses: Addresses::new(config.addresses()),
-        catalogue: watch::Sender::new(None),
-        config,
-    });
-    files::make_passable_dir(&host.vms_dir())?;
-
+    let host = Arc::new(Hypervisor::new(config, settings, node_agent)?);
     let (mut survivors, mut standings, mut orphans) = (BTreeMap::new(), Vec::new(), Vec::new());
     for dir in files::entries(&host.vms_dir()).map(VmDir::at) {
         match Vm::recover(&host, dir.clone()) {
@@ -80,6 +89,7 @@ pub(crate) async fn start(
         host: host.clone(),
         offers,
         orphans: Some((orphans, survivors.values().map(|vm| vm.uuid().into()).collect())),
+        microarchitecture: topcluster_relay::this_machine().microarchitecture,
         qemu_version: None,
         agent_disk: None,
         accelerator: None,
@@ -100,6 +110,7 @@ struct Surveyor {
     offers: watch::Sender<Offer>,
     /// Until libvirt has answered: the directories to remove, and the domains to keep.
     orphans: Option<(Vec<VmDir>, BTreeSet<String>)>,
+    microarchitecture: String,
     qemu_version: Option<(u32, Instant)>,
     agent_disk: Option<AgentDisk>,
     /// With the version of QEMU for which it was chosen.
@@ -154,7 +165,9 @@ impl Surveyor {
         let Some((_, accelerator)) = self.accelerator else {
             return Ok(if images.is_empty() { RESCAN } else { RETRY_PROBE });
         };
-        let catalogue = Catalogue { images, agent_disk, qemu_version, accelerator };
+        let microarchitecture = self.microarchitecture.clone();
+        let catalogue =
+            Catalogue { images, agent_disk, qemu_version, accelerator, microarchitecture };
         let offer = catalogue.offer();
         self.host.catalogue.send_replace(Some(Arc::new(catalogue)));
         if *self.offers.borrow() != offer {

@@ -20,6 +20,8 @@ pub(crate) struct Catalogue {
     pub(crate) agent_disk: AgentDisk,
     pub(crate) qemu_version: u32,
     pub(crate) accelerator: Accelerator,
+    /// The host's. A saved guest goes on using the features that it found when it booted.
+    pub(crate) microarchitecture: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,15 +37,17 @@ pub(crate) enum ImageError {
 impl Catalogue {
     pub(crate) fn offer(&self) -> Offer {
         let Self { agent_disk, qemu_version, accelerator, .. } = self;
+        let processor = &self.microarchitecture;
         let report = |(name, image): (&String, &ImageManifest)| ImageReport {
             name: name.clone(),
             os: image.os.clone(),
             revision: format!(
-                "{}+{}+qemu{qemu_version}+{accelerator}",
+                "{}+{}+qemu{qemu_version}+{accelerator}+{processor}",
                 image.revision, agent_disk.hash
             ),
             mode: image.mode,
             shared: image.shared,
+            groups: image.groups.clone(),
         };
         let images = self.images.iter().map(report).collect();
         Offer { accelerator: Some(accelerator.to_string()), images }
@@ -66,7 +70,7 @@ pub(crate) fn scan(directory: &Path) -> (Images, Vec<ImageError>) {
     (images, faults)
 }
 
-fn read(directory: &Path) -> Result<ImageManifest, ImageError> {
+pub(crate) fn read(directory: &Path) -> Result<ImageManifest, ImageError> {
     #[derive(serde::Deserialize)]
     struct Header {
         format: u32,
@@ -79,7 +83,7 @@ fn read(directory: &Path) -> Result<ImageManifest, ImageError> {
         return Err(ImageError::Format(path, format));
     }
     let mut manifest: ImageManifest = toml::from_str(&text).map_err(malformed)?;
-    for file in [&mut manifest.disk, &mut manifest.kernel, &mut manifest.initrd] {
+    for file in manifest.files_mut() {
         *file = directory.join(&file);
         file.metadata().on("find", file)?;
     }
@@ -117,7 +121,15 @@ mod tests {
     }
 
     #[test]
-    fn the_revision_changes_with_the_agent_and_the_hypervisor() {
+    fn a_misspelt_restriction_does_not_open_an_image_to_all() {
+        let directory = tempfile::tempdir().unwrap();
+        add_image(directory.path(), "licensed", 1, "file'\ngroup = 'chemistry");
+        let fault = read(&directory.path().join("licensed")).unwrap_err().to_string();
+        assert!(fault.contains("a key is unknown"), "{fault}");
+    }
+
+    #[test]
+    fn the_revision_changes_with_the_agent_the_hypervisor_and_the_processor() {
         let directory = tempfile::tempdir().unwrap();
         add_image(directory.path(), "good", 1, "file");
         let disks = directory.path().join(".disks");
@@ -127,11 +139,13 @@ mod tests {
             agent_disk: pack("good/file"),
             qemu_version: 7_002_000,
             accelerator: Accelerator::Tcg,
+            microarchitecture: "one".into(),
         };
         for changed in [
             Catalogue { agent_disk: pack("good/manifest.toml"), ..base.clone() },
             Catalogue { qemu_version: 7_002_001, ..base.clone() },
             Catalogue { accelerator: Accelerator::Kvm, ..base.clone() },
+            Catalogue { microarchitecture: "another".into(), ..base.clone() },
         ] {
             assert_ne!(changed.offer().images[0].revision, base.offer().images[0].revision);
         }

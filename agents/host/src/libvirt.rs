@@ -116,9 +116,18 @@ pub(crate) struct Domain {
 impl Domain {
     /// The domain is paused until `resume`.
     pub(crate) async fn create(&self, xml: String) -> Result<(), LibvirtError> {
+        self.start(xml, 0).await
+    }
+
+    /// The domain ends with this process, however that ends.
+    pub(crate) async fn create_tied(&self, xml: String) -> Result<(), LibvirtError> {
+        self.start(xml, sys::VIR_DOMAIN_START_AUTODESTROY).await
+    }
+
+    async fn start(&self, xml: String, flags: u32) -> Result<(), LibvirtError> {
         CString::new(xml.as_str())?;
         self.change("start the domain", move |connection, _| {
-            virt::domain::Domain::create_xml(connection, &xml, sys::VIR_DOMAIN_START_PAUSED)
+            virt::domain::Domain::create_xml(connection, &xml, flags | sys::VIR_DOMAIN_START_PAUSED)
                 .map(drop)
         })
         .await

@@ -3,6 +3,7 @@
 mod accelerator;
 mod addresses;
 mod agent_disk;
+mod boot;
 mod config;
 mod destination;
 mod domain_xml;
@@ -13,6 +14,7 @@ mod images;
 mod libvirt;
 mod packet_filter;
 mod process;
+mod trial;
 mod vm;
 
 use std::fs::{File, TryLockError};
@@ -35,6 +37,9 @@ struct Arguments {
     /// The host's configuration, in TOML
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
+    /// Only boot the image in this directory until its agent answers
+    #[arg(long, value_name = "DIR")]
+    probe: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +54,8 @@ enum AgentError {
     File(#[from] FileError),
     #[error(transparent)]
     Relay(#[from] RelayError),
+    #[error(transparent)]
+    Trial(#[from] trial::TrialError),
     #[error("cannot start: {0}")]
     Runtime(#[from] io::Error),
 }
@@ -56,12 +63,23 @@ enum AgentError {
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
-    let Err(error) = run(&arguments.config) else { return ExitCode::SUCCESS };
+    let outcome = match &arguments.probe {
+        Some(image) => probe(&arguments.config, image),
+        None => run(&arguments.config),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("topcluster-host: {error}");
     match error {
         AgentError::Config(_) | AgentError::Credential(_) => ExitCode::from(2),
         _ => ExitCode::FAILURE,
     }
+}
+
+fn probe(config: &Path, image: &Path) -> Result<(), AgentError> {
+    let (config, image) = (Config::load(config)?, std::path::absolute(image)?);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    println!("{}", runtime.block_on(trial::boot(config, &image))?);
+    Ok(())
 }
 
 fn run(config: &Path) -> Result<(), AgentError> {

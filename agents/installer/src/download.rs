@@ -90,7 +90,7 @@ fn attempt(url: &str, sha256: Option<&str>, file: &mut File) -> io::Result<()> {
 }
 
 /// The machine's own, since a site's mirror often has a certificate of the site's authority.
-fn authorities() -> io::Result<RootCerts> {
+pub fn authorities() -> io::Result<RootCerts> {
     let usual = || AUTHORITY_FILES.iter().map(PathBuf::from).find(|file| file.exists());
     let Some(file) = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from).or_else(usual) else {
         return Ok(RootCerts::WebPki);

@@ -16,7 +16,7 @@ use std::io;
 
 use topcluster_addl::Package;
 
-pub use download::{DownloadError, download};
+pub use download::{DownloadError, authorities, download};
 pub use environment::apply_changes;
 pub use error::InstallError;
 pub use site::{Installed, Site};

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Instant;
 use std::{fs, io, thread};
 
 use topcluster_addl::{CORES_VARIABLE, Operation, Package, Plan, Step};
@@ -15,6 +16,8 @@ use crate::{Surroundings, archive, files, process};
 const TAIL_BYTES: usize = 4096;
 const TAIL_LINES: usize = 20;
 const SUMMARY_CHARS: usize = 100;
+/// The log says how long a step took from here on.
+const NOTABLE_SECONDS: f64 = 1.0;
 
 /// Runs `plan` in `directory`, with `environment` and nothing of the caller's own.
 pub fn run(
@@ -51,7 +54,7 @@ impl Runner<'_> {
         for step in plan.steps.iter().filter(|step| wanted(step)) {
             let summary = summary(&step.operation);
             self.surroundings.log(format!("==> {}: {summary}\n", step.origin).as_bytes());
-            let mut tail = Vec::new();
+            let (mut tail, start) = (Vec::new(), Instant::now());
             self.perform(&step.operation, &mut tail).map_err(|cause| InstallError::Step {
                 plan: plan.title.clone(),
                 origin: step.origin.clone(),
@@ -59,6 +62,10 @@ impl Runner<'_> {
                 cause: Box::new(cause),
                 log: last_lines(&tail),
             })?;
+            let seconds = start.elapsed().as_secs_f64();
+            if seconds >= NOTABLE_SECONDS {
+                self.surroundings.log(format!("    took {seconds:.1} s\n").as_bytes());
+            }
         }
         Ok(())
     }

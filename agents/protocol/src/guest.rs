@@ -102,7 +102,6 @@ pub struct Account {
 
 /// `manifest.toml` in an image's directory, whose name is the image's. Paths are relative to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct ImageManifest {
     pub format: u32,
     pub os: String,
@@ -111,14 +110,45 @@ pub struct ImageManifest {
     pub mode: RunMode,
     #[serde(default)]
     pub shared: bool,
+    /// If there are any, only their members' jobs get the image.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
     /// A qcow2 file that is never written.
     pub disk: PathBuf,
-    pub kernel: PathBuf,
-    pub initrd: PathBuf,
-    pub command_line: String,
+    #[serde(flatten)]
+    pub boot: Boot,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+#[serde(expecting = "a key is unknown, or there is neither `firmware` nor `kernel` with its keys")]
+pub enum Boot {
+    Kernel {
+        kernel: PathBuf,
+        initrd: PathBuf,
+        command_line: String,
+    },
+    /// Through the disk's own bootloader.
+    Disk {
+        firmware: Firmware,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Firmware {
+    Bios,
+    Uefi,
 }
 
 impl ImageManifest {
     pub const FILE_NAME: &str = "manifest.toml";
     pub const FORMAT: u32 = 1;
+
+    pub fn files_mut(&mut self) -> Vec<&mut PathBuf> {
+        match &mut self.boot {
+            Boot::Kernel { kernel, initrd, .. } => vec![&mut self.disk, kernel, initrd],
+            Boot::Disk { .. } => vec![&mut self.disk],
+        }
+    }
 }

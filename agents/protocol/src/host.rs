@@ -51,10 +51,6 @@ pub enum MasterToHost {
     },
     /// Answered by `Measured`, unless the host is still busy with the last.
     Measure(MeasureOrder),
-    /// Removes an application from the site prefix. Answered by `Uninstalled`.
-    Uninstall {
-        digest: String,
-    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,9 +91,6 @@ pub enum HostToMaster {
         report: NodeReport,
     },
     Measured(Measurements),
-    Uninstalled {
-        digest: String,
-    },
 }
 
 /// A host that reaches neither master nor scheduler stops its jobs within `term`, because after
@@ -186,6 +179,8 @@ pub struct ImageReport {
     pub mode: RunMode,
     /// Whether a VM that has run one owner's payload may serve another.
     pub shared: bool,
+    /// If there are any, only their members' jobs get the image.
+    pub groups: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -21,7 +21,8 @@ pub(crate) fn name_of(uid: u32) -> Result<String, Errno> {
     Ok(User::from_uid(Uid::from_raw(uid))?.map_or_else(|| uid.to_string(), |user| user.name))
 }
 
-pub(crate) fn unprivileged(name: &str) -> Result<Account, AccountError> {
+/// A user whose jobs may run, with all groups.
+pub fn unprivileged(name: &str) -> Result<Account, AccountError> {
     let failed = |errno| AccountError::Lookup(name.into(), errno);
     let unknown = || AccountError::Unknown(name.into());
     let user = User::from_name(name).map_err(failed)?.ok_or_else(unknown)?;
@@ -40,8 +41,12 @@ pub(crate) fn unprivileged(name: &str) -> Result<Account, AccountError> {
 }
 
 fn named_group(gid: Gid) -> Result<(String, u32), Errno> {
-    let name = Group::from_gid(gid)?.map_or_else(|| format!("group{gid}"), |group| group.name);
-    Ok((name, gid.as_raw()))
+    let group = match Group::from_gid(gid) {
+        // Its list of members is longer than a look-up has room for. The number is what gives rights.
+        Err(Errno::ERANGE) => None,
+        found => found?,
+    };
+    Ok((group.map_or_else(|| format!("group{gid}"), |group| group.name), gid.as_raw()))
 }
 
 #[cfg(test)]

@@ -75,9 +75,6 @@ pub(crate) enum Event {
     },
     Measured(topcluster_protocol::survey::Measurements),
     Inventory(Vec<InstalledApp>),
-    Uninstalled {
-        digest: String,
-    },
     Vm(VmId, VmEvent),
     VmUsed(VmId, VmUsage),
     VmUnusable(VmId, VmLoss),

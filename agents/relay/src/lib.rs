@@ -29,9 +29,9 @@ use tokio::task::{JoinError, JoinSet, spawn_blocking};
 use tokio::time::timeout;
 use topcluster_protocol::host::HostReport;
 
-pub use accounts::AccountError;
+pub use accounts::{AccountError, unprivileged as account};
 pub use machines::{Machines, Offer, Standing, VmCommand, VmEvent, VmEvents, VmPort};
-pub use this_machine::{Machine, this_machine};
+pub use this_machine::{Machine, os_name, this_machine};
 pub use uplink::Uplink;
 
 use events::Source;

@@ -67,18 +67,6 @@ impl Prefix {
         }
     }
 
-    pub(crate) async fn uninstall(self, digest: String, events: Source) {
-        let mut command = self.node_agent("uninstall", None);
-        command.arg("--root").arg(self.root()).arg(&digest).stdin(Stdio::null());
-        match command.status().await {
-            Ok(status) if status.success() => {}
-            Ok(status) => tracing::warn!("the removal of {digest} ended with {status}"),
-            Err(error) => tracing::warn!("the removal of {digest} cannot be started: {error}"),
-        }
-        self.take_inventory().await;
-        events.send_now(Event::Uninstalled { digest });
-    }
-
     /// A command that runs as the build account, in a process group of its own.
     pub(crate) fn node_agent(&self, verb: &str, cpus: Option<CpuSet>) -> Command {
         let mut words = self.0.node_agent.iter();

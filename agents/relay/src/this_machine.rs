@@ -30,7 +30,8 @@ pub fn this_machine() -> Machine {
     }
 }
 
-fn os_name(os_release: &str) -> String {
+/// `ID-VERSION_ID`, from the text of an os-release file.
+pub fn os_name(os_release: &str) -> String {
     let value = |key: &str| {
         let line = os_release.lines().rev().find_map(|line| line.trim().strip_prefix(key));
         line.map(|value| value.trim_matches(['"', '\'']))

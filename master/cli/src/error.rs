@@ -57,7 +57,7 @@ impl CliError {
             | Self::Replay(_)
             | Self::Config(_)
             | Self::Restore(_)
-            | Self::Image(ImageError::BadRecipe { .. })
+            | Self::Image(ImageError::BadRecipe { .. } | ImageError::Unsuitable { .. })
             | Self::Serve(ServeError::NoPartitions)
             | Self::Client(ClientError::BadInput(_)) => 2,
             Self::Sandbox(error) => error.exit_code(),

@@ -3,11 +3,13 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use indicatif::ProgressBar;
+use serde_json::json;
 use topcluster_model::RunMode;
-use topcluster_site::image::{self, DebianRelease, ImageError, Recipe};
+use topcluster_site::image::{self, DebianRelease, ImageError, ImageManifest, Import, Recipe};
 
+use crate::error::CliError;
 use crate::follow::spinner;
+use crate::output::{Format, note};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum ImageCommand {
@@ -15,81 +17,142 @@ pub(crate) enum ImageCommand {
     Build {
         /// debian-12 or debian-13
         os: DebianRelease,
-        /// The directory that holds the images
-        #[arg(long, value_name = "DIR", default_value = "/var/lib/topcluster-images")]
-        images: PathBuf,
-        /// The image's name [default: the OS]
-        #[arg(long)]
-        name: Option<String>,
+        #[command(flatten)]
+        terms: Terms,
         /// How payloads start [default: registered for debian-12, direct for debian-13]
         #[arg(long)]
         mode: Option<Mode>,
-        /// Let a VM that has run one user's job run another's
-        #[arg(long)]
-        shared: bool,
         /// Also install this Debian package; may be repeated
         #[arg(long = "package", value_name = "PACKAGE", value_delimiter = ',')]
         packages: Vec<String>,
-        /// The size of the guest's disk in GiB [default: 8]
-        #[arg(long, value_name = "GIB")]
-        size: Option<u32>,
         /// A Debian archive to use in place of deb.debian.org, here and in guests
         #[arg(long, value_name = "URL")]
         mirror: Option<String>,
+        /// Give a registered image the MoM of the OpenPBS installed here, in place of Slurm
+        #[arg(long, value_name = "PREFIX")]
+        pbs: Option<PathBuf>,
     },
+    /// Make a guest image from a distribution's cloud image, and boot it once (as root on a host)
+    Import {
+        /// A qcow2 or raw disk with a bootloader and systemd; it is not changed
+        file: PathBuf,
+        #[command(flatten)]
+        terms: Terms,
+        /// The system's name, by which jobs ask for it [default: ID-VERSION_ID of its os-release]
+        #[arg(long)]
+        os: Option<String>,
+        /// How it boots [default: bios if it has a bootloader for that]
+        #[arg(long)]
+        firmware: Option<Firmware>,
+        /// The configuration of the host agent that makes the probe boot
+        #[arg(long, value_name = "FILE", default_value = "/etc/topcluster/host.toml")]
+        host_config: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Terms {
+    /// The directory that holds the images
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/topcluster-images")]
+    images: PathBuf,
+    /// The image's name [default: the OS that is built, or the imported file's name]
+    #[arg(long)]
+    name: Option<String>,
+    /// Let a VM that has run one user's job run another's
+    #[arg(long)]
+    shared: bool,
+    /// Keep the image for the members of this Unix group; may be repeated
+    #[arg(long = "group", value_name = "GROUP")]
+    groups: Vec<String>,
+    /// The size of the guest's disk in GiB
+    #[arg(long, value_name = "GIB", default_value_t = 8)]
+    size: u32,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Mode {
     /// The node agent starts the payload
     Direct,
-    /// The VMs join Slurm, which starts the payload
+    /// The VMs join the scheduler, which starts the payload
     Registered,
 }
 
-pub(crate) fn execute(command: ImageCommand, json: bool) -> Result<(), ImageError> {
-    let ImageCommand::Build { os, images, name, mode, shared, packages, size, mirror } = command;
-    let default = Recipe::debian(os);
-    let recipe = Recipe {
-        name: name.unwrap_or(default.name),
-        release: os,
-        mode: match mode {
-            Some(Mode::Direct) => RunMode::Direct,
-            Some(Mode::Registered) => RunMode::Registered,
-            None => default.mode,
-        },
-        shared,
-        packages,
-        size_gib: size.unwrap_or(default.size_gib),
-        mirror,
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Firmware {
+    Bios,
+    Uefi,
+}
+
+pub(crate) fn execute(command: ImageCommand, format: Format) -> Result<(), CliError> {
+    let (directory, manifest) = match command {
+        ImageCommand::Build { os, terms, mode, packages, mirror, pbs } => {
+            let (Terms { images, name, shared, groups, size }, usual) = (terms, Recipe::debian(os));
+            let mode = match mode {
+                Some(Mode::Direct) => RunMode::Direct,
+                Some(Mode::Registered) => RunMode::Registered,
+                None => usual.mode,
+            };
+            let name = name.unwrap_or(usual.name);
+            let recipe = Recipe {
+                name,
+                mode,
+                shared,
+                groups,
+                packages,
+                size_gib: size,
+                mirror,
+                pbs,
+                release: os,
+            };
+            let built = watch(&recipe.name, |progress| image::build(&recipe, &images, progress));
+            (images.join(&recipe.name), built?)
+        }
+        ImageCommand::Import { file, terms, os, firmware, host_config } => {
+            let Terms { images, name, shared, groups, size } = terms;
+            let stem = || file.file_stem().unwrap_or_default().to_string_lossy().into();
+            let name = name.unwrap_or_else(stem);
+            let firmware = firmware.map(|firmware| match firmware {
+                Firmware::Bios => image::Firmware::Bios,
+                Firmware::Uefi => image::Firmware::Uefi,
+            });
+            let import = Import {
+                source: file,
+                name,
+                os,
+                firmware,
+                shared,
+                groups,
+                size_gib: size,
+                host_config,
+            };
+            let made = watch(&import.name, |progress| image::import(&import, &images, progress));
+            (images.join(&import.name), made?)
+        }
     };
-
-    let spinner = std::io::stderr().is_terminal().then(spinner);
-    let built = image::build(&recipe, &images, &mut |step| match &spinner {
-        Some(spinner) => spinner.set_message(format!("{}: {step}", recipe.name)),
-        None => eprintln!("{}: {step}", recipe.name),
+    let ImageManifest { os, revision, mode, shared, groups, .. } = manifest;
+    let value = json!({
+        "name": directory.file_name().unwrap_or_default().to_string_lossy(),
+        "directory": directory.to_string_lossy(),
+        "os": os,
+        "revision": revision,
+        "mode": mode,
+        "shared": shared,
+        "groups": groups,
     });
-    spinner.inspect(ProgressBar::finish_and_clear);
-    let manifest = built?;
+    let text = format!("{} offers {os} ({mode}), revision {revision}", directory.display());
+    Ok(format.print(&value, |_| text)?)
+}
 
-    let directory = images.join(&recipe.name);
-    if json {
-        let value = serde_json::json!({
-            "name": recipe.name,
-            "directory": directory.to_string_lossy(),
-            "os": manifest.os,
-            "revision": manifest.revision,
-            "mode": manifest.mode,
-            "shared": manifest.shared,
-        });
-        println!("{value}");
-    } else {
-        println!(
-            "Built {} ({}), revision {}",
-            directory.display(),
-            manifest.mode,
-            manifest.revision
-        );
-    }
-    Ok(())
+/// Every step stays on the screen, since the probe boot's says how long a start takes.
+fn watch(
+    name: &str,
+    work: impl FnOnce(&mut dyn FnMut(&str)) -> Result<ImageManifest, ImageError>,
+) -> Result<ImageManifest, ImageError> {
+    let spinner = std::io::stderr().is_terminal().then(spinner);
+    let outcome = work(&mut |step| match &spinner {
+        Some(spinner) => spinner.println(format!("{name}: {step}")),
+        None => note(format_args!("{name}: {step}")),
+    });
+    spinner.inspect(indicatif::ProgressBar::finish_and_clear);
+    outcome
 }

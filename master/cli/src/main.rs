@@ -78,7 +78,7 @@ enum Command {
     },
     /// Fill a stopped master's state directory from a backup
     Restore(backup::Restore),
-    /// Build guest images
+    /// Build or import guest images
     #[command(subcommand)]
     Image(image::ImageCommand),
     /// A real site on one machine
@@ -173,7 +173,7 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
             end?;
         }
         Command::Restore(restore) => restore.execute(format)?,
-        Command::Image(command) => image::execute(command, json)?,
+        Command::Image(command) => image::execute(command, format)?,
         Command::Sandbox(command) => return Ok(sandbox::execute(command)?),
         Command::Node { arguments } => {
             return Ok(topcluster_node::main(arguments, run::node_agent()?.map(Into::into).into()));

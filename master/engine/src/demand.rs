@@ -38,6 +38,8 @@ pub struct Needs {
     pub queue: Option<Name>,
     pub node_kind: Option<NodeKind>,
     pub closeness: Closeness,
+    /// The owner's, of those to which some image is restricted.
+    pub groups: Vec<Name>,
     /// The job's application last, after all that it requires.
     pub stack: Vec<App>,
 }

@@ -9,7 +9,7 @@ use crate::cache::{Builds, Pool, Usage};
 use crate::lifecycle::{Backlog, Holds};
 use crate::site::Site;
 use crate::timers::{Timer, Timers};
-use crate::{Action, Config, Event, Host, HostId, Job, Phase, Platform, RecordKey, Time};
+use crate::{Action, Config, Event, Host, HostId, Job, Name, Phase, Platform, RecordKey, Time};
 
 pub struct Engine {
     pub(crate) config: Config,
@@ -194,6 +194,11 @@ impl Engine {
     /// Those of all hosts and images.
     pub fn platforms(&self) -> BTreeSet<Platform> {
         self.site.platforms()
+    }
+
+    /// The only groups that matter in [`crate::Needs::groups`].
+    pub fn image_groups(&self) -> &BTreeSet<Name> {
+        &self.site.image_groups
     }
 
     /// Nothing once it has ended.

@@ -58,7 +58,10 @@ impl State {
         purpose: Purpose,
         job: &JobDescription,
     ) -> Result<JobId, SubmitError> {
-        let (demand, submission) = self.admit(owner, purpose, job)?;
+        // Only admins prepare nodes, and they may with any image.
+        let groups = self.engine.image_groups().iter().filter(|_| purpose == Purpose::Prepare);
+        let groups = Vec::from_iter(groups.cloned());
+        let (demand, submission) = self.admit(owner, &groups, purpose, job)?;
         Ok(self.accept(demand, &submission)?)
     }
 
@@ -66,6 +69,7 @@ impl State {
     pub(crate) fn admit(
         &mut self,
         owner: &str,
+        groups: &[Name],
         purpose: Purpose,
         job: &JobDescription,
     ) -> Result<(Demand, Submission), SubmitError> {
@@ -112,6 +116,13 @@ impl State {
                 queue: value(&job.queue).map(Name::from),
                 node_kind: value(&resources.node_kind),
                 closeness: job.closeness,
+                groups: self
+                    .engine
+                    .image_groups()
+                    .iter()
+                    .filter(|it| groups.contains(it))
+                    .cloned()
+                    .collect(),
                 stack: application.stack,
             }),
         };
@@ -159,7 +170,7 @@ fn blamed_line(job: &JobDescription, refusal: &Refusal) -> u32 {
         Refusal::WallTime { .. } => line(&resources.wall_time),
         Refusal::Hosts { .. } => line(&resources.hosts),
         Refusal::Architecture { .. } => line(&resources.architecture),
-        Refusal::Os { .. } => line(&resources.os),
+        Refusal::Os { .. } | Refusal::Restricted { .. } => line(&resources.os),
         Refusal::NodeKind { .. } => line(&resources.node_kind),
         Refusal::Application { .. } => line(&job.application),
         Refusal::Memory { .. } => line(&resources.memory_mib),

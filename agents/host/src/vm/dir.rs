@@ -73,6 +73,10 @@ impl VmDir {
         self.0.join("console.sock")
     }
 
+    pub(crate) fn firmware_variables(&self) -> PathBuf {
+        self.0.join("uefi.fd")
+    }
+
     pub(super) fn console_log(&self) -> PathBuf {
         self.0.join("console.log")
     }

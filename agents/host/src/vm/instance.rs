@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use topcluster_protocol::guest::ImageManifest;
+use topcluster_protocol::guest::{Boot, ImageManifest};
 
 use super::guest::Guest;
 use super::{VmDir, VmError, console};
@@ -15,8 +15,6 @@ use crate::domain_xml::Blueprint;
 use crate::files::OnFile;
 use crate::hypervisor::Hypervisor;
 use crate::libvirt::Domain;
-
-const PROBE_MEMORY_MIB: u64 = 256;
 
 pub(super) struct Instance {
     pub(super) dir: VmDir,
@@ -74,15 +72,21 @@ pub(crate) async fn probe(
     image: &ImageManifest,
     agent_disk: &AgentDisk,
     accelerator: Accelerator,
-    limit: Duration,
 ) -> Result<(), VmError> {
-    let (uuid, dir) = (new_uuid()?, VmDir::at(host.vms_dir().join("probe")));
+    let (memory_mib, seconds) = match (&image.boot, accelerator) {
+        (Boot::Kernel { .. }, Accelerator::Kvm) => (256, 10),
+        (Boot::Kernel { .. }, Accelerator::Tcg) => (256, 120),
+        (Boot::Disk { .. }, Accelerator::Kvm) => (1024, 90),
+        (Boot::Disk { .. }, Accelerator::Tcg) => (1024, 600),
+    };
+    let uuid = new_uuid()?;
+    let dir = VmDir::at(host.vms_dir().join(format!("probe-{}", std::process::id())));
     let blueprint = Blueprint {
         name: &format!("topcluster-probe-{uuid}"),
         uuid: &uuid,
         mark: &host.mark,
         cores: 1,
-        memory_mib: PROBE_MEMORY_MIB,
+        memory_mib,
         accelerator,
         image,
         dir: &dir,
@@ -91,11 +95,15 @@ pub(crate) async fn probe(
     let mut instance = Instance::new(host, dir.clone(), &uuid);
     let result = async {
         dir.create(&image.disk, &agent_disk.path).await?;
-        instance.domain.create(blueprint.xml()).await?;
+        instance.domain.create_tied(blueprint.xml()).await?;
         instance.guest().await?;
         instance.domain.resume().await?;
         let guest = instance.guest().await?;
-        timeout(limit, guest.booted()).await.map_err(|_| VmError::BootTimedOut)?
+        let answers = async {
+            guest.booted().await?;
+            guest.bind("probe", None, None).await
+        };
+        timeout(Duration::from_secs(seconds), answers).await.map_err(|_| VmError::BootTimedOut)?
     }
     .await;
     instance.stop().await;

@@ -14,6 +14,7 @@ mod machine;
 mod network;
 mod oom;
 mod port;
+mod purge;
 mod tenancy;
 mod wipe;
 mod worker;

@@ -4,20 +4,14 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, getpid};
 
 use super::account::Owner;
-use super::{GuestError, enrolment, etc};
-use crate::processes::Process;
+use super::{GuestError, enrolment, etc, purge};
 use crate::share::Mounts;
 use crate::{Cannot, Doing};
 
-const KILL_PATIENCE: Duration = Duration::from_secs(10);
-const KILL_INTERVAL: Duration = Duration::from_millis(5);
 /// Emptied, whoever wrote there.
 const SCRATCH: [&str; 5] = ["/tmp", "/var/tmp", "/dev/shm", "/dev/mqueue", "/run/lock"];
 /// Searched for the owner's files, which get there through world-writable directories, through
@@ -26,7 +20,7 @@ const SPOOLS: [&str; 4] = ["/run", "/var/spool", "/var/mail", "/var/crash"];
 
 pub(super) fn everything_of(owner: &Owner, mounts: Mounts) -> Result<(), GuestError> {
     // With no process left, nothing can swap a directory for a link while it is being removed.
-    kill_everyone()?;
+    purge::end_processes(owner.uid)?;
     mounts.remove()?;
     enrolment::erase()?;
     for directory in SCRATCH {
@@ -42,22 +36,6 @@ pub(super) fn everything_of(owner: &Owner, mounts: Mounts) -> Result<(), GuestEr
     etc::forget_hosts()?;
     nix::unistd::sync();
     Ok(())
-}
-
-fn kill_everyone() -> Result<(), GuestError> {
-    let began = Instant::now();
-    let spared = [Pid::from_raw(1), getpid()];
-    loop {
-        // The kernel signals all but those two at once, so no fork slips through.
-        let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
-        match Process::all().find(|it| it.runs_user_code && !spared.contains(&it.pid)) {
-            None => return Ok(()),
-            Some(it) if began.elapsed() > KILL_PATIENCE => {
-                return Err(GuestError::Unkillable(it.pid));
-            }
-            Some(_) => std::thread::sleep(KILL_INTERVAL),
-        }
-    }
 }
 
 /// Removes what is `doomed` under `top`. It follows no link.

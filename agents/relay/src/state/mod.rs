@@ -47,7 +47,6 @@ pub(crate) struct State {
     ended_vms: BTreeMap<VmId, VmLoss>,
     /// Learnt from the master only, since a keeper can claim any attempt.
     latest_attempts: BTreeMap<JobId, u32>,
-    uninstalling: BTreeSet<String>,
     workers_started: u64,
     is_measuring: bool,
 }
@@ -75,7 +74,6 @@ impl State {
             vms: BTreeMap::new(),
             ended_vms: BTreeMap::new(),
             latest_attempts: BTreeMap::new(),
-            uninstalling: BTreeSet::new(),
             workers_started: 0,
             is_measuring: false,
         }
@@ -108,10 +106,6 @@ impl State {
                 self.tell(HostToMaster::Measured(measurements));
             }
             Event::Inventory(installed) => self.facts.installed = Some(installed),
-            Event::Uninstalled { digest } => {
-                self.uninstalling.remove(&digest);
-                self.tell(HostToMaster::Uninstalled { digest });
-            }
             Event::Vm(vm, event) => self.vm_said(vm, event),
             Event::VmUsed(vm, usage) => self.tell(HostToMaster::VmUsed { vm, usage }),
             Event::VmUnusable(vm, cause) => self.destroy(vm, cause),
@@ -142,7 +136,6 @@ impl State {
                     self.tasks.spawn(crate::measure::report(order, self.events.clone()));
                 }
             }
-            MasterToHost::Uninstall { digest } => self.uninstall(digest),
         }
     }
 
@@ -169,16 +162,6 @@ impl State {
         *latest = attempt.number;
         forget_oldest(&mut self.latest_attempts);
         Ok(())
-    }
-
-    fn uninstall(&mut self, digest: String) {
-        match self.prefix.clone() {
-            None => self.tell(HostToMaster::Uninstalled { digest }),
-            Some(prefix) if self.uninstalling.insert(digest.clone()) => {
-                self.tasks.spawn(prefix.uninstall(digest, self.events.clone()));
-            }
-            Some(_) => {}
-        }
     }
 
     fn say_hello(&mut self) {

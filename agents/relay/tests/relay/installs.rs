@@ -5,7 +5,6 @@ use std::fs;
 
 use futures_util::SinkExt;
 use topcluster_addl::Installation;
-use topcluster_protocol::host::{HostToMaster, MasterToHost};
 use topcluster_protocol::link;
 use topcluster_protocol::node::{
     AgentToWorker, Install, InstallMethod, InstalledApp, NodeOrder, NodeReport, WorkerToAgent,
@@ -83,13 +82,4 @@ async fn a_workers_children_end_with_the_keeper_or_the_job() {
         }
         eventually(|| (!runs()).then_some(())).await;
     }
-}
-
-#[tokio::test]
-async fn an_application_is_removed_by_the_node_agent() {
-    let mut rig = rig_with("echo \"$@\" >runs").await;
-    rig.send(MasterToHost::Uninstall { digest: "ab".into() }).await;
-    assert_eq!(rig.hear().await, HostToMaster::Uninstalled { digest: "ab".into() });
-    let expected = format!("uninstall --root {} ab\n", rig.path("apps").display());
-    assert_eq!(fs::read_to_string(rig.path("runs")).unwrap(), expected);
 }

@@ -67,6 +67,14 @@ pub struct Image {
     pub revision: Name,
     pub mode: RunMode,
     pub shared: bool,
+    /// If there are any, only their members' jobs get the image.
+    pub groups: Vec<Name>,
+}
+
+impl Image {
+    pub(crate) fn is_open_to(&self, needs: &Needs) -> bool {
+        self.groups.is_empty() || self.groups.iter().any(|group| needs.groups.contains(group))
+    }
 }
 
 impl Host {
@@ -140,6 +148,7 @@ impl HostFacts {
         let suits = |image: &&Image| {
             let platform = self.platform(&image.os);
             needs.accepts_os(&image.os)
+                && image.is_open_to(needs)
                 && needs.stack.iter().all(|app| app.platforms.contains(&platform))
         };
         // A job that names no system gets the host's own, as it would on bare metal.

@@ -33,6 +33,8 @@ pub(crate) struct Site {
     /// By the digest of an application under the site prefix.
     pub(crate) with_app: HostIndex,
     groups: locality::Groups,
+    /// Every group to which an image has been restricted.
+    pub(crate) image_groups: BTreeSet<Name>,
     eligibility: FxHashMap<eligibility::Question, Arc<Eligibility>>,
 }
 
@@ -72,6 +74,8 @@ impl Site {
     /// To be called when a host's listing, facts or availability have changed.
     pub(crate) fn host_changed(&mut self, id: HostId) {
         self.eligibility.clear();
+        let images = self.hosts[id.0 as usize].facts.iter().flat_map(|facts| &facts.images);
+        self.image_groups.extend(images.flat_map(|image| &image.groups).cloned());
         self.hold_cores(id, 0);
     }
 

@@ -26,6 +26,8 @@ pub enum Refusal {
     Architecture { asked: Name, offered: String },
     #[error("no host or image runs `{asked}`; the site offers {offered}")]
     Os { asked: Name, offered: String },
+    #[error("the images that could run this job are for members of {groups}")]
+    Restricted { groups: String },
     #[error("no {kind} node can run this job; on {kind} nodes the site offers {offered}")]
     NodeKind { kind: NodeKind, offered: String },
     #[error("`{label}` {cause}")]
@@ -120,6 +122,13 @@ impl Site {
             return Err(Refusal::Os { asked: asked.clone(), offered: list(systems) });
         }
         let placeable = |needs: &Needs| hosts.clone().any(|facts| facts.place(needs).is_some());
+        let opens =
+            |group: &&Name| placeable(&Needs { groups: vec![(*group).clone()], ..needs.clone() });
+        if !placeable(needs) && self.image_groups.iter().any(|group| opens(&group)) {
+            return Err(Refusal::Restricted {
+                groups: list(self.image_groups.iter().filter(opens)),
+            });
+        }
         if let Some(kind) = needs.node_kind
             && !placeable(&Needs { stack: Vec::new(), ..needs.clone() })
         {

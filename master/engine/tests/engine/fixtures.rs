@@ -40,6 +40,7 @@ pub(crate) fn host(cores: u32) -> Agent {
         revision: "1".into(),
         mode,
         shared: false,
+        groups: Vec::new(),
     };
     let facts = HostFacts {
         address: None,

@@ -98,3 +98,15 @@ fn a_job_without_cores_is_refused() {
         assert_eq!(refusal(demand), "a job needs at least one core");
     }
 }
+
+#[test]
+fn a_restricted_image_is_refused_to_others_with_its_groups() {
+    let mut agent = host(2);
+    agent.facts.images.iter_mut().for_each(|image| image.groups = vec!["a".into(), "b".into()]);
+    let mut site = Site::new(config(), [agent]);
+    let member_of =
+        |group: &str| job().on("debian-13").needing(|it| it.groups = vec![group.into()]);
+    let refusal = site.try_submit(member_of("c")).unwrap_err().to_string();
+    assert_eq!(refusal, "the images that could run this job are for members of a, b");
+    site.try_submit(member_of("b")).unwrap();
+}

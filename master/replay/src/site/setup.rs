@@ -61,6 +61,7 @@ impl Setup<'_> {
             os: (*os).into(),
             revision: "1".into(),
             mode: RunMode::Direct,
+            groups: Vec::new(),
             shared: self.scenario.vms.shared,
         };
         let has_image = |os: &&&str| {

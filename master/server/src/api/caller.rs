@@ -10,7 +10,7 @@ use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
 use nix::unistd::{Uid, User};
-use topcluster_engine::Job;
+use topcluster_engine::{Job, Name};
 use topcluster_model::JobId;
 
 use super::connections::Peer;
@@ -70,6 +70,13 @@ pub(super) async fn look_up(
 }
 
 impl Caller {
+    pub(crate) async fn groups(&self) -> io::Result<Vec<Name>> {
+        let name = self.name.clone();
+        let account = tokio::task::spawn_blocking(move || topcluster_relay::account(&name)).await?;
+        let groups = account.map_err(io::Error::other)?.groups;
+        Ok(groups.into_iter().map(|(name, _)| name.into()).collect())
+    }
+
     const UNKNOWN: ApiError =
         ApiError::Forbidden("the master's machine does not know your account");
 

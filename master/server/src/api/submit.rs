@@ -9,7 +9,7 @@ use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
-use topcluster_engine::Purpose;
+use topcluster_engine::{Name, Purpose};
 use topcluster_jsdl::{Document, JobDescription, MAX_DOCUMENT_BYTES, without_submitter};
 use topcluster_model::{Dependency, JobId};
 
@@ -44,6 +44,7 @@ pub(super) struct Terms {
 
 struct Request {
     caller: Caller,
+    groups: Vec<Name>,
     role: Role,
     terms: Terms,
     source: Bytes,
@@ -85,7 +86,11 @@ pub(super) async fn submit(
     let read = tokio::task::spawn_blocking(move || topcluster_jsdl::read(&bytes));
     let document = read.await.map_err(std::io::Error::from)?;
     let document = Arc::new(document.map_err(|error| ApiError::BadInput(error.into()))?);
-    let request = Request { caller, role: master.role, terms, source, document };
+    let groups = match master.role {
+        Role::Site => caller.groups().await?,
+        Role::Embedded => Vec::new(),
+    };
+    let request = Request { caller, groups, role: master.role, terms, source, document };
     master.state.ask(move |state| request.answer(state)).await?
 }
 
@@ -130,7 +135,8 @@ impl Request {
             warnings.extend(run_here(state, &mut job));
         }
         let after = self.dependencies(state)?;
-        let (demand, submission) = state.admit(&caller.name, Purpose::Payload, &job)?;
+        let (demand, submission) =
+            state.admit(&caller.name, &self.groups, Purpose::Payload, &job)?;
         warnings.extend(state.dropped_directives(&job));
         let id = if document.is_sweep() {
             let max_running = terms.max_running.map(Into::into).or(document.max_running());

@@ -58,6 +58,13 @@ pub(crate) async fn serve(master: Master, stream: impl AsyncRead + AsyncWrite + 
     let link = HostLink(sender);
     let report = match next(&mut messages).await {
         Ok(HostToMaster::Hello(report)) => report,
+        Err(LinkEnd::Frame(FrameError::Unreadable(error))) => {
+            let reason =
+                format!("its hello is not of protocol {VERSION}, which the master speaks: {error}");
+            warn!("an agent is refused: {reason}");
+            let _ = sink.send(MasterToHost::Refused { reason }).await;
+            return;
+        }
         other => return warn!("an agent is gone: {}", other.err().unwrap_or(LinkEnd::Rude)),
     };
     let name = report.name.clone();

@@ -93,6 +93,7 @@ impl State {
             revision: image.revision.into(),
             mode: image.mode,
             shared: image.shared,
+            groups: image.groups.into_iter().map(Into::into).collect(),
         };
         let facts = HostFacts {
             address: Some(report.address),

@@ -1,22 +1,20 @@
 //! Turns a recipe into a disk, a kernel and an initramfs.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
-use topcluster_protocol::guest::{AGENT_DISK_SERIAL, AGENT_PATH, ImageManifest};
+use topcluster_protocol::guest::{Boot, ImageManifest};
 
-use super::tool::Tool;
-use super::{ImageError, Recipe, at};
+use super::store::{DISK, seal};
+use super::tool::{QEMU_IMG, Tool};
+use super::{ImageError, Recipe, at, mom, with_agent};
 
 const MMDEBSTRAP: Tool = Tool { program: "mmdebstrap", package: "mmdebstrap" };
 const CHROOT: Tool = Tool { program: "chroot", package: "coreutils" };
 const MKE2FS: Tool = Tool { program: "mke2fs", package: "e2fsprogs" };
-const QEMU_IMG: Tool = Tool { program: "qemu-img", package: "qemu-utils" };
 
 const PREPARE: &str = include_str!("prepare.sh");
-const DISK: &str = "disk.qcow2";
 const KERNEL: &str = "vmlinuz";
 const INITRD: &str = "initrd";
 
@@ -53,6 +51,8 @@ pub(super) fn assemble(
         |line| line.strip_prefix("I: ").and_then(step).into_iter().for_each(&mut *progress),
     )?;
 
+    recipe.mom().map(|prefix| mom::install(prefix, &root)).transpose()?;
+
     // Under emulation, apt takes far longer to index its lists than to install a small package.
     progress("indexing the package lists");
     CHROOT.run(|command| command.arg(&root).args(["apt-cache", "gencaches"]), |_| ())?;
@@ -62,11 +62,7 @@ pub(super) fn assemble(
     for name in [KERNEL, INITRD] {
         fs::rename(scratch.join(name), files.join(name)).map_err(at(&scratch.join(name)))?;
     }
-    for path in [DISK, KERNEL, INITRD].map(|name| files.join(name)) {
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o444)).map_err(at(&path))?;
-        fs::File::open(&path).and_then(|file| file.sync_all()).map_err(at(&path))?;
-    }
-    Ok(())
+    [DISK, KERNEL, INITRD].into_iter().try_for_each(|name| seal(&files.join(name)))
 }
 
 /// The steps that take time, among mmdebstrap's messages.
@@ -100,9 +96,7 @@ fn write_disk(root: &Path, size_gib: u32, raw: &Path, disk: &Path) -> Result<(),
 }
 
 fn loader() -> String {
-    include_str!("loader.sh")
-        .replace("@AGENT_DISK_SERIAL@", AGENT_DISK_SERIAL)
-        .replace("@AGENT_PATH@", AGENT_PATH)
+    with_agent(include_str!("loader.sh"))
 }
 
 pub(super) fn manifest(recipe: &Recipe, revision: &str) -> ImageManifest {
@@ -113,25 +107,30 @@ pub(super) fn manifest(recipe: &Recipe, revision: &str) -> ImageManifest {
         revision: revision.into(),
         mode: recipe.mode,
         shared: recipe.shared,
+        groups: recipe.groups.clone(),
         disk: files.join(DISK),
-        kernel: files.join(KERNEL),
-        initrd: files.join(INITRD),
-        command_line: COMMAND_LINE.into(),
+        boot: Boot::Kernel {
+            kernel: files.join(KERNEL),
+            initrd: files.join(INITRD),
+            command_line: COMMAND_LINE.into(),
+        },
     }
 }
 
 /// Changes with whatever on our side decides an image's contents.
 pub(super) fn fingerprint(recipe: &Recipe) -> String {
     let Recipe { release, mode, shared, size_gib, .. } = recipe;
+    let groups = recipe.groups.join(":");
     let parts = [
-        &format!("{} {release} {mode} {shared} {size_gib}", ImageManifest::FORMAT),
+        &format!("{} {release} {mode} {shared} {size_gib}{groups}", ImageManifest::FORMAT),
         &recipe.all_packages().join(","),
         &recipe.sources().join("\n"),
         &loader(),
         PREPARE,
         COMMAND_LINE,
     ];
-    hex::encode(Sha256::digest(parts.join("\0")))
+    let mom = recipe.mom().map(mom::fingerprint).unwrap_or_default();
+    hex::encode(Sha256::digest(parts.join("\0") + &mom))
 }
 
 #[cfg(test)]

@@ -1,10 +1,12 @@
-//! Builds guest images from Debian's packages.
+//! Builds guest images from Debian's packages, or [imports](import) them.
 //!
 //! ```text
 //! mmdebstrap -> prepare.sh (kernel, initramfs, no identity) -> mke2fs -> qcow2 -> publish
 //! ```
 
 mod assemble;
+mod import;
+mod mom;
 mod recipe;
 mod store;
 mod tool;
@@ -12,18 +14,22 @@ mod tool;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use topcluster_protocol::guest::ImageManifest;
+use topcluster_protocol::guest::{AGENT_DISK_SERIAL, AGENT_PATH};
 
+pub use import::{Import, import};
 pub use recipe::{DebianRelease, Recipe};
 use store::Slot;
+pub use topcluster_protocol::guest::{Firmware, ImageManifest};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImageError {
     #[error("{reason}")]
     BadRecipe { reason: String },
-    #[error("building an image needs root, to own its files")]
+    #[error("{} cannot be imported: {cause}", path.display())]
+    Unsuitable { path: PathBuf, cause: String },
+    #[error("making an image needs root, to own its files")]
     NeedsRoot,
-    #[error("cannot run {program}, which Debian's package {package} has: {source}")]
+    #[error("cannot run {program}, which the package {package} has: {source}")]
     ToolMissing { program: &'static str, package: &'static str, source: io::Error },
     #[error("{program} failed ({status}):\n{log}")]
     ToolFailed { program: &'static str, status: std::process::ExitStatus, log: String },
@@ -68,8 +74,14 @@ fn build_in(
     let draft = slot.draft()?;
     assemble::assemble(recipe, &draft.scratch, &draft.files, progress)?;
     let manifest = assemble::manifest(recipe, &draft.revision);
-    slot.publish(&draft, &manifest, &assemble::fingerprint(recipe))?;
+    draft.describe(&manifest)?;
+    slot.publish(&draft, &assemble::fingerprint(recipe))?;
     Ok(manifest)
+}
+
+/// Tells a loader's script where the node agent is.
+fn with_agent(script: &str) -> String {
+    script.replace("@AGENT_DISK_SERIAL@", AGENT_DISK_SERIAL).replace("@AGENT_PATH@", AGENT_PATH)
 }
 
 fn require_root() -> Result<(), ImageError> {

@@ -1,11 +1,13 @@
 //! What goes into an image.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use nix::unistd::Group;
 use topcluster_model::RunMode;
 
-use super::ImageError;
+use super::{ImageError, mom};
 
 const SIZES_GIB: std::ops::RangeInclusive<u32> = 1..=4096;
 
@@ -22,12 +24,16 @@ pub struct Recipe {
     pub mode: RunMode,
     /// Whether a VM that has run one user's job may run another's.
     pub shared: bool,
+    /// If there are any, only their members' jobs get the image.
+    pub groups: Vec<String>,
     /// Debian packages, beyond what every image has.
     pub packages: Vec<String>,
     /// The guest's disk. Only what is written takes room on the host.
     pub size_gib: u32,
     /// The only archive to use, in place of Debian's own with its updates.
     pub mirror: Option<String>,
+    /// The site's OpenPBS, whose MoM a `registered` image then has in place of Slurm.
+    pub pbs: Option<PathBuf>,
 }
 
 impl DebianRelease {
@@ -71,27 +77,20 @@ impl Recipe {
                 DebianRelease::Trixie => RunMode::Direct,
             },
             shared: false,
+            groups: Vec::new(),
             packages: Vec::new(),
             size_gib: 8,
             mirror: None,
+            pbs: None,
         }
     }
 
     pub(super) fn check(&self) -> Result<(), ImageError> {
-        if !is_name(&self.name, "-._") {
-            return Err(bad(format!(
-                "`{}` cannot name an image: use up to 100 letters, digits, `-`, `.` and `_`, \
-                 beginning with a letter or digit",
-                self.name
-            )));
-        }
+        check_terms(&self.name, self.size_gib, &self.groups)?;
         if let Some(package) = self.packages.iter().find(|package| !is_name(package, "-.+")) {
             return Err(bad(format!("`{package}` is not the name of a Debian package")));
         }
-        if !SIZES_GIB.contains(&self.size_gib) {
-            let (least, most) = SIZES_GIB.into_inner();
-            return Err(bad(format!("a disk has {least} to {most} GiB, not {}", self.size_gib)));
-        }
+        self.mom().map(mom::check).transpose()?;
         match &self.mirror {
             Some(mirror) if !mirror.contains("://") || mirror.contains(char::is_whitespace) => {
                 Err(bad(format!("the mirror `{mirror}` is not a URL")))
@@ -100,9 +99,15 @@ impl Recipe {
         }
     }
 
+    pub(super) fn mom(&self) -> Option<&Path> {
+        self.pbs.as_deref().filter(|_| self.mode == RunMode::Registered)
+    }
+
     pub(super) fn all_packages(&self) -> Vec<&str> {
         let mut packages = vec!["ca-certificates", "iproute2", "kmod", "netbase", "procps"];
-        if self.mode == RunMode::Registered {
+        if self.mom().is_some() {
+            packages.extend(mom::PACKAGES);
+        } else if self.mode == RunMode::Registered {
             packages.extend(["munge", "slurm-client", "slurmd"]);
         }
         packages.extend(self.packages.iter().map(String::as_str));
@@ -123,6 +128,29 @@ impl Recipe {
             ],
         }
     }
+}
+
+/// What built and imported images have in common.
+pub(super) fn check_terms(name: &str, size_gib: u32, groups: &[String]) -> Result<(), ImageError> {
+    check_name(name, "an image")?;
+    if !SIZES_GIB.contains(&size_gib) {
+        let (least, most) = SIZES_GIB.into_inner();
+        return Err(bad(format!("a disk has {least} to {most} GiB, not {size_gib}")));
+    }
+    match groups.iter().find(|group| matches!(Group::from_name(group), Ok(None))) {
+        Some(group) => Err(bad(format!("this machine knows no group `{group}`"))),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn check_name(name: &str, what: &str) -> Result<(), ImageError> {
+    if is_name(name, "-._") {
+        return Ok(());
+    }
+    Err(bad(format!(
+        "`{name}` cannot name {what}: use up to 100 letters, digits, `-`, `.` and `_`, \
+         beginning with a letter or digit"
+    )))
 }
 
 fn is_name(text: &str, punctuation: &str) -> bool {
@@ -154,6 +182,7 @@ mod tests {
             (Recipe { name: String::new(), ..good.clone() }, "cannot name"),
             (Recipe { packages: vec!["--help".into()], ..good.clone() }, "`--help`"),
             (Recipe { mirror: Some("debian.org".into()), ..good.clone() }, "not a URL"),
+            (Recipe { groups: vec!["no such".into()], ..good.clone() }, "no group `no such`"),
             (Recipe { size_gib: 0, ..good }, "not 0"),
         ] {
             assert!(recipe.check().unwrap_err().to_string().contains(cause), "{cause}");

@@ -16,6 +16,7 @@ use topcluster_protocol::guest::ImageManifest;
 
 use super::{ImageError, at};
 
+pub(super) const DISK: &str = "disk.qcow2";
 const FINGERPRINT: &str = "fingerprint";
 
 /// The sole right to build one image. Its unfinished work goes with it.
@@ -31,17 +32,16 @@ pub(super) struct Draft {
     /// Becomes the revision's directory.
     pub files: PathBuf,
     /// Becomes the image's directory, if there is none yet.
-    image: PathBuf,
+    pub image: PathBuf,
 }
 
 /// The image's manifest, if its files are there and were made as `fingerprint` says.
 pub(super) fn current(image: &Path, fingerprint: &str) -> Option<ImageManifest> {
     let text = fs::read_to_string(image.join(ImageManifest::FILE_NAME)).ok()?;
-    let manifest: ImageManifest = toml::from_str(&text).ok()?;
+    let mut manifest: ImageManifest = toml::from_str(&text).ok()?;
     let made_as = fs::read_to_string(image.join(&manifest.revision).join(FINGERPRINT)).ok()?;
-    let files = [&manifest.disk, &manifest.kernel, &manifest.initrd];
-    (made_as == fingerprint && files.iter().all(|file| image.join(file).is_file()))
-        .then_some(manifest)
+    let is_whole = manifest.files_mut().iter().all(|file| image.join(file).is_file());
+    (made_as == fingerprint && is_whole).then_some(manifest)
 }
 
 impl Slot {
@@ -52,7 +52,10 @@ impl Slot {
     ) -> Result<Self, ImageError> {
         let images = std::path::absolute(images).map_err(at(images))?;
         let builds = images.join(".build");
-        fs::create_dir_all(&builds).map_err(at(&builds))?;
+        if !images.exists() {
+            make_open_dir(&images)?;
+        }
+        make_open_dir(&builds)?;
         let path = builds.join(format!("{name}.lock"));
         let lock = File::create(&path).map_err(at(&path))?;
         match lock.try_lock() {
@@ -78,24 +81,15 @@ impl Slot {
         let revision = now.to_string().replace(['-', ':', '.'], "");
         let image = self.work.join("image");
         let (scratch, files) = (self.work.join("scratch"), image.join(&revision));
-        // QEMU reads them as another user, whatever the builder's umask.
-        for directory in [&self.work, &scratch, &image, &files] {
-            fs::create_dir(directory)
-                .and_then(|()| fs::set_permissions(directory, fs::Permissions::from_mode(0o755)))
-                .map_err(at(directory))?;
-        }
+        [&self.work, &scratch, &image, &files]
+            .into_iter()
+            .try_for_each(|dir| make_open_dir(dir))?;
         Ok(Draft { revision, scratch, files, image })
     }
 
-    pub(super) fn publish(
-        &self,
-        draft: &Draft,
-        manifest: &ImageManifest,
-        fingerprint: &str,
-    ) -> Result<(), ImageError> {
+    /// The draft must have been described.
+    pub(super) fn publish(&self, draft: &Draft, fingerprint: &str) -> Result<(), ImageError> {
         let drafted = draft.image.join(ImageManifest::FILE_NAME);
-        let text = toml::to_string(manifest).map_err(std::io::Error::other);
-        write_durably(&drafted, &text.map_err(at(&drafted))?)?;
         write_durably(&draft.files.join(FINGERPRINT), fingerprint)?;
         let rename = |from: &Path, to: &Path| fs::rename(from, to).map_err(at(to));
         if !self.image.exists() {
@@ -106,11 +100,33 @@ impl Slot {
     }
 }
 
+impl Draft {
+    /// Makes it an image that can be booted where it lies.
+    pub(super) fn describe(&self, manifest: &ImageManifest) -> Result<(), ImageError> {
+        let path = self.image.join(ImageManifest::FILE_NAME);
+        let text = toml::to_string(manifest).map_err(std::io::Error::other);
+        write_durably(&path, &text.map_err(at(&path))?)
+    }
+}
+
 impl Drop for Slot {
     fn drop(&mut self) {
         // The next build removes what this leaves, and reports if it cannot.
         let _ = fs::remove_dir_all(&self.work);
     }
+}
+
+/// QEMU passes through it as another user, whatever the builder's umask.
+fn make_open_dir(path: &Path) -> Result<(), ImageError> {
+    fs::create_dir_all(path)
+        .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(0o755)))
+        .map_err(at(path))
+}
+
+/// For a finished file of a revision.
+pub(super) fn seal(path: &Path) -> Result<(), ImageError> {
+    fs::set_permissions(path, fs::Permissions::from_mode(0o444)).map_err(at(path))?;
+    File::open(path).and_then(|file| file.sync_all()).map_err(at(path))
 }
 
 fn write_durably(path: &Path, text: &str) -> Result<(), ImageError> {
@@ -131,11 +147,13 @@ mod tests {
     fn publish(images: &Path, contents: &str) -> ImageManifest {
         let slot = Slot::lock(images, "one", &mut |_| ()).unwrap();
         let draft = slot.draft().unwrap();
-        let manifest = assemble::manifest(&Recipe::debian(DebianRelease::Trixie), &draft.revision);
-        for file in [&manifest.disk, &manifest.kernel, &manifest.initrd] {
+        let mut manifest =
+            assemble::manifest(&Recipe::debian(DebianRelease::Trixie), &draft.revision);
+        for file in manifest.files_mut() {
             fs::write(draft.image.join(file), contents).unwrap();
         }
-        slot.publish(&draft, &manifest, contents).unwrap();
+        draft.describe(&manifest).unwrap();
+        slot.publish(&draft, contents).unwrap();
         manifest
     }
 
@@ -155,7 +173,7 @@ mod tests {
     fn an_image_that_lost_a_file_is_not_current() {
         let images = tempfile::tempdir().unwrap();
         let image = images.path().join("one");
-        fs::remove_file(image.join(publish(images.path(), "made").kernel)).unwrap();
+        fs::remove_file(image.join(publish(images.path(), "made").disk)).unwrap();
         assert_eq!(current(&image, "made"), None);
     }
 

@@ -6,9 +6,12 @@ use std::process::{Command, Stdio};
 
 use super::ImageError;
 
+pub(super) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const LOG_LINES: usize = 20;
 /// What apt needs to reach a mirror from behind a proxy. None of it is stored in the image.
 const PASSED_ON: [&str; 3] = ["http_proxy", "https_proxy", "no_proxy"];
+
+pub(super) const QEMU_IMG: Tool = Tool { program: "qemu-img", package: "qemu-utils" };
 
 pub(super) struct Tool {
     pub program: &'static str,
@@ -16,6 +19,33 @@ pub(super) struct Tool {
 }
 
 impl Tool {
+    fn command(&self) -> Command {
+        let mut command = Command::new(self.program);
+        command
+            .env_clear()
+            .env("PATH", PATH)
+            .env("LC_ALL", "C.UTF-8")
+            .envs(PASSED_ON.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .stdin(Stdio::null());
+        command
+    }
+
+    /// Its standard output, trimmed. A failure carries its standard error.
+    pub(super) fn output(
+        &self,
+        configure: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Result<String, ImageError> {
+        let Self { program, package } = *self;
+        let output = configure(&mut self.command()).output();
+        let output =
+            output.map_err(|source| ImageError::ToolMissing { program, package, source })?;
+        let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
+        if output.status.success() {
+            return Ok(text(&output.stdout));
+        }
+        Err(ImageError::ToolFailed { program, status: output.status, log: text(&output.stderr) })
+    }
+
     /// `each_line` sees the output as it comes; a failure carries the end of it.
     pub(super) fn run(
         &self,
@@ -25,15 +55,8 @@ impl Tool {
         let Self { program, package } = *self;
         let missing = |source| ImageError::ToolMissing { program, package, source };
         let (reader, writer) = std::io::pipe().map_err(missing)?;
-        let mut command = Command::new(program);
-        command
-            .env_clear()
-            .env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
-            .env("LC_ALL", "C.UTF-8")
-            .envs(PASSED_ON.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
-            .stdin(Stdio::null())
-            .stdout(writer.try_clone().map_err(missing)?)
-            .stderr(writer);
+        let mut command = self.command();
+        command.stdout(writer.try_clone().map_err(missing)?).stderr(writer);
         let mut child = configure(&mut command).spawn().map_err(missing)?;
         // It holds the pipe's writing end open.
         drop(command);

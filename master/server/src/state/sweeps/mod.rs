@@ -237,17 +237,19 @@ impl State {
         {
             let (index, member) = (sweep.made, sweep.member(sweep.made));
             let (owner, mut job) = (sweep.demand.owner.clone(), sweep.unmade(member));
+            let groups = sweep.demand.needs.groups.clone();
             if self.store.get::<Job>(Table::Ended, job_key(member))?.is_some() {
                 self.change_sweep(id, |sweep| sweep.made += 1)?;
                 continue;
             }
             let described = self.document(id)?.job(index).map_err(|error| error.to_string());
-            let reason = match described.map(|job| self.admit(&owner, Purpose::Payload, &job)) {
-                Ok(Ok((demand, submission))) => return Ok(Some((member, demand, submission))),
-                Ok(Err(SubmitError::Store(error))) => return Err(error),
-                Ok(Err(error)) => error.to_string(),
-                Err(reason) => reason,
-            };
+            let reason =
+                match described.map(|job| self.admit(&owner, &groups, Purpose::Payload, &job)) {
+                    Ok(Ok((demand, submission))) => return Ok(Some((member, demand, submission))),
+                    Ok(Err(SubmitError::Store(error))) => return Err(error),
+                    Ok(Err(error)) => error.to_string(),
+                    Err(reason) => reason,
+                };
             self.change_sweep(id, |sweep| {
                 (sweep.made, sweep.invalid) = (sweep.made + 1, sweep.invalid + 1);
                 if sweep.invalid == MAX_INVALID {

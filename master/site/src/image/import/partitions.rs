@@ -1,0 +1,140 @@
+//! A raw disk's partition table, through `sfdisk`.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use serde::Deserialize;
+use topcluster_protocol::guest::Firmware;
+
+use super::Fault;
+use crate::image::tool::Tool;
+use crate::image::{ImageError, at};
+
+const SFDISK: Tool = Tool { program: "sfdisk", package: "fdisk" };
+const SECTOR: u64 = 512;
+/// The part of the first sector that a BIOS runs.
+const BOOT_CODE_BYTES: u64 = 440;
+const BIOS_BOOT: &str = "21686148-6449-6E6F-744E-656564454649";
+/// In a GPT, and in a DOS table.
+const EFI_SYSTEM: [&str; 2] = ["C12A7328-F81F-11D2-BA4B-00A0C93EC93B", "ef"];
+
+pub(super) struct Table {
+    pub partitions: Vec<Partition>,
+    has_boot_code: bool,
+}
+
+#[derive(Clone, Deserialize)]
+pub(super) struct Partition {
+    /// The disk's path, and then the partition's number.
+    node: String,
+    start: u64,
+    size: u64,
+    #[serde(rename = "type")]
+    kind: String,
+}
+
+impl Partition {
+    pub(super) fn number(&self) -> &str {
+        self.node.rsplit(|c: char| !c.is_ascii_digit()).next().unwrap_or_default()
+    }
+
+    /// Its offset and length.
+    pub(super) fn bytes(&self) -> (u64, u64) {
+        (self.start.saturating_mul(SECTOR), self.size.saturating_mul(SECTOR))
+    }
+}
+
+impl Table {
+    pub(super) fn read(disk: &Path) -> Result<Self, Fault> {
+        let report = match SFDISK.output(|command| command.arg("--json").arg(disk)) {
+            Err(ImageError::ToolFailed { .. }) => String::new(),
+            report => report?,
+        };
+        // Some releases print their warnings before the JSON.
+        let report = report.find('{').and_then(|start| serde_json::from_str(&report[start..]).ok());
+        let report: serde_json::Value = report.unwrap_or_default();
+        let Ok(partitions) = Vec::<Partition>::deserialize(&report["partitiontable"]["partitions"])
+        else {
+            let cause = "it has no partitions; if it is compressed or an archive, unpack it first";
+            return Err(Fault::Unsuitable(cause.into()));
+        };
+        let length = disk.metadata().map_err(at(disk))?.len();
+        if partitions
+            .iter()
+            .map(Partition::bytes)
+            .any(|(offset, size)| size > length.saturating_sub(offset))
+        {
+            return Err(Fault::Unsuitable("it is cut short: a partition lies past its end".into()));
+        }
+        let mut code = Vec::new();
+        let read = File::open(disk).and_then(|it| it.take(BOOT_CODE_BYTES).read_to_end(&mut code));
+        read.map_err(at(disk))?;
+        Ok(Self { partitions, has_boot_code: code.iter().any(|byte| *byte != 0) })
+    }
+
+    /// A disk that can do both gets BIOS, which starts sooner and needs no OVMF on the hosts.
+    pub(super) fn firmware(&self) -> Result<Firmware, Fault> {
+        let has = |kinds: &[&str]| self.partitions.iter().any(|it| kinds.contains(&&*it.kind));
+        // Some partitioning tools leave boot code that finds nothing to start.
+        match (self.has_boot_code, has(&EFI_SYSTEM)) {
+            (true, is_efi) if !is_efi || has(&[BIOS_BOOT]) => Ok(Firmware::Bios),
+            (_, true) => Ok(Firmware::Uefi),
+            _ => Err(Fault::Unsuitable(
+                "it has no bootloader: neither boot code nor an EFI system partition".into(),
+            )),
+        }
+    }
+
+    /// Extends a partition to the end of a disk that has grown.
+    pub(super) fn grow(
+        &self,
+        root: &Partition,
+        disk: &Path,
+        scratch: &Path,
+    ) -> Result<Partition, Fault> {
+        if let Some(later) = self.partitions.iter().find(|it| it.start > root.start) {
+            return Err(Fault::Unsuitable(format!(
+                "partition {} keeps its root from growing; give `--size 1` to leave it as it is",
+                later.number()
+            )));
+        }
+        let script = scratch.join("grow");
+        let input = fs::write(&script, ", +\n").and_then(|()| File::open(&script));
+        let input = input.map_err(at(&script))?;
+        SFDISK.output(|command| {
+            command
+                .args(["--no-reread", "--no-tell-kernel", "-N", root.number()])
+                .arg(disk)
+                .stdin(input)
+        })?;
+        let grown = Self::read(disk)?.partitions.into_iter().find(|it| it.node == root.node);
+        Ok(grown.unwrap_or_else(|| root.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn firmware_follows_from_the_bootloaders_that_a_disk_has() {
+        let firmware = |has_boot_code, kinds: &[&str]| {
+            let partition = |kind: &&str| Partition {
+                node: "d1".into(),
+                start: 1,
+                size: 1,
+                kind: (*kind).into(),
+            };
+            Table { partitions: kinds.iter().map(partition).collect(), has_boot_code }
+                .firmware()
+                .ok()
+        };
+        let (efi, bios) = (EFI_SYSTEM[0], BIOS_BOOT);
+        assert_eq!(firmware(true, &["83"]), Some(Firmware::Bios));
+        assert_eq!(firmware(true, &[bios, efi]), Some(Firmware::Bios));
+        assert_eq!(firmware(true, &[efi]), Some(Firmware::Uefi));
+        assert_eq!(firmware(false, &[bios, efi]), Some(Firmware::Uefi));
+        assert_eq!(firmware(false, &["83"]), None);
+    }
+}
