@@ -8,7 +8,9 @@
     reason = "a failure fails the test"
 )]
 
+mod connection;
 mod document;
+mod idle_agent;
 mod job;
 mod process;
 mod sandbox;
@@ -17,7 +19,9 @@ mod shell;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use connection::Connection;
 pub use document::Jsdl;
+pub use idle_agent::idle_agent;
 pub use job::Job;
 pub use process::{Output, run, topcluster};
 pub use sandbox::Sandbox;

@@ -48,6 +48,16 @@ impl Sandbox {
         assert!(report.contains(" 1 passed"), "{report}");
     }
 
+    /// As `run_inside`, for a benchmark's `main`.
+    pub fn bench_inside(options: &[&str], body: impl FnOnce()) {
+        if std::env::var_os(INSIDE).is_some() {
+            return body();
+        }
+        let site = Self::up(options);
+        let mut command = site.root().command(&["env", &format!("{INSIDE}=1")]);
+        assert!(command.arg(std::env::current_exe().unwrap()).status().unwrap().success());
+    }
+
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }

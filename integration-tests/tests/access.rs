@@ -7,7 +7,8 @@ use topcluster_integration_tests::{Jsdl, Sandbox, Shell, wait_until};
 const URL: &str = "https://10.77.0.1:7410";
 const CERTIFICATE: &str = "/home/api.crt";
 /// What every user may ask for: it shows nothing of other users, or makes something of their own.
-const OPEN_TO_USERS: [&str; 7] = [
+const OPEN_TO_USERS: &[&str] = &[
+    "GET /v1/usage",
     "GET /v1/jobs",
     "POST /v1/jobs",
     "GET /v1/nodes",

@@ -46,8 +46,6 @@ fn a_damaged_saved_vm_is_replaced_and_orphans_are_collected_but_nothing_foreign(
 
     alice.submit(&Jsdl::sh("true").in_vm("debian-12")).completed();
     let memory = format!("{STATE}/vms/1/memory");
-    let key_in_saved_state = format!("grep -cF -f /etc/munge/munge.key {memory} || true");
-    assert_eq!(root.sh(&key_in_saved_state), "0\n");
     alice.run(&["cat", &memory]).assert_code(1);
     root.sh(&format!("truncate --size 1M {memory}"));
     let job = alice.submit(

@@ -4,8 +4,8 @@ use crate::support::{NOT_RERUNNABLE, gated, running_again, site_with};
 
 /// Submits the first job, and then says that the controller did not answer.
 const FORGETFUL_SBATCH: &str = r#"#!/bin/sh
-mkdir /dev/shm/answer-lost 2>/dev/null || exec /usr/bin/sbatch "$@"
-/usr/bin/sbatch "$@" >/dev/null
+mkdir /dev/shm/answer-lost 2>/dev/null || exec /usr/local/bin/real-sbatch "$@"
+/usr/local/bin/real-sbatch "$@" >/dev/null
 echo "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation" >&2
 exit 1"#;
 
@@ -58,8 +58,8 @@ END");
 fn a_submission_whose_answer_is_lost_is_found_and_not_made_again() {
     let site = site_with("1", &[]);
     let (alice, root) = (site.alice(), site.root());
-    root.write("/usr/local/bin/sbatch", FORGETFUL_SBATCH);
-    root.sh("chmod 755 /usr/local/bin/sbatch");
+    root.write("/usr/local/bin/forgetful", FORGETFUL_SBATCH);
+    root.sh("cd /usr/local/bin; cp /usr/bin/sbatch real-sbatch; chmod 755 forgetful; mount --bind forgetful /usr/bin/sbatch");
     assert_eq!(alice.submit(&Jsdl::sh("echo run >>~/runs")).completed()["attempts"], 1);
     site.assert_nothing_is_left();
     assert_eq!(alice.sh("test -d /dev/shm/answer-lost; cat runs"), "run\n");

@@ -23,6 +23,7 @@ mod service;
 mod submit;
 mod terms;
 mod token;
+mod usage;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -71,7 +72,7 @@ enum Command {
     /// Plan and run services that stay up while nodes fail
     #[command(subcommand)]
     Service(service::ServiceCommand),
-    /// Run the master
+    /// Run the master; with --json, its log is a line of JSON for each event
     Serve {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
@@ -126,6 +127,8 @@ enum SiteCommand {
         #[command(subcommand)]
         command: Option<cache::CacheCommand>,
     },
+    /// Report core-hours by user and project, as CSV
+    Usage(usage::Report),
     /// Save the running master's state to a file
     Backup(backup::Backup),
     /// Manage the tokens with which users reach the master over the network
@@ -165,7 +168,8 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
         Command::Service(command) => command.execute(format)?,
         Command::Serve { config } => {
             let config = Config::load(&config)?;
-            tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+            let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+            if json { log.json().flatten_event(true).init() } else { log.init() }
             let runtime = threads()?;
             let end = runtime.block_on(topcluster_server::serve(config));
             // A download in progress must not hold up the exit.
@@ -196,6 +200,7 @@ impl SiteCommand {
             Self::Release { id } => jobs::set_held(client, id, false, format).await?,
             Self::Nodes { command } => command.unwrap_or_default().execute(client, format).await?,
             Self::Backup(backup) => backup.execute(client, format).await?,
+            Self::Usage(report) => report.execute(client, format).await?,
             Self::Token(command) => command.execute(client, format).await?,
             Self::Cache { command } => {
                 return command.unwrap_or_default().execute(client, format).await;

@@ -13,6 +13,7 @@ mod config;
 mod consoles;
 mod directives;
 mod embedded;
+mod history;
 mod hosts;
 mod logs;
 mod master;

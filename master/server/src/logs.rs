@@ -53,6 +53,10 @@ impl Logs {
         if self.durable { file.sync_data() } else { Ok(()) }
     }
 
+    pub(crate) fn length(&self, attempt: AttemptId, stream: Stream) -> u64 {
+        self.path(attempt, stream).metadata().map_or(0, |file| file.len())
+    }
+
     /// The next piece of a payload's output; empty at the end of what there is.
     pub(crate) fn read(
         &self,

@@ -66,6 +66,17 @@ pub(crate) struct Master {
     pub(crate) pace: api::Pace,
 }
 
+impl Master {
+    /// Holds up no decision, however long it takes.
+    pub(crate) async fn read_store<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Store) -> Result<T, StoreError> + Send + 'static,
+    ) -> io::Result<T> {
+        let store = self.state.ask(|state| state.store.reader()).await.map_err(io::Error::other)?;
+        tokio::task::spawn_blocking(move || read(&store)).await?.map_err(io::Error::other)
+    }
+}
+
 pub(crate) type Tasks = JoinSet<Result<(), ServeError>>;
 
 /// Serves until SIGTERM or SIGINT. Jobs carry on without a master, so it may stop at any moment.
@@ -89,6 +100,8 @@ pub async fn serve(config: Config) -> Result<(), ServeError> {
         tasks.spawn(forever(api::serve_network(routes, bind(address).await?, tls)));
     }
     tasks.spawn(crate::survey::keep_up(master.clone()));
+    let sample = crate::history::keep_sampling(master.clone());
+    tasks.spawn(async { Ok(sample.await?) });
     info!("serving on {}", master.config.socket.display());
     tokio::select! {
         Some(end) = tasks.join_next() => end?,

@@ -101,6 +101,7 @@ impl Worker {
             let pause = match self.scheduler.describe().await {
                 Ok(limits) => {
                     self.state.tell(move |state| state.site_listed(limits)).await;
+                    self.look_for_orphans().await;
                     DESCRIBE_INTERVAL
                 }
                 Err(error) => {
@@ -109,6 +110,15 @@ impl Worker {
                 }
             };
             tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn look_for_orphans(&self) {
+        if self.scheduler.registers_guests() {
+            match self.scheduler.registered_guests().await {
+                Ok(names) => self.state.tell(move |state| state.guests_listed(names)).await,
+                Err(error) => warn!("{error}"),
+            }
         }
     }
 

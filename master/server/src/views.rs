@@ -1,6 +1,7 @@
 //! The JSON of the API, which the command line prints as it is.
 
 mod access;
+mod usage;
 
 use std::time::SystemTime;
 
@@ -10,6 +11,7 @@ use topcluster_addl::Bundle;
 pub use topcluster_engine::Obtained;
 use topcluster_jsdl::ReadError;
 use topcluster_model::{JobId, NodeKind, RunMode};
+pub use usage::Usage;
 use utoipa::{IntoParams, ToSchema};
 
 /// The body of every answer that is not a success.

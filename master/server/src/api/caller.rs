@@ -14,6 +14,7 @@ use topcluster_engine::{Job, Name};
 use topcluster_model::JobId;
 
 use super::connections::Peer;
+use super::dashboard::token_in_cookie;
 use super::{ApiError, munge};
 use crate::master::{Master, Role};
 use crate::state;
@@ -24,6 +25,8 @@ pub(crate) struct Caller {
     pub(crate) name: String,
     pub(crate) is_root: bool,
     pub(crate) is_admin: bool,
+    /// Known by a browser's cookie.
+    pub(crate) has_session: bool,
 }
 
 /// A caller who may manage the site.
@@ -49,6 +52,9 @@ pub(super) async fn authenticate(
 
 async fn by_header(master: &Master, parts: &Parts) -> Result<Caller, ApiError> {
     let header = parts.headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok());
+    if let (None, Some(token)) = (header, token_in_cookie(&parts.headers)) {
+        return Ok(Caller { has_session: true, ..Caller::of_token(master, token.into()).await? });
+    }
     let (scheme, proof) = header.and_then(|header| header.split_once(' ')).unwrap_or_default();
     match (&*scheme.to_ascii_lowercase(), master.config.api.munge) {
         ("bearer", _) => Caller::of_token(master, proof.trim().into()).await,
@@ -101,7 +107,7 @@ impl Caller {
     fn new(master: &Master, name: String, uid: Uid) -> Self {
         let is_admin =
             uid.is_root() || uid == Uid::effective() || master.config.admins.contains(&name);
-        Self { name, is_root: uid.is_root(), is_admin }
+        Self { name, is_root: uid.is_root(), is_admin, has_session: false }
     }
 
     /// Another user's job does not exist, as far as this one can tell.

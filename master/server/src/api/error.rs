@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use axum::Json;
+use axum::{Extension, Json};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
@@ -68,11 +68,18 @@ impl IntoResponse for ApiError {
             Self::TooFast(_) => Some([(RETRY_AFTER, "1")]),
             _ => None,
         };
-        let error = match self {
-            Self::BadInput(problem) => problem,
-            other => Problem::at(0, other.to_string()),
-        };
-        (status, advice, Json(ErrorBody { error })).into_response()
+        let error = Problem::from(self);
+        // The dashboard finds the extension, and shows it as a page.
+        (status, advice, Extension(error.clone()), Json(ErrorBody { error })).into_response()
+    }
+}
+
+impl From<ApiError> for Problem {
+    fn from(error: ApiError) -> Self {
+        match error {
+            ApiError::BadInput(problem) => problem,
+            other => Self::at(0, other.to_string()),
+        }
     }
 }
 

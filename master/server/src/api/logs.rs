@@ -26,6 +26,8 @@ pub(super) struct Options {
     /// Bytes of the current attempt's log that the caller has already.
     #[serde(default)]
     offset: u64,
+    /// Begin at most this many bytes before the present end.
+    last: Option<u64>,
 }
 
 struct Reader {
@@ -47,7 +49,7 @@ pub(super) async fn read(
     State(master): State<Master>,
     caller: Caller,
     Path((id, stream)): Path<(JobId, Stream)>,
-    Query(Options { follow, offset }): Query<Options>,
+    Query(Options { follow, offset, last }): Query<Options>,
 ) -> Result<impl IntoResponse, ApiError> {
     let body = if stream == Stream::Deploy {
         deployments(&master, caller, id).await?.into()
@@ -57,10 +59,11 @@ pub(super) async fn read(
     } else {
         let watch = follow.then(|| master.watchers.subscribe(id));
         let (attempt, _) = progress(&master, caller.clone(), id).await?;
+        let offset = last.map_or(offset, |last| master.logs.length(attempt, stream).saturating_sub(last).max(offset));
         let reader = Reader { master, caller, stream, attempt, offset, watch };
         Body::from_stream(futures_util::stream::try_unfold(reader, Reader::next))
     };
-    Ok(([(CONTENT_TYPE, "text/plain"), (X_CONTENT_TYPE_OPTIONS, "nosniff")], body))
+    Ok(([(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")], body))
 }
 
 /// The job's current attempt, and whether the job has ended.

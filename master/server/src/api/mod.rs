@@ -6,17 +6,21 @@ mod backup;
 mod cache;
 mod caller;
 mod connections;
+mod cross_site;
+mod dashboard;
 mod error;
 mod groups;
 mod hosts;
 mod jobs;
 mod logs;
+mod monitoring;
 mod munge;
 mod openapi;
 mod pace;
 mod submit;
 pub(crate) mod tls;
 mod tokens;
+mod usage;
 
 use axum::extract::DefaultBodyLimit;
 use axum::routing::get;
@@ -54,6 +58,7 @@ fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(applications::list, applications::add))
         .routes(routes!(applications::remove))
         .routes(routes!(applications::upload))
+        .routes(routes!(usage::report))
         .routes(routes!(backup::download))
         .routes(routes!(tokens::list, tokens::issue))
         .routes(routes!(tokens::revoke));
@@ -63,11 +68,15 @@ fn described_routes() -> (Router<Master>, OpenApi) {
 
 pub(crate) fn routes(master: Master) -> Router {
     let (routes, document) = described_routes();
-    routes
-        .route("/v1/openapi.json", get(async move || Json(document)))
-        .layer(middleware::from_fn_with_state(master.clone(), caller::authenticate))
+    let guard = |routes: Router<Master>| routes.layer(middleware::from_fn_with_state(master.clone(), caller::authenticate));
+    let routes = routes.route("/v1/openapi.json", get(async move || Json(document)));
+    guard(routes.route("/metrics", get(monitoring::metrics)))
+        .route("/healthz", get(monitoring::health))
+        .route("/readyz", get(monitoring::readiness))
+        .layer(middleware::map_response(error::in_one_form))
+        .merge(dashboard::routes(guard))
         .fallback(async || ApiError::NotFound("such route".into()))
         .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
-        .layer(middleware::map_response(error::in_one_form))
+        .layer(middleware::from_fn(cross_site::refuse))
         .with_state(master)
 }

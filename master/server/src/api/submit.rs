@@ -23,7 +23,7 @@ use crate::views::{Accepted, Problem};
 const MAX_DEPENDENCIES: usize = 1000;
 const MAX_KEY_BYTES: usize = 255;
 
-#[derive(Deserialize, utoipa::IntoParams)]
+#[derive(Default, Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Terms {

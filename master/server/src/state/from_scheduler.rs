@@ -1,6 +1,7 @@
 //! What the scheduler says, as the engine's events.
 
 use topcluster_engine::{self as engine, Event, HoldState, Listing, Phase, Place, Queue, Time};
+use topcluster_model::VmId;
 use topcluster_protocol::node::NodeOrder;
 use topcluster_schedulers::{JobRole, Sighting, SightingState, SiteLimits};
 
@@ -18,6 +19,14 @@ impl State {
         let queue = |(name, max_wall_time): (String, _)| Queue { name: name.into(), max_wall_time };
         let queues = limits.queues.into_iter().map(queue).collect();
         self.handle(Event::SiteListed { hosts, queues });
+    }
+
+    /// A VM's name is never used again, so one that we have forgotten cannot be about to join.
+    pub(crate) fn guests_listed(&mut self, mut names: Vec<String>) {
+        names.retain(|name| VmId::from_name(name, &self.config.name.0).is_some_and(|vm| self.engine.vm(vm).is_none()));
+        if !names.is_empty() {
+            self.ask_scheduler(Task::Unregister(None, names));
+        }
     }
 
     pub(crate) fn polled(&mut self, asked: Time, sightings: Vec<Sighting>) {

@@ -119,6 +119,7 @@ impl State {
         self.touched.push(job.id);
         self.gates.announce(job.id, state(job));
         self.schedule_expiry(job.id)?;
+        self.tally(job)?;
         for id in scheduler_ids(job) {
             self.store.put(Table::SchedulerIds, id, &job.id)?;
         }

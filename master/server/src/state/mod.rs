@@ -20,6 +20,7 @@ mod node_orders;
 mod retention;
 mod status;
 mod sweeps;
+mod tallies;
 mod tokens;
 
 use std::collections::{HashMap, HashSet};
@@ -29,6 +30,7 @@ use std::time::SystemTime;
 pub(crate) use driver::{StateHandle, Stopped};
 pub(crate) use from_hosts::HostLink;
 pub(crate) use retention::{Receipt, keep_forgetting};
+pub(crate) use tallies::Tallies;
 use topcluster_engine::{Engine, Event, HostId, Name, Time};
 use topcluster_model::{JobId, VmId};
 use topcluster_protocol::host::MasterToHost;
@@ -49,6 +51,7 @@ pub(crate) struct State {
     pub(crate) store: Store,
     pub(crate) repository: Repository,
     pub(crate) survey: crate::survey::Survey,
+    pub(crate) tallies: Tallies,
     /// How a placeholder starts the node agent.
     keeper_program: Vec<String>,
     secret: SiteSecret,
@@ -89,6 +92,7 @@ impl State {
             engine: Engine::restore(engine_config, now(), store.all(Table::Engine)?),
             repository: Repository::load(&store)?,
             survey: crate::survey::Survey::load(&store)?,
+            tallies: Tallies::load(&store)?,
             secret: SiteSecret::load_or_create(&mut store)?,
             config,
             store,

@@ -210,7 +210,7 @@ fn preparing(job: &Job) -> String {
 }
 
 /// Each phase lasts from the mark before it to its own, or to the job's stop if it has none.
-fn seconds(job: &Job) -> Seconds {
+pub(super) fn seconds(job: &Job) -> Seconds {
     let marks = job.attempt.marks;
     let end = marks.stopped.unwrap_or_else(now);
     let between = |from: Option<Time>, to: Option<Time>| {

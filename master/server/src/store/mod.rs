@@ -44,6 +44,8 @@ pub(crate) enum Table {
     Expiry,
     /// The last job that ended with each id of the scheduler.
     SchedulerIds,
+    /// How busy the site was, by the time.
+    Samples,
     /// Templates with all that they import, by hash.
     Bundles,
     /// The hash of each offered template, by label.
@@ -98,6 +100,7 @@ impl Table {
             Self::ReceiptKeys => "receipt-key/",
             Self::Expiry => "expiry/",
             Self::SchedulerIds => "scheduler-id/",
+            Self::Samples => "sample/",
             Self::Bundles => "bundle/",
             Self::Catalog => "catalog/",
             Self::Tokens => "token/",
@@ -120,6 +123,11 @@ impl Store {
             Some(other) => return Err(StoreError::Format(other)),
         }
         Ok(store)
+    }
+
+    /// Sees what is committed, for long reads away from the state task. It must not be written to.
+    pub(crate) fn reader(&self) -> Self {
+        Self { db: self.db.clone(), files: None, uncommitted: Changes::new(), taps: Vec::new() }
     }
 
     /// Sees uncommitted writes.

@@ -1,0 +1,39 @@
+//! Requests to a master's socket on one connection, for what is too many for the command line.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+
+use serde_json::Value;
+
+use crate::Jsdl;
+
+pub struct Connection(BufReader<UnixStream>);
+
+impl Connection {
+    /// The master takes the caller to be this process's effective user, as it is now.
+    pub fn open(socket: &str) -> io::Result<Self> {
+        Ok(Self(BufReader::new(UnixStream::connect(socket)?)))
+    }
+
+    #[track_caller]
+    pub fn get(&mut self, path: &str) -> Value {
+        self.ask("GET", path, "")
+    }
+
+    /// The new job's id.
+    #[track_caller]
+    pub fn submit(&mut self, query: &str, job: &Jsdl) -> u64 {
+        let answer = self.ask("POST", &format!("/jobs?{query}"), &job.to_string());
+        answer["id"].as_u64().unwrap_or_else(|| panic!("{answer}"))
+    }
+
+    fn ask(&mut self, method: &str, path: &str, body: &str) -> Value {
+        let head = format!("{method} /v1{path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}", body.len());
+        self.0.get_mut().write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+        let lines = (&mut self.0).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+        let length = lines.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last();
+        let mut answer = vec![0; length.expect("the master hung up")];
+        self.0.read_exact(&mut answer).unwrap();
+        serde_json::from_slice(&answer).unwrap()
+    }
+}

@@ -1,0 +1,79 @@
+//! Headless Chromium on a sandbox's front node, through WebDriver.
+
+use std::process::{Child, Stdio};
+
+use serde_json::{Value, json};
+use topcluster_integration_tests::{Sandbox, Shell, run, wait_until};
+
+const DRIVER: &str = "http://127.0.0.1:9515";
+/// A sandbox is entered as root, whom Chromium serves only without its own sandbox.
+const FLAGS: &str = "--headless --no-sandbox --disable-gpu --disable-background-networking \
+    --disable-component-update --no-proxy-server --hide-scrollbars --window-size=1280,1040";
+
+pub(crate) struct Browser<'a> {
+    shell: Shell<'a>,
+    driver: Child,
+    session: String,
+}
+
+impl<'a> Browser<'a> {
+    pub(crate) fn start(site: &'a Sandbox) -> Self {
+        let shell = site.root();
+        let mut driver = shell.command(&["env", "HOME=/dev/shm", "TMPDIR=/dev/shm", "chromedriver", "--port=9515"]);
+        let driver = driver.stdout(Stdio::null()).spawn().unwrap();
+        wait_until("ChromeDriver", || shell.run(&["curl", "--noproxy", "*", DRIVER]).code == Some(0));
+        let mut browser = Self { shell, driver, session: format!("{DRIVER}/session") };
+        let options = json!({ "args": Vec::from_iter(FLAGS.split_whitespace()) });
+        let wanted = json!({ "acceptInsecureCerts": true, "goog:chromeOptions": options });
+        let session = browser.post("", &json!({ "capabilities": { "alwaysMatch": wanted } }));
+        browser.session += &format!("/{}", session["sessionId"].as_str().unwrap());
+        browser
+    }
+
+    fn post(&self, path: &str, body: &Value) -> Value {
+        let url = format!("{}{path}", self.session);
+        let mut curl = self.shell.command(&["curl", "-sS", "--noproxy", "*", "--json", "@-", &url]);
+        run(&mut curl, body.to_string().as_bytes()).json()["value"].take()
+    }
+
+    pub(crate) fn open(&self, url: &str) {
+        assert_eq!(self.post("/url", &json!({ "url": url })), Value::Null);
+    }
+
+    /// `script` has the first element that `selector` finds as `it`.
+    pub(crate) fn on(&self, selector: &str, script: &str) -> Value {
+        let script = format!("const it = document.querySelector(arguments[0]); {script}");
+        self.post("/execute/sync", &json!({ "script": script, "args": [selector] }))
+    }
+
+    pub(crate) fn text(&self, selector: &str) -> String {
+        self.on(selector, "return it?.innerText").as_str().unwrap_or_default().into()
+    }
+
+    #[track_caller]
+    pub(crate) fn await_text(&self, selector: &str, text: &str) {
+        wait_until(&format!("`{text}` in {selector}"), || self.text(selector).contains(text));
+    }
+
+    /// Fills in a field, and presses its form's button.
+    #[track_caller]
+    pub(crate) fn send(&self, field: &str, text: &str) {
+        let script = format!("it.value = {}; it.form.querySelector('button').click()", json!(text));
+        assert_eq!(self.on(field, &script), Value::Null);
+    }
+
+    /// Into cargo's `target/tmp`, for a person to look at.
+    pub(crate) fn screenshot(&self, name: &str) {
+        let (url, file) = (format!("{}/screenshot", self.session), format!("{}/{name}.png", env!("CARGO_TARGET_TMPDIR")));
+        let picture = self.shell.run(&["curl", "-sS", "--noproxy", "*", &url]).json();
+        let mut decode = std::process::Command::new("sh");
+        run(decode.args(["-c", r#"base64 -d >"$0""#, &file]), picture["value"].as_str().unwrap().as_bytes()).assert_code(0);
+    }
+}
+
+impl Drop for Browser<'_> {
+    fn drop(&mut self) {
+        self.shell.run(&["curl", "--noproxy", "*", &format!("{DRIVER}/shutdown")]);
+        let _ = self.driver.wait();
+    }
+}

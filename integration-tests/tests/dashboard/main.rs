@@ -1,0 +1,114 @@
+//! The dashboard in a browser, and what monitoring systems and spreadsheets read.
+#![cfg(test)]
+
+mod browser;
+
+use browser::Browser;
+use topcluster_integration_tests::{Jsdl, Sandbox, Shell};
+
+const URL: &str = "https://10.77.0.1:7410";
+const MARKUP: &str = "<img src=x onerror=alert(1)>";
+
+fn named(job: Jsdl, name: &str, project: &str) -> Jsdl {
+    let name = name.replace('<', "&lt;");
+    job.description(&format!("<JobIdentification><JobName>{name}</JobName><JobProject>{project}</JobProject></JobIdentification>"))
+}
+
+fn on_socket(shell: &Shell, path: &str, options: &[&str]) -> String {
+    let url = format!("http://localhost{path}");
+    let curl = ["curl", "-sS", "--noproxy", "*", "--unix-socket", "/run/topcluster/master.sock", &url];
+    shell.run(&[&curl, options].concat()).text()
+}
+
+#[test]
+fn a_user_signs_in_and_submits_follows_finds_and_cancels_jobs() {
+    let site = Sandbox::up(&["--set", "api.listen=10.77.0.1:7410"]);
+    let (alice, root) = (site.alice(), site.root());
+    site.add_example_app("greeter/1.0");
+    let in_vm = named(Jsdl::sh("head -n 1 /etc/os-release").os("debian-13").app("greeter"), "os-release", "demo");
+    let first = alice.submit(&in_vm);
+    let others = site.user("bob").submit(&named(Jsdl::sh("sleep 600"), "confidential", "demo"));
+    let browser = Browser::start(&site);
+    browser.open(URL);
+    browser.send("[name=token]", "nonsense");
+    browser.await_text(".trouble", "that token is unknown");
+    browser.send("[name=token]", root.json(&["token", "create", "alice"])["secret"].as_str().unwrap());
+    browser.await_text(".account", "alice");
+    assert_eq!(browser.on("body", "return document.cookie"), "");
+    first.completed();
+    alice.submit(&in_vm).completed();
+    browser.await_text(".tiles", "50%");
+    for (path, text) in [
+        ("", "os-release"),
+        (&format!("jobs/{}", first.id), "Debian GNU/Linux 13"),
+        ("hosts", "sandbox-vm1"),
+        ("cache", "greeter/1.0"),
+        ("apps", "greeter"),
+        ("groups", "Threshold"),
+    ] {
+        browser.open(&format!("{URL}/{path}"));
+        browser.await_text("main", text);
+        assert!(!browser.text("main").contains("confidential"));
+        browser.screenshot(&format!("dashboard-{}", path.replace('/', "-")));
+    }
+    browser.open(&format!("{URL}/jobs/{}", others.id));
+    browser.await_text(".trouble", "there is no job");
+
+    browser.open(&format!("{URL}/submit"));
+    browser.send("textarea", &Jsdl::sh("true").os("</textarea>plan9").to_string());
+    browser.await_text(".trouble", "no host or image runs `</textarea>plan9`");
+    let talkative = Jsdl::sh(&format!("echo '{MARKUP}'; until [ -e ~/go ]; do sleep 0.1; done; echo later; sleep 600"));
+    browser.send("textarea", &named(talkative, MARKUP, "demo").to_string());
+    browser.await_text("#stdout", MARKUP);
+    alice.sh("touch go");
+    browser.await_text("#stdout", "later");
+    browser.await_text(".badge", "running");
+    assert!(browser.text("h1").ends_with(MARKUP));
+    assert!(browser.on("img", "return it").is_null());
+    browser.on("button.danger", "it.click()");
+    browser.await_text(".badge", "cancelled");
+
+    browser.open(&format!("{URL}/jobs"));
+    browser.screenshot("dashboard-jobs");
+    browser.send("[name=name]", "<img");
+    browser.await_text("tbody tr:only-child", MARKUP);
+    browser.on(".account button", "it.click()");
+    browser.await_text("h1", "Sign in");
+    browser.open(&format!("{URL}/jobs"));
+    assert_eq!(browser.text("h1"), "Sign in");
+}
+
+#[test]
+fn other_sites_change_nothing_and_metrics_and_usage_follow_the_jobs() {
+    let site = Sandbox::up(&["--hosts", "1"]);
+    let (alice, root) = (site.alice(), site.root());
+    let job = alice.submit(&named(Jsdl::sh("sleep 600"), "long", "=cmd"));
+    job.running();
+    for path in ["/jobs", "/v1/jobs"].map(|jobs| format!("{jobs}/{}/cancel", job.id)) {
+        let answer = on_socket(&alice, &path, &["-X", "POST", "-H", "Origin: http://example.org"]);
+        assert!(answer.contains("a page of another site"), "{answer}");
+    }
+    assert!(on_socket(&alice, "/v1/jobs", &["-H", "Host: example.org"]).contains("address the master as"));
+    assert!(on_socket(&alice, "/metrics", &[]).contains("topcluster_held_cores 1\n"));
+    job.cancel();
+    site.user("bob").submit(&Jsdl::sh("true")).completed();
+
+    let metrics = on_socket(&alice, "/metrics", &[]);
+    assert!(metrics.contains(r#"topcluster_jobs_ended_total{state="completed"} 1"#), "{metrics}");
+    root.write("/run/metrics", metrics);
+    assert_eq!(root.sh("promtool check metrics </run/metrics 2>&1"), "");
+
+    let rows = |shell: &Shell, options: &[&str]| {
+        let report = shell.topcluster(&[&["usage"], options].concat()).text();
+        Vec::from_iter(report.lines().skip(1).map(|row| row.rsplitn(4, ',').last().unwrap().to_owned()))
+    };
+    assert_eq!(rows(&root, &[]), ["alice,'=cmd,1", "bob,,1"]);
+    assert_eq!(rows(&alice, &["--since", "2001-01-01"]), ["alice,'=cmd,1"]);
+    assert_eq!(rows(&root, &["--until", "2001-01-01"]), [""; 0]);
+    assert!(root.json(&["usage"])[0]["core_hours"].as_f64().unwrap() > 0.0);
+
+    assert_eq!(on_socket(&alice, "/readyz", &[]), "ok\n");
+    site.kill("host1-agent");
+    topcluster_integration_tests::wait_until("the host's loss", || on_socket(&alice, "/readyz", &[]) == "no host is up\n");
+    assert_eq!(on_socket(&alice, "/healthz", &[]), "ok\n");
+}

@@ -1,0 +1,56 @@
+//! Signing in over the network: the browser keeps a token in a cookie that scripts cannot read.
+
+use axum::Form;
+use axum::extract::State;
+use axum::http::header::{COOKIE, SET_COOKIE};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use maud::html;
+use serde::Deserialize;
+
+use super::frame::{page, trouble};
+use crate::api::caller::Caller;
+use crate::master::Master;
+use crate::views::Problem;
+
+const NAME: &str = "__Host-topcluster=";
+const ATTRIBUTES: &str = "Path=/; Secure; HttpOnly; SameSite=Lax";
+
+#[derive(Deserialize)]
+pub(super) struct SignIn {
+    token: String,
+}
+
+pub(in crate::api) fn token_in_cookie(headers: &HeaderMap) -> Option<&str> {
+    let cookies = headers.get(COOKIE)?.to_str().ok()?;
+    cookies.split(';').find_map(|cookie| cookie.trim().strip_prefix(NAME))
+}
+
+pub(super) async fn form() -> Html<String> {
+    render(None)
+}
+
+pub(super) async fn sign_in(State(master): State<Master>, Form(form): Form<SignIn>) -> Response {
+    let token = form.token.trim();
+    match Caller::of_token(&master, token.into()).await {
+        Ok(_) => ([(SET_COOKIE, format!("{NAME}{token}; {ATTRIBUTES}"))], Redirect::to("/")).into_response(),
+        Err(error) => (StatusCode::FORBIDDEN, render(Some(Problem::at(0, error.to_string())))).into_response(),
+    }
+}
+
+pub(super) async fn sign_out() -> impl IntoResponse {
+    ([(SET_COOKIE, format!("{NAME}; Max-Age=0; {ATTRIBUTES}"))], Redirect::to("/sign-in"))
+}
+
+fn render(problem: Option<Problem>) -> Html<String> {
+    let body = html! {
+        form.card.narrow method="post" action="/sign-in" {
+            h1 { "Sign in" }
+            @if let Some(problem) = problem { (trouble(&problem)) }
+            label { "Token" input type="password" name="token" required autofocus; }
+            p.hint { "An admin makes one with " code { "topcluster token create" } "." }
+            button { "Sign in" }
+        }
+    };
+    page(None, "Sign in", &body)
+}
