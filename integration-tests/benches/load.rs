@@ -48,11 +48,20 @@ fn many_agents() {
     let credential = Credential::load(Path::new("/etc/topcluster/agents.pem")).unwrap();
     for number in 0..AGENTS {
         let credential = credential.clone();
-        runtime.spawn(async move { idle_agent(format!("idle{number}"), "10.77.0.1:7411", &credential).await });
+        runtime.spawn(async move {
+            idle_agent(format!("idle{number}"), "10.77.0.1:7411", &credential).await
+        });
     }
     let connected = || as_alice().get("/nodes").to_string().matches("unlisted").count();
     wait_until("the agents", || connected() == AGENTS);
-    let ticks = || of_master("stat").split(' ').skip(13).take(2).map(|it| it.parse::<f64>().unwrap()).sum::<f64>();
+    let ticks = || {
+        of_master("stat")
+            .split(' ')
+            .skip(13)
+            .take(2)
+            .map(|it| it.parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
     let before = ticks();
     thread::sleep(WINDOW);
     let per_second = sysconf(SysconfVar::CLK_TCK).unwrap().unwrap() as f64;
@@ -62,12 +71,15 @@ fn many_agents() {
 
 /// Returns their rate.
 fn submit(count: usize) -> f64 {
-    let (job, clients) = (Jsdl::command("true", &[]), Vec::from_iter((0..CLIENTS).map(|_| as_alice())));
+    let (job, clients) =
+        (Jsdl::command("true", &[]), Vec::from_iter((0..CLIENTS).map(|_| as_alice())));
     let start = Instant::now();
     thread::scope(|scope| {
         for (first, mut client) in clients.into_iter().enumerate() {
             let job = &job;
-            scope.spawn(move || (first..count).step_by(CLIENTS).map(|_| client.submit("", job)).count());
+            scope.spawn(move || {
+                (first..count).step_by(CLIENTS).map(|_| client.submit("", job)).count()
+            });
         }
     });
     count as f64 / start.elapsed().as_secs_f64()
@@ -80,7 +92,9 @@ fn scheduler_calls_per_second(placeholders: usize) -> f64 {
     thread::sleep(WINDOW / 3);
     sh("sdiag --reset");
     thread::sleep(WINDOW);
-    let calls = sh(r"sdiag | sed -n '/by message type/,/by user/p' | grep -v STATS_INFO | sed -n 's/.*count:\([0-9]*\).*/\1/p'");
+    let calls = sh(
+        r"sdiag | sed -n '/by message type/,/by user/p' | grep -v STATS_INFO | sed -n 's/.*count:\([0-9]*\).*/\1/p'",
+    );
     calls.lines().map(|count| count.parse::<f64>().unwrap()).sum::<f64>() / WINDOW.as_secs_f64()
 }
 
@@ -100,7 +114,9 @@ fn many_jobs() {
     const SBATCHES: u32 = 300;
     let first = as_alice().submit("", &Jsdl::command("true", &[]));
     wait_until("a job", || as_alice().get(&format!("/jobs/{first}"))["state"] == "completed");
-    sh("cd /tmp; runuser -u bob -- sbatch --nodes=2 --exclusive --output=/dev/null --wrap 'sleep 3600'");
+    sh(
+        "cd /tmp; runuser -u bob -- sbatch --nodes=2 --exclusive --output=/dev/null --wrap 'sleep 3600'",
+    );
     let idle_status = status_microseconds(first);
 
     let start = Instant::now();
@@ -115,9 +131,17 @@ fn many_jobs() {
     let rate = submit(QUEUED - 100);
     println!("{rate:.0} submissions a second, sbatch {sbatch:.0}: {:.1} times", rate / sbatch);
     let many_calls = scheduler_calls_per_second(1000);
-    println!("calls to the scheduler a second: {few_calls:.2} with 100 jobs, {many_calls:.2} with {QUEUED}");
+    println!(
+        "calls to the scheduler a second: {few_calls:.2} with 100 jobs, {many_calls:.2} with {QUEUED}"
+    );
     let busy_status = status_microseconds(first);
-    println!("status: {idle_status:.0} µs empty, {busy_status:.0} µs full: {:.2} times", busy_status / idle_status);
+    println!(
+        "status: {idle_status:.0} µs empty, {busy_status:.0} µs full: {:.2} times",
+        busy_status / idle_status
+    );
     let status = of_master("status");
-    status.lines().filter(|line| line.starts_with("VmRSS") || line.starts_with("VmHWM")).for_each(|line| println!("{line}"));
+    status
+        .lines()
+        .filter(|line| line.starts_with("VmRSS") || line.starts_with("VmHWM"))
+        .for_each(|line| println!("{line}"));
 }

@@ -28,10 +28,14 @@ impl Connection {
     }
 
     fn ask(&mut self, method: &str, path: &str, body: &str) -> Value {
-        let head = format!("{method} /v1{path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}", body.len());
+        let head = format!(
+            "{method} /v1{path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}",
+            body.len()
+        );
         self.0.get_mut().write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
         let lines = (&mut self.0).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
-        let length = lines.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last();
+        let length =
+            lines.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last();
         let mut answer = vec![0; length.expect("the master hung up")];
         self.0.read_exact(&mut answer).unwrap();
         serde_json::from_slice(&answer).unwrap()

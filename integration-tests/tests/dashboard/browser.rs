@@ -19,9 +19,17 @@ pub(crate) struct Browser<'a> {
 impl<'a> Browser<'a> {
     pub(crate) fn start(site: &'a Sandbox) -> Self {
         let shell = site.root();
-        let mut driver = shell.command(&["env", "HOME=/dev/shm", "TMPDIR=/dev/shm", "chromedriver", "--port=9515"]);
+        let mut driver = shell.command(&[
+            "env",
+            "HOME=/dev/shm",
+            "TMPDIR=/dev/shm",
+            "chromedriver",
+            "--port=9515",
+        ]);
         let driver = driver.stdout(Stdio::null()).spawn().unwrap();
-        wait_until("ChromeDriver", || shell.run(&["curl", "--noproxy", "*", DRIVER]).code == Some(0));
+        wait_until("ChromeDriver", || {
+            shell.run(&["curl", "--noproxy", "*", DRIVER]).code == Some(0)
+        });
         let mut browser = Self { shell, driver, session: format!("{DRIVER}/session") };
         let options = json!({ "args": Vec::from_iter(FLAGS.split_whitespace()) });
         let wanted = json!({ "acceptInsecureCerts": true, "goog:chromeOptions": options });
@@ -64,10 +72,17 @@ impl<'a> Browser<'a> {
 
     /// Into cargo's `target/tmp`, for a person to look at.
     pub(crate) fn screenshot(&self, name: &str) {
-        let (url, file) = (format!("{}/screenshot", self.session), format!("{}/{name}.png", env!("CARGO_TARGET_TMPDIR")));
+        let (url, file) = (
+            format!("{}/screenshot", self.session),
+            format!("{}/{name}.png", env!("CARGO_TARGET_TMPDIR")),
+        );
         let picture = self.shell.run(&["curl", "-sS", "--noproxy", "*", &url]).json();
         let mut decode = std::process::Command::new("sh");
-        run(decode.args(["-c", r#"base64 -d >"$0""#, &file]), picture["value"].as_str().unwrap().as_bytes()).assert_code(0);
+        run(
+            decode.args(["-c", r#"base64 -d >"$0""#, &file]),
+            picture["value"].as_str().unwrap().as_bytes(),
+        )
+        .assert_code(0);
     }
 }
 

@@ -16,7 +16,8 @@ fn named(job: Jsdl, name: &str, project: &str) -> Jsdl {
 
 fn on_socket(shell: &Shell, path: &str, options: &[&str]) -> String {
     let url = format!("http://localhost{path}");
-    let curl = ["curl", "-sS", "--noproxy", "*", "--unix-socket", "/run/topcluster/master.sock", &url];
+    let curl =
+        ["curl", "-sS", "--noproxy", "*", "--unix-socket", "/run/topcluster/master.sock", &url];
     shell.run(&[&curl, options].concat()).text()
 }
 
@@ -25,14 +26,19 @@ fn a_user_signs_in_and_submits_follows_finds_and_cancels_jobs() {
     let site = Sandbox::up(&["--set", "api.listen=10.77.0.1:7410"]);
     let (alice, root) = (site.alice(), site.root());
     site.add_example_app("greeter/1.0");
-    let in_vm = named(Jsdl::sh("head -n 1 /etc/os-release").os("debian-13").app("greeter"), "os-release", "demo");
+    let in_vm = named(
+        Jsdl::sh("head -n 1 /etc/os-release").os("debian-13").app("greeter"),
+        "os-release",
+        "demo",
+    );
     let first = alice.submit(&in_vm);
     let others = site.user("bob").submit(&named(Jsdl::sh("sleep 600"), "confidential", "demo"));
     let browser = Browser::start(&site);
     browser.open(URL);
     browser.send("[name=token]", "nonsense");
     browser.await_text(".trouble", "that token is unknown");
-    browser.send("[name=token]", root.json(&["token", "create", "alice"])["secret"].as_str().unwrap());
+    browser
+        .send("[name=token]", root.json(&["token", "create", "alice"])["secret"].as_str().unwrap());
     browser.await_text(".account", "alice");
     assert_eq!(browser.on("body", "return document.cookie"), "");
     first.completed();
@@ -57,7 +63,9 @@ fn a_user_signs_in_and_submits_follows_finds_and_cancels_jobs() {
     browser.open(&format!("{URL}/submit"));
     browser.send("textarea", &Jsdl::sh("true").os("</textarea>plan9").to_string());
     browser.await_text(".trouble", "no host or image runs `</textarea>plan9`");
-    let talkative = Jsdl::sh(&format!("echo '{MARKUP}'; until [ -e ~/go ]; do sleep 0.1; done; echo later; sleep 600"));
+    let talkative = Jsdl::sh(&format!(
+        "echo '{MARKUP}'; until [ -e ~/go ]; do sleep 0.1; done; echo later; sleep 600"
+    ));
     browser.send("textarea", &named(talkative, MARKUP, "demo").to_string());
     browser.await_text("#stdout", MARKUP);
     alice.sh("touch go");
@@ -88,7 +96,10 @@ fn other_sites_change_nothing_and_metrics_and_usage_follow_the_jobs() {
         let answer = on_socket(&alice, &path, &["-X", "POST", "-H", "Origin: http://example.org"]);
         assert!(answer.contains("a page of another site"), "{answer}");
     }
-    assert!(on_socket(&alice, "/v1/jobs", &["-H", "Host: example.org"]).contains("address the master as"));
+    assert!(
+        on_socket(&alice, "/v1/jobs", &["-H", "Host: example.org"])
+            .contains("address the master as")
+    );
     assert!(on_socket(&alice, "/metrics", &[]).contains("topcluster_held_cores 1\n"));
     job.cancel();
     site.user("bob").submit(&Jsdl::sh("true")).completed();
@@ -100,7 +111,9 @@ fn other_sites_change_nothing_and_metrics_and_usage_follow_the_jobs() {
 
     let rows = |shell: &Shell, options: &[&str]| {
         let report = shell.topcluster(&[&["usage"], options].concat()).text();
-        Vec::from_iter(report.lines().skip(1).map(|row| row.rsplitn(4, ',').last().unwrap().to_owned()))
+        Vec::from_iter(
+            report.lines().skip(1).map(|row| row.rsplitn(4, ',').last().unwrap().to_owned()),
+        )
     };
     assert_eq!(rows(&root, &[]), ["alice,'=cmd,1", "bob,,1"]);
     assert_eq!(rows(&alice, &["--since", "2001-01-01"]), ["alice,'=cmd,1"]);
@@ -109,6 +122,8 @@ fn other_sites_change_nothing_and_metrics_and_usage_follow_the_jobs() {
 
     assert_eq!(on_socket(&alice, "/readyz", &[]), "ok\n");
     site.kill("host1-agent");
-    topcluster_integration_tests::wait_until("the host's loss", || on_socket(&alice, "/readyz", &[]) == "no host is up\n");
+    topcluster_integration_tests::wait_until("the host's loss", || {
+        on_socket(&alice, "/readyz", &[]) == "no host is up\n"
+    });
     assert_eq!(on_socket(&alice, "/healthz", &[]), "ok\n");
 }

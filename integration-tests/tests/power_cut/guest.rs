@@ -10,11 +10,17 @@ const SOCKET: &str = "/run/topcluster/master.sock";
 const CLIENTS: u64 = 4;
 
 pub(crate) fn submit_until_the_power_is_cut(boot: &str) {
-    let credential = eventually("the credential", || Credential::load(Path::new("/run/agents.pem")).ok());
+    let credential =
+        eventually("the credential", || Credential::load(Path::new("/run/agents.pem")).ok());
     let runtime = tokio::runtime::Runtime::new().unwrap();
     runtime.spawn(async move {
         loop {
-            idle_agent(gethostname().unwrap().into_string().unwrap(), "127.0.0.1:7411", &credential).await;
+            idle_agent(
+                gethostname().unwrap().into_string().unwrap(),
+                "127.0.0.1:7411",
+                &credential,
+            )
+            .await;
         }
     });
     seteuid(Uid::from_raw(1000)).unwrap();
@@ -33,14 +39,16 @@ fn submit(series: &str) {
         let argument = "x".repeat(if number % 8 == 7 { 40_000 } else { 100 });
         let name = format!("{series}-{number}");
         let identity = format!("<JobIdentification><JobName>{name}</JobName></JobIdentification>");
-        let id = connection.submit("hold=true", &Jsdl::command("true", &[&argument]).description(&identity));
+        let id = connection
+            .submit("hold=true", &Jsdl::command("true", &[&argument]).description(&identity));
         println!("job {id} {name} .");
     }
 }
 
 pub(crate) fn list() {
     seteuid(Uid::from_raw(1000)).unwrap();
-    let (mut connection, mut after) = (eventually("the master", || Connection::open(SOCKET).ok()), Some(0));
+    let (mut connection, mut after) =
+        (eventually("the master", || Connection::open(SOCKET).ok()), Some(0));
     while let Some(id) = after {
         let page = connection.get(&format!("/jobs?after={id}"));
         for job in page["jobs"].as_array().unwrap() {

@@ -36,16 +36,22 @@ const ASSEMBLE: &str = r#"
 fn boot(files: &Path, name: &str, enough: usize, moment: Duration) -> BTreeSet<String> {
     let mut qemu = Command::new("timeout");
     qemu.current_dir(files).arg((PATIENCE * 4).as_secs().to_string()).arg("qemu-system-x86_64");
-    qemu.args("-nodefaults -display none -no-reboot -m 1024 -serial stdio -pidfile pid -kernel vmlinuz".split(' '));
+    qemu.args(
+        "-nodefaults -display none -no-reboot -m 1024 -serial stdio -pidfile pid -kernel vmlinuz"
+            .split(' '),
+    );
     qemu.args(["-initrd", "initrd", "-drive", "file=disk,format=raw,if=virtio", "-append"]);
-    qemu.arg(format!("console=ttyS0 quiet panic=-1 no_timer_check cryptomgr.notests {BOOT}={name}"));
+    qemu.arg(format!(
+        "console=ttyS0 quiet panic=-1 no_timer_check cryptomgr.notests {BOOT}={name}"
+    ));
     let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut jobs, mut others) = (BTreeSet::new(), Vec::new());
     for line in BufReader::new(qemu.stdout.take().unwrap()).lines().map_while(Result::ok) {
         match line.trim_end().split_once("job ").and_then(|(_, job)| job.strip_suffix(" .")) {
             Some(job) if jobs.insert(job.to_owned()) && jobs.len() == enough => {
                 std::thread::sleep(moment);
-                run(Command::new("sh").current_dir(files).args(["-c", "kill -9 $(cat pid)"]), b"").assert_code(0);
+                run(Command::new("sh").current_dir(files).args(["-c", "kill -9 $(cat pid)"]), b"")
+                    .assert_code(0);
             }
             Some(_) => {}
             None => others.push(line),
@@ -67,7 +73,10 @@ fn every_acknowledged_job_survives_power_cuts() {
     let files = tempfile::tempdir().unwrap();
     std::fs::write(files.path().join("init.sh"), include_str!("init.sh")).unwrap();
     let (directory, this) = (files.path().to_str().unwrap(), std::env::current_exe().unwrap());
-    Sandbox::up(&["--hosts", "1"]).root().run(&["sh", "-ec", ASSEMBLE, "sh", directory, this.to_str().unwrap()]).assert_code(0);
+    Sandbox::up(&["--hosts", "1"])
+        .root()
+        .run(&["sh", "-ec", ASSEMBLE, "sh", directory, this.to_str().unwrap()])
+        .assert_code(0);
 
     let cuts = std::env::var("TOPCLUSTER_POWER_CUTS").map_or(2, |cuts| cuts.parse().unwrap());
     let (mut dice, mut acknowledged) = (fastrand::Rng::with_seed(1), BTreeSet::new());

@@ -169,7 +169,11 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
         Command::Serve { config } => {
             let config = Config::load(&config)?;
             let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-            if json { log.json().flatten_event(true).init() } else { log.init() }
+            if json {
+                log.json().flatten_event(true).init()
+            } else {
+                log.init()
+            }
             let runtime = threads()?;
             let end = runtime.block_on(topcluster_server::serve(config));
             // A download in progress must not hold up the exit.

@@ -21,7 +21,8 @@ pub(crate) struct Report {
 
 fn moment(text: &str) -> Result<SystemTime, &'static str> {
     let time = if text.contains(':') { text.into() } else { format!("{text} 00:00:00") };
-    humantime::parse_rfc3339_weak(&time).map_err(|_| "write it as 2026-01-31 or 2026-01-31T18:00:00")
+    humantime::parse_rfc3339_weak(&time)
+        .map_err(|_| "write it as 2026-01-31 or 2026-01-31T18:00:00")
 }
 
 impl Report {
@@ -39,11 +40,23 @@ impl Report {
 
 fn write_csv(rows: &[Usage], out: impl io::Write) -> io::Result<()> {
     let mut csv = csv::Writer::from_writer(out);
-    csv.write_record(["user", "project", "jobs", "core_hours", "virtual_core_hours", "preparation_core_hours"])?;
+    csv.write_record([
+        "user",
+        "project",
+        "jobs",
+        "core_hours",
+        "virtual_core_hours",
+        "preparation_core_hours",
+    ])?;
     for row in rows {
         let names = [&*row.user, row.project.as_deref().unwrap_or_default()].map(inert);
         let hours = [row.core_hours, row.virtual_core_hours, row.preparation_core_hours];
-        csv.write_record(names.into_iter().chain([row.jobs.to_string()]).chain(hours.map(|it| format!("{it:.4}"))))?;
+        csv.write_record(
+            names
+                .into_iter()
+                .chain([row.jobs.to_string()])
+                .chain(hours.map(|it| format!("{it:.4}"))),
+        )?;
     }
     csv.flush()
 }

@@ -39,7 +39,11 @@ impl Sample {
         sample.active = active.len() as u64;
         sample.queued = engine.activity().jobs.saturating_sub(active.len()) as u64;
         for vm in engine.vms() {
-            *(if vm.node().is_some() { &mut sample.running_vms } else { &mut sample.pooled_vms }) += 1;
+            *(if vm.node().is_some() {
+                &mut sample.running_vms
+            } else {
+                &mut sample.pooled_vms
+            }) += 1;
         }
         sample
     }
@@ -64,7 +68,8 @@ pub(crate) async fn keep_sampling(master: Master) -> Result<(), StoreError> {
 
 fn record(state: &mut State, last: Sample) -> Result<Sample, StoreError> {
     let sample = Sample::of(state);
-    if sample == (Sample { at: sample.at, ..last }) || room::check(&state.config.state_dir).is_err() {
+    if sample == (Sample { at: sample.at, ..last }) || room::check(&state.config.state_dir).is_err()
+    {
         return Ok(last);
     }
     // Two for each new one, so that old ones go faster than they come.
@@ -80,8 +85,10 @@ fn record(state: &mut State, last: Sample) -> Result<Sample, StoreError> {
 /// Begins with the sample that held when the span began.
 pub(crate) async fn recent(master: &Master, span: Duration) -> std::io::Result<Vec<Sample>> {
     let start = key(now().since_epoch().saturating_sub(span));
-    master.read_store(move |store| {
-        let before = store.scan_back(Table::Samples, b"", &start).take(1);
-        before.chain(store.scan(Table::Samples, b"", &start)).collect()
-    }).await
+    master
+        .read_store(move |store| {
+            let before = store.scan_back(Table::Samples, b"", &start).take(1);
+            before.chain(store.scan(Table::Samples, b"", &start)).collect()
+        })
+        .await
 }

@@ -41,7 +41,8 @@ mod tests {
 
     #[test]
     fn only_the_same_host_and_port_are_our_own() {
-        let origins = ["https://front:7410", "https://front", "https://front:7410.example.org", "null"];
+        let origins =
+            ["https://front:7410", "https://front", "https://front:7410.example.org", "null"];
         assert_eq!(origins.map(|origin| is_own(origin, "front:7410")), [true, false, false, false]);
     }
 

@@ -2,10 +2,10 @@
 
 use std::num::NonZeroU32;
 
-use axum::{Extension, Json};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use topcluster_engine::NotPooled;
 
 use crate::applications::{PackageError, RepositoryError};

@@ -59,7 +59,9 @@ pub(super) async fn read(
     } else {
         let watch = follow.then(|| master.watchers.subscribe(id));
         let (attempt, _) = progress(&master, caller.clone(), id).await?;
-        let offset = last.map_or(offset, |last| master.logs.length(attempt, stream).saturating_sub(last).max(offset));
+        let offset = last.map_or(offset, |last| {
+            master.logs.length(attempt, stream).saturating_sub(last).max(offset)
+        });
         let reader = Reader { master, caller, stream, attempt, offset, watch };
         Body::from_stream(futures_util::stream::try_unfold(reader, Reader::next))
     };

@@ -68,7 +68,9 @@ fn described_routes() -> (Router<Master>, OpenApi) {
 
 pub(crate) fn routes(master: Master) -> Router {
     let (routes, document) = described_routes();
-    let guard = |routes: Router<Master>| routes.layer(middleware::from_fn_with_state(master.clone(), caller::authenticate));
+    let guard = |routes: Router<Master>| {
+        routes.layer(middleware::from_fn_with_state(master.clone(), caller::authenticate))
+    };
     let routes = routes.route("/v1/openapi.json", get(async move || Json(document)));
     guard(routes.route("/metrics", get(monitoring::metrics)))
         .route("/healthz", get(monitoring::health))

@@ -44,25 +44,64 @@ pub(super) async fn readiness(State(master): State<Master>) -> (StatusCode, &'st
     (StatusCode::SERVICE_UNAVAILABLE, objection)
 }
 
-pub(super) async fn metrics(master: State<Master>, caller: Caller) -> Result<impl IntoResponse, ApiError> {
-    let read = |state: &mut crate::state::State| (Sample::of(state), state.tallies.clone(), state.engine.is_paused());
+pub(super) async fn metrics(
+    master: State<Master>,
+    caller: Caller,
+) -> Result<impl IntoResponse, ApiError> {
+    let read = |state: &mut crate::state::State| {
+        (Sample::of(state), state.tallies.clone(), state.engine.is_paused())
+    };
     let (now, ever, is_paused) = master.state.ask(read).await?;
     let hosts = hosts::list(master, caller).await?.0;
     let in_state = |state| hosts.iter().filter(|host| host.state == state).count() as u64;
-    let states = [("up", HostState::Up), ("down", HostState::Down), ("drained", HostState::Drained), ("unlisted", HostState::Unlisted)];
+    let states = [
+        ("up", HostState::Up),
+        ("down", HostState::Down),
+        ("drained", HostState::Drained),
+        ("unlisted", HostState::Unlisted),
+    ];
 
     let mut all = Registry::with_prefix("topcluster");
-    all.register("hosts", "Hosts", gauges("state", states.map(|(name, state)| (name, in_state(state)))));
-    all.register("jobs", "Jobs that wait for hosts or have them", gauges("state", [("queued", now.queued), ("active", now.active)]));
-    all.register("vms", "Virtual machines", gauges("state", [("running", now.running_vms), ("pooled", now.pooled_vms)]));
+    all.register(
+        "hosts",
+        "Hosts",
+        gauges("state", states.map(|(name, state)| (name, in_state(state)))),
+    );
+    all.register(
+        "jobs",
+        "Jobs that wait for hosts or have them",
+        gauges("state", [("queued", now.queued), ("active", now.active)]),
+    );
+    all.register(
+        "vms",
+        "Virtual machines",
+        gauges("state", [("running", now.running_vms), ("pooled", now.pooled_vms)]),
+    );
     all.register("cores", "Cores of the hosts that are up", ConstGauge::new(now.cores));
     all.register("held_cores", "Cores that placeholders hold", ConstGauge::new(now.held_cores));
-    all.register("paused", "Whether an admin has paused all starts", ConstGauge::new(u64::from(is_paused)));
-    let ended = [("completed", ever.completed), ("failed", ever.failed), ("cancelled", ever.cancelled)];
-    all.register("jobs_ended", "Jobs that have ended", counters("state", ended.map(|(name, count)| (name, count as f64))));
+    all.register(
+        "paused",
+        "Whether an admin has paused all starts",
+        ConstGauge::new(u64::from(is_paused)),
+    );
+    let ended =
+        [("completed", ever.completed), ("failed", ever.failed), ("cancelled", ever.cancelled)];
+    all.register(
+        "jobs_ended",
+        "Jobs that have ended",
+        counters("state", ended.map(|(name, count)| (name, count as f64))),
+    );
     let obtained = [("cold", ever.cold), ("saved", ever.saved), ("paused", ever.paused)];
-    all.register("vms_obtained", "VMs that ended jobs obtained", counters("from", obtained.map(|(name, count)| (name, count as f64))));
-    all.register("job_seconds", "Time that ended jobs spent in each phase", counters("phase", Tallies::PHASES.into_iter().zip(ever.seconds)));
+    all.register(
+        "vms_obtained",
+        "VMs that ended jobs obtained",
+        counters("from", obtained.map(|(name, count)| (name, count as f64))),
+    );
+    all.register(
+        "job_seconds",
+        "Time that ended jobs spent in each phase",
+        counters("phase", Tallies::PHASES.into_iter().zip(ever.seconds)),
+    );
     let requeues = Counter::<u64>::default();
     requeues.inc_by(ever.requeues);
     all.register("requeues", "Attempts of ended jobs that a fault of the site cut short", requeues);
@@ -72,7 +111,10 @@ pub(super) async fn metrics(master: State<Master>, caller: Caller) -> Result<imp
     Ok(([(CONTENT_TYPE, OPEN_METRICS)], text))
 }
 
-fn gauges<const N: usize>(label: &'static str, values: [(&'static str, u64); N]) -> Family<Label, Gauge<u64, AtomicU64>> {
+fn gauges<const N: usize>(
+    label: &'static str,
+    values: [(&'static str, u64); N],
+) -> Family<Label, Gauge<u64, AtomicU64>> {
     let family = Family::<Label, Gauge<u64, AtomicU64>>::default();
     for (name, value) in values {
         family.get_or_create(&[(label, name)]).set(value);
@@ -80,7 +122,10 @@ fn gauges<const N: usize>(label: &'static str, values: [(&'static str, u64); N])
     family
 }
 
-fn counters(label: &'static str, values: impl IntoIterator<Item = (&'static str, f64)>) -> Family<Label, Counter<f64, AtomicU64>> {
+fn counters(
+    label: &'static str,
+    values: impl IntoIterator<Item = (&'static str, f64)>,
+) -> Family<Label, Counter<f64, AtomicU64>> {
     let family = Family::<Label, Counter<f64, AtomicU64>>::default();
     for (name, value) in values {
         family.get_or_create(&[(label, name)]).inc_by(value);

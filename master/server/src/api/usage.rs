@@ -44,16 +44,24 @@ pub(super) async fn report(
 fn add_up(store: &Store, caller: &Caller, period: &Period) -> Result<Vec<Usage>, StoreError> {
     let since = period.since.and_then(|since| since.duration_since(UNIX_EPOCH).ok());
     let mut rows = BTreeMap::new();
-    for entry in store.scan(Table::Expiry, b"", &since.unwrap_or_default().as_secs().to_be_bytes()) {
+    for entry in store.scan(Table::Expiry, b"", &since.unwrap_or_default().as_secs().to_be_bytes())
+    {
         let (ended, id): (Time, JobId) = entry?;
         if period.until.is_some_and(|until| UNIX_EPOCH + ended.since_epoch() >= until) {
             break;
         }
         let job = store.get::<Job>(Table::Ended, job_key(id))?;
-        let job = job.filter(|job| !job.attempt.nodes.is_empty() && (caller.is_admin || *job.demand.owner == caller.name));
+        let job = job.filter(|job| {
+            !job.attempt.nodes.is_empty() && (caller.is_admin || *job.demand.owner == caller.name)
+        });
         let Some(job) = job else { continue };
-        let project = store.get::<Submission>(Table::Submissions, job_key(id))?.and_then(|it| it.project);
-        let row = |(user, project): &(String, Option<String>)| Usage { user: user.clone(), project: project.clone(), ..Usage::default() };
+        let project =
+            store.get::<Submission>(Table::Submissions, job_key(id))?.and_then(|it| it.project);
+        let row = |(user, project): &(String, Option<String>)| Usage {
+            user: user.clone(),
+            project: project.clone(),
+            ..Usage::default()
+        };
         add(rows.entry((job.demand.owner.to_string(), project)).or_insert_with_key(row), &job);
     }
     Ok(rows.into_values().collect())
@@ -61,12 +69,15 @@ fn add_up(store: &Store, caller: &Caller, period: &Period) -> Result<Vec<Usage>,
 
 fn add(usage: &mut Usage, job: &Job) {
     let marks = job.attempt.marks;
-    let hours_until = |end: Option<Time>| marks.bound.zip(end).map_or(0.0, |(bound, end)| (end - bound).as_secs_f64() / 3600.0);
+    let hours_until = |end: Option<Time>| {
+        marks.bound.zip(end).map_or(0.0, |(bound, end)| (end - bound).as_secs_f64() / 3600.0)
+    };
     usage.jobs += 1;
     for node in &job.attempt.nodes {
         let core_hours = f64::from(node.cores) * hours_until(marks.stopped);
         usage.core_hours += core_hours;
         usage.virtual_core_hours += if node.image.is_some() { core_hours } else { 0.0 };
-        usage.preparation_core_hours += f64::from(node.cores) * hours_until(marks.started.or(marks.stopped));
+        usage.preparation_core_hours +=
+            f64::from(node.cores) * hours_until(marks.started.or(marks.stopped));
     }
 }

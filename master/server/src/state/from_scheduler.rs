@@ -23,7 +23,10 @@ impl State {
 
     /// A VM's name is never used again, so one that we have forgotten cannot be about to join.
     pub(crate) fn guests_listed(&mut self, mut names: Vec<String>) {
-        names.retain(|name| VmId::from_name(name, &self.config.name.0).is_some_and(|vm| self.engine.vm(vm).is_none()));
+        names.retain(|name| {
+            VmId::from_name(name, &self.config.name.0)
+                .is_some_and(|vm| self.engine.vm(vm).is_none())
+        });
         if !names.is_empty() {
             self.ask_scheduler(Task::Unregister(None, names));
         }

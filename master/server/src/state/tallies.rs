@@ -48,7 +48,9 @@ impl State {
         } += 1;
         tallies.requeues += job.faults.len() as u64;
         // A member that took over another's VM obtained none.
-        for obtained in job.attempt.nodes.iter().filter_map(|node| node.obtained).filter(|_| spent.obtain > 0.0) {
+        for obtained in
+            job.attempt.nodes.iter().filter_map(|node| node.obtained).filter(|_| spent.obtain > 0.0)
+        {
             *match obtained {
                 Obtained::Cold => &mut tallies.cold,
                 Obtained::Saved => &mut tallies.saved,

@@ -73,8 +73,14 @@ pub(super) async fn finish(response: Response) -> Response {
         }
         None => response,
     };
-    let headers = [(CONTENT_SECURITY_POLICY, POLICY), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (CACHE_CONTROL, "no-store")];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    let headers = [
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CACHE_CONTROL, "no-store"),
+    ];
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
@@ -83,7 +89,11 @@ pub(super) fn trouble(problem: &Problem) -> Markup {
 }
 
 /// A heading that begins with `#` is of a column of numbers.
-pub(super) fn table(headings: &[&str], rows: impl IntoIterator<Item = Markup>, if_empty: &str) -> Markup {
+pub(super) fn table(
+    headings: &[&str],
+    rows: impl IntoIterator<Item = Markup>,
+    if_empty: &str,
+) -> Markup {
     let rows = Vec::from_iter(rows);
     html! {
         @if rows.is_empty() { p.empty { (if_empty) } } @else {
@@ -103,7 +113,10 @@ pub(super) fn tile(label: &str, value: impl Display, note: impl Display) -> Mark
 
 /// The word that a variant has in JSON.
 pub(super) fn word(variant: impl Serialize) -> String {
-    serde_json::to_value(variant).ok().and_then(|word| Some(word.as_str()?.to_owned())).unwrap_or_default()
+    serde_json::to_value(variant)
+        .ok()
+        .and_then(|word| Some(word.as_str()?.to_owned()))
+        .unwrap_or_default()
 }
 
 pub(super) fn badge(variant: impl Serialize) -> Markup {

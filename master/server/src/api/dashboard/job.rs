@@ -48,12 +48,22 @@ pub(super) async fn show(master: State<Master>, caller: Caller, Path(id): Path<J
     Ok(page(Some(&caller), &format!("Job {id}"), &body))
 }
 
-pub(super) async fn cancel(master: State<Master>, caller: Caller, Path(id): Path<JobId>) -> Result<Redirect, ApiError> {
+pub(super) async fn cancel(
+    master: State<Master>,
+    caller: Caller,
+    Path(id): Path<JobId>,
+) -> Result<Redirect, ApiError> {
     jobs::cancel(master, caller, Path(id)).await.map(|_| Redirect::to(&format!("/jobs/{id}")))
 }
 
 fn timeline(Seconds { queued, obtain, deploy, start, run }: Seconds) -> Markup {
-    let phases = [("queued", queued), ("obtain", obtain), ("deploy", deploy), ("start", start), ("run", run)];
+    let phases = [
+        ("queued", queued),
+        ("obtain", obtain),
+        ("deploy", deploy),
+        ("start", start),
+        ("run", run),
+    ];
     let total = phases.iter().map(|(_, seconds)| seconds).sum::<f64>().max(f64::MIN_POSITIVE);
     let percent = |seconds: f64| format!("{:.2}%", 100.0 * seconds / total);
     html! {

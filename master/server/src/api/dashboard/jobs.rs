@@ -15,25 +15,39 @@ use crate::views::{JobFilter, JobStatus, Order};
 const PAGE: usize = 50;
 const STATES: [&str; 6] = ["queued", "preparing", "running", "completed", "failed", "cancelled"];
 
-pub(super) async fn list(master: State<Master>, caller: Caller, Query(mut given): Query<BTreeMap<String, String>>) -> Page {
+pub(super) async fn list(
+    master: State<Master>,
+    caller: Caller,
+    Query(mut given): Query<BTreeMap<String, String>>,
+) -> Page {
     // A form sends its empty fields too.
     given.retain(|_, value| !value.is_empty());
     let uri = link(&given).parse().map_err(|error| ApiError::bad_input(&error))?;
-    let Query(asked) = Query::<JobFilter>::try_from_uri(&uri).map_err(|error| ApiError::bad_input(&error))?;
+    let Query(asked) =
+        Query::<JobFilter>::try_from_uri(&uri).map_err(|error| ApiError::bad_input(&error))?;
     let mut filter = JobFilter { order: Order::Newest, ..asked };
     let mut jobs = Vec::new();
     loop {
         filter.limit = Some(PAGE - jobs.len());
-        let found = crate::api::jobs::list(master.clone(), caller.clone(), Query(filter.clone())).await?.0;
+        let found =
+            crate::api::jobs::list(master.clone(), caller.clone(), Query(filter.clone())).await?.0;
         jobs.extend(found.jobs);
         filter.after = found.next;
         if jobs.len() == PAGE || found.next.is_none() {
             break;
         }
     }
-    let older = filter.after.map(|after| link(given.iter().filter(|(name, _)| *name != "after").chain([(&"after".into(), &after.to_string())])));
+    let older = filter.after.map(|after| {
+        link(
+            given
+                .iter()
+                .filter(|(name, _)| *name != "after")
+                .chain([(&"after".into(), &after.to_string())]),
+        )
+    });
     // A search may look at every job, so it is not repeated unasked.
-    let is_search = given.contains_key("name") || filter.state.is_some_and(|state| state.has_ended());
+    let is_search =
+        given.contains_key("name") || filter.state.is_some_and(|state| state.has_ended());
     let body = html! {
         .heading {
             h1 { @if let Some(sweep) = filter.sweep { "Members of sweep " (sweep) } @else { "Jobs" } }
@@ -60,13 +74,16 @@ pub(super) async fn list(master: State<Master>, caller: Caller, Query(mut given)
 
 fn link<'a>(options: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
     let escaped = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
-    let pairs = options.into_iter().map(|(name, value)| format!("{}={}", escaped(name), escaped(value)));
+    let pairs =
+        options.into_iter().map(|(name, value)| format!("{}={}", escaped(name), escaped(value)));
     format!("/jobs?{}", pairs.collect::<Vec<_>>().join("&"))
 }
 
 pub(super) fn listing(jobs: &[JobStatus]) -> Markup {
     let row = |job: &JobStatus| {
-        let place = job.nodes.first().map(|node| node.image.as_ref().map_or("bare metal".into(), |image| format!("{image} VM")));
+        let place = job.nodes.first().map(|node| {
+            node.image.as_ref().map_or("bare metal".into(), |image| format!("{image} VM"))
+        });
         html! {
             td.number { a href={ "/jobs/" (job.id) } { (job.id) } }
             td.clipped { a href={ "/jobs/" (job.id) } { (job.name) } }
@@ -78,5 +95,9 @@ pub(super) fn listing(jobs: &[JobStatus]) -> Markup {
             td.number { (duration(job.seconds.run)) }
         }
     };
-    table(&["#Id", "Name", "Owner", "State", "Detail", "Nodes", "#Submitted", "#Ran"], jobs.iter().map(row), "No jobs.")
+    table(
+        &["#Id", "Name", "Owner", "State", "Detail", "Nodes", "#Submitted", "#Ran"],
+        jobs.iter().map(row),
+        "No jobs.",
+    )
 }

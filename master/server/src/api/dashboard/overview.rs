@@ -45,16 +45,24 @@ impl Span {
     }
 }
 
-pub(super) async fn show(State(master): State<Master>, caller: Caller, Query(Options { span }): Query<Options>) -> Page {
+pub(super) async fn show(
+    State(master): State<Master>,
+    caller: Caller,
+    Query(Options { span }): Query<Options>,
+) -> Page {
     let (label, unit, units) = span.axis();
     let samples = history::recent(&master, Duration::from_secs(unit * units)).await?;
-    let (current, tallies) = master.state.ask(|state| (Sample::of(state), state.tallies.clone())).await?;
-    let newest = JobFilter { order: Order::Newest, limit: Some(RECENT_JOBS), ..JobFilter::default() };
+    let (current, tallies) =
+        master.state.ask(|state| (Sample::of(state), state.tallies.clone())).await?;
+    let newest =
+        JobFilter { order: Order::Newest, limit: Some(RECENT_JOBS), ..JobFilter::default() };
     let recent = crate::api::jobs::list(State(master), caller.clone(), Query(newest)).await?;
     let time = now();
     let line = |name: &str, value: fn(&Sample) -> u64| {
-        let ago = |sample: &Sample| ((time - sample.at).as_secs_f64() / unit as f64).min(units as f64);
-        let points = samples.iter().chain([&current]).map(|sample| (-ago(sample), value(sample) as f64));
+        let ago =
+            |sample: &Sample| ((time - sample.at).as_secs_f64() / unit as f64).min(units as f64);
+        let points =
+            samples.iter().chain([&current]).map(|sample| (-ago(sample), value(sample) as f64));
         Line::new(name, points).in_steps()
     };
     let chart = |title: &str, lines: [Line; 2]| -> Markup {

@@ -33,8 +33,11 @@ pub(super) async fn form() -> Html<String> {
 pub(super) async fn sign_in(State(master): State<Master>, Form(form): Form<SignIn>) -> Response {
     let token = form.token.trim();
     match Caller::of_token(&master, token.into()).await {
-        Ok(_) => ([(SET_COOKIE, format!("{NAME}{token}; {ATTRIBUTES}"))], Redirect::to("/")).into_response(),
-        Err(error) => (StatusCode::FORBIDDEN, render(Some(Problem::at(0, error.to_string())))).into_response(),
+        Ok(_) => ([(SET_COOKIE, format!("{NAME}{token}; {ATTRIBUTES}"))], Redirect::to("/"))
+            .into_response(),
+        Err(error) => {
+            (StatusCode::FORBIDDEN, render(Some(Problem::at(0, error.to_string())))).into_response()
+        }
     }
 }
 

@@ -30,15 +30,21 @@ pub(super) async fn hosts(master: State<Master>, caller: Caller) -> Page {
             td { @for vm in vms.get(&host.name).into_iter().flatten() { div { (vm.name) " " (badge(vm.state)) } } }
         }
     };
-    let headings = ["Host", "State", "System", "#Cores held", "#Memory", "Accelerator", "Images", "VMs"];
+    let headings =
+        ["Host", "State", "System", "#Cores held", "#Memory", "Accelerator", "Images", "VMs"];
     let body = html! { h1 { "Hosts" } #hosts data-live { (table(&headings, hosts.iter().map(row), "No host has joined.")) } };
     Ok(page(Some(&caller), "Hosts", &body))
 }
 
 pub(super) fn hit_rate(tallies: &Tallies) -> Markup {
-    let (hits, all) = (tallies.paused + tallies.saved, tallies.paused + tallies.saved + tallies.cold);
+    let (hits, all) =
+        (tallies.paused + tallies.saved, tallies.paused + tallies.saved + tallies.cold);
     let rate = (100 * hits).checked_div(all).map_or("–".into(), |percent| format!("{percent}%"));
-    tile("Cache hit rate", rate, format_args!("{} paused, {} saved, {} cold", tallies.paused, tallies.saved, tallies.cold))
+    tile(
+        "Cache hit rate",
+        rate,
+        format_args!("{} paused, {} saved, {} cold", tallies.paused, tallies.saved, tallies.cold),
+    )
 }
 
 pub(super) async fn cache(master: State<Master>, caller: Caller) -> Page {

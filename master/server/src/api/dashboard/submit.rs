@@ -22,12 +22,18 @@ pub(super) async fn form(caller: Caller) -> Html<String> {
     render(&caller, include_str!("../../../../../examples/jobs/hello.jsdl"), None)
 }
 
-pub(super) async fn send(master: State<Master>, caller: Caller, Form(typed): Form<Typed>) -> Response {
+pub(super) async fn send(
+    master: State<Master>,
+    caller: Caller,
+    Form(typed): Form<Typed>,
+) -> Response {
     // A browser sends every line break as CR LF.
     let document = typed.document.replace("\r\n", "\n");
     let body = document.clone().into();
     match submit(master, caller.clone(), Query(Terms::default()), HeaderMap::new(), body).await {
-        Ok((_, accepted)) if accepted.warnings.is_empty() => Redirect::to(&format!("/jobs/{}", accepted.id)).into_response(),
+        Ok((_, accepted)) if accepted.warnings.is_empty() => {
+            Redirect::to(&format!("/jobs/{}", accepted.id)).into_response()
+        }
         Ok((status, accepted)) => {
             let body = html! {
                 h1 { a href={ "/jobs/" (accepted.id) } { "Job " (accepted.id) } " is submitted, with warnings" }
@@ -35,7 +41,10 @@ pub(super) async fn send(master: State<Master>, caller: Caller, Form(typed): For
             };
             (status, page(Some(&caller), "Submit", &body)).into_response()
         }
-        Err(error) => (StatusCode::UNPROCESSABLE_ENTITY, render(&caller, &document, Some(error.into()))).into_response(),
+        Err(error) => {
+            (StatusCode::UNPROCESSABLE_ENTITY, render(&caller, &document, Some(error.into())))
+                .into_response()
+        }
     }
 }
 
