@@ -1,16 +1,23 @@
-//! `topcluster check`, and reading a job's file for the commands that submit it.
+//! `topcluster check`.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::path::PathBuf;
 
 use serde::Serialize;
-use topcluster_jsdl::{JobDescription, MAX_DOCUMENT_BYTES};
+use topcluster_jsdl::JobDescription;
 use topcluster_model::Shape;
 use topcluster_server::views::Problem;
 
-use crate::error::{CliError, located};
-use crate::output::{Format, note, printable, word};
+use crate::error::CliError;
+use crate::job_file::{JobFile, JobOptions};
+use crate::output::{Format, printable, word};
+
+#[derive(clap::Args)]
+pub(crate) struct Check {
+    /// A JSDL document, a batch script or JSON
+    file: PathBuf,
+    #[command(flatten)]
+    options: JobOptions,
+}
 
 #[derive(Serialize)]
 struct Report {
@@ -35,27 +42,9 @@ struct Summary {
     wall_time_s: Option<u64>,
 }
 
-/// A file past the limit is refused without being read to its end.
-pub(crate) fn read_document(file: &Path) -> Result<Vec<u8>, CliError> {
-    let mut bytes = Vec::new();
-    let limit = MAX_DOCUMENT_BYTES as u64;
-    let read = File::open(file).and_then(|opened| opened.take(limit + 1).read_to_end(&mut bytes));
-    if read.map_err(CliError::unreadable(file))? > MAX_DOCUMENT_BYTES {
-        let message = format!("a job document may have at most {} MiB", limit >> 20);
-        return Err(CliError::Document { file: file.into(), problem: Problem::at(0, message) });
-    }
-    Ok(bytes)
-}
-
-pub(crate) fn warn(file: &Path, warnings: &[Problem]) {
-    for warning in warnings {
-        note(format_args!("warning: {}", located(file, warning)));
-    }
-}
-
-pub(crate) fn execute(file: &Path, format: Format) -> Result<(), CliError> {
-    let document = topcluster_jsdl::read(&read_document(file)?)
-        .map_err(|error| CliError::Document { file: file.into(), problem: error.into() })?;
+pub(crate) fn execute(Check { file, options }: &Check, format: Format) -> Result<(), CliError> {
+    let mut file = JobFile::open(file, options)?;
+    let document = file.read()?;
     let job = document.first();
     let refusals = job
         .unsupported
@@ -65,7 +54,7 @@ pub(crate) fn execute(file: &Path, format: Format) -> Result<(), CliError> {
     let mut warnings: Vec<_> =
         refusals.chain(remarks).map(|(line, text)| Problem::at(line, text)).collect();
     warnings.sort_by_key(|warning| warning.line);
-    warn(file, &warnings);
+    file.warn(&warnings);
     let report = Report { jobs: document.job_count(), first: summary(job), warnings };
     Ok(format.print(&report, |report| text(report, job))?)
 }

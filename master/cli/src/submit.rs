@@ -5,22 +5,30 @@ use std::process::ExitCode;
 
 use topcluster_server::views::Accepted;
 
-use crate::check;
 use crate::client::{Body, Client, ClientError};
 use crate::error::CliError;
+use crate::files;
+use crate::job_file::{JobFile, JobOptions};
 use crate::jobs::report;
 use crate::output::Format;
 use crate::terms::Terms;
 
 #[derive(clap::Args)]
 pub(crate) struct Submit {
-    /// A JSDL document
+    /// A JSDL document, a batch script or JSON
     file: PathBuf,
-    /// Print the job's output, and exit with its exit code when it has ended
+    /// Print the job's output, fetch its files, and exit with its exit code when it has ended
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
     terms: Terms,
+    #[command(flatten)]
+    options: JobOptions,
+}
+
+pub(crate) struct Submitted {
+    pub(crate) accepted: Accepted,
+    has_files_to_fetch: bool,
 }
 
 impl Submit {
@@ -29,22 +37,32 @@ impl Submit {
         client: &Client,
         format: Format,
     ) -> Result<ExitCode, CliError> {
-        report(client, &submit_file(client, &self.file, &self.terms).await?, self.wait, format)
-            .await
+        let submitted =
+            submit(client, JobFile::open(&self.file, &self.options)?, &self.terms).await?;
+        let code = report(client, &submitted.accepted, self.wait, format).await?;
+        if self.wait && submitted.has_files_to_fetch {
+            files::fetch(client, submitted.accepted.id, Path::new("."), |file| !file.undelivered)
+                .await?;
+        }
+        Ok(code)
     }
 }
 
-pub(crate) async fn submit_file(
+pub(crate) async fn submit(
     client: &Client,
-    file: &Path,
+    mut file: JobFile,
     terms: &Terms,
-) -> Result<Accepted, CliError> {
-    let body = Body::bytes("application/xml", check::read_document(file)?);
+) -> Result<Submitted, CliError> {
+    let document = file.read()?;
+    files::send(client, &mut file, &document).await?;
+    let body = Body::bytes("application/octet-stream", file.source()?);
     let accepted: Accepted =
         client.post(&terms.path(), body).await.map_err(|error| match error {
-            ClientError::BadInput(problem) => CliError::Document { file: file.into(), problem },
+            ClientError::BadInput(problem) => {
+                CliError::Document { file: file.path.clone(), problem }
+            }
             other => other.into(),
         })?;
-    check::warn(file, &accepted.warnings);
-    Ok(accepted)
+    file.warn(&accepted.warnings);
+    Ok(Submitted { accepted, has_files_to_fetch: files::has_files_to_fetch(document.first()) })
 }

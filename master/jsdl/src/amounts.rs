@@ -14,7 +14,7 @@ type Span = RangeInclusive<u64>;
 #[derive(Clone, Debug)]
 pub(crate) struct Amounts {
     /// Ascending and disjoint.
-    spans: Vec<Span>,
+    pub(crate) spans: Vec<Span>,
     /// The one to take when nothing else decides.
     pub(crate) preferred: u64,
 }

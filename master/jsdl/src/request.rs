@@ -71,6 +71,8 @@ pub struct StageIn {
     pub from: Option<String>,
     /// The file's contents, instead of `from`.
     pub data: Option<String>,
+    /// Or a key of `uploads`, which a relative `from` is too.
+    pub upload: Option<String>,
     #[serde(default)]
     pub creation: Creation,
     #[serde(default)]
@@ -261,11 +263,17 @@ impl Request {
                 Err(sentence) => settings.notes.cannot_honour_on(line, sentence),
             };
         let line = keys.line("stage_in");
-        for StageIn { name, from, data, creation, delete } in &self.stage_in {
-            let source = match (from, data) {
-                (Some(uri), None) => location::source(uri, None),
-                (None, Some(data)) => Ok(Source::Inline(data.clone())),
-                _ => return Err(ReadError::unusable(line, "each of stage_in needs from or data")),
+        for StageIn { name, from, data, upload, creation, delete } in &self.stage_in {
+            let source = match (from, data, upload) {
+                (Some(uri), None, None) => location::source(uri, None),
+                (None, Some(data), None) => Ok(Source::Inline(data.clone())),
+                (None, None, Some(path)) => Ok(Source::Submitter(path.clone(), None)),
+                _ => {
+                    return Err(ReadError::unusable(
+                        line,
+                        "each of stage_in needs one of from, data and upload",
+                    ));
+                }
             };
             add(line, name, source.map(|source| (Some(source), None)), *creation, *delete);
         }

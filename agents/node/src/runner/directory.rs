@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! topcluster-JOB-TAG/work/       the default working directory
-//!                    node-RANK/  host file, remote-start command, spools
+//!                    scratch-N/  a temporary file system
+//!                    node-RANK/  host file, remote-start command, spools, script
 //! ```
 //!
 //! Its path is the same on every node, because MPI launchers carry the working directory over, and
@@ -46,6 +47,12 @@ impl JobDirectory {
         create(&directory.work)?;
         Ok(directory)
     }
+
+    /// For one of the job's temporary file systems.
+    pub(super) fn scratch(&self, number: usize) -> io::Result<PathBuf> {
+        let path = self.top.join(format!("scratch-{number}"));
+        claim(&path).and(Ok(path))
+    }
 }
 
 impl Drop for JobDirectory {
@@ -67,7 +74,7 @@ fn claim(path: &Path) -> io::Result<()> {
     if is_ours { Ok(()) } else { Err(error) }
 }
 
-fn remove(path: &Path) {
+pub(super) fn remove(path: &Path) {
     let removed = fs::remove_dir_all(path).or_else(|_| {
         make_writable(path);
         fs::remove_dir_all(path)

@@ -1,8 +1,13 @@
 //! One launch, from making its directory to removing it.
 
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{AccessFlags, access};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -12,8 +17,9 @@ use topcluster_protocol::node::{Call, Launch, NodeReport};
 use topcluster_protocol::unpack;
 
 use super::directory::JobDirectory;
+use super::staging::Staging;
 use super::streams::Streams;
-use super::{Ending, Node, environment, payload};
+use super::{Ending, Node, Place, environment, file_systems, payload, program, script};
 use crate::log::Log;
 use crate::processes::{self, Spared};
 use crate::remote::{self, Key, Toolkit};
@@ -35,6 +41,8 @@ pub(super) enum JobError {
     NoSuchRank(u32),
     #[error("an application's `{action}` action failed: {reason}")]
     Plan { action: &'static str, reason: String },
+    #[error("the payload ended with the code {code}, but: {failures}")]
+    StageOut { code: u8, failures: String },
     #[error("the job was ended")]
     Ended,
 }
@@ -42,13 +50,15 @@ pub(super) enum JobError {
 /// Returns the payload's status, after the job has been ended and cleaned up.
 pub(super) async fn carry_out(node: Arc<Node>, mut launch: Launch) -> u8 {
     loop {
-        let mut job = match Job::prepare(&node, &launch).await {
+        let mut job = match Job::prepare(&node, launch).await {
             Ok(job) => job,
             Err(error) => return conclude(&node, Err(error)).await,
         };
         let outcome = job.run().await;
         let next = match outcome {
-            Ok(Some(exit)) if launch.has_siblings => next_member(&node, launch.job, exit).await,
+            Ok(Some(exit)) if job.launch.has_siblings => {
+                next_member(&node, job.launch.job, exit).await
+            }
             _ => None,
         };
         let Some(next) = next else {
@@ -89,9 +99,12 @@ async fn conclude(node: &Node, outcome: Result<Option<Exit>, JobError>) -> u8 {
 
 struct Job<'a> {
     node: &'a Node,
-    launch: &'a Launch,
+    launch: Arc<Launch>,
     setting: Arc<Setting>,
     toolkit: Toolkit,
+    staging: Staging,
+    /// For the payload's error stream.
+    remark: Option<String>,
     /// The remote-start server and its port, which is 0 for a job of one node.
     server: JoinSet<()>,
     port: u16,
@@ -101,24 +114,65 @@ struct Job<'a> {
     directory: JobDirectory,
 }
 
+/// With a remark if it is not what a script expects.
+fn working_directory(
+    node: &Node,
+    launch: &Launch,
+    directory: &JobDirectory,
+) -> Result<(PathBuf, Option<String>), Cannot> {
+    let Some(named) = &launch.payload.working_directory else {
+        return Ok((directory.work.clone(), None));
+    };
+    let (path, is_script) = (directory.work.join(named), launch.payload.setup.script.is_some());
+    let made = if is_script { Ok(()) } else { std::fs::create_dir_all(&path) };
+    let usable = made.and_then(|()| Ok::<_, io::Error>(access(&path, AccessFlags::X_OK)?));
+    let device = |path: &Path| path.metadata().map(|found| found.dev()).ok();
+    let is_guests_own =
+        matches!(node.place, Place::Guest(_)) && device(&path) == device(Path::new("/"));
+    const ADVICE: &str = "files written there are lost unless they are staged out";
+    match usable.doing(format_args!("use {} as the working directory", path.display())) {
+        // As Slurm goes to /tmp.
+        Err(error) if is_script => Ok((
+            directory.work.clone(),
+            Some(format!("{error}; the job has a temporary one, and {ADVICE}")),
+        )),
+        Ok(()) if is_script && is_guests_own => {
+            let remark = format!("the site does not share {} with VMs; {ADVICE}", path.display());
+            Ok((path, Some(remark)))
+        }
+        usable => usable.map(|()| (path, None)),
+    }
+}
+
 impl<'a> Job<'a> {
-    async fn prepare(node: &'a Node, launch: &'a Launch) -> Result<Self, JobError> {
+    async fn prepare(node: &'a Arc<Node>, mut launch: Launch) -> Result<Self, JobError> {
         let rank = launch.rank;
-        let member = launch.members.get(rank as usize).ok_or(JobError::NoSuchRank(rank))?;
+        let member = launch.members.get(rank as usize).ok_or(JobError::NoSuchRank(rank))?.clone();
         let key = Key::new(&launch.secret);
-        let directory = JobDirectory::create(launch, &key).map_err(JobError::Site)?;
-        let working = match &launch.payload.working_directory {
-            Some(path) => directory.work.join(path),
-            None => directory.work.clone(),
-        };
-        std::fs::create_dir_all(&working)
-            .and_then(|()| Ok(nix::unistd::access(&working, nix::unistd::AccessFlags::X_OK)?))
-            .doing(format_args!("use {} as the working directory", working.display()))
-            .map_err(JobError::Job)?;
-        let toolkit = Toolkit::write(&directory.private, &node.agent, &key, &launch.members)
-            .doing("write the job's host file and remote-start command")
-            .map_err(JobError::Site)?;
-        let environment = environment::of_job(launch, &toolkit, &working);
+        let directory = JobDirectory::create(&launch, &key).map_err(JobError::Site)?;
+        let mounts =
+            file_systems::resolve(&mut launch.payload, &directory).map_err(JobError::Job)?;
+        let (working, remark) =
+            working_directory(node, &launch, &directory).map_err(JobError::Job)?;
+        let setup = &launch.payload.setup;
+        if setup.disk_bytes > 0 {
+            let room = file_systems::has_room(&working, setup.disk_bytes);
+            room.doing(format_args!("work in {}", working.display())).map_err(JobError::Job)?;
+        }
+        let toolkit =
+            Toolkit::write(&directory.private, &node.agent, &key, &program::slots(&launch))
+                .doing("write the job's host file and remote-start command")
+                .map_err(JobError::Site)?;
+        if let Some(mask) = setup.script.as_ref().and_then(|script| script.umask) {
+            umask(Mode::from_bits_truncate(mask & 0o077));
+        }
+        let mut environment = environment::of_job(&launch, &toolkit, &working);
+        if let Some(threads) = setup.spmd.and_then(|spmd| spmd.threads) {
+            environment.entry("OMP_NUM_THREADS".into()).or_insert(threads.to_string().into());
+        }
+        script::name_files(&mut launch.payload, &member.name, &environment);
+        let launch = Arc::new(launch);
+        let staging = Staging::new(node.clone(), launch.clone(), working.clone(), mounts);
         let setting = Arc::new(Setting { directory: working, environment });
         let (mut server, mut port) = (JoinSet::new(), 0);
         if launch.members.len() > 1 {
@@ -134,6 +188,8 @@ impl<'a> Job<'a> {
             launch,
             setting,
             toolkit,
+            staging,
+            remark,
             server,
             port,
             barriers_reached,
@@ -144,7 +200,8 @@ impl<'a> Job<'a> {
 
     /// Only rank 0 has a payload, and so an exit.
     async fn run(&mut self) -> Result<Option<Exit>, JobError> {
-        let Self { node, launch, .. } = *self;
+        let (node, launch) = (self.node, &*self.launch.clone());
+        let claims = self.staging.bring_in(Key::new(&launch.secret).directory_tag()).await?;
         if !launch.start.is_empty() {
             let started = self.run_plans(Action::Start, &launch.start, node.ended()).await;
             self.daemons = Spared::all_running();
@@ -153,17 +210,23 @@ impl<'a> Job<'a> {
         if launch.members.len() > 1 {
             self.meet_the_others().await?;
         }
+        drop(claims);
         if node.ending.borrow().is_some() {
             return Err(JobError::Ended);
         }
         if launch.rank != 0 {
             return Ok(None);
         }
-        let Launch { payload, .. } = launch;
-        let streams =
-            Streams::open(launch, &self.setting.directory, &self.directory.private, &node.uplink)?;
-        let command = self.setting.command(&payload.executable);
-        Ok(Some(payload::run(node, payload, command, streams, &self.daemons).await))
+        let private = &self.directory.private;
+        let words = program::words(launch, self.staging.staged_executable(), private)
+            .map_err(JobError::Site)?;
+        let mut command = self.setting.command(&words[0].to_string_lossy());
+        command.args(&words[1..]);
+        let mut streams = Streams::open(launch, &self.setting.directory, private, &node.uplink)?;
+        streams.remarks.extend(self.remark.take());
+        let exit = payload::run(node, &launch.payload, command, streams, &self.daemons).await;
+        self.staging.take_out(exit).await?;
+        Ok(Some(exit))
     }
 
     async fn meet_the_others(&mut self) -> Result<(), JobError> {
@@ -180,7 +243,7 @@ impl<'a> Job<'a> {
     }
 
     async fn wind_up(mut self) {
-        let Self { node, launch, .. } = self;
+        let (node, launch) = (self.node, &*self.launch.clone());
         node.processes.end(&self.daemons).await;
         if !launch.stop.is_empty() && *node.ending.borrow() != Some(Ending::Signalled) {
             let interruption = async {
@@ -191,6 +254,7 @@ impl<'a> Job<'a> {
         }
         self.server.shutdown().await;
         node.processes.end(&Spared::default()).await;
+        self.staging.delete();
     }
 
     async fn run_plans(

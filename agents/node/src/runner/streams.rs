@@ -4,7 +4,7 @@
 //! to a spool, so that the usual `> /dev/stderr` truncates nothing.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::process::Command;
@@ -30,6 +30,8 @@ pub(super) struct Streams {
     input: File,
     output: Outlet,
     error: Outlet,
+    /// Ours, which go to the error stream.
+    pub(super) remarks: Vec<String>,
 }
 
 struct Outlet {
@@ -53,21 +55,31 @@ impl Streams {
         let input = open(&input, File::options().read(true))
             .doing(format_args!("open the input file {}", input.display()))
             .map_err(JobError::Job)?;
-        let outlet = |stream, name: Option<&Path>, other: Option<&File>| match name {
+        let script = payload.setup.script.as_ref();
+        let append = script.is_some_and(|script| script.append);
+        let mut remark = None;
+        let mut outlet = |stream, name: Option<&Path>, other: Option<&File>| {
             // Those two would be the runner's own.
-            Some(name) if name != Path::new("/dev/stdout") && name != Path::new("/dev/stderr") => {
-                let path = directory.join(name);
-                Outlet::named(uplink, stream, source, &path, other)
-                    .doing(format_args!("open {} for the job's {stream}", path.display()))
-                    .map_err(JobError::Job)
+            let is_file =
+                |name: &&Path| !["/dev/stdout", "/dev/stderr"].map(Path::new).contains(name);
+            if let Some(path) = name.filter(is_file).map(|name| directory.join(name)) {
+                let opened = Outlet::named(uplink, stream, source, &path, other, append)
+                    .doing(format_args!("open {} for the job's {stream}", path.display()));
+                match opened {
+                    Err(error) if script.is_some_and(|script| script.default_output) => {
+                        remark =
+                            Some(format!("{error}; `topcluster logs {source}` has the output"));
+                    }
+                    opened => return opened.map_err(JobError::Job),
+                }
             }
-            _ => Outlet::spooled(uplink, stream, source, spools)
+            Outlet::spooled(uplink, stream, source, spools)
                 .doing(format_args!("make a spool in {}", spools.display()))
-                .map_err(JobError::Site),
+                .map_err(JobError::Site)
         };
         let output = outlet(Stream::Stdout, payload.output.as_deref(), None)?;
         let error = outlet(Stream::Stderr, payload.error.as_deref(), Some(&output.file))?;
-        Ok(Self { input, output, error })
+        Ok(Self { input, output, error, remarks: remark.into_iter().collect() })
     }
 
     pub(super) fn attach(&self, command: &mut Command) -> io::Result<()> {
@@ -76,13 +88,18 @@ impl Streams {
         Ok(())
     }
 
-    /// Adds a `remark` of ours to the error stream, and returns once the master has everything.
-    pub(super) async fn finish(self, remark: Option<String>) {
-        if let (Some(remark), Ok(mut error)) = (remark, self.error.file.try_clone()) {
+    /// Writes the remarks so far.
+    pub(super) async fn speak(&mut self) {
+        let text: String = self.remarks.drain(..).map(|it| format!("topcluster: {it}\n")).collect();
+        if let (false, Ok(mut error)) = (text.is_empty(), self.error.file.try_clone()) {
             // The pipe may be full, and it is this thread that empties it.
-            let write = move || error.write_all(format!("topcluster: {remark}\n").as_bytes());
-            let _ = tokio::task::spawn_blocking(write).await;
+            let _ = tokio::task::spawn_blocking(move || error.write_all(text.as_bytes())).await;
         }
+    }
+
+    /// Returns once the master has everything.
+    pub(super) async fn finish(mut self) {
+        self.speak().await;
         tokio::join!(self.output.finish(), self.error.finish());
     }
 }
@@ -94,6 +111,7 @@ impl Outlet {
         source: &str,
         path: &Path,
         other: Option<&File>,
+        append: bool,
     ) -> io::Result<Self> {
         let file = open(path, File::options().append(true).create(true))?;
         let metadata = file.metadata()?;
@@ -101,8 +119,12 @@ impl Outlet {
             .is_some_and(|other| (other.dev(), other.ino()) == (metadata.dev(), metadata.ino()));
         let mut log = None;
         if metadata.is_file() && !is_other {
-            file.set_len(0)?;
-            log = Some(Log::following(uplink, stream, source, File::open(path)?));
+            if !append {
+                file.set_len(0)?;
+            }
+            let mut followed = File::open(path)?;
+            followed.seek(SeekFrom::End(0))?;
+            log = Some(Log::following(uplink, stream, source, followed));
         }
         Ok(Self { file, log, pump: None })
     }

@@ -12,7 +12,10 @@ const DIFFERENCES: [(&[&str], &str); 7] = [
         &["sbatch", "salloc", "scancel", "scontrol", "squeue", "sinfo", "sacct", "sstat", "sbcast"],
         "reaches Slurm only with a `registered` image",
     ),
-    (&["qsub", "qstat", "qdel", "pbsdsh", "pbs_tmrsh"], "does not reach PBS"),
+    (
+        &["qsub", "qstat", "qdel", "pbsdsh", "pbs_tmrsh"],
+        "reaches PBS only with a `registered` image",
+    ),
     (&["module", "ml"], "does not find the host's modules; name the application with --app"),
     (&["ssh", "rsh", "pdsh"], "does not reach the job's other VMs; use $TOPCLUSTER_RSH"),
     (&["nvidia-smi", "rocm-smi", "ibstat", "ibv_devinfo"], "finds no such device"),
@@ -51,4 +54,15 @@ fn commands(line: &str) -> impl Iterator<Item = &str> {
         let mut words = command.split_whitespace();
         words.find(|word| !LEADERS.contains(word) && !word.contains('='))?.rsplit('/').next()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_lists_every_command_that_is_warned_of() {
+        let manual = include_str!("../../../../docs/scripts.md");
+        for name in super::DIFFERENCES.iter().flat_map(|(names, _)| *names) {
+            assert!(manual.contains(&format!("`{name}`")), "{name}");
+        }
+    }
 }

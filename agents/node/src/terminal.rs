@@ -1,0 +1,174 @@
+//! Joins a process to a user's terminal, by calls to the master.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+
+use bytes::Bytes;
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::pty::{Winsize, openpty};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::{Pid, setsid};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::time::{Instant, sleep, timeout};
+use topcluster_model::setup::{TerminalInput, WindowSize};
+use topcluster_protocol::terminal::{TerminalCall, TerminalReply};
+use topcluster_protocol::unpack;
+
+use crate::processes::GRACE;
+
+/// How long the user may be away, as while the master restarts.
+const PATIENCE: Duration = Duration::from_secs(60);
+const ABSENCE_PAUSE: Duration = Duration::from_millis(200);
+const READ_BYTES: usize = 64 << 10;
+const END_OF_FILE: u8 = 4;
+
+nix::ioctl_write_ptr_bad!(set_window_size, libc::TIOCSWINSZ, Winsize);
+nix::ioctl_write_int_bad!(take_control, libc::TIOCSCTTY);
+
+pub(crate) struct Terminal {
+    input: Sender,
+    output: Receiver,
+    is_pseudo: bool,
+}
+
+impl Terminal {
+    /// With a size, `command` gets a pseudo-terminal. Otherwise it gets pipes for its input and
+    /// output, and keeps its error stream.
+    pub(crate) fn open(size: Option<WindowSize>, command: &mut Command) -> io::Result<Self> {
+        let (input, output): (OwnedFd, OwnedFd) = match size {
+            Some(size) => {
+                let pair = openpty(&winsize(size), None)?;
+                for end in [&pair.master, &pair.slave] {
+                    fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+                }
+                command.stdin(pair.slave.try_clone()?).stdout(pair.slave.try_clone()?);
+                // SAFETY: only system calls, on the standard input that was just set.
+                unsafe {
+                    command
+                        .stderr(pair.slave)
+                        .pre_exec(|| Ok(setsid().and_then(|_| take_control(0, 0)).map(drop)?))
+                };
+                (pair.master.try_clone()?, pair.master)
+            }
+            None => {
+                let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
+                command.stdin(stdin).stdout(stdout);
+                (input.into(), output.into())
+            }
+        };
+        for end in [&input, &output] {
+            fcntl(end, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        }
+        Ok(Self {
+            input: Sender::from_owned_fd_unchecked(input)?,
+            output: Receiver::from_owned_fd_unchecked(output)?,
+            is_pseudo: size.is_some(),
+        })
+    }
+
+    /// Carries input and output while `work` lasts, which must leave nothing of the session that
+    /// `leader` leads. If the user stays away, that session is hung up.
+    pub(crate) async fn serve<T, F: Future<Output = Result<Bytes, String>>>(
+        self,
+        leader: Pid,
+        master: impl Fn(TerminalCall) -> F,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let Self { input, output, is_pseudo } = self;
+        let (ended, mut has_ended) = tokio::sync::watch::channel(false);
+        let typing = async {
+            pass_input(input, is_pseudo, &master).await;
+            let _ = killpg(leader, Signal::SIGHUP);
+            sleep(GRACE).await;
+            let _ = killpg(leader, Signal::SIGKILL);
+            std::future::pending().await
+        };
+        let working = async {
+            let result = tokio::select! {
+                result = work => result,
+                never = typing => never,
+            };
+            ended.send_replace(true);
+            result
+        };
+        let printing = async {
+            let overdue = async {
+                let _ = has_ended.wait_for(|ended| *ended).await.map(drop);
+                sleep(PATIENCE).await;
+            };
+            tokio::select! {
+                _ = pass_output(output, &master) => {}
+                () = overdue => {}
+            }
+        };
+        let (result, ()) = tokio::join!(working, printing);
+        let _ = timeout(GRACE, master(TerminalCall::Close)).await;
+        result
+    }
+}
+
+fn winsize(WindowSize { rows, columns }: WindowSize) -> Winsize {
+    Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
+}
+
+/// Repeats a call until something comes of it. Nothing if the user stays away.
+async fn insist<F: Future<Output = Result<Bytes, String>>>(
+    master: &impl Fn(TerminalCall) -> F,
+    call: TerminalCall,
+) -> Option<TerminalReply> {
+    let mut absent_since = None;
+    loop {
+        match unpack(&master(call.clone()).await.ok()?).ok()? {
+            TerminalReply::NotYet => absent_since = None,
+            TerminalReply::Absent => {
+                if absent_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                    return None;
+                }
+                sleep(ABSENCE_PAUSE).await;
+            }
+            reply => return Some(reply),
+        }
+    }
+}
+
+/// Returns when the user has gone.
+async fn pass_input<F: Future<Output = Result<Bytes, String>>>(
+    into: Sender,
+    is_pseudo: bool,
+    master: &impl Fn(TerminalCall) -> F,
+) {
+    let (mut into, mut received) = (Some(into), 0);
+    while let Some(TerminalReply::Input { mark, input }) =
+        insist(master, TerminalCall::Read { received }).await
+    {
+        received = mark;
+        let Some(open) = &mut into else { continue };
+        // A process that has closed its input is not told anything more.
+        match input {
+            TerminalInput::Typed(keys) => _ = open.write_all(&keys).await,
+            TerminalInput::Ended if is_pseudo => _ = open.write_all(&[END_OF_FILE]).await,
+            TerminalInput::Ended => into = None,
+            // SAFETY: the descriptor is open, and the size outlives the call.
+            TerminalInput::Resized(size) => unsafe {
+                _ = set_window_size(std::os::fd::AsRawFd::as_raw_fd(open), &winsize(size));
+            },
+        }
+    }
+}
+
+/// A pseudo-terminal's end is an error, and a pipe's is an empty read.
+async fn pass_output<F: Future<Output = Result<Bytes, String>>>(
+    mut from: Receiver,
+    master: &impl Fn(TerminalCall) -> F,
+) -> Option<()> {
+    for number in 1.. {
+        let mut data = Vec::with_capacity(READ_BYTES);
+        from.read_buf(&mut data).await.ok().filter(|count| *count > 0)?;
+        insist(master, TerminalCall::Write { number, data: data.into() }).await?;
+    }
+    None
+}

@@ -1,0 +1,68 @@
+//! How a runner moves a job's files.
+//!
+//! ```text
+//! runner --FileCall--> master   files sent along, and files kept for `fetch`
+//! runner --Errand----> keeper   from a guest: the host's files and network, as the job's owner
+//! ```
+
+use bytes::Bytes;
+use hmac::{Hmac, Mac};
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+use topcluster_model::JobId;
+use topcluster_model::staging::{FileKind, Transfer};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileCall {
+    /// One of the owner's uploads. The reply is empty at its end.
+    ReadSent { sha256: String, offset: u64 },
+    /// Like every call, it is answered only to the job's current attempt.
+    MayStageOut,
+    /// `index` is the transfer's place in the job's staging. Empty `data` ends the file.
+    Keep { job: JobId, index: u16, kind: FileKind, offset: u64, data: Bytes },
+}
+
+/// A transfer is `Get Read*` or `Put Write*`, and ends with an empty piece. Each is answered with
+/// a packed `Result<Bytes, Setback>`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Errand {
+    /// Opens the transfer's source. The answer is a packed `Label`.
+    Get(Box<Transfer>),
+    Read,
+    Put(Box<Transfer>, Label),
+    Write(Bytes),
+}
+
+/// What is known of a stream before its first byte.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Label {
+    pub kind: FileKind,
+    pub length: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    pub message: String,
+    /// Whether another try might do better.
+    pub may_pass: bool,
+}
+
+/// For `Transfer::permit`. No guest knows the keeper's token, so none can make up an errand.
+pub fn permit(keeper_token: &str, transfer: &Transfer) -> String {
+    signed(keeper_token, transfer)
+        .map(|mac| hex::encode(mac.finalize().into_bytes()))
+        .unwrap_or_default()
+}
+
+pub fn is_permitted(keeper_token: &str, transfer: &Transfer) -> bool {
+    let both = signed(keeper_token, transfer).zip(hex::decode(&transfer.permit).ok());
+    both.is_some_and(|(mac, tag)| mac.verify_slice(&tag).is_ok())
+}
+
+fn signed(key: &str, transfer: &Transfer) -> Option<Hmac<Sha256>> {
+    let Transfer { source, target, creation, .. } = transfer;
+    let terms = crate::pack(&(source, target, creation)).ok()?;
+    Some(Hmac::new_from_slice(key.as_bytes()).ok()?.chain_update(terms))
+}

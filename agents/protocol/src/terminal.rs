@@ -1,0 +1,34 @@
+//! A user's terminal, joined through the master to a process on a node.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use topcluster_model::setup::TerminalInput;
+
+/// The session of a job's own payload.
+pub const PAYLOAD_SESSION: u64 = 0;
+
+/// Each is answered within about a second, with a packed `TerminalReply`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TerminalCall {
+    /// `received` is the mark of the last input that the node has had.
+    Read { received: u64 },
+    /// Writes count from 1.
+    Write { number: u64, data: Bytes },
+    /// The process has ended, and all its output was taken.
+    Close,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TerminalReply {
+    /// No user is attached.
+    Absent,
+    /// The user has typed nothing, or reads slowly: call again.
+    NotYet,
+    Input {
+        mark: u64,
+        input: TerminalInput,
+    },
+    Taken,
+}

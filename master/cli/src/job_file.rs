@@ -1,0 +1,191 @@
+//! A job's file, with the options that override it, as one request.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use nix::sys::stat::{Mode, umask};
+use topcluster_jsdl::{
+    Document, MAX_DOCUMENT_BYTES, ReadError, Request, StageIn, StageOut, Submitter,
+};
+use topcluster_model::NodeKind;
+use topcluster_model::staging::Creation;
+use topcluster_server::views::Problem;
+
+use crate::error::{CliError, located};
+use crate::output::note;
+
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Overriding the file")]
+pub(crate) struct JobOptions {
+    /// The operating system, such as debian-13
+    #[arg(long)]
+    os: Option<String>,
+    /// An application to install, such as blast/2.12
+    #[arg(long, value_name = "NAME[/VERSION]")]
+    app: Option<String>,
+    /// Only on bare metal, or only in VMs
+    #[arg(long, value_parser = ["physical", "virtual"], value_name = "KIND")]
+    node_kind: Option<String>,
+    /// How many nodes
+    #[arg(long, value_name = "N")]
+    nodes: Option<u32>,
+    /// How many cores in all
+    #[arg(long, value_name = "N")]
+    cores: Option<u32>,
+    /// How many cores on each node
+    #[arg(long, value_name = "N")]
+    cores_per_node: Option<u32>,
+    /// How many GPUs on each node, which is then bare metal
+    #[arg(long, value_name = "N")]
+    gpus_per_node: Option<u32>,
+    /// Memory on each node, such as 500M or 4G
+    #[arg(long, value_name = "SIZE", value_parser = memory)]
+    memory: Option<u64>,
+    /// The wall time, as for sbatch: minutes, H:MM:SS or D-HH:MM:SS
+    #[arg(long, value_parser = seconds)]
+    time: Option<u64>,
+    /// The job's name
+    #[arg(long)]
+    name: Option<String>,
+    /// The account that the scheduler bills
+    #[arg(long, visible_alias = "account", value_name = "NAME")]
+    project: Option<String>,
+    /// The partition or queue
+    #[arg(long, visible_alias = "partition", value_name = "NAME")]
+    queue: Option<String>,
+    /// Make an array, such as 1-100%10
+    #[arg(long, value_name = "INDICES")]
+    array: Option<String>,
+    /// Send a file or directory along, into the job's directory; may be repeated
+    #[arg(long, value_name = "PATH")]
+    send: Vec<String>,
+    /// Keep a file or directory of the job's for `fetch`; may be repeated
+    #[arg(long, value_name = "NAME")]
+    keep: Vec<String>,
+    /// Arguments for the script or program
+    #[arg(last = true, value_name = "ARGUMENT")]
+    pub(crate) arguments: Vec<String>,
+}
+
+fn memory(text: &str) -> Result<u64, &'static str> {
+    topcluster_jsdl::memory_mib(text).ok_or("give a whole number and a unit, such as 500M or 4G")
+}
+
+fn seconds(text: &str) -> Result<u64, &'static str> {
+    Ok(topcluster_jsdl::wall_time(text).ok_or("give minutes, H:MM:SS or D-HH:MM:SS")?.as_secs())
+}
+
+pub(crate) struct JobFile {
+    pub(crate) path: PathBuf,
+    pub(crate) request: Request,
+    /// Whether the file says it all, and so goes to the master as it is.
+    pub(crate) is_whole: bool,
+}
+
+impl JobFile {
+    /// A file past the limit is refused without being read to its end.
+    pub(crate) fn open(path: &Path, options: &JobOptions) -> Result<Self, CliError> {
+        let mut bytes = Vec::new();
+        let limit = MAX_DOCUMENT_BYTES as u64;
+        let read =
+            File::open(path).and_then(|opened| opened.take(limit + 1).read_to_end(&mut bytes));
+        if read.map_err(CliError::unreadable(path))? > MAX_DOCUMENT_BYTES {
+            let message = format!("a job document may have at most {} MiB", limit >> 20);
+            return Err(CliError::Document { file: path.into(), problem: Problem::at(0, message) });
+        }
+        Ok(Self::with(path, topcluster_jsdl::text(&bytes).map_err(unreadable(path))?, options))
+    }
+
+    pub(crate) fn with(path: &Path, text: String, options: &JobOptions) -> Self {
+        // What is there already may be the very file, or a later state of it.
+        let sent = |path: &String| StageIn {
+            name: name_in_job(path),
+            upload: Some(path.clone()),
+            creation: Creation::DontOverwrite,
+            ..StageIn::default()
+        };
+        let kept = |name: &String| StageOut { name: name.clone(), ..StageOut::default() };
+        let kind = |word| if word == "virtual" { NodeKind::Virtual } else { NodeKind::Physical };
+        let request = Request {
+            document: Some(text),
+            os: options.os.clone(),
+            application: options.app.clone(),
+            node_kind: options.node_kind.as_deref().map(kind),
+            nodes: options.nodes,
+            cores: options.cores,
+            cores_per_node: options.cores_per_node,
+            gpus_per_node: options.gpus_per_node,
+            memory_mib: options.memory,
+            wall_time_s: options.time,
+            name: options.name.clone(),
+            project: options.project.clone(),
+            queue: options.queue.clone(),
+            array: options.array.clone(),
+            stage_in: options.send.iter().map(sent).collect(),
+            stage_out: options.keep.iter().map(kept).collect(),
+            arguments: options.arguments.clone(),
+            ..Request::default()
+        };
+        Self { path: path.into(), request, is_whole: *options == JobOptions::default() }
+    }
+
+    /// Reads it as the master will. Only a script is told of its submitter.
+    pub(crate) fn read(&mut self) -> Result<Document, CliError> {
+        let document = topcluster_jsdl::read(&self.source()?).map_err(unreadable(&self.path))?;
+        if document.first().setup.script.is_none() || self.request.submitter.is_some() {
+            return Ok(document);
+        }
+        (self.request.submitter, self.is_whole) = (Some(submitter(&self.path)), false);
+        self.read()
+    }
+
+    pub(crate) fn source(&self) -> std::io::Result<Vec<u8>> {
+        match &self.request.document {
+            Some(text) if self.is_whole => Ok(text.clone().into()),
+            _ => Ok(serde_json::to_vec(&self.request)?),
+        }
+    }
+
+    pub(crate) fn warn(&self, warnings: &[Problem]) {
+        for warning in warnings {
+            note(format_args!("warning: {}", located(&self.path, warning)));
+        }
+    }
+}
+
+fn unreadable(file: &Path) -> impl FnOnce(ReadError) -> CliError {
+    |error| CliError::Document { file: file.into(), problem: error.into() }
+}
+
+/// A path below the current directory stays as it is, and any other becomes its last name.
+fn name_in_job(path: &str) -> String {
+    let is_below = !path.starts_with('/') && !path.split('/').any(|part| part == "..");
+    let last = Path::new(path).file_name().map(|name| name.to_string_lossy());
+    last.filter(|_| !is_below).unwrap_or(path.into()).into()
+}
+
+fn submitter(script: &Path) -> Submitter {
+    let text = |text: &std::ffi::OsStr| text.to_str().map(String::from);
+    let mut environment = BTreeMap::new();
+    for (name, value) in std::env::vars_os() {
+        match text(&name).zip(text(&value)) {
+            // The job must not store it, and what it submits needs none.
+            Some((name, _)) if name == "TOPCLUSTER_TOKEN" => {}
+            Some((name, value)) => _ = environment.insert(name, value),
+            None => {
+                note(format_args!("warning: ${} is not UTF-8, and is left out", name.display()))
+            }
+        }
+    }
+    let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    umask(mask);
+    Submitter {
+        directory: std::env::current_dir().ok().and_then(|path| text(path.as_os_str())),
+        host: nix::unistd::gethostname().ok().and_then(|name| text(&name)),
+        file_name: script.file_name().and_then(text),
+        umask: Some(mask.bits()),
+        environment,
+    }
+}

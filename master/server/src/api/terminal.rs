@@ -1,0 +1,71 @@
+//! A terminal as one request that streams both ways.
+
+use std::convert::Infallible;
+use std::io;
+
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::task::JoinSet;
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::io::StreamReader;
+use topcluster_engine::Phase;
+use topcluster_model::JobId;
+use topcluster_protocol::terminal::PAYLOAD_SESSION;
+
+use super::ApiError;
+use super::caller::Caller;
+use crate::master::Master;
+use crate::terminals::Attachment;
+
+const MAX_LINE_BYTES: usize = 1 << 20;
+
+/// Attach to a job that was submitted with a `terminal`
+///
+/// The request is lines of JSON: `{"typed": [BYTE, ...]}`, `{"resized": {"rows": R, "columns": C}}`
+/// and `"ended"`. The answer is the payload's output. Both flow at once.
+#[utoipa::path(
+    post, path = "/jobs/{id}/terminal", request_body(content_type = "application/x-ndjson"),
+    responses((status = OK, content_type = "application/octet-stream"))
+)]
+pub(super) async fn attach(
+    State(master): State<Master>,
+    caller: Caller,
+    Path(id): Path<JobId>,
+    body: Body,
+) -> Result<Response, ApiError> {
+    let allowed = master.state.ask(move |state| {
+        let job = caller.job(state, id)?;
+        if *job.demand.owner != caller.name {
+            return Err(ApiError::Forbidden("only its owner may type at a job's terminal"));
+        }
+        if job.attempt.phase == Phase::Ended
+            || state.description(id)?.payload.setup.terminal.is_none()
+        {
+            return Err(ApiError::Conflict(format!("job {id} has no terminal")));
+        }
+        Ok(())
+    });
+    allowed.await??;
+    Ok(join(master.terminals.attach((id, PAYLOAD_SESSION)), body))
+}
+
+/// The answer lasts until the node closes the session or the user leaves.
+pub(super) fn join(attachment: Attachment, request: Body) -> Response {
+    let input = attachment.input.clone();
+    let request = StreamReader::new(request.into_data_stream().map_err(io::Error::other));
+    let mut lines = FramedRead::new(request, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
+    let mut reader = JoinSet::new();
+    reader.spawn(async move {
+        while let Some(Ok(line)) = lines.next().await {
+            input.send(serde_json::from_str(&line).ok()?).await.ok()?;
+        }
+        Some(())
+    });
+    let output = futures_util::stream::unfold((attachment, reader), async |mut held| {
+        Some((Ok::<_, Infallible>(held.0.output.recv().await?), held))
+    });
+    ([(CONTENT_TYPE, "application/octet-stream")], Body::from_stream(output)).into_response()
+}

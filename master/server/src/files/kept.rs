@@ -1,0 +1,100 @@
+//! Files that a job leaves for `fetch`: `logs/JOB/ATTEMPT.kept/INDEX.KIND`, forgotten with its logs.
+//! INDEX is the transfer's place in the job's staging, so no name on the master is a user's.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use topcluster_model::AttemptId;
+use topcluster_model::staging::FileKind;
+
+use crate::master::{Master, Role};
+
+const KINDS: [(FileKind, &str); 3] =
+    [(FileKind::File, "file"), (FileKind::Executable, "executable"), (FileKind::Directory, "tar")];
+
+/// One attempt's. All of it blocks.
+pub(crate) struct Kept {
+    directory: PathBuf,
+    /// Absent for `run`, whose user has the disk anyway.
+    max_mib: Option<u64>,
+}
+
+impl Kept {
+    pub(crate) fn of(master: &Master, attempt: AttemptId) -> Self {
+        let directory =
+            master.logs.directory.join(format!("{}/{}.kept", attempt.job, attempt.number));
+        Self {
+            directory,
+            max_mib: (master.role == Role::Site).then_some(master.config.jobs.max_files_mib),
+        }
+    }
+
+    /// Nothing unless it is whole.
+    pub(crate) fn open(&self, index: u16) -> Option<(FileKind, File)> {
+        KINDS.iter().find_map(|(kind, word)| {
+            Some((*kind, File::open(self.directory.join(format!("{index}.{word}"))).ok()?))
+        })
+    }
+
+    /// Writing the same piece twice does no harm. An empty one ends the file.
+    pub(super) fn write(
+        &self,
+        index: u16,
+        kind: FileKind,
+        offset: u64,
+        data: &[u8],
+    ) -> io::Result<()> {
+        if self.open(index).is_some() {
+            return Ok(());
+        }
+        fs::create_dir_all(&self.directory)?;
+        let partial = self.directory.join(format!("{index}.partial"));
+        let file =
+            File::options().write(true).create(offset == 0).truncate(false).open(&partial)?;
+        if offset > file.metadata()?.len() {
+            return Err(io::Error::other("a piece of the file is missing"));
+        }
+        if data.is_empty() {
+            let word = KINDS.iter().find(|(known, _)| *known == kind).map_or("", |(_, word)| word);
+            file.sync_all()?;
+            fs::rename(&partial, partial.with_extension(word))?;
+            return File::open(&self.directory)?.sync_all();
+        }
+        let written =
+            self.has_room(data.len() as u64).and_then(|()| file.write_all_at(data, offset));
+        written.inspect_err(|_| drop(fs::remove_file(partial)))
+    }
+
+    fn has_room(&self, bytes: u64) -> io::Result<()> {
+        let Some(max_mib) = self.max_mib else { return Ok(()) };
+        if super::bytes_in(&self.directory) + bytes > max_mib.saturating_mul(1 << 20) {
+            return Err(io::Error::other(format!("the site keeps {max_mib} MiB of a job's files")));
+        }
+        crate::room::check(&self.directory).map_err(io::Error::other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_appears_when_it_is_whole_and_only_within_the_limit() {
+        let directory = tempfile::tempdir().unwrap();
+        let kept = Kept { directory: directory.path().into(), max_mib: Some(1) };
+        let write =
+            |index, offset, data: &[u8]| kept.write(index, FileKind::Executable, offset, data);
+        for (offset, data) in [(0, "ab"), (2, "cd"), (0, "ab"), (4, ""), (4, "")] {
+            write(0, offset, data.as_bytes()).unwrap();
+        }
+        let (kind, file) = kept.open(0).unwrap();
+        assert_eq!((kind, &*io::read_to_string(file).unwrap()), (FileKind::Executable, "abcd"));
+
+        write(1, 0, b"a").unwrap();
+        assert!(kept.open(1).is_none());
+        assert!(write(1, 1 << 40, b"a").is_err());
+        assert!(write(1, 1, &[0; 1 << 20]).unwrap_err().to_string().contains("keeps 1 MiB"));
+    }
+}

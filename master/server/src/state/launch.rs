@@ -1,0 +1,58 @@
+//! What the master adds to a stored payload for one attempt.
+
+use topcluster_engine::Job;
+use topcluster_model::setup::{Dialect, Script};
+use topcluster_protocol::node::Payload;
+use topcluster_protocol::staging::permit;
+
+use super::State;
+use crate::store::StoreError;
+use crate::submission::Submission;
+
+impl State {
+    pub(super) fn payload_for(&self, job: &Job) -> Result<Payload, StoreError> {
+        let Submission { name, project, mut payload, .. } = self.submission(job.id)?;
+        let token = self.secret.keeper_token(job.attempt.id);
+        for transfer in &mut payload.setup.staging {
+            transfer.permit = permit(&token, transfer);
+        }
+        let Some(script) = &mut payload.setup.script else { return Ok(payload) };
+        let member = self.running_member(job.id);
+        let id = job.attempt.hold_id.as_deref().map_or_else(|| member.to_string(), Into::into);
+        let queue = job.demand.needs.queue.as_deref().map(String::from);
+        let array = self.sweep_of(member)?.map(|sweep| sweep.to_string());
+        let (fallbacks, exact) = match script.dialect {
+            Dialect::Slurm => (
+                vec![
+                    ("SLURM_JOB_ID", Some(id.clone())),
+                    ("SLURM_JOBID", Some(id)),
+                    ("SLURM_JOB_USER", Some(job.demand.owner.to_string())),
+                    ("SLURM_JOB_ACCOUNT", project),
+                    ("SLURM_JOB_PARTITION", queue),
+                ],
+                [("SLURM_JOB_NAME", Some(name)), ("SLURM_ARRAY_JOB_ID", array)],
+            ),
+            Dialect::Pbs => (
+                vec![("PBS_JOBID", Some(id)), ("PBS_QUEUE", queue)],
+                [("PBS_JOBNAME", Some(name)), ("PBS_ARRAY_ID", array)],
+            ),
+        };
+        let given = |(name, value): (&str, Option<String>)| Some((name.into(), value?));
+        script.fallbacks = fallbacks.into_iter().filter_map(given).collect();
+        payload.environment.extend(exact.into_iter().filter_map(given));
+        Ok(payload)
+    }
+}
+
+/// Whether a member of an array seems to name things by the scheduler's job id. Members that share
+/// a hold have the same one, and would overwrite each other's files.
+pub(super) fn needs_its_own_hold(payload: &Payload) -> bool {
+    let Some(Script { text, .. }) = &payload.setup.script else { return false };
+    let has_id = |pattern: &std::path::PathBuf| {
+        let pattern = pattern.to_string_lossy();
+        let mut fields = pattern.split('%').skip(1);
+        fields.any(|it| it.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['j', 'J']))
+    };
+    ["SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID"].iter().any(|name| text.contains(name))
+        || [&payload.output, &payload.error].into_iter().flatten().any(has_id)
+}
