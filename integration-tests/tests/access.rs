@@ -11,6 +11,7 @@ const OPEN_TO_USERS: &[&str] = &[
     "GET /v1/usage",
     "GET /v1/jobs",
     "POST /v1/jobs",
+    "POST /v1/uploads",
     "GET /v1/nodes",
     "GET /v1/groups",
     "GET /v1/latencies",
@@ -61,8 +62,13 @@ fn every_route_refuses_an_anonymous_caller_and_another_user() {
     let routes = every_route(&bob, &as_bob);
     assert!(routes.len() > OPEN_TO_USERS.len());
     for route in routes {
-        let known =
-            [("{id}", &*job.id), ("{stream}", "stdout"), ("{token}", &id), ("{name}", "host1")];
+        let known = [
+            ("{id}", &*job.id),
+            ("{stream}", "stdout"),
+            ("{index}", "0"),
+            ("{token}", &id),
+            ("{name}", "host1"),
+        ];
         let request =
             known.iter().fold(route.clone(), |text, (name, value)| text.replace(name, value));
         let request = request.replace(['{', '}'], "");

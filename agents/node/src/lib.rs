@@ -12,6 +12,7 @@ mod remote;
 mod runner;
 mod share;
 mod steps;
+mod terminal;
 mod uplink;
 
 use std::ffi::OsString;

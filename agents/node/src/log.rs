@@ -1,7 +1,7 @@
 //! Sends a growing file to the master. Its writer never waits for the master, and memory stays flat.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -57,7 +57,7 @@ impl Log {
         Ok((Self::start(uplink, stream, source, file, Some(spool.grown.clone())), spool))
     }
 
-    /// Follows a file that others write.
+    /// Follows a file that others write, from its position on.
     pub(crate) fn following(uplink: &Uplink, stream: Stream, source: &str, file: File) -> Self {
         Self::start(uplink, stream, source, Arc::new(file), None)
     }
@@ -94,8 +94,8 @@ impl Spool {
 
 impl Shipper {
     async fn ship(mut self) {
-        // These differ only after the payload has truncated its own output file.
-        let (mut position, mut offset) = (0, 0);
+        // In the file and in the log. The payload may append to its file, or truncate it.
+        let (mut position, mut offset) = ((&*self.file).stream_position().unwrap_or(0), 0);
         loop {
             let end = *self.end.borrow();
             let available = end.unwrap_or_else(|| length(&self.file));

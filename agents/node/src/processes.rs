@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
-use nix::unistd::{Pid, getpgrp, getpid, getppid, setsid};
+use nix::unistd::{Pid, getpgrp, getpid, getppid, getsid, setsid};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
@@ -60,7 +60,10 @@ impl Processes {
     ) -> io::Result<(Child, impl Future<Output = Exit> + use<>)> {
         let parent = getpid();
         let detach = move || {
-            setsid()?;
+            // One that has taken a terminal leads its session already.
+            if getsid(None)? != getpid() {
+                setsid()?;
+            }
             prctl::set_pdeathsig(Signal::SIGKILL)?;
             if getppid() == parent { Ok(()) } else { Err(Errno::ESRCH.into()) }
         };
@@ -99,11 +102,15 @@ impl Processes {
 
     /// SIGTERM, the grace, then SIGKILL.
     pub(crate) async fn end(&self, spared: &Spared) {
+        self.end_within(GRACE, spared).await;
+    }
+
+    pub(crate) async fn end_within(&self, grace: Duration, spared: &Spared) {
         for process in descendants(spared) {
             let _ = kill(process.pid, Signal::SIGTERM);
             let _ = kill(process.pid, Signal::SIGCONT);
         }
-        if !self.gone_within(GRACE, spared).await {
+        if !self.gone_within(grace, spared).await {
             self.kill(spared).await;
         }
     }
@@ -156,7 +163,7 @@ fn try_wait(which: i32) -> Option<(Pid, Exit)> {
     (pid > 0).then_some((Pid::from_raw(pid), exit))
 }
 
-fn descendants(spared: &Spared) -> Vec<Process> {
+pub(crate) fn descendants(spared: &Spared) -> Vec<Process> {
     let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     if waitid(Id::All, peek) == Err(Errno::ECHILD) {
         return Vec::new();
@@ -178,7 +185,7 @@ fn descendants(spared: &Spared) -> Vec<Process> {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Process {
     pub(crate) pid: Pid,
-    parent: Pid,
+    pub(crate) parent: Pid,
     group: Pid,
     session: Pid,
     /// Neither a kernel thread nor a zombie whose threads have all ended.

@@ -17,7 +17,9 @@ pub mod guest;
 pub mod host;
 pub mod node;
 mod packed;
+pub mod staging;
 pub mod survey;
+pub mod terminal;
 pub mod tls;
 
 pub use framing::{FrameError, Link, link, serial_link};

@@ -17,6 +17,9 @@ use topcluster_addl::{EnvChange, Installation, Package, Plan};
 use topcluster_model::setup::Setup;
 use topcluster_model::{AttemptId, Exit, JobId, NodeKind, Stream};
 
+use crate::staging::{Errand, FileCall};
+use crate::terminal::TerminalCall;
+
 /// The most data in one call or reply. A read that returns less has reached the end.
 pub const CHUNK_BYTES: usize = 512 << 10;
 /// How the placeholder's script hands `Keeper::token` to a keeper, out of other users' sight.
@@ -75,6 +78,11 @@ pub enum NodeReport {
         call: u64,
         request: Call,
     },
+    /// From a keeper. The host agent makes it the `Reply` to its guest's call.
+    ErrandDone {
+        call: u64,
+        outcome: Bytes,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,6 +109,13 @@ pub enum Call {
         offset: u64,
         data: Bytes,
         last: bool,
+    },
+    File(FileCall),
+    /// From a guest. The host agent passes it to the keeper, not to the master.
+    Errand(Errand),
+    Terminal {
+        session: u64,
+        call: TerminalCall,
     },
     /// In place of `Exited`. The reply is a packed `Option<Launch>`; with none, `Exited` follows.
     NextMember {
@@ -235,6 +250,11 @@ pub enum AgentToWorker {
     Order(NodeOrder),
     /// A VM uses the keeper's cores, so it must send `Leaving` before it yields to a signal.
     Hosting,
+    /// For a keeper, from the VM on its cores.
+    Errand {
+        call: u64,
+        errand: Errand,
+    },
     /// Kill what is left of the payload and exit with this status.
     Dismiss {
         exit_code: u8,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use futures_util::{Stream, TryStreamExt};
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
@@ -83,8 +83,17 @@ impl Body {
     }
 
     pub(crate) fn file(file: tokio::fs::File) -> Self {
-        let frames = ReaderStream::with_capacity(file, UPLOAD_BUFFER_BYTES).map_ok(Frame::data);
-        Self { data: BoxBody::new(StreamBody::new(frames)), ..Self::none() }
+        Self::stream(
+            "application/octet-stream",
+            ReaderStream::with_capacity(file, UPLOAD_BUFFER_BYTES),
+        )
+    }
+
+    pub(crate) fn stream(
+        kind: &'static str,
+        pieces: impl Stream<Item = io::Result<Bytes>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { kind, data: BoxBody::new(StreamBody::new(pieces.map_ok(Frame::data))) }
     }
 }
 
@@ -122,8 +131,12 @@ impl Client {
     }
 
     pub(crate) async fn stream(&self, path: &str) -> Result<Answer, ClientError> {
-        let body = self.send(Method::GET, path, Body::none()).await?;
-        Ok(Box::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other))))
+        self.send(Method::GET, path, Body::none()).await.map(answer)
+    }
+
+    /// The answer comes while the body is still being sent.
+    pub(crate) async fn converse(&self, path: &str, body: Body) -> Result<Answer, ClientError> {
+        self.send(Method::POST, path, body).await.map(answer)
     }
 
     /// For a request whose whole answer is that it worked.
@@ -187,6 +200,10 @@ async fn ask(
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender.send_request(request).await?)
+}
+
+fn answer(body: Incoming) -> Answer {
+    Box::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)))
 }
 
 async fn parse<T: DeserializeOwned>(body: Incoming) -> Result<T, ClientError> {

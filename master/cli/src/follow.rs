@@ -86,6 +86,15 @@ pub(crate) async fn copy_log(
 }
 
 pub(crate) async fn wait(client: &Client, id: JobId) -> Result<JobStatus, CliError> {
+    until(client, id, |_| false).await
+}
+
+/// Or until the job has ended.
+pub(crate) async fn until(
+    client: &Client,
+    id: JobId,
+    holds: impl Fn(&JobStatus) -> bool,
+) -> Result<JobStatus, CliError> {
     let path = format!("/jobs/{id}/changes");
     let mut lines = client.stream(&path).await?.lines();
     let mut progress = Progress::default();
@@ -99,7 +108,7 @@ pub(crate) async fn wait(client: &Client, id: JobId) -> Result<JobStatus, CliErr
             continue;
         };
         let status: JobStatus = serde_json::from_str(&line).map_err(ClientError::from)?;
-        if status.state.has_ended() {
+        if status.state.has_ended() || holds(&status) {
             return Ok(status);
         }
         progress.update(&status);

@@ -40,6 +40,9 @@ pub(crate) struct JobOptions {
     /// How many GPUs on each node, which is then bare metal
     #[arg(long, value_name = "N")]
     gpus_per_node: Option<u32>,
+    /// Wait for hosts of one latency group
+    #[arg(long)]
+    communication_heavy: bool,
     /// Memory on each node, such as 500M or 4G
     #[arg(long, value_name = "SIZE", value_parser = memory)]
     memory: Option<u64>,
@@ -117,6 +120,7 @@ impl JobFile {
             cores: options.cores,
             cores_per_node: options.cores_per_node,
             gpus_per_node: options.gpus_per_node,
+            communication_heavy: options.communication_heavy,
             memory_mib: options.memory,
             wall_time_s: options.time,
             name: options.name.clone(),

@@ -7,9 +7,11 @@ mod cache;
 mod check;
 mod client;
 mod error;
+mod files;
 mod follow;
 mod groups;
 mod image;
+mod job_file;
 mod jobs;
 mod nodes;
 mod output;
@@ -20,7 +22,9 @@ mod replay;
 mod run;
 mod sandbox;
 mod service;
+mod shell;
 mod submit;
+mod terminal;
 mod terms;
 mod token;
 mod usage;
@@ -55,7 +59,7 @@ enum Command {
     /// Run a job on this machine, with no daemon or root
     Run(run::Run),
     /// Read a job without running it
-    Check { file: PathBuf },
+    Check(check::Check),
     #[command(flatten)]
     Site(SiteCommand),
     /// Try an application template without a cluster
@@ -98,12 +102,16 @@ enum Command {
 enum SiteCommand {
     /// Submit a job to the site
     Submit(submit::Submit),
+    /// Open a shell on the nodes that a job would get
+    Shell(shell::Shell),
     /// Show a job's state, nodes and times
     Status { id: JobId },
     /// List your jobs, or as an admin everybody's
     Jobs(jobs::List),
     /// Print a job's output
     Logs(jobs::Logs),
+    /// Get the files that the master keeps of a job
+    Fetch(files::Fetch),
     /// Cancel a job, and wait until its nodes are released
     Cancel(jobs::Cancel),
     /// Wait until jobs have ended, and exit with the first exit code that is not 0
@@ -155,7 +163,7 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
     let threads = || tokio::runtime::Builder::new_multi_thread().enable_all().build();
     match command {
         Command::Run(run) => return threads()?.block_on(run.execute(format)),
-        Command::Check { file } => check::execute(&file, format)?,
+        Command::Check(check) => check::execute(&check, format)?,
         Command::Site(command) => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             return runtime.block_on(command.execute(&destination.client()?, format));
@@ -194,6 +202,8 @@ impl SiteCommand {
     async fn execute(self, client: &Client, format: Format) -> Result<ExitCode, CliError> {
         match self {
             Self::Submit(submit) => return submit.execute(client, format).await,
+            Self::Shell(shell) => return shell.execute(client).await,
+            Self::Fetch(fetch) => fetch.execute(client, format).await?,
             Self::Status { id } => jobs::status(client, id, format).await?,
             Self::Jobs(list) => list.execute(client, format).await?,
             Self::Logs(logs) => logs.execute(client, format).await?,

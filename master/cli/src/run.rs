@@ -1,7 +1,7 @@
 //! `topcluster run`: a job on this machine, through a site that lives in this process.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -10,13 +10,14 @@ use topcluster_server::views::JobStatus;
 
 use crate::client::{Body, Client};
 use crate::error::CliError;
+use crate::job_file::{JobFile, JobOptions};
 use crate::output::{Format, note};
 use crate::terms::Terms;
-use crate::{apps, follow, jobs, submit};
+use crate::{apps, files, follow, jobs, submit};
 
 #[derive(clap::Args)]
 pub(crate) struct Run {
-    /// A JSDL document
+    /// A JSDL document, a batch script or JSON
     file: PathBuf,
     /// An ADDL template for the job's application or one that it requires; may be repeated
     #[arg(long = "template", value_name = "FILE")]
@@ -24,6 +25,8 @@ pub(crate) struct Run {
     /// Install applications here and keep them [default: a temporary directory]
     #[arg(long, value_name = "DIR", requires = "templates")]
     prefix: Option<PathBuf>,
+    #[command(flatten)]
+    options: JobOptions,
 }
 
 /// The command that runs this program as the node agent.
@@ -61,7 +64,8 @@ impl Run {
         for template in &self.templates {
             apps::add(client, template).await?;
         }
-        let id = submit::submit_file(client, &self.file, &Terms::default()).await?.id;
+        let file = JobFile::open(&self.file, &self.options)?;
+        let id = submit::submit(client, file, &Terms::default()).await?.accepted.id;
         let followed = tokio::select! {
             followed = follow::to_end(client, id, format) => Some(followed),
             _ = interrupt.recv() => None,
@@ -69,6 +73,7 @@ impl Run {
             _ = hang_up.recv() => None,
         };
         if let Some(Ok(status)) = followed {
+            files::fetch(client, id, Path::new("."), |_| true).await?;
             return Ok(status);
         }
         // Nothing of the job may outlive this command.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use topcluster_model::setup::Terminal;
 use topcluster_model::staging::{Creation, Source, Target, Transfer, Upload};
-use topcluster_model::{Dependency, JobId, NodeKind};
+use topcluster_model::{Dependency, JobId, Lambda, NodeKind};
 
 use crate::command::{VARIABLE_NAME, is_variable_name};
 use crate::counts::Memory;
@@ -48,6 +48,8 @@ pub struct Request {
     /// For each node.
     pub memory_mib: Option<u64>,
     pub wall_time_s: Option<u64>,
+    pub communication_heavy: bool,
+    pub lambda: Option<Lambda>,
     pub exclusive: Option<bool>,
     pub rerunnable: Option<bool>,
     pub held: bool,
@@ -240,6 +242,8 @@ impl Request {
         keys.set("hosts", &mut settings.hosts, Some(self.hosts.clone()).filter(|h| !h.is_empty()));
         keys.set("node_kind", &mut settings.node_kind, self.node_kind);
         keys.set("gpus_per_node", &mut settings.gpus_per_node, self.gpus_per_node);
+        settings.closeness.communication_heavy |= self.communication_heavy;
+        settings.closeness.lambda = self.lambda.or(settings.closeness.lambda);
         settings.exclusive = self.exclusive.or(settings.exclusive);
         settings.max_running = count("max_running", self.max_running)?.or(settings.max_running);
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use topcluster_model::setup::{Slot, Terminal};
 use topcluster_model::staging::{Source, Transfer, Upload};
-use topcluster_model::{Dependency, NodeKind};
+use topcluster_model::{Closeness, Dependency, NodeKind};
 
 use crate::array::Array;
 use crate::counts::Counts;
@@ -32,6 +32,7 @@ pub(crate) struct Settings {
     pub(crate) gpus_per_node: Option<Located<u32>>,
     /// What the job asks for that no VM can be given.
     pub(crate) bare_metal: Option<Located<String>>,
+    pub(crate) closeness: Closeness,
     pub(crate) exclusive: Option<bool>,
     pub(crate) rerunnable: Option<bool>,
     pub(crate) held: bool,
@@ -92,6 +93,8 @@ impl Settings {
         job.unsupported.extend_from_slice(&self.notes.unsupported);
         self.apply_command(job);
         self.apply_resources(job, warnings)?;
+        job.closeness.communication_heavy |= self.closeness.communication_heavy;
+        replace(&mut job.closeness.lambda, &self.closeness.lambda);
         if let Some(array) = &self.array {
             let variables = array.value.variables(index);
             job.command.environment.extend(variables.map(|(name, n)| (name.into(), n.to_string())));

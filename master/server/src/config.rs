@@ -106,6 +106,7 @@ pub(crate) struct Jobs {
     pub(crate) max_pending_holds: usize,
     pub(crate) max_requeues: usize,
     pub(crate) max_log_mib: u64,
+    pub(crate) max_files_mib: u64,
     pub(crate) max_sweep_holds: usize,
     pub(crate) max_per_user: usize,
     #[serde(with = "humantime_serde")]
@@ -284,6 +285,7 @@ impl Default for Jobs {
             max_pending_holds: engine.max_pending_holds,
             max_requeues: engine.max_requeues,
             max_log_mib: 1024,
+            max_files_mib: 10_240,
             max_sweep_holds: 500,
             max_per_user: 100_000,
             keep: Duration::from_secs(90 * 24 * 3600),

@@ -13,6 +13,7 @@ mod config;
 mod consoles;
 mod directives;
 mod embedded;
+mod files;
 mod history;
 mod hosts;
 mod logs;
@@ -24,6 +25,7 @@ mod state;
 mod store;
 mod submission;
 mod survey;
+mod terminals;
 pub mod views;
 mod watchers;
 

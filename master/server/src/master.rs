@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinError, JoinSet};
@@ -21,6 +22,7 @@ use crate::logs::Logs;
 use crate::scheduling::Scheduling;
 use crate::state::{State, StateHandle, keep_forgetting};
 use crate::store::{Store, StoreError};
+use crate::terminals::Terminals;
 use crate::watchers::Watchers;
 use crate::{api, hosts};
 
@@ -62,6 +64,7 @@ pub(crate) struct Master {
     pub(crate) state: StateHandle,
     pub(crate) logs: Logs,
     pub(crate) packages: Packages,
+    pub(crate) terminals: Terminals,
     pub(crate) watchers: Watchers,
     pub(crate) pace: api::Pace,
 }
@@ -138,6 +141,7 @@ pub(crate) fn start(
         packages: Packages::new(config.clone()),
         config,
         state: handle,
+        terminals: Terminals::default(),
         watchers: Watchers::default(),
         pace: api::Pace::default(),
     };
@@ -145,6 +149,7 @@ pub(crate) fn start(
     let mut tasks = Tasks::new();
     tasks.spawn(async { Ok(drive.await?) });
     tasks.spawn(forever(api::serve_socket(api::routes(master.clone()), listener)));
+    tasks.spawn(crate::files::keep_pruning(master.clone()).map(Ok));
     let forget = keep_forgetting(master.clone());
     tasks.spawn(async { Ok(forget.await?) });
     tasks.spawn(forever(scheduler_work));

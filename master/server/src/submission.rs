@@ -81,6 +81,7 @@ impl State {
                 format!("a job runs as its submitter, `{owner}`, not as `{}`", user.value);
             return Err(refused(user.line, message));
         }
+        crate::files::require_uploads(job)?;
         let application = match &job.application {
             Some(Located { value: Application { name, version }, line }) => {
                 let resolved = self.resolve_application(name, version.as_deref());

@@ -1,11 +1,13 @@
 //! The JSON of the API, which the command line prints as it is.
 
 mod access;
+mod files;
 mod usage;
 
 use std::time::SystemTime;
 
 pub use access::{IssuedToken, NewToken, Token, munge_purpose};
+pub use files::{KeptFile, SentFile};
 use serde::{Deserialize, Serialize};
 use topcluster_addl::Bundle;
 pub use topcluster_engine::Obtained;

@@ -6,6 +6,7 @@ use std::path::Path;
 use topcluster_model::NodeKind;
 use topcluster_protocol::node::{Launch, TOKEN_VARIABLE};
 
+use super::script;
 use crate::remote::Toolkit;
 use crate::steps::Environment;
 
@@ -15,10 +16,12 @@ pub(super) fn of_job(launch: &Launch, toolkit: &Toolkit, directory: &Path) -> En
     let mut environment: Environment =
         std::env::vars_os().filter(|(name, _)| name != TOKEN_VARIABLE).collect();
     fill_in_basics(&mut environment, directory);
+    let scheduler_is_imitated = script::add_variables(launch, toolkit, &mut environment);
     topcluster_installer::apply_changes(&mut environment, &launch.environment);
     let mut set = |name: &str, value: OsString| environment.insert(name.into(), value);
     set("PWD", directory.into());
-    if !scheduler_spans(launch) {
+    // SPMD places its processes by the host file.
+    if !scheduler_spans(launch) || scheduler_is_imitated || launch.payload.setup.spmd.is_some() {
         for (name, value) in mpi_variables(toolkit) {
             set(name, value.into());
         }

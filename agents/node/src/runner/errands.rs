@@ -166,3 +166,24 @@ impl<F: FnMut(u64) -> io::Result<Bytes>> Read for Pieces<F> {
         (&mut self.unread).reader().read(buffer)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use topcluster_model::staging::Remote;
+    use topcluster_protocol::staging::permit;
+    use topcluster_protocol::unpack;
+
+    use super::*;
+
+    #[test]
+    fn a_guest_cannot_bend_a_permit_to_another_file() {
+        let of = |path: &str| Some(Source::Remote(Remote::File(path.into())));
+        let named = Transfer { source: of("/named"), ..Transfer::default() };
+        let bent = Transfer { source: of("/other"), permit: permit("token", &named), ..named };
+        let mut errands = Errands::new(crate::uplink::new().0, "token".into());
+        errands.take(1, Errand::Get(bent.into()));
+        let outcome = lock(&errands.answers.latest).1.clone().unwrap();
+        let refusal = unpack::<Result<Bytes, Setback>>(&outcome).unwrap().unwrap_err();
+        assert_eq!((&*refusal.message, refusal.may_pass), ("the job did not name it", false));
+    }
+}

@@ -13,8 +13,13 @@
 
 mod directory;
 mod environment;
+mod errands;
+mod file_systems;
 mod job;
 mod payload;
+mod program;
+mod script;
+mod staging;
 mod streams;
 
 use std::path::{Path, PathBuf};
@@ -31,6 +36,7 @@ use topcluster_protocol::guest::RUNNER_SOCKET;
 use topcluster_protocol::node::{AgentToWorker, Keeper, NodeOrder, NodeReport, TOKEN_VARIABLE};
 
 pub(crate) use self::environment::DEFAULT_PATH;
+use self::errands::Errands;
 use self::payload::OomKills;
 use crate::processes::{self, GRACE, Processes, Spared};
 use crate::uplink::{self, Carrier, Orders, Uplink};
@@ -78,7 +84,8 @@ pub(crate) async fn keep(keep: Keep, agent: OwnCommand) -> Result<u8, RunnerErro
     let token = std::env::var(TOKEN_VARIABLE).map_err(|_| RunnerError::NoToken)?;
     let keeper = Keeper { attempt, token, position, hosts, cores };
     let (uplink, orders, carrier) = uplink::new();
-    let mut runner = Runner::new(Place::Host, uplink, agent)?;
+    let mut runner = Runner::new(Place::Host, uplink.clone(), agent)?;
+    runner.errands = Some(Errands::new(uplink, keeper.token.clone()));
     let status = runner.serve(orders, stay_connected(carrier, &socket, &keeper)).await;
     if runner.has_vms {
         crate::leaving::outlast_vms(&socket, attempt).await;
@@ -178,6 +185,8 @@ struct Runner {
     has_vms: bool,
     /// At most one task, which gives the payload's status when the job has been cleaned up.
     job: JoinSet<u8>,
+    /// Only a keeper runs them.
+    errands: Option<Errands>,
 }
 
 impl Runner {
@@ -191,7 +200,13 @@ impl Runner {
             ending: watch::Sender::default(),
             progress: Mutex::default(),
         };
-        Ok(Self { node: Arc::new(node), phase: Phase::Idle, has_vms: false, job: JoinSet::new() })
+        Ok(Self {
+            node: Arc::new(node),
+            phase: Phase::Idle,
+            has_vms: false,
+            job: JoinSet::new(),
+            errands: None,
+        })
     }
 
     /// `link` carries the messages, and returns only if it gives up.
@@ -231,6 +246,12 @@ impl Runner {
                         None
                     }
                     AgentToWorker::Order(order) => self.carry_out(order).then_some(0),
+                    AgentToWorker::Errand { call, errand } => {
+                        if let Some(errands) = &mut self.errands {
+                            errands.take(call, errand);
+                        }
+                        None
+                    }
                 },
             };
             match (finished, self.node.place) {

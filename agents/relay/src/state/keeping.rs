@@ -22,7 +22,7 @@ pub(super) struct Keeping {
     pub(super) pid: Option<Pid>,
     cpus: Option<CpuSet>,
     /// Absent once it has hung up.
-    orders: Option<mpsc::Sender<AgentToWorker>>,
+    pub(super) orders: Option<mpsc::Sender<AgentToWorker>>,
     /// Set by the master's first order. Until then, nothing that the keeper says is passed on.
     node: Option<NodeId>,
     installer: Option<Installer>,
@@ -109,6 +109,9 @@ impl State {
 
     pub(super) fn keeper_said(&mut self, key: &KeeperKey, connection: u64, report: NodeReport) {
         let keeping = self.keepers.get(key).filter(|keeping| keeping.connection == connection);
+        if let (Some(_), NodeReport::ErrandDone { call, outcome }) = (keeping, &report) {
+            return self.errand_done(key, *call, outcome.clone());
+        }
         // Only an install worker, which the owner cannot touch, may vouch for an application.
         let is_forged = matches!(
             report,

@@ -7,6 +7,7 @@
 //!                          \-------------------\--Destroy, keeper hangs up--> dying --> VmGone
 //! ```
 
+mod errands;
 mod keeping;
 mod vms;
 

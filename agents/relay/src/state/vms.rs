@@ -4,7 +4,7 @@ use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::oneshot;
 use topcluster_model::{NodeId, Tier, VmId};
 use topcluster_protocol::host::{HostToMaster, VmLoss, VmOrder, VmReport};
-use topcluster_protocol::node::{AgentToWorker, NodeOrder, NodeReport};
+use topcluster_protocol::node::{AgentToWorker, Call, NodeOrder, NodeReport};
 
 use super::{Drive, State, forget_oldest};
 use crate::events::{KeeperKey, has_room_for_reply};
@@ -20,7 +20,7 @@ pub(super) struct Vm {
 }
 
 impl Vm {
-    fn node(&self) -> Option<NodeId> {
+    pub(super) fn node(&self) -> Option<NodeId> {
         self.tenancy.as_ref().map(|(node, _)| *node)
     }
 }
@@ -152,6 +152,14 @@ impl State {
             VmEvent::Console(text) => {
                 if let Some(node) = vm.node() {
                     self.report(node, NodeReport::Console(text.into()));
+                }
+            }
+            VmEvent::Report {
+                report: NodeReport::Call { call, request: Call::Errand(errand) },
+                ..
+            } => {
+                if let Some((_, key)) = vm.tenancy.clone() {
+                    self.pass_errand(&key, call, errand);
                 }
             }
             VmEvent::Report { node, report } => self.report(node, report),

@@ -14,8 +14,9 @@ fn json_and_jsdl_give_the_same_command() {
 #[test]
 fn keys_override_the_enclosed_document() {
     let script = "#!/bin/sh\n#SBATCH -N4 -c2 -A old -p short";
-    let request = json!({"document": script, "nodes": 2, "project": "new"});
+    let request = json!({"document": script, "nodes": 2, "project": "new", "lambda": 0.25});
     let job = accepted(&request.to_string()).first().clone();
+    assert_eq!(job.closeness.lambda(), Some(0.25));
     assert_eq!(job.resources.shape.value, Shape::Nodes { nodes: 2, cores_each: 2 });
     assert_eq!([job.project.unwrap().value, job.queue.unwrap().value], ["new", "short"]);
 }

@@ -39,9 +39,9 @@ pub(super) async fn upload(
     if master.role == Role::Embedded {
         sent.max_mib = u64::MAX;
     }
-    let mut contents =
+    let contents =
         SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
-    match spawn_blocking(move || sent.put(&mut contents)).await.map_err(io::Error::from)? {
+    match spawn_blocking(move || sent.put(contents)).await.map_err(io::Error::from)? {
         Err(error) if error.kind() == ErrorKind::QuotaExceeded => Err(ApiError::bad_input(&error)),
         result => Ok((StatusCode::CREATED, Json(SentFile { sha256: result? }))),
     }

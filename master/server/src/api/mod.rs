@@ -9,6 +9,7 @@ mod connections;
 mod cross_site;
 mod dashboard;
 mod error;
+mod files;
 mod groups;
 mod hosts;
 mod jobs;
@@ -18,6 +19,7 @@ mod munge;
 mod openapi;
 mod pace;
 mod submit;
+mod terminal;
 pub(crate) mod tls;
 mod tokens;
 mod usage;
@@ -46,6 +48,10 @@ fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(jobs::changes))
         .routes(routes!(jobs::explain))
         .routes(routes!(logs::read))
+        .routes(routes!(terminal::attach))
+        .routes(routes!(files::list))
+        .routes(routes!(files::download))
+        .routes(routes!(files::upload))
         .routes(routes!(hosts::list))
         .routes(routes!(hosts::drain, hosts::resume))
         .routes(routes!(hosts::pause, hosts::unpause))

@@ -86,6 +86,7 @@ pub(super) async fn submit(
     let read = tokio::task::spawn_blocking(move || topcluster_jsdl::read(&bytes));
     let document = read.await.map_err(std::io::Error::from)?;
     let document = Arc::new(document.map_err(|error| ApiError::BadInput(error.into()))?);
+    super::files::vet(&master, &caller, document.clone()).await?;
     let groups = match master.role {
         Role::Site => caller.groups().await?,
         Role::Embedded => Vec::new(),
@@ -173,7 +174,8 @@ impl Request {
 /// machine has installed is the caller's business.
 fn run_here(state: &state::State, job: &mut JobDescription) -> Option<Problem> {
     let directory = job.command.working_directory.as_deref().unwrap_or(".");
-    if let Ok(directory) = std::path::absolute(directory) {
+    // Staging would otherwise replace or delete the very files that were sent along.
+    if let (Ok(directory), []) = (std::path::absolute(directory), &job.setup.staging[..]) {
         job.command.working_directory = Some(directory.to_string_lossy().into());
     }
     let has_executable = job.command.executable.is_some();

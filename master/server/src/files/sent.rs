@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek};
+use std::io::{self, BufReader, ErrorKind, Read, Seek};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -23,7 +23,7 @@ use crate::submission::{SubmitError, refused};
 /// How long a file waits for the job that names it.
 const GRACE: Duration = Duration::from_secs(3600);
 const PRUNING_INTERVAL: Duration = Duration::from_secs(600);
-/// Pieces between two looks at the room that is left, which other uploads use up too.
+/// Between two looks at the room that is left, which other uploads use up too.
 const STRIDE_BYTES: u64 = 16 << 20;
 
 /// One user's. All of it blocks.
@@ -47,7 +47,8 @@ impl Sent {
     }
 
     /// Returns its digest.
-    pub(crate) fn put(&self, mut contents: impl Read) -> io::Result<String> {
+    pub(crate) fn put(&self, contents: impl Read) -> io::Result<String> {
+        let mut contents = BufReader::with_capacity(CHUNK_BYTES, contents);
         fs::create_dir_all(&self.directory)?;
         let mut draft = NamedTempFile::new_in(&self.directory)?;
         while io::copy(&mut (&mut contents).take(STRIDE_BYTES), draft.as_file_mut())? > 0 {

@@ -82,6 +82,8 @@ impl State {
                 let is_current = *source == self.running_member(job.id).to_string();
                 (node.rank == 0 && is_current, "write the job's output".into(), None)
             }
+            Call::File(_) | Call::Terminal { .. } => (true, String::new(), None),
+            Call::Errand(_) => (false, "send it a keeper's errand".into(), None),
             Call::NextMember { .. } => (node.rank == 0, "run another job".into(), None),
             Call::ReadPackage { package, .. } => {
                 let urls = package.urls.join(" ");
@@ -126,6 +128,11 @@ async fn serve(
             let next = next.map_err(io::Error::other)?.map_err(io::Error::other)?;
             return Ok(topcluster_protocol::pack(&next).map_err(io::Error::other)?);
         }
+        (Call::File(call), _) => return Ok(crate::files::answer(master, place, call).await?),
+        (Call::Terminal { session, call }, _) => {
+            let reply = master.terminals.answer((job, session), call).await;
+            return Ok(topcluster_protocol::pack(&reply).map_err(io::Error::other)?);
+        }
         (Call::ReadPackage { package, offset }, _) => {
             return Ok(master.packages.read(job, package, offset).await?.into());
         }
@@ -140,7 +147,7 @@ async fn serve(
         (Call::WriteBuild { offset, data, last, .. }, Some(key)) => {
             blocking(move || write_build(&config, &key, node, offset, &data, last)).await?;
         }
-        (Call::ReadBuild { .. } | Call::WriteBuild { .. }, None) => {}
+        (Call::ReadBuild { .. } | Call::WriteBuild { .. }, None) | (Call::Errand(_), _) => {}
     }
     Ok(Bytes::new())
 }

@@ -14,6 +14,7 @@ mod from_hosts;
 mod from_scheduler;
 mod gates;
 mod jobs;
+mod launch;
 mod listing;
 mod locality;
 mod node_orders;

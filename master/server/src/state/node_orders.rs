@@ -8,6 +8,7 @@ use topcluster_model::RunMode;
 use topcluster_protocol::node::{Install, InstallMethod, Launch, Member, NodeOrder};
 
 use super::State;
+use super::launch::needs_its_own_hold;
 use super::status::kind;
 use crate::applications::{RepositoryError, addl_platform};
 use crate::store::StoreError;
@@ -48,17 +49,18 @@ impl State {
         let Session { environment, start, stop } = self.session(place)?;
         let (job, _) = self.job_and_node(place)?;
         let members = job.attempt.nodes.iter().map(|node| self.member(node));
+        let payload = self.payload_for(job)?;
         Ok(NodeOrder::Launch(Box::new(Launch {
             job: self.running_member(job.id),
             rank: place.node.rank,
             members: members.collect::<Option<_>>().ok_or(OrderError::NodeGone)?,
             secret: self.secret.remote_start(place.node.attempt),
             awaits_inner_job: job.attempt.mode == RunMode::Registered && place.node.rank == 0,
-            has_siblings: self.sweeps.is_carrier(job.id),
+            has_siblings: self.sweeps.is_carrier(job.id) && !needs_its_own_hold(&payload),
             environment,
             start,
             stop,
-            payload: self.submission(job.id)?.payload,
+            payload,
         })))
     }
 
