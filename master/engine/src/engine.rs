@@ -155,7 +155,7 @@ impl Engine {
                 Timer::OwnerRetry(owner) => self.backlog.retry_owner(&owner),
                 Timer::Deadline(id) => self.with_job(id, Self::deadline_passed),
                 Timer::Lease(id) => self.with_job(id, Self::lease_ran_out),
-                Timer::NextGroup(id) => self.revise_hold(id),
+                Timer::NextGroup(id) | Timer::Patience(id) => self.revise_hold(id),
                 Timer::Pardon(host) => self.pardon(host),
                 Timer::Expire(vm) => self.discard_vm(vm),
             }

@@ -110,6 +110,11 @@ pub(crate) struct Hold {
     /// What the scheduler was last told.
     #[serde(skip)]
     pub(crate) hosts: Option<HostChoice>,
+    /// The qualified hosts that it last waited for.
+    #[serde(skip)]
+    pub(crate) kept_to: Option<std::sync::Arc<crate::HostSet>>,
+    #[serde(skip)]
+    pub(crate) passed_over: Option<crate::site::PassedOver>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

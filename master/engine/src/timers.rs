@@ -21,6 +21,8 @@ pub(crate) enum Timer {
     Lease(JobId),
     /// A hold that is confined to a latency group tries another, or any hosts.
     NextGroup(JobId),
+    /// The job has waited long enough for qualified hosts.
+    Patience(JobId),
     Expire(VmId),
     /// What was set aside on this host gets another chance.
     Pardon(HostId),

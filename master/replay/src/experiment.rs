@@ -61,10 +61,9 @@ pub fn replay(
 ) -> Result<Results, ReplayError> {
     let trace = trace.fitted_to(&scenario)?;
     let seeds = scenario.seeds();
-    let settings = |model| match model {
-        Model::Virtual | Model::Hybrid => scenario.settings(),
-        _ => Vec::new(),
-    };
+    let swept =
+        [Model::Hybrid, Model::Virtual].into_iter().find(|it| scenario.models().contains(it));
+    let settings = |model| if Some(model) == swept { scenario.settings() } else { Vec::new() };
     let mut variants = Vec::new();
     for model in scenario.models() {
         let swept = settings(model).into_iter().map(|setting| setting.applied_to(&scenario.cache));

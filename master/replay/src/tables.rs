@@ -87,10 +87,11 @@ impl Results {
         Table::of_summaries(&["Model"], rows)
     }
 
-    /// How `hybrid` fares against each other model.
+    /// How `hybrid` fares against each other model that took the same jobs.
     pub fn margin_table(&self) -> Option<Table> {
-        let hybrid = &self.of(Model::Hybrid)?.summary.mean;
-        let others = self.models.iter().filter(|result| result.model != Model::Hybrid);
+        let Summary { mean: hybrid, skipped, .. } = &self.of(Model::Hybrid)?.summary;
+        let others = (self.models.iter())
+            .filter(|result| result.model != Model::Hybrid && result.summary.skipped == *skipped);
         let rows = others.map(|other| {
             let change = |pick: fn(&Metrics) -> f64| match pick(&other.summary.mean) {
                 0.0 => "-".into(),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
-use topcluster_engine::{CachePolicy, PoolBudget, Room};
+use topcluster_engine::{CachePolicy, CostModel, PoolBudget, Room};
 use topcluster_protocol::host::{Lease, PING_INTERVAL, SiteScheduler};
 
 pub const DEFAULT_SOCKET: &str = "/run/topcluster/master.sock";
@@ -137,6 +137,9 @@ pub(crate) struct Vms {
     pub(crate) boot_timeout: Duration,
     #[serde(with = "humantime_serde")]
     pub(crate) heartbeat_grace: Duration,
+    pub(crate) slowdown: f64,
+    #[serde(with = "humantime_serde")]
+    pub(crate) max_patience: Duration,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -200,6 +203,7 @@ impl Config {
 
     pub(crate) fn for_engine(&self) -> topcluster_engine::Config {
         let Self { jobs, applications, vms, pool, .. } = self;
+        let defaults = topcluster_engine::Config::default();
         topcluster_engine::Config {
             max_pending_holds: jobs.max_pending_holds.max(1),
             max_requeues: jobs.max_requeues,
@@ -209,6 +213,8 @@ impl Config {
             group_wait: self.placement.group_wait,
             default_memory_per_core_mib: vms.default_memory_per_core_mib,
             guest_overhead_mib: vms.guest_overhead_mib,
+            max_patience: vms.max_patience,
+            costs: CostModel { vm_slowdown: vms.slowdown.max(1.0), ..defaults.costs },
             policy: pool.policy,
             pool: PoolBudget {
                 paused_memory_mib: pool.paused_memory_mib,
@@ -218,7 +224,7 @@ impl Config {
             },
             room_in_vm: Room { mib: applications.room_in_vm_mib, apps: usize::MAX },
             room_on_host: Room { mib: applications.room_on_host_mib, apps: usize::MAX },
-            ..topcluster_engine::Config::default()
+            ..defaults
         }
     }
 }
@@ -316,6 +322,8 @@ impl Default for Vms {
             max_reboots: engine.max_reboots,
             boot_timeout: Duration::from_secs(180),
             heartbeat_grace: Duration::from_secs(60),
+            slowdown: engine.costs.vm_slowdown,
+            max_patience: engine.max_patience,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use topcluster_model::VmId;
 
-use crate::{App, Engine, HostId, InstalledApp, Name, RecordKey};
+use crate::{App, CachePolicy, Engine, HostId, InstalledApp, Name, RecordKey};
 
 /// Where applications are installed.
 #[derive(Clone, Copy)]
@@ -81,34 +81,51 @@ impl Engine {
             Shelf::Vm(_) => self.config.room_in_vm,
         };
         let incoming_mib = self.usage.app_mut(incoming).size_mib;
-        let mut evicted = Vec::new();
-        loop {
-            let apps = self.apps_on(shelf);
+        let mut kept: Vec<_> = self.apps_on(shelf).iter().collect();
+        let has_room = |apps: &[&InstalledApp]| {
             let used_mib =
                 apps.iter().fold(incoming_mib, |sum, app| sum.saturating_add(app.size_mib));
-            if apps.len() < room.apps && used_mib <= room.mib {
-                return evicted;
-            }
-            let Some(digest) = self.least_valuable(shelf, stack) else { return evicted };
-            self.remove_app(shelf, &digest);
-            evicted.push(digest);
+            apps.len() < room.apps && used_mib <= room.mib
+        };
+        let mut evicted = Vec::new();
+        while !has_room(&kept)
+            && let Some(position) = self.least_valuable(shelf, &kept, stack)
+        {
+            evicted.push(kept.remove(position));
         }
+        if self.config.policy == CachePolicy::Adaptive {
+            // A large one that went last may have left room for small ones that went before it.
+            for position in (0..evicted.len().saturating_sub(1)).rev() {
+                let requires = self.requirements(evicted[position]);
+                let is_whole = evicted.iter().all(|gone| !requires.contains(&gone.digest));
+                kept.push(evicted[position]);
+                if is_whole && has_room(&kept) {
+                    evicted.remove(position);
+                } else {
+                    kept.pop();
+                }
+            }
+        }
+        let evicted: Vec<_> = evicted.into_iter().map(|copy| copy.digest.clone()).collect();
+        evicted.iter().for_each(|digest| self.remove_app(shelf, digest));
+        evicted
     }
 
-    fn least_valuable(&self, shelf: Shelf, stack: &[App]) -> Option<Name> {
-        let apps = self.apps_on(shelf);
-        let kept = apps.iter().filter_map(|copy| self.usage.apps.get(&copy.digest));
-        let mut needed: Vec<&Name> = kept.flat_map(|app| &app.requires).collect();
+    fn requirements(&self, copy: &InstalledApp) -> &[Name] {
+        self.usage.apps.get(&copy.digest).map_or(&[], |app| &app.requires)
+    }
+
+    /// Its position among `apps`.
+    fn least_valuable(&self, shelf: Shelf, apps: &[&InstalledApp], stack: &[App]) -> Option<usize> {
+        let mut needed: Vec<_> = apps.iter().flat_map(|copy| self.requirements(copy)).collect();
         needed.extend(stack.iter().map(|app| &app.digest));
         if let Shelf::Host(host) = shelf {
             let others = self.site.host(host).jobs().filter_map(|job| self.jobs.get(&job));
             needed.extend(others.flat_map(|job| &job.demand.needs.stack).map(|app| &app.digest));
         }
-        let spare = apps.iter().filter(|copy| !needed.contains(&&copy.digest));
-        let scored = spare.map(|copy| (self.app_value(copy).score, copy));
-        let least = scored.min_by(|(a_score, a), (b_score, b)| {
-            a_score.total_cmp(b_score).then(a.last_used.cmp(&b.last_used))
-        });
-        least.map(|(_, copy)| copy.digest.clone())
+        let spare = apps.iter().enumerate().filter(|(_, copy)| !needed.contains(&&copy.digest));
+        let scored = spare.map(|(at, copy)| (self.app_value(copy).score, copy.last_used, at));
+        let least = scored.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        least.map(|(.., position)| position)
     }
 }

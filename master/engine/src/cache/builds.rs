@@ -27,3 +27,10 @@ pub(crate) struct Builds {
     /// For a node that is installing, the nodes that decide again when it is done.
     pub(crate) waiting_for: FxHashMap<NodeId, Vec<NodeId>>,
 }
+
+impl Builds {
+    /// Whether it would be kept, and nobody has made it or is making it.
+    pub(crate) fn is_wanted(&self, key: &BuildKey) -> bool {
+        !self.kept.contains(key) && !self.unkept.contains(key) && !self.builders.contains_key(key)
+    }
+}

@@ -100,9 +100,10 @@ impl AppUsage {
 
     /// What the next copy would cost: measured if one was, else by equation 3.
     pub(crate) fn deploy_cost(&self, costs: &CostModel) -> Duration {
-        if !self.has_build {
-            return self.build_cost(costs);
-        }
+        if self.has_build { self.unpack_cost(costs) } else { self.build_cost(costs) }
+    }
+
+    pub(crate) fn unpack_cost(&self, costs: &CostModel) -> Duration {
         let estimate = || self.by_size(costs, costs.handling_per_mib).min(self.build_cost(costs));
         self.unpack.unwrap_or_else(estimate)
     }
@@ -126,6 +127,11 @@ impl ImageUsage {
             Obtained::Paused => &mut self.resume,
         };
         smooth(estimate, took);
+    }
+
+    /// What a VM from the pool saves over a new one.
+    pub(crate) fn boot_saving(&self, costs: &CostModel) -> Duration {
+        self.cost(Obtained::Cold, costs).saturating_sub(self.cost(Obtained::Saved, costs))
     }
 
     pub(crate) fn cost(&self, obtained: Obtained, costs: &CostModel) -> Duration {

@@ -6,12 +6,17 @@
 //! queue, adds the boot that a VM saves, and divides by the room taken.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::Serialize;
 use topcluster_model::Tier;
 
 use super::{ImageUsage, Requests};
 use crate::{CachePolicy, Engine, InstalledApp, Name, Obtained, Time, Vm};
+
+/// A VM fits jobs of one size and mostly of one owner, and those come in bursts. One that has
+/// been idle this long scores half.
+const BURST: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct AppValue {
@@ -76,13 +81,19 @@ impl Engine {
         };
         let value = apps.iter().fold(boot_value, |sum, app| sum + app.value);
         let size_mib = vm.kind.memory_mib.saturating_add(vm.apps_mib());
-        VmValue { apps, boot_value, value, score: self.score(value, size_mib, vm.last_used) }
+        let is_adaptive = self.config.policy == CachePolicy::Adaptive;
+        let bursts =
+            if is_adaptive { (self.now - vm.last_used).div_duration_f64(BURST) } else { 0.0 };
+        VmValue {
+            apps,
+            boot_value,
+            value,
+            score: self.score(value / (1.0 + bursts), size_mib, vm.last_used),
+        }
     }
 
     fn boot_value(&self, image: &ImageUsage) -> f64 {
-        let cost = |obtained| image.cost(obtained, &self.config.costs);
-        let saved = cost(Obtained::Cold).saturating_sub(cost(Obtained::Saved));
-        saved.as_secs_f64() * self.probability(&image.requests, 0)
+        image.boot_saving(&self.config.costs).as_secs_f64() * self.probability(&image.requests, 0)
             / f64::from(image.replicas.max(1))
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use topcluster_model::Shape;
 
-use crate::{Demand, Engine, HostId, Job, Obtained, Vm, VmKind};
+use crate::{App, CachePolicy, Config, Demand, Engine, HostId, Job, Obtained, Vm, VmKind};
 
 impl Engine {
     /// Nothing if the host would run the node itself, or cannot run it.
@@ -42,12 +42,33 @@ impl Engine {
         let may_serve = |vm: &&Vm| {
             vm.is_idle()
                 && vm.kind == *kind
+                && !self.would_waste_a_build(vm, &job.demand)
                 && (shared || vm.tenant.as_ref().is_none_or(|tenant| *tenant == job.demand.owner))
         };
         // Between equals, leave the unused VM: it can serve anyone.
         self.vms_on(host)
             .filter(may_serve)
             .min_by_key(|vm| (self.time_until_ready(vm, &job.demand), vm.tenant.is_none()))
+    }
+
+    /// What is built in a used VM cannot be kept for others. A new VM is better if its boot takes
+    /// less than the next node saves by unpacking.
+    fn would_waste_a_build(&self, vm: &Vm, demand: &Demand) -> bool {
+        let Config { policy, keeps_builds, costs, .. } = &self.config;
+        if *policy != CachePolicy::Adaptive || !keeps_builds || vm.tenant.is_none() {
+            return false;
+        }
+        let is_unbuilt = |app: &&App| {
+            let key = self.build_key(vm.host, Some(vm.id), app);
+            app.compiles
+                && !vm.has(&app.digest)
+                && key.is_some_and(|key| self.builds.is_wanted(&key))
+        };
+        let unbuilt = demand.needs.stack.iter().filter(is_unbuilt);
+        let saved = (unbuilt.filter_map(|app| self.usage.apps.get(&app.digest)))
+            .map(|app| app.build_cost(costs).saturating_sub(app.unpack_cost(costs)))
+            .fold(Duration::ZERO, Duration::saturating_add);
+        self.usage.images.get(&vm.kind.image).is_some_and(|image| saved > image.boot_saving(costs))
     }
 
     fn time_until_ready(&self, vm: &Vm, demand: &Demand) -> Duration {

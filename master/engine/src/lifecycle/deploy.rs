@@ -1,10 +1,12 @@
 //! Installing a job's applications on each node in turn, building each only once.
 
-use topcluster_model::NodeId;
+use topcluster_model::{NodeId, VmId};
 
 use crate::cache::Shelf;
 use crate::job::Step;
-use crate::{App, BuildKey, Engine, InstallMethod, InstallOrder, Job, Name, Place, RecordKey};
+use crate::{
+    App, BuildKey, Engine, HostId, InstallMethod, InstallOrder, Job, Name, Place, RecordKey,
+};
 
 impl Engine {
     /// Starts on the first application that the node lacks, or counts the node as prepared.
@@ -20,7 +22,7 @@ impl Engine {
         let is_missing = |app: &App| present.iter().all(|copy| copy.digest != app.digest);
         let missing = stack.iter().position(is_missing);
         let Some((index, build)) =
-            missing.and_then(|at| Some((at, self.build_key(place, &stack[at])?)))
+            missing.and_then(|at| Some((at, self.build_key(place.host, place.vm, &stack[at])?)))
         else {
             job.attempt.node_mut(rank).step = Step::Idle;
             job.attempt.open -= 1;
@@ -45,9 +47,9 @@ impl Engine {
         self.order(job, rank, Step::Installing(InstallOrder { index, method, build, evict }));
     }
 
-    fn build_key(&self, place: Place, app: &App) -> Option<BuildKey> {
-        let facts = self.site.host(place.host).facts.as_ref()?;
-        let kind = place.vm.and_then(|vm| self.pool.vms.get(&vm)).map(|vm| &vm.kind);
+    pub(crate) fn build_key(&self, host: HostId, vm: Option<VmId>, app: &App) -> Option<BuildKey> {
+        let facts = self.site.host(host).facts.as_ref()?;
+        let kind = vm.and_then(|vm| self.pool.vms.get(&vm)).map(|vm| &vm.kind);
         Some(BuildKey {
             digest: app.digest.clone(),
             system: kind.map_or(&facts.os, |kind| &kind.image).clone(),

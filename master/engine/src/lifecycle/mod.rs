@@ -70,6 +70,7 @@ impl Engine {
     }
 
     fn enter(&mut self, job: &mut Job, phase: Phase) {
+        self.foresee(job, phase);
         let was_queued = job.attempt.phase <= Phase::Holding;
         if was_queued != (phase <= Phase::Holding) {
             self.usage.count_queued(&job.demand.needs.stack, if was_queued { -1 } else { 1 });

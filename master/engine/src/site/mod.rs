@@ -5,6 +5,8 @@ mod eligibility;
 mod host;
 mod host_set;
 mod locality;
+mod outlook;
+mod patience;
 mod ranking;
 mod refusal;
 
@@ -18,6 +20,7 @@ pub use host::{Host, HostFacts, HostId, Image, Listing, Queue};
 pub(crate) use host_set::HostIndex;
 pub use host_set::{HostChoice, HostSet};
 pub use locality::Locality;
+pub(crate) use patience::PassedOver;
 pub use refusal::Refusal;
 
 use crate::{Name, Platform};
@@ -33,6 +36,7 @@ pub(crate) struct Site {
     /// By the digest of an application under the site prefix.
     pub(crate) with_app: HostIndex,
     groups: locality::Groups,
+    outlook: outlook::Outlook,
     /// Every group to which an image has been restricted.
     pub(crate) image_groups: BTreeSet<Name>,
     eligibility: FxHashMap<eligibility::Question, Arc<Eligibility>>,

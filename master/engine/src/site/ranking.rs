@@ -30,7 +30,7 @@ pub(super) struct Taken {
 }
 
 impl Engine {
-    pub(crate) fn choose_hosts(&self, job: &Job, eligibility: &Eligibility) -> HostChoice {
+    pub(super) fn rank_hosts(&self, job: &Job, eligibility: &Eligibility) -> HostChoice {
         let allowed = eligibility.allowed.clone();
         let all_equal = allowed.is_subset(&eligibility.equipped);
         let preferred = if all_equal { None } else { self.prefer(job, eligibility) };

@@ -1,9 +1,10 @@
 //! The paper's equations 1 to 4, and what the adaptive policy adds, against sums done by hand.
 
-use topcluster_engine::{App, AppValue, CachePolicy, HostId, InstalledApp};
+use topcluster_engine::InstallMethod::{Build, BuildAndKeep};
+use topcluster_engine::{App, AppValue, CachePolicy, HostId, InstalledApp, Obtained, Phase};
 
 use crate::fixtures::*;
-use crate::site::Site;
+use crate::site::{Site, Task};
 
 fn site(policy: CachePolicy) -> Site {
     let mut config = config();
@@ -74,4 +75,58 @@ fn only_adaptive_values_the_boot_that_an_empty_vm_saves() {
         site.run(vm_job());
         assert_near(site.engine.vm_value(site.engine.vms().next().unwrap()).value, expected, 1e-9);
     }
+}
+
+#[test]
+fn adaptive_halves_a_vms_score_after_ten_idle_minutes() {
+    let mut site = site(CachePolicy::Adaptive);
+    site.run(vm_job());
+    let score = |site: &Site| site.engine.vm_value(site.engine.vms().next().unwrap()).score;
+    let fresh = score(&site);
+    site.wait(secs(600));
+    assert_near(score(&site) / fresh, 0.5, 0.01);
+}
+
+#[test]
+fn adaptive_spares_a_small_application_when_a_large_one_must_go_anyway() {
+    let mut config = config();
+    (config.keeps_builds, config.room_on_host.mib) = (false, 200);
+    let mut site = Site::new(config, [host(1)]);
+    for (name, size_mib, requests) in [("small", 50, 1), ("large", 150, 4), ("new", 100, 1)] {
+        for _ in 0..requests {
+            site.run(job().with(app(name, size_mib)));
+        }
+    }
+    assert_eq!(site.hosts[0].apps.keys().map(|it| &**it).collect::<Vec<_>>(), ["new", "small"]);
+}
+
+#[test]
+fn adaptive_boots_a_new_vm_for_a_long_build_so_that_it_can_be_kept() {
+    for (policy, size_mib, expected) in [
+        (CachePolicy::Adaptive, 100, (Obtained::Cold, BuildAndKeep)),
+        (CachePolicy::Adaptive, 1, (Obtained::Paused, Build)),
+        (CachePolicy::Value, 100, (Obtained::Paused, Build)),
+    ] {
+        let mut config = config();
+        config.policy = policy;
+        let mut site = Site::new(config, [host(1)]);
+        site.run(vm_job());
+        let job = site.run(vm_job().with(App { compiles: true, ..app("blast", size_mib) }));
+        assert_eq!((obtained(&job), methods(&job)), (vec![Some(expected.0)], vec![expected.1]));
+    }
+}
+
+#[test]
+fn a_job_that_waits_for_a_qualified_host_says_so_and_in_the_end_takes_a_vm() {
+    let mut site = Site::new(config(), [host(1), host_running(GUEST_OS, 1)]);
+    site.stalls = |task| matches!(task, Task::Run);
+    let lasting =
+        |seconds| topcluster_engine::Demand { wall_time: Some(secs(seconds)), ..job().on(HOST_OS) };
+    site.start(lasting(60));
+    let long = site.submit(lasting(5000));
+    site.wait(secs(10));
+    assert!(site.job(long).waits_for_qualified_hosts());
+    site.reach(long, Phase::Running);
+    assert_eq!(obtained(site.job(long)), [Some(Obtained::Cold)]);
+    assert!(!site.job(long).waits_for_qualified_hosts());
 }

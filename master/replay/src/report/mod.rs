@@ -86,7 +86,7 @@ impl Results {
         let baselines = [Model::Physical, Model::Virtual, Model::Ideal, Model::Hybrid];
         // Figures over other jobs are no baseline.
         let baseline = (baselines.into_iter().filter_map(|other| self.of(other)))
-            .find(|other| other.model != model && other.summary.jobs == subject.summary.jobs);
+            .find(|other| other.model != model && other.summary.skipped == subject.summary.skipped);
         let against = |pick: fn(&crate::Metrics) -> f64| {
             let other = baseline.filter(|other| pick(&other.summary.mean) > 0.0)?;
             let change = (ratio(pick(mean), pick(&other.summary.mean)) - 1.0) * 100.0;
@@ -123,7 +123,7 @@ impl Results {
                 h2 { "Over time" }
                 (self.first_seed_note())
                 .figures {
-                    (figure(figures::throughput(self), "The paper's figure 5. Steeper is better."))
+                    (figure(figures::throughput(self), "The TopCluster paper's figure 5. Steeper is better."))
                     (figure(figures::utilization(self), "The paper's figure 6: the jobs' own work, as time for which it would fill the site."))
                     (figure(figures::accumulated_wait(self), "The paper's figure 7. Lower is better."))
                     (figure(figures::queue_length(self), "Jobs that are submitted and have not started."))

@@ -87,6 +87,8 @@ pub(crate) struct Vms {
     pub(crate) max_cores: Option<Count<MAX_CORES>>,
     pub(crate) memory_per_core_mib: Size,
     pub(crate) slowdown: Within<1, 1000>,
+    #[serde(with = "humantime_serde")]
+    pub(crate) max_patience: Duration,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -164,6 +166,7 @@ impl Default for Vms {
             max_cores: None,
             memory_per_core_mib: Count(engine.default_memory_per_core_mib as u32),
             slowdown: Within(engine.costs.vm_slowdown),
+            max_patience: engine.max_patience,
         }
     }
 }

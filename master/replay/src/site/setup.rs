@@ -34,7 +34,7 @@ impl Setup<'_> {
         config.policy = cache.policy;
         config.max_cores_per_vm = vms.max_cores.map(|cores| cores.0);
         config.default_memory_per_core_mib = vms.memory_per_core_mib.0.into();
-        config.costs.vm_slowdown = vms.slowdown.0;
+        (config.costs.vm_slowdown, config.max_patience) = (vms.slowdown.0, vms.max_patience);
         let Config { pool, room_on_host, room_in_vm, .. } = &mut config;
         pool.max_vms = cache.vms_per_host.unwrap_or(pool.max_vms);
         pool.disk_mib = cache.pool_disk_mib.unwrap_or(pool.disk_mib);
@@ -46,7 +46,9 @@ impl Setup<'_> {
         room_in_vm.mib = cache.room_in_vm_mib.unwrap_or(room_in_vm.mib);
         room_in_vm.apps = cache.applications_per_vm.map_or(usize::MAX, |count| count.0 as usize);
         match self.model {
-            Model::Ideal | Model::Physical => config.hold_padding = Duration::ZERO,
+            Model::Ideal | Model::Physical => {
+                (config.hold_padding, config.max_patience) = Default::default()
+            }
             Model::Paper => {
                 (config.policy, config.max_patience) = (CachePolicy::Value, Duration::ZERO)
             }

@@ -52,3 +52,16 @@ fn corpus_logs_of_slurm_and_pbs_sites_are_read() {
         assert_eq!(log(name, columns).jobs.len(), jobs, "{name}");
     }
 }
+
+#[test]
+#[ignore = "needs the public data"]
+fn corpus_hybrid_beats_both_baselines_in_the_papers_experiment() {
+    let scenario = Scenario::load(&example("paper.toml")).unwrap();
+    let results = replay(log(CM5, ""), scenario, |_, _| {}).unwrap();
+    let mean = |model| &of(&results, model).summary.mean;
+    let hybrid = mean(Model::Hybrid);
+    for other in [Model::Physical, Model::Virtual, Model::Paper].map(mean) {
+        assert!(hybrid.makespan_s < other.makespan_s && hybrid.mean_wait_s < other.mean_wait_s);
+    }
+    assert!(hybrid.makespan_s <= 1.15 * mean(Model::Ideal).makespan_s, "{hybrid:?}");
+}

@@ -91,6 +91,11 @@ impl State {
         if let Some(id) = &attempt.hold_id {
             reasons.push(format!("Its placeholder is the scheduler's job {id}."));
         }
+        if job.waits_for_qualified_hosts() {
+            let reason =
+                "It waits for hosts that qualify, which should cost it less than VMs would.";
+            reasons.push(reason.into());
+        }
         reasons.extend(self.explain_locality(job));
         reasons.extend(attempt.nodes.iter().map(|node| self.explain_node(job, node)));
         if attempt.mode == RunMode::Registered {
