@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 use topcluster_protocol::guest::ImageManifest;
 
 use crate::agent_disk::AgentDisk;
+use crate::config::VmConfig;
 use crate::files::{self, FileError, OnFile};
 use crate::hypervisor::Hypervisor;
 use crate::vm::{self, VmError};
@@ -50,8 +51,7 @@ pub(crate) async fn choose(
     if let Some(accelerator) = host.config.fixed_accelerator() {
         return Ok(accelerator);
     }
-    let default = host.state_dir.join("accelerator.json");
-    let memory = host.config.probe_memory.as_ref().unwrap_or(&default);
+    let memory = &memory_path(&host.config, &host.state_dir);
     let boot = |accelerator| vm::probe(host, image, agent_disk, accelerator);
     remembered(memory, circumstances(qemu_version), async {
         tracing::info!("booting a guest to see whether KVM works");
@@ -63,6 +63,21 @@ pub(crate) async fn choose(
         boot(Accelerator::Tcg).await.and(Ok(Accelerator::Tcg))
     })
     .await
+}
+
+pub(crate) fn memory_path(config: &VmConfig, state_dir: &Path) -> PathBuf {
+    config.probe_memory.clone().unwrap_or_else(|| state_dir.join("accelerator.json"))
+}
+
+/// What an earlier probe found, if it still holds.
+pub(crate) fn recalled(memory: &Path, qemu_version: u32) -> Option<Accelerator> {
+    results(memory).remove(&circumstances(qemu_version))
+}
+
+fn results(path: &Path) -> BTreeMap<String, Accelerator> {
+    let stored = serde_json::from_slice::<Memory>(&std::fs::read(path).unwrap_or_default());
+    let stored = stored.ok().filter(|memory| memory.format == FORMAT);
+    stored.map(|memory| memory.results).unwrap_or_default()
 }
 
 fn circumstances(qemu_version: u32) -> String {
@@ -80,9 +95,7 @@ async fn remembered(
 ) -> Result<Accelerator, VmError> {
     let lock_path = path.with_extension("lock");
     let _lock = spawn_blocking(move || lock(&lock_path)).await??;
-    let stored = serde_json::from_slice::<Memory>(&std::fs::read(path).unwrap_or_default());
-    let stored = stored.ok().filter(|memory| memory.format == FORMAT);
-    let mut results = stored.map(|memory| memory.results).unwrap_or_default();
+    let mut results = results(path);
     if let Some(accelerator) = results.get(&key) {
         return Ok(*accelerator);
     }

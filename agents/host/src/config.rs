@@ -100,7 +100,7 @@ impl Config {
 
     fn parse(text: &str) -> Result<Self, Fault> {
         let config: Self = toml::from_str(text)
-            .map_err(|error| (error.span().unwrap_or_default(), error.message().into()))?;
+            .map_err(|error| (error.span().unwrap_or_default(), topcluster_doctor::with_nearest_key(error.message())))?;
         config.vms.as_ref().map(VmConfig::check).transpose()?;
         Ok(config)
     }

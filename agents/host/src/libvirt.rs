@@ -78,7 +78,7 @@ impl Libvirt {
         .await
     }
 
-    async fn call<T: Send + 'static>(
+    pub(crate) async fn call<T: Send + 'static>(
         &self,
         what: &'static str,
         call: impl FnOnce(&Connect) -> Result<T, Error> + Send + 'static,

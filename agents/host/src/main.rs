@@ -6,6 +6,7 @@ mod agent_disk;
 mod boot;
 mod config;
 mod destination;
+mod doctor;
 mod domain_xml;
 mod file_server;
 mod files;
@@ -40,6 +41,9 @@ struct Arguments {
     /// Only boot the image in this directory until its agent answers
     #[arg(long, value_name = "DIR")]
     probe: Option<PathBuf>,
+    /// Check this host and say how to fix what is wrong, instead of serving
+    #[arg(long)]
+    doctor: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -68,6 +72,14 @@ fn main() -> ExitCode {
         None => run(&arguments.config),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let outcome = match arguments.doctor {
+        true => examine(&arguments.config),
+        false => run(&arguments.config).map(|()| ExitCode::SUCCESS),
+    };
+    let error = match outcome {
+        Ok(code) => return code,
+        Err(error) => error,
+    };
     eprintln!("topcluster-host: {error}");
     match error {
         AgentError::Config(_) | AgentError::Credential(_) => ExitCode::from(2),
@@ -80,6 +92,11 @@ fn probe(config: &Path, image: &Path) -> Result<(), AgentError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     println!("{}", runtime.block_on(trial::boot(config, &image))?);
     Ok(())
+fn examine(config: &Path) -> Result<ExitCode, AgentError> {
+    let config = Config::load(config)?;
+    let report = tokio::runtime::Runtime::new()?.block_on(doctor::examine(&config));
+    io::Write::write_all(&mut io::stdout(), format!("{report}\n").as_bytes())?;
+    Ok(report.exit_code())
 }
 
 fn run(config: &Path) -> Result<(), AgentError> {

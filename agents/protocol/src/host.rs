@@ -22,6 +22,7 @@ pub enum MasterToHost {
     /// First on a link to a master whose scheduler runs apart from it.
     Lease(Lease),
     Pong,
+    About(Box<crate::about::AboutMaster>),
     /// Binds a VM to a node. Answered by `VmReady` or `VmGone`.
     Obtain(VmOrder),
     /// Puts a bound or paused VM into a tier, wiping a bound one first. Answered by `VmShelved` or
@@ -59,6 +60,8 @@ pub enum HostToMaster {
     /// First on every link, and again whenever the images change or a guest's link was remade.
     Hello(Box<HostReport>),
     Ping,
+    /// From a doctor, in place of `Hello`. Answered by `About`, and the link is closed.
+    Enquire,
     KeeperArrived(SeenKeeper),
     /// Sent only after the attempt's VMs on this host have stopped.
     KeeperLeft {

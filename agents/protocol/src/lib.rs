@@ -12,6 +12,7 @@
 //! Instead every order is idempotent: its receiver answers a repeat with the result it already
 //! has, and the master repeats all open orders whenever a host says hello.
 
+pub mod about;
 mod framing;
 pub mod guest;
 pub mod host;

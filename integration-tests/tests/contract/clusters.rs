@@ -8,6 +8,7 @@ use crate::support::{Site, sh};
 crate::for_every_cluster! {
     keepers_share_out_a_hold_of_cores_and_the_first_gives_its_status,
     keepers_count_cores_and_not_tasks_and_the_scheduler_judges_a_jobs_own_options,
+    a_master_that_is_not_root_needs_only_the_manuals_rules,
     a_preferred_host_is_used_only_while_it_has_room,
     preferred_hosts_that_are_too_few_do_not_strand_a_hold,
     unregistering_spares_the_sites_own_hosts_and_ignores_unknown_nodes,
@@ -49,6 +50,22 @@ async fn keepers_count_cores_and_not_tasks_and_the_scheduler_judges_a_jobs_own_o
     hold.options.arguments = unknown.iter().map(|word| (*word).into()).collect();
     let outcome = site.scheduler.submit_hold(&hold).await;
     assert!(matches!(outcome, Err(SchedulerError::Refused { .. })), "{outcome:?}");
+}
+
+async fn a_master_that_is_not_root_needs_only_the_manuals_rules(site: &Site) {
+    sh("programs='/usr/bin/sbatch, /usr/bin/scancel, /usr/bin/scontrol'
+        if [ -e /opt/pbs ]; then programs=/opt/pbs/bin/qsub; qmgr -c 'set server managers += bob@front'; fi
+        echo \"bob ALL=(ALL,!root) NOPASSWD: $programs\" >/etc/sudoers.d/topcluster");
+    // The test has this process to itself.
+    nix::unistd::setuid(nix::unistd::User::from_name("bob").unwrap().unwrap().uid).unwrap();
+    let (blocker, hold) = (site.hold(), site.hold());
+    let ids = [site.submit(&blocker).await, site.submit(&hold).await];
+    site.read(&blocker, "report.0").await;
+    site.scheduler.revise_hold(&ids[1], &site.choice(&[1], &[])).await.unwrap();
+    let report = site.read(&hold, "report.0").await;
+    assert_eq!([&report[0], &report[2]], [&site.owner, &site.hosts[1].name]);
+    site.scheduler.cancel(&ids).await.unwrap();
+    assert_eq!(site.end(&ids[1]).await, HoldEnd::Cancelled);
 }
 
 async fn a_preferred_host_is_used_only_while_it_has_room(site: &Site) {

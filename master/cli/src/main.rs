@@ -6,6 +6,7 @@ mod backup;
 mod cache;
 mod check;
 mod client;
+mod doctor;
 mod error;
 mod files;
 mod follow;
@@ -81,6 +82,8 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
+    /// Check the master's machine, its scheduler and its hosts, and say how to fix what is wrong
+    Doctor(doctor::Doctor),
     /// Fill a stopped master's state directory from a backup
     Restore(backup::Restore),
     /// Build or import guest images
@@ -188,6 +191,7 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
             runtime.shutdown_background();
             end?;
         }
+        Command::Doctor(doctor) => return threads()?.block_on(doctor.execute(format)),
         Command::Restore(restore) => restore.execute(format)?,
         Command::Image(command) => image::execute(command, format)?,
         Command::Sandbox(command) => return Ok(sandbox::execute(command)?),

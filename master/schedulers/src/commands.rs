@@ -72,12 +72,20 @@ impl Client {
         }
     }
 
+    pub(crate) fn path_of(&self, program: &str) -> PathBuf {
+        self.directory.clone().unwrap_or_default().join(program)
+    }
+
+    pub(crate) fn configuration_variable(&self) -> &'static str {
+        self.dialect.configuration
+    }
+
     pub(crate) fn call(&self, program: &'static str) -> Call<'_> {
         self.call_as(None, program)
     }
 
     pub(crate) fn call_as(&self, owner: Option<&Owner>, program: &'static str) -> Call<'_> {
-        let path = self.directory.clone().unwrap_or_default().join(program);
+        let path = self.path_of(program);
         let mut command = owner.map_or_else(|| Command::new(&path), |owner| owner.command(&path));
         let kept = ["PATH", self.dialect.configuration];
         command

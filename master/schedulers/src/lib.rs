@@ -10,6 +10,7 @@ mod pbs;
 mod scheduler;
 mod script;
 mod slurm;
+mod sudo;
 mod turns;
 mod waiting;
 

@@ -11,6 +11,12 @@ use crate::{SchedulerError, refused, unanswered};
 /// What a job finds on `PATH`.
 pub(crate) const JOB_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
+/// The master's own account.
+pub(crate) fn own_name() -> String {
+    let uid = unistd::geteuid();
+    User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Owner {
     pub name: String,

@@ -17,6 +17,9 @@ pub trait Scheduler: Send + Sync {
     /// The hosts and queues that the site has listed for us.
     async fn describe(&self) -> Result<SiteLimits, SchedulerError>;
 
+    /// Says what the scheduler's configuration lacks, and changes nothing.
+    async fn examine(&self, report: &mut topcluster_doctor::Report);
+
     /// Submits a placeholder as the job's owner, marked with the site's name and the attempt.
     async fn submit_hold(&self, hold: &HoldRequest) -> Result<SchedulerJobId, SchedulerError>;
 

@@ -84,6 +84,7 @@ pub(crate) struct Scheduler {
     #[serde(default, alias = "queues")]
     pub(crate) partitions: Vec<String>,
     pub(crate) virtual_partition: Option<String>,
+    pub(crate) guest_account: Option<String>,
     pub(crate) munge_key: Option<PathBuf>,
     #[serde(default)]
     pub(crate) requeue_at_head: bool,
@@ -160,8 +161,16 @@ impl Config {
         toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.matches('\n').count() + 1;
-            ConfigError::Invalid { path: path.into(), line, cause: error.message().into() }
+            ConfigError::Invalid {
+                path: path.into(),
+                line,
+                cause: topcluster_doctor::with_nearest_key(error.message()),
+            }
         })
+    }
+
+    pub fn socket(&self) -> &Path {
+        &self.socket
     }
 
     /// A site of one machine with all its state under one directory.
@@ -178,6 +187,7 @@ impl Config {
                 kind: SchedulerKind::Local,
                 partitions: Vec::new(),
                 virtual_partition: None,
+                guest_account: None,
                 munge_key: None,
                 requeue_at_head: false,
                 register_guests: false,

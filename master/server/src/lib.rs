@@ -12,6 +12,7 @@ mod backup;
 mod config;
 mod consoles;
 mod directives;
+mod doctor;
 mod embedded;
 mod files;
 mod history;
@@ -31,5 +32,6 @@ mod watchers;
 
 pub use backup::{RestoreError, restore};
 pub use config::{Config, ConfigError, DEFAULT_SOCKET};
+pub use doctor::examine;
 pub use embedded::Embedded;
 pub use master::{ServeError, serve};

@@ -156,7 +156,7 @@ pub(crate) fn start(
     Ok((master, tasks))
 }
 
-fn scheduler(config: &Config) -> Result<Arc<dyn Scheduler>, ServeError> {
+pub(crate) fn scheduler(config: &Config) -> Result<Arc<dyn Scheduler>, ServeError> {
     let given = config.scheduler.clone();
     match given.kind {
         SchedulerKind::Local => Ok(Arc::new(Local::new(this_machine().name))),
@@ -170,6 +170,7 @@ fn scheduler(config: &Config) -> Result<Arc<dyn Scheduler>, ServeError> {
         SchedulerKind::Slurm => {
             let site = config.name.0.clone();
             let mut settings = SlurmSettings::new(site, given.partitions, given.virtual_partition);
+            settings.guest_account = given.guest_account;
             settings.munge_key = given.munge_key.unwrap_or(settings.munge_key);
             settings.requeue_at_head = given.requeue_at_head;
             Ok(Arc::new(Slurm::new(settings)))

@@ -124,7 +124,10 @@ impl State {
 
     fn obey(&mut self, message: MasterToHost) {
         match message {
-            MasterToHost::Lease(_) | MasterToHost::Pong | MasterToHost::Refused { .. } => {}
+            MasterToHost::About(_)
+            | MasterToHost::Lease(_)
+            | MasterToHost::Pong
+            | MasterToHost::Refused { .. } => {}
             MasterToHost::Obtain(order) => self.obtain(order),
             MasterToHost::Shelve { vm, tier } => self.shelve(vm, tier),
             MasterToHost::Destroy { vm } => self.destroy(vm, VmLoss::Ordered),

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use tokio::process::Command;
 use tokio::sync::Notify;
+use topcluster_doctor::Report;
 use topcluster_model::{HoldEnd, Shape};
 use topcluster_protocol::node::Enrolment;
 
@@ -141,6 +142,10 @@ impl Scheduler for Local {
             queues: vec![QUEUE.into()],
         };
         Ok(SiteLimits { hosts: vec![host], queues: vec![(QUEUE.into(), None)] })
+    }
+
+    async fn examine(&self, report: &mut Report) {
+        report.ok("scheduler", "the embedded one, for this machine alone");
     }
 
     async fn submit_hold(&self, hold: &HoldRequest) -> Result<SchedulerJobId, SchedulerError> {

@@ -60,11 +60,15 @@ pub(super) async fn queues(client: &Client) -> Result<Vec<Record>, SchedulerErro
     Ok(records::parse(&client.call("qstat").args(["-Q", "-f"]).run().await?, "Queue: "))
 }
 
+pub(super) async fn server(client: &Client) -> Result<Record, SchedulerError> {
+    let shown = client.call("qstat").args(["-B", "-f"]).run().await?;
+    Ok(records::parse(&shown, "Server: ").pop().unwrap_or_default())
+}
+
 /// Neither an altered job nor a node that comes up starts a scheduling cycle, and the next periodic
 /// one may be ten minutes away. Scheduling that an administrator has turned off stays off.
 pub(super) async fn start_cycle(client: &Client) -> Result<(), SchedulerError> {
-    let shown = client.call("qstat").args(["-B", "-f"]).run().await?;
-    if records::parse(&shown, "Server: ").iter().any(|server| server.is("scheduling", "True")) {
+    if server(client).await?.is("scheduling", "True") {
         qmgr(client, "set server scheduling = True", &[]).await?;
     }
     Ok(())

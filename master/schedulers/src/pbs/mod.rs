@@ -7,6 +7,7 @@ mod conf;
 mod control;
 #[cfg(test)]
 mod corpus;
+mod doctor;
 mod enrolment;
 mod guests;
 mod host_sets;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
+use topcluster_doctor::Report;
 use topcluster_protocol::node::Enrolment;
 
 use crate::commands::Client;
@@ -98,6 +100,10 @@ fn digest<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 impl Scheduler for Pbs {
     async fn describe(&self) -> Result<SiteLimits, SchedulerError> {
         self.placement.placer.describe().await
+    }
+
+    async fn examine(&self, report: &mut Report) {
+        doctor::examine(&self.client, &self.settings, report).await;
     }
 
     async fn submit_hold(&self, hold: &HoldRequest) -> Result<SchedulerJobId, SchedulerError> {

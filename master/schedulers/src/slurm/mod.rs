@@ -1,8 +1,10 @@
 //! Slurm, through its commands.
 
+mod account;
 mod batch;
 mod client;
 mod control;
+mod doctor;
 mod guest_config;
 mod guests;
 mod hostlist;
@@ -16,6 +18,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use topcluster_doctor::Report;
 use topcluster_protocol::node::Enrolment;
 
 use crate::narrowing::{Confinement, Narrowing};
@@ -39,6 +42,8 @@ pub struct SlurmSettings {
     pub partitions: Vec<String>,
     /// Where guests register. Without it, none do.
     pub virtual_partition: Option<String>,
+    /// For inner jobs, in place of their owners' own.
+    pub guest_account: Option<String>,
     /// On the hosts.
     pub munge_key: PathBuf,
     /// Gives an urgent hold the top priority, if the master is root.
@@ -62,7 +67,14 @@ struct KnownHosts {
 impl SlurmSettings {
     pub fn new(site: String, partitions: Vec<String>, virtual_partition: Option<String>) -> Self {
         let munge_key = "/etc/munge/munge.key".into();
-        Self { site, partitions, virtual_partition, munge_key, requeue_at_head: false }
+        Self {
+            site,
+            partitions,
+            virtual_partition,
+            guest_account: None,
+            munge_key,
+            requeue_at_head: false,
+        }
     }
 }
 
@@ -136,6 +148,10 @@ impl Scheduler for Slurm {
         Ok(limits)
     }
 
+    async fn examine(&self, report: &mut Report) {
+        doctor::examine(&self.client, &self.settings, report).await;
+    }
+
     async fn submit_hold(&self, hold: &HoldRequest) -> Result<SchedulerJobId, SchedulerError> {
         let mut outcome = self.submit_placeholder(hold, HOSTS_FRESH_FOR).await;
         if names_lost_host(&outcome) {
@@ -179,7 +195,7 @@ impl Scheduler for Slurm {
     }
 
     async fn submit_inner(&self, job: &InnerRequest) -> Result<SchedulerJobId, SchedulerError> {
-        let SlurmSettings { site, virtual_partition, .. } = &self.settings;
+        let SlurmSettings { site, virtual_partition, guest_account, .. } = &self.settings;
         let partition = virtual_partition.as_deref();
         let partition = partition.ok_or_else(|| refused("the site has no virtual partition"))?;
         let owner = Owner::look_up(&job.owner).await?;
@@ -199,7 +215,13 @@ impl Scheduler for Slurm {
         let reservation = reservation::make(&self.client, site, partition, job).await?;
         let mut options = batch::inner_options(job, &owner, site, partition);
         options.push(format!("--reservation={reservation}"));
-        batch::submit(self.client.call("sbatch"), &options, &batch::inner_script(&owner)?).await
+        options.extend(guest_account.iter().map(|account| format!("--account={account}")));
+        let script = batch::inner_script(&owner)?;
+        let submit = || batch::submit(self.client.call("sbatch"), &options, &script);
+        match guest_account {
+            Some(it) => account::submit_in(&self.client, [it, partition, &job.owner], submit).await,
+            None => submit().await,
+        }
     }
 
     async fn registered_guests(&self) -> Result<Vec<String>, SchedulerError> {

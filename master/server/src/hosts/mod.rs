@@ -65,6 +65,10 @@ pub(crate) async fn serve(master: Master, stream: impl AsyncRead + AsyncWrite + 
             let _ = sink.send(MasterToHost::Refused { reason }).await;
             return;
         }
+        Ok(HostToMaster::Enquire) => {
+            let about = Box::new(crate::doctor::about(&master.config));
+            return drop(sink.send(MasterToHost::About(about)).await);
+        }
         other => return warn!("an agent is gone: {}", other.err().unwrap_or(LinkEnd::Rude)),
     };
     let name = report.name.clone();

@@ -45,7 +45,8 @@ pub fn up(dir: &Path, options: Options, progress: &mut dyn FnMut(&str)) -> Resul
     layout::make_dir(&images)?;
     if !settings.bare {
         for release in [DebianRelease::Bookworm, DebianRelease::Trixie] {
-            image::ensure(&Recipe::debian(release), &images, progress)?;
+            let recipe = Recipe { pbs: settings.pbs.clone(), ..Recipe::debian(release) };
+            image::ensure(&recipe, &images, progress)?;
         }
     }
     settings.save(&dir)?;

@@ -1,0 +1,101 @@
+//! Whether VMs can start here.
+
+use std::path::Path;
+
+use quick_xml::escape::escape;
+use topcluster_doctor::Report;
+use virt::connect::Connect;
+use virt::domain::Domain;
+
+use crate::accelerator::{self, Accelerator};
+use crate::config::VmConfig;
+use crate::images;
+use crate::libvirt::Libvirt;
+
+pub(super) async fn examine(config: &VmConfig, state_dir: &Path, report: &mut Report) {
+    report.check_program("qemu-img", "makes VMs' disks", "qemu-utils");
+    report.check_program("tc", "fences in guests' networks", "iproute2");
+    examine_images(&config.images, report);
+    let libvirt = Libvirt::new(&config.libvirt);
+    let qemu = match libvirt.qemu_version().await {
+        Ok(version) => version,
+        Err(error) => {
+            let fix = "apt-get install libvirt-daemon-system qemu-system-x86\nsystemctl enable --now libvirtd";
+            return report.fail("libvirt", error, fix);
+        }
+    };
+    let (major, minor) = (qemu / 1_000_000, qemu / 1000 % 1000);
+    report.ok("libvirt", format!("{} has QEMU {major}.{minor}", config.libvirt));
+    examine_bridge(&libvirt, &config.bridge, report).await;
+    examine_accelerator(config, &accelerator::memory_path(config, state_dir), qemu, report);
+}
+
+fn examine_images(directory: &Path, report: &mut Report) {
+    let build = format!("topcluster image build debian-13 --images {}", directory.display());
+    let (images, faults) = images::scan(directory);
+    for fault in faults {
+        report.warn("images", fault, "# Build or import it again, or delete it");
+    }
+    match Vec::from_iter(images.into_keys()).join(", ").as_str() {
+        "" => report.fail("images", format!("{} has none", directory.display()), build),
+        names => report.ok("images", names),
+    }
+}
+
+/// Only libvirt knows whether it can plug a guest in, so it is asked to, with a domain that has no
+/// disk, never runs, and ends with the connection.
+async fn examine_bridge(libvirt: &Libvirt, bridge: &str, report: &mut Report) {
+    let xml = format!(
+        "<domain type='qemu'><name>topcluster-doctor-{:x}</name><memory unit='MiB'>16</memory>
+          <os><type arch='x86_64' machine='pc'>hvm</type></os>
+          <devices><interface type='bridge'>
+            <source bridge='{}'/><model type='virtio'/><rom enabled='no'/>
+          </interface></devices>
+        </domain>",
+        getrandom::u32().unwrap_or_default(),
+        escape(bridge).replace('\0', "")
+    );
+    let flags = virt::sys::VIR_DOMAIN_START_PAUSED | virt::sys::VIR_DOMAIN_START_AUTODESTROY;
+    let start = move |connection: &Connect| Domain::create_xml(connection, &xml, flags)?.destroy();
+    let state = std::fs::read_to_string(format!("/sys/class/net/{bridge}/flags"));
+    let flags = state.ok().and_then(|it| i32::from_str_radix(it.trim().strip_prefix("0x")?, 16).ok());
+    match libvirt.call("start a domain", start).await {
+        Err(error) if error.to_string().contains(bridge) => report.fail(
+            "bridge",
+            error,
+            format!("# And the same in the host's network configuration, with its uplink as a port:\nip link add {bridge} up type bridge"),
+        ),
+        Err(error) => report.fail("libvirt", error, "# Its log says more:\njournalctl -u libvirtd"),
+        Ok(()) if flags.is_some_and(|flags| flags & nix::libc::IFF_UP == 0) => {
+            report.fail("bridge", format!("{bridge} is down"), format!("ip link set {bridge} up"));
+        }
+        Ok(()) => report.ok("bridge", format!("libvirt can plug a guest into {bridge}")),
+    }
+}
+
+fn examine_accelerator(config: &VmConfig, memory: &Path, qemu: u32, report: &mut Report) {
+    let slow = "VMs are emulated, and many times slower";
+    let enable = "# Turn on VT-x or AMD-V in the firmware, then:\nmodprobe kvm_intel || modprobe kvm_amd";
+    let has_device = Path::new("/dev/kvm").exists();
+    match (config.fixed_accelerator(), accelerator::recalled(memory, qemu)) {
+        (Some(Accelerator::Kvm), _) if !has_device => {
+            report.fail("accelerator", "is set to kvm, but there is no /dev/kvm", enable);
+        }
+        (Some(Accelerator::Tcg), _) => {
+            let fix = "# Under [vms]:\naccelerator = \"auto\"";
+            report.warn("accelerator", format!("is set to tcg, so {slow}"), fix);
+        }
+        (Some(Accelerator::Kvm), _) => report.ok("accelerator", "is set to kvm"),
+        (None, Some(Accelerator::Kvm)) => report.ok("accelerator", "a guest has booted with KVM"),
+        _ if !has_device => report.warn("accelerator", format!("there is no /dev/kvm, so {slow}"), enable),
+        (None, Some(Accelerator::Tcg)) => report.warn(
+            "accelerator",
+            format!("a guest did not boot with KVM, so {slow}"),
+            format!(
+                "# Let QEMU's user open /dev/kvm; inside a VM, turn on nesting. Before restarting the agent:\nrm {}",
+                memory.display()
+            ),
+        ),
+        (None, None) => report.ok("accelerator", "/dev/kvm exists, and the agent will try it with a boot"),
+    }
+}

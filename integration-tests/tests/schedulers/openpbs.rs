@@ -1,0 +1,72 @@
+//! A whole site on OpenPBS.
+
+use serde_json::Value;
+use topcluster_integration_tests::{Jsdl, Sandbox, checkout, eventually, wait_until};
+
+use crate::support::{Findings, restart_master};
+
+#[test]
+#[ignore = "needs OpenPBS"]
+fn a_site_runs_the_demo_and_parallel_jobs_and_doctor_repairs_it() {
+    let site = Sandbox::up(&["--scheduler", "pbs"]);
+    doctors_lines_repair_the_server(&site);
+    the_demos_four_jobs_run(&site);
+    two_guests_are_one_jobs_nodes_and_closed_to_others(&site);
+    let root = site.root();
+    wait_until("PBS to have no job", || root.sh("qselect").is_empty());
+    assert_eq!(
+        root.sh("pbsnodes -a | grep '^[a-z]'; qstat -Qf | grep ^Queue"),
+        "host1\nhost2\nQueue: batch\n"
+    );
+}
+
+fn doctors_lines_repair_the_server(site: &Sandbox) {
+    site.root().sh("qmgr -c 'set server scheduling=False,job_history_enable=False'
+        qmgr -c 'set queue batch enabled=False'");
+    let findings = Findings::of(site);
+    assert_eq!(findings.failures().len(), 2);
+    for subject in ["scheduling", "history", "queues", "host sets"] {
+        findings.follow(site, subject);
+    }
+    restart_master(site);
+    let report = site.root().topcluster(&["doctor"]).text();
+    assert!(report.contains("ok    history") && report.contains("ok    host sets"), "{report}");
+}
+
+fn the_demos_four_jobs_run(site: &Sandbox) {
+    site.add_example_app("greeter/1.0");
+    let alice = site.alice();
+    let run = |name: &str| {
+        alice.write(
+            "job.jsdl",
+            std::fs::read(checkout(&format!("examples/jobs/{name}.jsdl"))).unwrap(),
+        );
+        let status = alice.job(&alice.json(&["submit", "job.jsdl"])["id"]).completed();
+        ["kind", "obtained"].map(|key| status["nodes"][0][key].clone())
+    };
+    assert_eq!(run("bare-metal"), ["physical".into(), Value::Null]);
+    assert_eq!(run("debian-13-app"), ["virtual", "cold"]);
+    assert_eq!(run("debian-13-app"), ["virtual", "paused"]);
+    assert_eq!(run("virtual-debian-12"), ["virtual", "cold"]);
+    let inner = site.root().sh("qstat -xf | grep -c 'exec_vnode = (sandbox-vm'");
+    assert_eq!(inner, "1\n");
+}
+
+fn two_guests_are_one_jobs_nodes_and_closed_to_others(site: &Sandbox) {
+    let script = "pbsdsh -n 1 -- /bin/touch /tmp/second 2>&1; test ! -e /tmp/second
+        pbsdsh -n 1 -- /bin/rm /tmp/second 2>&1; wc -l <$PBS_NODEFILE; echo started; sleep 600";
+    let job = site.alice().submit(&Jsdl::sh(script).in_vm("debian-12").nodes(2));
+    job.await_output("started");
+    assert_eq!(job.output(), "2\nstarted\n");
+    let guest = job.status()["nodes"][1]["name"].as_str().unwrap().to_owned();
+
+    let bob = site.user("bob");
+    let intruder = bob.sh(&format!("qsub -f -l select=vnode={guest} -- /bin/true"));
+    let comment = eventually("the scheduler's verdict", || {
+        Some(bob.sh(&format!("qstat -f -w {}", intruder.trim())))
+            .filter(|it| it.contains("comment = "))
+    });
+    assert!(comment.contains("job_state = Q"), "{comment}");
+    bob.sh(&format!("qdel {intruder}"));
+    assert_eq!(job.cancel()["state"], "cancelled");
+}

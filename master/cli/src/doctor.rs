@@ -1,0 +1,73 @@
+//! `topcluster doctor`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use topcluster_doctor::Report;
+use topcluster_server::Config;
+use topcluster_server::views::{HostState, HostStatus};
+
+use crate::client::Client;
+use crate::error::CliError;
+use crate::output::{Format, listed};
+
+const NAMES_SHOWN: usize = 8;
+const ASK_THE_HOST: &str =
+    "# On each of them:\ntopcluster-host --config /etc/topcluster/host.toml --doctor";
+
+#[derive(clap::Args)]
+pub(crate) struct Doctor {
+    /// The master's configuration
+    #[arg(long, value_name = "FILE", default_value = "/etc/topcluster/master.toml")]
+    config: PathBuf,
+}
+
+impl Doctor {
+    pub(crate) async fn execute(self, format: Format) -> Result<ExitCode, CliError> {
+        let config = Config::load(&self.config)?;
+        let mut report = topcluster_server::examine(&config).await?;
+        match Client::Local(config.socket().into()).get::<Vec<HostStatus>>("/nodes").await {
+            Ok(hosts) => examine_hosts(&hosts, &mut report),
+            Err(_) => report.warn(
+                "hosts",
+                format!(
+                    "were not checked, since no master answers at {}",
+                    config.socket().display()
+                ),
+                format!("topcluster serve --config {}", self.config.display()),
+            ),
+        }
+        format.print(&report, Report::to_string)?;
+        Ok(report.exit_code())
+    }
+}
+
+fn examine_hosts(hosts: &[HostStatus], report: &mut Report) {
+    let those = |is_one: &dyn Fn(&HostStatus) -> bool| {
+        let names: Vec<_> = hosts.iter().filter(|it| is_one(it)).map(|it| &it.name).collect();
+        let more = names.len().saturating_sub(NAMES_SHOWN);
+        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        (!names.is_empty()).then(|| listed(names.iter().take(NAMES_SHOWN)) + &more)
+    };
+    let up = hosts.iter().filter(|host| host.state == HostState::Up).count();
+    match up {
+        0 => report.fail("hosts", "none can take jobs", ASK_THE_HOST),
+        _ => report.ok("hosts", format!("{up} of {} can take jobs", hosts.len())),
+    }
+    if let Some(names) = those(&|host| host.state == HostState::Down) {
+        report.warn("hosts", format!("no agent is connected from {names}"), ASK_THE_HOST);
+    }
+    if let Some(names) = those(&|host| host.state == HostState::Unlisted) {
+        let fix = "# List their queue in master.toml, or set `name` in host.toml to the scheduler's name for the host";
+        report.warn("hosts", format!("none of the listed queues has {names}"), fix);
+    }
+    for host in hosts {
+        if let Some(reason) = &host.reason {
+            let fix = format!("topcluster nodes resume {}", host.name);
+            report.warn("hosts", format!("{}: {reason}", host.name), fix);
+        }
+    }
+    if let Some(names) = those(&|host| host.accelerator.as_deref() == Some("tcg")) {
+        report.warn("accelerator", format!("VMs are emulated, and slow, on {names}"), ASK_THE_HOST);
+    }
+}

@@ -1,0 +1,80 @@
+//! What a master needs of its machine and its scheduler, and what it tells a host's doctor.
+
+use std::time::SystemTime;
+
+use topcluster_doctor::Report;
+use topcluster_protocol::about::AboutMaster;
+use topcluster_protocol::tls::Credential;
+
+use crate::config::{Config, Scheduler, SchedulerKind};
+use crate::{ServeError, master};
+
+/// Room for the store and for logs.
+const STATE_MIB: u64 = 2048;
+
+/// Needs no running master, and changes nothing.
+pub async fn examine(config: &Config) -> Result<Report, ServeError> {
+    let mut report = Report::default();
+    master::scheduler(config)?.examine(&mut report).await;
+    examine_keys(&config.scheduler, &mut report);
+    report.check_disk(&config.state_dir, STATE_MIB);
+    if let Some(account) = &config.service_account {
+        report.check_account("service_account", account);
+    }
+    examine_listener(config, &mut report);
+    Ok(report)
+}
+
+fn examine_keys(given: &Scheduler, report: &mut Report) {
+    let not_slurm = !matches!(given.kind, SchedulerKind::Slurm);
+    let not_pbs = !matches!(given.kind, SchedulerKind::Pbs);
+    for (key, is_stray) in [
+        ("virtual_partition", not_slurm && given.virtual_partition.is_some()),
+        ("guest_account", not_slurm && given.guest_account.is_some()),
+        ("register_guests", not_pbs && given.register_guests),
+        ("host_set_resource", not_pbs && given.host_set_resource.is_some()),
+    ] {
+        if is_stray {
+            let detail = format!("`{key}` is for another scheduler, and has no effect");
+            report.warn("configuration", detail, "# Remove it from master.toml");
+        }
+    }
+}
+
+fn examine_listener(config: &Config, report: &mut Report) {
+    let path = &config.agents.credential;
+    let listen = "# In master.toml, under [agents]:\nlisten = \"0.0.0.0:7411\"";
+    match config.agents.listen {
+        None => return report.fail("agents", "no host can connect", listen),
+        Some(address)
+            if address.ip().is_loopback()
+                && !matches!(config.scheduler.kind, SchedulerKind::Local) =>
+        {
+            report.warn("agents", format!("only this machine can connect to {address}"), listen);
+        }
+        Some(address) => report.ok("agents", format!("connect to {address}")),
+    }
+    if let Err(error) = Credential::load(path) {
+        let shown = path.display();
+        let fix = format!(
+            "# The master makes {shown} if it is absent. Copy it to every host, with mode 600"
+        );
+        match path.exists() {
+            true => report.fail("agents", error, fix),
+            false => report.warn("agents", "there is no credential yet", fix),
+        }
+    }
+}
+
+pub(crate) fn about(config: &Config) -> AboutMaster {
+    AboutMaster {
+        release: env!("CARGO_PKG_VERSION").into(),
+        protocol: topcluster_protocol::VERSION,
+        time: SystemTime::now(),
+        scheduler: config.lease().map(|lease| lease.scheduler),
+        node_agent: config.agents.node_agent.clone().into(),
+        host_socket: config.agents.host_socket.clone(),
+        prefix: config.applications.prefix.clone(),
+        pool_disk_mib: config.pool.disk_mib,
+    }
+}
