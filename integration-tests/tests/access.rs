@@ -17,6 +17,8 @@ const OPEN_TO_USERS: &[&str] = &[
     "GET /v1/latencies",
     "GET /v1/cache",
     "GET /v1/apps",
+    "GET /v1/services",
+    "POST /v1/services",
 ];
 
 fn networked(more: &[&str]) -> Sandbox {

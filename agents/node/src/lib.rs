@@ -10,6 +10,7 @@ mod log;
 mod processes;
 mod remote;
 mod runner;
+mod service;
 mod share;
 mod steps;
 mod terminal;
@@ -37,6 +38,8 @@ enum Command {
     },
     /// Run a command on another node of the job
     Rsh(remote::Rsh),
+    /// Run a service's components on this node
+    Supervise(service::Supervise),
     /// Install one application for the agent on standard input
     Install,
     /// Remove an installed application
@@ -64,6 +67,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, own_command: Vec<OsSt
         Command::Keep(keep) => block_on(runner::keep(keep, agent), 1),
         Command::Runner { on_stdin } => block_on(runner::in_guest(on_stdin, agent), 1),
         Command::Rsh(rsh) => block_on(remote::rsh(rsh), remote::FAILURE),
+        Command::Supervise(options) => block_on(service::supervise(options), 1),
         Command::Install => block_on(install::work(), 1),
         Command::Uninstall { root, digest } => status(install::uninstall(&root, &digest), 1),
         Command::Share(share) => status(share.serve(), 1),

@@ -187,9 +187,12 @@ pub(crate) struct Process {
     pub(crate) pid: Pid,
     pub(crate) parent: Pid,
     group: Pid,
-    session: Pid,
+    pub(crate) session: Pid,
     /// Neither a kernel thread nor a zombie whose threads have all ended.
     pub(crate) runs_user_code: bool,
+    /// With those of the children that it has waited for.
+    pub(crate) cpu_ticks: u64,
+    pub(crate) resident_pages: u64,
 }
 
 impl Process {
@@ -202,12 +205,16 @@ impl Process {
 
     fn parse(pid: Pid, stat: &str) -> Option<Self> {
         // The command's name comes first, in brackets, and may hold anything.
-        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').take(18).collect();
+        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').take(22).collect();
         let id = |index: usize| fields.get(index)?.parse().ok().map(Pid::from_raw);
         let in_kernel = fields.get(6)?.parse::<u32>().ok()? & libc::PF_KTHREAD as u32 != 0;
         let dead = fields[0] == "Z" && *fields.get(17)? == "1";
         let runs_user_code = !in_kernel && !dead;
-        Some(Self { pid, parent: id(1)?, group: id(2)?, session: id(3)?, runs_user_code })
+        let count = |index: usize| fields.get(index)?.parse::<u64>().ok();
+        let (cpu_ticks, resident_pages) =
+            ((11..15).filter_map(count).sum(), count(21).unwrap_or(0));
+        let (parent, group, session) = (id(1)?, id(2)?, id(3)?);
+        Some(Self { pid, parent, group, session, runs_user_code, cpu_ticks, resident_pages })
     }
 
     fn kill(&self) {
@@ -225,9 +232,11 @@ mod tests {
 
     #[test]
     fn a_process_cannot_hide_behind_its_name() {
-        let stat = "9 (a) Z 1 1 1) S 4 5 6 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 1 0 7";
+        let stat = "9 (a) Z 1 1 1) S 4 5 6 0 -1 4194560 0 0 0 0 1 2 3 4 20 0 1 0 7 0 8";
         let [pid, parent, group, session] = [9, 4, 5, 6].map(Pid::from_raw);
-        let expected = Process { pid, parent, group, session, runs_user_code: true };
+        let (runs_user_code, cpu_ticks, resident_pages) = (true, 10, 8);
+        let expected =
+            Process { pid, parent, group, session, runs_user_code, cpu_ticks, resident_pages };
         assert_eq!(Process::parse(pid, stat), Some(expected));
     }
 }

@@ -14,6 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use topcluster_addl::{EnvChange, Installation, Package, Plan};
+use topcluster_model::service::Observation;
 use topcluster_model::setup::Setup;
 use topcluster_model::{AttemptId, Exit, JobId, NodeKind, Stream};
 
@@ -122,6 +123,8 @@ pub enum Call {
         ended: JobId,
         exit: Exit,
     },
+    /// From a service's node. The reply is a packed `Option<Assignment>`; with none, it stops.
+    Observe(Observation),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -217,6 +220,8 @@ pub struct Payload {
     pub error: Option<PathBuf>,
     pub wall_time: Option<Duration>,
     pub setup: Setup,
+    /// The node agent's supervisor runs in place of `executable`.
+    pub is_service: bool,
 }
 
 /// What a keeper knows of its hold.

@@ -176,7 +176,7 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
         Command::Replay(replay) => replay.execute(&destination.client()?, format)?,
         Command::Place(place) => place.execute(format)?,
         Command::Predict(predict) => return predict.execute(format),
-        Command::Service(command) => command.execute(format)?,
+        Command::Service(command) => return command.execute(&destination.client()?, format),
         Command::Serve { config } => {
             let config = Config::load(&config)?;
             let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);

@@ -20,7 +20,7 @@ use crate::applications::Packages;
 use crate::config::{Config, SchedulerKind};
 use crate::logs::Logs;
 use crate::scheduling::Scheduling;
-use crate::state::{State, StateHandle, keep_forgetting};
+use crate::state::{State, StateHandle, keep_forgetting, keep_services};
 use crate::store::{Store, StoreError};
 use crate::terminals::Terminals;
 use crate::watchers::Watchers;
@@ -152,6 +152,8 @@ pub(crate) fn start(
     tasks.spawn(crate::files::keep_pruning(master.clone()).map(Ok));
     let forget = keep_forgetting(master.clone());
     tasks.spawn(async { Ok(forget.await?) });
+    let services = keep_services(master.state.clone());
+    tasks.spawn(async { Ok(services.await?) });
     tasks.spawn(forever(scheduler_work));
     Ok((master, tasks))
 }

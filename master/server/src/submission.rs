@@ -16,7 +16,7 @@ use crate::store::StoreError;
 use crate::views::{Preparation, Problem};
 
 /// What a job runs. The engine's record has the rest.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Submission {
     pub(crate) name: String,
     pub(crate) project: Option<String>,
@@ -153,6 +153,7 @@ fn payload(job: &JobDescription, default_command: Option<String>) -> Result<Payl
         error: path(&command.error),
         wall_time: value(&job.resources.wall_time),
         setup: job.setup.clone(),
+        is_service: false,
     })
 }
 

@@ -48,6 +48,18 @@ fn line_at(text: &[u8], offset: usize) -> u32 {
     text.iter().take(offset).filter(|byte| **byte == b'\n').count() as u32 + 1
 }
 
+fn unreadable(text: &str, error: &toml::de::Error) -> FileError {
+    let line = line_at(text.as_bytes(), error.span().unwrap_or_default().start);
+    let mut cause = error.message().replace("expected f64", "expected a number without quotes");
+    // Word processors and web pages put these in, and they look like what TOML wants.
+    let deceives = |c: &char| !c.is_ascii() && c.is_whitespace() || "‘’“”".contains(*c);
+    let mut characters = text.lines().nth(line as usize - 1).unwrap_or_default().chars();
+    if let Some(found) = characters.find(deceives) {
+        cause += &format!("; U+{:04X} on this line is no plain space or quote", u32::from(found));
+    }
+    FileError { line, cause }
+}
+
 /// The table, or its defaults, and where it starts.
 fn section<T: Default>(table: Option<Spanned<T>>) -> (usize, T) {
     table.map(|table| (table.span().start, table.into_inner())).unwrap_or_default()
@@ -75,8 +87,7 @@ impl Service {
             |offset, cause: &str| FileError { line: line_at(bytes, offset), cause: cause.into() };
         let text = str::from_utf8(bytes)
             .map_err(|bad| error(bad.valid_up_to(), "this is not UTF-8, which TOML must be"))?;
-        let file: File = toml::from_str(text)
-            .map_err(|bad| error(bad.span().unwrap_or_default().start, bad.message()))?;
+        let file: File = toml::from_str(text).map_err(|bad| unreadable(text, &bad))?;
         let nodes_line = file.nodes.as_ref().map_or(0, |nodes| line_at(bytes, nodes.span().start));
         let (nodes_at, nodes) = section(file.nodes);
         check_nodes(&nodes).map_err(|cause| error(nodes_at, &cause))?;

@@ -268,7 +268,15 @@ impl Runner {
     /// Returns true for a `Finish` that finds nothing left to do.
     fn carry_out(&mut self, order: NodeOrder) -> bool {
         match order {
-            NodeOrder::Launch(launch) if self.phase == Phase::Idle => {
+            NodeOrder::Launch(mut launch) if self.phase == Phase::Idle => {
+                let Node { agent, uplink, .. } = &*self.node;
+                if launch.payload.is_service
+                    && let Err(error) = crate::service::make_payload(&mut launch, agent, uplink)
+                {
+                    uplink
+                        .report(NodeReport::Failed { reason: error.to_string(), site_fault: true });
+                    return false;
+                }
                 self.phase = Phase::Launched;
                 self.job.spawn(job::carry_out(self.node.clone(), *launch));
             }

@@ -12,3 +12,5 @@ mod parallel;
 mod payload;
 #[cfg(test)]
 mod plans;
+#[cfg(test)]
+mod service;

@@ -15,6 +15,7 @@
 //! to do, such as `Joining` on `direct` nodes, is passed at once. Every attempt ends by the same
 //! four phases, whatever it had reached, so there is one path on which things are given back.
 
+mod addressing;
 mod backlog;
 mod bind;
 mod deploy;

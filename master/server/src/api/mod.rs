@@ -18,6 +18,7 @@ mod monitoring;
 mod munge;
 mod openapi;
 mod pace;
+mod services;
 mod submit;
 mod terminal;
 pub(crate) mod tls;
@@ -65,6 +66,10 @@ fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(applications::remove))
         .routes(routes!(applications::upload))
         .routes(routes!(usage::report))
+        .routes(routes!(services::list, services::deploy))
+        .routes(routes!(services::status, services::stop))
+        .routes(routes!(services::endpoints))
+        .routes(routes!(services::scale))
         .routes(routes!(backup::download))
         .routes(routes!(tokens::list, tokens::issue))
         .routes(routes!(tokens::revoke));

@@ -4,6 +4,7 @@ mod builds;
 mod failure;
 mod packages;
 mod repository;
+mod together;
 
 pub(crate) use builds::{build_path, read_build, write_build};
 pub(crate) use packages::{PackageError, Packages, scratch_directory};

@@ -41,7 +41,7 @@ pub(crate) struct Resolved {
 
 #[derive(Default)]
 pub(crate) struct Repository {
-    catalog: Catalog,
+    pub(super) catalog: Catalog,
     /// Each offered template's bundle, by [`catalog_key`].
     hashes: HashMap<String, String>,
     stacks: HashMap<Pinned, Stack>,
@@ -122,21 +122,31 @@ impl State {
         name: &str,
         version: Option<&str>,
     ) -> Result<Resolved, RepositoryError> {
-        let stack = match self.repository.catalog.stack(name, version) {
-            Ok(stack) => stack,
-            Err(error) => return self.resolve_preinstalled(name, version, error),
-        };
+        match self.repository.catalog.stack(name, version) {
+            Ok(stack) => Ok(self.pin(&stack, None)),
+            Err(error) => self.resolve_preinstalled(name, version, error),
+        }
+    }
+
+    /// `unoffered` is the hash of a top that is not in the catalog.
+    pub(super) fn pin(&self, stack: &Stack, unoffered: Option<String>) -> Resolved {
         let (members, platforms) = (stack.members(), self.engine.platforms());
+        let offered = &members[..members.len() - usize::from(unoffered.is_some())];
         let hashes =
-            members.iter().map(|member| &self.repository.hashes[&catalog_key(&member.template)]);
-        Ok(Resolved {
+            offered.iter().map(|member| &self.repository.hashes[&catalog_key(&member.template)]);
+        Resolved {
             stack: members.iter().map(|member| app(member, members, &platforms)).collect(),
-            pinned: Some(Pinned(hashes.cloned().collect())),
+            pinned: Some(Pinned(hashes.cloned().chain(unoffered).collect())),
             default_command: members
                 .last()
                 .and_then(|top| top.template.default_command())
                 .map(Into::into),
-        })
+        }
+    }
+
+    pub(super) fn store_bundle(&mut self, bundle: &Bundle) -> Result<String, StoreError> {
+        let hash = hex::encode(Sha256::digest(serde_json::to_vec(bundle)?));
+        self.store.put(Table::Bundles, &hash, bundle).map(|()| hash)
     }
 
     fn resolve_preinstalled(
@@ -174,9 +184,7 @@ impl State {
     ) -> Result<ApplicationStatus, RepositoryError> {
         let template = Template::resolve(bundle)?;
         template.check_deployable()?;
-        let hash =
-            hex::encode(Sha256::digest(serde_json::to_vec(bundle).map_err(StoreError::from)?));
-        self.store.put(Table::Bundles, &hash, bundle)?;
+        let hash = self.store_bundle(bundle)?;
         self.store.put(Table::Catalog, catalog_key(&template), &hash)?;
         self.repository.offer(template.clone(), hash);
         self.prune_builds(&self.repository.digests());

@@ -85,6 +85,7 @@ impl State {
             Call::File(_) | Call::Terminal { .. } => (true, String::new(), None),
             Call::Errand(_) => (false, "send it a keeper's errand".into(), None),
             Call::NextMember { .. } => (node.rank == 0, "run another job".into(), None),
+            Call::Observe(_) => (node.rank == 0, "report for a service".into(), None),
             Call::ReadPackage { package, .. } => {
                 let urls = package.urls.join(" ");
                 let what = format!("fetch {urls}; an admin can list it in `applications.mirrors`");
@@ -131,6 +132,11 @@ async fn serve(
         (Call::File(call), _) => return Ok(crate::files::answer(master, place, call).await?),
         (Call::Terminal { session, call }, _) => {
             let reply = master.terminals.answer((job, session), call).await;
+            return Ok(topcluster_protocol::pack(&reply).map_err(io::Error::other)?);
+        }
+        (Call::Observe(said), _) => {
+            let reply = master.state.ask(move |state| state.service_node_said(place, said)).await;
+            let reply = reply.map_err(io::Error::other)?.map_err(io::Error::other)?;
             return Ok(topcluster_protocol::pack(&reply).map_err(io::Error::other)?);
         }
         (Call::ReadPackage { package, offset }, _) => {

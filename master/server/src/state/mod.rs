@@ -19,6 +19,7 @@ mod listing;
 mod locality;
 mod node_orders;
 mod retention;
+mod services;
 mod status;
 mod sweeps;
 mod tallies;
@@ -31,6 +32,7 @@ use std::time::SystemTime;
 pub(crate) use driver::{StateHandle, Stopped};
 pub(crate) use from_hosts::HostLink;
 pub(crate) use retention::{Receipt, keep_forgetting};
+pub(crate) use services::{ServiceKey, keep_services};
 pub(crate) use tallies::Tallies;
 use topcluster_engine::{Engine, Event, HostId, Name, Time};
 use topcluster_model::{JobId, VmId};
@@ -62,6 +64,7 @@ pub(crate) struct State {
     enrolled: HashSet<VmId>,
     sweeps: sweeps::Sweeps,
     gates: gates::Gates,
+    services: services::Services,
     /// Of each owner's jobs that have not ended.
     open_counts: HashMap<Name, usize>,
     /// Jobs that have changed for their followers, besides those that the engine names.
@@ -90,6 +93,7 @@ impl State {
         let mut state = Self {
             sweeps: sweeps::Sweeps::load(&store)?,
             gates: gates::Gates::load(&store)?,
+            services: services::Services::load(&store)?,
             engine: Engine::restore(engine_config, now(), store.all(Table::Engine)?),
             repository: Repository::load(&store)?,
             survey: crate::survey::Survey::load(&store)?,

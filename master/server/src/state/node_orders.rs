@@ -69,7 +69,7 @@ impl State {
         Ok((job, job.attempt.nodes.get(place.node.rank as usize).ok_or(OrderError::NodeGone)?))
     }
 
-    fn member(&self, node: &Node) -> Option<Member> {
+    pub(super) fn member(&self, node: &Node) -> Option<Member> {
         let address = match node.vm {
             Some(vm) => self.engine.vm(vm)?.address,
             None => self.engine.host(node.host).facts.as_ref()?.address,

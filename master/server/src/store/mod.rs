@@ -46,6 +46,8 @@ pub(crate) enum Table {
     SchedulerIds,
     /// How busy the site was, by the time.
     Samples,
+    /// By owner and name.
+    Services,
     /// Templates with all that they import, by hash.
     Bundles,
     /// The hash of each offered template, by label.
@@ -101,6 +103,7 @@ impl Table {
             Self::Expiry => "expiry/",
             Self::SchedulerIds => "scheduler-id/",
             Self::Samples => "sample/",
+            Self::Services => "service/",
             Self::Bundles => "bundle/",
             Self::Catalog => "catalog/",
             Self::Tokens => "token/",

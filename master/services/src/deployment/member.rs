@@ -41,6 +41,8 @@ pub(super) struct Member {
     pub(super) asked_for: Hosts,
     /// Its host, and when its wall time began.
     pub(super) place: Option<(String, Duration)>,
+    /// An admin wants its host emptied.
+    pub(super) must_move: bool,
     /// Known from its first report on.
     pub(super) address: Option<IpAddr>,
     /// Until it has served, the time of its first report.

@@ -46,7 +46,7 @@ pub trait Site {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NodeJob {
     Waiting,
-    Placed { host: String, since: Duration },
+    Placed { host: String, since: Duration, is_drained: bool },
     Ended { reason: String },
 }
 

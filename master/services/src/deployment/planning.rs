@@ -75,10 +75,16 @@ impl Question {
             let counts = layout.counts[node].iter().map(|count| *count.min(&MAX_INSTANCES));
             (counts.collect(), rounded(layout.load(node)), routes)
         };
+        let mut notes = service.shortfalls(&planner, &layout, rate);
+        if layout.counts.iter().flatten().any(|count| *count > MAX_INSTANCES) {
+            notes.push(format!(
+                "a node runs at most {MAX_INSTANCES} instances of a component; raise its `load`"
+            ));
+        }
         Answer {
             target: planner.nodes_for(&classes, rate),
             nodes: routes.into_iter().enumerate().map(node).collect(),
-            notes: service.shortfalls(&planner, &layout, rate),
+            notes,
             premises,
         }
     }

@@ -57,7 +57,10 @@ impl Deployment {
         self.members.retain(|id, member| {
             let place = match site.job(*id) {
                 NodeJob::Waiting => None,
-                NodeJob::Placed { host, since } => Some((host, since)),
+                NodeJob::Placed { host, since, is_drained } => {
+                    member.must_move = is_drained;
+                    Some((host, since))
+                }
                 NodeJob::Ended { reason } => {
                     if member.stage == Stage::Active && !member.has_served {
                         self.setbacks.add(now, format!("job {id} ended: {reason}"));
@@ -86,6 +89,7 @@ impl Deployment {
         let notice = file.nodes.lead_time + file.nodes.drain;
         member.revision != self.revision
             || member.is_silent
+            || member.must_move
             || member.expires(file).is_some_and(|expires| expires <= now + notice)
             || member.has_served && member.ailing_for(now) > file.start_patience()
     }

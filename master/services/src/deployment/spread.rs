@@ -9,6 +9,8 @@ use super::{Deployment, Site};
 
 /// A scheduler is given no longer list of hosts.
 const MAX_HOSTS_PER_REQUEST: usize = 256;
+/// A scheduler may take this long to start a job on a free host.
+const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Member {
     fn claimed_host(&self) -> Option<&str> {
@@ -67,12 +69,13 @@ impl Deployment {
             return;
         }
         let is_short = self.lasting(now).filter(|(_, it)| it.place.is_some()).count() < self.target;
-        let hosts = site.hosts();
+        let (hosts, patience) =
+            (site.hosts(), LEAST_PATIENCE.max(self.service.nodes.lead_time / 4));
         for id in choosy {
             let Some(member) = self.members.get_mut(&id) else { continue };
             if matches!(&member.asked_for, Hosts::Only(host) if !hosts.contains(host)) {
                 self.move_on(id, Stage::Dismissed, now);
-            } else if is_short && now >= member.since + self.service.nodes.lead_time / 4 {
+            } else if is_short && now >= member.since + patience {
                 site.widen(id);
                 (member.asked_for, self.changed) = (Hosts::Any, true);
             }

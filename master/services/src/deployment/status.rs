@@ -13,7 +13,6 @@ use super::views::{
 impl Deployment {
     pub fn status(&self, now: Duration, owner: &str) -> ServiceStatus {
         let mut notes = self.planning.notes.clone();
-        notes.extend(self.setbacks.last.iter().map(|why| format!("a node did not come up: {why}")));
         notes.extend(self.traffic.failure().map(|why| format!("the hit rate is not known: {why}")));
         ServiceStatus {
             name: self.service.name.clone(),
@@ -23,6 +22,7 @@ impl Deployment {
             wanted_nodes: if self.stopping { 0 } else { self.target },
             nodes: self.members.iter().map(|(id, member)| self.node(now, *id, member)).collect(),
             endpoints: self.endpoints(),
+            setback: self.setbacks.last.clone(),
             notes,
         }
     }
@@ -46,13 +46,10 @@ impl Deployment {
 
     fn state(&self) -> ServiceState {
         let serving = self.active().filter(|(_, member)| member.serves()).count();
-        let has_failed = |member: &Member| {
-            member.has_served || member.observed.iter().any(|it| it.last_failure.is_some())
-        };
-        let has_failed = self.setbacks.last.is_some() || self.members.values().any(has_failed);
+        let has_served = self.members.values().any(|member| member.has_served);
         match serving {
             _ if self.stopping => ServiceState::Stopping,
-            0 if has_failed => ServiceState::Unavailable,
+            0 if has_served || self.setbacks.last.is_some() => ServiceState::Unavailable,
             0 => ServiceState::Starting,
             _ if serving < self.target => ServiceState::Degraded,
             _ if !self.earlier.is_empty() => ServiceState::Updating,
@@ -83,6 +80,7 @@ impl Deployment {
         ServiceNode {
             job,
             state,
+            is_outdated: member.revision != self.revision,
             host: member.host().map(Into::into),
             seconds_left: member.expires(file).map(|end| end.saturating_sub(now).as_secs()),
             load: member.load,

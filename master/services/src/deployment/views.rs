@@ -5,11 +5,14 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 use topcluster_model::JobId;
+use utoipa::ToSchema;
+
+use crate::values::HitRate;
 
 /// By component.
 pub type Endpoints = BTreeMap<String, Vec<Endpoint>>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ServiceStatus {
     pub name: String,
     pub owner: String,
@@ -17,12 +20,14 @@ pub struct ServiceStatus {
     pub hit_rate: TrafficStatus,
     pub wanted_nodes: usize,
     pub nodes: Vec<ServiceNode>,
-    pub endpoints: Endpoints,
-    /// What is wrong, or falls short.
+    pub endpoints: BTreeMap<String, Vec<Endpoint>>,
+    /// Why the last node that was asked for did not come up, until another does.
+    pub setback: Option<String>,
+    /// Where it falls short.
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ServiceState {
     /// No node serves, and none has yet failed to.
@@ -37,14 +42,14 @@ pub enum ServiceState {
 }
 
 /// In requests a second.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TrafficStatus {
     pub source: RateSource,
     pub observed: Option<f64>,
     pub planned: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RateSource {
     File,
@@ -52,10 +57,13 @@ pub enum RateSource {
     Scale,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ServiceNode {
+    #[schema(value_type = u64)]
     pub job: JobId,
     pub state: NodeState,
+    /// It runs an earlier file, and is being replaced.
+    pub is_outdated: bool,
     pub host: Option<String>,
     /// Of its wall time.
     pub seconds_left: Option<u64>,
@@ -64,7 +72,7 @@ pub struct ServiceNode {
     pub components: Vec<NodeComponent>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeState {
     Queued,
@@ -77,7 +85,7 @@ pub enum NodeState {
     Draining,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct NodeComponent {
     pub name: String,
     pub instances: u32,
@@ -86,10 +94,20 @@ pub struct NodeComponent {
     pub last_failure: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Endpoint {
+    #[schema(value_type = u64)]
     pub job: JobId,
+    #[schema(value_type = String)]
     pub address: SocketAddr,
     /// The healthy instances behind it.
     pub weight: u32,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Scale {
+    /// Without one, the service goes by its file again.
+    #[schema(value_type = Option<f64>)]
+    pub hit_rate: Option<HitRate>,
 }

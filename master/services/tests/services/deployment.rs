@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use topcluster_model::JobId;
 use topcluster_model::service::Usage;
+use topcluster_services::NodeJob;
 use topcluster_services::views::{ServiceState, ServiceStatus};
 
 use crate::site::World;
@@ -74,6 +75,16 @@ fn a_request_for_a_host_that_goes_down_is_made_again_for_another() {
     world.cluster.hosts.insert("h4".into(), 1);
     world.run(26);
     assert_eq!(world.hosts(), "h1 h2 h4");
+}
+
+#[test]
+fn a_node_moves_off_a_drained_host_once_its_replacement_serves() {
+    let mut world = running(SHOP, 4);
+    world.cluster.hosts.remove("h1");
+    let (host, since) = ("h1".into(), world.now - Duration::from_secs(60));
+    world.cluster.jobs[0].state = NodeJob::Placed { host, since, is_drained: true };
+    world.run_checking(60, |status| assert!(published(status, "web") >= 3));
+    assert_eq!((&*world.hosts(), world.status().nodes.len()), ("h2 h3 h4", 3));
 }
 
 #[test]
@@ -196,7 +207,7 @@ fn a_file_whose_components_do_not_start_leaves_the_old_nodes_serving() {
     world.run_checking(250, |status| {
         assert_eq!((status.state, &status.endpoints), (ServiceState::Updating, &before));
     });
-    assert!(world.status().notes[0].contains("did not all start"), "{:?}", world.status());
+    assert!(world.status().setback.unwrap().ends_with("did not all start"));
 }
 
 #[test]
@@ -209,7 +220,7 @@ fn jobs_that_keep_failing_are_tried_ever_less_often() {
     let status = world.status();
     assert!((10..40).contains(&world.cluster.jobs.len()), "{}", world.cluster.jobs.len());
     assert_eq!(status.state, ServiceState::Unavailable);
-    assert!(status.notes[0].ends_with("ended: no such account"), "{status:?}");
+    assert!(status.setback.unwrap().ends_with("ended: no such account"));
 }
 
 #[test]

@@ -9,6 +9,9 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
     let db = "[[component]]\nname = 'db'\nrate_in = 1\n";
     let cases = [
         ("lod = 1", 5, "unknown field `lod`"),
+        ("load = '1'", 5, "expected a number without quotes"),
+        ("load =\u{a0}1", 5, "U+00A0 on this line"),
+        ("command = “serve”", 5, "U+201C on this line"),
         ("load = -1", 5, "-1 is not a number from"),
         ("load = nan", 5, "NaN is not a number from"),
         ("load = 101", 3, "more load than the threshold"),

@@ -80,7 +80,8 @@ impl Cluster {
                     && self.jobs.iter().filter(is_here).count() < **room
             };
             if let Some((host, _)) = self.hosts.iter().find(fits) {
-                self.jobs[index].state = NodeJob::Placed { host: host.clone(), since: now };
+                self.jobs[index].state =
+                    NodeJob::Placed { host: host.clone(), since: now, is_drained: false };
             }
         }
     }
