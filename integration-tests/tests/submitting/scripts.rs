@@ -1,0 +1,55 @@
+use serde_json::json;
+use topcluster_integration_tests::run;
+
+use crate::here::Here;
+
+const AWKWARD: &str = "it's \"$(id)\" %j\n#SBATCH --hold é";
+
+#[test]
+fn a_scripts_name_arguments_and_variables_arrive_byte_for_byte() {
+    let here = Here::new();
+    let mut command = here.command(&"#!/bin/sh -e\nprintf '%s|' \"$SLURM_JOB_NAME\" \"$1\" \"$V\"");
+    command.env("V", AWKWARD).args(["--name", AWKWARD, "--", AWKWARD]);
+    assert_eq!(run(&mut command, b"").text(), format!("{AWKWARD}|").repeat(3));
+}
+
+#[test]
+fn a_script_saved_on_windows_runs_and_appends_to_its_file() {
+    let here = Here::new();
+    here.write("a.log", "before\n");
+    let script =
+        "\u{feff}#!/bin/sh\r\n#SBATCH -J a -o %x.log --open-mode=append\r\necho now >&2\r\n";
+    assert_eq!(here.run(&script).text(), "now\n");
+    assert_eq!(here.read("a.log"), "before\nnow\n");
+}
+
+#[test]
+fn each_member_of_an_array_has_its_index_its_file_and_if_it_asks_its_own_id() {
+    let here = Here::new();
+    let script = "#!/bin/sh\n#SBATCH -a 3,5,8%1 -o %2a.out\necho $SLURM_ARRAY_TASK_ID; touch id.$SLURM_JOB_ID";
+    here.run(&script).assert_code(0);
+    assert_eq!(["03.out", "05.out", "08.out"].map(|name| here.read(name)), ["3\n", "5\n", "8\n"]);
+    let names = std::fs::read_dir(here.path("")).unwrap().map(|it| it.unwrap().file_name());
+    assert_eq!(names.filter(|name| name.to_string_lossy().starts_with("id.")).count(), 3);
+}
+
+#[test]
+fn a_script_is_warned_before_its_time_is_up() {
+    let script = "#!/bin/bash\n#SBATCH --time=10:00 --signal=B:USR1@598
+        trap 'echo saved; exit 0' USR1; sleep 600 & wait";
+    assert_eq!(Here::new().run(&script).text(), "saved\n");
+}
+
+#[test]
+fn a_pbs_script_starts_at_home_and_finds_its_nodes() {
+    let here = Here::new();
+    let script = "#PBS -N a -j oe -o log -l select=1:ncpus=1\necho $PBS_JOBNAME; cd $PBS_O_WORKDIR; wc -l <$PBS_NODEFILE >&2";
+    here.run(&script).assert_code(0);
+    assert_eq!(here.read("log"), "a\n1\n");
+}
+
+#[test]
+fn json_is_a_job_too() {
+    let job = json!({"executable": "printf", "arguments": ["%s", AWKWARD]});
+    assert_eq!(Here::new().run(&job).text(), AWKWARD);
+}
