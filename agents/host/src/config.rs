@@ -99,8 +99,9 @@ impl Config {
     }
 
     fn parse(text: &str) -> Result<Self, Fault> {
-        let config: Self = toml::from_str(text)
-            .map_err(|error| (error.span().unwrap_or_default(), topcluster_doctor::with_nearest_key(error.message())))?;
+        let config: Self = toml::from_str(text).map_err(|error| {
+            (error.span().unwrap_or_default(), topcluster_doctor::with_nearest_key(error.message()))
+        })?;
         config.vms.as_ref().map(VmConfig::check).transpose()?;
         Ok(config)
     }

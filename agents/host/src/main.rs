@@ -68,13 +68,9 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse();
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
     let outcome = match &arguments.probe {
-        Some(image) => probe(&arguments.config, image),
-        None => run(&arguments.config),
-    };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    let outcome = match arguments.doctor {
-        true => examine(&arguments.config),
-        false => run(&arguments.config).map(|()| ExitCode::SUCCESS),
+        Some(image) => probe(&arguments.config, image).map(|()| ExitCode::SUCCESS),
+        None if arguments.doctor => examine(&arguments.config),
+        None => run(&arguments.config).map(|()| ExitCode::SUCCESS),
     };
     let error = match outcome {
         Ok(code) => return code,
@@ -92,6 +88,8 @@ fn probe(config: &Path, image: &Path) -> Result<(), AgentError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     println!("{}", runtime.block_on(trial::boot(config, &image))?);
     Ok(())
+}
+
 fn examine(config: &Path) -> Result<ExitCode, AgentError> {
     let config = Config::load(config)?;
     let report = tokio::runtime::Runtime::new()?.block_on(doctor::examine(&config));

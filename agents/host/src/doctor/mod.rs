@@ -41,7 +41,9 @@ pub(crate) async fn examine(config: &Config) -> Report {
             report.check_disk(&config.state_dir, pool_mib.saturating_add(WORKING_MIB));
             vms::examine(vms, &config.state_dir, &mut report).await;
         }
-        None => report.off("VMs", "this host runs none", "# Add a [vms] table to its configuration"),
+        None => {
+            report.off("VMs", "this host runs none", "# Add a [vms] table to its configuration")
+        }
     }
     report
 }

@@ -58,7 +58,8 @@ async fn examine_bridge(libvirt: &Libvirt, bridge: &str, report: &mut Report) {
     let flags = virt::sys::VIR_DOMAIN_START_PAUSED | virt::sys::VIR_DOMAIN_START_AUTODESTROY;
     let start = move |connection: &Connect| Domain::create_xml(connection, &xml, flags)?.destroy();
     let state = std::fs::read_to_string(format!("/sys/class/net/{bridge}/flags"));
-    let flags = state.ok().and_then(|it| i32::from_str_radix(it.trim().strip_prefix("0x")?, 16).ok());
+    let flags =
+        state.ok().and_then(|it| i32::from_str_radix(it.trim().strip_prefix("0x")?, 16).ok());
     match libvirt.call("start a domain", start).await {
         Err(error) if error.to_string().contains(bridge) => report.fail(
             "bridge",
@@ -75,7 +76,8 @@ async fn examine_bridge(libvirt: &Libvirt, bridge: &str, report: &mut Report) {
 
 fn examine_accelerator(config: &VmConfig, memory: &Path, qemu: u32, report: &mut Report) {
     let slow = "VMs are emulated, and many times slower";
-    let enable = "# Turn on VT-x or AMD-V in the firmware, then:\nmodprobe kvm_intel || modprobe kvm_amd";
+    let enable =
+        "# Turn on VT-x or AMD-V in the firmware, then:\nmodprobe kvm_intel || modprobe kvm_amd";
     let has_device = Path::new("/dev/kvm").exists();
     match (config.fixed_accelerator(), accelerator::recalled(memory, qemu)) {
         (Some(Accelerator::Kvm), _) if !has_device => {
