@@ -160,7 +160,10 @@ impl List {
                 job.owner.clone(),
                 word(job.state),
                 listed(job.exit_code),
-                format!("{:.1}", job.seconds.run),
+                match job.prediction.filter(|prediction| prediction.overrun) {
+                    Some(_) => format!("{:.1} (overrun)", job.seconds.run),
+                    None => format!("{:.1}", job.seconds.run),
+                },
                 listed(job.nodes.iter().map(|node| &node.name)),
             ]
         };
@@ -228,6 +231,7 @@ fn describe(job: &JobStatus) -> String {
     lines.push(format!(
         "  seconds    queued {queued:.2}, obtain {obtain:.2}, deploy {deploy:.2}, start {start:.2}, run {run:.2}"
     ));
+    lines.extend(crate::predict::beside_actual(job));
     lines.join("\n")
 }
 

@@ -9,7 +9,7 @@ use crate::error::{Cause, ReadError, Result};
 use crate::notes::Notes;
 use crate::vocabulary::PROGRAMS;
 use crate::{Application, Command, JobDescription, Located};
-use crate::{command, file_systems, posix, resources, spmd, staging};
+use crate::{command, file_systems, posix, resources, sizing, spmd, staging};
 
 /// Returns the job and the warnings, each with what `notes` held already.
 pub(crate) fn describe(
@@ -50,6 +50,7 @@ pub(crate) fn describe(
         queue,
         application,
         command,
+        sizing: sizing::read(job, &resources, setup.spmd)?,
         resources,
         rerunnable,
         closeness: closeness(job)?,

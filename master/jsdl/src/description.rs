@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use topcluster_model::setup::{Dialect, Setup};
 use topcluster_model::{Closeness, Dependency, NodeKind, Shape};
 
+use crate::Sizing;
+
 /// A value with the line it came from, so that the site can point at it when it refuses a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Located<T> {
@@ -13,7 +15,7 @@ pub struct Located<T> {
     pub line: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobDescription {
     pub name: Option<String>,
     /// The account that the scheduler bills.
@@ -22,6 +24,9 @@ pub struct JobDescription {
     pub application: Option<Located<Application>>,
     pub command: Command,
     pub resources: Resources,
+    /// With it, the shape in `resources` is replaced at submission.
+    #[serde(skip)]
+    pub sizing: Option<Sizing>,
     /// Whether a fault of the site may start the job again.
     pub rerunnable: bool,
     pub closeness: Closeness,
@@ -114,6 +119,7 @@ impl Default for JobDescription {
             application: None,
             command: Command::default(),
             resources: Resources::default(),
+            sizing: None,
             rerunnable: true,
             closeness: Closeness::default(),
             setup: Setup::default(),

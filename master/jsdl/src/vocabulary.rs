@@ -13,7 +13,7 @@ pub(crate) const PROGRAMS: Names =
     &["POSIXApplication", "HPCProfileApplication", "SPMDApplication"];
 pub(crate) const FUNCTIONS: Names = &["Values", "LoopInteger", "LoopDouble"];
 const EXTENSIONS: Names =
-    &["NodeKind", "Queue", "Rerunnable", "GPUsPerNode", "CommunicationHeavy", "Lambda"];
+    &["NodeKind", "Queue", "Rerunnable", "GPUsPerNode", "Sizing", "CommunicationHeavy", "Lambda"];
 const PROSE: Names = &["Description", "JobAnnotation"];
 const AMOUNTS: Names = &[
     "IndividualCPUCount",
@@ -173,7 +173,7 @@ impl Survey {
             self.stray(child, || explain_unknown(&name, &parent.name, allowed));
         } else if let Some((_, reason)) = UNMET.iter().find(|(names, _)| names.contains(&&*name)) {
             self.notes.cannot_honour(child, format!("<{name}> is not supported: {reason}"));
-        } else if !PROSE.contains(&&*name) {
+        } else if !PROSE.contains(&&*name) && name != "Sizing" {
             self.visit(child);
         }
     }

@@ -13,10 +13,12 @@ use std::time::Instant;
 use examples::{Example, number_after};
 use topcluster_predict::{Options, Share, simulate};
 
-const EXAMPLES: [Example; 4] = [
-    Example::new("wavefront", 64, 50),
+const EXAMPLES: [Example; 5] = [
+    Example::new("wavefront", 64, 20),
     Example::new("stencil", 2048, 1000),
-    Example::new("all-to-all", 2048, 100),
+    Example::new("all-to-all", 2048, 40),
+    Example::new("master-worker", 10_000_000, 10_000),
+    // From 32 ranks on, the master's link is the bottleneck.
     Example::new("master-worker", 1_000_000, 10_000),
 ];
 /// Ranks, and how many of them share a host.
@@ -29,6 +31,18 @@ fn predict(example: Example, shares: &[Share], every_turn: bool) -> (f64, f64) {
     let start = Instant::now();
     let seconds = simulate(&example.model(), &site, shares, options).unwrap().seconds;
     (seconds, start.elapsed().as_secs_f64())
+}
+
+/// Contention can be chaotic. This tells a disagreement from noise in SMPI's own answer.
+fn show_sensitivity(example: Example, shares: &[Share]) {
+    for n in [example.n - example.n / 1000, example.n + example.n / 1000] {
+        let example = Example { n, ..example };
+        let theirs = number_after("\nseconds ", &simgrid::Program::build(example).run(shares));
+        println!(
+            "  with n = {n}: SMPI {theirs:.4} s, ours {:.4} s",
+            predict(example, shares, false).0
+        );
+    }
 }
 
 fn main() {
@@ -56,6 +70,9 @@ fn main() {
                  {they_took:8.3} s {share:9.2}% {unskipped:9.2}%",
                 example.name
             );
+            if error.abs() > 5.0 {
+                show_sensitivity(example, &shares);
+            }
             (worst_error, worst_share) = (worst_error.max(error.abs()), worst_share.max(share));
         }
     }

@@ -24,6 +24,7 @@ pub struct Model {
 
 #[derive(Debug, Default)]
 pub(crate) struct Program {
+    pub(crate) outline: String,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) requirements: Vec<Expression>,
     pub(crate) code: Vec<Instruction>,
@@ -142,6 +143,11 @@ impl Model {
         self.program.parameters[index].check(value).map_err(|cause| cause.at(0))?;
         self.given[index] = Some(value);
         Ok(())
+    }
+
+    /// The same for two documents that differ only in layout and comments.
+    pub fn outline(&self) -> &str {
+        &self.program.outline
     }
 
     /// Whether the model's requirements admit this many processes.

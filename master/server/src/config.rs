@@ -51,6 +51,8 @@ pub struct Config {
     #[serde(default)]
     pub(crate) pool: Pool,
     #[serde(default)]
+    pub(crate) prediction: crate::sizing::Settings,
+    #[serde(default)]
     pub(crate) placement: crate::survey::Settings,
 }
 
@@ -197,6 +199,7 @@ impl Config {
             applications: Applications::default(),
             vms: Vms::default(),
             pool: Pool::default(),
+            prediction: crate::sizing::Settings::default(),
             placement: Default::default(),
         }
     }

@@ -22,6 +22,7 @@ mod master;
 mod room;
 mod scheduling;
 mod secret;
+mod sizing;
 mod state;
 mod store;
 mod submission;

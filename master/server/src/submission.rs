@@ -24,6 +24,7 @@ pub(crate) struct Submission {
     pub(crate) payload: Payload,
     /// Absent if it names no application, or one that only admins install.
     pub(crate) templates: Option<Pinned>,
+    pub(crate) forecast: Option<crate::sizing::Forecast>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -100,6 +101,7 @@ impl State {
             hold: self.hold_options(job)?,
             payload,
             templates: application.pinned,
+            forecast: None,
         };
         let resources = &job.resources;
         let demand = Demand {

@@ -2,12 +2,14 @@
 
 mod access;
 mod files;
+mod prediction;
 mod usage;
 
 use std::time::SystemTime;
 
 pub use access::{IssuedToken, NewToken, Token, munge_purpose};
 pub use files::{KeptFile, SentFile};
+pub use prediction::Prediction;
 use serde::{Deserialize, Serialize};
 use topcluster_addl::Bundle;
 pub use topcluster_engine::Obtained;
@@ -69,6 +71,7 @@ pub struct JobStatus {
     pub inner_job: Option<String>,
     pub nodes: Vec<JobNode>,
     pub seconds: Seconds,
+    pub prediction: Option<Prediction>,
     pub sweep: Option<SweepSummary>,
     #[schema(value_type = Option<u64>)]
     pub member_of: Option<JobId>,

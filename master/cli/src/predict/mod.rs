@@ -1,6 +1,7 @@
 //! `topcluster predict`.
 
 mod report;
+mod status;
 
 use std::fs::File;
 use std::io::Read;
@@ -17,6 +18,7 @@ use topcluster_server::views::Problem;
 use crate::error::CliError;
 use crate::output::{Format, note};
 use report::{Calibration, Report};
+pub(crate) use status::beside_actual;
 
 #[derive(Args)]
 pub(crate) struct Predict {
@@ -25,8 +27,9 @@ pub(crate) struct Predict {
     /// The hosts and their network, in TOML
     #[arg(long, value_name = "FILE")]
     site: PathBuf,
-    #[arg(long, value_enum, default_value_t)]
-    target: Target,
+    /// What to choose by [default: cost with a deadline, else time]
+    #[arg(long, value_enum)]
+    target: Option<Target>,
     /// The longest that the job may run, such as 7200 or 2h
     #[arg(long, value_name = "TIME", value_parser = duration, allow_hyphen_values = true)]
     deadline: Option<Duration>,
@@ -59,10 +62,9 @@ pub(crate) struct Predict {
     svg: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Default, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Target {
     /// The least time
-    #[default]
     Time,
     /// The best speed-up for each process
     Efficiency,
@@ -119,9 +121,10 @@ impl Predict {
     fn request(&self) -> Request {
         Request {
             target: match self.target {
-                Target::Time => predict::Target::Time,
-                Target::Efficiency => predict::Target::Efficiency,
-                Target::Cost => predict::Target::Cost,
+                Some(Target::Time) => predict::Target::Time,
+                Some(Target::Efficiency) => predict::Target::Efficiency,
+                Some(Target::Cost) => predict::Target::Cost,
+                None => predict::Target::usual(self.deadline.is_some()),
             },
             deadline: self.deadline.map(|deadline| deadline.as_secs_f64()),
             nodes: self.nodes.clone().unwrap_or_default(),

@@ -9,6 +9,7 @@ mod outlook;
 mod patience;
 mod ranking;
 mod refusal;
+mod suitable;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -36,6 +36,10 @@ impl Model {
             return Err(Cause::Version(version.into()).at(line));
         }
         let mut compiler = Compiler::default();
+        if outline(root, &mut compiler.program.outline) > LIMITS.elements {
+            let what = "the number of elements in the model";
+            return Err(Cause::Limit { what, limit: LIMITS.elements as u64 }.at(line));
+        }
         let scale = compiler.scope.constant(root, "scale", Some(1.0), None)?.value(&[]);
         if !(scale > 0.0 && scale.is_finite()) {
             return Err(Cause::value("`scale`", "a positive number", scale).at(line));
@@ -133,6 +137,18 @@ impl Compiler {
             None => Ok(()),
         }
     }
+}
+
+/// Returns the number of elements.
+fn outline(element: &Element, text: &mut String) -> usize {
+    text.extend(["<", &element.name]);
+    for attribute in &element.attributes {
+        text.extend([" ", &attribute.name, "="]);
+        text.extend(attribute.value.split_whitespace());
+    }
+    let below: usize = element.children.iter().map(|child| outline(child, text)).sum();
+    text.push('>');
+    below + 1
 }
 
 fn misplaced(element: &Element, rule: &'static str) -> Error {

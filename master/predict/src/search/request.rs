@@ -16,7 +16,14 @@ pub enum Target {
     Cost,
 }
 
-#[derive(Clone, Debug, Default)]
+impl Target {
+    /// For a user who names none.
+    pub fn usual(has_deadline: bool) -> Self {
+        if has_deadline { Self::Cost } else { Self::Time }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
     pub target: Target,
     /// Seconds. A configuration that meets it beats every one that does not.

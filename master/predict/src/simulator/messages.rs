@@ -118,6 +118,7 @@ impl Simulator<'_> {
         let path =
             self.flows.path(self.site, self.processes[from].host, self.processes[to].host)?;
         let is_eager = bytes < self.site.eager_bytes;
+        let bytes = bytes + self.site.header_bytes;
         let (serial, line) = (self.work, self.processes[from].line);
         let (stage, sender) = (Stage::Unsent, (!is_eager).then_some(group));
         let message =

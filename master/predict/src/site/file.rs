@@ -71,6 +71,7 @@ struct LinkEntry {
 struct NetworkEntry {
     contention: Option<bool>,
     eager_bytes: Number,
+    header_bytes: Number,
     memory_latency_ms: Number,
     memory_bandwidth_mbit: Number,
 }
@@ -94,7 +95,12 @@ pub(crate) fn read_toml<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     }
     toml::from_slice(bytes).map_err(|error| {
         let line = error.span().map_or(0, |span| line_at(bytes, span.start));
-        Cause::Toml(error.message().trim().into()).at(line)
+        let kinds = [("f64", "a number"), ("u32", "a count"), ("usize", "a count")];
+        let message =
+            kinds.iter().fold(error.message().trim().to_owned(), |text, (kind, words)| {
+                text.replace(&format!("expected {kind}"), &format!("expected {words}"))
+            });
+        Cause::Toml(message).at(line)
     })
 }
 
@@ -124,6 +130,8 @@ impl Site {
         site.memory = source.wire(latency, bandwidth, Some(site.memory))?;
         site.eager_bytes =
             source.number(&network.eager_bytes, 0.0..=1e15)?.unwrap_or(site.eager_bytes);
+        site.header_bytes =
+            source.number(&network.header_bytes, 0.0..=1e6)?.unwrap_or(site.header_bytes);
         if network.contention == Some(false) {
             site.models.network = Arc::new(Uncontended);
         }

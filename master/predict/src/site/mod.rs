@@ -18,6 +18,8 @@ pub struct Site {
     pub memory: Wire,
     /// A smaller message is sent without waiting for its receiver.
     pub eager_bytes: f64,
+    /// What MPI adds to every message.
+    pub header_bytes: f64,
     pub models: Models,
 }
 
@@ -72,12 +74,13 @@ impl Site {
             links: BTreeMap::new(),
             memory: Wire::SHARED_MEMORY,
             eager_bytes: 65536.0,
+            header_bytes: 16.0,
             models: Models::default(),
         }
     }
 
     /// Of each of `processes` on `host`.
-    pub(crate) fn speed(&self, host: usize, processes: u32) -> f64 {
+    pub fn speed(&self, host: usize, processes: u32) -> f64 {
         let host = &self.hosts[host];
         self.models.processor.speed(host, processes) / self.models.virtualisation.slowdown(host)
     }

@@ -113,6 +113,14 @@ fn a_model_saved_on_windows_predicts_the_same() {
 }
 
 #[test]
+fn the_outline_changes_with_the_meaning_and_not_with_the_layout() {
+    let outline = |body| model(body).outline().to_owned();
+    let plain = outline(r#"<compute seconds="1+size"/>"#);
+    assert_eq!(plain, outline("<!-- Work. -->\n<compute seconds='1 + size' />"));
+    assert_ne!(plain, outline(r#"<compute seconds="2+size"/>"#));
+}
+
+#[test]
 fn the_schema_accepts_the_examples_and_no_misspelling() {
     let is_valid = |file: &std::path::Path| {
         let mut lint = Command::new("xmllint");

@@ -10,7 +10,11 @@ use crate::examples::{Example, number_after};
 const SITE: &str = r#"
 clusters = [{ name = "switch", latency_ms = 0.05, bandwidth_mbit = 1000 }]
 hosts = [{ name = "node", count = 64, cpus = 4 }]
-network = { memory_latency_ms = 0.0005, memory_bandwidth_mbit = 40000, eager_bytes = 65536 }
+[network]
+memory_latency_ms = 0.0005
+memory_bandwidth_mbit = 40000
+eager_bytes = 65536
+header_bytes = 16
 "#;
 
 /// A route crosses the links of two hosts, so each has half the latency.

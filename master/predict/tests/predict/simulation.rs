@@ -16,6 +16,8 @@ fn a_message_takes_the_latency_and_its_size_over_the_bandwidth() {
     let body = roles(r#"<send to="1" bytes="2e6"/>"#, r#"<recv from="0"/>"#);
     assert_exact(seconds(&body, 2), 2.001);
     assert_exact(seconds_on(&model(&body), &site(ROUND_NUMBERS), &[2]), 0.5e-6 + 2e6 / 5e9);
+    let with_headers = site(&ROUND_NUMBERS.replace("header_bytes = 0", "header_bytes = 1000"));
+    assert_exact(seconds_on(&model(&body), &with_headers, &[1, 1]), 2.002);
 }
 
 #[test]
@@ -62,6 +64,7 @@ fn a_backbone_and_a_link_between_clusters_are_shared_by_all_pairs() {
     assert_exact(seconds_on(&halves, &narrow, &[1; 4]), 2.001);
     let apart = site(
         r#"clusters = [{ name = "a" }, { name = "b" }]
+           network.header_bytes = 0
            links = [{ between = ["a", "b"], latency_ms = 100, bandwidth_mbit = 4 }]
            hosts = [{ name = "a", cluster = "a", count = 2, cpus = 1 },
                     { name = "b", cluster = "b", count = 2, cpus = 1 }]"#,

@@ -27,6 +27,7 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
         (r#"hosts = [{ name = "a", cpus = 1, cluster = "sit" }]"#, "did you mean `site`?"),
         (r#"hosts = [{ name = "a", cpus = 1 }, { name = "a", cpus = 1 }]"#, "already defined"),
         (r#"clusters = [{ name = "a", latency_ms = -1 }]"#, "must be from 0 to 1000000, not -1"),
+        (r#"hosts = [{ name = "a", cpus = "2" }]"#, "expected a count"),
         ("version = 2", "version 1 of the format, not 2"),
     ] {
         let message = placed(Site::read(format!("# A site.\n{text}").as_bytes()));

@@ -8,6 +8,7 @@ pub(crate) const AMPLE: Duration = Duration::from_secs(600);
 pub(crate) const ROUND_NUMBERS: &str = r#"
 clusters = [{ name = "switch", latency_ms = 1, bandwidth_mbit = 8 }]
 hosts = [{ name = "node", count = 64, cpus = 2 }]
+network.header_bytes = 0
 "#;
 
 /// The body begins on line 1.

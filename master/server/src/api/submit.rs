@@ -17,7 +17,9 @@ use super::ApiError;
 use super::caller::Caller;
 use crate::master::{Master, Role};
 use crate::room;
+use crate::sizing::Choice;
 use crate::state::{self, Receipt};
+use crate::submission::Submission;
 use crate::views::{Accepted, Problem};
 
 const MAX_DEPENDENCIES: usize = 1000;
@@ -92,11 +94,32 @@ pub(super) async fn submit(
         Role::Embedded => Vec::new(),
     };
     let request = Request { caller, groups, role: master.role, terms, source, document };
-    master.state.ask(move |state| request.answer(state)).await?
+    let size = request.size(&master).await;
+    master.state.ask(move |state| request.answer(state, size)).await?
 }
 
 impl Request {
-    fn answer(&self, state: &mut state::State) -> Answer {
+    /// Nothing if the document states its size.
+    async fn size(&self, master: &Master) -> Result<Option<Choice>, ApiError> {
+        let Some(sizing) = &self.document.first().sizing else { return Ok(None) };
+        if self.document.is_sweep() {
+            let message = "a sweep cannot be sized; choose its size with `topcluster predict`";
+            return Err(ApiError::BadInput(Problem::at(sizing.line, message)));
+        }
+        let (owner, groups, role) = (self.caller.name.clone(), self.groups.clone(), self.role);
+        let mut job = self.document.first().clone();
+        let question = master.state.ask(move |state| {
+            if role == Role::Embedded {
+                run_here(state, &mut job);
+            }
+            state.sizing_question(&owner, &groups, job)
+        });
+        let Some(question) = question.await?? else { return Ok(None) };
+        question.answer().await?.map(Some).map_err(ApiError::BadInput)
+    }
+
+    /// A repeated request gets its first answer, even if the job could no longer be sized.
+    fn answer(&self, state: &mut state::State, size: Result<Option<Choice>, ApiError>) -> Answer {
         let warnings = self.document.warnings.iter();
         let mut warnings: Vec<_> = warnings.map(|it| Problem::at(it.line, &it.value)).collect();
         let (owner, key) = (&self.caller.name, self.terms.idempotency_key.as_ref());
@@ -112,7 +135,7 @@ impl Request {
             }
             return Ok((StatusCode::OK, Json(Accepted { id: job, warnings })));
         }
-        let id = self.accept(state, &mut warnings)?;
+        let id = self.accept(state, size?, &mut warnings)?;
         if let Some(key) = key {
             state.keep_receipt(owner, key, &Receipt { job: id, digest: digest() })?;
         }
@@ -122,6 +145,7 @@ impl Request {
     fn accept(
         &self,
         state: &mut state::State,
+        size: Option<Choice>,
         warnings: &mut Vec<Problem>,
     ) -> Result<JobId, ApiError> {
         let Self { caller, terms, document, .. } = self;
@@ -136,8 +160,10 @@ impl Request {
             warnings.extend(run_here(state, &mut job));
         }
         let after = self.dependencies(state)?;
+        let forecast = size.map(|size| size.apply(&mut job, warnings));
         let (demand, submission) =
             state.admit(&caller.name, &self.groups, Purpose::Payload, &job)?;
+        let submission = Submission { forecast, ..submission };
         warnings.extend(state.dropped_directives(&job));
         let id = if document.is_sweep() {
             let max_running = terms.max_running.map(Into::into).or(document.max_running());

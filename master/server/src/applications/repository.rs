@@ -20,6 +20,8 @@ pub(crate) enum RepositoryError {
     Template(#[from] topcluster_addl::Error),
     #[error("{error}{}", if preinstalled.is_empty() { String::new() } else { format!("; its hosts have {preinstalled}") })]
     Catalog { error: CatalogError, preinstalled: String },
+    #[error("{file}:{}: {cause}", cause.line)]
+    Model { file: String, cause: topcluster_predict::Error },
     #[error("there is no template {0}")]
     NotOffered(String),
     #[error("{by} requires it")]
@@ -184,6 +186,11 @@ impl State {
     ) -> Result<ApplicationStatus, RepositoryError> {
         let template = Template::resolve(bundle)?;
         template.check_deployable()?;
+        if let Some((file, bytes)) = template.model() {
+            let file = file.into();
+            topcluster_predict::Model::read(bytes)
+                .map_err(|cause| RepositoryError::Model { file, cause })?;
+        }
         let hash = self.store_bundle(bundle)?;
         self.store.put(Table::Catalog, catalog_key(&template), &hash)?;
         self.repository.offer(template.clone(), hash);

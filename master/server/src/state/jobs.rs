@@ -111,6 +111,7 @@ impl State {
             *count = count.saturating_sub(1);
         }
         self.remove_gate(job.id);
+        self.learn_from(job)?;
         self.record_end(job)
     }
 

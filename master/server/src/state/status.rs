@@ -18,9 +18,10 @@ impl State {
             _ => None,
         };
         let sweep = self.sweep_summary(job.id)?;
+        let description = self.description(job.id)?;
         Ok(JobStatus {
             id: job.id,
-            name: self.description(job.id)?.name,
+            name: description.name,
             owner: job.demand.owner.to_string(),
             state: state(job),
             detail: sweep
@@ -33,6 +34,7 @@ impl State {
             inner_job: attempt.inner_id.as_deref().map(Into::into),
             nodes: attempt.nodes.iter().map(|node| self.job_node(node)).collect(),
             seconds: seconds(job),
+            prediction: description.forecast.map(|it| it.beside(seconds(job).run)),
             sweep,
             member_of: self.sweep_of(job.id)?,
         })
@@ -88,6 +90,8 @@ impl State {
         let mut reasons: Vec<_> = faults
             .map(|(number, fault)| format!("Attempt {number} was given up: {fault}."))
             .collect();
+        let forecast = self.description(job.id).ok().and_then(|it| it.forecast);
+        reasons.extend(forecast.map(|forecast| forecast.explain()));
         if let Some(id) = &attempt.hold_id {
             reasons.push(format!("Its placeholder is the scheduler's job {id}."));
         }

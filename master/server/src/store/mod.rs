@@ -38,6 +38,8 @@ pub(crate) enum Table {
     Gates,
     /// By owner and idempotency key.
     Receipts,
+    /// The latest finished jobs that were sized by prediction, by owner.
+    SizedRuns,
     /// Idempotency keys, by job id.
     ReceiptKeys,
     /// The jobs that have ended, by the time of it.
@@ -93,6 +95,7 @@ impl Table {
             Self::Engine => "engine/",
             Self::Submissions => "submission/",
             Self::Ended => "ended/",
+            Self::SizedRuns => "sized-runs/",
             Self::Owned => "owned/",
             Self::Sweeps => "sweep/",
             Self::Sources => "source/",
