@@ -13,8 +13,7 @@ use crate::image::tool::Tool;
 use crate::image::{ImageError, at};
 
 const BLKID: Tool = Tool { program: "blkid", package: "util-linux" };
-const FINDMNT: Tool = Tool { program: "findmnt", package: "util-linux" };
-const MOUNT: Tool = Tool { program: "mount", package: "mount" };
+const LOSETUP: Tool = Tool { program: "losetup", package: "mount" };
 const RESIZE2FS: Tool = Tool { program: "resize2fs", package: "e2fsprogs" };
 const XFS_GROWFS: Tool = Tool { program: "xfs_growfs", package: "xfsprogs" };
 const BTRFS: Tool = Tool { program: "btrfs", package: "btrfs-progs" };
@@ -31,13 +30,13 @@ pub(super) fn adapt_root<'a>(
 ) -> Result<(&'a Partition, String), Fault> {
     let mut kinds = Vec::new();
     for partition in partitions {
-        let kind = kind_of(disk, partition)?;
-        if KINDS.contains(&kind.as_str())
-            && let Some(os) = mounted(disk, partition, &kind, scratch, adapt)?
+        let volume = Volume::attach(disk, partition)?;
+        if KINDS.contains(&volume.kind.as_str())
+            && let Some(os) = volume.mounted(scratch, adapt)?
         {
             return Ok((partition, os));
         }
-        kinds.push(kind);
+        kinds.push(volume.kind);
     }
     Err(Fault::Unsuitable(format!(
         "none of its partitions ({}) is {} with an os-release file",
@@ -65,55 +64,70 @@ fn adapt(top: &Path) -> Result<Option<String>, Fault> {
 
 /// Grows a file system to the size of its partition.
 pub(super) fn fill(disk: &Path, partition: &Partition, scratch: &Path) -> Result<(), Fault> {
-    let kind = kind_of(disk, partition)?;
-    mounted(disk, partition, &kind, scratch, |top| {
-        match kind.as_str() {
-            "xfs" => XFS_GROWFS.output(|command| command.arg(top)),
-            "btrfs" => {
-                BTRFS.output(|command| command.args(["filesystem", "resize", "max"]).arg(top))
-            }
-            _ => {
-                let device = FINDMNT.output(|command| command.args(["-no", "SOURCE"]).arg(top))?;
-                RESIZE2FS.output(|command| command.arg(device))
-            }
-        }?;
-        Ok(())
-    })
-}
-
-fn kind_of(disk: &Path, partition: &Partition) -> Result<String, ImageError> {
-    let (offset, length) = partition.bytes();
-    let options =
-        format!("--probe --match-tag TYPE --output value --offset {offset} --size {length}");
-    match BLKID.output(|command| command.args(options.split(' ')).arg(disk)) {
-        Err(ImageError::ToolFailed { .. }) => Ok("unknown".into()),
-        kind => kind,
-    }
-}
-
-fn mounted<T: Send>(
-    disk: &Path,
-    partition: &Partition,
-    kind: &str,
-    scratch: &Path,
-    work: impl FnOnce(&Path) -> Result<T, Fault> + Send,
-) -> Result<T, Fault> {
-    let (top, (offset, length)) = (scratch.join("mount"), partition.bytes());
-    fs::create_dir_all(&top).map_err(at(&top))?;
-    // This machine may have been installed from the same image, and so have its UUID.
-    let twin = if kind == "xfs" { ",nouuid" } else { "" };
-    let options = format!("loop,offset={offset},sizelimit={length},nosuid,nodev,noexec{twin}");
-    let failed = |errno: nix::Error| at(&top)(errno.into());
-    let in_private = || {
-        let (none, private) = (None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE);
-        unshare(CloneFlags::CLONE_NEWNS)
-            .and_then(|()| mount(none, "/", none, private, none))
-            .map_err(failed)?;
-        MOUNT.output(|command| command.args(["-t", kind, "-o", &options]).args([disk, &top]))?;
-        let result = work(&top)?;
-        umount(&top).map_err(failed)?;
-        Ok(result)
+    let volume = Volume::attach(disk, partition)?;
+    let while_mounted = |tool: Tool, words: &[&str]| {
+        volume.mounted(scratch, |top| Ok(tool.output(|command| command.args(words).arg(top))?))
     };
-    let outcome = std::thread::scope(|scope| scope.spawn(in_private).join());
-    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    match volume.kind.as_str() {
+        "xfs" => while_mounted(XFS_GROWFS, &[])?,
+        "btrfs" => while_mounted(BTRFS, &["filesystem", "resize", "max"])?,
+        // Forced, since it would ask for a check of what was just unmounted cleanly.
+        _ => RESIZE2FS.output(|command| command.args(["-f", &volume.device]))?,
+    };
+    Ok(())
+}
+
+/// A partition as a loop device, which lasts as long as it is open.
+struct Volume {
+    device: String,
+    kind: String,
+    _open: fs::File,
+}
+
+impl Volume {
+    fn attach(disk: &Path, partition: &Partition) -> Result<Self, ImageError> {
+        let (offset, length) = partition.bytes();
+        let options = format!("--find --show --offset {offset} --sizelimit {length}");
+        let device = LOSETUP.output(|command| command.args(options.split(' ')).arg(disk))?;
+        let open = fs::File::open(&device).map_err(at(Path::new(&device)));
+        // The kernel puts this off until the last close.
+        LOSETUP.output(|command| command.args(["--detach", &device]))?;
+        let probe = ["--probe", "--match-tag", "TYPE", "--output", "value", &device];
+        let kind = match BLKID.output(|command| command.args(probe)) {
+            Err(ImageError::ToolFailed { .. }) => "unknown".into(),
+            kind => kind?,
+        };
+        Ok(Self { device, kind, _open: open? })
+    }
+
+    fn mounted<T: Send>(
+        &self,
+        scratch: &Path,
+        work: impl FnOnce(&Path) -> Result<T, Fault> + Send,
+    ) -> Result<T, Fault> {
+        let (Self { device, kind, .. }, top) = (self, scratch.join("mount"));
+        fs::create_dir_all(&top).map_err(at(&top))?;
+        // This machine may have been installed from the same image, and so have its UUID.
+        let options = (kind == "xfs").then_some("nouuid");
+        let inert = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+        let failed = |errno: nix::Error| at(&top)(errno.into());
+        let in_private = || {
+            let (none, private) = (None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE);
+            unshare(CloneFlags::CLONE_NEWNS)
+                .and_then(|()| mount(none, "/", none, private, none))
+                .map_err(failed)?;
+            mount(Some(device.as_str()), &top, Some(kind.as_str()), inert, options).map_err(
+                |errno| {
+                    Fault::Unsuitable(format!(
+                        "this kernel cannot mount its {kind}: {errno}; see `dmesg`"
+                    ))
+                },
+            )?;
+            let result = work(&top)?;
+            umount(&top).map_err(failed)?;
+            Ok(result)
+        };
+        let outcome = std::thread::scope(|scope| scope.spawn(in_private).join());
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
 }
