@@ -16,6 +16,12 @@ const INSTALL: &str = "cd /usr/libexec/topcluster
         cp $program new; echo next release >> new; mv new $program
     done";
 
+/// The accelerator is fixed, so that no probe's result for this processor gets into the cache.
+const LOSE_A_FEATURE: &str = r#"sed 's/ sse2 / /' /proc/cpuinfo > /tmp/cpuinfo
+    mount --bind /tmp/cpuinfo /proc/cpuinfo
+    sed -i "s/^accelerator = .*/accelerator = \"$(sed -n 's/.*VMs run with //p' /var/log/host1-agent.log | tail -1)\"/" \
+        /etc/topcluster/host1.toml"#;
+
 /// A lost or repeated line shows.
 const COUNT: &str = "for n in $(seq 5000); do echo $n; sleep 0.2; done";
 
@@ -28,7 +34,7 @@ fn restart(site: &Sandbox, daemon: &str, hosts: usize) {
 }
 
 #[test]
-fn jobs_run_on_through_a_rolling_upgrade_and_the_old_agents_vms_retire() {
+fn jobs_run_on_through_a_rolling_upgrade_and_outdated_vms_retire() {
     let site = Sandbox::up(&[]);
     let (alice, root) = (site.alice(), site.root());
     let pool = || root.json(&["cache"]).as_array().unwrap().len();
@@ -55,6 +61,14 @@ fn jobs_run_on_through_a_rolling_upgrade_and_the_old_agents_vms_retire() {
         assert!(output.lines().zip(1..).all(|(line, n)| line == n.to_string()), "{output}");
     }
     wait_until("the other VM to retire", || pool() == 0);
+
+    root.topcluster(&["cache", "warm", "--os", "debian-13", "--host", "host1", "--wait"])
+        .assert_code(0);
+    restart(&site, "host1-agent", 1);
+    assert_eq!(pool(), 1);
+    root.on("host1").sh(LOSE_A_FEATURE);
+    restart(&site, "host1-agent", 1);
+    wait_until("the old processor's VM to retire", || pool() == 0);
     site.assert_nothing_is_left();
 }
 

@@ -132,7 +132,7 @@ impl Recipe {
 
 /// What built and imported images have in common.
 pub(super) fn check_terms(name: &str, size_gib: u32, groups: &[String]) -> Result<(), ImageError> {
-    check_name(name, "an image")?;
+    check_name(name, "an image (`--name`)")?;
     if !SIZES_GIB.contains(&size_gib) {
         let (least, most) = SIZES_GIB.into_inner();
         return Err(bad(format!("a disk has {least} to {most} GiB, not {size_gib}")));

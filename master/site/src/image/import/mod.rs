@@ -58,7 +58,7 @@ pub fn import(
     progress: &mut dyn FnMut(&str),
 ) -> Result<ImageManifest, ImageError> {
     check_terms(&import.name, import.size_gib, &import.groups)?;
-    import.os.iter().try_for_each(|os| check_name(os, "a system"))?;
+    import.os.iter().try_for_each(|os| check_name(os, "a system (`--os`)"))?;
     require_root()?;
     let explain = |fault| match fault {
         Fault::Unsuitable(cause) => ImageError::Unsuitable { path: import.source.clone(), cause },
