@@ -67,6 +67,8 @@ fn slurm_reads_the_groups_as_switches(site: &Sandbox) {
     site.revive("slurmctld");
     wait_until("Slurm's switches", || {
         let switches = root.run(&["scontrol", "show", "topology"]).stdout;
-        ["host[1,3]", "host[2,4]", "Switches=group[1-2]"].iter().all(|it| switches.contains(it))
+        ["Nodes=host1,host3", "Nodes=host2,host4", "Switches=group[1-2]"]
+            .iter()
+            .all(|it| switches.contains(it))
     });
 }

@@ -2,8 +2,18 @@
 
 #include <mpi.h>
 #include <stdio.h>
+#include <unistd.h>
 
 enum { ROUND_TRIPS = 50 };
+
+/* MPI_Recv spins, so ranks that share a core would time the kernel's time slices. */
+static void receive(int *message, int from) {
+    MPI_Request request;
+    int done = 0;
+    MPI_Irecv(message, 1, MPI_INT, from, 0, MPI_COMM_WORLD, &request);
+    while (MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && !done)
+        usleep(20);
+}
 
 int main(int argc, char **argv) {
     int rank;
@@ -17,7 +27,7 @@ int main(int argc, char **argv) {
             if (rank == sender)
                 MPI_Send(&message, 1, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD);
             else
-                MPI_Recv(&message, 1, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+                receive(&message, 1 - rank);
         }
         double took = 1000 * (MPI_Wtime() - start);
         best = took < best ? took : best;

@@ -53,6 +53,12 @@ struct Border {
     span: Option<f64>,
 }
 
+type Pair = (usize, usize, f64);
+
+fn crosses(members: &[Membership], &(a, b, _): &Pair) -> bool {
+    members[a].leader != members[b].leader
+}
+
 impl Grouping {
     /// The group threshold defaults to twice the threshold, and for the mean to one deviation more.
     pub fn new(latencies: &Latencies, threshold: Threshold, group_threshold: Option<f64>) -> Self {
@@ -60,7 +66,10 @@ impl Grouping {
         let group_threshold = group_threshold.unwrap_or(usual);
         let mut grouping = Self { threshold, group_threshold, ..Self::default() };
         let mut members = grouping.configure(latencies);
-        while grouping.reconfigure(latencies, &mut members) {}
+        let mut crossing = Vec::from_iter(latencies.pairs().filter(|pair| crosses(&members, pair)));
+        while grouping.reconfigure(latencies, &crossing, &mut members) {
+            grouping.drop_settled(&mut crossing, &members);
+        }
 
         let mut places = vec![None; members.len()];
         for (node, &Membership { leader, .. }) in members.iter().enumerate() {
@@ -84,6 +93,18 @@ impl Grouping {
         let mut groups: Vec<_> = self.groups.iter().filter(|it| is_unknown(it.leader)).collect();
         groups.sort_by_key(|group| Reverse(group.nodes.len()));
         groups.iter().take(most).map(|group| group.leader).collect()
+    }
+
+    /// A group with no near pair across its border will never join another.
+    fn drop_settled(&self, crossing: &mut Vec<Pair>, members: &[Membership]) {
+        let mut is_open = vec![false; members.len()];
+        for &(a, b, _) in
+            crossing.iter().filter(|it| it.2 <= self.threshold && crosses(members, it))
+        {
+            (is_open[members[a].leader], is_open[members[b].leader]) = (true, true);
+        }
+        let is_open = |node: usize| is_open[members[node].leader];
+        crossing.retain(|pair| is_open(pair.0) && is_open(pair.1) && crosses(members, pair));
     }
 
     fn configure(&self, latencies: &Latencies) -> Vec<Membership> {
@@ -118,7 +139,12 @@ impl Grouping {
 
     /// Lets groups join a near one that is no smaller, nearest first. A lone node that has measured
     /// a leader is the simplest case. Says whether any did.
-    fn reconfigure(&self, latencies: &Latencies, members: &mut [Membership]) -> bool {
+    fn reconfigure(
+        &self,
+        latencies: &Latencies,
+        crossing: &[Pair],
+        members: &mut [Membership],
+    ) -> bool {
         let mut sizes = vec![0; members.len()];
         members.iter().for_each(|member| sizes[member.leader] += 1);
         let mut borders: FxHashMap<_, Border> = FxHashMap::default();
@@ -126,14 +152,12 @@ impl Grouping {
             let (a, b) = (members[a].leader, members[b].leader);
             if (sizes[a], b) < (sizes[b], a) { (a, b) } else { (b, a) }
         };
-        let crossing =
-            || latencies.pairs().filter(|&(a, b, _)| members[a].leader != members[b].leader);
-        for (a, b, link) in crossing().filter(|pair| pair.2 <= self.threshold) {
+        for &(a, b, link) in crossing.iter().filter(|pair| pair.2 <= self.threshold) {
             let span = members[a].to_leader + link + members[b].to_leader;
             let border = borders.entry(sides(a, b)).or_default();
             border.span = Some(border.span.map_or(span, |shortest| shortest.min(span)));
         }
-        for (a, b, link) in crossing() {
+        for &(a, b, link) in crossing {
             if let Some(border) = borders.get_mut(&sides(a, b)) {
                 border.sum += link;
                 border.pairs += 1;

@@ -11,14 +11,23 @@ impl Latencies {
     /// From `(from, to, latency)`. Repeats of a direction are averaged, and then the two directions.
     /// A sample that is negative, not finite, or not between two of the nodes is left out.
     pub fn new(nodes: usize, samples: impl IntoIterator<Item = (usize, usize, f64)>) -> Self {
-        let mut seen = vec![Vec::new(); nodes];
+        let samples = samples.into_iter();
+        // A quarter more than the mean, so that few rows have to be moved as they grow.
+        let room = samples.size_hint().0 * 5 / 2 / nodes.max(1);
+        let mut rows: Vec<_> = (0..nodes).map(|_| Vec::with_capacity(room)).collect();
+        // Until the directions are averaged, a peer's lowest bit tells them apart.
         for (from, to, latency) in samples {
             if from != to && from.max(to) < nodes && latency.is_finite() && latency >= 0.0 {
-                seen[from].push((to, true, latency));
-                seen[to].push((from, false, latency));
+                rows[from].push((2 * to + 1, latency));
+                rows[to].push((2 * from, latency));
             }
         }
-        let rows: Vec<_> = seen.into_iter().map(averaged).collect();
+        for row in &mut rows {
+            row.sort_unstable_by_key(|&(way, _)| way);
+            average_repeats(row);
+            row.iter_mut().for_each(|(way, _)| *way /= 2);
+            average_repeats(row);
+        }
         let worst = rows.iter().flatten().map(|&(_, latency)| latency).fold(0.0, f64::max);
         Self { rows, worst }
     }
@@ -90,11 +99,14 @@ pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
     sum / f64::max(count, 1.0)
 }
 
-fn averaged(mut seen: Vec<(usize, bool, f64)>) -> Vec<(usize, f64)> {
-    seen.sort_by_key(|&(peer, outward, _)| (peer, outward));
-    let of_peer = |samples: &[(usize, bool, f64)]| {
-        let directions = samples.chunk_by(|a, b| a.1 == b.1);
-        (samples[0].0, mean(directions.map(|same| mean(same.iter().map(|sample| sample.2)))))
-    };
-    seen.chunk_by(|a, b| a.0 == b.0).map(of_peer).collect()
+fn average_repeats(sorted: &mut Vec<(usize, f64)>) {
+    let mut count = 1.0;
+    sorted.dedup_by(|next, kept| {
+        let is_repeat = next.0 == kept.0;
+        count = if is_repeat { count + 1.0 } else { 1.0 };
+        if is_repeat {
+            kept.1 += (next.1 - kept.1) / count;
+        }
+        is_repeat
+    });
 }

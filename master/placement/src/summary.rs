@@ -121,7 +121,10 @@ impl Summary {
             Node::Label(label) if label.chars().all(is_plain) => Ok(label.clone()),
             _ => Err(NotHostName(node.to_string())),
         };
-        let mut text = String::from("# Latency groups, for TopologyPlugin=topology/tree\n");
+        let mut text = String::from(
+            "# Latency groups, for TopologyPlugin=topology/tree. Registered guests lie under no \
+             switch, and need TopologyParam=TopoOptional.\n",
+        );
         for (number, group) in (1..).zip(&self.groups) {
             let names = group.nodes.iter().map(host_name).collect::<Result<Vec<_>, _>>()?;
             let _ = writeln!(text, "SwitchName=group{number} Nodes={}", names.join(","));

@@ -118,28 +118,25 @@ impl Engine {
             .as_ref()
             .zip(closeness.lambda())
             .and_then(|(equals, lambda)| self.pick(job, equals, taken.hosts.count(), lambda));
-        let chosen = picked.clone().unwrap_or(taken.hosts);
-        let nodes: Vec<_> = chosen.iter().map(|host| host.0 as usize).collect();
+        let chosen = picked.as_ref().unwrap_or(&taken.hosts);
+        let ready = chosen.iter().map(|host| self.time_to_prepare(job, host)).max();
+        // The scheduler may take any of the preferred hosts, so all of them are priced.
+        let preferred = picked.or(equals).unwrap_or(taken.hosts);
+        let nodes: Vec<_> = preferred.iter().map(|host| host.0 as usize).collect();
 
         let topology = self.topology();
-        let powers = nodes.iter().filter_map(|&node| topology.power(node));
-        let slowness = 1.0 - powers.fold(1.0, f64::min);
         let share_lost = match (closeness.lambda(), region) {
-            (Some(lambda), _) => lambda * topology.remoteness(&nodes) + (1.0 - lambda) * slowness,
+            (Some(lambda), _) => {
+                let powers = nodes.iter().filter_map(|&node| topology.power(node));
+                let slowness = 1.0 - powers.fold(1.0, f64::min);
+                lambda * topology.remoteness(&nodes) + (1.0 - lambda) * slowness
+            }
             (None, Region::Group(_)) => 0.0,
             (None, _) if closeness.communication_heavy => topology.remoteness(&nodes),
             (None, _) => USUAL_LAMBDA * topology.remoteness(&nodes),
         };
-        Candidate {
-            region,
-            ready: chosen
-                .iter()
-                .map(|host| self.time_to_prepare(job, host))
-                .max()
-                .unwrap_or_default(),
-            loss: share_lost * job.demand.wall_time.unwrap_or(ASSUMED_RUN).as_secs_f64(),
-            preferred: picked.or(equals).unwrap_or(chosen),
-        }
+        let loss = share_lost * job.demand.wall_time.unwrap_or(ASSUMED_RUN).as_secs_f64();
+        Candidate { region, preferred, ready: ready.unwrap_or_default(), loss }
     }
 
     /// The best `count` of equally ready hosts. Nothing if those lack the cores.

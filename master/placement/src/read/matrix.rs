@@ -32,7 +32,10 @@ pub(super) fn read(table: &Table) -> Result<Network, ReadError> {
     let column_names = column_names.transpose()?;
     // Columns may be in another order than rows.
     let mut node_of_column: Vec<_> = (0..size).collect();
-    if let (Some(row_names), Some(column_names)) = (&row_names, &column_names) {
+    // A header in capitals still names the rows, if it keeps their order.
+    if let (Some(row_names), Some(column_names)) = (&row_names, &column_names)
+        && !row_names.iter().zip(column_names).all(|(row, column)| row.eq_ignore_ascii_case(column))
+    {
         let columns: FxHashMap<_, usize> = column_names.iter().zip(0..).collect();
         for (node, name) in row_names.iter().enumerate() {
             let missing = || Cause::NoColumn(name.clone()).at(rows[node].line, 0);

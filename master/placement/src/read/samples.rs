@@ -46,9 +46,8 @@ fn is_small_matrix(table: &Table) -> bool {
 }
 
 fn columns(header: &Row) -> Option<[usize; 3]> {
-    let letters = |cell: &str| cell.to_lowercase().replace(|c: char| !c.is_alphabetic(), "");
-    let find = |names: &[&str]| header.cells().position(|cell| names.contains(&&*letters(cell)));
-    Some([find(HEADINGS[0])?, find(HEADINGS[1])?, find(HEADINGS[2])?])
+    let [from, to, latency] = HEADINGS.map(|names| header.heading(names));
+    Some([from?, to?, latency?])
 }
 
 fn samples(

@@ -28,6 +28,12 @@ impl Row {
         self.cells.iter().map(str::trim)
     }
 
+    /// The first cell whose letters, in lower case, are one of these names.
+    pub(super) fn heading(&self, names: &[&str]) -> Option<usize> {
+        let letters = |cell: &str| cell.to_lowercase().replace(|c: char| !c.is_alphabetic(), "");
+        self.cells().position(|cell| names.contains(&&*letters(cell)))
+    }
+
     /// Up to its last cell that is not empty.
     pub(super) fn width(&self) -> usize {
         (0..self.cells.len())

@@ -1,7 +1,5 @@
 //! What each pair of nodes costs: one minus the paper's preference, so that less is better.
 
-use rustc_hash::FxHashMap;
-
 use super::Request;
 use crate::Latencies;
 
@@ -52,11 +50,12 @@ impl<'a> Scale<'a> {
 impl Costs {
     pub(super) fn among(scale: &Scale, members: &[usize]) -> Self {
         let nodes = members.len();
-        let places: FxHashMap<_, _> = members.iter().copied().zip(0..).collect();
+        let mut places = vec![None; scale.latencies.nodes()];
+        members.iter().enumerate().for_each(|(place, &node)| places[node] = Some(place));
         let mut distances = vec![1.0; nodes * nodes];
         for (row, &node) in distances.chunks_mut(nodes).zip(members) {
             for &(peer, latency) in scale.latencies.peers(node) {
-                if let Some(&place) = places.get(&peer) {
+                if let Some(place) = places[peer] {
                     row[place] = scale.distance(latency);
                 }
             }

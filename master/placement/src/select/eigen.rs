@@ -1,11 +1,14 @@
-//! A few of the lowest eigenvectors of a symmetric matrix, by a restarted block Krylov method.
+//! A few of the lowest eigenvectors of a symmetric matrix, by a restarted block Davidson method.
 //! A block finds repeated eigenvalues, which a site of identical racks has.
 
 use crate::Random;
+use crate::latencies::mean;
 
 const MAX_ROUNDS: usize = 100;
 /// The basis grows to this many blocks, and restarts from the best two.
 const MAX_BLOCKS: usize = 5;
+/// Of the mean diagonal: the least by which a residual is divided.
+const LEAST_DIVISOR: f64 = 0.01;
 const MAX_SWEEPS: usize = 30;
 
 type Vector = Vec<f64>;
@@ -37,6 +40,7 @@ pub(super) fn add_scaled(sum: &mut [f64], factor: f64, vector: &[f64]) {
 /// residual below `tolerance` unless the rounds run out.
 pub(super) fn lowest(
     multiply: impl Fn(&[f64]) -> Vector,
+    diagonal: &[f64],
     known: &[f64],
     count: usize,
     tolerance: f64,
@@ -45,6 +49,7 @@ pub(super) fn lowest(
     let mut start = || known.iter().map(|_| random.fraction() - 0.5).collect();
     let mut directions: Vec<Vector> = (0..count).map(|_| start()).collect();
     let (mut basis, mut best) = (Basis::default(), Basis::default());
+    let floor = (LEAST_DIVISOR * mean(diagonal.iter().copied())).max(tolerance);
     for _ in 0..MAX_ROUNDS {
         let before = basis.vectors.len();
         for direction in directions {
@@ -55,7 +60,16 @@ pub(super) fn lowest(
         }
         let weights = basis.ritz_weights();
         best = basis.combined(weights.iter().take(count));
-        directions = best.residuals().filter(|it| dot(it, it).sqrt() > tolerance).collect();
+        // Dividing by the diagonal's distance from the eigenvalue finds an outlier's vector at once.
+        let scaled = |(value, residual): (f64, Vector)| {
+            residual
+                .iter()
+                .zip(diagonal)
+                .map(|(part, own)| part / (own - value).max(floor))
+                .collect()
+        };
+        let open = best.residuals().filter(|(_, it)| dot(it, it).sqrt() > tolerance);
+        directions = open.map(scaled).collect();
         if basis.vectors.len() >= MAX_BLOCKS * count {
             basis = basis.combined(weights.iter().take(2 * count));
         }
@@ -100,11 +114,12 @@ impl Basis {
         Self { vectors, images }
     }
 
-    fn residuals(&self) -> impl Iterator<Item = Vector> {
+    /// Each with its eigenvalue.
+    fn residuals(&self) -> impl Iterator<Item = (f64, Vector)> {
         self.vectors.iter().zip(&self.images).map(|(vector, image)| {
-            let mut residual = image.clone();
-            add_scaled(&mut residual, -dot(vector, image), vector);
-            residual
+            let (value, mut residual) = (dot(vector, image), image.clone());
+            add_scaled(&mut residual, -value, vector);
+            (value, residual)
         })
     }
 }
@@ -152,11 +167,37 @@ mod tests {
                 .map(|i| 2.0 * x[i] - x[(i + 1) % NODES] - x[(i + NODES - 1) % NODES])
                 .collect()
         };
-        let found = lowest(laplacian, &[(NODES as f64).powf(-0.5); NODES], 4, 1e-8);
+        let found = lowest(laplacian, &[2.0; NODES], &[(NODES as f64).powf(-0.5); NODES], 4, 1e-8);
         assert_eq!(found.len(), 4);
         for (vector, wave) in found.iter().zip([1.0, 1.0, 2.0, 2.0]) {
             let expected = 2.0 - 2.0 * (std::f64::consts::TAU * wave / NODES as f64).cos();
             assert!((dot(vector, &laplacian(vector)) - expected).abs() < 1e-9);
+        }
+    }
+
+    #[test]
+    fn the_lowest_are_those_of_a_full_decomposition_despite_outliers() {
+        const NODES: usize = 60;
+        for seed in 0..20 {
+            let mut random = Random::new(seed);
+            let reach: Vec<_> =
+                (0..NODES).map(|_| random.fraction().powf(0.1 * seed as f64)).collect();
+            let weight =
+                |a: usize, b: usize| reach[a] * reach[b] * if a % 3 == b % 3 { 1.0 } else { 0.3 };
+            let row = |a| {
+                let mut row: Vector = (0..NODES).map(|b| -weight(a, b)).collect();
+                row[a] -= row.iter().sum::<f64>();
+                row
+            };
+            let matrix: Vec<_> = (0..NODES).map(row).collect();
+            let multiply = |x: &[f64]| matrix.iter().map(|row| dot(row, x)).collect::<Vector>();
+            let diagonal: Vector = (0..NODES).map(|node| matrix[node][node]).collect();
+            let found = lowest(multiply, &diagonal, &[(NODES as f64).powf(-0.5); NODES], 3, 1e-6);
+            let value = |vector: &Vector| dot(vector, &multiply(vector));
+            assert_eq!(found.len(), 3);
+            for (found, exact) in found.iter().zip(&jacobi(matrix.clone())[1..]) {
+                assert!((value(found) - value(exact)).abs() < 1e-6, "seed {seed}");
+            }
         }
     }
 }

@@ -5,7 +5,7 @@ use super::eigen::add_scaled;
 
 /// Roughly the additions that growing sets may take, and that improving them may.
 const GROWING_BUDGET: usize = 32 << 20;
-const SWAPPING_BUDGET: usize = 1 << 20;
+const SWAPPING_BUDGET: usize = 1 << 19;
 const LEAST_STARTS: usize = 16;
 /// Up to this many nodes, a set is grown from every pair.
 const MAX_FOR_PAIRS: usize = 32;
@@ -21,6 +21,23 @@ pub(super) fn least(values: impl IntoIterator<Item = f64>) -> usize {
         }
     }
     best.0
+}
+
+/// As `least` of `sums + factor * row`. Whole blocks are compared with vector instructions.
+fn least_sum(sums: &[f64], factor: f64, row: &[f64]) -> usize {
+    const BLOCK: usize = 16;
+    let lesser = |a: f64, b: f64| if a < b { a } else { b };
+    let blocks = sums.as_chunks::<BLOCK>().0.iter().zip(row.as_chunks::<BLOCK>().0);
+    let block = least(blocks.map(|(sums, row)| {
+        let value = |place: usize| sums[place] + factor * row[place];
+        let eight: [f64; 8] = std::array::from_fn(|at| lesser(value(at), value(at + 8)));
+        let four: [f64; 4] = std::array::from_fn(|at| lesser(eight[at], eight[at + 4]));
+        lesser(lesser(four[0], four[2]), lesser(four[1], four[3]))
+    }));
+    let rest = sums.len() - sums.len() % BLOCK;
+    let mut places = (block * BLOCK..rest).take(BLOCK).chain(rest..sums.len());
+    let best = least(places.clone().map(|place| sums[place] + factor * row[place]));
+    places.nth(best).unwrap_or(0)
 }
 
 pub(super) fn rank(costs: &Costs, count: usize) -> Vec<usize> {
@@ -79,7 +96,7 @@ fn join(costs: &Costs, sums: &mut [f64], node: usize) {
 fn grow(costs: &Costs, mut set: Vec<usize>, count: usize) -> Vec<usize> {
     let mut sums = joining_costs(costs, &set);
     while set.len() < count {
-        let next = least(sums.iter().copied());
+        let next = least_sum(&sums, 0.0, costs.row(0));
         join(costs, &mut sums, next);
         set.push(next);
     }
@@ -93,7 +110,7 @@ fn swap(costs: &Costs, mut set: Vec<usize>) -> Vec<usize> {
     let (mut place, mut unchanged) = (0, 0);
     while unchanged < set.len() {
         let (leaving, row) = (set[place], costs.row(set[place]));
-        let entering = least(sums.iter().zip(row).map(|(sum, cost)| sum - cost));
+        let entering = least_sum(&sums, -1.0, row);
         let own = costs.towards(leaving, &set);
         if sums[entering] - row[entering] < own - LEAST_GAIN {
             add_scaled(&mut sums, -1.0, row);

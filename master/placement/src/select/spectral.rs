@@ -59,8 +59,10 @@ fn embedding(costs: &Costs, count: usize) -> Vec<Vec<f64>> {
         let sum: f64 = x.iter().sum();
         (0..nodes).map(|i| degrees[i] * x[i] - sum + dot(costs.distances(i), x)).collect()
     };
+    let diagonal: Vec<_> = degrees.iter().map(|degree| degree - 1.0).collect();
     let constant = vec![(nodes as f64).powf(-0.5); nodes];
-    let mut columns = eigen::lowest(laplacian, &constant, count - 1, TOLERANCE * nodes as f64);
+    let mut columns =
+        eigen::lowest(laplacian, &diagonal, &constant, count - 1, TOLERANCE * nodes as f64);
     columns.push(constant);
     columns
 }

@@ -18,6 +18,7 @@ fn labelled_forms_of_one_network_read_alike() {
         ",a,b,c\na,0,1,4\nb,2,0,7\nc,4,7,0",
         "host;a;b;c\r\na;0;1,5;4\r\nb;1,5;0;7\r\nc;4;7;0\r\n;;;\r\n",
         "Our latencies\n\n# ms\n\ta\tb\tc\na\t\t\t\nb\t1.5\t\t\nc\t4\t7\t",
+        "HOST,A,B,C\na,0,1.5,4\nb,1.5,0,7\nc,4,7,0",
         "a b c\na 0 1.5 4\nb NA 0 7\nc - - 0",
         "a,b,c\n0,1.5,4\n0,0,7\n0,0,0",
         "a,0,1.5,4\nb,1.5,0,7\nc,4,7,0",
@@ -76,6 +77,7 @@ fn no_jumble_of_cells_panics() {
 fn every_node_needs_a_benchmark_time() {
     let network = Network::read("from,to,ms\na,b,1").unwrap();
     assert_eq!(network.read_benchmark("node,seconds\nb,2\na,3").unwrap(), [3.0, 2.0]);
+    assert_eq!(network.read_benchmark("Time (s);Host;note\n2;b;old\n3;a").unwrap(), [3.0, 2.0]);
     let error = network.read_benchmark("b,2").unwrap_err();
     assert_eq!(error.to_string(), r#"node "a" has no benchmark time"#);
 }
@@ -87,4 +89,14 @@ fn the_picture_outlines_each_group_and_keeps_labels_as_text() {
     let svg = clustered_svg(&network, &grouping, &[0]);
     assert_eq!(svg.matches("stroke='black'").count(), 2);
     assert!(svg.contains(">&lt;a&amp;</text>"));
+}
+
+#[test]
+fn the_example_has_two_rooms() {
+    let network =
+        Network::read(include_str!("../../../../examples/latency/two-rooms.csv")).unwrap();
+    assert_eq!(
+        Grouping::new(&network.latencies, Threshold::Gap, None).group_of,
+        [0, 0, 0, 1, 1, 1]
+    );
 }

@@ -124,8 +124,10 @@ fn corpus_matrices_give_the_best_known_choices() {
         let text = std::fs::read_to_string(format!("{corpus}/latency/{name}")).unwrap();
         let latencies = Network::read(&text).unwrap().latencies;
         for &(nodes, best) in best_known {
-            let mean = latencies.mean_among(&choose(&latencies, nodes, Method::Auto));
-            assert!(mean <= 1.01 * best, "{nodes} of {name}: {mean}");
+            let methods = [Method::Auto, Method::Spectral, Method::Greedy, Method::Rank];
+            let means = methods.map(|it| latencies.mean_among(&choose(&latencies, nodes, it)));
+            println!("{nodes} of {name}: {methods:?} give {means:.4?}");
+            assert!(means[0] <= 1.01 * best && means.iter().all(|mean| means[0] <= mean + 1e-9));
         }
     }
 }
