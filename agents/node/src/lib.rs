@@ -15,6 +15,7 @@ mod share;
 mod steps;
 mod terminal;
 mod uplink;
+mod visit;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -42,6 +43,8 @@ enum Command {
     Supervise(service::Supervise),
     /// Install one application for the agent on standard input
     Install,
+    /// Serve an admin's shell for the agent on standard input
+    Visit,
     /// Remove an installed application
     Uninstall {
         /// The directory under which applications are installed
@@ -69,6 +72,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, own_command: Vec<OsSt
         Command::Rsh(rsh) => block_on(remote::rsh(rsh), remote::FAILURE),
         Command::Supervise(options) => block_on(service::supervise(options), 1),
         Command::Install => block_on(install::work(), 1),
+        Command::Visit => block_on(visit::work(), 1),
         Command::Uninstall { root, digest } => status(install::uninstall(&root, &digest), 1),
         Command::Share(share) => status(share.serve(), 1),
         Command::Guest => block_on(guest::serve(agent), 1),

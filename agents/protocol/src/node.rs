@@ -19,7 +19,7 @@ use topcluster_model::setup::Setup;
 use topcluster_model::{AttemptId, Exit, JobId, NodeKind, Stream};
 
 use crate::staging::{Errand, FileCall};
-use crate::terminal::TerminalCall;
+use crate::terminal::{TerminalCall, Visit};
 
 /// The most data in one call or reply. A read that returns less has reached the end.
 pub const CHUNK_BYTES: usize = 512 << 10;
@@ -40,6 +40,8 @@ pub enum NodeOrder {
     /// Ends whatever of the payload still runs, sends the rest of its output, runs the `stop`
     /// actions and removes the job's directory. Answered by `Finished`, also before any `Launch`.
     Finish,
+    /// Starts an admin's shell in a guest. A repeat is ignored.
+    Enter(Visit),
     /// For the install worker while there is one, else for the runner.
     Reply { call: u64, result: Result<Bytes, String> },
 }

@@ -32,3 +32,10 @@ pub enum TerminalReply {
     },
     Taken,
 }
+
+/// Root's shell in a guest.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Visit {
+    pub session: u64,
+    pub size: Option<topcluster_model::setup::WindowSize>,
+}

@@ -50,6 +50,7 @@ fn a_user_signs_in_and_submits_follows_finds_and_cancels_jobs() {
         ("hosts", "sandbox-vm1"),
         ("cache", "greeter/1.0"),
         ("apps", "greeter"),
+        ("services", "There are no services"),
         ("groups", "Threshold"),
     ] {
         browser.open(&format!("{URL}/{path}"));

@@ -22,6 +22,8 @@ fn a_killed_qemu_requeues_its_job_and_leaves_its_console_and_disk() {
     let job = alice.submit(&Jsdl::sh("sleep 600").os("debian-13").app("talkative"));
     let first = job.running();
     wait_until("the console", || job.explanation().contains("last [2Jwords"));
+    let inside = root.sh("echo 'id -un; uname -n; ls /nowhere' | topcluster enter sandbox-vm1");
+    assert!(inside.starts_with("root\nsandbox-vm1\nls: cannot access"), "{inside}");
     kill_qemu(&site, &first);
     running_again(&job, 2);
     job.cancel();

@@ -4,6 +4,7 @@
 mod backup;
 mod chaos;
 mod disks;
+mod formats;
 mod guests;
 mod restarts;
 mod scheduler;

@@ -8,6 +8,7 @@ for module in /modules/*; do insmod "$module"; done
 ip link set lo up
 mount -t ext4 /dev/vda /disk
 echo 'alice:x:1000:1000::/tmp:/bin/sh' >/etc/passwd
+echo 'alice:x:1000:' >/etc/group
 cat >/etc/master.toml <<END
 state_dir = "/disk/master"
 [api]

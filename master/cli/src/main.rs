@@ -7,6 +7,7 @@ mod cache;
 mod check;
 mod client;
 mod doctor;
+mod enter;
 mod error;
 mod files;
 mod follow;
@@ -14,6 +15,7 @@ mod groups;
 mod image;
 mod job_file;
 mod jobs;
+mod manual;
 mod nodes;
 mod output;
 mod place;
@@ -34,7 +36,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use topcluster_model::JobId;
 use topcluster_server::Config;
 
@@ -92,6 +94,9 @@ enum Command {
     /// A real site on one machine
     #[command(subcommand)]
     Sandbox(sandbox::SandboxCommand),
+    /// Write man pages and shell completions under a directory like /usr/share
+    #[command(hide = true)]
+    Manual { share: PathBuf },
     /// The node agent, for `run`
     #[command(hide = true, disable_help_flag = true)]
     Node {
@@ -138,6 +143,8 @@ enum SiteCommand {
         #[command(subcommand)]
         command: Option<cache::CacheCommand>,
     },
+    /// As an admin, open root's shell in a VM that serves a job
+    Enter { vm: String },
     /// Report core-hours by user and project, as CSV
     Usage(usage::Report),
     /// Save the running master's state to a file
@@ -195,6 +202,7 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
         Command::Restore(restore) => restore.execute(format)?,
         Command::Image(command) => image::execute(command, format)?,
         Command::Sandbox(command) => return Ok(sandbox::execute(command)?),
+        Command::Manual { share } => manual::write(Arguments::command(), &share)?,
         Command::Node { arguments } => {
             return Ok(topcluster_node::main(arguments, run::node_agent()?.map(Into::into).into()));
         }
@@ -219,6 +227,7 @@ impl SiteCommand {
             Self::Nodes { command } => command.unwrap_or_default().execute(client, format).await?,
             Self::Backup(backup) => backup.execute(client, format).await?,
             Self::Usage(report) => report.execute(client, format).await?,
+            Self::Enter { vm } => enter::execute(client, &vm).await?,
             Self::Token(command) => command.execute(client, format).await?,
             Self::Cache { command } => {
                 return command.unwrap_or_default().execute(client, format).await;

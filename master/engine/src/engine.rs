@@ -96,6 +96,7 @@ impl Engine {
             Event::InnerLost { attempt, reason } => {
                 self.with_attempt(attempt, |engine, job| engine.inner_lost(job, reason));
             }
+            Event::InnerRuns { attempt } => self.with_attempt(attempt, Self::inner_runs),
             Event::Unregistered { attempt } => self.with_attempt(attempt, Self::unregistered),
             Event::HostConnected(arrival) => self.host_connected(*arrival),
             Event::HostDisconnected(host) => self.host_disconnected(host),

@@ -52,6 +52,10 @@ pub enum Event {
         attempt: AttemptId,
         reason: String,
     },
+    /// The payload may yet wait a long time for its files.
+    InnerRuns {
+        attempt: AttemptId,
+    },
     Unregistered {
         attempt: AttemptId,
     },

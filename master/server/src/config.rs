@@ -26,6 +26,8 @@ pub enum ConfigError {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
+    #[serde(skip)]
+    pub(crate) is_embedded: bool,
     #[serde(default)]
     pub(crate) name: SiteName,
     #[serde(default = "default_state_dir")]
@@ -178,6 +180,7 @@ impl Config {
     /// A site of one machine with all its state under one directory.
     pub(crate) fn local(directory: &Path) -> Self {
         Self {
+            is_embedded: true,
             name: SiteName::default(),
             state_dir: directory.join("master"),
             socket: directory.join("master.sock"),

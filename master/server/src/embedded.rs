@@ -3,11 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use topcluster_jsdl::JobDescription;
 use topcluster_relay::{Applications, Settings, Uplink, this_machine};
 
 use crate::config::Config;
 use crate::hosts;
 use crate::master::{self, Role, ServeError, Tasks};
+use crate::state::State;
+use crate::views::Problem;
 
 const LINK_BUFFER_BYTES: usize = 1 << 20;
 
@@ -45,7 +48,7 @@ impl Embedded {
         });
 
         let mut site = Self { socket, tasks };
-        let has_host = |state: &mut crate::state::State| {
+        let has_host = |state: &mut State| {
             state.engine.hosts().any(|(_, host)| host.connected && host.listing.is_some())
         };
         let ready = async {
@@ -72,4 +75,22 @@ impl Embedded {
         }
         std::future::pending().await
     }
+}
+
+/// Adapts a job to the caller's own machine: it runs in the current directory, and what the
+/// machine has installed is the caller's business.
+pub(crate) fn run_here(state: &State, job: &mut JobDescription) -> Option<Problem> {
+    if !state.config.is_embedded {
+        return None;
+    }
+    let directory = job.command.working_directory.as_deref().unwrap_or(".");
+    // Staging would otherwise replace or delete the very files that were sent along.
+    if let (Ok(directory), []) = (std::path::absolute(directory), &job.setup.staging[..]) {
+        job.command.working_directory = Some(directory.to_string_lossy().into());
+    }
+    let has_executable = job.command.executable.is_some();
+    let application = job.application.take_if(|_| has_executable && state.repository.is_empty())?;
+    let name = application.value.name;
+    let message = format!("no template was given for `{name}`, so it is taken to be installed");
+    Some(Problem::at(application.line, message))
 }

@@ -57,6 +57,8 @@ pub(crate) enum GuestError {
     Unkillable(nix::unistd::Pid),
     #[error("an installation was cut short, and may have left the system half changed")]
     InstallCutShort,
+    #[error("an admin had a shell in it, and may have changed it")]
+    Visited,
     #[error("the enrolment script failed ({status}): {output}")]
     Enrolment { status: std::process::ExitStatus, output: String },
     #[error(transparent)]

@@ -1,6 +1,6 @@
 //! One node's stay in the VM: routes its orders to the workers, and answers repeats itself.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::process::ExitStatus;
 
 use tokio::net::UnixStream;
@@ -25,6 +25,8 @@ pub(super) struct Tenancy {
     /// Set by `Join`, and holds its outcome once there is one.
     enrolled: Option<Option<NodeReport>>,
     run: Run,
+    /// Admins' shells by session, with the calls that await a reply. Ended ones stay.
+    visits: HashMap<u64, (Worker, HashSet<u64>)>,
 }
 
 #[derive(Default)]
@@ -73,6 +75,7 @@ impl Tenancy {
             installs: Installs::default(),
             enrolled: None,
             run: Run::default(),
+            visits: HashMap::new(),
         })
     }
 
@@ -83,11 +86,29 @@ impl Tenancy {
         // On a thread, so that the heartbeat goes on.
         let wiped = tokio::task::spawn_blocking(move || wipe::everything_of(&owner, mounts)).await;
         wiped.doing("wipe the guest")??;
+        if !self.visits.is_empty() {
+            return Err(GuestError::Visited);
+        }
         if self.installs.worker.is_some() { Err(GuestError::InstallCutShort) } else { Ok(()) }
     }
 
     pub(super) fn carry_out(&mut self, order: NodeOrder) {
+        if let NodeOrder::Reply { call, .. } = &order
+            && let Some(visitor) =
+                self.visits.values_mut().find_map(|(it, calls)| calls.remove(call).then_some(it))
+        {
+            return visitor.send(order);
+        }
         match order {
+            NodeOrder::Enter(visit) => {
+                if !self.visits.contains_key(&visit.session)
+                    && let Ok(visitor) =
+                        self.workers.start(worker::child(self.agent.with(&["visit"]), None))
+                {
+                    visitor.send(order);
+                    self.visits.insert(visit.session, (visitor, HashSet::new()));
+                }
+            }
             NodeOrder::Install(install) => self.install(install),
             NodeOrder::Join(enrolment) => self.join(enrolment),
             NodeOrder::Launch(launch) => self.launch(launch),
@@ -143,6 +164,12 @@ impl Tenancy {
     }
 
     fn hear(&mut self, worker: WorkerId, report: NodeReport) {
+        if let NodeReport::Call { call, .. } = &report
+            && let Some((_, calls)) = self.visits.values_mut().find(|(it, _)| it.id == worker)
+        {
+            calls.insert(*call);
+            return self.host.report(report);
+        }
         let from_installer = self.installs.worker.as_ref().is_some_and(|(it, _)| it.id == worker);
         let from_runner = self.run.runner.as_ref().is_some_and(|it| it.id == worker);
         match report {

@@ -294,7 +294,10 @@ impl Runner {
                 self.node.ending.send_replace(Some(Ending::Finish));
                 return self.phase != Phase::Launched;
             }
-            NodeOrder::Install(_) | NodeOrder::Join(_) | NodeOrder::Reply { .. } => {}
+            NodeOrder::Install(_)
+            | NodeOrder::Join(_)
+            | NodeOrder::Enter(_)
+            | NodeOrder::Reply { .. } => {}
         }
         false
     }

@@ -3,6 +3,7 @@
 use topcluster_model::{Exit, RunMode};
 
 use crate::job::Step;
+use crate::timers::Timer;
 use crate::{Action, Ending, Engine, Job, Phase, RecordKey};
 
 impl Engine {
@@ -36,6 +37,12 @@ impl Engine {
         if job.attempt.enrolled {
             self.act(Action::SubmitInner { attempt: job.attempt.id });
             self.set_deadline(job);
+        }
+    }
+
+    pub(crate) fn inner_runs(&mut self, job: &mut Job) {
+        if job.attempt.phase == Phase::Launching {
+            self.timers.stop(&Timer::Deadline(job.id));
         }
     }
 

@@ -27,7 +27,11 @@ fn one_node_builds_and_the_others_wait_and_unpack() {
 fn nodes_install_system_packages_side_by_side() {
     let mut site = Site::new(config(), [host(1), host(1)]);
     let packages = App { unprivileged_platforms: Vec::new(), ..app("packages", 100) };
-    assert_eq!(methods(&site.run(vm_job().with(packages).nodes(2, 1))), [BuildAndKeep, Build]);
+    site.stalls = is_install;
+    let id = site.submit(vm_job().with(packages).nodes(2, 1));
+    site.run_until(|site| (0..2).all(|rank| site.job(id).installing(rank).is_some()));
+    site.drain();
+    assert_eq!(methods(site.job(id)), [BuildAndKeep, Build]);
 }
 
 #[test]

@@ -253,3 +253,15 @@ fn joining_and_the_inner_jobs_wait_are_bounded() {
         site.drain();
     }
 }
+
+#[test]
+fn an_inner_job_that_runs_may_take_any_time_to_start_its_payload() {
+    let mut site = Site::new(config(), [host(1)]);
+    site.stalls = |task| matches!(task, Task::Start { .. });
+    let id = site.submit(registered_job());
+    site.run_until(|site| site.job(id).attempt.phase == Phase::Launching);
+    site.tell(Event::InnerRuns { attempt: site.job(id).attempt.id });
+    site.wait(secs(3600));
+    assert_eq!((site.job(id).attempt.phase, site.job(id).attempts()), (Phase::Launching, 1));
+    site.drain();
+}

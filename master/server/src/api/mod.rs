@@ -24,6 +24,7 @@ mod terminal;
 pub(crate) mod tls;
 mod tokens;
 mod usage;
+mod visit;
 
 use axum::extract::DefaultBodyLimit;
 use axum::routing::get;
@@ -62,6 +63,7 @@ fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(cache::evict))
         .routes(routes!(cache::pin, cache::unpin))
         .routes(routes!(cache::prepare))
+        .routes(routes!(visit::enter))
         .routes(routes!(applications::list, applications::add))
         .routes(routes!(applications::remove))
         .routes(routes!(applications::upload))

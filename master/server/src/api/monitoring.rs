@@ -1,16 +1,12 @@
 //! Health, readiness and Prometheus metrics.
 
-use std::sync::atomic::AtomicU64;
+use std::fmt::Display;
 use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
-use prometheus_client::registry::Registry;
 
 use super::caller::Caller;
 use super::{ApiError, hosts};
@@ -21,9 +17,6 @@ use crate::state::Tallies;
 use crate::views::HostState;
 
 const PATIENCE: Duration = Duration::from_secs(5);
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-type Label = [(&'static str, &'static str); 1];
 
 /// Whether the task that owns the state answers.
 pub(super) async fn health(State(master): State<Master>) -> (StatusCode, &'static str) {
@@ -61,74 +54,55 @@ pub(super) async fn metrics(
         ("unlisted", HostState::Unlisted),
     ];
 
-    let mut all = Registry::with_prefix("topcluster");
-    all.register(
-        "hosts",
-        "Hosts",
-        gauges("state", states.map(|(name, state)| (name, in_state(state)))),
-    );
-    all.register(
-        "jobs",
-        "Jobs that wait for hosts or have them",
-        gauges("state", [("queued", now.queued), ("active", now.active)]),
-    );
-    all.register(
-        "vms",
-        "Virtual machines",
-        gauges("state", [("running", now.running_vms), ("pooled", now.pooled_vms)]),
-    );
-    all.register("cores", "Cores of the hosts that are up", ConstGauge::new(now.cores));
-    all.register("held_cores", "Cores that placeholders hold", ConstGauge::new(now.held_cores));
-    all.register(
-        "paused",
-        "Whether an admin has paused all starts",
-        ConstGauge::new(u64::from(is_paused)),
-    );
     let ended =
         [("completed", ever.completed), ("failed", ever.failed), ("cancelled", ever.cancelled)];
-    all.register(
-        "jobs_ended",
-        "Jobs that have ended",
-        counters("state", ended.map(|(name, count)| (name, count as f64))),
-    );
     let obtained = [("cold", ever.cold), ("saved", ever.saved), ("paused", ever.paused)];
-    all.register(
-        "vms_obtained",
-        "VMs that ended jobs obtained",
-        counters("from", obtained.map(|(name, count)| (name, count as f64))),
-    );
-    all.register(
-        "job_seconds",
-        "Time that ended jobs spent in each phase",
-        counters("phase", Tallies::PHASES.into_iter().zip(ever.seconds)),
-    );
-    let requeues = Counter::<u64>::default();
-    requeues.inc_by(ever.requeues);
-    all.register("requeues", "Attempts of ended jobs that a fault of the site cut short", requeues);
-
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &all).map_err(std::io::Error::other)?;
-    Ok(([(CONTENT_TYPE, OPEN_METRICS)], text))
+    let text = [
+        family("hosts", "Hosts", "state", states.map(|(name, state)| (name, in_state(state)))),
+        family(
+            "jobs",
+            "Jobs without hosts and with",
+            "state",
+            [("queued", now.queued), ("active", now.active)],
+        ),
+        family(
+            "vms",
+            "Virtual machines",
+            "state",
+            [("running", now.running_vms), ("pooled", now.pooled_vms)],
+        ),
+        single("cores", "Cores of the hosts that are up", now.cores),
+        single("held_cores", "Cores that placeholders hold", now.held_cores),
+        single("paused", "Whether an admin has paused all starts", is_paused.into()),
+        family("jobs_ended_total", "Jobs that have ended", "state", ended),
+        family("vms_obtained_total", "VMs that ended jobs obtained", "from", obtained),
+        family(
+            "job_seconds_total",
+            "Time that ended jobs spent",
+            "phase",
+            Tallies::PHASES.into_iter().zip(ever.seconds),
+        ),
+        single("requeues_total", "Attempts that a fault of the site cut short", ever.requeues),
+    ];
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4")], text.concat()))
 }
 
-fn gauges<const N: usize>(
-    label: &'static str,
-    values: [(&'static str, u64); N],
-) -> Family<Label, Gauge<u64, AtomicU64>> {
-    let family = Family::<Label, Gauge<u64, AtomicU64>>::default();
-    for (name, value) in values {
-        family.get_or_create(&[(label, name)]).set(value);
-    }
-    family
+fn head(name: &str, help: &str) -> String {
+    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+    format!("# HELP topcluster_{name} {help}.\n# TYPE topcluster_{name} {kind}\n")
 }
 
-fn counters(
-    label: &'static str,
-    values: impl IntoIterator<Item = (&'static str, f64)>,
-) -> Family<Label, Counter<f64, AtomicU64>> {
-    let family = Family::<Label, Counter<f64, AtomicU64>>::default();
-    for (name, value) in values {
-        family.get_or_create(&[(label, name)]).inc_by(value);
-    }
-    family
+fn single(name: &str, help: &str, value: u64) -> String {
+    format!("{}topcluster_{name} {value}\n", head(name, help))
+}
+
+/// Labels are our own words, so nothing needs escaping.
+fn family(
+    name: &str,
+    help: &str,
+    label: &str,
+    values: impl IntoIterator<Item = (&'static str, impl Display)>,
+) -> String {
+    let line = |(word, value)| format!("topcluster_{name}{{{label}=\"{word}\"}} {value}\n");
+    head(name, help) + &values.into_iter().map(line).collect::<String>()
 }

@@ -17,7 +17,7 @@ use crate::master::Master;
 use crate::state::ServiceKey;
 use crate::views::Problem;
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Whose {

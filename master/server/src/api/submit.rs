@@ -10,11 +10,12 @@ use axum::http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use topcluster_engine::{Name, Purpose};
-use topcluster_jsdl::{Document, JobDescription, MAX_DOCUMENT_BYTES, without_submitter};
+use topcluster_jsdl::{Document, MAX_DOCUMENT_BYTES, without_submitter};
 use topcluster_model::{Dependency, JobId};
 
 use super::ApiError;
 use super::caller::Caller;
+use crate::embedded::run_here;
 use crate::master::{Master, Role};
 use crate::room;
 use crate::sizing::Choice;
@@ -47,7 +48,6 @@ pub(super) struct Terms {
 struct Request {
     caller: Caller,
     groups: Vec<Name>,
-    role: Role,
     terms: Terms,
     source: Bytes,
     document: Arc<Document>,
@@ -93,7 +93,7 @@ pub(super) async fn submit(
         Role::Site => caller.groups().await?,
         Role::Embedded => Vec::new(),
     };
-    let request = Request { caller, groups, role: master.role, terms, source, document };
+    let request = Request { caller, groups, terms, source, document };
     let size = request.size(&master).await;
     master.state.ask(move |state| request.answer(state, size)).await?
 }
@@ -106,12 +106,10 @@ impl Request {
             let message = "a sweep cannot be sized; choose its size with `topcluster predict`";
             return Err(ApiError::BadInput(Problem::at(sizing.line, message)));
         }
-        let (owner, groups, role) = (self.caller.name.clone(), self.groups.clone(), self.role);
+        let (owner, groups) = (self.caller.name.clone(), self.groups.clone());
         let mut job = self.document.first().clone();
         let question = master.state.ask(move |state| {
-            if role == Role::Embedded {
-                run_here(state, &mut job);
-            }
+            run_here(state, &mut job);
             state.sizing_question(&owner, &groups, job)
         });
         let Some(question) = question.await?? else { return Ok(None) };
@@ -156,9 +154,7 @@ impl Request {
             )));
         }
         let mut job = document.first().clone();
-        if self.role == Role::Embedded {
-            warnings.extend(run_here(state, &mut job));
-        }
+        warnings.extend(run_here(state, &mut job));
         let after = self.dependencies(state)?;
         let forecast = size.map(|size| size.apply(&mut job, warnings));
         let (demand, submission) =
@@ -194,19 +190,4 @@ impl Request {
         }
         Ok(after)
     }
-}
-
-/// Adapts a job to the caller's own machine: it runs in the current directory, and what the
-/// machine has installed is the caller's business.
-fn run_here(state: &state::State, job: &mut JobDescription) -> Option<Problem> {
-    let directory = job.command.working_directory.as_deref().unwrap_or(".");
-    // Staging would otherwise replace or delete the very files that were sent along.
-    if let (Ok(directory), []) = (std::path::absolute(directory), &job.setup.staging[..]) {
-        job.command.working_directory = Some(directory.to_string_lossy().into());
-    }
-    let has_executable = job.command.executable.is_some();
-    let application = job.application.take_if(|_| has_executable && state.repository.is_empty())?;
-    let name = application.value.name;
-    let message = format!("no template was given for `{name}`, so it is taken to be installed");
-    Some(Problem::at(application.line, message))
 }

@@ -27,7 +27,7 @@ const OVERRUN: f64 = 1.2;
 const START_SECONDS: f64 = 2.0;
 
 /// Kept with the job.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Forecast {
     /// Jobs with the same one correct each other's predictions.
     model_digest: String,

@@ -69,7 +69,7 @@ impl State {
         self.engine.job_at(attempt).map(|job| job.demand.owner.to_string())
     }
 
-    pub(super) fn order(&mut self, place: Place, order: NodeOrder) {
+    pub(crate) fn order(&mut self, place: Place, order: NodeOrder) {
         let Place { node, host, vm } = place;
         if let Some(owner) = self.owner_of(node.attempt) {
             self.send(host, MasterToHost::Order { node, vm, owner, order });

@@ -62,6 +62,12 @@ impl State {
                 let reason = format!("its inner job {id} ended before the payload started");
                 self.handle(Event::InnerLost { attempt, reason });
             }
+            (Some(current), SightingState::Running)
+                if current.inner_id.as_deref() == Some(&id)
+                    && current.phase == Phase::Launching =>
+            {
+                self.handle(Event::InnerRuns { attempt });
+            }
             // It was submitted just as its attempt was given up, and its nodes are gone.
             (None, SightingState::Pending { .. }) => self.ask_scheduler(Task::Cancel(id)),
             _ => {}

@@ -15,13 +15,14 @@ use crate::views::Problem;
 
 pub(super) type Page = Result<Html<String>, ApiError>;
 
-const SECTIONS: [(&str, &str); 7] = [
+const SECTIONS: [(&str, &str); 8] = [
     ("/", "Overview"),
     ("/jobs", "Jobs"),
     ("/hosts", "Hosts"),
     ("/cache", "Cache"),
     ("/apps", "Applications"),
     ("/groups", "Groups"),
+    ("/services", "Services"),
     ("/submit", "Submit"),
 ];
 /// Nothing inline runs, so text that slipped through as markup would still be inert.

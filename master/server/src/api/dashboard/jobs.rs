@@ -91,7 +91,7 @@ pub(super) fn listing(jobs: &[JobStatus]) -> Markup {
             td { (badge(job.state)) }
             td.clipped.soft { (job.detail) }
             td { @if job.nodes.len() > 1 { (job.nodes.len()) " × " } (place.unwrap_or_default()) }
-            td.number { (duration(job.submitted.elapsed().unwrap_or_default().as_secs_f64())) " ago" }
+            td.number { (age(job)) " ago" }
             td.number { (duration(job.seconds.run)) }
         }
     };
@@ -100,4 +100,11 @@ pub(super) fn listing(jobs: &[JobStatus]) -> Markup {
         jobs.iter().map(row),
         "No jobs.",
     )
+}
+
+fn age(job: &JobStatus) -> String {
+    match job.submitted.elapsed().unwrap_or_default().as_secs() {
+        seconds @ ..60 => format!("{seconds} s"),
+        seconds => duration(seconds as f64),
+    }
 }

@@ -5,6 +5,7 @@ mod groups;
 mod job;
 mod jobs;
 mod overview;
+mod services;
 mod session;
 mod site;
 mod submit;
@@ -29,6 +30,7 @@ pub(super) fn routes(guard: impl FnOnce(Router<Master>) -> Router<Master>) -> Ro
         .route("/hosts", get(site::hosts))
         .route("/cache", get(site::cache))
         .route("/groups", get(groups::show))
+        .route("/services", get(services::show))
         .route("/apps", get(site::applications));
     let asset = |kind, text| get(async move || ([(CONTENT_TYPE, kind)], text));
     guard(pages)

@@ -243,13 +243,15 @@ impl State {
                 continue;
             }
             let described = self.document(id)?.job(index).map_err(|error| error.to_string());
-            let reason =
-                match described.map(|job| self.admit(&owner, &groups, Purpose::Payload, &job)) {
-                    Ok(Ok((demand, submission))) => return Ok(Some((member, demand, submission))),
-                    Ok(Err(SubmitError::Store(error))) => return Err(error),
-                    Ok(Err(error)) => error.to_string(),
-                    Err(reason) => reason,
-                };
+            let reason = match described.map(|mut job| {
+                crate::embedded::run_here(self, &mut job);
+                self.admit(&owner, &groups, Purpose::Payload, &job)
+            }) {
+                Ok(Ok((demand, submission))) => return Ok(Some((member, demand, submission))),
+                Ok(Err(SubmitError::Store(error))) => return Err(error),
+                Ok(Err(error)) => error.to_string(),
+                Err(reason) => reason,
+            };
             self.change_sweep(id, |sweep| {
                 (sweep.made, sweep.invalid) = (sweep.made + 1, sweep.invalid + 1);
                 if sweep.invalid == MAX_INVALID {

@@ -1,0 +1,47 @@
+//! Services, with their nodes and endpoints.
+
+use axum::extract::{Query, State};
+use maud::{Markup, html};
+use topcluster_services::views::{ServiceNode, ServiceStatus};
+
+use super::frame::{Page, badge, duration, page, table};
+use crate::api::caller::Caller;
+use crate::api::services;
+use crate::master::Master;
+
+pub(super) async fn show(master: State<Master>, caller: Caller) -> Page {
+    let all = services::list(master, caller.clone(), Query(Default::default())).await?.0;
+    let body = html! {
+        h1 { "Services" }
+        #services data-live {
+            @if all.is_empty() { p.empty { "There are no services." } }
+            @for each in &all { (service(each)) }
+        }
+    };
+    Ok(page(Some(&caller), "Services", &body))
+}
+
+fn service(service: &ServiceStatus) -> Markup {
+    let row = |node: &ServiceNode| {
+        html! {
+            td.number { a href={ "/jobs/" (node.job) } { (node.job) } }
+            td { (node.host.as_deref().unwrap_or_default()) }
+            td { (badge(node.state)) }
+            td.number { (format!("{:.0}%", 100.0 * node.load)) }
+            td.number { @if let Some(seconds) = node.seconds_left { (duration(seconds as f64)) } }
+            td { @for (component, endpoints) in &service.endpoints {
+                @for it in endpoints.iter().filter(|it| it.job == node.job) { span.tag { (component) " × " (it.weight) " at " (it.address) } }
+            } }
+        }
+    };
+    html! {
+        h2 { (service.name) }
+        p.facts {
+            (badge(service.state))
+            span.soft { "Of " (service.owner) ". Nodes wanted: " (service.wanted_nodes) }
+            @if let Some(rate) = service.hit_rate.observed { span.soft { (format!("{rate:.1}")) " requests a second" } }
+        }
+        @for note in service.setback.iter().chain(&service.notes) { p.trouble { (note) } }
+        (table(&["#Job", "Host", "State", "#Planned load", "#Time left", "Endpoints"], service.nodes.iter().map(row), "It has no nodes."))
+    }
+}
