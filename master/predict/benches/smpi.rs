@@ -35,9 +35,11 @@ fn predict(example: Example, shares: &[Share], every_turn: bool) -> (f64, f64) {
 
 /// Contention can be chaotic. This tells a disagreement from noise in SMPI's own answer.
 fn show_sensitivity(example: Example, shares: &[Share]) {
+    let finer = simgrid::Program::build(example).run(shares, &["surf/precision:1e-12"]);
+    println!("  with a finer clock: SMPI {:.4} s", number_after("\nseconds ", &finer));
     for n in [example.n - example.n / 1000, example.n + example.n / 1000] {
         let example = Example { n, ..example };
-        let theirs = number_after("\nseconds ", &simgrid::Program::build(example).run(shares));
+        let theirs = number_after("\nseconds ", &simgrid::Program::build(example).run(shares, &[]));
         println!(
             "  with n = {n}: SMPI {theirs:.4} s, ours {:.4} s",
             predict(example, shares, false).0
@@ -58,7 +60,7 @@ fn main() {
         let program = simgrid::Program::build(example);
         for (ranks, per_host) in LAYOUTS {
             let shares = simgrid::shares(ranks, per_host);
-            let output = program.run(&shares);
+            let output = program.run(&shares, &[]);
             let theirs = number_after("\nseconds ", &output);
             // SMPI's own figure, which leaves out its start and its reading of the platform.
             let they_took = number_after("The simulation took ", &output);

@@ -14,6 +14,10 @@ use super::{Event, Simulator, TICKS_PER_SECOND, Ticks, seconds};
 /// them, which is then about the error of skipping. Contention can keep a state from ever
 /// recurring exactly.
 const TOLERANCE: f64 = 1e-3;
+const ROUNDING: f64 = 1e-6;
+/// States that are merely alike must lie this many turns apart. Over fewer, a difference that is
+/// still growing passes for a small one.
+const FEWEST_TURNS_APART: u64 = 4;
 const FEWEST_TURNS_LEFT: u64 = 3;
 /// Taking states must stay cheap beside simulating.
 const WORDS_PER_WORK: u64 = 4;
@@ -73,7 +77,9 @@ impl Simulator<'_> {
         }
         watch.last_work = self.work;
         watch.compared += 1;
-        let repeats = watch.earlier.as_ref().and_then(|earlier| repeats(earlier, &state));
+        let is_far = watch.compared << watch.sparseness >= FEWEST_TURNS_APART;
+        let tolerance = if is_far { TOLERANCE } else { ROUNDING };
+        let repeats = watch.earlier.as_ref().and_then(|it| repeats(it, &state, tolerance));
         if let (Some(earlier), Some(repeats @ 1..)) = (&watch.earlier, repeats) {
             self.skip(earlier, &state, repeats);
             watch = Watch::default();
@@ -169,9 +175,9 @@ impl Snapshot {
 }
 
 /// How often what happened between the two states will happen again, if they are alike.
-fn repeats(earlier: &Snapshot, state: &Snapshot) -> Option<u64> {
+fn repeats(earlier: &Snapshot, state: &Snapshot, tolerance: f64) -> Option<u64> {
     let period = state.since(earlier);
-    let is_close = |a: Ticks, b: Ticks| seconds(a.abs_diff(b)) <= period * TOLERANCE;
+    let is_close = |a: Ticks, b: Ticks| seconds(a.abs_diff(b)) <= period * tolerance;
     let mut messages = earlier.messages.iter().zip(&state.messages);
     if earlier.words != state.words || !messages.all(|(a, b)| is_close(*a, *b)) {
         return None;

@@ -80,7 +80,7 @@ fn sixteen_hosts_need_one_simulation_for_each_of_their_classes() {
     let outcome = found(&EXAMPLES[1].model(), &example_site("sixteen-hosts"), &Request::default());
     // Each way to have some hosts with two processes and some with one, but for none at all.
     assert_eq!(outcome.evaluated.len(), 17 * 18 / 2 - 1);
-    assert!(outcome.is_exhaustive && outcome.simulations <= 200);
+    assert!(outcome.is_exhaustive && outcome.simulations == 153);
 }
 
 #[test]

@@ -72,14 +72,15 @@ impl Program {
         Self { example, directory }
     }
 
-    pub(crate) fn run(&self, shares: &[Share]) -> String {
+    pub(crate) fn run(&self, shares: &[Share], more_settings: &[&str]) -> String {
         let lines = |it: &Share| format!("node{}\n", it.host + 1).repeat(it.processes as usize);
         let hosts: String = shares.iter().map(lines).collect();
         std::fs::write(self.directory.path().join("hosts"), &hosts).unwrap();
         let mut launcher = Command::new("smpirun");
         launcher.args(["-platform", "platform.xml", "-hostfile", "hosts"]);
         launcher.args(["-np", &hosts.lines().count().to_string()]);
-        launcher.args(SETTINGS.map(|setting| format!("--cfg={setting}")));
+        launcher
+            .args(SETTINGS.iter().chain(more_settings).map(|setting| format!("--cfg={setting}")));
         self.example.run(&mut launcher, self.directory.path())
     }
 }

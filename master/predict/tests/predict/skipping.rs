@@ -6,6 +6,9 @@ use topcluster_predict::{Model, Options, Simulation, Site, simulate};
 use crate::examples::Example;
 use crate::support::*;
 
+const UNEVEN: &str =
+    r#"hosts = [{ name = "a", cpus = 2, speed = 1.3 }, { name = "b", count = 3, cpus = 2 }]"#;
+
 fn both_ways(model: &Model, site: &Site, counts: &[u32]) -> [Simulation; 2] {
     [false, true].map(|every_turn| {
         simulate(model, site, &shares(counts), Options { every_turn, ..Options::default() })
@@ -51,6 +54,13 @@ fn the_examples_skip_most_of_their_turns_and_end_at_the_same_time() {
     }
 }
 
+#[test]
+fn a_difference_that_is_small_but_growing_is_not_taken_for_a_period() {
+    let model = model(r#"<loop count="9"><gather bytes="0"/><allreduce bytes="30000"/></loop>"#);
+    let [skipped, full] = both_ways(&model, &site(UNEVEN), &[1, 2, 1]);
+    assert_near(skipped.seconds, full.seconds, 1e-3);
+}
+
 /// Statements that all ranks can execute together, inside a loop whose index is `i`.
 fn statement() -> impl Strategy<Value = String> {
     let bytes = prop::sample::select(&[0, 500, 30_000, 200_000][..]);
@@ -87,8 +97,7 @@ proptest! {
         counts in prop::collection::vec(1..3_u32, 1..5),
     ) {
         let model = model(&format!(r#"<loop count="{turns}" index="i">{}</loop>"#, body.concat()));
-        let site = site(r#"hosts = [{ name = "a", cpus = 2, speed = 1.3 }, { name = "b", count = 3, cpus = 2 }]"#);
-        let [skipped, full] = both_ways(&model, &site, &counts);
+        let [skipped, full] = both_ways(&model, &site(UNEVEN), &counts);
         assert_near(skipped.seconds, full.seconds, 0.01);
     }
 }

@@ -9,7 +9,7 @@ fn agrees_with_smpi(example: Example) {
     let program = Program::build(example);
     for (ranks, per_host) in [(2, 1), (7, 1), (12, 4), (64, 1)] {
         let shares = shares(ranks, per_host);
-        let theirs = number_after("\nseconds ", &program.run(&shares));
+        let theirs = number_after("\nseconds ", &program.run(&shares, &[]));
         let ours =
             simulate(&example.model(), &site(), &shares, Options::default()).unwrap().seconds;
         assert!((ours / theirs - 1.0).abs() < 0.05, "{ranks} ranks: {ours} s, not {theirs} s");
