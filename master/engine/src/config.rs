@@ -99,7 +99,7 @@ impl Default for Config {
             group_wait: Duration::from_secs(3600),
             default_memory_per_core_mib: 1024,
             guest_overhead_mib: 256,
-            hypervisor_overhead_mib: 128,
+            hypervisor_overhead_mib: 160,
             max_cores_per_vm: None,
             max_patience: Duration::from_secs(3600),
             policy: CachePolicy::default(),
