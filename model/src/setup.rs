@@ -20,6 +20,8 @@ pub struct Setup {
     /// What must be free in the working directory of each node.
     pub disk_bytes: u64,
     pub staging: Vec<Transfer>,
+    /// Whether the members of its sweep must not follow each other in one hold.
+    pub own_hold: bool,
 }
 
 /// A batch script. The payload's executable is its interpreter, and the names of the payload's

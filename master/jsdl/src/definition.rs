@@ -50,6 +50,8 @@ impl Definition {
 
     pub(crate) fn job(&self, index: u64) -> Result<JobDescription> {
         let member = self.sweeps.member(&self.template, index);
-        Ok(describe(&member, self.shared_notes.clone())?.0)
+        let (mut job, _) = describe(&member, self.shared_notes.clone())?;
+        job.setup.own_hold = self.sweeps.vary_the_hold();
+        Ok(job)
     }
 }

@@ -53,13 +53,13 @@ impl Parts {
             request::read(text, is_enclosed)
         } else if script::is_script(start) {
             Self::of_script(text)
-        } else if start.is_empty() || start.contains('<') {
+        } else if start.starts_with('<') || start.contains("JobDefinition") {
             let (definition, warnings) = Definition::read(text)?;
             let mut parts = Self { definition: Some(definition), ..Self::default() };
             parts.settings.notes.warnings = warnings;
             Ok(parts)
         } else {
-            Err(Cause::UnknownForm.on_line(1))
+            Err(if start.is_empty() { Cause::Empty } else { Cause::UnknownForm }.on_line(1))
         }
     }
 

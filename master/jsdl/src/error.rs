@@ -56,6 +56,8 @@ pub enum Cause {
         "this is not a job: a JSDL document begins with <, a batch script with #! and JSON with {{"
     )]
     UnknownForm,
+    #[error("the document is empty")]
+    Empty,
     #[error("{0}")]
     Json(String),
     #[error("{option} has {found} where it needs {expected}")]

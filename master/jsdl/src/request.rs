@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{Error as _, Unexpected};
+use serde::{Deserialize, Deserializer, Serialize};
 use topcluster_model::setup::Terminal;
 use topcluster_model::staging::{Creation, Source, Target, Transfer, Upload};
 use topcluster_model::{Dependency, JobId, Lambda, NodeKind};
@@ -40,13 +41,19 @@ pub struct Request {
     pub architecture: Option<String>,
     pub hosts: Vec<String>,
     pub node_kind: Option<NodeKind>,
+    #[serde(deserialize_with = "whole")]
     pub nodes: Option<u32>,
     /// In all.
+    #[serde(deserialize_with = "whole")]
     pub cores: Option<u32>,
+    #[serde(deserialize_with = "whole")]
     pub cores_per_node: Option<u32>,
+    #[serde(deserialize_with = "whole")]
     pub gpus_per_node: Option<u32>,
     /// For each node.
+    #[serde(deserialize_with = "whole")]
     pub memory_mib: Option<u64>,
+    #[serde(deserialize_with = "whole")]
     pub wall_time_s: Option<u64>,
     pub communication_heavy: bool,
     pub lambda: Option<Lambda>,
@@ -56,6 +63,7 @@ pub struct Request {
     pub after_ok: Vec<JobId>,
     pub after_any: Vec<JobId>,
     pub array: Option<String>,
+    #[serde(deserialize_with = "whole")]
     pub max_running: Option<u32>,
     pub stage_in: Vec<StageIn>,
     pub stage_out: Vec<StageOut>,
@@ -105,6 +113,20 @@ pub struct Submitter {
     pub environment: BTreeMap<String, String>,
 }
 
+/// Many languages write a count that they have computed as `2.0`.
+fn whole<'de, D: Deserializer<'de>, N: TryFrom<u64>>(
+    from: D,
+) -> std::result::Result<Option<N>, D::Error> {
+    let convert = |number: f64| {
+        let whole = (number >= 0.0 && number.fract() == 0.0).then_some(number as u64);
+        let expected = &"a whole number within the limits";
+        whole
+            .and_then(|it| it.try_into().ok())
+            .ok_or_else(|| D::Error::invalid_value(Unexpected::Float(number), expected))
+    };
+    Option::deserialize(from)?.map(convert).transpose()
+}
+
 pub(crate) fn read(text: &str, is_enclosed: bool) -> Result<Parts> {
     let request: Request = serde_json::from_str(text).map_err(|error| malformed(&error, text))?;
     let keys = Keys(if request.document.is_some() { "" } else { text });
@@ -149,9 +171,11 @@ fn malformed(error: &serde_json::Error, text: &str) -> ReadError {
         Some((key, known)) => {
             let likeness = |known: &&str| (strsim::jaro(&key.to_lowercase(), known) * 1e3) as u32;
             let nearest = known.split('`').skip(1).step_by(2).max_by_key(likeness);
-            format!("there is no key `{}`; did you mean `{}`?", excerpt(key), nearest.unwrap_or(""))
+            let nearest = nearest.filter(|known| likeness(known) >= 750);
+            let hint = nearest.map(|known| format!("; did you mean `{known}`?"));
+            format!("there is no key `{}`{}", excerpt(key), hint.unwrap_or_default())
         }
-        None => excerpt(message),
+        None => excerpt(message).replace("expected f64", "expected a number"),
     };
     ReadError { line, column: column.max(1), cause: Cause::Json(sentence) }
 }

@@ -92,7 +92,10 @@ impl Settings {
         job.directives.clone_from(&self.directives);
         job.unsupported.extend_from_slice(&self.notes.unsupported);
         self.apply_command(job);
+        let written = job.resources.shape;
         self.apply_resources(job, warnings)?;
+        // Counts that are given outright leave nothing to predict.
+        job.sizing.take_if(|_| job.resources.shape != written || self.terminal.is_some());
         job.closeness.communication_heavy |= self.closeness.communication_heavy;
         replace(&mut job.closeness.lambda, &self.closeness.lambda);
         if let Some(array) = &self.array {
@@ -124,6 +127,7 @@ impl Settings {
         (command.input, command.output, command.error) = (None, None, None);
         (setup.terminal, setup.spmd) = (self.terminal, None);
         setup.rooted.retain(|(slot, _)| matches!(slot, Slot::WorkingDirectory | Slot::Variable(_)));
+        setup.staging.retain(|transfer| transfer.source.is_some());
         setup.staging.iter_mut().for_each(|transfer| transfer.target = None);
     }
 

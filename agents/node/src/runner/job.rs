@@ -103,6 +103,7 @@ struct Job<'a> {
     setting: Arc<Setting>,
     toolkit: Toolkit,
     staging: Staging,
+    staged_out: bool,
     /// For the payload's error stream.
     remark: Option<String>,
     /// The remote-start server and its port, which is 0 for a job of one node.
@@ -189,6 +190,7 @@ impl<'a> Job<'a> {
             setting,
             toolkit,
             staging,
+            staged_out: false,
             remark,
             server,
             port,
@@ -226,6 +228,7 @@ impl<'a> Job<'a> {
         streams.remarks.extend(self.remark.take());
         let exit = payload::run(node, &launch.payload, command, streams, &self.daemons).await;
         self.staging.take_out(exit).await?;
+        self.staged_out = true;
         Ok(Some(exit))
     }
 
@@ -254,7 +257,7 @@ impl<'a> Job<'a> {
         }
         self.server.shutdown().await;
         node.processes.end(&Spared::default()).await;
-        self.staging.delete();
+        self.staging.delete(self.staged_out);
     }
 
     async fn run_plans(

@@ -5,7 +5,7 @@ use std::path::Path;
 use topcluster_model::setup::{Dialect, Script};
 
 use crate::settings::Settings;
-use crate::{JobDescription, Submitter};
+use crate::{Command, JobDescription, Submitter};
 
 /// The variables that `qsub` passes on under the prefix `PBS_O_`.
 const QSUB_ORIGINALS: [&str; 7] = ["HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ"];
@@ -76,6 +76,19 @@ impl Batch {
         variables.extend(assigned.map(|(name, value)| (name.into(), value.into())));
         variables.append(&mut command.environment);
         command.environment = variables;
+        job.setup.own_hold = is_array && self.uses_job_id(command);
+    }
+
+    /// Members that share a hold have the same id, and would overwrite what they name by it.
+    fn uses_job_id(&self, command: &Command) -> bool {
+        let is_id = |field: &str| {
+            field.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['j', 'J'])
+        };
+        let mut patterns = [&command.output, &command.error].into_iter().flatten();
+        patterns.any(|pattern| pattern.split('%').skip(1).any(is_id))
+            || ["SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID"]
+                .iter()
+                .any(|name| self.script.text.contains(name))
     }
 
     fn inherited(&self, submitter: &Submitter) -> Vec<(String, String)> {

@@ -51,6 +51,13 @@ impl Sweeps {
         self.0.is_empty()
     }
 
+    pub(crate) fn vary_the_hold(&self) -> bool {
+        self.0.iter().any(|Sweep { assignments, nested, .. }| {
+            let mut targets = assignments.iter().flat_map(|assignment| &assignment.targets);
+            targets.any(|target| target.is_for_scheduler) || nested.vary_the_hold()
+        })
+    }
+
     pub(crate) fn job_count(&self) -> u64 {
         self.0.iter().map(|sweep| sweep.job_count).sum::<u64>().max(1)
     }

@@ -18,6 +18,8 @@ pub(super) struct Target {
     /// Which of the element's attributes, or `None` for its text.
     attribute: Option<usize>,
     bytes: Range<usize>,
+    /// Whether only the scheduler acts on it, so that a hold made for one value is wrong for another.
+    pub(super) is_for_scheduler: bool,
     /// Of the `Match`.
     pub(super) line: u32,
 }
@@ -66,7 +68,14 @@ impl Target {
             notes.cannot_honour(path, sentence);
         }
         let line = path.position.line;
-        Ok(bytes.map(|bytes| Self { route: index.route(id), attribute, bytes, line }))
+        let is_for_scheduler = ["JobProject", "GPUsPerNode"].contains(&&*name);
+        Ok(bytes.map(|bytes| Self {
+            route: index.route(id),
+            attribute,
+            bytes,
+            is_for_scheduler,
+            line,
+        }))
     }
 
     pub(super) fn start(&self) -> usize {

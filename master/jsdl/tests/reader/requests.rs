@@ -58,3 +58,45 @@ fn a_job_is_the_same_from_whichever_shell_it_is_submitted() {
     assert_eq!(essence("a", "one"), essence("a", "two"));
     assert_ne!(essence("a", "one"), essence("b", "one"));
 }
+
+#[test]
+fn a_count_may_be_written_with_a_point_if_it_is_whole() {
+    let request = |nodes| format!(r#"{{"executable": "x", "nodes": {nodes}}}"#);
+    assert_eq!(accepted(&request("2.0")).first().resources.shape.value.total_cores(), 2);
+    for nodes in ["2.5", "-1", "1e30"] {
+        assert_refused(&request(nodes), 1, "a whole number");
+    }
+}
+
+#[test]
+fn a_file_in_none_of_the_forms_is_told_what_they_are() {
+    assert_refused("sort <in >out", 1, "a batch script with #!");
+    assert_refused(" \n", 1, "empty");
+}
+
+#[test]
+fn members_share_no_hold_if_the_scheduler_or_their_script_would_tell_them_apart() {
+    let swept = |path| {
+        let sweep = crate::sweeps::assign(path, "<LoopInteger start='1' end='2'/>");
+        document("", "<GPUsPerNode>1</GPUsPerNode>", &format!("<Sweep>{sweep}</Sweep>"))
+    };
+    let array = |rest| format!("#!/bin/sh\n#SBATCH -a 1-2 {rest}");
+    for (text, own_hold) in [
+        (swept("//Executable"), false),
+        (swept("//GPUsPerNode"), true),
+        (array(""), false),
+        (array("-o %4j.out"), true),
+        (array("\nmkdir $SLURM_JOB_ID"), true),
+    ] {
+        assert_eq!(accepted(&text).first().setup.own_hold, own_hold, "{text}");
+    }
+}
+
+#[test]
+fn counts_that_are_given_outright_are_not_predicted_again() {
+    let sized = include_str!("../../../../examples/jobs/deadline.jsdl");
+    let is_sized = |cores: Option<u32>| {
+        accepted(&json!({"document": sized, "cores": cores}).to_string()).first().sizing.is_some()
+    };
+    assert!(is_sized(None) && !is_sized(Some(1)));
+}

@@ -1,7 +1,7 @@
 //! What the master adds to a stored payload for one attempt.
 
 use topcluster_engine::Job;
-use topcluster_model::setup::{Dialect, Script};
+use topcluster_model::setup::Dialect;
 use topcluster_protocol::node::Payload;
 use topcluster_protocol::staging::permit;
 
@@ -42,17 +42,4 @@ impl State {
         payload.environment.extend(exact.into_iter().filter_map(given));
         Ok(payload)
     }
-}
-
-/// Whether a member of an array seems to name things by the scheduler's job id. Members that share
-/// a hold have the same one, and would overwrite each other's files.
-pub(super) fn needs_its_own_hold(payload: &Payload) -> bool {
-    let Some(Script { text, .. }) = &payload.setup.script else { return false };
-    let has_id = |pattern: &std::path::PathBuf| {
-        let pattern = pattern.to_string_lossy();
-        let mut fields = pattern.split('%').skip(1);
-        fields.any(|it| it.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['j', 'J']))
-    };
-    ["SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID"].iter().any(|name| text.contains(name))
-        || [&payload.output, &payload.error].into_iter().flatten().any(has_id)
 }

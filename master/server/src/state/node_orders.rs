@@ -8,7 +8,6 @@ use topcluster_model::RunMode;
 use topcluster_protocol::node::{Install, InstallMethod, Launch, Member, NodeOrder};
 
 use super::State;
-use super::launch::needs_its_own_hold;
 use super::status::kind;
 use crate::applications::{RepositoryError, addl_platform};
 use crate::store::StoreError;
@@ -56,7 +55,7 @@ impl State {
             members: members.collect::<Option<_>>().ok_or(OrderError::NodeGone)?,
             secret: self.secret.remote_start(place.node.attempt),
             awaits_inner_job: job.attempt.mode == RunMode::Registered && place.node.rank == 0,
-            has_siblings: self.sweeps.is_carrier(job.id) && !needs_its_own_hold(&payload),
+            has_siblings: self.sweeps.is_carrier(job.id) && !payload.setup.own_hold,
             environment,
             start,
             stop,

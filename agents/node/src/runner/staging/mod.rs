@@ -154,9 +154,12 @@ impl Staging {
         )
     }
 
-    /// Carries out `DeleteOnTermination`.
-    pub(super) fn delete(&self) {
-        for transfer in self.transfers().iter().filter(|it| it.delete && it.name != ".") {
+    /// Carries out `DeleteOnTermination`, but not on a result that may be the only copy.
+    pub(super) fn delete(&self, results_are_safe: bool) {
+        let goes = |it: &&Transfer| {
+            it.delete && it.name != "." && (results_are_safe || it.target.is_none())
+        };
+        for transfer in self.transfers().iter().filter(goes) {
             let (parent, name) = transfer.name.rsplit_once('/').unwrap_or((".", &transfer.name));
             // A link is removed, and not what it leads to.
             if let Ok(path) = inside(self.base(transfer), parent).map(|parent| parent.join(name))
