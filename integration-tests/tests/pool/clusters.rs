@@ -51,3 +51,28 @@ fn the_four_jobs_of_the_papers_figure_2_run_where_it_shows() {
     site.assert_nothing_is_left();
     assert_eq!(root.sh("squeue --noheader --states=all").lines().count(), 4, "one hold for each");
 }
+
+/// The program and MPICH lie in a shared home, since the image has neither.
+#[test]
+fn mpich_runs_under_srun_on_registered_vms_and_under_mpiexec_on_a_mix_of_nodes() {
+    let site = Sandbox::up(&["--host-spec", "", "--host-spec", "os=debian-13"]);
+    let alice = site.alice();
+    alice.write("ring.c", include_str!("ring.c"));
+    alice.sh("mpicc.mpich ring.c -o ring; cp /usr/bin/mpiexec.hydra /usr/bin/hydra_pmi_proxy .
+        mkdir lib; cp -n $(ldd ring hydra_pmi_proxy | grep -o '/[^ ]*' | grep -v '/libc\\.\\|/ld-') lib");
+    let libraries = alice.sh("printf %s ~/lib");
+    let variable =
+        format!(r#"<posix:Environment name="LD_LIBRARY_PATH">{libraries}</posix:Environment>"#);
+    // mpiexec waits for ever for a node on which it could not start.
+    let under = |launcher: &str| {
+        Jsdl::sh(&format!("cd; timeout 150 {launcher} ./ring")).posix(&variable).nodes(2)
+    };
+
+    let job = alice.submit(&under("srun --mpi=pmi2").in_vm("debian-12"));
+    assert_eq!(job.result(), "ring: sandbox-vm1 sandbox-vm2\n");
+    assert!(job.status()["inner_job"].is_string());
+
+    let job = alice.submit(&under("./mpiexec.hydra -n 2").os("debian-12"));
+    assert_eq!(job.result(), "ring: host1 sandbox-vm2\n");
+    site.assert_nothing_is_left();
+}
