@@ -14,6 +14,7 @@ use topcluster_protocol::tls::Credential;
 const CLIENTS: usize = 32;
 const QUEUED: usize = 100_000;
 const AGENTS: usize = 1000;
+const PAGES: [&str; 5] = ["/", "/jobs", "/jobs/100", "/jobs?state=failed", "/jobs?name=absent"];
 const WINDOW: Duration = Duration::from_secs(30);
 
 fn main() {
@@ -98,16 +99,25 @@ fn scheduler_calls_per_second(placeholders: usize) -> f64 {
     calls.lines().map(|count| count.parse::<f64>().unwrap()).sum::<f64>() / WINDOW.as_secs_f64()
 }
 
-/// The median, of a job that has ended.
-fn status_microseconds(id: u64) -> f64 {
+fn median_microseconds(samples: usize, mut request: impl FnMut(&mut Connection)) -> f64 {
     let mut client = as_alice();
-    let mut times = Vec::from_iter((0..2001).map(|_| {
+    let mut times = Vec::from_iter((0..samples).map(|_| {
         let start = Instant::now();
-        assert_eq!(client.get(&format!("/jobs/{id}"))["id"], id);
+        request(&mut client);
         start.elapsed()
     }));
     times.sort();
-    times[times.len() / 2].as_secs_f64() * 1e6
+    times[samples / 2].as_secs_f64() * 1e6
+}
+
+fn status_microseconds(id: u64) -> f64 {
+    median_microseconds(2001, |client| assert_eq!(client.get(&format!("/jobs/{id}"))["id"], id))
+}
+
+fn page_microseconds() -> [f64; PAGES.len()] {
+    PAGES.map(|path| {
+        median_microseconds(5, |client| assert!(!client.page(path).contains("trouble")))
+    })
 }
 
 fn many_jobs() {
@@ -128,6 +138,7 @@ fn many_jobs() {
 
     submit(100);
     let few_calls = scheduler_calls_per_second(100);
+    let few_pages = page_microseconds();
     let rate = submit(QUEUED - 100);
     println!("{rate:.0} submissions a second, sbatch {sbatch:.0}: {:.1} times", rate / sbatch);
     let many_calls = scheduler_calls_per_second(1000);
@@ -139,6 +150,9 @@ fn many_jobs() {
         "status: {idle_status:.0} µs empty, {busy_status:.0} µs full: {:.2} times",
         busy_status / idle_status
     );
+    for ((path, few), many) in PAGES.iter().zip(few_pages).zip(page_microseconds()) {
+        println!("dashboard {path}: {few:.0} µs with 100 jobs, {many:.0} µs with {QUEUED}");
+    }
     let status = of_master("status");
     status
         .lines()

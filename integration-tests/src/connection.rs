@@ -17,19 +17,25 @@ impl Connection {
 
     #[track_caller]
     pub fn get(&mut self, path: &str) -> Value {
+        serde_json::from_str(&self.page(&format!("/v1{path}"))).unwrap()
+    }
+
+    /// Of the dashboard, or whatever else lies outside the API.
+    #[track_caller]
+    pub fn page(&mut self, path: &str) -> String {
         self.ask("GET", path, "")
     }
 
     /// The new job's id.
     #[track_caller]
     pub fn submit(&mut self, query: &str, job: &Jsdl) -> u64 {
-        let answer = self.ask("POST", &format!("/jobs?{query}"), &job.to_string());
-        answer["id"].as_u64().unwrap_or_else(|| panic!("{answer}"))
+        let answer = self.ask("POST", &format!("/v1/jobs?{query}"), &job.to_string());
+        serde_json::from_str::<Value>(&answer).unwrap()["id"].as_u64().expect(&answer)
     }
 
-    fn ask(&mut self, method: &str, path: &str, body: &str) -> Value {
+    fn ask(&mut self, method: &str, path: &str, body: &str) -> String {
         let head = format!(
-            "{method} /v1{path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}",
+            "{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}",
             body.len()
         );
         self.0.get_mut().write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
@@ -38,6 +44,6 @@ impl Connection {
             lines.filter_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).last();
         let mut answer = vec![0; length.expect("the master hung up")];
         self.0.read_exact(&mut answer).unwrap();
-        serde_json::from_slice(&answer).unwrap()
+        String::from_utf8(answer).unwrap()
     }
 }

@@ -12,6 +12,7 @@ mod connection;
 mod document;
 mod idle_agent;
 mod job;
+mod mpi;
 mod process;
 mod sandbox;
 mod shell;
@@ -23,7 +24,8 @@ pub use connection::Connection;
 pub use document::Jsdl;
 pub use idle_agent::idle_agent;
 pub use job::Job;
-pub use process::{Output, run, topcluster};
+pub use mpi::mpi_program;
+pub use process::{Output, programs, run, topcluster};
 pub use sandbox::Sandbox;
 pub use shell::Shell;
 

@@ -1,6 +1,7 @@
 //! Running a program to its end.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
@@ -15,10 +16,14 @@ pub struct Output {
     pub stderr: String,
 }
 
+/// Where this build's are.
+pub fn programs() -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
+}
+
 /// The `topcluster` of this build, ended if it outlasts all patience.
 pub fn topcluster() -> Command {
-    let this = std::env::current_exe().unwrap();
-    let program = this.ancestors().nth(2).unwrap().join("topcluster");
+    let program = programs().join("topcluster");
     assert!(program.exists(), "{} is missing: run scripts/build", program.display());
     let mut command = Command::new("timeout");
     // Building the images and compiling in a guest are single commands.

@@ -1,10 +1,11 @@
 //! One user's commands on one node of a sandbox.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{Job, Jsdl, Output, Sandbox, run};
+use crate::{Job, Jsdl, Output, Sandbox, mpi_program, run};
 
 #[derive(Clone)]
 pub struct Shell<'a> {
@@ -46,6 +47,14 @@ impl<'a> Shell<'a> {
     pub fn write(&self, path: &str, contents: impl AsRef<[u8]>) {
         let script = r#"mkdir -p "$(dirname "$1")" && cat >"$1""#;
         run(&mut self.command(&["sh", "-c", script, "sh", path]), contents.as_ref()).assert_code(0);
+    }
+
+    /// Puts a C file of the checkout, compiled, into the home under the file's stem.
+    #[track_caller]
+    pub fn install_mpi_program(&self, source: &str) {
+        let name = Path::new(source).file_stem().unwrap().to_str().unwrap();
+        self.write(name, mpi_program(source));
+        self.run(&["chmod", "+x", name]).assert_code(0);
     }
 
     pub fn topcluster(&self, arguments: &[&str]) -> Output {

@@ -1,5 +1,4 @@
 //! Who may do what, on the socket and over the network.
-#![cfg(test)]
 
 use serde_json::Value;
 use topcluster_integration_tests::{Jsdl, Sandbox, Shell, wait_until};

@@ -1,5 +1,4 @@
 //! Users and groups that only a module of NSS knows, as with LDAP or SSSD.
-#![cfg(test)]
 
 use topcluster_integration_tests::{Jsdl, Sandbox};
 

@@ -1,5 +1,4 @@
 //! A job's way through a site: on bare metal, in a `direct` VM and in a `registered` one.
-#![cfg(test)]
 
 use std::fs;
 

@@ -1,5 +1,4 @@
 //! `run` and `check`, which need no site.
-#![cfg(test)]
 
 use std::fs;
 

@@ -1,8 +1,6 @@
 //! `predict`, and jobs that are sized at submission.
-#![cfg(test)]
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -81,12 +79,7 @@ fn jobs_are_sized_by_their_models_and_correct_them() {
 }
 
 fn a_deadline_sizes_an_mpi_job_and_its_run_corrects_the_next(alice: &Shell, bob: &Shell) {
-    let directory = TempDir::new().unwrap();
-    let program = directory.path().join("stencil");
-    let mut compiler = Command::new("mpicc.mpich");
-    run(compiler.arg("-o").arg(&program).arg(checkout("examples/models/stencil.c")), b"").text();
-    alice.write("stencil", fs::read(program).unwrap());
-    alice.sh("chmod +x stencil");
+    alice.install_mpi_program("examples/models/stencil.c");
 
     // A cost that is far too high: 4000 s alone, 2000 s on one host and 1000 s on both.
     let model = fs::read_to_string(checkout("examples/models/stencil.xml")).unwrap();

@@ -1,5 +1,4 @@
 //! What keeps jobs from starting, and how they are submitted once, listed and forgotten.
-#![cfg(test)]
 
 use serde_json::{Value, json};
 use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};

@@ -1,5 +1,4 @@
 //! `topcluster replay`, as a user runs it.
-#![cfg(test)]
 
 use topcluster_integration_tests::{Output, Sandbox, checkout, run, topcluster};
 

@@ -1,5 +1,4 @@
 //! Sandboxes keep to themselves.
-#![cfg(test)]
 
 use std::fs;
 use std::path::PathBuf;

@@ -1,5 +1,4 @@
 //! The example shop behind Debian's HAProxy, on bare metal and in VMs.
-#![cfg(test)]
 
 use std::fs;
 use std::process::{Child, Stdio};

@@ -1,5 +1,4 @@
 //! Sweeps on a site.
-#![cfg(test)]
 
 use std::collections::BTreeSet;
 

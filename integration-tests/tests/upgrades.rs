@@ -1,5 +1,4 @@
 //! Replacing the programs of a site that is running jobs.
-#![cfg(test)]
 
 use std::path::Path;
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use topcluster_integration_tests::{Sandbox, wait_until};
 
-use crate::{deploy, deploy_log, installs, kept_builds, offer, submit_on};
+use super::{deploy, deploy_log, installs, kept_builds, offer, submit_on};
 
 #[test]
 fn a_failed_step_is_named_with_the_end_of_its_log_and_leaves_nothing() {

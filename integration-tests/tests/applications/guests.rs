@@ -1,10 +1,8 @@
 //! Debian's packages in VMs, which get them through the master.
 
-use std::process::Command;
+use topcluster_integration_tests::{Jsdl, Sandbox, mpi_program};
 
-use topcluster_integration_tests::{Jsdl, Sandbox, checkout, run};
-
-use crate::{installs, offer};
+use super::{installs, offer};
 
 /// The start of human HBB's coding sequence, and of HBA1's.
 const BETA_GLOBIN: &str =
@@ -16,12 +14,11 @@ const ALPHA_GLOBIN: &str =
 fn mpich_runs_a_program_across_two_vms() {
     let site = Sandbox::up(&[]);
     site.add_example_app("mpich/4");
-    let source = checkout("integration-tests/tests/applications/sum.c");
-    let mut compile = Command::new("mpicc.mpich");
-    run(compile.arg(source).arg("-o").arg(site.dir().join("sum")), b"").assert_code(0);
+    let sum = mpi_program("integration-tests/tests/applications/sum.c");
+    std::fs::write(site.dir().join("sum"), sum).unwrap();
     let program = "
         <properties><property name='software.require' value='mpich >= 4'/></properties>
-        <action name='deploy'><fetch url='sum' to='${prefix}/bin/sum'/></action>";
+        <action name='deploy'><fetch url='sum' to='${prefix}/bin/sum'/><run>chmod +x ${prefix}/bin/sum</run></action>";
     offer(&site, "sum", program);
 
     let script = "cat mpich.hosts; mpiexec -f mpich.hosts -n 2 sum | sort
@@ -58,7 +55,7 @@ fn a_template_that_needs_root_gets_a_vm_unless_a_host_has_the_application() {
     let packages = "<import>apt</import>
         <properties><property name='apt.packages' value='hello'/></properties>";
     offer(&site, "hello", packages);
-    let where_it_is = crate::submit_on(&site, "host2", "hello", "true");
+    let where_it_is = super::submit_on(&site, "host2", "hello", "true");
     assert!(installs(&where_it_is).is_empty());
     assert_eq!(where_it_is.status()["nodes"][0]["kind"], "physical");
 

@@ -2,7 +2,7 @@
 
 use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
 
-use crate::{deploy, installs, kept_builds, offer, submit_on};
+use super::{deploy, installs, kept_builds, offer, submit_on};
 
 #[test]
 fn two_versions_are_built_from_source_once_and_live_side_by_side() {

@@ -3,9 +3,9 @@
 use topcluster_model::{HoldEnd, Shape};
 use topcluster_schedulers::{HoldRequest, SchedulerError};
 
-use crate::support::{Site, sh};
+use super::support::{Site, sh};
 
-crate::for_every_cluster! {
+super::for_every_cluster! {
     keepers_share_out_a_hold_of_cores_and_the_first_gives_its_status,
     keepers_count_cores_and_not_tasks_and_the_scheduler_judges_a_jobs_own_options,
     a_master_that_is_not_root_needs_only_the_manuals_rules,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use topcluster_model::{HoldEnd, Shape};
 use topcluster_schedulers::{HoldRequest, PbsSettings, SchedulerError};
 
-use crate::support::{Site, eventually, sh};
+use super::support::{Site, eventually, sh};
 
 /// Fills a host until the hold is released.
 async fn block(site: &Site, host: usize) -> HoldRequest {

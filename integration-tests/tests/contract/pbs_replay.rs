@@ -17,7 +17,7 @@ use topcluster_integration_tests::{Sandbox, checkout, run};
 use topcluster_model::HoldEnd;
 use topcluster_schedulers::{GuestNode, HoldRequest, InnerRequest, Pbs, PbsSettings};
 
-use crate::support::{Site, sh};
+use super::support::{Site, sh};
 
 const TRANSCRIPT: &str = "integration-tests/tests/contract/pbs.jsonl";
 const READERS: [&str; 3] = ["pbsnodes", "qselect", "qstat"];

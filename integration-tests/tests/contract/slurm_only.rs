@@ -3,7 +3,7 @@
 use topcluster_model::{HoldEnd, Shape};
 use topcluster_schedulers::HoldRequest;
 
-use crate::support::Site;
+use super::support::Site;
 
 #[test]
 fn a_payloads_srun_gets_every_core_of_a_two_host_hold() {

@@ -1,6 +1,6 @@
 use topcluster_integration_tests::Jsdl;
 
-use crate::support::site_with;
+use super::support::site_with;
 
 #[test]
 fn a_restored_site_has_its_jobs_logs_and_builds_and_starts_nothing_until_it_is_told_to() {

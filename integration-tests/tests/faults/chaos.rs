@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
 
-use crate::support::site_with;
+use super::support::site_with;
 
 const OPEN_AT_ONCE: usize = 8;
 const JOBS_PER_FAULT: usize = 2;

@@ -1,6 +1,6 @@
 use topcluster_integration_tests::{Jsdl, wait_until};
 
-use crate::support::{gated, site_with};
+use super::support::{gated, site_with};
 
 #[test]
 fn a_master_with_a_full_disk_refuses_new_jobs_and_loses_no_output() {

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use topcluster_integration_tests::{Jsdl, Sandbox, checkout};
 
-use crate::support::site_with;
+use super::support::site_with;
 
 const FORMATS: [u32; 1] = [1];
 /// So that the fixtures' jobs never expire.

@@ -1,6 +1,6 @@
 use topcluster_integration_tests::{Jsdl, wait_until};
 
-use crate::support::{kill_qemu, running_again, site_with};
+use super::support::{kill_qemu, running_again, site_with};
 
 const STATE: &str = "/var/lib/topcluster-host/host1";
 /// Somebody else's, under a name like ours. It is never started.

@@ -1,6 +1,6 @@
 use topcluster_integration_tests::{Job, Jsdl, wait_until};
 
-use crate::support::{gated, restart_master, running_again, site_with};
+use super::support::{gated, restart_master, running_again, site_with};
 
 /// Each action lasts until the test lets it end.
 const GATED_APP: &str = r#"<top name="gated" version="1">

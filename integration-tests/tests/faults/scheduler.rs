@@ -1,6 +1,6 @@
 use topcluster_integration_tests::{Job, Jsdl, wait_until};
 
-use crate::support::{NOT_RERUNNABLE, gated, running_again, site_with};
+use super::support::{NOT_RERUNNABLE, gated, running_again, site_with};
 
 /// Submits the first job, and then says that the controller did not answer.
 const FORGETFUL_SBATCH: &str = r#"#!/bin/sh

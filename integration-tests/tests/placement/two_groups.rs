@@ -11,8 +11,7 @@ pub(crate) fn up() -> Sandbox {
     let far = format!("delay_ms={DELAY_MS}");
     let specs = ["", &far, "", &far].map(|spec| ["--host-spec", spec]);
     let site = Sandbox::up(specs.as_flattened());
-    site.alice().write("ping_pong.c", include_str!("ping_pong.c"));
-    site.alice().sh("mpicc.mpich -O2 ping_pong.c -o ping_pong");
+    site.alice().install_mpi_program("integration-tests/tests/placement/ping_pong.c");
     await_groups(&site);
     site
 }

@@ -1,7 +1,7 @@
 use serde_json::Value;
 use topcluster_integration_tests::{Jsdl, Sandbox};
 
-use crate::support::{await_pool, summary};
+use super::support::{await_pool, summary};
 
 /// Debian 12 stands for the paper's Linux, and Debian 13 for its Windows.
 #[test]
@@ -57,8 +57,8 @@ fn the_four_jobs_of_the_papers_figure_2_run_where_it_shows() {
 fn mpich_runs_under_srun_on_registered_vms_and_under_mpiexec_on_a_mix_of_nodes() {
     let site = Sandbox::up(&["--host-spec", "", "--host-spec", "os=debian-13"]);
     let alice = site.alice();
-    alice.write("ring.c", include_str!("ring.c"));
-    alice.sh("mpicc.mpich ring.c -o ring; cp /usr/bin/mpiexec.hydra /usr/bin/hydra_pmi_proxy .
+    alice.install_mpi_program("integration-tests/tests/pool/ring.c");
+    alice.sh("cp /usr/bin/mpiexec.hydra /usr/bin/hydra_pmi_proxy .
         mkdir lib; cp -n $(ldd ring hydra_pmi_proxy | grep -o '/[^ ]*' | grep -v '/libc\\.\\|/ld-') lib");
     let libraries = alice.sh("printf %s ~/lib");
     let variable =

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use topcluster_integration_tests::{Job, Sandbox, wait_until};
 
-use crate::support::{await_pool, in_guest, now, set_budget, summary};
+use super::support::{await_pool, in_guest, now, set_budget, summary};
 
 /// Runs until the file `go` appears in the owner's home.
 const AWAIT_GO: &str = "until rm ~/go 2>/dev/null; do sleep 0.1; done";

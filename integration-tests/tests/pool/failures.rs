@@ -1,6 +1,6 @@
 use topcluster_integration_tests::{Sandbox, wait_until};
 
-use crate::support::{await_pool, in_guest, summary};
+use super::support::{await_pool, in_guest, summary};
 
 #[test]
 fn a_vm_that_does_not_boot_in_time_is_rebooted_a_bounded_number_of_times() {

@@ -1,6 +1,6 @@
 use topcluster_integration_tests::{Sandbox, wait_until};
 
-use crate::support::in_guest;
+use super::support::in_guest;
 
 const NC: &str = "/run/topcluster/bin/busybox nc";
 

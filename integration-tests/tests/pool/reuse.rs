@@ -1,6 +1,6 @@
 use topcluster_integration_tests::{Sandbox, Shell};
 
-use crate::support::{await_pool, edit_image, in_guest, now, obtain, set_budget, summary};
+use super::support::{await_pool, edit_image, in_guest, now, obtain, set_budget, summary};
 
 const LITTER: &str = r#"
     for directory in . /tmp /var/tmp /dev/shm /run/lock; do echo x >$directory/litter; done

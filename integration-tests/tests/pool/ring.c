@@ -2,24 +2,8 @@
 
 #include <mpi.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/utsname.h>
-#include <unistd.h>
-
-/* UCX over TCP can hang at the end if one rank closes while another still communicates. So the
-   ranks first meet without MPI, in the shared working directory. */
-static void meet(int rank, int size) {
-    char name[64];
-    for (int other = 0; other < size; other++) {
-        snprintf(name, sizeof name, "done-%s-%d", getenv("TOPCLUSTER_JOB_ID"), (rank + other) % size);
-        if (other == 0)
-            mkdir(name, 0700);
-        while (access(name, F_OK) != 0)
-            usleep(50000);
-    }
-}
 
 int main(int argc, char **argv) {
     char list[1024] = "";
@@ -37,7 +21,5 @@ int main(int argc, char **argv) {
         MPI_Recv(list, sizeof list, MPI_CHAR, size - 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         printf("ring:%s\n", list);
     }
-    fflush(stdout);
-    meet(rank, size);
     return MPI_Finalize();
 }

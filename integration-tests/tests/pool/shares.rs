@@ -1,6 +1,6 @@
 use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
 
-use crate::support::{await_pool, in_guest, restart, set_budget, summary};
+use super::support::{await_pool, in_guest, restart, set_budget, summary};
 
 const WORK: &str = r#"
     umask 027; mkdir -p tree/deep/er gone; cd tree

@@ -1,6 +1,6 @@
 use topcluster_integration_tests::Sandbox;
 
-use crate::support::{await_pool, in_guest, obtain, restart, set_budget, summary};
+use super::support::{await_pool, in_guest, obtain, restart, set_budget, summary};
 
 #[test]
 fn the_pool_keeps_to_its_budgets_and_survives_restarts() {

@@ -24,5 +24,5 @@ END
     tail /tmp/log
     poweroff -f
 } &
-/client --nocapture
+/client --nocapture power_cut::
 poweroff -f

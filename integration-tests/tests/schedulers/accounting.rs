@@ -2,7 +2,7 @@
 
 use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
 
-use crate::support::{Findings, reconfigure_slurm, restart_master};
+use super::support::{Findings, reconfigure_slurm, restart_master};
 
 /// In the sandbox's own network and `/run`, so both servers end with it.
 const START_DATABASE: &str = r#"

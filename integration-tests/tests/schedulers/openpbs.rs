@@ -3,7 +3,7 @@
 use serde_json::Value;
 use topcluster_integration_tests::{Jsdl, Sandbox, checkout, eventually, wait_until};
 
-use crate::support::{Findings, restart_master};
+use super::support::{Findings, restart_master};
 
 #[test]
 #[ignore = "needs OpenPBS"]

@@ -2,7 +2,7 @@
 
 use topcluster_integration_tests::{Jsdl, Sandbox};
 
-use crate::support::{Findings, reconfigure_slurm, restart_master};
+use super::support::{Findings, reconfigure_slurm, restart_master};
 
 const HOSTS: [&str; 2] = ["host1", "host2"];
 /// Slurm's defaults, apart from what it needs to start in a sandbox.
@@ -38,7 +38,7 @@ fn a_pilot_changes_nothing_and_doctor_leads_from_there_to_registered_guests() {
     let job = site.alice().submit(&Jsdl::sh("echo $SLURM_JOB_PARTITION").in_vm("debian-12"));
     assert_eq!(job.result(), "virtual\n");
 
-    site.root().sh("scontrol create PartitionName=every Nodes=ALL");
+    site.root().sh("echo PartitionName=every Nodes=ALL >>/etc/slurm/slurm.conf");
     let report = site.root().topcluster(&["doctor"]).stdout;
     assert!(report.contains("FAIL  guests: they would also be in `every`"), "{report}");
 }

@@ -1,7 +1,7 @@
 use serde_json::json;
 use topcluster_integration_tests::run;
 
-use crate::here::Here;
+use super::here::Here;
 
 const AWKWARD: &str = "it's \"$(id)\" %j\n#SBATCH --hold é";
 

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use serde_json::json;
 use topcluster_integration_tests::{Job, Jsdl, Sandbox, Shell, checkout, run};
 
-use crate::here::staged;
+use super::here::staged;
 
 #[test]
 fn a_site_takes_the_jobs_that_users_write() {

@@ -3,8 +3,8 @@ use std::fs::{self, File};
 use serde_json::json;
 use topcluster_integration_tests::Jsdl;
 
-use crate::here::{Here, staged};
-use crate::server::Server;
+use super::here::{Here, staged};
+use super::server::Server;
 
 #[test]
 fn files_directories_and_inline_data_go_in_and_come_out() {

@@ -29,11 +29,13 @@ pub(crate) async fn soon<T>(work: impl Future<Output = T>) -> T {
 pub(crate) struct Above {
     pub(crate) link: Link<UnixStream, WorkerToAgent, AgentToWorker>,
     pub(crate) logs: HashMap<Stream, Vec<u8>>,
+    /// How much each source has written. A part is sent again if its reply was lost.
+    ends: HashMap<(Stream, String), usize>,
 }
 
 impl Above {
     pub(crate) fn new(connection: UnixStream) -> Self {
-        Self { link: link(connection), logs: HashMap::new() }
+        Self { link: link(connection), logs: HashMap::new(), ends: HashMap::new() }
     }
 
     pub(crate) async fn order(&mut self, order: NodeOrder) {
@@ -59,13 +61,11 @@ impl Above {
         else {
             return Some(report);
         };
-        let log = self.logs.entry(stream).or_default();
-        if source.is_empty() {
-            assert!(offset as usize <= log.len(), "a gap in {stream}");
-            log.extend(data.iter().skip(log.len() - offset as usize));
-        } else {
-            log.extend(data);
-        }
+        let end = self.ends.entry((stream, source)).or_default();
+        let known = end.checked_sub(offset as usize).expect("a gap in a log");
+        let new = data.get(known..).unwrap_or_default();
+        *end += new.len();
+        self.logs.entry(stream).or_default().extend(new);
         let reply = NodeOrder::Reply { call, result: Ok(Bytes::new()) };
         let _ = self.link.send(AgentToWorker::Order(reply)).await;
         None

@@ -193,17 +193,17 @@ impl Cluster {
             let fix = format!("{}\n{without}", in_slurm_conf(&["AuthType=auth/munge".into()]));
             report.fail("guests", "they authenticate only with MUNGE", fix);
         }
-        if let Err(error) = GuestConfig::of_this_site() {
-            report.fail("guests", error, without);
-        }
         let posing = self.nodes.iter().filter(|node| node.is_guest && !node.is("DYNAMIC_NORM"));
         let posing = hostlist::compress(posing.map(|node| node.name.as_str()));
         if !posing.is_empty() {
             let fix = format!("# In slurm.conf, take the feature `{GUEST_FEATURE}` off them");
             report.fail("guests", format!("the hosts {posing} would be taken for guests"), fix);
         }
-        for line in self.partitions.lines().filter(|line| field(line, "NodeSets") == Some("ALL")) {
-            let name = field(line, "PartitionName").unwrap_or_default();
+        let config = match GuestConfig::of_this_site() {
+            Ok(config) => config,
+            Err(error) => return report.fail("guests", error, without),
+        };
+        for name in config.partitions_of_all_nodes {
             let fix = format!("# In slurm.conf, list the hosts of `{name}` in place of Nodes=ALL");
             report.fail("guests", format!("they would also be in `{name}`, open to any job"), fix);
         }

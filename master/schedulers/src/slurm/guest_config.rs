@@ -25,6 +25,8 @@ pub(super) struct GuestConfig {
     /// slurmd obeys only this user, and looks it up.
     pub slurm_uid: u32,
     pub controllers: Vec<(String, IpAddr)>,
+    /// Those with `Nodes=ALL`, which Slurm 22.05 reports as a list of today's nodes.
+    pub partitions_of_all_nodes: Vec<String>,
 }
 
 impl GuestConfig {
@@ -47,7 +49,8 @@ impl GuestConfig {
              SlurmdSpoolDir={ENROLMENT_DIR}/spool\nSlurmdPidFile={ENROLMENT_DIR}/slurmd.pid\n\
              SlurmdLogFile={ENROLMENT_DIR}/slurmd.log\n"
         );
-        Ok(Self { text, slurm_uid, controllers })
+        let partitions_of_all_nodes = partitions_of_all_nodes(&lines);
+        Ok(Self { text, slurm_uid, controllers, partitions_of_all_nodes })
     }
 }
 
@@ -91,6 +94,20 @@ fn values<'a>(lines: &'a [String], key: &'a str) -> impl Iterator<Item = &'a str
     pairs
         .filter(move |(found, _)| found.eq_ignore_ascii_case(key))
         .map(|(_, v)| v.trim_matches('"'))
+}
+
+fn partitions_of_all_nodes(lines: &[String]) -> Vec<String> {
+    let (mut default_nodes, mut names) = (None, Vec::new());
+    for line in lines.chunks(1) {
+        let Some(name) = values(line, "PartitionName").next() else { continue };
+        let nodes = values(line, "Nodes").last().or(default_nodes);
+        if name.eq_ignore_ascii_case("DEFAULT") {
+            default_nodes = nodes;
+        } else if nodes.is_some_and(|nodes| nodes.eq_ignore_ascii_case("ALL")) {
+            names.push(name.into());
+        }
+    }
+    names
 }
 
 fn for_guest(line: &str) -> Option<String> {
@@ -159,6 +176,13 @@ mod tests {
         let expected = "ClusterName=North\nSlurmctldHost=head(10.0.0.1)\nTreeWidth=65533\n\
             NodeName=n[1-2] CPUs=4\nSlurmUser=64999\nProctrackType=";
         assert!(config.text.starts_with(expected), "{}", config.text);
+    }
+
+    #[test]
+    fn a_partition_has_all_nodes_by_its_own_line_or_by_the_default() {
+        let site = "PartitionName=own nodes=all\nPartitionName=none\n\
+            PartitionName=DEFAULT Nodes=ALL\nPartitionName=listed Nodes=n1\nPartitionName=heir";
+        assert_eq!(read(&[("slurm.conf", site)]).unwrap().partitions_of_all_nodes, ["own", "heir"]);
     }
 
     #[test]

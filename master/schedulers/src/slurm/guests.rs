@@ -27,7 +27,7 @@ pub(super) async fn enrolment(
     munge_key: &Path,
 ) -> Result<Enrolment, SchedulerError> {
     let config = tokio::task::spawn_blocking(GuestConfig::of_this_site).await;
-    let GuestConfig { text, slurm_uid, controllers } =
+    let GuestConfig { text, slurm_uid, controllers, .. } =
         config.map_err(|error| unanswered(error.to_string()))??;
     let GuestNode { name, cores, memory_mib, .. } = node;
     let name = shlex::try_quote(name).map_err(|error| refused(error.to_string()))?;

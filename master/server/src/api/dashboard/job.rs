@@ -25,6 +25,9 @@ pub(super) async fn show(master: State<Master>, caller: Caller, Path(id): Path<J
                 (badge(job.state))
                 @if job.detail != word(job.state) { span { (job.detail) } }
                 span.soft { "Submitted by " (job.owner) " at " (humantime::format_rfc3339_seconds(job.submitted)) }
+                @if let Some(prediction) = job.prediction {
+                    span { "Predicted to run " (duration(prediction.seconds)) @if prediction.overrun { strong { ", and overran that" } } }
+                }
                 @if let Some(sweep) = job.member_of { a href={ "/jobs/" (sweep) } { "Sweep " (sweep) } }
                 @if job.sweep.is_some() { a href={ "/jobs?sweep=" (id) } { "Members" } }
             }

@@ -1,5 +1,4 @@
 //! Applications from templates: on hosts, in VMs, and on an author's own machine.
-#![cfg(test)]
 
 mod faults;
 mod guests;

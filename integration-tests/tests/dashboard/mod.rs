@@ -1,5 +1,4 @@
 //! The dashboard in a browser, and what monitoring systems and spreadsheets read.
-#![cfg(test)]
 
 mod browser;
 

@@ -1,6 +1,5 @@
 //! A master in a guest whose QEMU is killed during writes, which loses all that its kernel had
 //! not written. `TOPCLUSTER_POWER_CUTS` sets how often.
-#![cfg(test)]
 
 mod guest;
 

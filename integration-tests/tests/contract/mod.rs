@@ -1,5 +1,4 @@
 //! What the master relies on, of every driver.
-#![cfg(test)]
 
 mod clusters;
 mod pbs_only;
@@ -17,12 +16,12 @@ macro_rules! for_every_cluster {
     ($($test:ident,)+) => {
         mod slurm {
             $(#[test]
-            fn $test() { crate::Site::with_slurm(super::$test) })+
+            fn $test() { crate::contract::Site::with_slurm(super::$test) })+
         }
         mod openpbs {
             $(#[test]
             #[ignore = "needs OpenPBS"]
-            fn $test() { crate::Site::with_pbs(|_| (), super::$test) })+
+            fn $test() { crate::contract::Site::with_pbs(|_| (), super::$test) })+
         }
     };
 }

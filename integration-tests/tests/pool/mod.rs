@@ -1,5 +1,4 @@
 //! The VM pool, virtual clusters, VMs that fail, and what a VM may use of its site.
-#![cfg(test)]
 
 mod clusters;
 mod confinement;

@@ -1,4 +1,4 @@
-#![cfg(test)]
+//! Latency groups that the agents find, and where parallel jobs then go.
 
 mod two_groups;
 

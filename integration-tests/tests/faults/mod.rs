@@ -1,5 +1,4 @@
 //! Faults of the site, and what must survive them.
-#![cfg(test)]
 
 mod backup;
 mod chaos;

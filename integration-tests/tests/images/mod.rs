@@ -1,5 +1,4 @@
 //! Stock cloud images, imported on a sandbox's host.
-#![cfg(test)]
 
 use std::path::Path;
 use std::process::Command;

@@ -1,0 +1,25 @@
+//! One program, so that it is linked once and any tests may run side by side.
+#![cfg(test)]
+
+mod access;
+mod applications;
+mod contract;
+mod dashboard;
+mod directory_users;
+mod faults;
+mod images;
+mod jobs;
+mod local;
+mod packages;
+mod placement;
+mod pool;
+mod power_cut;
+mod prediction;
+mod queueing;
+mod replay;
+mod sandbox;
+mod schedulers;
+mod services;
+mod submitting;
+mod sweeps;
+mod upgrades;

@@ -1,0 +1,39 @@
+//! The Debian packages and the tarball, made from this build.
+
+use std::path::Path;
+use std::process::Command;
+
+use topcluster_integration_tests::{Output, checkout, programs, run};
+
+fn sh(directory: &Path, script: &str) -> Output {
+    run(Command::new("bash").args(["-ec", script]).current_dir(directory), b"")
+}
+
+#[test]
+fn the_packages_hold_what_their_units_start_and_the_tarball_holds_the_same() {
+    let directory = tempfile::tempdir().unwrap();
+    let sh = |script: &str| sh(directory.path(), script);
+    let node_agent = programs().join("../guest/topcluster-node");
+    let mut assemble = Command::new(checkout("packaging/assemble"));
+    run(assemble.args([&programs(), &node_agent, directory.path()]), b"").assert_code(0);
+    sh("mkdir deb tar; for deb in *.deb; do dpkg-deb --extract $deb deb; done
+        tar -C tar -xf *.tar.gz; diff -r deb tar")
+    .assert_code(0);
+
+    let started = sh("sed -n 's/^ExecStart=//p' deb/usr/lib/systemd/system/*.service").text();
+    assert_eq!(started.lines().count(), 2);
+    for path in started.split_whitespace().filter_map(|word| word.strip_prefix('/')) {
+        assert!(directory.path().join("deb").join(path).is_file(), "{path}");
+    }
+    let hello = "deb/usr/bin/topcluster run deb/usr/share/doc/topcluster/examples/jobs/hello.jsdl";
+    assert!(sh(hello).text().starts_with("Hello"));
+    assert!(sh("zcat deb/usr/share/man/man1/topcluster-submit.1.gz").text().contains("wait"));
+    let completion = "source deb/usr/share/bash-completion/completions/topcluster; complete -p";
+    assert!(sh(completion).text().ends_with(" topcluster\n"));
+
+    // With every key that the comments offer. A file that cannot be read would exit with 2.
+    sh(r"sed -i -E 's/^#([a-z\[])/\1/; s,/etc/topcluster/,/nowhere/,' deb/etc/topcluster/*.toml")
+        .assert_code(0);
+    sh("PATH= deb/usr/bin/topcluster doctor --config deb/etc/topcluster/master.toml")
+        .assert_code(1);
+}
