@@ -105,7 +105,8 @@ fn a_gibibyte_streams_through_flat_memory() {
         awk '/VmHWM/ { print $2 }' /proc/$PPID/status /proc/$master/status";
     let output = here.run(&Jsdl::sh(report).description(&staged("in", "large", "", ""))).text();
     let numbers: Vec<u64> = output.lines().map(|line| line.parse().unwrap()).collect();
-    assert!(matches!(numbers[..], [0x4000_0000, ..100_000, ..100_000]), "{numbers:?}");
+    // In KiB. A debug build of the master takes 80 MiB for an empty file.
+    assert!(matches!(numbers[..], [0x4000_0000, ..200_000, ..200_000]), "{numbers:?}");
 }
 
 #[test]
