@@ -61,27 +61,21 @@ impl Owner {
         }
     }
 
+    /// It has a whole path and no `pre_exec`. Otherwise each command would fork the master, which
+    /// stands still while its page tables are copied.
     pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        match self.way() {
-            Way::Already => Command::new(program),
-            Way::Sudo => {
-                let mut command = Command::new("sudo");
-                command.args(["-n", "-u", &self.name, "--"]).arg(program);
-                command
-            }
+        let (switch, options) = match self.way() {
+            Way::Already => return Command::new(program),
+            Way::Sudo => ("/usr/bin/sudo", ["-n".into(), "-u".into(), self.name.clone()]),
             Way::SetIds => {
-                let (uid, gid, groups) = (self.uid, self.gid, self.groups.clone());
-                let switch = move || {
-                    unistd::setgroups(&groups)?;
-                    unistd::setgid(gid)?;
-                    Ok(unistd::setuid(uid)?)
-                };
-                let mut command = Command::new(program);
-                // SAFETY: between fork and exec, `switch` makes three system calls and no allocation.
-                unsafe { command.pre_exec(switch) };
-                command
+                let groups = Vec::from_iter(self.groups.iter().map(Gid::to_string)).join(",");
+                let (uid, gid) = (format!("--reuid={}", self.uid), format!("--regid={}", self.gid));
+                ("/usr/bin/setpriv", [uid, gid, format!("--groups={groups}")])
             }
-        }
+        };
+        let mut command = Command::new(switch);
+        command.args(options).arg("--").arg(program);
+        command
     }
 
     /// What a login would set, apart from `PATH`.

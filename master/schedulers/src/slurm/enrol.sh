@@ -1,11 +1,16 @@
 cd "$directory"
-chmod 755 .
 chmod 644 slurm.conf cgroup.conf
-mkdir -p spool /etc/slurm /run/munge
-chmod 755 spool /etc/slurm /run/munge
-ln -sf "$directory/slurm.conf" "$directory/cgroup.conf" /etc/slurm/
-[ "$slurm_uid" = 0 ] || getent passwd "$slurm_uid" >/dev/null ||
-    echo "slurm$slurm_uid:x:$slurm_uid:65534::/nonexistent:/usr/sbin/nologin" >>/etc/passwd
+
+# Starting a program is slow under emulation, so what an earlier job has done is not done again.
+[ -d /etc/slurm ] && [ -d /run/munge ] || mkdir -p /etc/slurm /run/munge
+[ -L /etc/slurm/slurm.conf ] || ln -sf "$directory/slurm.conf" "$directory/cgroup.conf" /etc/slurm/
+has_slurm_user() {
+    while IFS=: read -r _ _ uid _; do
+        [ "$uid" != "$slurm_uid" ] || return 0
+    done </etc/passwd
+    return 1
+}
+has_slurm_user || echo "slurm$slurm_uid:x:$slurm_uid:65534::/nonexistent:/usr/sbin/nologin" >>/etc/passwd
 
 # Slurm drains a node that has less memory than it claims.
 read -r _ total_kib _ </proc/meminfo

@@ -202,15 +202,18 @@ impl Scheduler for Slurm {
         let turn = self.inner_jobs.take(&job.attempt.to_string());
         let _alone = turn.wait().await;
 
-        let mut earlier = jobs::list(&self.client, site, Some(partition)).await?.into_iter();
+        let (earlier, is_closed) = tokio::join!(
+            jobs::list(&self.client, site, Some(partition)),
+            reservation::check_partition(&self.client, partition)
+        );
         let is_this = |seen: &Sighting| {
             seen.role == JobRole::Inner && seen.attempt == job.attempt && seen.owner == owner.name
         };
-        if let Some(earlier) = earlier.find(is_this) {
+        if let Some(earlier) = earlier?.into_iter().find(is_this) {
             return Ok(earlier.id);
         }
         let names: Vec<_> = job.nodes.iter().map(|node| node.name.as_str()).collect();
-        reservation::check_partition(&self.client, partition).await?;
+        is_closed?;
         guests::await_registration(&self.client, &names, partition).await?;
         let reservation = reservation::make(&self.client, site, partition, job).await?;
         let mut options = batch::inner_options(job, &owner, site, partition);
