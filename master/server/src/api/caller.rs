@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 use std::io;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::header::AUTHORIZATION;
@@ -10,6 +11,7 @@ use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
 use nix::unistd::{Uid, User};
+use tokio::sync::{Mutex, OnceCell};
 use topcluster_engine::{Job, Name};
 use topcluster_model::JobId;
 
@@ -20,6 +22,9 @@ use crate::master::{Master, Role};
 use crate::state;
 use crate::views::munge_purpose;
 
+/// So that a client with many requests does not cost a directory server as many look-ups.
+const ACCOUNT_FRESH_FOR: Duration = Duration::from_secs(5);
+
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub(crate) name: String,
@@ -27,6 +32,22 @@ pub(crate) struct Caller {
     pub(crate) is_admin: bool,
     /// Known by a browser's cookie.
     pub(crate) has_session: bool,
+    groups: Arc<OnceCell<Vec<Name>>>,
+}
+
+/// What one connection to the socket last found out about its user, and when.
+#[derive(Clone, Default)]
+pub(super) struct KnownCaller(Arc<Mutex<Option<(Instant, Caller)>>>);
+
+impl KnownCaller {
+    async fn or_look_up(&self, master: &Master, uid: Uid) -> Result<Caller, ApiError> {
+        let mut known = self.0.lock().await;
+        let fresh = match known.take().filter(|(at, _)| at.elapsed() < ACCOUNT_FRESH_FOR) {
+            Some(fresh) => fresh,
+            None => (Instant::now(), Caller::of_uid(master, uid).await?),
+        };
+        Ok(known.insert(fresh).1.clone())
+    }
 }
 
 /// A caller who may manage the site.
@@ -38,8 +59,8 @@ pub(super) async fn authenticate(
     next: Next,
 ) -> Result<Response, ApiError> {
     let (mut parts, body) = request.into_parts();
-    let caller = match parts.extensions.get() {
-        Some(Peer::Local(uid)) => Caller::of_uid(&master, *uid).await?,
+    let caller = match (parts.extensions.get(), parts.extensions.get::<KnownCaller>()) {
+        (Some(Peer::Local(uid)), Some(known)) => known.or_look_up(&master, *uid).await?,
         _ => by_header(&master, &parts).await?,
     };
     let most = master.config.api.requests_per_second;
@@ -77,10 +98,13 @@ pub(super) async fn look_up(
 
 impl Caller {
     pub(crate) async fn groups(&self) -> io::Result<Vec<Name>> {
-        let name = self.name.clone();
-        let account = tokio::task::spawn_blocking(move || topcluster_relay::account(&name)).await?;
-        let groups = account.map_err(io::Error::other)?.groups;
-        Ok(groups.into_iter().map(|(name, _)| name.into()).collect())
+        let look_up = async || {
+            let name = self.name.clone();
+            let account = tokio::task::spawn_blocking(move || topcluster_relay::account(&name));
+            let groups = account.await?.map_err(io::Error::other)?.groups;
+            Ok(groups.into_iter().map(|(name, _)| name.into()).collect())
+        };
+        self.groups.get_or_try_init(look_up).await.cloned()
     }
 
     const UNKNOWN: ApiError =
@@ -107,7 +131,7 @@ impl Caller {
     fn new(master: &Master, name: String, uid: Uid) -> Self {
         let is_admin =
             uid.is_root() || uid == Uid::effective() || master.config.admins.contains(&name);
-        Self { name, is_root: uid.is_root(), is_admin, has_session: false }
+        Self { name, is_root: uid.is_root(), is_admin, has_session: false, groups: Arc::default() }
     }
 
     /// Another user's job does not exist, as far as this one can tell.

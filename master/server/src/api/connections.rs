@@ -18,6 +18,8 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use super::caller::KnownCaller;
+
 /// Following a job takes three, and a login node's users share one address.
 const CONNECTIONS_PER_PEER: usize = 4096;
 /// For a handshake, for a request's head, and between requests.
@@ -88,9 +90,10 @@ async fn answer(
     peer: Peer,
     _place: Arc<()>,
 ) {
-    let routes = TowerToHyperService::new(routes);
+    let (routes, known) = (TowerToHyperService::new(routes), KnownCaller::default());
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer);
+        request.extensions_mut().insert(known.clone());
         routes.call(request)
     });
     let mut http = http1::Builder::new();

@@ -14,7 +14,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) const FORMAT: u32 = 1;
-const CACHE_BYTES: u64 = 32 << 20;
+/// sled takes several times this. The kernel caches its file besides.
+const CACHE_BYTES: u64 = 8 << 20;
 
 /// The first part of every key.
 #[derive(Clone, Copy)]
