@@ -49,7 +49,9 @@ impl MeasuredCosts {
         let delays = handovers(jobs.clone().collect(), hosts);
         let after = |cause| mean_of_any(delays.iter().filter(|it| it.1 == cause).map(|it| it.0));
         let beyond = |whole: Option<f64>, part: f64| Some((whole? - part).max(0.0));
-        let dispatch = after(Cause::Submission);
+        // Every job pays it. The few that find a busy site idle may be slower than the rest.
+        let overall = mean_of_any(delays.iter().map(|it| it.0));
+        let dispatch = after(Cause::Submission).zip(overall).map(|(idle, all)| idle.min(all));
         let release = beyond(after(Cause::BareMetalJob), dispatch.unwrap_or(0.0));
         let slept = observations.iter().zip(&trace.jobs).filter(|(job, _)| job.completed);
         Self {

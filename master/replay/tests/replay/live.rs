@@ -57,3 +57,21 @@ fn a_site_with_steady_costs_is_simulated_exactly() {
     assert_eq!(of(&results, Model::Live).costs, Some(expected));
     assert_eq!(results.remarks()[0], "The site took 47.5 s, +0.0% on the simulation's 47.5 s.");
 }
+
+#[test]
+fn a_slow_first_start_is_not_charged_to_every_job() {
+    let observation = |queued| Observation {
+        completed: true,
+        attempts: 1,
+        queued,
+        run: 10.0,
+        nodes: vec![LiveNode { host: "host1".into(), cores: 1, ..LiveNode::default() }],
+        ..Observation::default()
+    };
+    // The first waits 4 s for its core, and the others 1 s.
+    let results =
+        plan(&swf(&[[0, 1000, 1, 1000]; 3]), "").compare(&[4.0, 15.0, 26.0].map(observation));
+    let results = results.unwrap();
+    assert_eq!(of(&results, Model::Live).costs.unwrap().dispatch, Some(2.0));
+    assert_eq!(results.remarks()[0], "The site took 36.0 s, +0.0% on the simulation's 36.0 s.");
+}
