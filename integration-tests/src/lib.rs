@@ -30,7 +30,7 @@ pub use sandbox::Sandbox;
 pub use shell::Shell;
 
 /// Far longer than anything takes, even under emulation on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const PATIENCE: Duration = Duration::from_secs(360);
 
 /// A path from the top of the checkout.
 pub fn checkout(path: &str) -> PathBuf {

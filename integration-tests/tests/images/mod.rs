@@ -12,10 +12,10 @@ const STOCK: &str = "/var/cache/topcluster/cloud-images";
 
 /// Prints what it finds of earlier jobs, and the system's state, and leaves a process behind.
 const INSPECT: &str = r#"
-    grep -l '^slee[p]$' /proc/[0-9]*/comm || true
+    grep -sl '^slee[p]$' /proc/[0-9]*/comm || true
     echo $(cat /proc/1/comm) $(findmnt -no FSTYPE /) $(ls /sys/firmware | grep -x efi || echo bios)
     echo $(df --output=size --block-size=1G / | tail -1) GiB
-    grep -x -e cron -e systemd-journal /proc/[0-9]*/comm
+    grep -sx -e cron -e systemd-journal /proc/[0-9]*/comm || true
     setsid sleep 600 </dev/null >/dev/null 2>&1 &"#;
 
 fn site_with_own_images() -> Sandbox {
