@@ -111,6 +111,8 @@ pub enum HoldEnd {
     NodeFailed,
     /// The scheduler no longer knows it.
     Vanished,
+    /// Cancelled after it was given hosts, with no sign that its script ran.
+    CancelledAtLaunch,
 }
 
 /// One of a job's logs.

@@ -9,6 +9,12 @@ mkdir /dev/shm/answer-lost 2>/dev/null || exec /usr/local/bin/real-sbatch "$@"
 echo "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation" >&2
 exit 1"#;
 
+/// Fails once on a marked host, by when a keeper on another host has arrived.
+const FAILING_PROLOG: &str = "#!/bin/sh
+rm /home/$SLURMD_NODENAME.fails || exit 0
+sleep 3
+exit 1";
+
 #[track_caller]
 fn placeholder(job: &Job) -> String {
     job.await_output("started");
@@ -51,6 +57,25 @@ END");
     assert_eq!(cancelled.ended()["state"], "cancelled");
     assert_eq!(alice.submit(&Jsdl::sh("kill -9 $$")).ended()["attempts"], 1);
     assert_eq!(late.ended()["detail"], "the scheduler ended it at its time limit");
+    site.assert_nothing_is_left();
+}
+
+#[test]
+fn a_job_whose_prolog_fails_on_any_of_its_hosts_is_requeued() {
+    let site = site_with("3", &[]);
+    let (alice, root) = (site.alice(), site.root());
+    root.write("/home/prolog", FAILING_PROLOG);
+    root.sh("chmod 755 /home/prolog; echo Prolog=/home/prolog >>/etc/slurm/slurm.conf");
+    root.sh("scontrol reconfigure");
+    for (nodes, host) in [(1, "host1"), (3, "host1"), (3, "host3")] {
+        root.sh(&format!("touch /home/{host}.fails"));
+        let job = Jsdl::sh("true").description(NOT_RERUNNABLE);
+        let job = alice.submit(&if nodes == 1 { job.host(host) } else { job.nodes(nodes) });
+        job.reach("its next attempt", |status| status["attempts"] == 2);
+        wait_until("Slurm to drain the host", || root.sh("sinfo --list-reasons").contains(host));
+        root.sh(&format!("scontrol update NodeName={host} State=RESUME"));
+        assert_eq!(job.completed()["attempts"], 2);
+    }
     site.assert_nothing_is_left();
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use topcluster_model::{AttemptId, HoldEnd, JobId};
 
 use super::backlog::Turn;
-use crate::job::Submission;
+use crate::job::{Attempt, Submission};
 use crate::site::Eligibility;
 use crate::timers::Timer;
 use crate::{Action, Demand, Ending, Engine, HoldPlan, Job, Name, Phase, SubmitFailure, Time};
@@ -166,10 +166,21 @@ impl Engine {
 }
 
 /// What it means for a job that its hold ended before we let it.
-pub(super) fn verdict(end: HoldEnd) -> Ending {
+pub(super) fn verdict(attempt: &Attempt, end: HoldEnd) -> Ending {
     let fault = |reason: &str| Ending::Fault(reason.into());
+    let had_hosts = end == HoldEnd::CancelledAtLaunch || !attempt.shares.is_empty();
     match end {
-        HoldEnd::Cancelled => Ending::Cancelled,
+        HoldEnd::Cancelled | HoldEnd::CancelledAtLaunch => {
+            if attempt.hold.cancelling {
+                // Our own cancellation of a hold that would not end is not the user's.
+                verdict(attempt, HoldEnd::Exited)
+            } else if had_hosts && attempt.marks.bound.is_none() {
+                // Slurm cancels what it cannot launch, as after a failed prolog, just as root would.
+                fault("the scheduler cancelled its placeholder while starting it")
+            } else {
+                Ending::Cancelled
+            }
+        }
         HoldEnd::TimedOut => Ending::Failed("the scheduler ended it at its time limit".into()),
         HoldEnd::OutOfMemory => Ending::Failed("the scheduler ended it for lack of memory".into()),
         HoldEnd::OverLimit => Ending::Failed("the scheduler ended it at a limit on CPU use".into()),

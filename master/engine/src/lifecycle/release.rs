@@ -1,7 +1,7 @@
 //! Giving back all that an attempt has, in the order in which it is safe: the payload's
 //! processes, the scheduler's node records, the VMs, and last the cores.
 
-use topcluster_model::{HoldEnd, VmId};
+use topcluster_model::VmId;
 
 use super::hold::verdict;
 use crate::job::{Step, Submission};
@@ -170,9 +170,7 @@ impl Engine {
 
     pub(super) fn conclude(&mut self, job: &mut Job) {
         if let (Some(Ending::HoldLost), Some(end)) = (&job.attempt.ending, job.attempt.hold.end) {
-            // Our own cancellation of a hold that would not end is not the user's.
-            let is_ours = job.attempt.hold.cancelling && end == HoldEnd::Cancelled;
-            job.attempt.ending = Some(verdict(if is_ours { HoldEnd::Exited } else { end }));
+            job.attempt.ending = Some(verdict(&job.attempt, end));
         }
         self.forget_hold(job);
         let is_safe = job.demand.rerunnable || !job.attempt.launched;

@@ -64,6 +64,7 @@ fn the_way_a_hold_ended_decides_the_verdict() {
         (|text: &str| Ending::Failed(text.into()), |text: &str| Ending::Fault(text.into()));
     for (end, verdict) in [
         (HoldEnd::Cancelled, Ending::Cancelled),
+        (HoldEnd::CancelledAtLaunch, Ending::Cancelled),
         (HoldEnd::TimedOut, failed("the scheduler ended it at its time limit")),
         (HoldEnd::OutOfMemory, failed("the scheduler ended it for lack of memory")),
         (HoldEnd::Preempted, fault("the scheduler pre-empted it")),
@@ -87,6 +88,22 @@ fn the_way_a_hold_ended_decides_the_verdict() {
             }
         }
     }
+}
+
+#[test]
+fn a_hold_cancelled_in_the_queue_cancels_its_job_and_one_cancelled_at_launch_is_requeued() {
+    let mut site = Site::new(config(), [host(1)]);
+    site.scheduler.is_busy = true;
+    let [queued, launching] = [HoldEnd::Cancelled, HoldEnd::CancelledAtLaunch].map(|end| {
+        let id = site.submit(Demand { rerunnable: false, ..vm_job() });
+        site.settle();
+        site.end_hold(site.job(id).attempt.id, end);
+        id
+    });
+    site.scheduler.is_busy = false;
+    assert_eq!(site.ending(queued), Ending::Cancelled);
+    let faults = site.succeed(launching).faults;
+    assert_eq!(faults, ["the scheduler cancelled its placeholder while starting it"]);
 }
 
 #[test]

@@ -7,8 +7,8 @@ pub(super) use crate::mark::mark;
 use crate::mark::read_mark;
 use crate::{SchedulerError, Sighting, SightingState, unanswered};
 
-/// Id, user, state, reason and comment.
-const FIELDS: [&str; 5] = ["%A", "%u", "%T", "%r", "%k"];
+const FIELDS: [&str; 7] =
+    ["JobID", "UserName", "State", "Reason", "NodeList", "exit_code", "Comment"];
 
 /// Our jobs in one partition, or in all, since a user can move a job.
 pub(super) async fn list(
@@ -24,7 +24,7 @@ pub(super) async fn list(
         .call("squeue")
         .args(["--noheader", "--all", "--states=all"])
         .args(partition.map(|partition| format!("--partition={partition}")))
-        .env("SQUEUE_FORMAT", &(FIELDS.join(&separator) + &separator))
+        .env("SQUEUE_FORMAT2", &FIELDS.map(|field| format!("{field}:{separator}")).join(","))
         .run()
         .await?;
     parse(&output, &separator, site)
@@ -37,14 +37,19 @@ fn parse(output: &str, separator: &str, site: &str) -> Result<Vec<Sighting>, Sch
     if !matches!(rest, [end] if end.trim().is_empty()) {
         return Err(unanswered("squeue's output is cut short or not in the format asked for"));
     }
-    let ours = jobs.iter().filter_map(|&[id, owner, state, reason, comment]| {
+    let ours = jobs.iter().filter_map(|&[id, owner, state, reason, hosts, status, comment]| {
         let (role, attempt) = read_mark(comment, site)?;
         // The record of a submission that Slurm refused. Another may follow for the attempt.
         if (state, reason) == ("FAILED", "BadConstraints") {
             return None;
         }
-        let (id, owner) = (id.trim().into(), owner.into());
-        Some(Sighting { attempt, role, id, owner, state: read_state(state, reason) })
+        // No status is `0`, `0:0` or nothing, depending on Slurm's version.
+        let never_ran = !hosts.is_empty() && status.trim_matches(['0', ':']).is_empty();
+        let state = match state {
+            "CANCELLED" if never_ran => SightingState::Ended(HoldEnd::CancelledAtLaunch),
+            _ => read_state(state, reason),
+        };
+        Some(Sighting { attempt, role, id: id.trim().into(), owner: owner.into(), state })
     });
     Ok(ours.collect())
 }
@@ -74,18 +79,36 @@ mod tests {
 
     #[test]
     fn only_jobs_with_exactly_this_sites_mark_are_seen() {
-        let output = "1<>ann<>RUNNING<>None<>topcluster:north:hold:7.1<>\n\
-            2<>ann<>RUNNING<>None<>topcluster:north2:hold:7.1<>\n\
-            3<>bo<>RUNNING<>None<>two\nlines|topcluster:north:hold:7.1<>\n\
-            4<>bo<>RUNNING<>None<>(null)<>\n\
-            5<>ann<>PENDING<>None<>topcluster:north:inner:7.1<>\n";
+        let output = "1<>ann<>RUNNING<>None<>n1<>0<>topcluster:north:hold:7.1<>\n\
+            2<>ann<>RUNNING<>None<>n1<>0<>topcluster:north2:hold:7.1<>\n\
+            3<>bo<>RUNNING<>None<>n1<>0<>two\nlines|topcluster:north:hold:7.1<>\n\
+            4<>bo<>RUNNING<>None<>n1<>0<>(null)<>\n\
+            5<>ann<>PENDING<>None<><>0<>topcluster:north:inner:7.1<>\n";
         assert_eq!(ids(output), ["1", "5"]);
         assert!(ids("").is_empty());
     }
 
     #[test]
     fn a_refused_submission_is_not_a_hold_that_ended() {
-        assert!(ids("1<>ann<>FAILED<>BadConstraints<>topcluster:north:hold:7.1<>\n").is_empty());
+        assert!(
+            ids("1<>ann<>FAILED<>BadConstraints<><>1<>topcluster:north:hold:7.1<>\n").is_empty()
+        );
+    }
+
+    #[test]
+    fn a_cancelled_job_with_hosts_and_no_status_was_never_launched() {
+        for (hosts, status, end) in [
+            ("n1", "0", HoldEnd::CancelledAtLaunch),
+            ("n[1-2]", "0:0", HoldEnd::CancelledAtLaunch),
+            ("n1", "", HoldEnd::CancelledAtLaunch),
+            ("n1", "36608", HoldEnd::Cancelled),
+            ("n1", "0:15", HoldEnd::Cancelled),
+            ("", "0", HoldEnd::Cancelled),
+        ] {
+            let output =
+                format!("1<>ann<>CANCELLED<>None<>{hosts}<>{status}<>topcluster:north:hold:7.1<>");
+            assert_eq!(parse(&output, "<>", "north").unwrap()[0].state, SightingState::Ended(end));
+        }
     }
 
     #[test]
