@@ -113,6 +113,8 @@ pub enum HoldEnd {
     Vanished,
     /// Cancelled after it was given hosts, with no sign that its script ran.
     CancelledAtLaunch,
+    /// Cancelled within a second of its start, as the scheduler recorded it.
+    CancelledAtOnce,
 }
 
 /// One of a job's logs.

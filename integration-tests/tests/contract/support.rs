@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 use topcluster_integration_tests::{PATIENCE, Sandbox, run};
-use topcluster_model::{AttemptId, JobId, Shape};
+use topcluster_model::{AttemptId, HoldEnd, JobId, Shape};
 use topcluster_schedulers::{HoldRequest, HostChoice, KeeperCommand, Local, Scheduler};
 use topcluster_schedulers::{Pbs, PbsSettings, SchedulerHost, SightingState, Slurm, SlurmSettings};
 
@@ -121,8 +121,10 @@ impl Site {
         eventually("the job's start", runs).await;
     }
 
-    pub(crate) async fn end(&self, id: &str) -> topcluster_model::HoldEnd {
+    pub(crate) async fn end(&self, id: &str) -> HoldEnd {
         let ended = async || match self.state(id).await {
+            // How soon a test cancels is a matter of chance.
+            SightingState::Ended(HoldEnd::CancelledAtOnce) => Some(HoldEnd::Cancelled),
             SightingState::Ended(end) => Some(end),
             _ => None,
         };

@@ -97,6 +97,9 @@ fn under_a_mix_of_faults_no_job_is_lost_none_is_alive_twice_and_nothing_leaks() 
         assert_eq!(job.output(), format!("{number}\n"));
     }
     alice.sh("test ! -e twice");
+    wait_until("the sweep of node records that a killed slurmctld brought back", || {
+        root.sh("sinfo --noheader --Node --partition virtual").is_empty()
+    });
     site.assert_nothing_is_left();
     wait_until("a disk and a domain for each pooled VM, and no other", || {
         let pool = root.json(&["cache"]);

@@ -1,6 +1,6 @@
 use topcluster_integration_tests::{Job, Jsdl, wait_until};
 
-use super::support::{NOT_RERUNNABLE, gated, running_again, site_with};
+use super::support::{NOT_RERUNNABLE, gated, restart_master, running_again, site_with};
 
 /// Submits the first job, and then says that the controller did not answer.
 const FORGETFUL_SBATCH: &str = r#"#!/bin/sh
@@ -53,7 +53,8 @@ END");
     assert_eq!(alice.json(&["explain", "--scheduler-id", &second])["id"].to_string(), job.id);
 
     let cancelled = alice.submit(&gated("cancelled").host("host1"));
-    alice.sh(&format!("scancel {}", placeholder(&cancelled)));
+    // Past the second in which a cancellation can be a failed launch.
+    alice.sh(&format!("sleep 2; scancel {}", placeholder(&cancelled)));
     assert_eq!(cancelled.ended()["state"], "cancelled");
     assert_eq!(alice.submit(&Jsdl::sh("kill -9 $$")).ended()["attempts"], 1);
     assert_eq!(late.ended()["detail"], "the scheduler ended it at its time limit");
@@ -77,6 +78,32 @@ fn a_job_whose_prolog_fails_on_any_of_its_hosts_is_requeued() {
         assert_eq!(job.completed()["attempts"], 2);
     }
     site.assert_nothing_is_left();
+}
+
+#[test]
+fn a_node_record_that_slurm_brings_back_is_removed_with_its_pooled_vm() {
+    let site = site_with("1", &[]);
+    let (alice, root) = (site.alice(), site.root());
+    let job = alice.submit(&gated("job").in_vm("debian-12"));
+    job.await_output("started");
+    wait_until("Slurm to save the node", || {
+        let copy = "cp /var/lib/slurm/node_state /home && grep -q sandbox-vm1 /home/node_state";
+        root.run(&["sh", "-c", copy]).code == Some(0)
+    });
+    alice.sh("touch job.go");
+    job.completed();
+    site.assert_nothing_is_left();
+    assert_eq!(root.json(&["cache"])[0]["name"], "sandbox-vm1");
+
+    site.kill("slurmctld");
+    root.sh("cp /home/node_state /var/lib/slurm");
+    site.revive("slurmctld");
+    restart_master(&site);
+    wait_until("the VM and its record to go", || {
+        root.sh("sinfo --noheader --Node --partition virtual; virsh list --all --name")
+            .trim()
+            .is_empty()
+    });
 }
 
 #[test]

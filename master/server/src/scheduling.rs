@@ -115,8 +115,9 @@ impl Worker {
 
     async fn look_for_orphans(&self) {
         if self.scheduler.registers_guests() {
+            let asked = state::now();
             match self.scheduler.registered_guests().await {
-                Ok(names) => self.state.tell(move |state| state.guests_listed(names)).await,
+                Ok(names) => self.state.tell(move |state| state.guests_listed(asked, names)).await,
                 Err(error) => warn!("{error}"),
             }
         }

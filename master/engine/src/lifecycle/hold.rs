@@ -16,6 +16,8 @@ use crate::{Action, Demand, Ending, Engine, HoldPlan, Job, Name, Phase, SubmitFa
 const HOLDS_REVISED: usize = 4;
 /// How long after a lost answer the scheduler may still be working on the submission.
 pub(super) const LATE_SUBMISSION: Duration = Duration::from_secs(5);
+/// The longest that we see a hold last which the scheduler, in whole seconds, saw last one.
+const AT_ONCE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(crate) struct Holds {
@@ -168,14 +170,12 @@ impl Engine {
 /// What it means for a job that its hold ended before we let it.
 pub(super) fn verdict(attempt: &Attempt, end: HoldEnd) -> Ending {
     let fault = |reason: &str| Ending::Fault(reason.into());
-    let had_hosts = end == HoldEnd::CancelledAtLaunch || !attempt.shares.is_empty();
     match end {
-        HoldEnd::Cancelled | HoldEnd::CancelledAtLaunch => {
+        HoldEnd::Cancelled | HoldEnd::CancelledAtLaunch | HoldEnd::CancelledAtOnce => {
             if attempt.hold.cancelling {
                 // Our own cancellation of a hold that would not end is not the user's.
                 verdict(attempt, HoldEnd::Exited)
-            } else if had_hosts && attempt.marks.bound.is_none() {
-                // Slurm cancels what it cannot launch, as after a failed prolog, just as root would.
+            } else if failed_to_launch(attempt, end) {
                 fault("the scheduler cancelled its placeholder while starting it")
             } else {
                 Ending::Cancelled
@@ -188,5 +188,15 @@ pub(super) fn verdict(attempt: &Attempt, end: HoldEnd) -> Ending {
         HoldEnd::NodeFailed => fault("one of its hosts failed"),
         HoldEnd::Exited => fault("a keeper of its placeholder ended"),
         HoldEnd::Vanished => fault("the scheduler lost its placeholder"),
+    }
+}
+
+/// Slurm cancels a hold that it cannot launch, and does not say who cancelled one.
+fn failed_to_launch(attempt: &Attempt, end: HoldEnd) -> bool {
+    match attempt.marks.bound.zip(attempt.marks.stopped) {
+        // It had hosts, and a prolog may have failed on one.
+        None => end != HoldEnd::Cancelled || !attempt.shares.is_empty(),
+        // A controller that lost its state has started it a second time.
+        Some((bound, stopped)) => end == HoldEnd::CancelledAtOnce && stopped - bound > AT_ONCE,
     }
 }

@@ -7,8 +7,8 @@ pub(super) use crate::mark::mark;
 use crate::mark::read_mark;
 use crate::{SchedulerError, Sighting, SightingState, unanswered};
 
-const FIELDS: [&str; 7] =
-    ["JobID", "UserName", "State", "Reason", "NodeList", "exit_code", "Comment"];
+const FIELDS: [&str; 8] =
+    ["JobID", "UserName", "State", "Reason", "NodeList", "exit_code", "TimeUsed", "Comment"];
 
 /// Our jobs in one partition, or in all, since a user can move a job.
 pub(super) async fn list(
@@ -37,21 +37,32 @@ fn parse(output: &str, separator: &str, site: &str) -> Result<Vec<Sighting>, Sch
     if !matches!(rest, [end] if end.trim().is_empty()) {
         return Err(unanswered("squeue's output is cut short or not in the format asked for"));
     }
-    let ours = jobs.iter().filter_map(|&[id, owner, state, reason, hosts, status, comment]| {
-        let (role, attempt) = read_mark(comment, site)?;
-        // The record of a submission that Slurm refused. Another may follow for the attempt.
-        if (state, reason) == ("FAILED", "BadConstraints") {
-            return None;
-        }
-        // No status is `0`, `0:0` or nothing, depending on Slurm's version.
-        let never_ran = !hosts.is_empty() && status.trim_matches(['0', ':']).is_empty();
-        let state = match state {
-            "CANCELLED" if never_ran => SightingState::Ended(HoldEnd::CancelledAtLaunch),
-            _ => read_state(state, reason),
-        };
-        Some(Sighting { attempt, role, id: id.trim().into(), owner: owner.into(), state })
-    });
+    let ours =
+        jobs.iter().filter_map(|&[id, owner, state, reason, hosts, status, time, comment]| {
+            let (role, attempt) = read_mark(comment, site)?;
+            // The record of a submission that Slurm refused. Another may follow for the attempt.
+            if (state, reason) == ("FAILED", "BadConstraints") {
+                return None;
+            }
+            let state = match state {
+                "CANCELLED" if !hosts.is_empty() => {
+                    SightingState::Ended(cancellation(status, time))
+                }
+                _ => read_state(state, reason),
+            };
+            Some(Sighting { attempt, role, id: id.trim().into(), owner: owner.into(), state })
+        });
     Ok(ours.collect())
+}
+
+/// Of a job that had hosts. slurmd cancels one that it cannot launch, just as an admin would.
+fn cancellation(status: &str, time_used: &str) -> HoldEnd {
+    match (status, time_used) {
+        (_, "0:00" | "0:01") => HoldEnd::CancelledAtOnce,
+        // How no status is printed depends on Slurm's version.
+        ("" | "0" | "0:0", _) => HoldEnd::CancelledAtLaunch,
+        _ => HoldEnd::Cancelled,
+    }
 }
 
 fn read_state(state: &str, reason: &str) -> SightingState {
@@ -79,11 +90,11 @@ mod tests {
 
     #[test]
     fn only_jobs_with_exactly_this_sites_mark_are_seen() {
-        let output = "1<>ann<>RUNNING<>None<>n1<>0<>topcluster:north:hold:7.1<>\n\
-            2<>ann<>RUNNING<>None<>n1<>0<>topcluster:north2:hold:7.1<>\n\
-            3<>bo<>RUNNING<>None<>n1<>0<>two\nlines|topcluster:north:hold:7.1<>\n\
-            4<>bo<>RUNNING<>None<>n1<>0<>(null)<>\n\
-            5<>ann<>PENDING<>None<><>0<>topcluster:north:inner:7.1<>\n";
+        let output = "1<>ann<>RUNNING<>None<>n1<>0<>0:00<>topcluster:north:hold:7.1<>\n\
+            2<>ann<>RUNNING<>None<>n1<>0<>0:00<>topcluster:north2:hold:7.1<>\n\
+            3<>bo<>RUNNING<>None<>n1<>0<>0:00<>two\nlines|topcluster:north:hold:7.1<>\n\
+            4<>bo<>RUNNING<>None<>n1<>0<>0:00<>(null)<>\n\
+            5<>ann<>PENDING<>None<><>0<>0:00<>topcluster:north:inner:7.1<>\n";
         assert_eq!(ids(output), ["1", "5"]);
         assert!(ids("").is_empty());
     }
@@ -91,22 +102,25 @@ mod tests {
     #[test]
     fn a_refused_submission_is_not_a_hold_that_ended() {
         assert!(
-            ids("1<>ann<>FAILED<>BadConstraints<><>1<>topcluster:north:hold:7.1<>\n").is_empty()
+            ids("1<>ann<>FAILED<>BadConstraints<><>1<>0:00<>topcluster:north:hold:7.1<>\n")
+                .is_empty()
         );
     }
 
     #[test]
-    fn a_cancelled_job_with_hosts_and_no_status_was_never_launched() {
-        for (hosts, status, end) in [
-            ("n1", "0", HoldEnd::CancelledAtLaunch),
-            ("n[1-2]", "0:0", HoldEnd::CancelledAtLaunch),
-            ("n1", "", HoldEnd::CancelledAtLaunch),
-            ("n1", "36608", HoldEnd::Cancelled),
-            ("n1", "0:15", HoldEnd::Cancelled),
-            ("", "0", HoldEnd::Cancelled),
+    fn a_cancellation_tells_how_far_the_job_had_come() {
+        for (hosts, status, time, end) in [
+            ("", "0", "0:00", HoldEnd::Cancelled),
+            ("n1", "0", "0:03", HoldEnd::CancelledAtLaunch),
+            ("n[1-2]", "0:0", "0:03", HoldEnd::CancelledAtLaunch),
+            ("n1", "", "0:03", HoldEnd::CancelledAtLaunch),
+            ("n1", "36608", "0:01", HoldEnd::CancelledAtOnce),
+            ("n1", "36608", "0:02", HoldEnd::Cancelled),
+            ("n1", "0:15", "1:00:00", HoldEnd::Cancelled),
         ] {
-            let output =
-                format!("1<>ann<>CANCELLED<>None<>{hosts}<>{status}<>topcluster:north:hold:7.1<>");
+            let output = format!(
+                "1<>ann<>CANCELLED<>None<>{hosts}<>{status}<>{time}<>topcluster:north:hold:7.1<>"
+            );
             assert_eq!(parse(&output, "<>", "north").unwrap()[0].state, SightingState::Ended(end));
         }
     }

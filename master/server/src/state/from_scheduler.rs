@@ -22,10 +22,12 @@ impl State {
     }
 
     /// A VM's name is never used again, so one that we have forgotten cannot be about to join.
-    pub(crate) fn guests_listed(&mut self, mut names: Vec<String>) {
+    /// A controller that lost its state can bring back a pooled VM's record: that VM goes first.
+    pub(crate) fn guests_listed(&mut self, asked: Time, mut names: Vec<String>) {
         names.retain(|name| {
-            VmId::from_name(name, &self.config.name.0)
-                .is_some_and(|vm| self.engine.vm(vm).is_none())
+            let Some(id) = VmId::from_name(name, &self.config.name.0) else { return false };
+            let last_used = self.engine.vm(id).map(|vm| vm.last_used);
+            last_used.is_none_or(|last_used| last_used < asked && self.engine.evict(id).is_ok())
         });
         if !names.is_empty() {
             self.ask_scheduler(Task::Unregister(None, names));
