@@ -108,7 +108,9 @@ fn a_hold_cancelled_in_the_queue_cancels_its_job_and_one_cancelled_at_launch_is_
 
 #[test]
 fn a_hold_cancelled_at_once_is_requeued_only_if_it_ran_for_longer_than_the_scheduler_knows() {
-    for (held, ending, attempts) in [(0, Ending::Cancelled, 1), (4, Ending::Exited(Exit::Code(0)), 2)] {
+    for (held, ending, attempts) in
+        [(0, Ending::Cancelled, 1), (4, Ending::Exited(Exit::Code(0)), 2)]
+    {
         let mut site = Site::new(config(), [host(1)]);
         let id = site.submit(vm_job());
         let attempt = site.reach(id, Phase::Preparing);
