@@ -11,6 +11,8 @@ use topcluster_model::{AttemptId, HoldEnd, JobId, Shape};
 use topcluster_schedulers::{HoldRequest, HostChoice, KeeperCommand, Local, Scheduler};
 use topcluster_schedulers::{Pbs, PbsSettings, SchedulerHost, SightingState, Slurm, SlurmSettings};
 
+/// The recorded conversation with OpenPBS has this one.
+const WALL_TIME: Duration = Duration::from_secs(360);
 /// Reports, runs the test's `payload` at position 0, and stays until it is released.
 const KEEPER: &str = r#"
 cd "$0" && attempt=$5 payload=$PWD/$5.payload
@@ -82,7 +84,7 @@ impl Site {
             queue: None,
             shape: Shape::Nodes { nodes: 1, cores_each: self.hosts[0].cores },
             memory_mib: Some(64),
-            wall_time: Some(PATIENCE * 2),
+            wall_time: Some(WALL_TIME),
             exclusive: false,
             options: Default::default(),
             hosts: self.choice(&[0], &[]),
