@@ -69,7 +69,10 @@ fn mpich_runs_under_srun_on_registered_vms_and_under_mpiexec_on_a_mix_of_nodes()
     };
 
     let job = alice.submit(&under("srun --mpi=pmi2").in_vm("debian-12"));
-    assert_eq!(job.result(), "ring: sandbox-vm1 sandbox-vm2\n");
+    // Slurm ranks its nodes in the order in which they registered.
+    let rings = ["ring: sandbox-vm1 sandbox-vm2\n", "ring: sandbox-vm2 sandbox-vm1\n"];
+    let ring = job.result();
+    assert!(rings.contains(&ring.as_str()), "{ring}");
     assert!(job.status()["inner_job"].is_string());
 
     let job = alice.submit(&under("./mpiexec.hydra -n 2").os("debian-12"));
