@@ -113,8 +113,11 @@ pub enum HoldEnd {
     Vanished,
     /// Cancelled after it was given hosts, with no sign that its script ran.
     CancelledAtLaunch,
-    /// Cancelled within a second of its start, as the scheduler recorded it.
-    CancelledAtOnce,
+    /// Cancelled within a second of its start.
+    CancelledAtOnce {
+        /// Seconds since 1970, by the scheduler's clock.
+        started: u64,
+    },
 }
 
 /// One of a job's logs.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use tempfile::TempDir;
 use topcluster_integration_tests::{PATIENCE, Sandbox, run};
@@ -126,7 +126,11 @@ impl Site {
     pub(crate) async fn end(&self, id: &str) -> HoldEnd {
         let ended = async || match self.state(id).await {
             // How soon a test cancels is a matter of chance.
-            SightingState::Ended(HoldEnd::CancelledAtOnce) => Some(HoldEnd::Cancelled),
+            SightingState::Ended(HoldEnd::CancelledAtOnce { started }) => {
+                let age = (UNIX_EPOCH + Duration::from_secs(started)).elapsed().unwrap();
+                assert!(age < Duration::from_secs(3600), "it started at {started}");
+                Some(HoldEnd::Cancelled)
+            }
             SightingState::Ended(end) => Some(end),
             _ => None,
         };

@@ -53,8 +53,7 @@ END");
     assert_eq!(alice.json(&["explain", "--scheduler-id", &second])["id"].to_string(), job.id);
 
     let cancelled = alice.submit(&gated("cancelled").host("host1"));
-    // Past the second in which a cancellation can be a failed launch.
-    alice.sh(&format!("sleep 2; scancel {}", placeholder(&cancelled)));
+    alice.sh(&format!("scancel {}", placeholder(&cancelled)));
     assert_eq!(cancelled.ended()["state"], "cancelled");
     assert_eq!(alice.submit(&Jsdl::sh("kill -9 $$")).ended()["attempts"], 1);
     assert_eq!(late.ended()["detail"], "the scheduler ended it at its time limit");

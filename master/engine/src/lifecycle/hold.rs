@@ -16,8 +16,6 @@ use crate::{Action, Demand, Ending, Engine, HoldPlan, Job, Name, Phase, SubmitFa
 const HOLDS_REVISED: usize = 4;
 /// How long after a lost answer the scheduler may still be working on the submission.
 pub(super) const LATE_SUBMISSION: Duration = Duration::from_secs(5);
-/// The longest that we see a hold last which the scheduler, in whole seconds, saw last one.
-const AT_ONCE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(crate) struct Holds {
@@ -171,7 +169,7 @@ impl Engine {
 pub(super) fn verdict(attempt: &Attempt, end: HoldEnd) -> Ending {
     let fault = |reason: &str| Ending::Fault(reason.into());
     match end {
-        HoldEnd::Cancelled | HoldEnd::CancelledAtLaunch | HoldEnd::CancelledAtOnce => {
+        HoldEnd::Cancelled | HoldEnd::CancelledAtLaunch | HoldEnd::CancelledAtOnce { .. } => {
             if attempt.hold.cancelling {
                 // Our own cancellation of a hold that would not end is not the user's.
                 verdict(attempt, HoldEnd::Exited)
@@ -193,10 +191,13 @@ pub(super) fn verdict(attempt: &Attempt, end: HoldEnd) -> Ending {
 
 /// Slurm cancels a hold that it cannot launch, and does not say who cancelled one.
 fn failed_to_launch(attempt: &Attempt, end: HoldEnd) -> bool {
-    match attempt.marks.bound.zip(attempt.marks.stopped) {
+    match (attempt.marks.bound, end) {
         // It had hosts, and a prolog may have failed on one.
-        None => end != HoldEnd::Cancelled || !attempt.shares.is_empty(),
+        (None, _) => end != HoldEnd::Cancelled || !attempt.shares.is_empty(),
         // A controller that lost its state has started it a second time.
-        Some((bound, stopped)) => end == HoldEnd::CancelledAtOnce && stopped - bound > AT_ONCE,
+        (Some(bound), HoldEnd::CancelledAtOnce { started }) => {
+            Time::after_epoch(Duration::from_secs(started)) > bound
+        }
+        (Some(_), _) => false,
     }
 }

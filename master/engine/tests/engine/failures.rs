@@ -107,15 +107,17 @@ fn a_hold_cancelled_in_the_queue_cancels_its_job_and_one_cancelled_at_launch_is_
 }
 
 #[test]
-fn a_hold_cancelled_at_once_is_requeued_only_if_it_ran_for_longer_than_the_scheduler_knows() {
-    for (held, ending, attempts) in
-        [(0, Ending::Cancelled, 1), (4, Ending::Exited(Exit::Code(0)), 2)]
+fn a_hold_cancelled_at_once_is_requeued_only_if_it_was_started_again_however_late_we_hear() {
+    for (start_after_binding, ending, attempts) in
+        [(0, Ending::Cancelled, 1), (1, Ending::Exited(Exit::Code(0)), 2)]
     {
         let mut site = Site::new(config(), [host(1)]);
         let id = site.submit(vm_job());
         let attempt = site.reach(id, Phase::Preparing);
-        site.set_clock(site.now + secs(held));
-        site.end_hold(attempt, HoldEnd::CancelledAtOnce);
+        let bound = site.job(id).attempt.marks.bound.unwrap();
+        let started = bound.since_epoch().as_secs() + start_after_binding;
+        site.set_clock(site.now + secs(4));
+        site.end_hold(attempt, HoldEnd::CancelledAtOnce { started });
         assert_eq!((site.ending(id), site.job(id).attempts()), (ending, attempts));
     }
 }

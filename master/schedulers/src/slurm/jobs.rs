@@ -7,8 +7,17 @@ pub(super) use crate::mark::mark;
 use crate::mark::read_mark;
 use crate::{SchedulerError, Sighting, SightingState, unanswered};
 
-const FIELDS: [&str; 8] =
-    ["JobID", "UserName", "State", "Reason", "NodeList", "exit_code", "TimeUsed", "Comment"];
+const FIELDS: [&str; 9] = [
+    "JobID",
+    "UserName",
+    "State",
+    "Reason",
+    "NodeList",
+    "exit_code",
+    "TimeUsed",
+    "StartTime",
+    "Comment",
+];
 
 /// Our jobs in one partition, or in all, since a user can move a job.
 pub(super) async fn list(
@@ -25,6 +34,7 @@ pub(super) async fn list(
         .args(["--noheader", "--all", "--states=all"])
         .args(partition.map(|partition| format!("--partition={partition}")))
         .env("SQUEUE_FORMAT2", &FIELDS.map(|field| format!("{field}:{separator}")).join(","))
+        .env("SLURM_TIME_FORMAT", "%s")
         .run()
         .await?;
     parse(&output, &separator, site)
@@ -37,8 +47,8 @@ fn parse(output: &str, separator: &str, site: &str) -> Result<Vec<Sighting>, Sch
     if !matches!(rest, [end] if end.trim().is_empty()) {
         return Err(unanswered("squeue's output is cut short or not in the format asked for"));
     }
-    let ours =
-        jobs.iter().filter_map(|&[id, owner, state, reason, hosts, status, time, comment]| {
+    let ours = jobs.iter().filter_map(
+        |&[id, owner, state, reason, hosts, status, time, start, comment]| {
             let (role, attempt) = read_mark(comment, site)?;
             // The record of a submission that Slurm refused. Another may follow for the attempt.
             if (state, reason) == ("FAILED", "BadConstraints") {
@@ -46,19 +56,22 @@ fn parse(output: &str, separator: &str, site: &str) -> Result<Vec<Sighting>, Sch
             }
             let state = match state {
                 "CANCELLED" if !hosts.is_empty() => {
-                    SightingState::Ended(cancellation(status, time))
+                    SightingState::Ended(cancellation(status, time, start))
                 }
                 _ => read_state(state, reason),
             };
             Some(Sighting { attempt, role, id: id.trim().into(), owner: owner.into(), state })
-        });
+        },
+    );
     Ok(ours.collect())
 }
 
 /// Of a job that had hosts. slurmd cancels one that it cannot launch, just as an admin would.
-fn cancellation(status: &str, time_used: &str) -> HoldEnd {
+fn cancellation(status: &str, time_used: &str, start: &str) -> HoldEnd {
     match (status, time_used) {
-        (_, "0:00" | "0:01") => HoldEnd::CancelledAtOnce,
+        (_, "0:00" | "0:01") => {
+            HoldEnd::CancelledAtOnce { started: start.parse().unwrap_or_default() }
+        }
         // How no status is printed depends on Slurm's version.
         ("" | "0" | "0:0", _) => HoldEnd::CancelledAtLaunch,
         _ => HoldEnd::Cancelled,
@@ -90,11 +103,11 @@ mod tests {
 
     #[test]
     fn only_jobs_with_exactly_this_sites_mark_are_seen() {
-        let output = "1<>ann<>RUNNING<>None<>n1<>0<>0:00<>topcluster:north:hold:7.1<>\n\
-            2<>ann<>RUNNING<>None<>n1<>0<>0:00<>topcluster:north2:hold:7.1<>\n\
-            3<>bo<>RUNNING<>None<>n1<>0<>0:00<>two\nlines|topcluster:north:hold:7.1<>\n\
-            4<>bo<>RUNNING<>None<>n1<>0<>0:00<>(null)<>\n\
-            5<>ann<>PENDING<>None<><>0<>0:00<>topcluster:north:inner:7.1<>\n";
+        let output = "1<>ann<>RUNNING<>None<>n1<>0<>0:00<>9<>topcluster:north:hold:7.1<>\n\
+            2<>ann<>RUNNING<>None<>n1<>0<>0:00<>9<>topcluster:north2:hold:7.1<>\n\
+            3<>bo<>RUNNING<>None<>n1<>0<>0:00<>9<>two\nlines|topcluster:north:hold:7.1<>\n\
+            4<>bo<>RUNNING<>None<>n1<>0<>0:00<>9<>(null)<>\n\
+            5<>ann<>PENDING<>None<><>0<>0:00<>9<>topcluster:north:inner:7.1<>\n";
         assert_eq!(ids(output), ["1", "5"]);
         assert!(ids("").is_empty());
     }
@@ -102,7 +115,7 @@ mod tests {
     #[test]
     fn a_refused_submission_is_not_a_hold_that_ended() {
         assert!(
-            ids("1<>ann<>FAILED<>BadConstraints<><>1<>0:00<>topcluster:north:hold:7.1<>\n")
+            ids("1<>ann<>FAILED<>BadConstraints<><>1<>0:00<>9<>topcluster:north:hold:7.1<>\n")
                 .is_empty()
         );
     }
@@ -114,12 +127,12 @@ mod tests {
             ("n1", "0", "0:03", HoldEnd::CancelledAtLaunch),
             ("n[1-2]", "0:0", "0:03", HoldEnd::CancelledAtLaunch),
             ("n1", "", "0:03", HoldEnd::CancelledAtLaunch),
-            ("n1", "36608", "0:01", HoldEnd::CancelledAtOnce),
+            ("n1", "36608", "0:01", HoldEnd::CancelledAtOnce { started: 9 }),
             ("n1", "36608", "0:02", HoldEnd::Cancelled),
             ("n1", "0:15", "1:00:00", HoldEnd::Cancelled),
         ] {
             let output = format!(
-                "1<>ann<>CANCELLED<>None<>{hosts}<>{status}<>{time}<>topcluster:north:hold:7.1<>"
+                "1<>ann<>CANCELLED<>None<>{hosts}<>{status}<>{time}<>9<>topcluster:north:hold:7.1<>"
             );
             assert_eq!(parse(&output, "<>", "north").unwrap()[0].state, SightingState::Ended(end));
         }
