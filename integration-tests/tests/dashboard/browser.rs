@@ -19,6 +19,10 @@ pub(crate) struct Browser<'a> {
 impl<'a> Browser<'a> {
     pub(crate) fn start(site: &'a Sandbox) -> Self {
         let shell = site.root();
+        // Chromium abandons a page when any address changes, and each new link, such as a VM's,
+        // gets an IPv6 address a moment after it comes up. ChromeDriver listens on loopback's.
+        shell.sh("cd /proc/sys/net/ipv6/conf || exit 0
+            echo 1 >all/disable_ipv6; echo 0 >lo/disable_ipv6");
         let mut driver = shell.command(&[
             "env",
             "HOME=/dev/shm",
@@ -44,8 +48,11 @@ impl<'a> Browser<'a> {
         run(&mut curl, body.to_string().as_bytes()).json()["value"].take()
     }
 
+    #[track_caller]
     pub(crate) fn open(&self, url: &str) {
         assert_eq!(self.post("/url", &json!({ "url": url })), Value::Null);
+        // ChromeDriver counts some of Chromium's own error pages as loaded.
+        assert_eq!(self.on("body", "return location.protocol"), "https:", "{}", self.text("body"));
     }
 
     /// `script` has the first element that `selector` finds as `it`.
