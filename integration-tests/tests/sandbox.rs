@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use topcluster_integration_tests::{Jsdl, Sandbox};
+use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
 
 fn pid_namespace(sandbox: &Sandbox) -> PathBuf {
     sandbox.root().sh("readlink /proc/self/ns/pid").trim().into()
@@ -55,4 +55,43 @@ fn one_that_was_taken_down_resumes_with_its_jobs() {
     site.resume(&[]);
     assert_eq!(job.output(), "before\n");
     assert_eq!(site.alice().submit(&Jsdl::sh("echo after")).result(), "after\n");
+}
+
+#[test]
+fn a_realistic_one_confines_accounts_and_limits_jobs_and_removes_its_cgroups() {
+    let site = Sandbox::up(&["--realistic", "--bare", "--host-spec", "cores=64", "--hosts", "2"]);
+    let (alice, root) = (site.alice(), site.root());
+    assert_eq!(alice.sh("srun -A physics -J confined -N2 nproc"), "1\n1\n");
+    assert_eq!(alice.sh("srun -c64 --mem=100 echo wide"), "wide\n");
+    let greedy = alice.run(&[
+        "srun",
+        "--mem=50",
+        "dd",
+        "if=/dev/zero",
+        "of=/dev/null",
+        "bs=200M",
+        "count=1",
+    ]);
+    assert!(greedy.code != Some(0), "{greedy:?}");
+    let refused = site.user("bob").run(&["sbatch", "--account=physics", "--wrap=true"]);
+    assert!(refused.stderr.contains("Invalid account"), "{refused:?}");
+    root.sh("sacctmgr -i modify user bob set MaxSubmitJobs=0");
+
+    // A suspended job is frozen, and must not keep the sandbox from ending.
+    let job = alice.sh("sbatch --parsable -D / -o /home/alice/started --wrap 'echo up; sleep 600'");
+    wait_until("the job", || alice.run(&["grep", "up", "/home/alice/started"]).code == Some(0));
+    root.sh(&format!("scontrol suspend {job}"));
+    let cgroups = fs::read_to_string(site.dir().join("state/cgroups")).unwrap();
+    let existing = || cgroups.lines().filter(|cgroup| fs::exists(cgroup).unwrap()).count();
+    assert!(existing() > 0);
+    site.down();
+    assert_eq!(existing(), 0);
+
+    site.resume(&["--bare"]);
+    wait_until("the record", || {
+        alice.sh("sacct -nXP -S now-1hour --name confined -o Account,State")
+            == "physics|COMPLETED\n"
+    });
+    let refused = site.user("bob").run(&["sbatch", "--wrap=true"]);
+    assert!(refused.stderr.contains("AssocMaxSubmitJobLimit"), "{refused:?}");
 }

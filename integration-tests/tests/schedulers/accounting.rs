@@ -2,34 +2,17 @@
 
 use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
 
-use super::support::{Findings, reconfigure_slurm, restart_master};
-
-/// In the sandbox's own network and `/run`, so both servers end with it.
-const START_DATABASE: &str = r#"
-mkdir -p /run/mysqld /run/mariadb
-options='--no-defaults --user=root --datadir=/run/mariadb --innodb-log-file-size=8M'
-mariadb-install-db $options --skip-test-db >/dev/null
-setsid mariadbd $options --skip-networking --socket=/run/mysqld/mysqld.sock \
-    </dev/null >/var/log/mariadb.log 2>&1 &
-(umask 077; printf '%s\n' DbdHost=front SlurmUser=root StorageType=accounting_storage/mysql \
-    StorageUser=root PidFile=/run/slurmdbd.pid >/etc/slurm/slurmdbd.conf)
-printf '%s\n' AccountingStorageType=accounting_storage/slurmdbd AccountingStorageHost=front \
-    AccountingStorageEnforce=associations,limits,qos >>/etc/slurm/slurm.conf
-until [ -S /run/mysqld/mysqld.sock ]; do kill -0 $!; sleep 0.05; done
-setsid slurmdbd -D </dev/null >/var/log/slurmdbd.log 2>&1 &
-until sacctmgr show cluster >/dev/null 2>&1; do kill -0 $!; sleep 0.1; done
-sacctmgr -i add cluster sandbox
-for account in general physics; do
-    sacctmgr -i add account $account
-    sacctmgr -i add user alice Account=$account MaxJobs=1
-done
-"#;
+use super::support::{Findings, restart_master};
 
 #[test]
 fn only_the_hold_is_billed_and_an_inner_job_counts_against_no_limit_of_its_owners() {
-    let site = Sandbox::up(&["--hosts", "1"]);
+    let site = Sandbox::up(&["--hosts", "1", "--realistic"]);
     let (alice, root) = (site.alice(), site.root());
-    reconfigure_slurm(&site, &["host1"], || drop(root.sh(START_DATABASE)));
+    // The site starts out without an account for inner jobs, and `doctor` says how to make it.
+    root.sh("sacctmgr -i modify user alice set MaxJobs=1
+        sacctmgr -i delete account topcluster
+        sacctmgr -i delete qos topcluster
+        sed -i /^guest_account/d /etc/topcluster/master.toml");
     Findings::of(&site).follow(&site, "accounting");
     restart_master(&site);
     Findings::of(&site).assert_no_failure();

@@ -27,6 +27,9 @@ pub(crate) enum SandboxCommand {
         /// Start only the scheduler and libvirt
         #[arg(long)]
         bare: bool,
+        /// Add slurmdbd with enforced limits, cgroups and Slurm's default delays [default: as before]
+        #[arg(long)]
+        realistic: bool,
         /// For pbs, OpenPBS must be in $TOPCLUSTER_OPENPBS or /opt/pbs [default: as before, else slurm]
         #[arg(long, value_parser = ["slurm", "pbs"])]
         scheduler: Option<String>,
@@ -58,6 +61,11 @@ pub(crate) enum SandboxCommand {
         dir: PathBuf,
     },
     #[command(hide = true)]
+    SweepCgroups {
+        #[arg(long)]
+        dir: PathBuf,
+    },
+    #[command(hide = true)]
     Proxy,
     #[command(hide = true)]
     SlowLink { delay_ms: u8 },
@@ -66,10 +74,16 @@ pub(crate) enum SandboxCommand {
 /// Must be called while the process has one thread.
 pub(crate) fn execute(command: SandboxCommand) -> Result<ExitCode, SandboxError> {
     match command {
-        SandboxCommand::Up { dir, hosts, host_specs, overrides, bare, scheduler } => {
+        SandboxCommand::Up { dir, hosts, host_specs, overrides, bare, realistic, scheduler } => {
             let kind = |name| if name == "pbs" { SchedulerKind::Pbs } else { SchedulerKind::Slurm };
-            let options =
-                Options { hosts, host_specs, overrides, bare, scheduler: scheduler.map(kind) };
+            let options = Options {
+                hosts,
+                host_specs,
+                overrides,
+                bare,
+                realistic,
+                scheduler: scheduler.map(kind),
+            };
             match sandbox::up(&dir, options, &mut |step| eprintln!("{step}"))? {
                 Change::Made => report(&dir, "is up"),
                 Change::Unneeded => report(&dir, "is already running; nothing was changed"),
@@ -86,6 +100,7 @@ pub(crate) fn execute(command: SandboxCommand) -> Result<ExitCode, SandboxError>
             return Ok(code.into());
         }
         SandboxCommand::Supervise { dir } => sandbox::supervise(&dir)?,
+        SandboxCommand::SweepCgroups { dir } => sandbox::sweep_cgroups(&dir)?,
         SandboxCommand::SlowLink { delay_ms } => sandbox::serve_slow_link(delay_ms)?,
         SandboxCommand::Proxy => sandbox::serve_proxy()?,
     }

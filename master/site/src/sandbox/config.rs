@@ -2,16 +2,17 @@
 
 use std::io;
 
-use toml::{Table, toml};
+use toml::{Table, Value, toml};
 use topcluster_protocol::tls::Credential;
 
 use super::accounts::{BUILDER, QEMU};
+use super::cgroups::Membership;
 use super::error::{Attempt, Result};
 use super::layout::{self, CACHE, FRONT, HOST_STATE, IMAGES, MASTER_SOCKET, MASTER_STATE};
 use super::layout::{PREFIX, PROGRAMS, SLURM_STATE, SiteDir};
 use super::network::{self, AGENT_PORT, FRONT_ADDRESS, PREFIX_LENGTH, SLURMCTLD_PORT};
-use super::pbs;
 use super::settings::{Host, Settings};
+use super::{accounting, pbs};
 
 const CREDENTIAL: &str = "/etc/topcluster/agents.pem";
 const HOST_SOCKET: &str = "/run/topcluster/host.sock";
@@ -22,6 +23,17 @@ unix_sock_ro_perms = "0700"
 unix_sock_rw_perms = "0700"
 "#;
 
+const QUICK: &str = "SchedulerParameters=batch_sched_delay=0
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none";
+
+const REALISTIC: &str = "ProctrackType=proctrack/cgroup
+TaskPlugin=task/cgroup
+JobAcctGatherType=jobacct_gather/cgroup
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=front
+AccountingStorageEnforce=associations,limits,qos";
+
 pub(super) fn write(dir: &SiteDir, settings: &Settings) -> Result<()> {
     let file = |name: &str, text: &str| layout::write(dir.etc(name), 0o644, text);
     file("topcluster/master.toml", &master(settings)?.to_string())?;
@@ -29,8 +41,10 @@ pub(super) fn write(dir: &SiteDir, settings: &Settings) -> Result<()> {
         file(&format!("topcluster/{}.toml", each.name), &host(&each).to_string())?;
     }
     file("slurm/slurm.conf", &slurm(settings))?;
-    // slurmd insists on a cgroup plugin. This one does nothing until another plugin asks it to.
-    file("slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n")?;
+    file("slurm/cgroup.conf", &cgroup(settings)?)?;
+    if settings.realistic {
+        accounting::write_config(dir)?;
+    }
     if settings.pbs.is_some() {
         file("topcluster/pbs.sh", &pbs::script(settings))?;
     }
@@ -68,6 +82,7 @@ fn slurm(settings: &Settings) -> String {
     };
     let nodes: String = settings.hosts().map(node).collect();
     let names = settings.hosts().map(|host| host.name).collect::<Vec<_>>().join(",");
+    let (policy, memory_per_cpu) = if settings.realistic { (REALISTIC, 512) } else { (QUICK, 256) };
     format!(
         "ClusterName=sandbox
 SlurmctldHost={FRONT}({FRONT_ADDRESS})
@@ -81,9 +96,7 @@ SlurmdSpoolDir=/var/spool/slurmd
 SlurmdParameters=config_overrides
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
-SchedulerParameters=batch_sched_delay=0
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
+{policy}
 MpiDefault=none
 JobCompType=jobcomp/filetxt
 JobCompLoc=/var/log/slurm-jobs.log
@@ -92,10 +105,22 @@ ReturnToService=2
 MaxNodeCount=1024
 TreeWidth=65533
 {nodes}NodeSet=guests Feature=topcluster
-PartitionName=batch Nodes={names} Default=YES DefMemPerCPU=256
+PartitionName=batch Nodes={names} Default=YES DefMemPerCPU={memory_per_cpu}
 PartitionName=virtual Nodes=guests ReqResv=YES TRESBillingWeights=CPU=0
 "
     )
+}
+
+fn cgroup(settings: &Settings) -> Result<String> {
+    if !settings.realistic {
+        // slurmd insists on a cgroup plugin. This one does nothing until another plugin asks it to.
+        return Ok("CgroupPlugin=cgroup/v1\n".into());
+    }
+    let plugin = match Membership::of_this_process()? {
+        Membership::V1(_) => "CgroupPlugin=cgroup/v1",
+        Membership::V2(_) => "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes",
+    };
+    Ok(format!("{plugin}\nConstrainCores=yes\nConstrainRAMSpace=yes\nConstrainSwapSpace=yes\n"))
 }
 
 /// There is no systemd, virtlogd or cgroup to use, but QEMU is unprivileged, as on a real host.
@@ -148,6 +173,10 @@ fn master(settings: &Settings) -> Result<Table> {
     };
     if settings.pbs.is_some() {
         table.insert("scheduler".into(), pbs::scheduler_table().into());
+    }
+    if let (true, Some(Value::Table(scheduler))) = (settings.realistic, table.get_mut("scheduler"))
+    {
+        scheduler.insert("guest_account".into(), accounting::GUEST_ACCOUNT.into());
     }
     settings.overrides.iter().try_for_each(|each| each.apply(&mut table))?;
     Ok(table)

@@ -6,8 +6,8 @@ use std::path::Path;
 use self::Address::{Port, Socket};
 use super::layout::{FRONT, MASTER_SOCKET, PROGRAMS};
 use super::network::{FRONT_ADDRESS, SLURMCTLD_PORT};
-use super::pbs;
 use super::settings::{Host, Settings};
+use super::{accounting, pbs};
 
 pub(super) const SUPERVISOR: &str = "supervisor";
 pub(super) const MASTER: &str = "master";
@@ -17,6 +17,9 @@ const MUNGE: Service = Service { daemon: "munged", at: Socket("/run/munge/munge.
 pub(super) const LIBVIRT: Service =
     Service { daemon: "libvirtd", at: Socket("/run/libvirt/libvirt-sock") };
 pub(super) const SLURM: Service = Service { daemon: "slurmctld", at: Port(SLURMCTLD_PORT) };
+const MARIADB: Service = Service { daemon: "mariadb", at: Socket("/run/mysqld/mysqld.sock") };
+/// Offered once it has its accounts.
+const SLURMDBD: Service = Service { daemon: "slurmdbd", at: Socket("/run/slurmdbd-ready") };
 const TOPCLUSTER: Service = Service { daemon: MASTER, at: Socket(MASTER_SOCKET) };
 
 pub(super) struct Daemon {
@@ -77,7 +80,15 @@ pub(super) fn all(settings: &Settings) -> Vec<Daemon> {
         daemons.extend(pbs::daemons(settings));
         &[pbs::SERVER]
     } else {
-        daemons.push(on(FRONT, SLURM.daemon, "slurmctld -D", &[MUNGE]));
+        let mut needed: &[Service] = &[MUNGE];
+        if settings.realistic {
+            let scripted =
+                |name, after| on(FRONT, name, &format!("sh {} {name}", accounting::SCRIPT), after);
+            daemons.push(scripted(MARIADB.daemon, &[]));
+            daemons.push(scripted(SLURMDBD.daemon, &[MUNGE, MARIADB]));
+            needed = &[SLURMDBD];
+        }
+        daemons.push(on(FRONT, SLURM.daemon, "slurmctld -D", needed));
         daemons.extend(settings.hosts().map(|h| on(&h.name, &slurmd(&h), "slurmd -D", &[SLURM])));
         &[SLURM]
     };

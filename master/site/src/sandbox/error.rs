@@ -27,6 +27,12 @@ pub enum SandboxError {
     NotInstalled(&'static str),
     #[error("OpenPBS's server is not installed in {}; set TOPCLUSTER_OPENPBS to its prefix", .0.display())]
     NoPbs(PathBuf),
+    #[error("--realistic is for Slurm, and this sandbox has PBS")]
+    RealisticPbs,
+    #[error(
+        "--realistic needs the cgroup controller `{0}`, which this process's cgroup does not hand down"
+    )]
+    NoController(&'static str),
     #[error("{name} is not in {searched}; build it with `{build}`")]
     NotBuilt { name: &'static str, searched: String, build: &'static str },
     #[error("{} is linked dynamically, so guests cannot run it; build it with `{build}`", path.display())]
@@ -52,6 +58,7 @@ impl SandboxError {
             Self::UnknownUser { .. }
             | Self::UnknownNode { .. }
             | Self::TooManyHosts { .. }
+            | Self::RealisticPbs
             | Self::NotATable { .. } => 2,
             Self::Command { cause, .. } if cause.kind() == io::ErrorKind::NotFound => 127,
             Self::Command { .. } => 126,

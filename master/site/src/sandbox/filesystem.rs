@@ -12,9 +12,9 @@ use super::error::{Attempt, Result};
 use super::layout::{self, CACHE, HOST_STATE, IMAGES, MASTER_STATE, PREFIX, PROGRAMS};
 use super::layout::{SLURM_STATE, SiteDir};
 use super::mounts::{self, Pinned};
-use super::pbs;
 use super::programs::Program;
 use super::settings::{Host, Settings};
+use super::{accounting, cgroups, pbs};
 
 const PRIVATE: &str = "/run/sandbox/private";
 
@@ -26,7 +26,15 @@ const MIRRORED: [(&str, &[&str]); 5] = [
     ("/var/cache", &["topcluster", "libvirt", "ldconfig"]),
     (
         "/var/lib",
-        &["topcluster", "topcluster-host", "topcluster-images", "libvirt", "slurm", "pbs"],
+        &[
+            "topcluster",
+            "topcluster-host",
+            "topcluster-images",
+            "libvirt",
+            "slurm",
+            "slurmdbd",
+            "pbs",
+        ],
     ),
 ];
 
@@ -43,7 +51,7 @@ pub(super) fn set_up_front(
         programs.iter().map(|each| Pinned::new(&each.path)).collect::<Result<Vec<_>>>()?;
 
     mounts::proc()?;
-    mounts::sysfs()?;
+    sysfs(settings)?;
     mounts::tmpfs("/dev/shm", 0o1777)?;
     mounts::tmpfs("/run", 0o755)?;
     for path in [PRIVATE, "/run/lock", "/run/munge", "/run/topcluster"] {
@@ -64,6 +72,7 @@ pub(super) fn set_up_front(
     mounts::bind(dir.state("master"), MASTER_STATE)?;
     mounts::bind(dir.state("agents"), HOST_STATE)?;
     mounts::bind(dir.state("slurm"), SLURM_STATE)?;
+    mounts::bind(dir.state("slurmdbd"), accounting::STATE)?;
     mounts::bind(dir.state("libvirt"), "/var/lib/libvirt")?;
     mounts::bind(cache.path(), CACHE)?;
     // libvirt takes seconds to find out what QEMU can do, and checks that this is still current.
@@ -79,9 +88,9 @@ pub(super) fn set_up_front(
     Ok(dir)
 }
 
-pub(super) fn set_up_host(dir: &SiteDir, host: &Host) -> Result<()> {
+pub(super) fn set_up_host(dir: &SiteDir, settings: &Settings, host: &Host) -> Result<()> {
     let own = dir.state(&host.name);
-    mounts::sysfs()?;
+    sysfs(settings)?;
     mounts::tmpfs("/run/topcluster", 0o755)?;
     mounts::tmpfs("/var/spool", 0o755)?;
     layout::make_dir("/var/spool/slurmd")?;
@@ -94,6 +103,11 @@ pub(super) fn set_up_host(dir: &SiteDir, host: &Host) -> Result<()> {
     pbs::set_up_host(dir, host)?;
     mounts::bind(own.join("applications"), PREFIX)?;
     give(PREFIX, &BUILDER)
+}
+
+fn sysfs(settings: &Settings) -> Result<()> {
+    mounts::sysfs()?;
+    if settings.realistic { cgroups::mount() } else { Ok(()) }
 }
 
 /// If QEMU's user cannot open a `/dev/kvm` that root can, libvirt examines QEMU anew for every VM.

@@ -48,6 +48,13 @@ pub(super) fn claim(dir: &SiteDir) -> Result<File> {
     Ok(file)
 }
 
+/// For a process that outlives `up`, and has opened nothing yet. It drops whatever the caller of
+/// `up` leaked, such as a pipe whose reader would wait until the sandbox ends.
+pub(super) fn close_inherited() {
+    // SAFETY: nothing in this process owns these.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) };
+}
+
 fn holder(file: &File) -> Result<Option<libc::pid_t>> {
     let mut lock = WHOLE_FILE;
     fcntl(file, FcntlArg::F_GETLK(&mut lock)).to("find the supervisor")?;
@@ -82,9 +89,10 @@ impl Instance {
         format!("/proc/{}/root{RUN}/{name}", self.pid).into()
     }
 
-    /// Children of this process will be processes of the sandbox, and end with it.
+    /// Children of this process will be processes of the sandbox, see its cgroups and end with it.
     pub(super) fn adopt_children(&self) -> Result<()> {
-        setns(&self.pidfd, CloneFlags::CLONE_NEWPID).to("enter the sandbox")
+        setns(&self.pidfd, CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWCGROUP)
+            .to("enter the sandbox")
     }
 
     /// The kernel ends every process in a PID namespace before it reports the end of the first.
@@ -96,6 +104,11 @@ impl Instance {
             }
         }
         Err(io::Error::from(ErrorKind::TimedOut)).to(&format!("stop process {}", self.pid))
+    }
+
+    /// The supervisor lets go of its namespaces before it waits for the other processes to die.
+    pub(super) fn is_ending(&self) -> bool {
+        !self.namespaces().join("mnt").exists()
     }
 
     pub(super) fn ends_within(&self, time: Duration) -> Result<bool> {

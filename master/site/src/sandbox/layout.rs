@@ -37,6 +37,11 @@ impl SiteDir {
         self.0.join("sandbox.toml")
     }
 
+    /// Lists the sandbox's cgroups while it has any.
+    pub(super) fn cgroups(&self) -> PathBuf {
+        self.state("cgroups")
+    }
+
     pub(super) fn lock(&self, name: &str) -> PathBuf {
         self.0.join(format!("{name}.lock"))
     }

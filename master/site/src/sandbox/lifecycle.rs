@@ -16,7 +16,7 @@ use super::instance::{self, Instance};
 use super::layout::{self, SiteDir};
 use super::readiness::{Watch, blame};
 use super::settings::{Options, Settings};
-use super::{config, pbs, programs};
+use super::{cgroups, config, pbs, programs};
 use crate::image::{self, DebianRelease, Recipe};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub fn up(dir: &Path, options: Options, progress: &mut dyn FnMut(&str)) -> Resul
         return Ok(Change::Unneeded);
     }
     let settings = Settings::resolve(options, Settings::load(&dir)?)?;
-    programs::find(settings.bare)?;
+    programs::find(&settings)?;
     config::write(&dir, &settings)?;
     let cache = layout::cache()?;
     let images = cache.join(pbs::images(&settings));
@@ -51,12 +51,28 @@ pub fn up(dir: &Path, options: Options, progress: &mut dyn FnMut(&str)) -> Resul
     }
     settings.save(&dir)?;
 
-    let instance = launch(&dir, &cache)?;
-    let ready = Watch { dir: &dir, settings: &settings, instance: &instance }.until_ready(progress);
-    if ready.is_err() {
-        instance.stop()?;
+    cgroups::remove(&dir)?;
+    let started = start(&dir, &settings, &cache, progress);
+    if started.is_err() {
+        stop(&dir)?;
     }
-    ready.map(|()| Change::Made)
+    started.map(|()| Change::Made)
+}
+
+fn start(
+    dir: &SiteDir,
+    settings: &Settings,
+    cache: &Path,
+    progress: &mut dyn FnMut(&str),
+) -> Result<()> {
+    if settings.realistic {
+        cgroups::create(dir, &config::secret()?)?;
+    }
+    let instance = launch(dir, cache)?;
+    if settings.realistic {
+        detached("sweep-cgroups", dir)?.spawn().to("start the sweeper of cgroups")?;
+    }
+    Watch { dir, settings, instance: &instance }.until_ready(progress)
 }
 
 /// Returns when no process of the sandbox is left. Its directory stays, for the next `up`.
@@ -67,10 +83,15 @@ pub fn down(dir: &Path) -> Result<Change> {
         return Ok(Change::Unneeded);
     }
     let _turn = take_turn(&dir)?;
-    match Instance::find(&dir)? {
-        Some(instance) => instance.stop().map(|()| Change::Made),
-        None => Ok(Change::Unneeded),
-    }
+    stop(&dir)
+}
+
+fn stop(dir: &SiteDir) -> Result<Change> {
+    let change = match Instance::find(dir)? {
+        Some(instance) => instance.stop().map(|()| Change::Made)?,
+        None => Change::Unneeded,
+    };
+    cgroups::remove(dir).map(|()| change)
 }
 
 pub(super) fn require_root() -> Result<()> {
@@ -84,15 +105,20 @@ fn take_turn(dir: &SiteDir) -> Result<File> {
     Ok(file)
 }
 
-fn launch(dir: &SiteDir, cache: &Path) -> Result<Instance> {
+/// A hidden command of `sandbox` that outlives this one.
+fn detached(verb: &str, dir: &SiteDir) -> Result<Command> {
     let mut command = Command::new(programs::this()?);
-    command.args(["sandbox", "supervise", "--dir"]).arg(dir.path());
-    command.env_clear().env("TOPCLUSTER_CACHE", cache).current_dir("/");
+    command.args(["sandbox", verb, "--dir"]).arg(dir.path()).env_clear().current_dir("/");
     let log = layout::append_to(&dir.log(SUPERVISOR))?;
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
     // SAFETY: the closure makes a system call and nothing else.
     unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
+    Ok(command)
+}
 
+fn launch(dir: &SiteDir, cache: &Path) -> Result<Instance> {
+    let mut command = detached("supervise", dir)?;
+    command.env("TOPCLUSTER_CACHE", cache).stdout(Stdio::piped());
     let own = File::open("/proc/self/ns/pid").to("open the PID namespace")?;
     unshare(CloneFlags::CLONE_NEWPID).to("make a PID namespace")?;
     let supervisor = command.spawn();

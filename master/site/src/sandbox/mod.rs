@@ -8,7 +8,9 @@
 //!
 //! Everything here changes the namespaces of the calling process, which must have one thread.
 
+mod accounting;
 mod accounts;
+mod cgroups;
 mod config;
 mod daemons;
 mod error;
@@ -28,6 +30,7 @@ mod settings;
 mod slow_link;
 mod supervisor;
 
+pub use cgroups::sweep_cgroups;
 pub use error::SandboxError;
 pub use exec::exec;
 pub use lifecycle::{Change, down, up};

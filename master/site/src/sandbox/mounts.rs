@@ -29,7 +29,7 @@ pub(super) fn stop_propagation() -> Result<()> {
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).to("make mounts private")
 }
 
-fn new(kind: &str, target: &Path, options: Option<&str>) -> Result<()> {
+pub(super) fn new(kind: &str, target: &Path, options: Option<&str>) -> Result<()> {
     let mounted = mount(Some(kind), target, Some(kind), MsFlags::MS_NOSUID, options);
     mounted.on(&format!("mount {kind} on"), target)
 }

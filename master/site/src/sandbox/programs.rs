@@ -5,8 +5,10 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::accounting;
 use super::error::{Attempt, Result, SandboxError};
 use super::layout::{PATH, PROGRAMS};
+use super::settings::Settings;
 
 const SYSTEM: [&str; 8] =
     ["ip", "munged", "slurmctld", "slurmd", "sinfo", "libvirtd", "virsh", "qemu-system-x86_64"];
@@ -24,15 +26,16 @@ pub(super) fn this() -> Result<PathBuf> {
     std::env::current_exe().to("find this program")
 }
 
-pub(super) fn find(bare: bool) -> Result<Vec<Program>> {
+pub(super) fn find(settings: &Settings) -> Result<Vec<Program>> {
     let installed = |name| PATH.split(':').any(|dir| Path::new(dir).join(name).exists());
-    if let Some(missing) = SYSTEM.into_iter().find(|name| !installed(*name)) {
+    let accounting = accounting::PROGRAMS.into_iter().filter(|_| settings.realistic);
+    if let Some(missing) = SYSTEM.into_iter().chain(accounting).find(|name| !installed(*name)) {
         return Err(SandboxError::NotInstalled(missing));
     }
     let this = this()?;
     let beside = this.parent().unwrap_or(Path::new("/")).to_owned();
     let mut programs = vec![Program { name: "topcluster", path: this }];
-    if !bare {
+    if !settings.bare {
         let name = "topcluster-host";
         let (path, _) = candidates(name, &[beside.clone(), PROGRAMS.into()], BUILD_HOST)?;
         programs.push(Program { name, path });

@@ -24,6 +24,8 @@ pub struct Options {
     pub overrides: Vec<Override>,
     /// The scheduler and libvirt only.
     pub bare: bool,
+    /// Accounting, limits, cgroups and Slurm's own delays. A sandbox that has had them keeps them.
+    pub realistic: bool,
     pub scheduler: Option<SchedulerKind>,
 }
 
@@ -68,6 +70,8 @@ pub enum SpecError {
 pub(super) struct Settings {
     format: u32,
     pub(super) bare: bool,
+    #[serde(default)]
+    pub(super) realistic: bool,
     /// Where OpenPBS is installed, if it takes Slurm's place.
     pub(super) pbs: Option<PathBuf>,
     hosts: Vec<HostSpec>,
@@ -146,13 +150,17 @@ impl Override {
 
 impl Settings {
     pub(super) fn resolve(options: Options, earlier: Option<Self>) -> Result<Self> {
-        let Options { hosts: count, host_specs: mut hosts, mut overrides, bare, scheduler } =
+        let Options { hosts: count, host_specs: mut hosts, mut overrides, bare, scheduler, .. } =
             options;
+        let realistic = options.realistic || earlier.as_ref().is_some_and(|it| it.realistic);
         let pbs = match scheduler {
             Some(SchedulerKind::Slurm) => None,
             Some(SchedulerKind::Pbs) => Some(super::pbs::installation()?),
             None => earlier.as_ref().and_then(|earlier| earlier.pbs.clone()),
         };
+        if realistic && pbs.is_some() {
+            return Err(SandboxError::RealisticPbs);
+        }
         let limit = usize::from(count.unwrap_or(MAX_HOSTS).min(MAX_HOSTS));
         if hosts.len() > limit {
             return Err(SandboxError::TooManyHosts { described: hosts.len(), limit });
@@ -170,7 +178,7 @@ impl Settings {
         } else if hosts.is_empty() {
             hosts.resize(DEFAULT_HOSTS, HostSpec::default());
         }
-        Ok(Self { format: FORMAT, bare, pbs, hosts, overrides })
+        Ok(Self { format: FORMAT, bare, realistic, pbs, hosts, overrides })
     }
 
     pub(super) fn load(dir: &SiteDir) -> Result<Option<Self>> {

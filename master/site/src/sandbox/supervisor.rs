@@ -17,7 +17,6 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nix::libc;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -30,7 +29,7 @@ use super::layout::{self, FRONT, RUN, SiteDir};
 use super::namespaces::Node;
 use super::proxy::Endpoint;
 use super::settings::Settings;
-use super::{filesystem, instance, network, programs};
+use super::{cgroups, filesystem, instance, network, programs};
 
 const RESTART_PAUSE: Duration = Duration::from_millis(500);
 const STOP_GRACE: Duration = Duration::from_secs(5);
@@ -61,9 +60,7 @@ pub fn supervise(dir: &Path) -> Result<()> {
     if std::process::id() != 1 {
         return Err(SandboxError::NotInit);
     }
-    // SAFETY: nothing in this process owns these yet. They are whatever the caller of `up` leaked,
-    // such as a pipe whose reader would wait until the sandbox ends.
-    unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) };
+    instance::close_inherited();
     let mask = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
     mask.thread_block().to("block signals")?;
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
@@ -72,13 +69,16 @@ pub fn supervise(dir: &Path) -> Result<()> {
     let dir = SiteDir::new(dir)?;
     let lock = instance::claim(&dir)?;
     let settings = Settings::load(&dir)?.ok_or(SandboxError::NotInit)?;
+    if settings.realistic {
+        cgroups::enter(&dir)?;
+    }
     let daemons = build(&dir, &settings)?;
     writeln!(std::io::stdout(), "built").to("report to `sandbox up`")?;
     Supervisor { daemons, signals, lock }.run()
 }
 
 fn build(dir: &SiteDir, settings: &Settings) -> Result<Vec<Supervised>> {
-    let programs = programs::find(settings.bare)?;
+    let programs = programs::find(settings)?;
     let machine = Arc::new(Node::current()?);
     let front = Arc::new(Node::create(FRONT)?);
     let dir = filesystem::set_up_front(dir, settings, &programs)?;
@@ -88,7 +88,7 @@ fn build(dir: &SiteDir, settings: &Settings) -> Result<Vec<Supervised>> {
     let mut nodes = HashMap::from([(FRONT.to_owned(), front.clone())]);
     for host in settings.hosts() {
         let node = Node::create(&host.name)?;
-        filesystem::set_up_host(&dir, &host)?;
+        filesystem::set_up_host(&dir, settings, &host)?;
         network::set_up_host(&host)?;
         front.enter().to("return to the front node")?;
         network::plug_in(&host)?;
