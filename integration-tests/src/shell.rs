@@ -88,6 +88,13 @@ impl<'a> Shell<'a> {
         self.submit_with(document, &[])
     }
 
+    /// Saves the lines as `job.sh`, and submits that.
+    #[track_caller]
+    pub fn submit_script(&self, lines: &str, options: &[&str]) -> Job<'a> {
+        self.write("job.sh", format!("#!/bin/bash\n{lines}\n"));
+        self.job(&self.json(&[&["submit", "job.sh"], options].concat())["id"])
+    }
+
     /// The job with this id, as this user sees it.
     pub fn job(&self, id: &Value) -> Job<'a> {
         Job::new(self.clone(), id.to_string())

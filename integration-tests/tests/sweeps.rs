@@ -31,7 +31,7 @@ fn members_share_holds_and_a_vm_and_each_has_its_own_directory_output_and_exit()
         let members = members(&alice, &sweep);
         assert_eq!((&members[6]["exit_code"], &members[7]["exit_code"]), (&json!(1), &json!(0)));
         assert_eq!(alice.job(&members[12]["id"]).output(), "13\n");
-        assert!(distinct(members.iter().map(|member| &member["placeholder"])) <= 2);
+        assert!(distinct(members.iter().map(|member| &member["placeholder"])) < members.len());
         assert_eq!(distinct(members.iter().map(|member| &member["nodes"][0]["name"])), 1);
     }
     assert_eq!(alice.json(&["jobs"]).as_array().unwrap().len(), 2);

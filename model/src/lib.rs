@@ -9,4 +9,6 @@ mod terms;
 
 pub use closeness::{BadLambda, Closeness, Lambda};
 pub use ids::{AttemptId, BadId, JobId, NodeId, VmId};
-pub use terms::{Dependency, Exit, HoldEnd, NodeKind, RunMode, Shape, Stream, Tier, VmUsage};
+pub use terms::{
+    Dependency, Exit, HoldEnd, NodeKind, Obstacle, RunMode, Shape, Stream, Tier, VmUsage,
+};

@@ -118,6 +118,25 @@ pub enum HoldEnd {
         /// Seconds since 1970, by the scheduler's clock.
         started: u64,
     },
+    /// Its script was stopped, and it waits in the queue again under the same id.
+    Requeued,
+}
+
+/// What keeps one of our jobs pending, as far as that bears on a decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// It is the next to start, once cores come free.
+    Resources,
+    /// Jobs of higher priority wait too.
+    Priority,
+    /// A limit on what one job may ask for, or on what its owner's running jobs leave to it.
+    Limit {
+        on_time: bool,
+        on_memory: bool,
+    },
+    /// The scheduler could not start it on a host, and holds it until an admin steps in.
+    LaunchFailed,
+    Other,
 }
 
 /// One of a job's logs.

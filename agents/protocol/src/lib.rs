@@ -27,4 +27,4 @@ pub use framing::{FrameError, Link, link, serial_link};
 pub use packed::{pack, unpack};
 
 /// Raised when a message changes in a way that an older peer would misread.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;

@@ -125,6 +125,9 @@ pub enum Call {
         ended: JobId,
         exit: Exit,
     },
+    /// At the payload's wall time. The reply is a packed `bool`: whether the hold's time limit was
+    /// changed, which then takes its place.
+    IsRetimed,
     /// From a service's node. The reply is a packed `Option<Assignment>`; with none, it stops.
     Observe(Observation),
 }

@@ -93,7 +93,7 @@ async fn preferred_hosts_that_are_too_few_do_not_strand_a_hold(site: &Site) {
     let (shape, hosts) = (Shape::Cores(site.hosts[1].cores + 1), site.choice(&[0, 1], &[1]));
     let hold = HoldRequest { shape, hosts, ..site.hold() };
     let id = site.submit(&hold).await;
-    assert_eq!(site.scheduler.poll().await.unwrap().len(), 2);
+    assert_eq!(site.poll().await.len(), 2);
     site.scheduler.revise_hold(&id, &hold.hosts).await.unwrap();
     site.write(&blocker, "release", "");
     site.read(&hold, "report.1").await;

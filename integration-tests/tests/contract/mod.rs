@@ -54,7 +54,7 @@ async fn a_hold_runs_its_keeper_as_the_owner_and_ends_with_it(site: &Site) {
     for option in ["--position 0", "--hosts 1", "--cores 1"] {
         assert!(report[3].contains(option), "{report:?}");
     }
-    let [seen] = &site.scheduler.poll().await.unwrap()[..] else { panic!("not one job") };
+    let [seen] = &site.poll().await[..] else { panic!("not one job") };
     assert_eq!((seen.attempt, seen.role, &seen.id), (hold.attempt, JobRole::Hold, &id));
     assert_eq!((&seen.owner, &seen.state), (&site.owner, &SightingState::Running));
     site.write(&hold, "release", "");
@@ -112,7 +112,7 @@ async fn what_can_never_run_is_refused(site: &Site) {
         let outcome = site.scheduler.submit_hold(&hold).await;
         assert!(matches!(outcome, Err(SchedulerError::Refused { .. })), "{outcome:?}");
     }
-    assert_eq!(site.scheduler.poll().await.unwrap(), []);
+    assert_eq!(site.poll().await, []);
 }
 
 #[tokio::test]

@@ -107,9 +107,9 @@ fn without_history_or_with_a_strangers_odd_job_openpbs_is_still_polled() {
             sh(r#"qmgr -c 'set server job_history_enable=False'; cd /
                 echo true | runuser -u bob -- env V="$(printf 'a\377\nJob Id: 1')" qsub -f -h -v V -N 000"#);
             let hold = block(site, 0).await;
-            assert_eq!(site.scheduler.poll().await.unwrap().len(), 1);
+            assert_eq!(site.poll().await.len(), 1);
             site.write(&hold, "release", "");
-            let is_gone = async || site.scheduler.poll().await.unwrap().is_empty().then_some(());
+            let is_gone = async || site.poll().await.is_empty().then_some(());
             eventually("the hold to be forgotten", is_gone).await;
             sh("qmgr -c 'set server job_history_enable=True'");
         },

@@ -9,7 +9,9 @@ use tempfile::TempDir;
 use topcluster_integration_tests::{PATIENCE, Sandbox, run};
 use topcluster_model::{AttemptId, HoldEnd, JobId, Shape};
 use topcluster_schedulers::{HoldRequest, HostChoice, KeeperCommand, Local, Scheduler};
-use topcluster_schedulers::{Pbs, PbsSettings, SchedulerHost, SightingState, Slurm, SlurmSettings};
+use topcluster_schedulers::{
+    Pbs, PbsSettings, SchedulerHost, Sighting, SightingState, Slurm, SlurmSettings, Watch,
+};
 
 /// The recorded conversation with OpenPBS has this one.
 const WALL_TIME: Duration = Duration::from_secs(360);
@@ -86,6 +88,7 @@ impl Site {
             memory_mib: Some(64),
             wall_time: Some(WALL_TIME),
             exclusive: false,
+            rerunnable: false,
             options: Default::default(),
             hosts: self.choice(&[0], &[]),
             urgent: false,
@@ -113,8 +116,13 @@ impl Site {
         text.lines().map(Into::into).collect()
     }
 
+    pub(crate) async fn poll(&self) -> Vec<Sighting> {
+        let watch = Watch { owner: self.owner.clone(), holds: Vec::new() };
+        self.scheduler.poll(&[watch]).await.unwrap()
+    }
+
     pub(crate) async fn state(&self, id: &str) -> SightingState {
-        let sightings = self.scheduler.poll().await.unwrap();
+        let sightings = self.poll().await;
         sightings.into_iter().find(|seen| seen.id == id).expect("the job is known").state
     }
 

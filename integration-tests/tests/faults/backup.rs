@@ -1,17 +1,21 @@
 use topcluster_integration_tests::Jsdl;
 
-use super::support::site_with;
+use super::support::{gated, site_with};
 
 #[test]
-fn a_restored_site_has_its_jobs_logs_and_builds_and_starts_nothing_until_it_is_told_to() {
+fn a_restored_site_has_its_jobs_logs_and_builds_and_runs_nothing_twice_unasked() {
     let site = site_with("1", &[]);
     let (alice, root) = (site.alice(), site.root());
     site.add_example_app("greeter/1.0");
     let ended = alice.submit(&Jsdl::sh("echo remembered").app("greeter"));
     ended.completed();
     let held = alice.submit_with(&Jsdl::sh("true"), &["--hold"]);
+    let overtaken = alice.submit(&gated("overtaken"));
+    overtaken.await_output("started");
     let before = (ended.status(), root.json(&["apps"]));
     root.json(&["backup", "/run/site.tar.zst"]);
+    alice.sh("touch overtaken.go");
+    overtaken.completed();
     let forgotten = alice.submit_with(&Jsdl::sh("true"), &["--hold"]);
 
     site.kill("master");
@@ -26,9 +30,11 @@ fn a_restored_site_has_its_jobs_logs_and_builds_and_starts_nothing_until_it_is_t
 
     assert_eq!((ended.status(), root.json(&["apps"])), before);
     assert_eq!(ended.output(), "remembered\n");
+    for status in [overtaken.completed(), held.status()] {
+        assert!(status["detail"].as_str().unwrap().contains("restored from a backup"), "{status}");
+    }
+    assert_eq!(alice.sh("cat overtaken.runs"), "run\n");
     alice.json(&["release", &held.id]);
-    assert_eq!(held.status()["detail"], "an admin has paused all starts");
-    root.json(&["nodes", "unpause"]);
     held.completed();
     assert_ne!(alice.submit(&Jsdl::sh("true")).id, forgotten.id);
 }

@@ -10,11 +10,6 @@ use super::support::site_with;
 const OPEN_AT_ONCE: usize = 8;
 const JOBS_PER_FAULT: usize = 2;
 
-/// A killed `slurmctld` forgets its last starts, repeats them, and drains the nodes that refuse.
-/// Only an admin undoes that. A node drained for any other reason stays so, and fails the test.
-const RESUME_AFTER_REPEATED_START: &str = "sinfo --noheader --Node --format '%N %E' \
-    | sed -n 's/ Duplicate jobid$//p' | uniq | xargs -I {} scontrol update NodeName={} State=RESUME";
-
 /// Holds a lock in its owner's home while it lives, so a second live attempt leaves a mark.
 fn job(number: usize, dice: &mut fastrand::Rng) -> Jsdl {
     let seconds = dice.f32() * 3.0;
@@ -74,7 +69,6 @@ fn under_a_mix_of_faults_no_job_is_lost_none_is_alive_twice_and_nothing_leaks() 
     let resume_hosts = || ["host1", "host2"].map(|host| root.json(&["nodes", "resume", host]));
     let open = || {
         resume_hosts();
-        root.sh(RESUME_AFTER_REPEATED_START);
         let jobs = alice.json(&["jobs"]);
         let has_ended = |job: &&Value| {
             ["completed", "failed", "cancelled"].iter().any(|it| job["state"] == *it)

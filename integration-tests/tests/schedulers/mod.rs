@@ -1,6 +1,7 @@
 //! Whole sites on schedulers as their admins have them, and what `doctor` says of them.
 
 mod accounting;
+mod control;
 mod openpbs;
 mod pilot;
 mod support;

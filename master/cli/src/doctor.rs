@@ -49,7 +49,10 @@ fn examine_hosts(hosts: &[HostStatus], report: &mut Report) {
         let more = if more > 0 { format!(" and {more} more") } else { String::new() };
         (!names.is_empty()).then(|| listed(names.iter().take(NAMES_SHOWN)) + &more)
     };
-    let up = hosts.iter().filter(|host| host.state == HostState::Up).count();
+    let up = hosts
+        .iter()
+        .filter(|host| [HostState::Up, HostState::Asleep].contains(&host.state))
+        .count();
     match up {
         0 => report.fail("hosts", "none can take jobs", ASK_THE_HOST),
         _ => report.ok("hosts", format!("{up} of {} can take jobs", hosts.len())),
@@ -63,7 +66,10 @@ fn examine_hosts(hosts: &[HostStatus], report: &mut Report) {
     }
     for host in hosts {
         if let Some(reason) = &host.reason {
-            let fix = format!("topcluster nodes resume {}", host.name);
+            let fix = format!(
+                "# Resume it in the scheduler if it is closed there, or:\ntopcluster nodes resume {}",
+                host.name
+            );
             report.warn("hosts", format!("{}: {reason}", host.name), fix);
         }
     }

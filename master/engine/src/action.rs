@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use topcluster_model::{AttemptId, NodeId, Tier, VmId};
 
-use crate::{BuildKey, HostChoice, HostId, Job, Name, VmKind};
+use crate::{BuildKey, HostChoice, HostId, Job, Name, Time, VmKind};
 
 #[derive(Clone, Debug)]
 pub enum Action {
@@ -24,8 +24,17 @@ pub enum Action {
         attempt: AttemptId,
         id: Name,
     },
+    /// Ends a running hold at `end`, unless somebody has changed its time limit from `padded`.
+    TrimHold {
+        attempt: AttemptId,
+        id: Name,
+        padded: Duration,
+        end: Time,
+    },
     /// Answer with `Polled`.
-    Poll,
+    Poll(Vec<Watch>),
+    /// Answer with `SiteListed`.
+    ListSite,
     /// Answer with `InnerSubmitted` or `InnerLost`.
     SubmitInner {
         attempt: AttemptId,
@@ -75,6 +84,14 @@ pub enum Action {
 
     /// The job has ended, and the engine has forgotten it.
     Concluded(Box<Job>),
+}
+
+/// An owner whose placeholders matter to us.
+#[derive(Clone, Debug)]
+pub struct Watch {
+    pub owner: Name,
+    /// The marks and ids of those whose end we have yet to learn.
+    pub holds: Vec<(AttemptId, Name)>,
 }
 
 /// A node and the way to it.

@@ -12,7 +12,7 @@ pub struct Config {
     pub keeps_builds: bool,
     /// Absent if the driver reports every hold's end by itself.
     pub poll_interval: Option<Duration>,
-    /// Jobs beyond this many pending holds wait in the engine.
+    /// Beyond this many pending holds, only a lane with less than its share of them gets more.
     pub max_pending_holds: usize,
     /// How often a fault of the site starts a job again.
     pub max_requeues: usize,
@@ -24,7 +24,7 @@ pub struct Config {
     pub hold_padding: Duration,
     /// How long a communication-heavy job waits for one latency group before it takes any hosts.
     pub group_wait: Duration,
-    /// For a job that may need a VM and names no memory.
+    /// For a job that may need a VM and names no memory, in a queue that has no default.
     pub default_memory_per_core_mib: u64,
     /// For the guest's kernel and agent.
     pub guest_overhead_mib: u64,

@@ -19,6 +19,14 @@ pub struct Demand {
     pub exclusive: bool,
     pub rerunnable: bool,
     pub needs: Arc<Needs>,
+    /// Shared by the jobs to which the scheduler applies the same limits. Lanes take turns, so
+    /// that jobs which cannot start keep no others from the scheduler.
+    #[serde(default)]
+    pub lane: Name,
+    /// Whether it is a batch script whose hold the scheduler times and requeues as it would the
+    /// script itself. Any other payload is timed by its node.
+    #[serde(default)]
+    pub is_batch_job: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

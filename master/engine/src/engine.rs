@@ -82,6 +82,7 @@ impl Engine {
             Event::Abandon { job, reason } => {
                 self.with_job(job, |engine, job| engine.node_failed(job, reason, false));
             }
+            Event::Restored(id) => self.with_job(id, Self::doubt),
             Event::Pause(paused) => self.pause(paused),
             Event::Drain { host, reason } => self.drain(host, reason),
             Event::SiteListed { hosts, queues } => self.site_listed(hosts, queues),
@@ -89,7 +90,7 @@ impl Engine {
             Event::HoldEnded { attempt, end } => {
                 self.with_attempt(attempt, |engine, job| engine.hold_ended(job, end));
             }
-            Event::Polled { asked, holds } => self.polled(asked, holds),
+            Event::Polled { asked, owners, holds } => self.polled(asked, owners, holds),
             Event::InnerSubmitted { attempt, id } => {
                 self.with_attempt(attempt, |_, job| job.attempt.inner_id = Some(id));
             }
@@ -153,7 +154,8 @@ impl Engine {
             match timer {
                 Timer::Poll => self.poll_scheduler(),
                 Timer::SiteChanged => self.site_settled(),
-                Timer::OwnerRetry(owner) => self.backlog.retry_owner(&owner),
+                Timer::PollOwner(owner) => self.poll_owners([owner]),
+                Timer::LaneRetry(lane) => self.backlog.retry_lane(&lane),
                 Timer::Deadline(id) => self.with_job(id, Self::deadline_passed),
                 Timer::Lease(id) => self.with_job(id, Self::lease_ran_out),
                 Timer::NextGroup(id) | Timer::Patience(id) => self.revise_hold(id),
@@ -221,7 +223,7 @@ impl Engine {
         Activity {
             jobs: self.jobs.len(),
             queued_jobs: self.usage.queued as usize,
-            holds: self.holds.open.len(),
+            holds: self.holds.owners.values().map(|owner| owner.open.len()).sum(),
             pending_holds: self.holds.pending.len(),
             submissions: self.holds.submitting.len(),
             builds: self.builds.builders.len(),

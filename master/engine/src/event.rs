@@ -1,8 +1,9 @@
 //! What a driver tells the engine. Repeated and outdated events do no harm.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
-use topcluster_model::{AttemptId, Exit, HoldEnd, JobId, NodeId, Tier, VmId, VmUsage};
+use topcluster_model::{AttemptId, Exit, HoldEnd, JobId, NodeId, Obstacle, Tier, VmId, VmUsage};
 
 use crate::{HostFacts, HostId, Listing, Name, Queue, Time};
 
@@ -17,6 +18,8 @@ pub enum Event {
         job: JobId,
         reason: String,
     },
+    /// The state is a backup's, and the job may have run since.
+    Restored(JobId),
     /// While paused, no job starts.
     Pause(bool),
     /// With a reason, the host gets no new jobs. Without, it is back in use, whatever kept it out.
@@ -38,9 +41,10 @@ pub enum Event {
         attempt: AttemptId,
         end: HoldEnd,
     },
-    /// Every placeholder of ours that the scheduler knew at some time after `asked`.
+    /// Every placeholder of these owners that the scheduler knew at some time after `asked`.
     Polled {
         asked: Time,
+        owners: Vec<Name>,
         holds: Vec<Sighting>,
     },
     InnerSubmitted {
@@ -136,15 +140,20 @@ pub enum SubmitFailure {
 
 #[derive(Clone, Debug)]
 pub struct Sighting {
+    /// The one that it was submitted for. Each restart makes it the next one's.
     pub attempt: AttemptId,
     pub id: Name,
     pub owner: Name,
     pub state: HoldState,
+    pub restarts: u32,
+    pub time_limit: Option<Duration>,
+    /// Of one that has exited.
+    pub exit_code: Option<u8>,
 }
 
 #[derive(Clone, Debug)]
 pub enum HoldState {
-    Pending { reason: String },
+    Pending { reason: String, obstacle: Obstacle },
     Running,
     Ended(HoldEnd),
 }

@@ -1,5 +1,7 @@
 //! A job's record, from acceptance to its end.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use topcluster_model::{AttemptId, Exit, HoldEnd, JobId, RunMode, VmId, VmUsage};
 
@@ -15,6 +17,22 @@ pub struct Job {
     /// It is not sent to the scheduler until it is released.
     pub withheld: bool,
     pub attempt: Attempt,
+    /// How many of the faults were the scheduler's own requeues, which it limits itself.
+    #[serde(default)]
+    pub requeues: usize,
+    /// The padding that the scheduler would not grant.
+    #[serde(default)]
+    pub unpadded: Padding,
+    /// It was open in a backup that has been restored, and nothing has shown what became of it.
+    #[serde(default)]
+    pub in_doubt: bool,
+}
+
+/// Which of a hold's requests go beyond the job's own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Padding {
+    pub time: bool,
+    pub memory: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,7 +86,7 @@ pub enum Phase {
 pub enum Wait {
     /// Too few of the hosts that could run it are up.
     Hosts,
-    /// The scheduler takes no more jobs from its owner, and said this.
+    /// The scheduler takes no more jobs from its lane, and said this.
     QueueFull(String),
     /// The scheduler's reason for leaving the hold pending.
     Scheduler(String),
@@ -102,11 +120,20 @@ pub struct Marks {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Hold {
     pub(crate) submission: Submission,
     pub(crate) memory_mib: Option<u64>,
+    pub(crate) wall_time: Option<Duration>,
+    /// Somebody has changed its time limit.
+    pub(crate) retimed: bool,
+    /// How often the scheduler had requeued it before this attempt.
+    pub(crate) restarts: u32,
     pub(crate) cancelling: bool,
     pub(crate) end: Option<HoldEnd>,
+    /// The payload has exited, and may have had its hold requeued just before.
+    #[serde(skip)]
+    pub(crate) unconfirmed: bool,
     /// What the scheduler was last told.
     #[serde(skip)]
     pub(crate) hosts: Option<HostChoice>,
@@ -214,6 +241,16 @@ impl Attempt {
         }
     }
 
+    /// The attempt that its placeholder was submitted for, and whose mark and token that has.
+    pub fn marked(&self) -> AttemptId {
+        AttemptId { number: self.id.number - self.hold.restarts, ..self.id }
+    }
+
+    /// Whether its hold's time limit has been changed, and so takes the place of the job's own.
+    pub fn is_retimed(&self) -> bool {
+        self.hold.retimed
+    }
+
     pub(crate) fn place(&self, rank: u32) -> Place {
         let node = &self.nodes[rank as usize];
         Place { node: self.id.node(rank), host: node.host, vm: node.vm }
@@ -252,7 +289,17 @@ impl Job {
     /// One that waits.
     pub fn new(id: JobId, demand: Demand, submitted: Time) -> Self {
         let attempt = Attempt::new(AttemptId { job: id, number: 1 }, submitted);
-        Self { id, demand, submitted, faults: Vec::new(), withheld: false, attempt }
+        Self {
+            id,
+            demand,
+            submitted,
+            faults: Vec::new(),
+            withheld: false,
+            attempt,
+            requeues: 0,
+            unpadded: Padding::default(),
+            in_doubt: false,
+        }
     }
 
     /// A placeholder that never reached the scheduler does not count.
@@ -262,14 +309,17 @@ impl Job {
 }
 
 impl Ending {
-    /// What the placeholder exits with. 75 is `EX_TEMPFAIL`.
+    /// `EX_TEMPFAIL`.
+    pub(crate) const TRY_AGAIN: u8 = 75;
+
+    /// What the placeholder exits with.
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Exited(exit) => exit.code(),
             Self::Prepared => 0,
             Self::Failed(_) => 1,
             Self::Cancelled => 143,
-            Self::Fault(_) | Self::HoldLost | Self::Withdrawn => 75,
+            Self::Fault(_) | Self::HoldLost | Self::Withdrawn => Self::TRY_AGAIN,
         }
     }
 }

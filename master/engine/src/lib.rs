@@ -13,18 +13,19 @@ mod engine;
 mod event;
 mod job;
 mod lifecycle;
+mod padding;
 mod records;
 mod site;
 mod time;
 mod timers;
 
-pub use action::{Action, HoldPlan, InstallMethod, InstallOrder, Place};
+pub use action::{Action, HoldPlan, InstallMethod, InstallOrder, Place, Watch};
 pub use cache::{AppValue, BuildKey, InstalledApp, NotPooled, Vm, VmKind, VmState, VmValue};
 pub use config::{CachePolicy, Config, CostModel, PoolBudget, Room};
 pub use demand::{App, Demand, Needs, Platform, Purpose};
 pub use engine::{Activity, Engine};
 pub use event::{Event, HoldState, HostArrival, Keeper, Sighting, SubmitFailure, VmLoss};
-pub use job::{Attempt, Ending, Job, Marks, Node, Obtained, Phase, Placement, Wait};
+pub use job::{Attempt, Ending, Job, Marks, Node, Obtained, Padding, Phase, Placement, Wait};
 pub use lifecycle::{Health, SetAside};
 pub use records::{Record, RecordKey};
 pub use site::{

@@ -13,8 +13,10 @@ pub(crate) enum Timer {
     Poll,
     /// Hosts came or went, and what depends on them is decided again.
     SiteChanged,
-    /// Try again to submit for an owner whose queue was full.
-    OwnerRetry(Name),
+    /// Ask about one owner's jobs, ahead of the next poll.
+    PollOwner(Name),
+    /// Try again to submit in a lane whose queue was full.
+    LaneRetry(Name),
     /// The job's current phase has taken too long.
     Deadline(JobId),
     /// Nothing of an attempt whose hold ended can still be running.

@@ -26,8 +26,10 @@ pub(crate) struct Dialect {
     pub unreachable: &'static [&'static str],
     /// Lower-case signs that a request may work later.
     pub full: &'static [&'static str],
-    /// A command that says this would go on trying for minutes, and is ended.
-    pub retrying: Option<&'static str>,
+    /// A command that says one of these would go on trying for minutes, and is ended.
+    pub retrying: &'static [&'static str],
+    /// Picks the scheduler's own words from a failure's lines. A site's plug-in may say anything.
+    pub own_words: fn(&str) -> bool,
 }
 
 pub(crate) struct Client {
@@ -143,7 +145,7 @@ async fn converse(
     input: &str,
     dialect: &Dialect,
 ) -> io::Result<Answer> {
-    let is_retrying = |line: &str| dialect.retrying.is_some_and(|sign| line.contains(sign));
+    let is_retrying = |line: &str| dialect.retrying.iter().any(|sign| line.ends_with(sign));
     let (Some(mut stdin), Some(mut stdout), Some(stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
@@ -170,12 +172,13 @@ async fn converse(
         tokio::try_join!(write, stdout.read_to_end(&mut output), read_complaints)?;
     let status = child.wait().await?;
     let output = String::from_utf8_lossy(&output).into_owned();
-    let words = complaints.join("; ");
-    let error = (!status.success()).then(|| match (words.is_empty(), status.code()) {
-        (false, Some(_)) => dialect.classify(words),
-        (false, None) if is_retrying(&words) => dialect.classify(words),
+    let error = (!status.success()).then(|| match (complaints.is_empty(), status.code()) {
+        _ if complaints.iter().any(|line| is_retrying(line)) => {
+            SchedulerError::QueueFull { reason: complaints.join("; ") }
+        }
+        (false, Some(_)) => dialect.classify(&complaints),
         (true, Some(_)) => {
-            dialect.classify(format!("{program}: {}", output.lines().last().unwrap_or("failed")))
+            dialect.classify(&[format!("{program}: {}", output.lines().last().unwrap_or("failed"))])
         }
         (_, None) => unanswered(format!("{program} was ended by {status}")),
     });
@@ -200,8 +203,13 @@ fn cannot_start(program: &str, error: &io::Error) -> SchedulerError {
 
 impl Dialect {
     /// Exit codes say too little, or differ from one command to the next, so the words decide.
-    pub(crate) fn classify(&self, reason: String) -> SchedulerError {
-        let words = reason.to_lowercase();
+    pub(crate) fn classify(&self, lines: &[String]) -> SchedulerError {
+        let reason = lines.join("; ");
+        let own = lines.iter().filter(|line| (self.own_words)(line));
+        let words = match own.map(|line| line.to_lowercase()).collect::<Vec<_>>() {
+            own if own.is_empty() => reason.to_lowercase(),
+            own => own.join("; "),
+        };
         if self.unreachable.iter().any(|sign| words.contains(sign)) {
             unanswered(reason)
         } else if self.full.iter().any(|sign| words.contains(sign)) {

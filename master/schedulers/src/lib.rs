@@ -18,7 +18,8 @@ pub use local::Local;
 pub use pbs::{Pbs, PbsSettings};
 pub use scheduler::{
     GuestNode, HoldRequest, HostChoice, InnerRequest, JobRole, KeeperCommand, Scheduler,
-    SchedulerError, SchedulerHost, SchedulerJobId, Sighting, SightingState, SiteLimits,
+    SchedulerError, SchedulerHost, SchedulerJobId, SchedulerQueue, Sighting, SightingState,
+    SiteLimits, Trim, Watch,
 };
 pub use slurm::{Slurm, SlurmSettings};
 

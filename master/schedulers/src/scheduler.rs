@@ -1,11 +1,11 @@
 //! What the master asks of a batch scheduler.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use topcluster_model::setup::HoldOptions;
-use topcluster_model::{AttemptId, HoldEnd, Shape};
+use topcluster_model::{AttemptId, HoldEnd, Obstacle, Shape};
 use topcluster_protocol::node::Enrolment;
 
 /// The scheduler's own id for a job. It may be recycled, so jobs are recognised by our mark.
@@ -29,8 +29,22 @@ pub trait Scheduler: Send + Sync {
     /// Ends jobs. One that has ended or is unknown is not an error.
     async fn cancel(&self, ids: &[SchedulerJobId]) -> Result<(), SchedulerError>;
 
-    /// Every job with our mark that the scheduler still knows, from one query.
-    async fn poll(&self) -> Result<Vec<Sighting>, SchedulerError>;
+    /// Makes a running hold end at `end`, if that is sooner and its limit is still `padded`.
+    /// Only a scheduler that times batch jobs is asked.
+    async fn trim_hold(&self, _trim: &Trim) -> Result<(), SchedulerError> {
+        Ok(())
+    }
+
+    /// Every job of these owners with our mark that the scheduler still knows, and perhaps others'.
+    async fn poll(&self, watches: &[Watch]) -> Result<Vec<Sighting>, SchedulerError>;
+
+    /// How many owners one query covers.
+    fn owners_per_poll(&self) -> usize {
+        usize::MAX
+    }
+
+    /// The owner of the job with this id, if the scheduler has one.
+    async fn owner_of(&self, id: &str) -> Result<Option<String>, SchedulerError>;
 
     /// Whether guests can join as nodes. If not, the calls below are never made.
     fn registers_guests(&self) -> bool;
@@ -63,17 +77,29 @@ pub enum SchedulerError {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SiteLimits {
     pub hosts: Vec<SchedulerHost>,
-    /// The listed queues with their longest wall time; the first is the default.
-    pub queues: Vec<(String, Option<Duration>)>,
+    /// The listed queues; the first is the default.
+    pub queues: Vec<SchedulerQueue>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SchedulerQueue {
+    pub name: String,
+    pub max_wall_time: Option<Duration>,
+    pub default_memory_per_core_mib: Option<u64>,
+    pub max_memory_per_core_mib: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SchedulerHost {
     pub name: String,
     pub cores: u32,
     /// What jobs can be given.
     pub memory_mib: u64,
     pub queues: Vec<String>,
+    /// The scheduler has powered it down, and powers it up for a job.
+    pub asleep: bool,
+    /// Why the scheduler starts nothing on it.
+    pub closed: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,6 +115,8 @@ pub struct HoldRequest {
     pub memory_mib: Option<u64>,
     pub wall_time: Option<Duration>,
     pub exclusive: bool,
+    /// Whether the scheduler may stop it and start it again.
+    pub rerunnable: bool,
     pub options: HoldOptions,
     pub hosts: HostChoice,
     /// Ahead of the queue if the site allows it: an earlier attempt has waited its turn.
@@ -107,7 +135,7 @@ pub struct HostChoice {
 
 /// On each held host the placeholder runs, with `token` in `TOKEN_VARIABLE`:
 /// `PROGRAM... keep --socket SOCKET --attempt A --position P --hosts N --cores C`.
-/// It exits with the status of the keeper at position 0.
+/// It exits with the status of the keeper at position 0. Each restart makes A the next attempt.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeeperCommand {
     pub program: Vec<String>,
@@ -133,13 +161,34 @@ pub struct InnerRequest {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trim {
+    pub id: SchedulerJobId,
+    pub padded: Duration,
+    pub end: SystemTime,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Watch {
+    pub owner: String,
+    /// Holds whose end matters even if the scheduler has it only in its accounts.
+    pub holds: Vec<(AttemptId, SchedulerJobId)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sighting {
+    /// As in its mark.
     pub attempt: AttemptId,
     pub role: JobRole,
     pub id: SchedulerJobId,
     /// Any user can copy our mark, so the master believes it only on the job's owner's jobs.
     pub owner: String,
     pub state: SightingState,
+    /// How often it was requeued.
+    pub restarts: u32,
+    /// `Duration::MAX` if it has none.
+    pub time_limit: Option<Duration>,
+    /// Of one whose script has exited.
+    pub exit_code: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -153,6 +202,7 @@ pub enum SightingState {
     /// With the scheduler's reason. A state that the driver does not know is also this.
     Pending {
         reason: String,
+        obstacle: Obstacle,
     },
     /// Also while suspended, and while its processes are being ended.
     Running,

@@ -36,6 +36,18 @@ impl State {
         Ok(HoldOptions { arguments, gpus_per_node, cores_per_task })
     }
 
+    /// Files are staged out after the payload's time is up, and the members of an array that share
+    /// a hold each have their own time, so those need a clock of ours.
+    pub(crate) fn is_batch_job(&self, job: &JobDescription) -> bool {
+        let setup = &job.setup;
+        let is_member =
+            job.command.environment.iter().any(|(name, _)| name == "TOPCLUSTER_ARRAY_INDEX");
+        self.dialect() == Some(Dialect::Slurm)
+            && setup.script.is_some()
+            && setup.staging.is_empty()
+            && (setup.own_hold || !is_member)
+    }
+
     /// A warning for each that `hold_options` leaves out.
     pub(crate) fn dropped_directives(&self, job: &JobDescription) -> Vec<Problem> {
         let dropped = job.directives.iter().filter(|it| Some(it.value.dialect) != self.dialect());

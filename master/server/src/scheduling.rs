@@ -1,17 +1,17 @@
 //! Runs the scheduler's commands away from the state driver, and turns the answers into events.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
 use topcluster_engine::{Event, Place, SubmitFailure};
 use topcluster_model::AttemptId;
 use topcluster_protocol::node::NodeOrder;
 use topcluster_schedulers::{
     GuestNode, HoldRequest, HostChoice, InnerRequest, Scheduler, SchedulerError, SchedulerJobId,
+    Trim, Watch,
 };
 use tracing::warn;
 
@@ -19,13 +19,15 @@ use crate::state::{self, StateHandle};
 
 const DESCRIBE_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
-const UNREGISTER_TRIES: usize = 100;
+const TRIES: usize = 100;
 
 pub(crate) enum Task {
     Submit(Box<HoldRequest>),
     Revise(SchedulerJobId, HostChoice),
     Cancel(SchedulerJobId),
-    Poll,
+    Trim(Trim),
+    Poll(Vec<Watch>),
+    Describe,
     Enrol(Place, GuestNode),
     SubmitInner(InnerRequest),
     /// With an attempt, the engine is told when the nodes are gone.
@@ -34,14 +36,14 @@ pub(crate) enum Task {
 
 pub(crate) struct Scheduling {
     tasks: mpsc::UnboundedSender<Task>,
-    poll_queued: Arc<AtomicBool>,
+    polls: mpsc::UnboundedSender<Vec<Watch>>,
+    stale: Arc<Notify>,
 }
 
 #[derive(Clone)]
 struct Worker {
     scheduler: Arc<dyn Scheduler>,
     state: StateHandle,
-    poll_queued: Arc<AtomicBool>,
 }
 
 impl Scheduling {
@@ -50,28 +52,30 @@ impl Scheduling {
         scheduler: Arc<dyn Scheduler>,
         state: StateHandle,
     ) -> (Self, impl Future<Output = ()>) {
-        let (tasks, queue) = mpsc::unbounded_channel();
-        let worker = Worker { scheduler, state, poll_queued: Arc::default() };
-        let scheduling = Self { tasks, poll_queued: worker.poll_queued.clone() };
-        (scheduling, async move {
+        let ((tasks, queue), (polls, wanted)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let (worker, stale) = (Worker { scheduler, state }, Arc::new(Notify::new()));
+        (Self { tasks, polls, stale: stale.clone() }, async move {
             tokio::select! {
                 () = worker.serve(queue) => {}
-                () = worker.keep_describing() => {}
+                () = worker.keep_polling(wanted) => {}
+                () = worker.keep_describing(&stale) => {}
             }
         })
     }
 
     pub(crate) fn push(&self, task: Task) {
-        // A slow scheduler must not be left with a pile of identical questions.
-        if !matches!(task, Task::Poll) || !self.poll_queued.swap(true, Ordering::Relaxed) {
-            let _ = self.tasks.send(task);
+        match task {
+            Task::Poll(watches) => drop(self.polls.send(watches)),
+            Task::Describe => self.stale.notify_one(),
+            task => drop(self.tasks.send(task)),
         }
     }
 }
 
 impl Worker {
-    /// Holds are handled one at a time, so they reach the scheduler in the engine's order and a
-    /// poll sees what was done before it. Tasks that wait for guests run beside them.
+    /// Holds are handled one at a time, so they reach the scheduler in the engine's order.
+    /// Tasks that wait for guests run beside them.
     async fn serve(&self, mut queue: mpsc::UnboundedReceiver<Task>) {
         let mut inner_submissions = HashMap::new();
         while let Some(task) = queue.recv().await {
@@ -80,7 +84,8 @@ impl Worker {
                 Task::Submit(hold) => self.submit(&hold).await,
                 Task::Revise(id, hosts) => log(self.scheduler.revise_hold(&id, &hosts).await),
                 Task::Cancel(id) => log(self.scheduler.cancel(&[id]).await),
-                Task::Poll => self.poll().await,
+                Task::Trim(trim) => drop(tokio::spawn(worker.trim(trim))),
+                Task::Poll(_) | Task::Describe => {}
                 Task::Enrol(place, node) => drop(tokio::spawn(worker.enrol(place, node))),
                 Task::SubmitInner(job) => {
                     let attempt = job.attempt;
@@ -96,7 +101,7 @@ impl Worker {
         }
     }
 
-    async fn keep_describing(&self) {
+    async fn keep_describing(&self, stale: &Notify) {
         loop {
             let pause = match self.scheduler.describe().await {
                 Ok(limits) => {
@@ -109,7 +114,8 @@ impl Worker {
                     RETRY_INTERVAL
                 }
             };
-            tokio::time::sleep(pause).await;
+            tokio::time::sleep(RETRY_INTERVAL).await;
+            let _ = tokio::time::timeout(pause - RETRY_INTERVAL, stale.notified()).await;
         }
     }
 
@@ -135,12 +141,34 @@ impl Worker {
         self.state.handle(Event::HoldSubmitted { attempt: hold.attempt, result }).await;
     }
 
-    async fn poll(&self) {
-        self.poll_queued.store(false, Ordering::Relaxed);
+    /// An owner who is asked for again while waiting is asked about once.
+    async fn keep_polling(&self, mut wanted: mpsc::UnboundedReceiver<Vec<Watch>>) {
+        while let Some(first) = wanted.recv().await {
+            let later = std::iter::from_fn(|| wanted.try_recv().ok()).flatten();
+            let by_owner: BTreeMap<_, _> =
+                first.into_iter().chain(later).map(|it| (it.owner.clone(), it)).collect();
+            let watches = Vec::from_iter(by_owner.into_values());
+            for watches in watches.chunks(self.scheduler.owners_per_poll()) {
+                self.poll(watches).await;
+            }
+        }
+    }
+
+    async fn poll(&self, watches: &[Watch]) {
         let asked = state::now();
-        match self.scheduler.poll().await {
-            Ok(sightings) => self.state.tell(move |state| state.polled(asked, sightings)).await,
+        let owners = watches.iter().map(|watch| watch.owner.as_str().into()).collect();
+        match self.scheduler.poll(watches).await {
+            Ok(found) => self.state.tell(move |state| state.polled(asked, owners, found)).await,
             Err(error) => warn!("{error}"),
+        }
+    }
+
+    async fn trim(self, trim: Trim) {
+        for _ in 0..TRIES {
+            match self.scheduler.trim_hold(&trim).await {
+                Err(SchedulerError::Unanswered { .. }) => tokio::time::sleep(RETRY_INTERVAL).await,
+                outcome => return log(outcome),
+            }
         }
     }
 
@@ -167,7 +195,7 @@ impl Worker {
     }
 
     async fn unregister(self, attempt: Option<AttemptId>, nodes: Vec<String>) {
-        for _ in 0..UNREGISTER_TRIES {
+        for _ in 0..TRIES {
             match self.scheduler.unregister(&nodes).await {
                 Ok(()) => break,
                 Err(error) => warn!("cannot unregister {}: {error}", nodes.join(", ")),

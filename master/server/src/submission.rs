@@ -112,6 +112,8 @@ impl State {
             wall_time: value(&resources.wall_time),
             exclusive: resources.exclusive,
             rerunnable: job.rerunnable,
+            lane: lane(owner, job, &submission),
+            is_batch_job: self.is_batch_job(job),
             needs: Arc::new(Needs {
                 os: value(&resources.os).map(Name::from),
                 architecture: value(&resources.architecture).map(Name::from),
@@ -157,6 +159,20 @@ fn payload(job: &JobDescription, default_command: Option<String>) -> Result<Payl
         setup: job.setup.clone(),
         is_service: false,
     })
+}
+
+/// Limits belong to a user's account, QOS and queue. A job that waits for a time or a reservation
+/// is kept apart too, since it stays pending however many cores are free.
+fn lane(owner: &str, job: &JobDescription, submission: &Submission) -> Name {
+    let terms = submission.hold.arguments.iter().filter_map(|argument| {
+        match argument.split('=').next()? {
+            "--qos" | "--reservation" => Some(argument.as_str()),
+            name @ ("--begin" | "--dependency" | "-a") => Some(name),
+            _ => None,
+        }
+    });
+    let (account, queue) = (&submission.project, value(&job.queue));
+    format!("{owner} {account:?} {queue:?} {:?}", Vec::from_iter(terms)).into()
 }
 
 fn default_name(job: &JobDescription, payload: &Payload) -> String {

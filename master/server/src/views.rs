@@ -213,7 +213,9 @@ pub enum HostState {
     Up,
     /// Its agent is not connected.
     Down,
-    /// By an admin.
+    /// The scheduler has powered it down, and powers it up for a job.
+    Asleep,
+    /// By an admin, or in the scheduler.
     Drained,
     /// It is in none of the queues that we may use.
     Unlisted,

@@ -94,6 +94,11 @@ async fn supervise(
             }
         };
         tokio::join!(sleep(wall_time), warning);
+        // While the master is away, the hold's own limit still bounds the payload.
+        let reply = node.uplink.call(Call::IsRetimed).await;
+        if reply.is_ok_and(|reply| topcluster_protocol::unpack(&reply).unwrap_or(false)) {
+            std::future::pending().await
+        }
     };
     let known = tokio::select! {
         biased;

@@ -24,7 +24,10 @@ pub(super) async fn run(
     speedup: f64,
 ) -> Result<Results, CliError> {
     let hosts: Vec<HostStatus> = client.get("/nodes").await?;
-    let hosts = hosts.into_iter().filter(|host| host.state == HostState::Up).map(live_host);
+    let hosts = hosts
+        .into_iter()
+        .filter(|host| [HostState::Up, HostState::Asleep].contains(&host.state))
+        .map(live_host);
     let plan = LivePlan::new(trace, scenario, hosts.collect(), speedup)?;
     let least = humantime::format_duration(Duration::from_secs(plan.least_duration().as_secs()));
     let jobs = plan.jobs().len();

@@ -17,10 +17,10 @@ impl Engine {
             Shape::Cores(_) => each.saturating_mul(cores.into()),
         };
         let payload = part(self.payload_memory_mib(&job.demand));
-        let wanted = payload.saturating_add(self.config.guest_overhead_mib);
+        let wanted = self.config.guest_memory_mib(payload);
         // The hold may have been cut down to what a node has, and the VM must stay within it.
         let held = job.attempt.hold.memory_mib.map_or(u64::MAX, part);
-        let room = held.saturating_sub(self.config.hypervisor_overhead_mib).max(held / 2);
+        let room = held.saturating_sub(self.config.vm_footprint_mib(wanted) - wanted).max(held / 2);
         Some(VmKind {
             image: image.name.clone(),
             os: image.os.clone(),
@@ -28,12 +28,6 @@ impl Engine {
             cores,
             memory_mib: wanted.min(room),
         })
-    }
-
-    /// Per node or per core, as the job counts it.
-    pub(crate) fn payload_memory_mib(&self, demand: &Demand) -> u64 {
-        let cores = u64::from(demand.shape.least_per_host());
-        demand.memory_mib.unwrap_or(self.config.default_memory_per_core_mib.saturating_mul(cores))
     }
 
     /// Of the idle VMs that meet the hard requirements, the one that is ready soonest.

@@ -1,48 +1,51 @@
 //! Accepting jobs, and those that wait in the engine for a placeholder.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use topcluster_model::{AttemptId, JobId};
+use topcluster_model::JobId;
 
+use super::lanes::{Lanes, Turn};
 use crate::timers::Timer;
-use crate::{Attempt, Demand, Engine, Job, Name, Phase, Purpose, RecordKey, Refusal, Time, Wait};
+use crate::{Demand, Engine, Job, Name, Phase, Purpose, RecordKey, Refusal, Time, Wait};
 
 /// Submissions in flight at most. A full queue then wastes few calls, and none waits long.
 const MAX_SUBMITTING: usize = 8;
 const QUEUE_FULL_RETRY: Duration = Duration::from_secs(15);
-
-/// A job's place in the queue. One that is tried again has waited its turn, and goes first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Turn {
-    first_try: bool,
-    pub(crate) job: JobId,
-}
-
-impl Job {
-    pub(crate) fn turn(&self) -> Turn {
-        Turn { first_try: self.faults.is_empty(), job: self.id }
-    }
-}
+/// A queue that stays full for this long, with none of the owner's holds in it, is closed to them.
+const QUEUE_FULL_PATIENCE: Duration = Duration::from_secs(3600);
 
 /// A job that was cancelled or withheld meanwhile is dropped when its turn comes.
 #[derive(Default)]
 pub(crate) struct Backlog {
-    pub(super) ready: BTreeSet<Turn>,
+    pub(super) lanes: Lanes,
     pub(crate) paused: bool,
-    short_of_hosts: Vec<Turn>,
-    /// By an owner from whom the scheduler takes no more for now.
+    short_of_hosts: Vec<(Name, Turn)>,
+    /// By a lane from which the scheduler takes no more for now.
     over_limit: FxHashMap<Name, (String, Vec<Turn>)>,
+    /// The first and the latest refusal, in lanes whose owner had no hold that could make room.
+    shut_out: FxHashMap<Name, (Time, Time)>,
 }
 
 impl Backlog {
-    pub(crate) fn retry_owner(&mut self, owner: &Name) {
-        self.ready.extend(self.over_limit.remove(owner).into_iter().flat_map(|(_, turns)| turns));
+    pub(super) fn add(&mut self, job: &Job) {
+        self.lanes.push(&job.demand.lane, job.turn());
+    }
+
+    pub(crate) fn retry_lane(&mut self, lane: &Name) {
+        for turn in self.over_limit.remove(lane).into_iter().flat_map(|(_, turns)| turns) {
+            self.lanes.push(lane, turn);
+        }
     }
 
     pub(super) fn retry_short_of_hosts(&mut self) {
-        self.ready.extend(self.short_of_hosts.drain(..));
+        for (lane, turn) in self.short_of_hosts.drain(..) {
+            self.lanes.push(&lane, turn);
+        }
+    }
+
+    pub(super) fn lane_was_served(&mut self, lane: &Name) {
+        self.shut_out.remove(lane);
     }
 }
 
@@ -72,7 +75,7 @@ impl Engine {
         demand.needs = self.site.eligibility(&demand).needs.clone();
         self.count_request(&demand);
         let job = Job::new(id, demand, now);
-        self.backlog.ready.insert(job.turn());
+        self.backlog.add(&job);
         self.jobs.insert(id, Box::new(job));
         self.changed(RecordKey::Totals);
         self.changed(RecordKey::Job(id));
@@ -95,13 +98,12 @@ impl Engine {
     pub(crate) fn submit_from_backlog(&mut self) {
         while !self.backlog.paused
             && self.holds.submitting.len() < MAX_SUBMITTING
-            && self.holds.pending.len() < self.config.max_pending_holds
-            && let Some(turn) = self.backlog.ready.pop_first()
+            && let Some(turn) = self.backlog.lanes.pop(self.config.max_pending_holds)
         {
             let waiting =
                 |job: &&mut Box<Job>| job.attempt.phase == Phase::Waiting && !job.withheld;
             let Some(job) = self.jobs.get_mut(&turn.job).filter(waiting) else { continue };
-            if let Some((reason, turns)) = self.backlog.over_limit.get_mut(&job.demand.owner) {
+            if let Some((reason, turns)) = self.backlog.over_limit.get_mut(&job.demand.lane) {
                 job.attempt.wait = Some(Wait::QueueFull(reason.clone()));
                 turns.push(turn);
                 continue;
@@ -111,22 +113,27 @@ impl Engine {
                 self.with_job(turn.job, |engine, job| engine.submit_hold(job, &eligibility));
             } else {
                 job.attempt.wait = Some(Wait::Hosts);
-                self.backlog.short_of_hosts.push(turn);
+                self.backlog.short_of_hosts.push((job.demand.lane.clone(), turn));
             }
         }
     }
 
-    pub(super) fn owner_is_over_limit(&mut self, owner: &Name, reason: String) {
-        self.backlog.over_limit.entry(owner.clone()).or_default().0 = reason;
-        self.timers.set_by(Timer::OwnerRetry(owner.clone()), self.now + QUEUE_FULL_RETRY);
-    }
-
-    /// Begins a new attempt, so that whatever is left of the old one is known for a stray.
-    pub(super) fn queue_again(&mut self, job: &mut Job) {
-        self.forget_hold(job);
-        self.enter(job, Phase::Waiting);
-        let id = AttemptId { job: job.id, number: job.attempt.id.number + 1 };
-        job.attempt = Attempt::new(id, self.now);
-        self.backlog.ready.insert(job.turn());
+    /// Makes the job's lane wait. Returns false if waiting has proved useless.
+    pub(super) fn wait_for_room(&mut self, job: &Job, reason: &str) -> bool {
+        let (lane, now) = (&job.demand.lane, self.now);
+        let others = self.holds.owners.get(&job.demand.owner).into_iter().flat_map(|it| &it.open);
+        let has_holds =
+            others.filter_map(|id| self.jobs.get(id)).any(|job| job.attempt.hold_id.is_some());
+        let (first, latest) = self.backlog.shut_out.entry(lane.clone()).or_insert((now, now));
+        if has_holds || now - *latest > QUEUE_FULL_PATIENCE {
+            *first = now;
+        }
+        *latest = now;
+        if now - *first >= QUEUE_FULL_PATIENCE {
+            return false;
+        }
+        self.backlog.over_limit.entry(lane.clone()).or_default().0 = reason.into();
+        self.timers.set_by(Timer::LaneRetry(lane.clone()), now + QUEUE_FULL_RETRY);
+        true
     }
 }

@@ -23,7 +23,7 @@ impl Engine {
 
     fn add_share(&mut self, job: &mut Job, host: HostId, keeper: Keeper) {
         if job.attempt.shares.is_empty() {
-            self.holds.pending.remove(&job.turn());
+            self.stop_pending(job);
             job.attempt.shares.resize(keeper.hosts as usize, None);
             job.attempt.open = keeper.hosts as usize;
         }

@@ -1,16 +1,17 @@
 //! Placeholders: what they ask for, where they may start, and how they end.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use topcluster_model::{AttemptId, HoldEnd, JobId};
+use rustc_hash::FxHashSet;
+use topcluster_model::{AttemptId, Exit, HoldEnd, JobId};
 
-use super::backlog::Turn;
+use super::lanes::Turn;
+use super::poll::Watched;
 use crate::job::{Attempt, Submission};
 use crate::site::Eligibility;
 use crate::timers::Timer;
-use crate::{Action, Demand, Ending, Engine, HoldPlan, Job, Name, Phase, SubmitFailure, Time};
+use crate::{Action, Ending, Engine, HoldPlan, Job, Name, Phase, SubmitFailure, Time};
 
 /// How many holds at the head of the queue have their preference kept fresh.
 const HOLDS_REVISED: usize = 4;
@@ -19,56 +20,46 @@ pub(super) const LATE_SUBMISSION: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Holds {
-    /// Jobs whose placeholder may exist.
-    pub(crate) open: BTreeSet<JobId>,
-    /// Of those, the ones at which no keeper has arrived.
+    /// Those who may have a placeholder.
+    pub(crate) owners: BTreeMap<Name, Watched>,
+    /// The placeholders at which no keeper has arrived.
     pub(crate) pending: BTreeSet<Turn>,
     /// Those whose submission has not been answered.
     pub(crate) submitting: FxHashSet<AttemptId>,
     /// Cores were taken or given back since the head of the queue was last looked at.
     pub(super) preferences_stale: bool,
-    /// Placeholders with our mark and no job, and when each was first seen.
-    pub(super) strays: FxHashMap<Name, Time>,
 }
 
 impl Engine {
     pub(super) fn submit_hold(&mut self, job: &mut Job, eligibility: &Eligibility) {
         self.enter(job, Phase::Holding);
-        job.attempt.hold.memory_mib = self.hold_memory_mib(&job.demand, eligibility);
+        job.attempt.hold.memory_mib = self.hold_memory_mib(job, eligibility);
+        job.attempt.hold.wall_time = self.hold_wall_time(job, eligibility);
         let plan = HoldPlan {
             memory_mib: job.attempt.hold.memory_mib,
-            wall_time: self.hold_wall_time(&job.demand),
+            wall_time: job.attempt.hold.wall_time,
             hosts: self.steer(job, eligibility, true),
             urgent: !job.faults.is_empty(),
         };
         job.attempt.hold.hosts = Some(plan.hosts.clone());
         job.attempt.hold.submission = Submission::Sent;
-        self.holds.open.insert(job.id);
-        self.holds.pending.insert(job.turn());
+        self.watch_hold(job);
         self.holds.submitting.insert(job.attempt.id);
         self.act(Action::SubmitHold { attempt: job.attempt.id, plan });
     }
 
-    /// Padded for a VM, but never so far that a host which could run the job is ruled out.
-    fn hold_memory_mib(&self, demand: &Demand, eligibility: &Eligibility) -> Option<u64> {
-        if !eligibility.may_need_vms() {
-            return demand.memory_mib;
+    pub(super) fn watch_hold(&mut self, job: &Job) {
+        self.holds.owners.entry(job.demand.owner.clone()).or_default().open.insert(job.id);
+        let is_pending = job.attempt.phase == Phase::Holding && job.attempt.shares.is_empty();
+        if is_pending && self.holds.pending.insert(job.turn()) {
+            self.backlog.lanes.add_pending(&job.demand.lane);
         }
-        let overhead =
-            self.config.guest_overhead_mib.saturating_add(self.config.hypervisor_overhead_mib);
-        let padded = self.payload_memory_mib(demand).saturating_add(overhead);
-        Some(padded.min(eligibility.least_memory_mib.unwrap_or(u64::MAX)))
     }
 
-    fn hold_wall_time(&self, demand: &Demand) -> Option<Duration> {
-        let apps = demand.needs.stack.iter().filter_map(|app| self.usage.apps.get(&app.digest));
-        let builds = apps.map(|app| app.build_cost(&self.config.costs).saturating_mul(2));
-        let padded = builds
-            .chain([demand.wall_time?, self.config.hold_padding])
-            .fold(Duration::ZERO, Duration::saturating_add);
-        let most =
-            self.site.queue(demand.needs.queue.as_ref()).and_then(|queue| queue.max_wall_time);
-        Some(padded.min(most.unwrap_or(Duration::MAX)))
+    pub(super) fn stop_pending(&mut self, job: &Job) {
+        if self.holds.pending.remove(&job.turn()) {
+            self.backlog.lanes.remove_pending(&job.demand.lane);
+        }
     }
 
     pub(crate) fn hold_submitted(&mut self, id: AttemptId, result: Result<Name, SubmitFailure>) {
@@ -78,20 +69,30 @@ impl Engine {
             Err(SubmitFailure::Unanswered) => {
                 job.attempt.hold.submission = Submission::Settled(engine.now + LATE_SUBMISSION);
             }
-            Err(SubmitFailure::QueueFull(reason)) => {
-                engine.owner_is_over_limit(&job.demand.owner, reason);
-                engine.hold_never_existed(job);
-            }
-            Err(SubmitFailure::Refused(reason)) => {
-                job.attempt.hold.submission = Submission::Unsent;
-                engine.end(job, Ending::Failed(reason));
-            }
+            Err(SubmitFailure::QueueFull(reason)) => match engine.wait_for_room(job, &reason) {
+                true => engine.hold_never_existed(job),
+                false => engine.hold_refused(job, format!("the scheduler refused: {reason}")),
+            },
+            Err(SubmitFailure::Refused(reason)) => match engine.unpadded_for_refusal(job) {
+                Some(unpadded) => {
+                    job.unpadded = unpadded;
+                    engine.hold_never_existed(job);
+                }
+                None => engine.hold_refused(job, reason),
+            },
         });
+    }
+
+    fn hold_refused(&mut self, job: &mut Job, reason: String) {
+        job.attempt.hold.submission = Submission::Unsent;
+        self.end(job, Ending::Failed(reason));
     }
 
     pub(super) fn hold_found(&mut self, job: &mut Job, id: Name) {
         job.attempt.hold.submission = Submission::Settled(self.now);
         job.attempt.hold_id = Some(id);
+        self.backlog.lane_was_served(&job.demand.lane);
+        self.trim_hold(job);
         // It could not be revised while it had no id.
         self.holds.preferences_stale = true;
         if job.attempt.hold.cancelling {
@@ -102,6 +103,7 @@ impl Engine {
     pub(super) fn hold_never_existed(&mut self, job: &mut Job) {
         job.attempt.hold.submission = Submission::Unsent;
         if job.attempt.phase == Phase::Holding {
+            job.withheld |= job.in_doubt;
             self.queue_again(job);
         }
     }
@@ -114,7 +116,7 @@ impl Engine {
         job.attempt.hold.cancelling = true;
         if let Some(id) = job.attempt.hold_id.clone() {
             self.act(Action::CancelHold { attempt: job.attempt.id, id });
-            self.poll_soon();
+            self.poll_owner_within(&job.demand.owner, Duration::ZERO);
         }
     }
 
@@ -124,14 +126,24 @@ impl Engine {
         }
         job.attempt.hold.end = Some(end);
         self.end(job, Ending::HoldLost);
+        // A start that failed may have made the scheduler close a host.
+        if matches!(
+            end,
+            HoldEnd::CancelledAtLaunch | HoldEnd::CancelledAtOnce { .. } | HoldEnd::Requeued
+        ) {
+            self.act(Action::ListSite);
+        }
         if job.attempt.kept_shares().next().is_some() {
             self.timers.set(Timer::Lease(job.id), self.now + self.config.lease);
         }
     }
 
     pub(super) fn forget_hold(&mut self, job: &Job) {
-        self.holds.open.remove(&job.id);
-        self.holds.pending.remove(&job.turn());
+        if let Some(owner) = self.holds.owners.get_mut(&job.demand.owner) {
+            owner.open.remove(&job.id);
+            owner.last_active = self.now;
+        }
+        self.stop_pending(job);
         self.timers.stop(&Timer::Lease(job.id));
     }
 
@@ -166,23 +178,28 @@ impl Engine {
 }
 
 /// What it means for a job that its hold ended before we let it.
-pub(super) fn verdict(attempt: &Attempt, end: HoldEnd) -> Ending {
+pub(super) fn verdict(job: &Job, end: HoldEnd) -> Ending {
+    let attempt = &job.attempt;
     let fault = |reason: &str| Ending::Fault(reason.into());
     match end {
         HoldEnd::Cancelled | HoldEnd::CancelledAtLaunch | HoldEnd::CancelledAtOnce { .. } => {
             if attempt.hold.cancelling {
                 // Our own cancellation of a hold that would not end is not the user's.
-                verdict(attempt, HoldEnd::Exited)
+                verdict(job, HoldEnd::Exited)
             } else if failed_to_launch(attempt, end) {
                 fault("the scheduler cancelled its placeholder while starting it")
             } else {
                 Ending::Cancelled
             }
         }
+        HoldEnd::TimedOut if job.demand.is_batch_job && attempt.marks.started.is_some() => {
+            Ending::Exited(Exit::TimedOut)
+        }
         HoldEnd::TimedOut => Ending::Failed("the scheduler ended it at its time limit".into()),
         HoldEnd::OutOfMemory => Ending::Failed("the scheduler ended it for lack of memory".into()),
         HoldEnd::OverLimit => Ending::Failed("the scheduler ended it at a limit on CPU use".into()),
         HoldEnd::Preempted => fault("the scheduler pre-empted it"),
+        HoldEnd::Requeued => fault("the scheduler requeued it"),
         HoldEnd::NodeFailed => fault("one of its hosts failed"),
         HoldEnd::Exited => fault("a keeper of its placeholder ended"),
         HoldEnd::Vanished => fault("the scheduler lost its placeholder"),

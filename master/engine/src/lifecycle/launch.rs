@@ -1,5 +1,7 @@
 //! From prepared nodes to a running payload, through the scheduler if the nodes are `registered`.
 
+use std::time::Duration;
+
 use topcluster_model::{Exit, RunMode};
 
 use crate::job::Step;
@@ -58,6 +60,7 @@ impl Engine {
             self.enter(job, Phase::Running);
             job.attempt.marks.started = Some(self.now);
             self.credit_hosts(job);
+            self.trim_hold(job);
         }
     }
 
@@ -66,6 +69,11 @@ impl Engine {
         self.started(job);
         if job.attempt.phase == Phase::Running {
             self.end(job, Ending::Exited(exit));
+            // Scripts requeue themselves and exit, and the scheduler's signal may come too late.
+            if job.demand.is_batch_job && job.demand.rerunnable {
+                job.attempt.hold.unconfirmed = true;
+                self.poll_owner_within(&job.demand.owner, Duration::ZERO);
+            }
         }
     }
 

@@ -21,11 +21,14 @@ mod bind;
 mod deploy;
 mod health;
 mod hold;
+mod lanes;
 mod launch;
 mod obtain;
 mod poll;
 mod reconcile;
 mod release;
+mod retry;
+mod reuse;
 mod withholding;
 
 use std::time::Duration;

@@ -163,15 +163,11 @@ impl Engine {
             self.usage.count_queued(&job.demand.needs.stack, 1);
         }
         if attempt.phase > Phase::Waiting {
-            self.holds.open.insert(job.id);
+            self.watch_hold(&job);
+            self.trim_hold(&job);
         }
         match attempt.phase {
-            Phase::Waiting => {
-                self.backlog.ready.insert(job.turn());
-            }
-            Phase::Holding if attempt.shares.is_empty() => {
-                self.holds.pending.insert(job.turn());
-            }
+            Phase::Waiting => self.backlog.add(&job),
             Phase::Launching if attempt.enrolled => {
                 self.act(Action::SubmitInner { attempt: attempt.id });
             }

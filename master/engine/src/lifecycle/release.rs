@@ -1,9 +1,10 @@
 //! Giving back all that an attempt has, in the order in which it is safe: the payload's
 //! processes, the scheduler's node records, the VMs, and last the cores.
 
+use std::time::Duration;
+
 use topcluster_model::VmId;
 
-use super::hold::verdict;
 use crate::job::{Step, Submission};
 use crate::{Action, Attempt, Ending, Engine, HostId, Job, Phase, RecordKey, VmState};
 
@@ -11,7 +12,8 @@ impl Attempt {
     /// Whether only the scheduler can tell that the attempt is over, or why.
     pub(crate) fn awaits_scheduler(&self) -> bool {
         let never_bound = self.marks.bound.is_none() && self.hold.submission != Submission::Unsent;
-        self.hold.end.is_none() && (never_bound || self.ending == Some(Ending::HoldLost))
+        let is_unexplained = self.hold.unconfirmed || self.ending == Some(Ending::HoldLost);
+        self.hold.end.is_none() && (never_bound || is_unexplained)
     }
 }
 
@@ -34,7 +36,7 @@ impl Engine {
         }
         job.attempt.ending = Some(ending);
         job.attempt.marks.stopped = Some(self.now);
-        self.holds.pending.remove(&job.turn());
+        self.stop_pending(job);
         self.enter(job, Phase::Finishing);
         for rank in job.attempt.ranks() {
             self.stop_installing(job, rank);
@@ -151,7 +153,7 @@ impl Engine {
             }
         }
         if job.attempt.awaits_scheduler() {
-            self.poll_soon();
+            self.poll_owner_within(&job.demand.owner, Duration::ZERO);
         }
         self.set_deadline(job);
     }
@@ -165,24 +167,6 @@ impl Engine {
     pub(crate) fn lease_ran_out(&mut self, job: &mut Job) {
         for host in job.attempt.kept_shares().map(|share| share.host).collect::<Vec<_>>() {
             self.keeper_left(job, host);
-        }
-    }
-
-    pub(super) fn conclude(&mut self, job: &mut Job) {
-        if let (Some(Ending::HoldLost), Some(end)) = (&job.attempt.ending, job.attempt.hold.end) {
-            job.attempt.ending = Some(verdict(&job.attempt, end));
-        }
-        self.forget_hold(job);
-        let is_safe = job.demand.rerunnable || !job.attempt.launched;
-        match &job.attempt.ending {
-            Some(Ending::Fault(reason))
-                if is_safe && job.faults.len() < self.config.max_requeues =>
-            {
-                job.faults.push(reason.clone());
-                self.queue_again(job);
-            }
-            Some(Ending::Withdrawn) => self.queue_again(job),
-            _ => self.enter(job, Phase::Ended),
         }
     }
 }

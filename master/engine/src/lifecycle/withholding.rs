@@ -1,13 +1,8 @@
-//! Keeping jobs from starting: one at its owner's wish, or all at an admin's.
+//! Keeping jobs from starting: one at its owner's wish or after a restore, or all at an admin's.
 
-use std::time::Duration;
+use topcluster_model::{Exit, HoldEnd};
 
-use topcluster_model::JobId;
-
-use crate::{Ending, Engine, Job, Phase, RecordKey, Time};
-
-/// For how long after its first payload started a hold is given further ones.
-const REUSE_WINDOW: Duration = Duration::from_secs(60);
+use crate::{Ending, Engine, HoldState, Job, Phase, RecordKey, Sighting};
 
 impl Engine {
     pub(crate) fn withhold(&mut self, job: &mut Job) {
@@ -21,7 +16,8 @@ impl Engine {
 
     pub(crate) fn release(&mut self, job: &mut Job) {
         if std::mem::take(&mut job.withheld) && job.attempt.phase == Phase::Waiting {
-            self.backlog.ready.insert(job.turn());
+            job.in_doubt = false;
+            self.backlog.add(job);
         }
     }
 
@@ -45,27 +41,27 @@ impl Engine {
         !self.backlog.paused && job.attempt.kept_shares().all(|share| serves(share.host))
     }
 
-    /// Whether a running job's node may take another payload of the same demand. It would have
-    /// its whole wall time, out of the hold's padding, and no other job waits long for it.
-    pub fn may_reuse_hold(&self, now: Time, id: JobId) -> bool {
-        let Some(job) = self.job(id) else { return false };
-        let padding = self.config.hold_padding;
-        let limit =
-            self.site.queue(job.demand.needs.queue.as_ref()).and_then(|it| it.max_wall_time);
-        let is_padded = job
-            .demand
-            .wall_time
-            .zip(limit)
-            .is_none_or(|(own, most)| own.saturating_add(padding) <= most);
-        let marks = job.attempt.marks;
-        let is_young = marks
-            .started
-            .zip(marks.bound)
-            .is_some_and(|(started, bound)| now - started < REUSE_WINDOW && now - bound < padding);
-        job.attempt.phase == Phase::Running
-            && job.attempt.nodes.len() == 1
-            && is_padded
-            && is_young
-            && self.may_start(job)
+    /// What ran after the backup must not run again unasked. A placeholder may yet tell.
+    pub(crate) fn doubt(&mut self, job: &mut Job) {
+        job.in_doubt = true;
+        job.withheld |= job.attempt.phase == Phase::Waiting;
+    }
+
+    /// A placeholder exits with its job's status, unless that job was to be tried again.
+    pub(super) fn settle_doubt(&mut self, job: &mut Job, sighting: &Sighting) {
+        let ending = match (&sighting.state, sighting.exit_code) {
+            (HoldState::Pending { .. } | HoldState::Running, _) => return job.in_doubt = false,
+            (HoldState::Ended(HoldEnd::Exited), Some(code)) if code != Ending::TRY_AGAIN => {
+                Ending::Exited(Exit::Code(code))
+            }
+            (HoldState::Ended(HoldEnd::TimedOut), _) => Ending::Exited(Exit::TimedOut),
+            (HoldState::Ended(HoldEnd::OutOfMemory | HoldEnd::OverLimit), _) => return,
+            // We cancel holds too, and the job may have gone on in another.
+            (HoldState::Ended(_), _) => Ending::Withdrawn,
+        };
+        if job.attempt.ending == Some(Ending::HoldLost) {
+            job.attempt.ending = Some(ending.clone());
+        }
+        self.end(job, ending);
     }
 }

@@ -92,7 +92,7 @@ impl Site {
             let Some((_, image)) = facts.place(needs) else { continue };
             let room = room(listing, listing.cores, demand.shape, demand.memory_mib);
             answer.room_known += room;
-            if room == 0 || !host.connected || !host.health.serves(image) {
+            if room == 0 || !host.is_available() || !host.health.serves(image) {
                 continue;
             }
             answer.room_up += room;

@@ -33,17 +33,26 @@ pub struct Host {
     pub(crate) vms: BTreeSet<VmId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Listing {
     pub cores: u32,
     pub memory_mib: u64,
     pub queues: Vec<Name>,
+    /// The scheduler has powered it down, and powers it up for a job.
+    pub asleep: bool,
+    /// Why the scheduler starts nothing on it.
+    pub closed: Option<Name>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Queue {
     pub name: Name,
     pub max_wall_time: Option<Duration>,
+    pub default_memory_per_core_mib: Option<u64>,
+    /// A job that asks for more is given more cores, and billed for them.
+    pub max_memory_per_core_mib: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,6 +103,11 @@ impl Host {
 
     pub fn jobs(&self) -> impl Iterator<Item = JobId> {
         self.keepers.keys().copied()
+    }
+
+    /// Whether its agent will be there for a hold that the scheduler starts on it.
+    pub(crate) fn is_available(&self) -> bool {
+        self.connected || self.listing.as_ref().is_some_and(|listing| listing.asleep)
     }
 
     pub(crate) fn free_cores(&self) -> u32 {

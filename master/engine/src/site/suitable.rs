@@ -8,7 +8,7 @@ pub struct Suitable<'a> {
     pub listing: &'a Listing,
     /// The job would run in a VM there.
     pub is_virtual: bool,
-    /// It is connected, and neither drained nor set aside.
+    /// It is connected or asleep, and neither drained nor set aside.
     pub is_up: bool,
 }
 
@@ -18,7 +18,7 @@ impl Engine {
         let addressed = self.hosts().filter(|(_, host)| self.site.is_addressed(host, needs));
         addressed.filter_map(|(id, host)| {
             let (_, image) = host.facts.as_ref()?.place(needs)?;
-            let is_up = host.connected && host.health.serves(image);
+            let is_up = host.is_available() && host.health.serves(image);
             Some(Suitable {
                 id,
                 listing: host.listing.as_ref()?,

@@ -87,7 +87,13 @@ pub(crate) fn job() -> Demand {
         exclusive: false,
         rerunnable: true,
         needs: Arc::default(),
+        lane: "alice".into(),
+        is_batch_job: false,
     }
+}
+
+pub(crate) fn script(demand: Demand, seconds: u64) -> Demand {
+    Demand { is_batch_job: true, wall_time: Some(secs(seconds)), ..demand }
 }
 
 pub(crate) fn vm_job() -> Demand {
@@ -131,7 +137,7 @@ impl Vary for Demand {
     }
 
     fn by(self, owner: &str) -> Self {
-        Self { owner: owner.into(), ..self }
+        Self { owner: owner.into(), lane: owner.into(), ..self }
     }
 
     fn shaped(self, shape: Shape) -> Self {

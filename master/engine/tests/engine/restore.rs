@@ -1,6 +1,7 @@
 //! The master may crash at any moment, and carries on from its records.
 
-use topcluster_engine::{InstallMethod, Obtained, Phase};
+use topcluster_engine::{Ending, Event, InstallMethod, Obtained, Phase};
+use topcluster_model::{Exit, HoldEnd};
 
 use crate::fixtures::*;
 use crate::site::Site;
@@ -49,4 +50,32 @@ fn a_host_is_stored_again_only_when_it_has_changed() {
     let mut site = Site::new(config(), [host(1)]);
     assert_eq!(site.engine.host_id("host0"), site.hosts[0].id);
     assert!(site.engine.take_changes().is_empty());
+}
+
+#[test]
+fn after_a_restore_a_job_has_its_placeholders_outcome_or_waits_to_be_released() {
+    let cases = [
+        (HoldEnd::Exited, Some(3), Some(Ending::Exited(Exit::Code(3)))),
+        (HoldEnd::TimedOut, None, Some(Ending::Exited(Exit::TimedOut))),
+        (HoldEnd::Exited, Some(75), None),
+        (HoldEnd::Cancelled, None, None),
+        (HoldEnd::Vanished, None, None),
+    ];
+    for (end, exit_code, outcome) in cases {
+        let mut site = Site::new(config(), [host(1)]);
+        let attempt = site.start(job());
+        site.restart();
+        site.end_hold(attempt, end);
+        site.scheduler.holds.get_mut(&attempt).unwrap().exit_code = exit_code;
+        site.tell(Event::Restored(attempt.job));
+        site.connect_all();
+        site.wait(secs(600));
+        let job = site.job(attempt.job);
+        assert_eq!((&job.attempt.ending, job.withheld), (&outcome, outcome.is_none()), "{end:?}");
+        assert_eq!(site.count("Launch"), 1);
+        if outcome.is_none() {
+            site.tell(Event::Release(attempt.job));
+            assert!(!site.succeed(attempt.job).in_doubt);
+        }
+    }
 }

@@ -36,7 +36,10 @@ const OPTIONS: &[(Treatment, &str)] = &[
          sockets-per-node= spread-job switches= thread-spec= threads-per-core= time-min= tmp= \
          use-min-nodes wait-all-nodes=",
     ),
-    (Treatment::Advise, "acctg-freq= mail-type= mail-user= nice priority= profile= wckey="),
+    (
+        Treatment::Advise,
+        "acctg-freq= comment= mail-type= mail-user= nice priority= profile= wckey=",
+    ),
     (
         Treatment::BareMetal,
         "bb= cpus-per-gpu= gpu-bind= gpu-freq= G:gpus= gpus-per-node= gpus-per-socket= \
@@ -44,7 +47,6 @@ const OPTIONS: &[(Treatment, &str)] = &[
          tres-bind= tres-per-task=",
     ),
     (Treatment::Skip, "ignore-pbs parsable Q:quiet v:verbose"),
-    (Treatment::Ignore("the placeholder's comment is how the site recognises it"), "comment="),
     (Treatment::Ignore("use `submit --wait`"), "W:wait"),
     (Treatment::Ignore("a job whose dependency fails always ends"), "kill-on-invalid-dep="),
     (

@@ -108,10 +108,15 @@ impl<'a> Site<'a> {
     }
 
     fn bring_up(&mut self) {
-        let queue = Queue { name: "batch".into(), max_wall_time: None };
+        let queue = Queue { name: "batch".into(), ..Queue::default() };
         let listings = self.machines.iter().enumerate().map(|(number, machine)| {
             let queues = vec![queue.name.clone()];
-            let listing = Listing { cores: machine.cores, memory_mib: AMPLE_MEMORY_MIB, queues };
+            let listing = Listing {
+                cores: machine.cores,
+                memory_mib: AMPLE_MEMORY_MIB,
+                queues,
+                ..Listing::default()
+            };
             (self.engine.host_id(&format!("host{number}")), listing)
         });
         let hosts = listings.collect();

@@ -131,6 +131,9 @@ impl Demands {
             memory_mib: None,
             wall_time: job.requested.map(super::seconds),
             exclusive: false,
+            // The simulated scheduler has no limits, and keeps the order of the log.
+            lane: Name::default(),
+            is_batch_job: false,
             rerunnable: true,
             needs: self.needs.entry(wish).or_insert_with(|| Arc::new(setup.needs(wish))).clone(),
         }

@@ -17,11 +17,12 @@ use async_trait::async_trait;
 use tokio::process::Command;
 use tokio::sync::Notify;
 use topcluster_doctor::Report;
-use topcluster_model::{HoldEnd, Shape};
+use topcluster_model::{HoldEnd, Obstacle, Shape};
 use topcluster_protocol::node::Enrolment;
 
 use crate::{GuestNode, HoldRequest, HostChoice, InnerRequest, JobRole, Scheduler, SchedulerError};
 use crate::{SchedulerHost, SchedulerJobId, Sighting, SightingState, SiteLimits, lock, refused};
+use crate::{SchedulerQueue, Watch};
 use queue::{Queue, Resources, Waiting};
 
 const QUEUE: &str = "local";
@@ -140,8 +141,10 @@ impl Scheduler for Local {
             cores: u32::try_from(self.capacity.cores).unwrap_or(u32::MAX),
             memory_mib: self.capacity.memory_mib,
             queues: vec![QUEUE.into()],
+            ..SchedulerHost::default()
         };
-        Ok(SiteLimits { hosts: vec![host], queues: vec![(QUEUE.into(), None)] })
+        let queue = SchedulerQueue { name: QUEUE.into(), ..SchedulerQueue::default() };
+        Ok(SiteLimits { hosts: vec![host], queues: vec![queue] })
     }
 
     async fn examine(&self, report: &mut Report) {
@@ -160,7 +163,13 @@ impl Scheduler for Local {
                 role: JobRole::Hold,
                 id: id.clone(),
                 owner: hold.owner.clone(),
-                state: SightingState::Pending { reason: "Resources".into() },
+                state: SightingState::Pending {
+                    reason: "Resources".into(),
+                    obstacle: Obstacle::Resources,
+                },
+                restarts: 0,
+                time_limit: None,
+                exit_code: None,
             };
             state.jobs.insert(id.clone(), Job { sighting, cancelled: Arc::default() });
             state.queue.push(Waiting {
@@ -196,10 +205,15 @@ impl Scheduler for Local {
         Ok(())
     }
 
-    async fn poll(&self) -> Result<Vec<Sighting>, SchedulerError> {
+    async fn poll(&self, _: &[Watch]) -> Result<Vec<Sighting>, SchedulerError> {
         let mut state = lock(&self.state);
         state.forget_old_jobs();
         Ok(state.jobs.values().map(|job| job.sighting.clone()).collect())
+    }
+
+    /// Users know its jobs by the master's ids alone.
+    async fn owner_of(&self, _: &str) -> Result<Option<String>, SchedulerError> {
+        Ok(None)
     }
 
     fn registers_guests(&self) -> bool {

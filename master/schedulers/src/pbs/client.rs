@@ -20,7 +20,8 @@ pub(super) static PBS: Dialect = Dialect {
         "server shutting down",
     ],
     full: &["maximum number of jobs", "would exceed", "queue is not enabled"],
-    retrying: None,
+    retrying: &[],
+    own_words: |_| true,
 };
 
 impl Answer {

@@ -24,7 +24,7 @@ fn transcripts(numbers: &[u32]) -> Vec<Value> {
 fn answer(transcript: &Value) -> Answer {
     let text = |key: &str| transcript[key].as_str().unwrap_or_default();
     let complaints: Vec<_> = text("stderr").lines().map(String::from).collect();
-    let error = (transcript["exit_code"] != 0).then(|| PBS.classify(complaints.join("; ")));
+    let error = (transcript["exit_code"] != 0).then(|| PBS.classify(&complaints));
     Answer { output: text("stdout").into(), complaints, error }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::records::{self, Record};
 use super::{client, guests};
 use crate::commands::Client;
-use crate::{SchedulerError, SchedulerHost, SiteLimits, refused};
+use crate::{SchedulerError, SchedulerHost, SchedulerQueue, SiteLimits, refused};
 
 /// Node states in which a job may start, if there is room.
 const USABLE: [&str; 2] = ["free", "job-busy"];
@@ -17,6 +17,8 @@ pub(super) struct Host {
     pub vnodes: Vec<String>,
     /// Of those that the site has listed.
     pub queues: BTreeSet<String>,
+    pub asleep: bool,
+    pub closed: Option<String>,
     pub total: BTreeMap<String, i64>,
     pub free: BTreeMap<String, i64>,
     /// The values of resources that are not amounts.
@@ -73,10 +75,14 @@ impl Inventory {
                 cores: total("ncpus").try_into().unwrap_or(u32::MAX),
                 memory_mib: total("mem") >> 20,
                 queues: host.queues.iter().cloned().collect(),
+                asleep: host.asleep,
+                closed: host.closed.clone(),
             }
         };
-        let queue = |queue: &Record| {
-            (queue.name.clone(), records::duration(queue.get("resources_max.walltime")))
+        let queue = |queue: &Record| SchedulerQueue {
+            name: queue.name.clone(),
+            max_wall_time: records::duration(queue.get("resources_max.walltime")),
+            ..SchedulerQueue::default()
         };
         SiteLimits {
             hosts: self.hosts.iter().map(host).collect(),
@@ -104,7 +110,13 @@ fn is_label(value: &str) -> bool {
 impl Host {
     fn add(&mut self, vnode: &Record) {
         self.vnodes.push(vnode.name.clone());
-        let is_usable = vnode.get("state").split(',').all(|state| USABLE.contains(&state));
+        let states = || vnode.get("state").split(',');
+        let is_usable = states().all(|state| USABLE.contains(&state));
+        self.asleep |= states().any(|state| state == "sleep");
+        if !self.asleep && states().any(|state| ["offline", "down"].contains(&state)) {
+            let reason = format!("{} {}", vnode.get("state"), vnode.get("comment"));
+            self.closed = Some(reason.trim_end().into());
+        }
         for (resource, value) in vnode.resources("resources_available") {
             let Some(total) = records::amount(value) else {
                 self.labels.extend(value.split(',').map(|one| (resource.into(), one.into())));
@@ -152,9 +164,10 @@ pub(super) mod tests {
             cores: 8,
             memory_mib: 2048,
             queues: vec!["q".into()],
+            ..SchedulerHost::default()
         };
         assert_eq!(limits.hosts, [host]);
-        assert_eq!(limits.queues[0].1.unwrap().as_secs(), 7200);
+        assert_eq!(limits.queues[0].max_wall_time.unwrap().as_secs(), 7200);
     }
 
     #[test]

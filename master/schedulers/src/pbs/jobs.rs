@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use topcluster_model::HoldEnd;
+use topcluster_model::{HoldEnd, Obstacle};
 
 use super::records::{self, Record};
 use crate::commands::Client;
@@ -124,8 +124,27 @@ async fn ask(
 pub(super) fn sighting(job: &Record, site: &str) -> Option<Sighting> {
     let mut variables = job.get("Variable_List").split(',').filter_map(|it| it.split_once('='));
     let (role, attempt) = read_mark(variables.find(|(name, _)| *name == MARK_VARIABLE)?.1, site)?;
-    let owner = job.get("Job_Owner").rsplit_once('@')?.0.into();
-    Some(Sighting { attempt, role, id: job.name.clone(), owner, state: state(job) })
+    Some(Sighting {
+        attempt,
+        role,
+        id: job.name.clone(),
+        owner: owner(job)?,
+        state: state(job),
+        restarts: 0,
+        time_limit: records::duration(job.get("Resource_List.walltime")),
+        exit_code: job.get("Exit_status").parse().ok(),
+    })
+}
+
+fn owner(job: &Record) -> Option<String> {
+    Some(job.get("Job_Owner").rsplit_once('@')?.0.into())
+}
+
+pub(super) async fn owner_of(client: &Client, id: &str) -> Result<Option<String>, SchedulerError> {
+    if !is_job_id(id) {
+        return Ok(None);
+    }
+    Ok(ask(client, &[id.into()], false).await?.first().and_then(owner))
 }
 
 pub(super) fn state(job: &Record) -> SightingState {
@@ -138,7 +157,7 @@ pub(super) fn state(job: &Record) -> SightingState {
         ("Q" | "H" | "W", comment) => comment.into(),
         (other, comment) => format!("in state {other} {comment}").trim_end().into(),
     };
-    SightingState::Pending { reason }
+    SightingState::Pending { reason, obstacle: Obstacle::Other }
 }
 
 /// Negative statuses are PBS's own, from `job.h`.

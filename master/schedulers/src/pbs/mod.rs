@@ -30,7 +30,7 @@ use crate::narrowing::Narrowing;
 use crate::owner::Owner;
 use crate::turns::Turns;
 use crate::{GuestNode, HoldRequest, HostChoice, InnerRequest, Scheduler, SchedulerError};
-use crate::{SchedulerJobId, Sighting, SiteLimits, listed_queue};
+use crate::{SchedulerJobId, Sighting, SiteLimits, Watch, listed_queue};
 use chunks::Chunks;
 use placement::{Hosts, Placer};
 
@@ -146,7 +146,7 @@ impl Scheduler for Pbs {
         control::cancel(&self.client, ids).await
     }
 
-    async fn poll(&self) -> Result<Vec<Sighting>, SchedulerError> {
+    async fn poll(&self, _: &[Watch]) -> Result<Vec<Sighting>, SchedulerError> {
         let (sightings, live) =
             self.watch.lock().await.poll(&self.client, &self.settings.site).await?;
         self.placement.notice(&sightings);
@@ -154,6 +154,10 @@ impl Scheduler for Pbs {
             tracing::warn!("cannot move holds to hosts with room: {error}");
         }
         Ok(sightings)
+    }
+
+    async fn owner_of(&self, id: &str) -> Result<Option<String>, SchedulerError> {
+        jobs::owner_of(&self.client, id).await
     }
 
     fn registers_guests(&self) -> bool {

@@ -1,11 +1,14 @@
 //! The options and scripts of our batch jobs.
 
+use std::time::Duration;
+
 use topcluster_model::Shape;
 use topcluster_protocol::guest::AGENT_PATH;
 
 use super::client::Call;
+use super::hostlist;
 use super::inventory::GUEST_FEATURE;
-use super::{hostlist, jobs};
+use crate::mark::mark;
 use crate::owner::{JOB_PATH, Owner};
 use crate::{HoldRequest, InnerRequest, JobRole, SchedulerError, SchedulerJobId};
 use crate::{script, unanswered};
@@ -32,15 +35,16 @@ pub(super) fn is_job_id(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-fn common_options(name: &str, mark: &str, partition: &str) -> Vec<String> {
+/// Slurm's unit for a time limit.
+pub(super) fn minutes(time: Duration) -> u64 {
+    time.as_nanos().div_ceil(60_000_000_000).max(1) as u64
+}
+
+fn common_options(name: &str, partition: &str) -> Vec<String> {
     // sbatch's own environment is all but empty. Any other `--export` would start a login shell.
-    let fixed = ["--parsable", "--no-requeue", "--export=ALL", "--propagate=NONE"];
+    let fixed = ["--parsable", "--export=ALL", "--propagate=NONE"];
     let files = ["--chdir=/", "--output=/dev/null", "--error=/dev/null"];
-    let named = [
-        format!("--job-name={}", job_name(name)),
-        format!("--comment={mark}"),
-        format!("--partition={partition}"),
-    ];
+    let named = [format!("--job-name={}", job_name(name)), format!("--partition={partition}")];
     fixed.into_iter().chain(files).map(Into::into).chain(named).collect()
 }
 
@@ -52,10 +56,11 @@ fn job_name(text: &str) -> String {
 }
 
 pub(super) fn hold_options(hold: &HoldRequest, site: &str, partition: &str) -> Vec<String> {
-    let mark = jobs::mark(site, JobRole::Hold, hold.attempt);
     // Of two that conflict, sbatch takes the later.
-    let mut options = hold.options.arguments.clone();
-    options.extend(common_options(&hold.name, &mark, partition));
+    let mut options = vec![format!("--comment={}", mark(site, JobRole::Hold, hold.attempt))];
+    options.extend(hold.options.arguments.clone());
+    options.extend(common_options(&hold.name, partition));
+    options.push(if hold.rerunnable { "--requeue" } else { "--no-requeue" }.into());
     options.extend(hold.options.gpus_per_node.map(|gpus| format!("--gres=gpu:{gpus}")));
     options.extend(hold.options.cores_per_task.map(|cores| format!("--cpus-per-task={cores}")));
     let per_task = hold.cores_per_task();
@@ -70,8 +75,7 @@ pub(super) fn hold_options(hold: &HoldRequest, site: &str, partition: &str) -> V
     };
     // To Slurm, no memory means all of it, and no time means no limit.
     options.extend(hold.memory_mib.map(|mib| format!("{memory}={}M", mib.max(1))));
-    let minutes = hold.wall_time.map(|time| time.as_millis().div_ceil(60_000).max(1));
-    options.extend(minutes.map(|minutes| format!("--time={minutes}")));
+    options.extend(hold.wall_time.map(|time| format!("--time={}", minutes(time))));
     options.extend(hold.project.as_ref().map(|project| format!("--account={project}")));
     options.extend(hold.exclusive.then(|| "--exclusive".into()));
     options.extend(hold.background.then(|| format!("--nice={BACKGROUND_NICE}")));
@@ -86,18 +90,12 @@ pub(super) fn hold_script(
     Ok(preamble(owner, path)? + &script::keeper(hold)? + include_str!("placeholder.sh"))
 }
 
-pub(super) fn inner_options(
-    job: &InnerRequest,
-    owner: &Owner,
-    site: &str,
-    partition: &str,
-) -> Vec<String> {
-    let mark = jobs::mark(site, JobRole::Inner, job.attempt);
-    let mut options = common_options(&job.name, &mark, partition);
+pub(super) fn inner_options(job: &InnerRequest, site: &str, partition: &str) -> Vec<String> {
+    let mut options = common_options(&job.name, partition);
     let names = job.nodes.iter().map(|node| node.name.as_str());
     options.extend([
-        format!("--uid={}", owner.uid),
-        format!("--gid={}", owner.gid),
+        format!("--comment={}", mark(site, JobRole::Inner, job.attempt)),
+        "--no-requeue".into(),
         format!("--nodelist={}", hostlist::compress(names)),
         format!("--nodes={}", job.nodes.len()),
         format!("--ntasks={}", job.nodes.iter().map(|node| u64::from(node.cores)).sum::<u64>()),
@@ -126,7 +124,6 @@ fn preamble(owner: &Owner, path: &str) -> Result<String, SchedulerError> {
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::PermissionsExt;
-    use std::time::Duration;
 
     use super::*;
     use crate::{HostChoice, KeeperCommand};
@@ -143,6 +140,7 @@ mod tests {
             memory_mib: Some(0),
             wall_time: Some(Duration::from_secs(61)),
             exclusive: false,
+            rerunnable: true,
             options: Default::default(),
             hosts: HostChoice { allowed: vec![], preferred: vec![] },
             urgent: false,
@@ -165,7 +163,7 @@ mod tests {
         hold.options.arguments = vec!["--qos=long".into()];
         (hold.options.gpus_per_node, hold.options.cores_per_task) = (Some(4), Some(3));
         let options = hold_options(&hold, "north", "batch").join(" ");
-        assert!(options.starts_with("--qos=long --parsable"), "{options}");
+        assert!(options.contains("hold:7.1 --qos=long --parsable"), "{options}");
         let shape = "--gres=gpu:4 --cpus-per-task=3 --ntasks=4 --nodes=2 --ntasks-per-node=2";
         assert!(options.contains(shape), "{options}");
     }

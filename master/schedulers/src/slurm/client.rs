@@ -8,18 +8,18 @@ pub(super) static SLURM: Dialect = Dialect {
     configuration: "SLURM_CONF",
     unreachable: &UNREACHABLE,
     full: &FULL,
-    retrying: Some(RETRYING),
+    retrying: &RETRYING,
+    own_words: is_verdict,
 };
 
-/// At `MaxJobCount`, sbatch says this and would go on trying for two minutes.
-const RETRYING: &str = "sleeping and retrying";
-const FULL: [&str; 5] = [
-    RETRYING,
-    "maxsubmit",
-    "grpsubmit",
-    "resource temporarily unavailable",
-    "partition not available",
+/// At `MaxJobCount`, sbatch says one of these and would go on trying for two minutes.
+const RETRYING: [&str; 3] = [
+    "Slurm job queue full, sleeping and retrying",
+    "Slurm temporarily unable to accept job, sleeping and retrying",
+    "Job creation temporarily disabled, retrying",
 ];
+const FULL: [&str; 4] =
+    ["maxsubmit", "grpsubmit", "resource temporarily unavailable", "partition not available"];
 const UNREACHABLE: [&str; 11] = [
     "unable to contact slurm controller",
     "timed out",
@@ -34,6 +34,13 @@ const UNREACHABLE: [&str; 11] = [
     "try again",
 ];
 
+/// sbatch ends with the text of Slurm's error code, and puts a limit's name on a line before it.
+fn is_verdict(line: &str) -> bool {
+    let said = line.strip_prefix("sbatch: error: ").unwrap_or_default();
+    let is_limit = ["QOS", "Assoc", "MaxSubmit"].iter().any(|start| said.starts_with(start));
+    said.starts_with("Batch job submission failed: ") || is_limit && !said.contains(' ')
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -41,10 +48,17 @@ mod tests {
 
     #[test]
     fn a_failure_is_told_by_its_words() {
-        let of = |words: &str| SLURM.classify(format!("sbatch: error: {words}"));
+        let of = |words: &str| {
+            SLURM.classify(&Vec::from_iter(
+                words.lines().map(|line| format!("sbatch: error: {line}")),
+            ))
+        };
         let lost = of("Batch job submission failed: Socket timed out on send/recv operation");
         assert!(matches!(lost, SchedulerError::Unanswered { .. }));
         assert!(matches!(of("QOSMaxSubmitJobPerUserLimit"), SchedulerError::QueueFull { .. }));
+        let rule = of("No account given. Please try again with --account, or munge it\n\
+            Batch job submission failed: Unspecified error");
+        assert!(matches!(rule, SchedulerError::Refused { reason } if reason.contains("--account")));
         assert!(matches!(of("QOSMaxWallDurationPerJobLimit"), SchedulerError::Refused { .. }));
     }
 

@@ -2,11 +2,15 @@
 //! Slurm has operators only where it has an accounting database.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::batch::is_job_id;
+use nix::unistd::geteuid;
+
+use super::batch::{is_job_id, minutes};
 use super::client::Client;
+use super::inventory::{Node, parse_time};
 use crate::owner::Owner;
-use crate::{SchedulerError, SchedulerJobId};
+use crate::{SchedulerError, SchedulerJobId, Trim};
 
 const IDS_PER_CALL: usize = 1000;
 const TOO_LATE: [&str; 3] = ["no longer pending", "already finished", "Invalid job id"];
@@ -22,8 +26,57 @@ pub(super) async fn cancel(client: &Client, ids: &[SchedulerJobId]) -> Result<()
 }
 
 pub(super) async fn exclude(client: &Client, id: &str, hosts: &str) -> Result<(), SchedulerError> {
+    update(client, id, format!("ExcNodeList={hosts}")).await
+}
+
+pub(super) async fn trim(client: &Client, trim: &Trim) -> Result<(), SchedulerError> {
+    let Some(shown) = show(client, &trim.id, "%l %e").await? else { return Ok(()) };
+    let (limit, end) = shown.split_once(' ').unwrap_or_default();
+    let wanted = trim.end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() + 1;
+    let is_untouched = parse_time(limit) == Some(Duration::from_secs(60 * minutes(trim.padded)));
+    if !is_untouched || !end.parse().is_ok_and(|end: u64| wanted < end) {
+        return Ok(());
+    }
+    // Slurm refuses an end that has passed by the time it is asked.
+    let left = trim.end.duration_since(SystemTime::now()).unwrap_or_default().as_secs() + 2;
+    update(client, &trim.id, format!("EndTime=now+{left}")).await
+}
+
+/// A controller that lost its last starts repeats them, and drains each host that says it has the
+/// job already. Nothing is wrong with such a host, and only root may resume it.
+pub(super) async fn resume_after_repeated_starts(client: &Client, nodes: &mut [Node]) {
+    let is_innocent =
+        |node: &&mut Node| node.is("DRAIN") && node.reason.as_deref() == Some("Duplicate jobid");
+    for node in nodes.iter_mut().filter(is_innocent).filter(|_| geteuid().is_root()) {
+        let resume = ["update", &format!("NodeName={}", node.name), "State=UNDRAIN"];
+        match client.call("scontrol").args(resume).run().await {
+            Ok(_) => {
+                tracing::info!(host = node.name, "resumed after Slurm repeated a job's start");
+                node.state = node.state.replace("+DRAIN", "");
+            }
+            Err(error) => tracing::warn!(host = node.name, "stays drained: {error}"),
+        }
+    }
+}
+
+pub(super) async fn owner_of(client: &Client, id: &str) -> Result<Option<String>, SchedulerError> {
+    show(client, id, "%u").await
+}
+
+/// Given one id, squeue asks for that job alone. Given several, it loads the whole queue.
+async fn show(client: &Client, id: &str, format: &str) -> Result<Option<String>, SchedulerError> {
+    if !is_job_id(id) {
+        return Ok(None);
+    }
+    let squeue = client.call("squeue").args(["--noheader", "--all", "--states=all"]);
+    let squeue = squeue.args([format!("--jobs={id}"), format!("--format={format}")]);
+    let listed = unless_too_late(squeue.env("SLURM_TIME_FORMAT", "%s").run().await)?;
+    Ok(listed.lines().next().map(Into::into))
+}
+
+async fn update(client: &Client, id: &str, change: String) -> Result<(), SchedulerError> {
     for (actor, _) in by_actor(client, &[id.into()]).await? {
-        let update = ["update".into(), format!("JobId={id}"), format!("ExcNodeList={hosts}")];
+        let update = ["update", &format!("JobId={id}"), &change];
         unless_too_late(client.call_as(actor.as_ref(), "scontrol").args(update).run().await)?;
     }
     Ok(())
@@ -34,23 +87,25 @@ async fn by_actor(
     client: &Client,
     ids: &[SchedulerJobId],
 ) -> Result<Vec<(Option<Owner>, Vec<SchedulerJobId>)>, SchedulerError> {
-    if nix::unistd::geteuid().is_root() {
+    if geteuid().is_root() {
         return Ok(vec![(None, ids.into())]);
     }
-    let options = ["--noheader", "--all", "--format=%A %u", &format!("--jobs={}", ids.join(","))];
-    let listed = unless_too_late(client.call("squeue").args(options).run().await)?;
     let mut owned = BTreeMap::<_, Vec<_>>::new();
-    for (id, owner) in listed.lines().filter_map(|line| line.split_once(' ')) {
-        owned.entry(owner).or_default().push(id.into());
+    for id in ids {
+        if let Some(owner) = owner_of(client, id).await? {
+            owned.entry(owner).or_default().push(id.clone());
+        }
     }
     let mut groups = Vec::new();
     for (owner, ids) in owned {
-        groups.push((Some(Owner::look_up(owner).await?), ids));
+        groups.push((Some(Owner::look_up(&owner).await?), ids));
     }
     Ok(groups)
 }
 
-fn unless_too_late(outcome: Result<String, SchedulerError>) -> Result<String, SchedulerError> {
+pub(super) fn unless_too_late(
+    outcome: Result<String, SchedulerError>,
+) -> Result<String, SchedulerError> {
     match outcome {
         Err(SchedulerError::Refused { reason }) if TOO_LATE.iter().any(|s| reason.contains(s)) => {
             Ok(String::new())

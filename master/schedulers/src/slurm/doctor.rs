@@ -1,5 +1,7 @@
 //! What a Slurm's configuration lacks, with the lines that would give it.
 
+use std::collections::BTreeMap;
+
 use topcluster_doctor::Report;
 
 use super::client::Client;
@@ -33,6 +35,7 @@ pub(super) async fn examine(client: &Client, settings: &SlurmSettings, report: &
     };
     cluster.release(report);
     cluster.listed_partitions(&settings.partitions, report);
+    cluster.closed_hosts(&settings.partitions, report);
     cluster.holds(report);
     sudo::examine(client, &["sbatch", "scancel", "scontrol"], report).await;
     let Some(partition) = &settings.virtual_partition else {
@@ -57,14 +60,13 @@ fn in_slurm_conf(lines: &[String]) -> String {
 
 impl Cluster {
     async fn read(client: &Client) -> Result<Self, SchedulerError> {
-        let config = client.call("scontrol").args(["show", "config"]).run().await?;
+        let config = inventory::config(client).await?;
         let partitions = inventory::show(client, "partitions").await?;
         Ok(Self { config, partitions, nodes: inventory::nodes(client).await? })
     }
 
     fn setting(&self, key: &str) -> &str {
-        let mut pairs = self.config.lines().filter_map(|line| line.split_once(" = "));
-        pairs.find(|(name, _)| name.trim() == key).map_or("", |(_, value)| value.trim())
+        inventory::setting(&self.config, key)
     }
 
     fn number(&self, key: &str) -> u64 {
@@ -120,6 +122,21 @@ impl Cluster {
             "partitions",
             format!("{}, on {} hosts", listed.join(", "), hosts.count()),
         );
+    }
+
+    fn closed_hosts(&self, listed: &[String], report: &mut Report) {
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        for host in inventory::hosts(&self.nodes, listed) {
+            if let Some(reason) = host.closed {
+                by_reason.entry(reason).or_default().push(host.name);
+            }
+        }
+        for (reason, names) in by_reason {
+            let names = hostlist::compress(names.iter().map(String::as_str));
+            let fix =
+                format!("# Once the cause is gone:\nscontrol update NodeName={names} State=RESUME");
+            report.warn("hosts", format!("Slurm starts no job on {names} ({reason})"), fix);
+        }
     }
 
     fn holds(&self, report: &mut Report) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::client::Client;
-use crate::{SchedulerError, SchedulerHost, SiteLimits, refused};
+use crate::{SchedulerError, SchedulerHost, SchedulerQueue, refused};
 
 /// Marks our guests among Slurm's nodes.
 pub(super) const GUEST_FEATURE: &str = "topcluster";
@@ -17,11 +17,24 @@ pub(super) struct Node {
     pub is_guest: bool,
     /// Such as `IDLE+DYNAMIC_NORM`.
     pub state: String,
+    /// Why it is drained or down.
+    pub reason: Option<String>,
 }
 
 impl Node {
     pub(super) fn is(&self, state: &str) -> bool {
         self.state.split('+').any(|part| part == state)
+    }
+
+    /// Why Slurm starts nothing on it.
+    pub(super) fn closure(&self) -> Option<String> {
+        let state = ["DRAIN", "DOWN", "FAIL"].into_iter().find(|state| self.is(state))?;
+        Some(format!("{state}: {}", self.reason.as_deref().unwrap_or("no reason is given")))
+    }
+
+    fn is_asleep(&self) -> bool {
+        let states = ["POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"];
+        self.closure().is_none() && states.iter().any(|state| self.is(state))
     }
 }
 
@@ -33,17 +46,36 @@ pub(super) async fn nodes(client: &Client) -> Result<Vec<Node>, SchedulerError> 
     Ok(parse_nodes(&show(client, "nodes").await?).collect())
 }
 
-pub(super) async fn limits(
+pub(super) async fn config(client: &Client) -> Result<String, SchedulerError> {
+    client.call("scontrol").args(["show", "config"]).run().await
+}
+
+/// A value in what `config` returns, or nothing.
+pub(super) fn setting<'a>(config: &'a str, key: &str) -> &'a str {
+    let mut pairs = config.lines().filter_map(|line| line.split_once(" = "));
+    pairs.find(|(name, _)| name.trim() == key).map_or("", |(_, value)| value.trim())
+}
+
+pub(super) async fn queues(
     client: &Client,
     listed: &[String],
-) -> Result<SiteLimits, SchedulerError> {
-    let (partitions, nodes) = tokio::try_join!(show(client, "partitions"), nodes(client))?;
-    let hosts = nodes.into_iter().filter(|node| !node.is_guest).filter_map(|node| {
-        let Node { name, cores, memory_mib, partitions: mut queues, .. } = node;
-        queues.retain(|queue| listed.contains(queue));
-        (!queues.is_empty()).then_some(SchedulerHost { name, cores, memory_mib, queues })
-    });
-    Ok(SiteLimits { hosts: hosts.collect(), queues: parse_queues(&partitions, listed)? })
+) -> Result<Vec<SchedulerQueue>, SchedulerError> {
+    let (partitions, config) = tokio::try_join!(show(client, "partitions"), config(client))?;
+    parse_queues(&partitions, &config, listed)
+}
+
+/// The nodes of the listed partitions.
+pub(super) fn hosts(nodes: &[Node], listed: &[String]) -> Vec<SchedulerHost> {
+    let host = |node: &Node| SchedulerHost {
+        name: node.name.clone(),
+        cores: node.cores,
+        memory_mib: node.memory_mib,
+        queues: node.partitions.iter().filter(|it| listed.contains(it)).cloned().collect(),
+        asleep: node.is_asleep(),
+        closed: node.closure(),
+    };
+    let hosts = nodes.iter().filter(|node| !node.is_guest).map(host);
+    hosts.filter(|host| !host.queues.is_empty()).collect()
 }
 
 /// Those of the named nodes that exist and are guests.
@@ -77,18 +109,36 @@ fn parse_nodes(output: &str) -> impl Iterator<Item = Node> {
             partitions: list("Partitions").map(Into::into).collect(),
             is_guest: list("AvailableFeatures").any(|feature| feature == GUEST_FEATURE),
             state: field(line, "State")?.into(),
+            // It is followed by who set it and when, in brackets.
+            reason: line
+                .split_once(" Reason=")
+                .and_then(|(_, it)| it.split(" [").next())
+                .map(Into::into),
         })
     })
 }
 
 fn parse_queues(
     output: &str,
+    config: &str,
     listed: &[String],
-) -> Result<Vec<(String, Option<Duration>)>, SchedulerError> {
+) -> Result<Vec<SchedulerQueue>, SchedulerError> {
+    // A partition that sets an amount for each node does not get the cluster's for each core.
+    let per_core = |line: &str, kind: &str| {
+        let (key, per_node) = (format!("{kind}MemPerCPU"), format!("{kind}MemPerNode"));
+        let has_own = field(line, &per_node).is_some_and(|value| value != "UNLIMITED");
+        let value = field(line, &key).or((!has_own).then(|| setting(config, &key)));
+        value?.parse().ok()
+    };
     let partitions =
         || output.lines().filter_map(|line| Some((field(line, "PartitionName")?, line)));
     let queue = |name: &String| match partitions().find(|(found, _)| found == name) {
-        Some((_, line)) => Ok((name.clone(), field(line, "MaxTime").and_then(parse_time))),
+        Some((_, line)) => Ok(SchedulerQueue {
+            name: name.clone(),
+            max_wall_time: field(line, "MaxTime").and_then(parse_time),
+            default_memory_per_core_mib: per_core(line, "Def"),
+            max_memory_per_core_mib: per_core(line, "Max"),
+        }),
         None => {
             let known: Vec<_> = partitions().map(|(name, _)| name).collect();
             Err(refused(format!("Slurm has no partition `{name}`, only: {}", known.join(", "))))
@@ -97,13 +147,13 @@ fn parse_queues(
     listed.iter().map(queue).collect()
 }
 
-/// `[DAYS-]HH:MM:SS`. Anything else, such as `UNLIMITED`, is no limit.
-fn parse_time(text: &str) -> Option<Duration> {
-    let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-    let parts = [days].into_iter().chain(clock.split(':')).map(|part| part.parse::<u32>().ok());
-    let parts: [u32; 4] = parts.collect::<Option<Vec<_>>>()?.try_into().ok()?;
-    let [days, hours, minutes, seconds] = parts.map(u64::from);
-    Some(Duration::from_secs(((days * 24 + hours) * 60 + minutes) * 60 + seconds))
+/// `[[DAYS-]HH:]MM:SS`. Anything else, such as `UNLIMITED`, is no limit.
+pub(super) fn parse_time(text: &str) -> Option<Duration> {
+    let mut parts = text.rsplit([':', '-']).zip([1, 60, 3600, 86_400]);
+    let add = |sum: u64, (part, unit): (&str, u64)| {
+        Some(sum + u64::from(part.parse::<u32>().ok()?) * unit)
+    };
+    parts.try_fold(0, add).map(Duration::from_secs)
 }
 
 #[cfg(test)]
@@ -122,18 +172,41 @@ mod tests {
             partitions: vec!["a".into(), "b".into()],
             is_guest: false,
             state: "IDLE+DRAIN".into(),
+            reason: Some("State=odd RealMemory=1".into()),
         };
         assert_eq!(parse_nodes(output).collect::<Vec<_>>(), [node]);
     }
 
     #[test]
+    fn a_host_is_asleep_only_if_slurm_would_wake_it() {
+        let host = |state: &str| {
+            let line = format!("NodeName=n CPUTot=1 RealMemory=1 Partitions=a State={state}");
+            let host = hosts(&Vec::from_iter(parse_nodes(&line)), &["a".into()]).remove(0);
+            (host.asleep, host.closed)
+        };
+        assert_eq!(host("IDLE"), (false, None));
+        assert_eq!(host("IDLE+CLOUD+POWERED_DOWN"), (true, None));
+        let drained = host("IDLE+DRAIN+POWERED_DOWN Reason=new fan [root@2026-01-01T00:00:00]");
+        assert_eq!(drained, (false, Some("DRAIN: new fan".into())));
+    }
+
+    #[test]
+    fn a_partitions_memory_for_each_core_is_its_own_or_else_the_clusters() {
+        let output = "PartitionName=own MaxMemPerCPU=500\n\
+            PartitionName=unset MaxMemPerNode=UNLIMITED\nPartitionName=node MaxMemPerNode=9000\n";
+        let listed = ["own", "unset", "node"].map(String::from);
+        let queues = parse_queues(output, "MaxMemPerCPU     = 2000\n", &listed).unwrap();
+        let limits = Vec::from_iter(queues.iter().map(|queue| queue.max_memory_per_core_mib));
+        assert_eq!(limits, [Some(500), Some(2000), None]);
+    }
+
+    #[test]
     fn queues_come_in_the_listed_order_and_a_missing_one_is_named() {
         let output = "PartitionName=a MaxTime=UNLIMITED\nPartitionName=b MaxTime=1-02:03:00\n";
-        assert_eq!(
-            parse_queues(output, &["b".into(), "a".into()]).unwrap(),
-            [("b".into(), Some(Duration::from_secs(93_780))), ("a".into(), None)]
-        );
-        let error = parse_queues(output, &["c".into()]).unwrap_err().to_string();
+        let queues = parse_queues(output, "", &["b".into(), "a".into()]).unwrap();
+        let limits = Vec::from_iter(queues.iter().map(|it| (&*it.name, it.max_wall_time)));
+        assert_eq!(limits, [("b", Some(Duration::from_secs(93_780))), ("a", None)]);
+        let error = parse_queues(output, "", &["c".into()]).unwrap_err().to_string();
         assert!(error.ends_with("no partition `c`, only: a, b"), "{error}");
     }
 }

@@ -1,76 +1,99 @@
-//! Marks our jobs, and finds them again in `squeue`.
+//! What has become of one owner's jobs with our mark.
 
-use topcluster_model::HoldEnd;
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use topcluster_model::{AttemptId, HoldEnd, Obstacle};
 
 use super::client::Client;
-pub(super) use crate::mark::mark;
-use crate::mark::read_mark;
-use crate::{SchedulerError, Sighting, SightingState, unanswered};
+use super::inventory::parse_time;
+use super::marks::Marks;
+use super::squeue::{self, Row};
+use crate::owner::Owner;
+use crate::{JobRole, SchedulerError, SchedulerJobId, Sighting, SightingState};
 
-const FIELDS: [&str; 9] = [
-    "JobID",
-    "UserName",
-    "State",
-    "Reason",
-    "NodeList",
-    "exit_code",
-    "TimeUsed",
-    "StartTime",
-    "Comment",
-];
+const IDS_PER_CALL: usize = 1000;
 
-/// Our jobs in one partition, or in all, since a user can move a job.
+/// In any partition, since a user or a plug-in can move a job.
 pub(super) async fn list(
     client: &Client,
+    marks: &Marks,
     site: &str,
-    partition: Option<&str>,
+    owner: &Owner,
 ) -> Result<Vec<Sighting>, SchedulerError> {
-    // A comment can hold any separator that its author knows, so this one is new every time,
-    // and passed in the environment, which `ps` does not show.
-    let random = getrandom::u64().map_err(|error| unanswered(error.to_string()))?;
-    let separator = format!("<{random:x}>");
-    let output = client
-        .call("squeue")
-        .args(["--noheader", "--all", "--states=all"])
-        .args(partition.map(|partition| format!("--partition={partition}")))
-        .env("SQUEUE_FORMAT2", &FIELDS.map(|field| format!("{field}:{separator}")).join(","))
-        .env("SLURM_TIME_FORMAT", "%s")
-        .run()
-        .await?;
-    parse(&output, &separator, site)
+    let rows = squeue::of(client, owner).await?;
+    let marks = marks.of(client, site, owner, &rows).await?;
+    let runs_others = rows.iter().any(|row| row.state == "RUNNING");
+    let ours = rows.iter().zip(marks).filter_map(|(row, mark)| Some((row, mark?)));
+    Ok(ours.filter_map(|(row, mark)| sighting(row, mark, &owner.name, runs_others)).collect())
 }
 
-fn parse(output: &str, separator: &str, site: &str) -> Result<Vec<Sighting>, SchedulerError> {
-    let fields: Vec<_> = output.split(separator).collect();
-    let (jobs, rest) = fields.as_chunks::<{ FIELDS.len() }>();
-    // A job that is missed counts as ended, so half an answer is no answer.
-    if !matches!(rest, [end] if end.trim().is_empty()) {
-        return Err(unanswered("squeue's output is cut short or not in the format asked for"));
+/// The ends of holds that the controller has forgotten, if the site keeps accounts.
+pub(super) async fn recall(
+    client: &Client,
+    owner: &Owner,
+    holds: &[(AttemptId, SchedulerJobId)],
+    listed: &[Sighting],
+) -> Vec<Sighting> {
+    let listed: HashSet<_> = listed.iter().map(|sighting| &sighting.id).collect();
+    let missing = holds.iter().filter(|(_, id)| !listed.contains(id));
+    let missing: HashMap<_, _> = missing.map(|(attempt, id)| (id.as_str(), *attempt)).collect();
+    let ended = |line: &str| {
+        let [id, uid, state, status] = line.split('|').collect::<Vec<_>>()[..] else { return None };
+        // As in `CANCELLED by 1000`.
+        let state = state.split(' ').next()?.into();
+        let row = Row { id: id.into(), state, status: status.into(), ..Row::default() };
+        let found = sighting(&row, (JobRole::Hold, *missing.get(id)?), &owner.name, false)?;
+        let has_ended = matches!(found.state, SightingState::Ended(_));
+        (has_ended && uid == owner.uid.to_string()).then_some(found)
+    };
+    let mut recalled = Vec::new();
+    for ids in Vec::from_iter(missing.keys().copied()).chunks(IDS_PER_CALL) {
+        let sacct = client.call("sacct").args(["--allocations", "--noheader", "--parsable2"]);
+        let asked = ["--format=JobIDRaw,UID,State,ExitCode", &format!("--jobs={}", ids.join(","))];
+        let accounts = sacct.args(asked).run().await.unwrap_or_default();
+        recalled.extend(accounts.lines().filter_map(ended));
     }
-    let ours = jobs.iter().filter_map(
-        |&[id, owner, state, reason, hosts, status, time, start, comment]| {
-            let (role, attempt) = read_mark(comment, site)?;
-            // The record of a submission that Slurm refused. Another may follow for the attempt.
-            if (state, reason) == ("FAILED", "BadConstraints") {
-                return None;
-            }
-            let state = match state {
-                "CANCELLED" if !hosts.is_empty() => {
-                    SightingState::Ended(cancellation(status, time, start))
-                }
-                _ => read_state(state, reason),
-            };
-            Some(Sighting { attempt, role, id: id.trim().into(), owner: owner.into(), state })
-        },
-    );
-    Ok(ours.collect())
+    recalled
+}
+
+fn sighting(
+    row: &Row,
+    (role, attempt): (JobRole, AttemptId),
+    owner: &str,
+    runs_others: bool,
+) -> Option<Sighting> {
+    // The record of a submission that Slurm refused. Another may follow for the attempt.
+    if (&*row.state, &*row.reason) == ("FAILED", "BadConstraints") {
+        return None;
+    }
+    let unlimited = (row.time_limit == "UNLIMITED").then_some(Duration::MAX);
+    Some(Sighting {
+        attempt,
+        role,
+        id: row.id.clone(),
+        owner: owner.into(),
+        state: state(row, runs_others),
+        restarts: row.restarts.parse().unwrap_or(0),
+        time_limit: unlimited.or(parse_time(&row.time_limit)),
+        exit_code: exit_code(row),
+    })
+}
+
+fn exit_code(row: &Row) -> Option<u8> {
+    let (code, signal) = match row.status.split_once(':') {
+        Some((code, signal)) => (code.parse().ok()?, signal.parse().ok()?),
+        None => row.status.parse::<u16>().ok()?.to_be_bytes().into(),
+    };
+    let agrees = (code == 0) == (row.state == "COMPLETED");
+    (signal == 0_u8 && agrees).then_some(code)
 }
 
 /// Of a job that had hosts. slurmd cancels one that it cannot launch, just as an admin would.
-fn cancellation(status: &str, time_used: &str, start: &str) -> HoldEnd {
-    match (status, time_used) {
+fn cancellation(row: &Row) -> HoldEnd {
+    match (&*row.status, &*row.time_used) {
         (_, "0:00" | "0:01") => {
-            HoldEnd::CancelledAtOnce { started: start.parse().unwrap_or_default() }
+            HoldEnd::CancelledAtOnce { started: row.started.parse().unwrap_or_default() }
         }
         // How no status is printed depends on Slurm's version.
         ("" | "0" | "0:0", _) => HoldEnd::CancelledAtLaunch,
@@ -78,9 +101,11 @@ fn cancellation(status: &str, time_used: &str, start: &str) -> HoldEnd {
     }
 }
 
-fn read_state(state: &str, reason: &str) -> SightingState {
-    SightingState::Ended(match state {
+fn state(row: &Row, runs_others: bool) -> SightingState {
+    let Row { state, reason, .. } = row;
+    SightingState::Ended(match state.as_str() {
         "COMPLETED" | "FAILED" => HoldEnd::Exited,
+        "CANCELLED" if !row.hosts.is_empty() => cancellation(row),
         "CANCELLED" => HoldEnd::Cancelled,
         "TIMEOUT" | "DEADLINE" => HoldEnd::TimedOut,
         "OUT_OF_MEMORY" => HoldEnd::OutOfMemory,
@@ -88,36 +113,49 @@ fn read_state(state: &str, reason: &str) -> SightingState {
         "NODE_FAIL" | "BOOT_FAIL" => HoldEnd::NodeFailed,
         "RUNNING" | "COMPLETING" | "SUSPENDED" | "STOPPED" | "SIGNALING" | "RESIZING"
         | "STAGE_OUT" => return SightingState::Running,
-        "PENDING" => return SightingState::Pending { reason: reason.into() },
-        _ => return SightingState::Pending { reason: format!("{state} ({reason})") },
+        _ => {
+            let obstacle = obstacle(reason, runs_others);
+            let reason =
+                if state == "PENDING" { reason.clone() } else { format!("{state} ({reason})") };
+            return SightingState::Pending { reason, obstacle };
+        }
     })
+}
+
+/// Slurm has over a hundred reasons for limits, each named for whose it is and what it counts.
+fn obstacle(reason: &str, runs_others: bool) -> Obstacle {
+    let has = |words: &[&str]| words.iter().any(|word| reason.contains(word));
+    let is_limit = ["QOS", "Assoc", "Max", "Partition"].iter().any(|it| reason.starts_with(it));
+    // What jobs share comes free when one of them ends.
+    let is_shared = has(&["Grp", "PerUser", "PerAccount"]);
+    let (on_time, on_memory) =
+        (has(&["Wall", "Time", "Minutes", "Mins"]), has(&["Mem", "Billing"]));
+    match reason {
+        "Resources" => Obstacle::Resources,
+        "Priority" => Obstacle::Priority,
+        _ if reason.starts_with("launch") && reason.ends_with("held") => Obstacle::LaunchFailed,
+        _ if is_limit && (on_time || on_memory) && !(is_shared && runs_others) => {
+            Obstacle::Limit { on_time, on_memory }
+        }
+        _ => Obstacle::Other,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn ids(output: &str) -> Vec<String> {
-        parse(output, "<>", "north").unwrap().into_iter().map(|job| job.id).collect()
+    fn read(row: &Row) -> Option<Sighting> {
+        sighting(row, (JobRole::Hold, "7.1".parse().unwrap()), "ann", false)
     }
 
-    #[test]
-    fn only_jobs_with_exactly_this_sites_mark_are_seen() {
-        let output = "1<>ann<>RUNNING<>None<>n1<>0<>0:00<>9<>topcluster:north:hold:7.1<>\n\
-            2<>ann<>RUNNING<>None<>n1<>0<>0:00<>9<>topcluster:north2:hold:7.1<>\n\
-            3<>bo<>RUNNING<>None<>n1<>0<>0:00<>9<>two\nlines|topcluster:north:hold:7.1<>\n\
-            4<>bo<>RUNNING<>None<>n1<>0<>0:00<>9<>(null)<>\n\
-            5<>ann<>PENDING<>None<><>0<>0:00<>9<>topcluster:north:inner:7.1<>\n";
-        assert_eq!(ids(output), ["1", "5"]);
-        assert!(ids("").is_empty());
+    fn row(state: &str, reason: &str) -> Row {
+        Row { state: state.into(), reason: reason.into(), started: "9".into(), ..Row::default() }
     }
 
     #[test]
     fn a_refused_submission_is_not_a_hold_that_ended() {
-        assert!(
-            ids("1<>ann<>FAILED<>BadConstraints<><>1<>0:00<>9<>topcluster:north:hold:7.1<>\n")
-                .is_empty()
-        );
+        assert_eq!(read(&row("FAILED", "BadConstraints")), None);
     }
 
     #[test]
@@ -131,22 +169,39 @@ mod tests {
             ("n1", "36608", "0:02", HoldEnd::Cancelled),
             ("n1", "0:15", "1:00:00", HoldEnd::Cancelled),
         ] {
-            let output = format!(
-                "1<>ann<>CANCELLED<>None<>{hosts}<>{status}<>{time}<>9<>topcluster:north:hold:7.1<>"
-            );
-            assert_eq!(parse(&output, "<>", "north").unwrap()[0].state, SightingState::Ended(end));
+            let [hosts, status, time_used] = [hosts, status, time].map(Into::into);
+            let row = Row { hosts, status, time_used, ..row("CANCELLED", "None") };
+            assert_eq!(read(&row).unwrap().state, SightingState::Ended(end));
         }
     }
 
     #[test]
-    fn output_that_is_cut_short_is_not_an_empty_queue() {
-        assert!(parse("1<>ann<>RUNN", "<>", "north").is_err());
-        assert!(parse("1 batch job ann R\n", "<>", "north").is_err());
+    fn an_exit_code_is_read_in_both_forms_and_never_guessed() {
+        let code =
+            |state, status: &str| exit_code(&Row { status: status.into(), ..row(state, "") });
+        assert_eq!([code("FAILED", "768"), code("FAILED", "3:0")], [Some(3); 2]);
+        assert_eq!(code("COMPLETED", "0:0"), Some(0));
+        assert_eq!([code("FAILED", "9"), code("FAILED", "0:9"), code("FAILED", "0")], [None; 3]);
     }
 
     #[test]
     fn an_unknown_state_is_pending_under_its_own_name() {
-        let reason = "EXPEDITING (None)".into();
-        assert_eq!(read_state("EXPEDITING", "None"), SightingState::Pending { reason });
+        let (reason, obstacle) = ("EXPEDITING (None)".into(), Obstacle::Other);
+        assert_eq!(
+            state(&row("EXPEDITING", "None"), false),
+            SightingState::Pending { reason, obstacle }
+        );
+    }
+
+    #[test]
+    fn a_shared_limit_is_blamed_only_while_nothing_of_the_owners_runs() {
+        let limit = |on_time, on_memory| Obstacle::Limit { on_time, on_memory };
+        assert_eq!(obstacle("QOSMaxWallDurationPerJobLimit", true), limit(true, false));
+        assert_eq!(obstacle("AssocMaxMemPerJob", true), limit(false, true));
+        assert_eq!(obstacle("AssocGrpMemLimit", false), limit(false, true));
+        for reason in ["AssocGrpMemLimit", "QOSMaxMemoryPerUser", "BeginTime", "AssocMaxJobsLimit"]
+        {
+            assert_eq!(obstacle(reason, true), Obstacle::Other, "{reason}");
+        }
     }
 }

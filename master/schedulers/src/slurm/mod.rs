@@ -10,8 +10,10 @@ mod guests;
 mod hostlist;
 mod inventory;
 mod jobs;
+mod marks;
 mod placement;
 mod reservation;
+mod squeue;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -25,8 +27,11 @@ use crate::narrowing::{Confinement, Narrowing};
 use crate::owner::Owner;
 use crate::turns::Turns;
 use crate::{GuestNode, HoldRequest, HostChoice, InnerRequest, JobRole, Scheduler, SchedulerError};
-use crate::{SchedulerJobId, Sighting, SiteLimits, listed_queue, refused};
+use crate::{
+    SchedulerHost, SchedulerJobId, Sighting, SiteLimits, Trim, Watch, listed_queue, refused,
+};
 use client::{Client, SLURM};
+use marks::{Marks, marked};
 use placement::Placer;
 
 /// A host that Slurm gains is excluded from new holds after at most this long.
@@ -55,6 +60,7 @@ pub struct Slurm {
     client: Arc<Client>,
     placement: Narrowing<Placer>,
     inner_jobs: Turns,
+    marks: Marks,
     hosts: tokio::sync::Mutex<Option<KnownHosts>>,
 }
 
@@ -79,8 +85,8 @@ impl SlurmSettings {
 }
 
 impl KnownHosts {
-    fn new(limits: &SiteLimits) -> Self {
-        let names = limits.hosts.iter().map(|host| host.name.clone()).collect();
+    fn new(hosts: &[SchedulerHost]) -> Self {
+        let names = hosts.iter().map(|host| host.name.clone()).collect();
         Self { names, read: Instant::now() }
     }
 }
@@ -89,7 +95,14 @@ impl Slurm {
     pub fn new(settings: SlurmSettings) -> Self {
         let client = Arc::new(Client::new(&SLURM, None));
         let placement = Narrowing::new(Placer(Arc::clone(&client)));
-        Self { settings, client, placement, inner_jobs: Turns::default(), hosts: None.into() }
+        Self {
+            settings,
+            client,
+            placement,
+            inner_jobs: Turns::default(),
+            marks: Marks::default(),
+            hosts: None.into(),
+        }
     }
 
     async fn exclusions(
@@ -101,7 +114,8 @@ impl Slurm {
         let known = match hosts.take().filter(|known| known.read.elapsed() < fresh_for) {
             Some(known) => known,
             None => {
-                KnownHosts::new(&inventory::limits(&self.client, &self.settings.partitions).await?)
+                let nodes = inventory::nodes(&self.client).await?;
+                KnownHosts::new(&inventory::hosts(&nodes, &self.settings.partitions))
             }
         };
         let names = Arc::clone(&hosts.insert(known).names);
@@ -117,6 +131,7 @@ impl Slurm {
         let partition = listed_queue(&self.settings.partitions, hold.queue.as_deref())?;
         let owner = Owner::look_up(&hold.owner).await?;
         let script = batch::hold_script(hold, &owner, &self.client.job_path())?;
+        let script = marked(&script, &self.settings.site, (JobRole::Hold, hold.attempt));
         let submit = async |excluded: String| {
             let mut options = batch::hold_options(hold, &self.settings.site, partition);
             options.extend((!excluded.is_empty()).then(|| format!("--exclude={excluded}")));
@@ -143,9 +158,14 @@ fn names_lost_host<T>(outcome: &Result<T, SchedulerError>) -> bool {
 #[async_trait]
 impl Scheduler for Slurm {
     async fn describe(&self) -> Result<SiteLimits, SchedulerError> {
-        let limits = inventory::limits(&self.client, &self.settings.partitions).await?;
-        *self.hosts.lock().await = Some(KnownHosts::new(&limits));
-        Ok(limits)
+        let (client, listed) = (&*self.client, &self.settings.partitions);
+        let (mut nodes, queues) =
+            tokio::try_join!(inventory::nodes(client), inventory::queues(client, listed))?;
+        nodes.retain(|node| node.partitions.iter().any(|it| listed.contains(it)));
+        control::resume_after_repeated_starts(client, &mut nodes).await;
+        let hosts = inventory::hosts(&nodes, listed);
+        *self.hosts.lock().await = Some(KnownHosts::new(&hosts));
+        Ok(SiteLimits { hosts, queues })
     }
 
     async fn examine(&self, report: &mut Report) {
@@ -180,10 +200,28 @@ impl Scheduler for Slurm {
         control::cancel(&self.client, ids).await
     }
 
-    async fn poll(&self) -> Result<Vec<Sighting>, SchedulerError> {
-        let sightings = jobs::list(&self.client, &self.settings.site, None).await?;
+    async fn trim_hold(&self, trim: &Trim) -> Result<(), SchedulerError> {
+        control::trim(&self.client, trim).await
+    }
+
+    async fn poll(&self, watches: &[Watch]) -> Result<Vec<Sighting>, SchedulerError> {
+        let mut sightings = Vec::new();
+        for Watch { owner, holds } in watches {
+            let owner = Owner::look_up(owner).await?;
+            let listed = jobs::list(&self.client, &self.marks, &self.settings.site, &owner).await?;
+            sightings.extend(jobs::recall(&self.client, &owner, holds, &listed).await);
+            sightings.extend(listed);
+        }
         self.placement.notice(&sightings);
         Ok(sightings)
+    }
+
+    fn owners_per_poll(&self) -> usize {
+        1
+    }
+
+    async fn owner_of(&self, id: &str) -> Result<Option<String>, SchedulerError> {
+        control::owner_of(&self.client, id).await
     }
 
     fn registers_guests(&self) -> bool {
@@ -203,12 +241,10 @@ impl Scheduler for Slurm {
         let _alone = turn.wait().await;
 
         let (earlier, is_closed) = tokio::join!(
-            jobs::list(&self.client, site, Some(partition)),
+            jobs::list(&self.client, &self.marks, site, &owner),
             reservation::check_partition(&self.client, partition)
         );
-        let is_this = |seen: &Sighting| {
-            seen.role == JobRole::Inner && seen.attempt == job.attempt && seen.owner == owner.name
-        };
+        let is_this = |seen: &Sighting| seen.role == JobRole::Inner && seen.attempt == job.attempt;
         if let Some(earlier) = earlier?.into_iter().find(is_this) {
             return Ok(earlier.id);
         }
@@ -216,11 +252,12 @@ impl Scheduler for Slurm {
         is_closed?;
         guests::await_registration(&self.client, &names, partition).await?;
         let reservation = reservation::make(&self.client, site, partition, job).await?;
-        let mut options = batch::inner_options(job, &owner, site, partition);
+        let mut options = batch::inner_options(job, site, partition);
         options.push(format!("--reservation={reservation}"));
         options.extend(guest_account.iter().map(|account| format!("--account={account}")));
-        let script = batch::inner_script(&owner)?;
-        let submit = || batch::submit(self.client.call("sbatch"), &options, &script);
+        let script = marked(&batch::inner_script(&owner)?, site, (JobRole::Inner, job.attempt));
+        let submit =
+            || batch::submit(self.client.call_as(Some(&owner), "sbatch"), &options, &script);
         match guest_account {
             Some(it) => account::submit_in(&self.client, [it, partition, &job.owner], submit).await,
             None => submit().await,

@@ -80,8 +80,10 @@ fn reason(engine: &Engine, host: &Host) -> Option<String> {
         )
     });
     let paused = engine.is_paused().then(|| "all starts are paused".into());
-    let reasons: Vec<_> =
-        host.health.drained.clone().into_iter().chain(set_aside).chain(paused).collect();
+    let closed = host.listing.as_ref().and_then(|listing| listing.closed.as_ref());
+    let closed = closed.map(|reason| format!("the scheduler has it as {reason}"));
+    let drained = host.health.drained.clone().into_iter().chain(closed);
+    let reasons: Vec<_> = drained.chain(set_aside).chain(paused).collect();
     (!reasons.is_empty()).then(|| reasons.join("; "))
 }
 
@@ -114,7 +116,9 @@ fn status(engine: &Engine, host: &Host) -> HostStatus {
         name: host.name.to_string(),
         state: match (listing, host.connected) {
             (None, _) => HostState::Unlisted,
+            (Some(listing), false) if listing.asleep => HostState::Asleep,
             (Some(_), false) => HostState::Down,
+            (Some(listing), _) if listing.closed.is_some() => HostState::Drained,
             _ if host.health.drained.is_some() => HostState::Drained,
             _ => HostState::Up,
         },

@@ -50,6 +50,7 @@ pub(super) async fn metrics(
     let states = [
         ("up", HostState::Up),
         ("down", HostState::Down),
+        ("asleep", HostState::Asleep),
         ("drained", HostState::Drained),
         ("unlisted", HostState::Unlisted),
     ];

@@ -85,6 +85,7 @@ impl State {
             Call::File(_) | Call::Terminal { .. } => (true, String::new(), None),
             Call::Errand(_) => (false, "send it a keeper's errand".into(), None),
             Call::NextMember { .. } => (node.rank == 0, "run another job".into(), None),
+            Call::IsRetimed => (true, String::new(), None),
             Call::Observe(_) => (node.rank == 0, "report for a service".into(), None),
             Call::ReadPackage { package, .. } => {
                 let urls = package.urls.join(" ");
@@ -128,6 +129,13 @@ async fn serve(
             let next = master.state.ask(move |state| state.next_member(place, ended, exit)).await;
             let next = next.map_err(io::Error::other)?.map_err(io::Error::other)?;
             return Ok(topcluster_protocol::pack(&next).map_err(io::Error::other)?);
+        }
+        (Call::IsRetimed, _) => {
+            let ask = move |state: &mut State| {
+                state.engine.job(job).is_some_and(|job| job.attempt.is_retimed())
+            };
+            let reply = master.state.ask(ask).await.map_err(io::Error::other)?;
+            return Ok(topcluster_protocol::pack(&reply).map_err(io::Error::other)?);
         }
         (Call::File(call), _) => return Ok(crate::files::answer(master, place, call).await?),
         (Call::Terminal { session, call }, _) => {

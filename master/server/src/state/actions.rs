@@ -1,10 +1,14 @@
 //! The engine's actions as messages to hosts and tasks for the scheduler.
 
+use std::time::SystemTime;
+
 use topcluster_engine::{Action, Event, HoldPlan, HostId, HostSet, Job, Place, Purpose, VmKind};
 use topcluster_model::{AttemptId, NodeId, VmId};
 use topcluster_protocol::host::{MasterToHost, VmOrder, VmSpec};
 use topcluster_protocol::node::NodeOrder;
-use topcluster_schedulers::{GuestNode, HoldRequest, HostChoice, InnerRequest, KeeperCommand};
+use topcluster_schedulers::{
+    GuestNode, HoldRequest, HostChoice, InnerRequest, KeeperCommand, Trim, Watch,
+};
 
 use super::State;
 use super::node_orders::OrderError;
@@ -30,7 +34,18 @@ impl State {
                 self.ask_scheduler(Task::Revise(id.to_string(), self.host_names(&hosts)));
             }
             Action::CancelHold { id, .. } => self.ask_scheduler(Task::Cancel(id.to_string())),
-            Action::Poll => self.ask_scheduler(Task::Poll),
+            Action::TrimHold { id, padded, end, .. } => {
+                let end = SystemTime::UNIX_EPOCH + end.since_epoch();
+                self.ask_scheduler(Task::Trim(Trim { id: id.to_string(), padded, end }));
+            }
+            Action::Poll(watches) => {
+                let watch = |topcluster_engine::Watch { owner, holds }| Watch {
+                    owner: owner.to_string(),
+                    holds: holds.into_iter().map(|(mark, id)| (mark, id.to_string())).collect(),
+                };
+                self.ask_scheduler(Task::Poll(watches.into_iter().map(watch).collect()));
+            }
+            Action::ListSite => self.ask_scheduler(Task::Describe),
             Action::SubmitInner { attempt } => self.submit_inner(attempt)?,
             Action::Unregister { attempt, vms } => {
                 let names = vms.into_iter().map(|vm| self.vm_name(vm)).collect();
@@ -106,6 +121,7 @@ impl State {
             memory_mib: plan.memory_mib,
             wall_time: plan.wall_time,
             exclusive: demand.exclusive,
+            rerunnable: demand.rerunnable,
             options: submission.hold,
             hosts: self.host_names(&plan.hosts),
             urgent: plan.urgent,

@@ -124,8 +124,9 @@ impl State {
     fn vet_keeper(&mut self, host: HostId, seen: SeenKeeper) -> Option<engine::Keeper> {
         let SeenKeeper { keeper, user } = seen;
         let attempt = keeper.attempt;
-        if self.owner_of(attempt).as_ref() == Some(&user)
-            && self.secret.is_keeper_token(attempt, &keeper.token)
+        if let Some(job) = self.engine.job_at(attempt)
+            && *job.demand.owner == user
+            && self.secret.is_keeper_token(job.attempt.marked(), &keeper.token)
         {
             let (position, hosts, cores) = (keeper.position, keeper.hosts, keeper.cores);
             return Some(engine::Keeper { attempt, position, hosts, cores });

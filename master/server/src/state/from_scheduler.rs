@@ -1,9 +1,11 @@
 //! What the scheduler says, as the engine's events.
 
-use topcluster_engine::{self as engine, Event, HoldState, Listing, Phase, Place, Queue, Time};
+use topcluster_engine::{
+    self as engine, Event, HoldState, Listing, Name, Phase, Place, Queue, Time,
+};
 use topcluster_model::VmId;
 use topcluster_protocol::node::NodeOrder;
-use topcluster_schedulers::{JobRole, Sighting, SightingState, SiteLimits};
+use topcluster_schedulers::{JobRole, SchedulerQueue, Sighting, SightingState, SiteLimits};
 
 use super::State;
 use crate::scheduling::Task;
@@ -13,10 +15,17 @@ impl State {
         let mut hosts = Vec::new();
         for host in limits.hosts {
             let queues = host.queues.into_iter().map(Into::into).collect();
-            let listing = Listing { cores: host.cores, memory_mib: host.memory_mib, queues };
+            let (asleep, closed) = (host.asleep, host.closed.map(Into::into));
+            let listing =
+                Listing { cores: host.cores, memory_mib: host.memory_mib, queues, asleep, closed };
             hosts.push((self.engine.host_id(&host.name), listing));
         }
-        let queue = |(name, max_wall_time): (String, _)| Queue { name: name.into(), max_wall_time };
+        let queue = |queue: SchedulerQueue| Queue {
+            name: queue.name.into(),
+            max_wall_time: queue.max_wall_time,
+            default_memory_per_core_mib: queue.default_memory_per_core_mib,
+            max_memory_per_core_mib: queue.max_memory_per_core_mib,
+        };
         let queues = limits.queues.into_iter().map(queue).collect();
         self.handle(Event::SiteListed { hosts, queues });
     }
@@ -34,7 +43,7 @@ impl State {
         }
     }
 
-    pub(crate) fn polled(&mut self, asked: Time, sightings: Vec<Sighting>) {
+    pub(crate) fn polled(&mut self, asked: Time, owners: Vec<Name>, sightings: Vec<Sighting>) {
         let (holds, inner_jobs): (Vec<_>, _) =
             sightings.into_iter().partition(|sighting| sighting.role == JobRole::Hold);
         for sighting in inner_jobs {
@@ -44,13 +53,18 @@ impl State {
             attempt: sighting.attempt,
             id: sighting.id.into(),
             owner: sighting.owner.into(),
+            restarts: sighting.restarts,
+            time_limit: sighting.time_limit,
+            exit_code: sighting.exit_code,
             state: match sighting.state {
-                SightingState::Pending { reason } => HoldState::Pending { reason },
+                SightingState::Pending { reason, obstacle } => {
+                    HoldState::Pending { reason, obstacle }
+                }
                 SightingState::Running => HoldState::Running,
                 SightingState::Ended(end) => HoldState::Ended(end),
             },
         };
-        self.handle(Event::Polled { asked, holds: holds.into_iter().map(hold).collect() });
+        self.handle(Event::Polled { asked, owners, holds: holds.into_iter().map(hold).collect() });
     }
 
     fn inner_job_seen(&mut self, sighting: Sighting) {

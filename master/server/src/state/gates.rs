@@ -16,8 +16,14 @@ use crate::views::JobState;
 struct Gate {
     job: JobId,
     held: bool,
+    /// It is held because a backup was restored.
+    #[serde(default)]
+    restored: bool,
     after: Vec<Dependency>,
 }
+
+pub(super) const HELD_AFTER_RESTORE: &str =
+    "held until it is released: the site was restored from a backup, and it may have run since";
 
 #[derive(Default)]
 pub(super) struct Gates {
@@ -53,6 +59,7 @@ impl Gates {
     pub(super) fn describe(&self, job: JobId) -> Option<String> {
         let gate = self.closed.get(&job)?;
         Some(match (gate.held, &gate.after[..]) {
+            _ if gate.restored => HELD_AFTER_RESTORE.into(),
             (true, _) | (_, []) => "held until it is released".into(),
             (_, [only]) => format!("waiting for job {}", only.job),
             (_, [first, rest @ ..]) => {
@@ -84,7 +91,11 @@ impl State {
     }
 
     pub(crate) fn set_held(&mut self, job: JobId, held: bool) -> Result<(), StoreError> {
-        self.change_gate(job, |gate| gate.held = held)
+        self.change_gate(job, |gate| (gate.held, gate.restored) = (held, false))
+    }
+
+    pub(super) fn hold_after_restore(&mut self, job: JobId) -> Result<(), StoreError> {
+        self.change_gate(job, |gate| (gate.held, gate.restored) = (true, true))
     }
 
     fn change_gate(
@@ -92,7 +103,7 @@ impl State {
         job: JobId,
         change: impl FnOnce(&mut Gate),
     ) -> Result<(), StoreError> {
-        let open = || Gate { job, held: false, after: Vec::new() };
+        let open = || Gate { job, held: false, restored: false, after: Vec::new() };
         let gate = self.gates.closed.entry(job).or_insert_with(open);
         change(gate);
         if gate.held || !gate.after.is_empty() {

@@ -12,7 +12,8 @@ use crate::submission::Submission;
 impl State {
     pub(super) fn payload_for(&self, job: &Job) -> Result<Payload, StoreError> {
         let Submission { name, project, mut payload, .. } = self.submission(job.id)?;
-        let token = self.secret.keeper_token(job.attempt.id);
+        let token = self.secret.keeper_token(job.attempt.marked());
+        payload.wall_time = payload.wall_time.filter(|_| !job.demand.is_batch_job);
         for transfer in &mut payload.setup.staging {
             transfer.permit = permit(&token, transfer);
         }

@@ -37,7 +37,6 @@ pub(crate) use tallies::Tallies;
 use topcluster_engine::{Engine, Event, HostId, Name, Time};
 use topcluster_model::{JobId, VmId};
 use topcluster_protocol::host::MasterToHost;
-use tracing::warn;
 
 use crate::applications::Repository;
 use crate::backup::RESTORED;
@@ -113,21 +112,25 @@ impl State {
             *state.open_counts.entry(owner).or_default() += 1;
         }
         if state.store.get(Table::Meta, RESTORED)? == Some(true) {
-            state.start_from_backup();
+            state.start_from_backup()?;
         }
         Ok(state)
     }
 
     /// The site went on after the backup: it gave out ids, and may have run the jobs that are open.
-    fn start_from_backup(&mut self) {
+    fn start_from_backup(&mut self) -> Result<(), StoreError> {
         self.store.delete(Table::Meta, RESTORED);
         self.engine.reserve_ids(IDS_SKIPPED_AFTER_RESTORE);
-        if self.open_jobs().next().is_some() {
-            warn!(
-                "all starts are paused: cancel the jobs that ran after the backup, then `nodes unpause`"
-            );
-            self.handle(Event::Pause(true));
+        for id in Vec::from_iter(self.engine.jobs().map(|job| job.id)) {
+            self.handle(Event::Restored(id));
         }
+        // Which of its members a sweep has run since, no placeholder tells.
+        let unsent =
+            self.open_jobs().filter(|job| job.withheld || self.engine.job(job.id).is_none());
+        for id in Vec::from_iter(unsent.map(|job| job.id)) {
+            self.hold_after_restore(id)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn handle(&mut self, event: Event) {

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use topcluster_engine::{Ending, InstallMethod, Job, Node, Obtained, Phase, Placement, Time, Wait};
 use topcluster_model::{Exit, NodeKind, RunMode};
 
+use super::gates::HELD_AFTER_RESTORE;
 use super::{State, now};
 use crate::store::StoreError;
 use crate::views::{Explanation, Installed, JobNode, JobState, JobStatus, Seconds, SweepSummary};
@@ -64,15 +65,24 @@ impl State {
     pub(super) fn detail(&self, job: &Job) -> String {
         let attempt = &job.attempt;
         match (attempt.phase, &attempt.wait, &attempt.ending) {
+            (Phase::Ended, _, Some(ending @ Ending::Exited(_))) if job.in_doubt => {
+                format!(
+                    "{}, by the scheduler's record: the site was restored from a backup",
+                    describe(ending)
+                )
+            }
             (Phase::Ended, _, Some(ending)) => describe(ending),
             (_, _, Some(ending)) => format!("releasing its nodes: {}", describe(ending)),
+            _ if job.withheld && job.in_doubt => HELD_AFTER_RESTORE.into(),
             _ if job.withheld => self.gates.describe(job.id).unwrap_or("its sweep is held".into()),
             (Phase::Waiting, ..) if self.engine.is_paused() => {
                 "an admin has paused all starts".into()
             }
             (_, Some(Wait::Hosts), _) => "too few of the hosts that could run it are up".into(),
             (_, Some(Wait::QueueFull(reason)), _) => {
-                format!("the scheduler takes no more of its owner's jobs for now: {reason}")
+                format!(
+                    "the scheduler takes no more of its owner's jobs in this account and queue for now: {reason}"
+                )
             }
             (_, Some(Wait::Scheduler(reason)), _) => format!("waiting in the scheduler: {reason}"),
             (Phase::Waiting, ..) => "waiting for its turn to be sent to the scheduler".into(),
@@ -94,6 +104,12 @@ impl State {
         reasons.extend(forecast.map(|forecast| forecast.explain()));
         if let Some(id) = &attempt.hold_id {
             reasons.push(format!("Its placeholder is the scheduler's job {id}."));
+        }
+        if job.unpadded.time {
+            reasons.push("The scheduler allows it no extra time, so preparing its nodes counts against its own.".into());
+        }
+        if job.unpadded.memory {
+            reasons.push("The scheduler allows it no extra memory, so a VM's own use counts against the job's.".into());
         }
         if job.waits_for_qualified_hosts() {
             let reason =

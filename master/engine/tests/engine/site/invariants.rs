@@ -15,7 +15,7 @@ impl Site {
         match action {
             Action::Concluded(job) => {
                 assert!(!self.concluded.contains_key(&job.id), "job {} ended twice", job.id);
-                assert!(job.faults.len() <= self.config.max_requeues);
+                assert!(job.faults.len() - job.requeues <= self.config.max_requeues);
                 self.check_nothing_runs(job.id);
             }
             Action::SubmitHold { attempt, .. } => self.check_nothing_runs(attempt.job),
@@ -68,7 +68,9 @@ impl Site {
     pub(super) fn check_engine(&self) {
         let activity = self.engine.activity();
         assert_eq!(activity.jobs + self.concluded.len(), self.demands.len(), "a job was lost");
-        assert!(activity.pending_holds <= self.config.max_pending_holds);
+        let lanes: BTreeSet<_> = self.demands.values().map(|demand| &demand.lane).collect();
+        let requeued = self.scheduler.holds.values().filter(|hold| hold.restarts > 0).count();
+        assert!(activity.pending_holds <= self.config.max_pending_holds * lanes.len() + requeued);
         let vms: Vec<_> = self.engine.vms().collect();
         for agent in &self.hosts {
             assert!(self.engine.host(agent.id).held_cores <= agent.cores, "a core is booked twice");

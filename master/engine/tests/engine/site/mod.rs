@@ -72,10 +72,19 @@ impl Site {
             let queues = vec!["batch".into()];
             hosts.push((
                 host.id,
-                Listing { cores: host.cores, memory_mib: host.memory_mib, queues },
+                Listing {
+                    cores: host.cores,
+                    memory_mib: host.memory_mib,
+                    queues,
+                    ..Listing::default()
+                },
             ));
         }
-        let queues = vec![Queue { name: "batch".into(), max_wall_time: Some(MAX_WALL_TIME) }];
+        let queues = vec![Queue {
+            name: "batch".into(),
+            max_wall_time: Some(MAX_WALL_TIME),
+            ..Queue::default()
+        }];
         site.tell(Event::SiteListed { hosts, queues });
         site.connect_all();
         site
@@ -97,7 +106,7 @@ impl Site {
         }
         for action in actions {
             self.check_action(&action);
-            if !matches!(action, Action::Poll) {
+            if !matches!(action, Action::Poll(_)) {
                 self.log.push(action.clone());
             }
             self.send(action);

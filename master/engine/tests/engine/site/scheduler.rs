@@ -4,9 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use topcluster_engine::{
-    Action, Event, HoldPlan, HoldState, HostSet, Keeper, Sighting, SubmitFailure, Time,
+    Action, Event, HoldPlan, HoldState, HostSet, Keeper, Sighting, SubmitFailure, Time, Watch,
 };
-use topcluster_model::{AttemptId, HoldEnd, Shape, VmId};
+use topcluster_model::{AttemptId, HoldEnd, Obstacle, Shape, VmId};
 
 use super::Site;
 use crate::fixtures::secs;
@@ -23,6 +23,8 @@ pub(crate) struct Scheduler {
     pub(crate) inner_jobs: BTreeSet<AttemptId>,
     /// It starts nothing.
     pub(crate) is_busy: bool,
+    /// What it says of a pending hold. It starts only those that wait for resources.
+    pub(crate) obstacle: Option<fn(&HoldPlan) -> Obstacle>,
     /// How the next submissions go wrong.
     pub(crate) mishaps: VecDeque<Mishap>,
 }
@@ -37,6 +39,20 @@ pub(crate) struct Hold {
     /// Hosts and cores, once it has started.
     pub(crate) shares: Vec<(usize, u32)>,
     pub(crate) end: Option<(HoldEnd, Time)>,
+    pub(crate) restarts: u32,
+    pub(crate) exit_code: Option<u8>,
+}
+
+impl Hold {
+    fn marked(&self, attempt: AttemptId) -> AttemptId {
+        AttemptId { number: attempt.number - self.restarts, ..attempt }
+    }
+}
+
+impl Scheduler {
+    fn obstacle_to(&self, hold: &Hold) -> Obstacle {
+        self.obstacle.map_or(Obstacle::Resources, |obstacle| obstacle(&hold.plan))
+    }
 }
 
 impl Site {
@@ -46,9 +62,10 @@ impl Site {
             Action::SubmitHold { attempt, plan } => {
                 let mishap = scheduler.mishaps.pop_front();
                 if !matches!(mishap, Some(Mishap::Fails(_))) {
-                    let twin = scheduler
-                        .holds
-                        .insert(attempt, Hold { plan, shares: Vec::new(), end: None });
+                    let twin = scheduler.holds.insert(
+                        attempt,
+                        Hold { plan, shares: Vec::new(), end: None, restarts: 0, exit_code: None },
+                    );
                     assert!(twin.is_none(), "{attempt} was submitted twice");
                 }
                 let result = match mishap {
@@ -64,10 +81,16 @@ impl Site {
                 }
                 return;
             }
-            Action::CancelHold { attempt, .. } => {
-                return self.end_hold(attempt, HoldEnd::Cancelled);
+            Action::CancelHold { id, .. } => {
+                let mut holds = scheduler.holds.iter();
+                let found = holds.find(|(attempt, hold)| hold.marked(**attempt).to_string() == *id);
+                if let Some((&attempt, _)) = found {
+                    self.end_hold(attempt, HoldEnd::Cancelled);
+                }
+                return;
             }
-            Action::Poll => self.list_holds(),
+            Action::Poll(watches) => self.list_holds(watches),
+            Action::TrimHold { .. } | Action::ListSite => return,
             Action::SubmitInner { attempt } => {
                 scheduler.inner_jobs.insert(attempt);
                 Event::InnerSubmitted { attempt, id: format!("inner-{attempt}").into() }
@@ -82,20 +105,27 @@ impl Site {
         self.scheduler.answers.push_back(answer);
     }
 
-    fn list_holds(&mut self) -> Event {
+    fn list_holds(&mut self, watches: Vec<Watch>) -> Event {
         let is_recent = |(_, at): (_, Time)| self.now - at < secs(MEMORY_SECONDS);
         self.scheduler.holds.retain(|_, hold| hold.end.is_none_or(is_recent));
         let holds = self.scheduler.holds.iter().map(|(attempt, hold)| Sighting {
-            attempt: *attempt,
-            id: attempt.to_string().into(),
+            attempt: hold.marked(*attempt),
+            id: hold.marked(*attempt).to_string().into(),
+            restarts: hold.restarts,
+            time_limit: hold.plan.wall_time,
+            exit_code: hold.exit_code,
             owner: self.demands[&attempt.job].owner.clone(),
             state: match hold.end {
                 Some((end, _)) => HoldState::Ended(end),
-                None if hold.shares.is_empty() => HoldState::Pending { reason: "Resources".into() },
+                None if hold.shares.is_empty() => HoldState::Pending {
+                    reason: "Resources".into(),
+                    obstacle: self.scheduler.obstacle_to(hold),
+                },
                 None => HoldState::Running,
             },
         });
-        Event::Polled { asked: self.now, holds: holds.collect() }
+        let owners = watches.into_iter().map(|watch| watch.owner).collect();
+        Event::Polled { asked: self.now, owners, holds: holds.collect() }
     }
 
     /// The pending holds that fit now.
@@ -104,7 +134,8 @@ impl Site {
             .scheduler
             .holds
             .iter()
-            .filter(|(_, hold)| hold.end.is_none() && hold.shares.is_empty());
+            .filter(|(_, hold)| hold.end.is_none() && hold.shares.is_empty())
+            .filter(|(_, hold)| self.scheduler.obstacle_to(hold) == Obstacle::Resources);
         pending
             .map(|(attempt, _)| *attempt)
             .filter(|attempt| !self.scheduler.is_busy && self.allocate(*attempt).is_some())
@@ -159,6 +190,14 @@ impl Site {
                 host.end_keeper(attempt);
             }
         }
+    }
+
+    /// Its keepers end, and when it starts again they speak for the next attempt.
+    pub(crate) fn requeue_hold(&mut self, attempt: AttemptId) {
+        self.end_hold(attempt, HoldEnd::Requeued);
+        let hold = self.scheduler.holds.remove(&attempt).unwrap();
+        let hold = Hold { shares: Vec::new(), end: None, restarts: hold.restarts + 1, ..hold };
+        self.scheduler.holds.insert(AttemptId { number: attempt.number + 1, ..attempt }, hold);
     }
 
     /// A placeholder's script ends with its last keeper.

@@ -41,13 +41,13 @@ impl State {
 
     fn hand_over(&mut self, seat: Seat, exit: Exit) -> Result<bool, StoreError> {
         let time = now();
+        if !self.engine.may_reuse_hold(time, seat.carrier) {
+            return Ok(false);
+        }
         let carrier = self.engine.job(seat.carrier);
         let Some(mut ended) = carrier.and_then(|carrier| self.carried_by(carrier)) else {
             return Ok(false);
         };
-        if !self.engine.may_reuse_hold(time, seat.carrier) {
-            return Ok(false);
-        }
         let next = match self.next_unmade(seat.sweep)? {
             Some((member, demand, submission)) if demand == ended.demand => {
                 self.make(seat.sweep, member, &submission)?;
