@@ -1,5 +1,6 @@
 //! The few terms that the master and the agents share.
 
+mod bytes;
 mod closeness;
 mod ids;
 pub mod service;
@@ -7,8 +8,10 @@ pub mod setup;
 pub mod staging;
 mod terms;
 
+pub use bytes::Bytes;
 pub use closeness::{BadLambda, Closeness, Lambda};
 pub use ids::{AttemptId, BadId, JobId, NodeId, VmId};
 pub use terms::{
-    Dependency, Exit, HoldEnd, NodeKind, Obstacle, RunMode, Shape, Stream, Tier, VmUsage,
+    Dependency, Exit, HoldEnd, NodeKind, Obstacle, OpenShape, Per, RunMode, Shape, Stream, Tier,
+    VmUsage,
 };

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::staging::Transfer;
+use crate::{Bytes, Per};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -29,7 +30,7 @@ pub struct Setup {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Script {
-    pub text: String,
+    pub text: Bytes,
     pub dialect: Dialect,
     /// What follows the interpreter on the `#!` line.
     pub interpreter_option: Option<String>,
@@ -53,6 +54,43 @@ pub struct HoldOptions {
     pub gpus_per_node: Option<u32>,
     /// It divides the cores, and those of one task must lie on one host.
     pub cores_per_task: Option<u32>,
+    /// With it, the driver adds no count of nodes, tasks or cores.
+    pub own_shape: Option<OwnShape>,
+    /// Absent if it follows from the shape.
+    pub memory_per: Option<Per>,
+}
+
+/// A script's own request for nodes and cores, which its scheduler gets unchanged.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OwnShape {
+    /// Arguments for `sbatch`.
+    Slurm(Vec<String>),
+    Pbs(Select),
+}
+
+/// Equal chunks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Select {
+    pub count: u32,
+    pub cores: u32,
+    /// `mpiprocs`.
+    pub processes: Option<u32>,
+    /// `ompthreads`.
+    pub threads: Option<u32>,
+    /// Those that only the site knows, such as `interconnect=any`.
+    pub site_resources: Vec<(String, String)>,
+    /// Empty for the server's default.
+    pub place: String,
+}
+
+impl OwnShape {
+    pub fn dialect(&self) -> Dialect {
+        match self {
+            Self::Slurm(_) => Dialect::Slurm,
+            Self::Pbs(_) => Dialect::Pbs,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

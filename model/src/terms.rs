@@ -24,6 +24,14 @@ impl Shape {
         }
     }
 
+    /// What memory is counted by, unless a script says otherwise.
+    pub fn memory_per(self) -> Per {
+        match self {
+            Self::Nodes { .. } => Per::Node,
+            Self::Cores(_) => Per::Cores(1),
+        }
+    }
+
     /// The fewest cores that a host must give to take part.
     pub fn least_per_host(self) -> u32 {
         match self {
@@ -31,6 +39,23 @@ impl Shape {
             Self::Cores(_) => 1,
         }
     }
+}
+
+/// What an amount of memory is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Per {
+    Node,
+    /// One core, or those of a PBS chunk.
+    Cores(u32),
+}
+
+/// What is certain of a job that the scheduler lays out by its script's own options.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct OpenShape {
+    /// The fewest cores that a host must give to take part.
+    pub least_per_host: u32,
+    pub memory_per: Per,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

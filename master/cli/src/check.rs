@@ -1,20 +1,18 @@
 //! `topcluster check`.
 
-use std::path::PathBuf;
-
 use serde::Serialize;
 use topcluster_jsdl::JobDescription;
-use topcluster_model::Shape;
+use topcluster_model::{Per, Shape};
 use topcluster_server::views::Problem;
 
 use crate::error::CliError;
-use crate::job_file::{JobFile, JobOptions};
+use crate::job_file::{JobOptions, Source};
 use crate::output::{Format, printable, word};
 
 #[derive(clap::Args)]
 pub(crate) struct Check {
-    /// A JSDL document, a batch script or JSON
-    file: PathBuf,
+    #[command(flatten)]
+    source: Source,
     #[command(flatten)]
     options: JobOptions,
 }
@@ -39,11 +37,13 @@ struct Summary {
     nodes: Option<u32>,
     cores: u64,
     memory_mib: Option<u64>,
+    /// `node` or `core`.
+    memory_per: &'static str,
     wall_time_s: Option<u64>,
 }
 
-pub(crate) fn execute(Check { file, options }: &Check, format: Format) -> Result<(), CliError> {
-    let mut file = JobFile::open(file, options)?;
+pub(crate) fn execute(Check { source, options }: &Check, format: Format) -> Result<(), CliError> {
+    let mut file = source.open(options)?;
     let document = file.read()?;
     let job = document.first();
     let refusals = job
@@ -56,7 +56,11 @@ pub(crate) fn execute(Check { file, options }: &Check, format: Format) -> Result
     warnings.sort_by_key(|warning| warning.line);
     file.warn(&warnings);
     let report = Report { jobs: document.job_count(), first: summary(job), warnings };
-    Ok(format.print(&report, |report| text(report, job))?)
+    format.print(&report, |report| text(report, job))?;
+    job.unsupported.first().map_or(Ok(()), |note| {
+        let problem = Problem::at(note.line, "a site would refuse the job");
+        Err(CliError::Document { file: file.path, problem })
+    })
 }
 
 fn summary(job: &JobDescription) -> Summary {
@@ -66,25 +70,31 @@ fn summary(job: &JobDescription) -> Summary {
             Some(version) => format!("{}/{version}", application.value.name),
             None => application.value.name.clone(),
         });
+    let own = resources.as_written.as_ref();
+    let nodes = match own.map_or(resources.shape.value, |own| own.likely) {
+        Shape::Nodes { nodes, .. } => Some(nodes),
+        Shape::Cores(_) => None,
+    };
+    let per_node =
+        own.filter(|own| own.open.memory_per == Per::Node).and_then(|own| own.memory_mib);
+    let is_per_node = per_node.is_some() || resources.shape.value.memory_per() == Per::Node;
     Summary {
         name: job.name.clone(),
         executable: job.command.executable.clone(),
         arguments: job.command.arguments.clone(),
         application,
         os: resources.os.as_ref().map(|os| os.value.clone()),
-        nodes: match resources.shape.value {
-            Shape::Nodes { nodes, .. } => Some(nodes),
-            Shape::Cores(_) => None,
-        },
-        cores: resources.shape.value.total_cores(),
-        memory_mib: resources.memory_mib.map(|memory| memory.value),
+        nodes,
+        cores: own.map_or(resources.shape.value.total_cores(), |own| own.cores),
+        memory_mib: per_node.or(resources.memory_mib.map(|memory| memory.value)),
+        memory_per: if is_per_node { "node" } else { "core" },
         wall_time_s: resources.wall_time.map(|time| time.value.as_secs()),
     }
 }
 
 fn text(Report { jobs, first, .. }: &Report, job: &JobDescription) -> String {
     let words = first.executable.iter().chain(&first.arguments).map(String::as_str);
-    let unit = if first.nodes.is_some() { "node" } else { "core" };
+    let unit = first.memory_per;
     let wall_time = job.resources.wall_time.map(|time| humantime::format_duration(time.value));
     let fields = [
         ("jobs", Some(jobs.to_string())),

@@ -1,16 +1,18 @@
 //! A job's file, with the options that override it, as one request.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{Mode, umask};
 use topcluster_jsdl::{
     Document, MAX_DOCUMENT_BYTES, ReadError, Request, StageIn, StageOut, Submitter,
 };
-use topcluster_model::NodeKind;
 use topcluster_model::staging::Creation;
+use topcluster_model::{Bytes, NodeKind};
 use topcluster_server::views::Problem;
 
 use crate::error::{CliError, located};
@@ -80,6 +82,28 @@ fn seconds(text: &str) -> Result<u64, &'static str> {
     Ok(topcluster_jsdl::wall_time(text).ok_or("give minutes, H:MM:SS or D-HH:MM:SS")?.as_secs())
 }
 
+/// A job's file, or a command in its place.
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct Source {
+    /// A JSDL document, a batch script or JSON
+    file: Option<PathBuf>,
+    /// Run this command with sh, as a script without a file
+    #[arg(long, value_name = "COMMAND", conflicts_with = "arguments")]
+    wrap: Option<OsString>,
+}
+
+impl Source {
+    pub(crate) fn open(&self, options: &JobOptions) -> Result<JobFile, CliError> {
+        let Some(command) = &self.wrap else {
+            return JobFile::open(self.file.as_deref().unwrap_or(Path::new("")), options);
+        };
+        // As under sbatch, no line of the command is a directive.
+        let text = [b"#!/bin/sh\n#SBATCH --ignore-pbs\n:\n", command.as_bytes(), b"\n"].concat();
+        Ok(JobFile::with(Path::new("wrap"), Bytes(text), options))
+    }
+}
+
 pub(crate) struct JobFile {
     pub(crate) path: PathBuf,
     pub(crate) request: Request,
@@ -101,7 +125,7 @@ impl JobFile {
         Ok(Self::with(path, topcluster_jsdl::text(&bytes).map_err(unreadable(path))?, options))
     }
 
-    pub(crate) fn with(path: &Path, text: String, options: &JobOptions) -> Self {
+    pub(crate) fn with(path: &Path, text: Bytes, options: &JobOptions) -> Self {
         // What is there already may be the very file, or a later state of it.
         let sent = |path: &String| StageIn {
             name: name_in_job(path),
@@ -147,7 +171,7 @@ impl JobFile {
 
     pub(crate) fn source(&self) -> std::io::Result<Vec<u8>> {
         match &self.request.document {
-            Some(text) if self.is_whole => Ok(text.clone().into()),
+            Some(text) if self.is_whole => Ok(text.0.clone()),
             _ => Ok(serde_json::to_vec(&self.request)?),
         }
     }

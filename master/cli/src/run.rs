@@ -10,15 +10,15 @@ use topcluster_server::views::JobStatus;
 
 use crate::client::{Body, Client};
 use crate::error::CliError;
-use crate::job_file::{JobFile, JobOptions};
+use crate::job_file::{JobOptions, Source};
 use crate::output::{Format, note};
 use crate::terms::Terms;
 use crate::{apps, files, follow, jobs, submit};
 
 #[derive(clap::Args)]
 pub(crate) struct Run {
-    /// A JSDL document, a batch script or JSON
-    file: PathBuf,
+    #[command(flatten)]
+    source: Source,
     /// An ADDL template for the job's application or one that it requires; may be repeated
     #[arg(long = "template", value_name = "FILE")]
     templates: Vec<PathBuf>,
@@ -64,7 +64,7 @@ impl Run {
         for template in &self.templates {
             apps::add(client, template).await?;
         }
-        let file = JobFile::open(&self.file, &self.options)?;
+        let file = self.source.open(&self.options)?;
         let id = submit::submit(client, file, &Terms::default()).await?.accepted.id;
         let followed = tokio::select! {
             followed = follow::to_end(client, id, format) => Some(followed),

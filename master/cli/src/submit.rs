@@ -1,6 +1,6 @@
 //! `topcluster submit`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use topcluster_server::views::Accepted;
@@ -8,15 +8,15 @@ use topcluster_server::views::Accepted;
 use crate::client::{Body, Client, ClientError};
 use crate::error::CliError;
 use crate::files;
-use crate::job_file::{JobFile, JobOptions};
+use crate::job_file::{JobFile, JobOptions, Source};
 use crate::jobs::report;
 use crate::output::Format;
 use crate::terms::Terms;
 
 #[derive(clap::Args)]
 pub(crate) struct Submit {
-    /// A JSDL document, a batch script or JSON
-    file: PathBuf,
+    #[command(flatten)]
+    source: Source,
     /// Print the job's output, fetch its files, and exit with its exit code when it has ended
     #[arg(long)]
     wait: bool,
@@ -29,6 +29,7 @@ pub(crate) struct Submit {
 pub(crate) struct Submitted {
     pub(crate) accepted: Accepted,
     has_files_to_fetch: bool,
+    waits: bool,
 }
 
 impl Submit {
@@ -37,10 +38,10 @@ impl Submit {
         client: &Client,
         format: Format,
     ) -> Result<ExitCode, CliError> {
-        let submitted =
-            submit(client, JobFile::open(&self.file, &self.options)?, &self.terms).await?;
-        let code = report(client, &submitted.accepted, self.wait, format).await?;
-        if self.wait && submitted.has_files_to_fetch {
+        let submitted = submit(client, self.source.open(&self.options)?, &self.terms).await?;
+        let wait = self.wait || submitted.waits;
+        let code = report(client, &submitted.accepted, wait, format).await?;
+        if wait && submitted.has_files_to_fetch {
             files::fetch(client, submitted.accepted.id, Path::new("."), |file| !file.undelivered)
                 .await?;
         }
@@ -64,5 +65,6 @@ pub(crate) async fn submit(
             other => other.into(),
         })?;
     file.warn(&accepted.warnings);
-    Ok(Submitted { accepted, has_files_to_fetch: files::has_files_to_fetch(document.first()) })
+    let has_files_to_fetch = files::has_files_to_fetch(document.first());
+    Ok(Submitted { accepted, has_files_to_fetch, waits: document.waits() })
 }

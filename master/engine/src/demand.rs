@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::{Closeness, NodeKind, Shape};
+use topcluster_model::{Closeness, NodeKind, OpenShape, Per, Shape};
 
 use crate::Name;
 
@@ -13,7 +13,10 @@ pub struct Demand {
     pub owner: Name,
     pub purpose: Purpose,
     pub shape: Shape,
-    /// Per node for `Shape::Nodes`, per core for `Shape::Cores`.
+    /// With it, `shape` is only a likely outcome, and the job uses all that it is given.
+    #[serde(default)]
+    pub open_shape: Option<OpenShape>,
+    /// For each of what `memory_per` names.
     pub memory_mib: Option<u64>,
     pub wall_time: Option<Duration>,
     pub exclusive: bool,
@@ -43,6 +46,7 @@ pub struct Needs {
     pub os: Option<Name>,
     pub architecture: Option<Name>,
     pub hosts: Option<Vec<Name>>,
+    /// One, or several with commas between them.
     pub queue: Option<Name>,
     pub node_kind: Option<NodeKind>,
     pub closeness: Closeness,
@@ -72,6 +76,20 @@ pub struct App {
 pub struct Platform {
     pub os: Name,
     pub architecture: Name,
+}
+
+impl Demand {
+    pub fn memory_per(&self) -> Per {
+        self.open_shape.map_or(self.shape.memory_per(), |open| open.memory_per)
+    }
+
+    /// How many cores `memory_mib` is for.
+    pub(crate) fn cores_per_memory(&self) -> u32 {
+        match self.memory_per() {
+            Per::Node => self.shape.least_per_host(),
+            Per::Cores(each) => each,
+        }
+    }
 }
 
 impl Needs {

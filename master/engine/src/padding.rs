@@ -25,10 +25,10 @@ impl Config {
 impl Engine {
     /// Per node or per core, as the job counts it.
     pub(crate) fn payload_memory_mib(&self, demand: &Demand) -> u64 {
-        let queue = self.site.queue(demand.needs.queue.as_ref());
-        let default = queue.and_then(|queue| queue.default_memory_per_core_mib);
+        let default =
+            self.site.queues_of(&demand.needs).find_map(|it| it.default_memory_per_core_mib);
         let per_core = default.unwrap_or(self.config.default_memory_per_core_mib);
-        demand.memory_mib.unwrap_or(per_core.saturating_mul(demand.shape.least_per_host().into()))
+        demand.memory_mib.unwrap_or(per_core.saturating_mul(demand.cores_per_memory().into()))
     }
 
     /// Never so much that a host which could run the job is ruled out, or that it costs cores.
@@ -38,13 +38,17 @@ impl Engine {
             return demand.memory_mib;
         }
         let own = self.payload_memory_mib(demand);
+        // The cores that are sure to share a VM also share what it costs.
+        let together = demand.open_shape.map_or(1, |open| open.least_per_host);
+        let times = u64::from(together / demand.cores_per_memory().max(1)).max(1);
+        let guest = config.guest_memory_mib(own.saturating_mul(times));
         let padded = match job.unpadded.memory {
             true => own,
-            false => config.vm_footprint_mib(config.guest_memory_mib(own)),
+            false => config.vm_footprint_mib(guest).div_ceil(times),
         };
-        let queue = self.site.queue(demand.needs.queue.as_ref());
-        let most = queue.and_then(|queue| queue.max_memory_per_core_mib).map_or(u64::MAX, |each| {
-            let of_its_cores = each.saturating_mul(demand.shape.least_per_host().into());
+        let limits = self.site.queues_of(&demand.needs).filter_map(|it| it.max_memory_per_core_mib);
+        let most = limits.min().map_or(u64::MAX, |each| {
+            let of_its_cores = each.saturating_mul(demand.cores_per_memory().into());
             of_its_cores.max(demand.memory_mib.unwrap_or(0))
         });
         Some(padded.min(most).min(eligibility.least_memory_mib.unwrap_or(u64::MAX)))
@@ -61,9 +65,7 @@ impl Engine {
         let padded = builds
             .chain([own, self.config.hold_padding])
             .fold(Duration::ZERO, Duration::saturating_add);
-        let most =
-            self.site.queue(demand.needs.queue.as_ref()).and_then(|queue| queue.max_wall_time);
-        Some(padded.min(most.unwrap_or(Duration::MAX)))
+        Some(padded.min(self.site.max_wall_time(demand).unwrap_or(Duration::MAX)))
     }
 
     fn padding(&self, job: &Job) -> Padding {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::setup::{Dialect, Setup};
-use topcluster_model::{Closeness, Dependency, NodeKind, Shape};
+use topcluster_model::setup::{Dialect, OwnShape, Setup};
+use topcluster_model::{Closeness, Dependency, NodeKind, OpenShape, Shape};
 
 use crate::Sizing;
 
@@ -83,6 +83,22 @@ pub struct Resources {
     pub gpus_per_node: Option<Located<u32>>,
     /// What made `node_kind` physical, such as `--gres`.
     pub bare_metal_for: Option<String>,
+    /// A script's. On its own scheduler, it replaces `shape` and `memory_mib`.
+    pub as_written: Option<AsWritten>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AsWritten {
+    pub shape: OwnShape,
+    /// The job has at least these nodes, and one of them at least these cores.
+    pub likely: Shape,
+    pub open: OpenShape,
+    /// The fewest in all.
+    pub cores: u64,
+    /// For each of `open.memory_per`.
+    pub memory_mib: Option<u64>,
+    /// Whether it may have other hosts beside the named ones.
+    pub may_add_hosts: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +108,8 @@ pub struct Directive {
     pub words: Vec<String>,
     /// Whether the job is the same without it, as when it only asks for mail.
     pub optional: bool,
+    /// The same for the other scheduler.
+    pub translation: Option<Vec<String>>,
 }
 
 impl<T> Located<T> {
@@ -146,6 +164,7 @@ impl Default for Resources {
             cores_per_task: None,
             gpus_per_node: None,
             bare_metal_for: None,
+            as_written: None,
         }
     }
 }

@@ -1,11 +1,13 @@
 //! A document that has been read, in any of the three forms: one job, or a sweep of them.
 
+use topcluster_model::Bytes;
 use topcluster_model::staging::Upload;
 use topcluster_xml::XmlErrorKind;
 
 use crate::definition::Definition;
 use crate::error::{Cause, ReadError, Result};
 use crate::limits::MAX_DOCUMENT_BYTES;
+use crate::script::Environment;
 use crate::settings::Settings;
 use crate::{JobDescription, Located, request, script};
 
@@ -24,19 +26,23 @@ pub(crate) struct Parts {
     pub(crate) settings: Settings,
 }
 
-/// A file's text, whichever way an editor saved it.
-pub fn text(bytes: &[u8]) -> Result<String> {
+/// A file's text, whichever way an editor saved it. A script need not be UTF-8.
+pub fn text(bytes: &[u8]) -> Result<Bytes> {
     if bytes.len() > MAX_DOCUMENT_BYTES {
         return Err(Cause::Xml(XmlErrorKind::TooLarge(MAX_DOCUMENT_BYTES)).on_line(1));
     }
-    Ok(topcluster_xml::decode(bytes)?.trim_start_matches('\u{feff}').to_owned())
+    let unmarked = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    if !bytes.contains(&0) && script::is_script(String::from_utf8_lossy(unmarked).trim_start()) {
+        return Ok(Bytes(unmarked.into()));
+    }
+    Ok(topcluster_xml::decode(bytes)?.trim_start_matches('\u{feff}').into())
 }
 
 /// Reads JSDL, a batch script or JSON, and its first job. The other members of a sweep are read
 /// by [`Document::job`].
 pub fn read(bytes: &[u8]) -> Result<Document> {
     let text = text(bytes)?;
-    let parts = Parts::read(&text, false)?;
+    let parts = Parts::read(&text.0, None)?;
     parts.settings.conclude(parts.definition.as_ref().map(|jsdl| !jsdl.sweeps.is_empty()))?;
     let mut notes = parts.settings.notes.clone();
     let first = parts.job(0, &mut notes.warnings)?;
@@ -46,13 +52,17 @@ pub fn read(bytes: &[u8]) -> Result<Document> {
 }
 
 impl Parts {
-    /// `is_enclosed` if the text is the `document` of a request.
-    pub(crate) fn read(text: &str, is_enclosed: bool) -> Result<Self> {
+    /// If these are the `document` of a request, `enclosing` has its submitter's variables.
+    pub(crate) fn read(bytes: &[u8], enclosing: Option<&Environment>) -> Result<Self> {
+        let text = &*String::from_utf8_lossy(bytes);
         let start = text.trim_start();
-        if start.starts_with(['{', '[']) {
-            request::read(text, is_enclosed)
-        } else if script::is_script(start) {
-            Self::of_script(text)
+        if script::is_script(start) {
+            return Self::of_script(bytes, enclosing.unwrap_or(&Environment::new()));
+        }
+        if str::from_utf8(bytes).is_err() {
+            Err(ReadError::unusable(1, "only a script may have bytes that are not UTF-8"))
+        } else if start.starts_with(['{', '[']) {
+            request::read(text, enclosing)
         } else if start.starts_with('<') || start.contains("JobDefinition") {
             let (definition, warnings) = Definition::read(text)?;
             let mut parts = Self { definition: Some(definition), ..Self::default() };
@@ -63,8 +73,8 @@ impl Parts {
         }
     }
 
-    pub(crate) fn of_script(text: &str) -> Result<Self> {
-        Ok(Self { definition: None, settings: script::read(text)? })
+    pub(crate) fn of_script(bytes: &[u8], environment: &Environment) -> Result<Self> {
+        Ok(Self { definition: None, settings: script::read(bytes, environment)? })
     }
 
     fn job(&self, index: u64, warnings: &mut Vec<Located<String>>) -> Result<JobDescription> {
@@ -95,6 +105,11 @@ impl Document {
     /// How many members of a sweep may run at once, if the document says.
     pub fn max_running(&self) -> Option<u32> {
         self.parts.settings.max_running
+    }
+
+    /// Whether the script asks its submitter to wait for it.
+    pub fn waits(&self) -> bool {
+        self.parts.settings.waits
     }
 
     /// The files sent along, for all members together.

@@ -34,10 +34,12 @@ mod staging;
 mod sweep;
 mod vocabulary;
 
-pub use description::{Application, Command, Directive, JobDescription, Located, Resources};
+pub use description::{
+    Application, AsWritten, Command, Directive, JobDescription, Located, Resources,
+};
 pub use document::{Document, read, text};
 pub use error::{Cause, ReadError};
-pub use limits::MAX_DOCUMENT_BYTES;
+pub use limits::{MAX_DOCUMENT_BYTES, MAX_NAME_BYTES};
 pub use request::{Request, StageIn, StageOut, Submitter, without_submitter};
 pub use script::{memory_mib, wall_time};
 pub use sizing::Sizing;

@@ -18,3 +18,5 @@ pub(crate) const MAX_NOTES: usize = 100;
 pub(crate) const MAX_TRANSFERS: usize = 10_000;
 pub(crate) const MAX_DIRECTIVES: usize = 1000;
 pub(crate) const MAX_LISTED_HOSTS: usize = 100_000;
+/// Of a job's name, account and queue, as in Slurm.
+pub const MAX_NAME_BYTES: usize = 1024;

@@ -30,6 +30,10 @@ impl Notes {
         add(&mut self.unsupported, line, sentence);
     }
 
+    pub(crate) fn has_room(&self) -> bool {
+        self.warnings.len() <= MAX_NOTES
+    }
+
     pub(crate) fn sort(&mut self) {
         self.warnings.sort_by_key(|note| note.line);
         self.unsupported.sort_by_key(|note| note.line);

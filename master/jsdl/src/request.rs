@@ -8,13 +8,14 @@ use serde::de::{Error as _, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize};
 use topcluster_model::setup::Terminal;
 use topcluster_model::staging::{Creation, Source, Target, Transfer, Upload};
-use topcluster_model::{Dependency, JobId, Lambda, NodeKind};
+use topcluster_model::{Bytes, Dependency, JobId, Lambda, NodeKind};
 
 use crate::command::{VARIABLE_NAME, is_variable_name};
 use crate::counts::Memory;
 use crate::document::Parts;
 use crate::error::{Cause, ReadError, Result, excerpt};
 use crate::limits::{MAX_MEMORY_BYTES, MAX_TRANSFERS, MAX_VALUE_BYTES, MAX_WALL_SECONDS};
+use crate::script::Environment;
 use crate::settings::Settings;
 use crate::{Application, Located, location, resources};
 
@@ -22,8 +23,8 @@ use crate::{Application, Located, location, resources};
 #[serde(default, deny_unknown_fields, expecting = "a job, as an object")]
 pub struct Request {
     /// The text of a file in any of the three forms. Messages give that file's lines.
-    pub document: Option<String>,
-    pub script: Option<String>,
+    pub document: Option<Bytes>,
+    pub script: Option<Bytes>,
     pub name: Option<String>,
     pub project: Option<String>,
     pub queue: Option<String>,
@@ -127,13 +128,19 @@ fn whole<'de, D: Deserializer<'de>, N: TryFrom<u64>>(
     Option::deserialize(from)?.map(convert).transpose()
 }
 
-pub(crate) fn read(text: &str, is_enclosed: bool) -> Result<Parts> {
+pub(crate) fn read(text: &str, enclosing: Option<&Environment>) -> Result<Parts> {
     let request: Request = serde_json::from_str(text).map_err(|error| malformed(&error, text))?;
     let keys = Keys(if request.document.is_some() { "" } else { text });
+    let (own, none) = (request.submitter.as_ref().map(|it| &it.environment), Environment::new());
+    let environment = enclosing.filter(|it| !it.is_empty()).or(own).unwrap_or(&none);
     let mut parts = match (&request.document, &request.script) {
         (None, None) => Parts::default(),
-        (Some(document), None) if !is_enclosed => Parts::read(document, true)?,
-        (None, Some(script)) if request.executable.is_none() => Parts::of_script(script)?,
+        (Some(document), None) if enclosing.is_none() => {
+            Parts::read(&document.0, Some(environment))?
+        }
+        (None, Some(script)) if request.executable.is_none() => {
+            Parts::of_script(&script.0, environment)?
+        }
         (None, Some(_)) => {
             return Err(ReadError::unusable(
                 keys.line("script"),
@@ -247,15 +254,10 @@ impl Request {
     fn set_resources(&self, keys: Keys, settings: &mut Settings) -> Result<()> {
         let counts = &mut settings.counts;
         let count = |key, value| keys.within(key, value, u32::MAX.into());
-        if let Some(nodes) = count("nodes", self.nodes)? {
-            (counts.nodes, counts.line) = (Some(nodes), keys.line("nodes"));
-        }
-        let cores = (count("cores", self.cores)?, count("cores_per_node", self.cores_per_node)?);
-        if cores != (None, None) {
-            (counts.tasks, counts.tasks_per_node) = cores;
-            counts.cores_per_task = None;
-            counts.line = keys.line("cores").max(keys.line("cores_per_node"));
-        }
+        let cores = [count("cores", self.cores)?, count("cores_per_node", self.cores_per_node)?];
+        let line = ["nodes", "cores", "cores_per_node"].map(|key| keys.line(key));
+        counts.replace(count("nodes", self.nodes)?, cores, line.into_iter().fold(0, u32::max));
+        counts.node_list.take_if(|_| !self.hosts.is_empty());
         let memory = keys.within("memory_mib", self.memory_mib, MAX_MEMORY_BYTES >> 20)?;
         keys.set("memory_mib", &mut counts.memory, memory.map(Memory::PerNode));
         let seconds = keys.within("wall_time_s", self.wall_time_s, MAX_WALL_SECONDS)?;

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use topcluster_model::setup::{Slot, Terminal};
+use topcluster_model::setup::{Dialect, Slot, Terminal};
 use topcluster_model::staging::{Source, Transfer, Upload};
 use topcluster_model::{Closeness, Dependency, NodeKind};
 
 use crate::array::Array;
-use crate::counts::Counts;
+use crate::counts::{Counts, Memory};
 use crate::error::{Cause, ReadError, Result};
+use crate::limits::MAX_NAME_BYTES;
 use crate::notes::Notes;
 use crate::script::Batch;
 use crate::{Application, Command, Directive, JobDescription, Located, Submitter};
@@ -36,6 +37,7 @@ pub(crate) struct Settings {
     pub(crate) exclusive: Option<bool>,
     pub(crate) rerunnable: Option<bool>,
     pub(crate) held: bool,
+    pub(crate) waits: bool,
     pub(crate) dependencies: Vec<Located<Dependency>>,
     pub(crate) directives: Vec<Located<Directive>>,
     pub(crate) array: Option<Located<Array>>,
@@ -51,6 +53,17 @@ fn replace<T: Clone>(value: &mut Option<T>, newer: &Option<T>) {
     if newer.is_some() {
         value.clone_from(newer);
     }
+}
+
+/// They are shown in everyone's tables, and Slurm takes no longer ones.
+fn check_names(job: &JobDescription) -> Result<()> {
+    let located = [("account", &job.project), ("queue", &job.queue)].into_iter();
+    let located = located.filter_map(|(what, it)| it.as_ref().map(|it| (what, &it.value, it.line)));
+    let mut names = job.name.iter().map(|name| ("name", name, 0)).chain(located);
+    names.find(|(_, name, _)| name.len() > MAX_NAME_BYTES).map_or(Ok(()), |(what, name, line)| {
+        let what = format!("the job's {what} has {} bytes, which", name.len());
+        Err(Cause::OverLimit { what, limit: MAX_NAME_BYTES as u64 }.on_line(line))
+    })
 }
 
 impl Settings {
@@ -118,7 +131,11 @@ impl Settings {
         if self.terminal.is_some() {
             self.make_interactive(job);
         }
-        Ok(())
+        check_names(job)
+    }
+
+    fn is_for_slurm(&self) -> bool {
+        self.batch.as_ref().is_some_and(|batch| batch.dialect() == Dialect::Slurm)
     }
 
     /// Keeps the place and the inputs, and takes away all that belongs to the job's own command.
@@ -150,10 +167,9 @@ impl Settings {
 
     fn apply_resources(
         &self,
-        JobDescription { resources, unsupported, .. }: &mut JobDescription,
+        JobDescription { resources, unsupported, directives, .. }: &mut JobDescription,
         warnings: &mut Vec<Located<String>>,
     ) -> Result<()> {
-        self.counts.apply(resources, warnings)?;
         replace(&mut resources.wall_time, &self.wall_time);
         replace(&mut resources.os, &self.os);
         replace(&mut resources.architecture, &self.architecture);
@@ -161,11 +177,20 @@ impl Settings {
         replace(&mut resources.node_kind, &self.node_kind);
         replace(&mut resources.gpus_per_node, &self.gpus_per_node);
         resources.gpus_per_node.take_if(|gpus| gpus.value == 0);
+        // A script's own scheduler is told of the memory as it was written.
+        warnings.extend(self.counts.apply(resources)?.filter(|_| !self.is_for_slurm()));
         resources.exclusive = self.exclusive.unwrap_or(resources.exclusive);
         resources.excluded_hosts.clone_from(&self.excluded_hosts);
         let gpus = resources.gpus_per_node.map(|gpus| ("a GPU", gpus.line));
         let device = self.bare_metal.as_ref().map(|what| (what.value.as_str(), what.line));
-        if let Some((what, line)) = device.or(gpus) {
+        let mut memory = None;
+        if let Some(Located { value: Memory::Unsized(option, mib), line }) = self.counts.memory {
+            memory = Some((if mib == 0 { "all of a host's memory" } else { "a GPU" }, line));
+            let (dialect, words) = (Dialect::Slurm, vec![format!("--{option}={mib}")]);
+            let value = Directive { dialect, words, optional: false, translation: None };
+            directives.push(Located { value, line });
+        }
+        if let Some((what, line)) = device.or(gpus).or(memory) {
             if resources.node_kind.is_some_and(|kind| kind.value == NodeKind::Virtual) {
                 let value = format!("{what} needs bare metal, but the job asks for virtual nodes");
                 unsupported.push(Located { value, line });

@@ -35,6 +35,10 @@ impl HoldRequest {
     fn cores_per_task(&self) -> u32 {
         self.options.cores_per_task.unwrap_or(1).max(1)
     }
+
+    fn memory_per(&self) -> topcluster_model::Per {
+        self.options.memory_per.unwrap_or(self.shape.memory_per())
+    }
 }
 
 /// The queue that a job asks for, or else the first that the site has listed.

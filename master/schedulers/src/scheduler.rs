@@ -109,9 +109,11 @@ pub struct HoldRequest {
     /// The user's text, which may hold anything.
     pub name: String,
     pub project: Option<String>,
+    /// One, or for Slurm several with commas between them.
     pub queue: Option<String>,
+    /// Only a likely outcome, if `options` has the script's own.
     pub shape: Shape,
-    /// Per node for `Shape::Nodes`, per core for `Shape::Cores`.
+    /// For each of what `memory_per` names.
     pub memory_mib: Option<u64>,
     pub wall_time: Option<Duration>,
     pub exclusive: bool,

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use topcluster_engine::Name;
-use topcluster_jsdl::{Directive, JobDescription, Located, Resources};
-use topcluster_model::setup::{Dialect, HoldOptions};
+use topcluster_jsdl::{AsWritten, Directive, JobDescription, Located, Resources};
+use topcluster_model::setup::{Dialect, HoldOptions, OwnShape};
+use topcluster_model::{Per, Shape};
 
 use crate::config::SchedulerKind;
 use crate::state::State;
@@ -20,20 +21,62 @@ impl State {
         (!matches!(kind, SchedulerKind::Local)).then_some(dialect)
     }
 
+    /// The script's own shape, if this is the scheduler for which it was written.
+    pub(crate) fn as_written<'a>(&self, resources: &'a Resources) -> Option<&'a AsWritten> {
+        resources.as_written.as_ref().filter(|own| Some(own.shape.dialect()) == self.dialect())
+    }
+
     pub(crate) fn hold_options(&self, job: &JobDescription) -> Result<HoldOptions, SubmitError> {
         let mut arguments = Vec::new();
         for Located { value: directive, line } in &job.directives {
-            match self.dialect() {
-                Some(ours) if ours == directive.dialect => {
-                    arguments.extend(directive.words.clone())
-                }
-                Some(_) if !directive.optional => return Err(refused(*line, foreign(directive))),
-                _ => {}
+            match self.words(directive) {
+                Some(words) => arguments.extend_from_slice(words),
+                None if directive.optional || self.dialect().is_none() => {}
+                None => return Err(refused(*line, foreign(directive))),
             }
         }
+        self.refuse_what_cannot_be_said(job)?;
         let Resources { gpus_per_node, cores_per_task, .. } = job.resources;
-        let gpus_per_node = gpus_per_node.map(|gpus| gpus.value);
-        Ok(HoldOptions { arguments, gpus_per_node, cores_per_task })
+        let own = self.as_written(&job.resources);
+        Ok(HoldOptions {
+            arguments,
+            gpus_per_node: gpus_per_node.map(|gpus| gpus.value),
+            cores_per_task,
+            own_shape: own.map(|own| own.shape.clone()),
+            memory_per: own.map(|own| own.open.memory_per),
+        })
+    }
+
+    fn words<'a>(&self, directive: &'a Directive) -> Option<&'a [String]> {
+        match self.dialect()? == directive.dialect {
+            true => Some(&directive.words),
+            false => directive.translation.as_deref(),
+        }
+    }
+
+    fn refuse_what_cannot_be_said(&self, job: &JobDescription) -> Result<(), SubmitError> {
+        let Resources { as_written, shape, memory_mib, .. } = &job.resources;
+        let list = job.queue.as_ref().filter(|queue| queue.value.contains(','));
+        if let (Some(Dialect::Pbs), Some(list)) = (self.dialect(), list) {
+            return Err(refused(list.line, "a PBS job waits in one queue, not in a list of them"));
+        }
+        let Some(own) = as_written else { return Ok(()) };
+        match (self.dialect(), &own.shape, shape.value, memory_mib) {
+            (Some(Dialect::Slurm), OwnShape::Pbs(select), ..)
+                if !select.site_resources.is_empty() =>
+            {
+                let name = &select.site_resources[0].0;
+                Err(refused(shape.line, is_for(Dialect::Pbs, name)))
+            }
+            (Some(Dialect::Pbs), OwnShape::Slurm(_), Shape::Cores(_), Some(memory))
+                if own.open.memory_per == Per::Node =>
+            {
+                let message = "PBS cannot give memory to each of an open number of nodes; give \
+                               --nodes, or --mem-per-cpu";
+                Err(refused(memory.line, message))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Files are staged out after the payload's time is up, and the members of an array that share
@@ -50,14 +93,15 @@ impl State {
 
     /// A warning for each that `hold_options` leaves out.
     pub(crate) fn dropped_directives(&self, job: &JobDescription) -> Vec<Problem> {
-        let dropped = job.directives.iter().filter(|it| Some(it.value.dialect) != self.dialect());
+        let dropped = job.directives.iter().filter(|it| self.words(&it.value).is_none());
         dropped.map(|it| Problem::at(it.line, format!("{}; ignored", foreign(&it.value)))).collect()
     }
 
     /// Nothing if any host will do.
     pub(crate) fn addressed_hosts(&self, resources: &Resources) -> Option<Vec<Name>> {
         let excluded: HashSet<_> = resources.excluded_hosts.iter().map(String::as_str).collect();
-        let mut names: Vec<Name> = match &resources.hosts {
+        let named = resources.hosts.as_ref().filter(|it| !self.needs_more(resources, &it.value));
+        let mut names: Vec<Name> = match named {
             Some(named) => named.value.iter().map(|name| name.as_str().into()).collect(),
             None if excluded.is_empty() => return None,
             None => self.engine.hosts().map(|(_, host)| host.name.clone()).collect(),
@@ -65,12 +109,30 @@ impl State {
         names.retain(|name| !excluded.contains(&**name));
         Some(names)
     }
+
+    /// Whether Slurm would add hosts to those of `--nodelist`.
+    fn needs_more(&self, resources: &Resources, named: &[String]) -> bool {
+        let Some(own) = self.as_written(resources).filter(|own| own.may_add_hosts) else {
+            return false;
+        };
+        let named: HashSet<_> = named.iter().map(String::as_str).collect();
+        let hosts = self.engine.hosts().filter(|(_, host)| named.contains(&*host.name));
+        let cores: Vec<u64> =
+            hosts.filter_map(|(_, host)| Some(host.listing.as_ref()?.cores.into())).collect();
+        let wants_nodes =
+            matches!(own.likely, Shape::Nodes { nodes, .. } if nodes as usize > named.len());
+        cores.len() == named.len() && (wants_nodes || cores.iter().sum::<u64>() < own.cores)
+    }
 }
 
 fn foreign(directive: &Directive) -> String {
-    let scheduler = match directive.dialect {
+    is_for(directive.dialect, &directive.words.join(" "))
+}
+
+fn is_for(dialect: Dialect, words: &str) -> String {
+    let scheduler = match dialect {
         Dialect::Slurm => "Slurm",
         Dialect::Pbs => "PBS",
     };
-    format!("{:?} is for {scheduler}, which is not the scheduler here", directive.words.join(" "))
+    format!("{words:?} is for {scheduler}, which is not the scheduler here")
 }

@@ -104,11 +104,13 @@ impl State {
             forecast: None,
         };
         let resources = &job.resources;
+        let own = self.as_written(resources);
         let demand = Demand {
             owner: owner.into(),
             purpose,
-            shape: resources.shape.value,
-            memory_mib: value(&resources.memory_mib),
+            shape: own.map_or(resources.shape.value, |own| own.likely),
+            open_shape: own.map(|own| own.open),
+            memory_mib: own.map_or(value(&resources.memory_mib), |own| own.memory_mib),
             wall_time: value(&resources.wall_time),
             exclusive: resources.exclusive,
             rerunnable: job.rerunnable,
@@ -176,10 +178,11 @@ fn lane(owner: &str, job: &JobDescription, submission: &Submission) -> Name {
 }
 
 fn default_name(job: &JobDescription, payload: &Payload) -> String {
-    match &job.application {
-        Some(application) => application.value.name.clone(),
-        None => payload.executable.rsplit('/').next().unwrap_or_default().into(),
-    }
+    let name = match &job.application {
+        Some(application) => &application.value.name,
+        None => payload.executable.rsplit('/').next().unwrap_or_default(),
+    };
+    name.chars().take(topcluster_jsdl::MAX_NAME_BYTES / 4).collect()
 }
 
 fn blamed_line(job: &JobDescription, refusal: &Refusal) -> u32 {

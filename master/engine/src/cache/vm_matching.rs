@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use topcluster_model::Shape;
+use topcluster_model::Per;
 
 use crate::{App, CachePolicy, Config, Demand, Engine, HostId, Job, Obtained, Vm, VmKind};
 
@@ -10,12 +10,12 @@ impl Engine {
     /// Nothing if the host would run the node itself, or cannot run it.
     pub(crate) fn vm_kind(&self, job: &Job, host: HostId, cores: u32) -> Option<VmKind> {
         let image = self.site.host(host).facts.as_ref()?.place(&job.demand.needs)?.1?;
-        let part = |each: u64| match job.demand.shape {
-            Shape::Nodes { cores_each, .. } => {
-                each.saturating_mul(cores.into()) / u64::from(cores_each.max(1))
-            }
-            Shape::Cores(_) => each.saturating_mul(cores.into()),
+        let whole = match job.demand.memory_per() {
+            Per::Cores(each) => each,
+            Per::Node if job.demand.open_shape.is_none() => job.demand.shape.least_per_host(),
+            Per::Node => self.held_cores(job, host).unwrap_or(cores),
         };
+        let part = |each: u64| each.saturating_mul(cores.into()) / u64::from(whole.max(1));
         let payload = part(self.payload_memory_mib(&job.demand));
         let wanted = self.config.guest_memory_mib(payload);
         // The hold may have been cut down to what a node has, and the VM must stay within it.
@@ -28,6 +28,11 @@ impl Engine {
             cores,
             memory_mib: wanted.min(room),
         })
+    }
+
+    fn held_cores(&self, job: &Job, host: HostId) -> Option<u32> {
+        let position = *self.site.host(host).keepers.get(&job.id)?;
+        Some(job.attempt.shares.get(position as usize)?.as_ref()?.cores)
     }
 
     /// Of the idle VMs that meet the hard requirements, the one that is ready soonest.

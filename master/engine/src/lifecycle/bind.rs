@@ -13,7 +13,7 @@ impl Engine {
         if job.is_some() && self.site.host(host).keepers.contains_key(&attempt.job) {
             return;
         }
-        if job.is_some_and(|job| expects(job, keeper)) {
+        if job.is_some_and(|job| expects(job, keeper, self.site.host_count())) {
             self.with_job(attempt.job, |engine, job| engine.add_share(job, host, keeper));
         } else {
             let exit_code = Ending::Cancelled.exit_code();
@@ -65,7 +65,10 @@ impl Engine {
         self.enter(job, Phase::Preparing);
         job.attempt.marks.bound = Some(self.now);
         let held = job.attempt.shares.iter().flatten().map(|share| share.cores);
-        let used = cores_used(job.demand.shape, held);
+        let used = match job.demand.open_shape {
+            Some(_) => held.map(|cores| cores.max(1)).collect(),
+            None => cores_used(job.demand.shape, held),
+        };
         for (position, cores) in used.into_iter().enumerate() {
             if let Err(host) = self.add_nodes(job, position, cores) {
                 let reason = format!("{} can no longer run it", self.site.host(host).name);
@@ -128,9 +131,10 @@ impl Engine {
 }
 
 /// A keeper runs as the job's owner, who could make it say anything.
-fn expects(job: &Job, keeper: Keeper) -> bool {
+fn expects(job: &Job, keeper: Keeper, site_hosts: usize) -> bool {
     let shares = &job.attempt.shares;
     let plausible = match job.demand.shape {
+        _ if job.demand.open_shape.is_some() => keeper.hosts as usize <= site_hosts,
         Shape::Nodes { nodes, .. } => keeper.hosts == nodes,
         Shape::Cores(cores) => keeper.hosts <= cores,
     };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use topcluster_model::Shape;
+use topcluster_model::{OpenShape, Per, Shape};
 
 use super::{Host, HostSet, Listing, Site};
 use crate::{Demand, Needs};
@@ -14,6 +14,8 @@ const MAX_ANSWERS: usize = 4096;
 pub(super) struct Question {
     needs: Arc<Needs>,
     cores_each: Option<u32>,
+    open_shape: Option<OpenShape>,
+    exclusive: bool,
     memory_mib: Option<u64>,
 }
 
@@ -26,14 +28,16 @@ pub(crate) struct Eligibility {
     pub(crate) physical: HostSet,
     /// Those with nothing to install, because the admin has done it or the job needs nothing.
     pub(crate) equipped: HostSet,
-    /// The least memory that an allowed host has for each node or core of the job.
+    /// The least memory that an allowed host has for each of what the job counts memory by.
     pub(crate) least_memory_mib: Option<u64>,
     /// The nodes or cores that the allowed hosts have room for, and that all hosts have.
     room_up: u64,
     room_known: u64,
+    /// Whether some host could give the job's likely share, as one of them must.
+    has_large_host: bool,
 }
 
-/// How many of the things that `Demand::memory_mib` counts by a job has: nodes, or cores.
+/// How many nodes a job has, or cores if it leaves the nodes open.
 pub(super) fn units(shape: Shape) -> u64 {
     match shape {
         Shape::Nodes { nodes: units, .. } | Shape::Cores(units) => units.into(),
@@ -41,18 +45,48 @@ pub(super) fn units(shape: Shape) -> u64 {
 }
 
 /// How many of a job's nodes or cores fit in these cores of a host.
-pub(super) fn room(listing: &Listing, cores: u32, shape: Shape, memory_mib: Option<u64>) -> u64 {
-    let by_cores = match shape {
-        Shape::Nodes { cores_each, .. } => (cores >= cores_each).into(),
-        Shape::Cores(_) => u64::from(cores),
+pub(super) fn room(listing: &Listing, cores: u32, demand: &Demand) -> u64 {
+    let cores = cores_with_memory(listing, demand).min(cores.into());
+    match demand.shape {
+        Shape::Nodes { cores_each, .. } => (cores >= cores_each.into()).into(),
+        Shape::Cores(_) => cores,
+    }
+}
+
+/// The same for an idle host, under whichever layout the scheduler may choose.
+pub(super) fn most_room(listing: &Listing, demand: &Demand) -> u64 {
+    let Some(open) = demand.open_shape else { return room(listing, listing.cores, demand) };
+    let (cores, least) = (cores_with_memory(listing, demand), open.least_per_host.max(1).into());
+    match demand.shape {
+        Shape::Nodes { .. } => (cores >= least).into(),
+        Shape::Cores(_) => cores - cores % least,
+    }
+}
+
+/// Of a host's cores, those for which it has the job's memory.
+fn cores_with_memory(listing: &Listing, demand: &Demand) -> u64 {
+    let times = demand.memory_mib.and_then(|each| listing.memory_mib.checked_div(each));
+    let cores = match demand.memory_per() {
+        Per::Node => listing.cores,
+        Per::Cores(cores) => cores,
     };
-    let by_memory = memory_mib.and_then(|each| listing.memory_mib.checked_div(each));
-    by_cores.min(by_memory.unwrap_or(u64::MAX))
+    times.unwrap_or(u64::MAX).saturating_mul(cores.into()).min(listing.cores.into())
+}
+
+/// The most memory that could be asked for without ruling out the job's share of this host.
+fn memory_for_each(listing: &Listing, demand: &Demand) -> u64 {
+    let Per::Cores(each) = demand.memory_per() else { return listing.memory_mib };
+    let most = match demand.shape {
+        Shape::Nodes { cores_each, .. } if !demand.exclusive => cores_each,
+        _ => listing.cores,
+    };
+    let cores = cores_with_memory(listing, demand).min(most.into());
+    listing.memory_mib / (cores / u64::from(each.max(1))).max(1)
 }
 
 impl Eligibility {
     pub(crate) fn could_ever_run(&self, shape: Shape) -> bool {
-        self.room_known >= units(shape)
+        self.has_large_host && self.room_known >= units(shape)
     }
 
     pub(crate) fn could_run_now(&self, shape: Shape) -> bool {
@@ -70,8 +104,9 @@ impl Site {
             Shape::Nodes { cores_each, .. } => Some(cores_each),
             Shape::Cores(_) => None,
         };
-        let question =
-            Question { needs: demand.needs.clone(), cores_each, memory_mib: demand.memory_mib };
+        let Demand { open_shape, exclusive, memory_mib, .. } = *demand;
+        let needs = demand.needs.clone();
+        let question = Question { needs, cores_each, open_shape, exclusive, memory_mib };
         if let Some(answer) = self.eligibility.get(&question) {
             return answer.clone();
         }
@@ -90,13 +125,14 @@ impl Site {
         for (id, host) in self.hosts().filter(|(_, host)| self.is_addressed(host, needs)) {
             let (Some(listing), Some(facts)) = (&host.listing, &host.facts) else { continue };
             let Some((_, image)) = facts.place(needs) else { continue };
-            let room = room(listing, listing.cores, demand.shape, demand.memory_mib);
+            answer.has_large_host |= room(listing, listing.cores, demand) > 0;
+            let room = most_room(listing, demand);
             answer.room_known += room;
             if room == 0 || !host.is_available() || !host.health.serves(image) {
                 continue;
             }
             answer.room_up += room;
-            let memory_mib = listing.memory_mib / room;
+            let memory_mib = memory_for_each(listing, demand);
             answer.least_memory_mib =
                 Some(answer.least_memory_mib.map_or(memory_mib, |least| least.min(memory_mib)));
             allowed.set(id, true);
@@ -109,7 +145,7 @@ impl Site {
     /// Whether the host is in the job's queue, among its named hosts and of its architecture.
     pub(super) fn is_addressed(&self, host: &Host, needs: &Needs) -> bool {
         let (Some(listing), Some(facts)) = (&host.listing, &host.facts) else { return false };
-        self.queue(needs.queue.as_ref()).is_some_and(|queue| listing.queues.contains(&queue.name))
+        self.queues_of(needs).any(|queue| listing.queues.contains(&queue.name))
             && needs.hosts.as_ref().is_none_or(|names| names.contains(&host.name))
             && needs.architecture.as_ref().is_none_or(|wanted| *wanted == facts.architecture)
     }

@@ -152,7 +152,7 @@ impl Engine {
         let (shape, hosts) = (job.demand.shape, allowed.intersection(&group.hosts));
         let mut total = 0;
         hosts.iter().filter_map(|host| self.site.host(host).listing.as_ref()).any(|listing| {
-            total += room(listing, listing.cores, shape, job.demand.memory_mib);
+            total += room(listing, listing.cores, &job.demand);
             total >= units(shape)
         })
     }

@@ -13,6 +13,7 @@ mod suitable;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
@@ -24,7 +25,7 @@ pub use locality::Locality;
 pub(crate) use patience::PassedOver;
 pub use refusal::Refusal;
 
-use crate::{Name, Platform};
+use crate::{Demand, Name, Needs, Platform};
 
 #[derive(Default)]
 pub(crate) struct Site {
@@ -46,6 +47,10 @@ pub(crate) struct Site {
 impl Site {
     pub(crate) fn id_of(&self, name: &str) -> Option<HostId> {
         self.by_name.get(name).copied()
+    }
+
+    pub(crate) fn host_count(&self) -> usize {
+        self.hosts.len()
     }
 
     pub(crate) fn knows(&self, id: HostId) -> bool {
@@ -99,9 +104,28 @@ impl Site {
         &self.with_free_cores[power.min(self.with_free_cores.len() - 1)]
     }
 
-    /// The named queue, or the default one.
-    pub(crate) fn queue(&self, name: Option<&Name>) -> Option<&Queue> {
-        self.queues.iter().find(|queue| name.is_none_or(|name| *name == queue.name))
+    /// The named queues, or the default one. None if the site lacks any of those named.
+    pub(crate) fn queues_of<'a>(&'a self, needs: &'a Needs) -> impl Iterator<Item = &'a Queue> {
+        let count = match &needs.queue {
+            None => 1,
+            Some(_) if self.unknown_queue(needs).is_some() => 0,
+            Some(_) => self.queues.len(),
+        };
+        let is_named = |queue: &&Queue| {
+            needs.queue.as_ref().is_none_or(|names| names.split(',').any(|it| it == &*queue.name))
+        };
+        self.queues.iter().take(count).filter(is_named)
+    }
+
+    fn unknown_queue<'a>(&self, needs: &'a Needs) -> Option<&'a str> {
+        let mut names = needs.queue.as_ref()?.split(',');
+        names.find(|name| !self.queues.iter().any(|queue| *queue.name == **name))
+    }
+
+    /// The most time that can be asked for without losing a queue in which the job itself fits.
+    pub(crate) fn max_wall_time(&self, demand: &Demand) -> Option<Duration> {
+        let limits = self.queues_of(&demand.needs).filter_map(|queue| queue.max_wall_time);
+        limits.filter(|most| demand.wall_time.is_none_or(|own| own <= *most)).min()
     }
 
     pub(crate) fn platforms(&self) -> BTreeSet<Platform> {

@@ -130,9 +130,9 @@ impl Engine {
                 let host = self.site.host(share.host);
                 let Some(listing) = &host.listing else { continue };
                 let cores = freed.entry(share.host).or_insert(host.free_cores());
-                let before = room(listing, *cores, demand.shape, demand.memory_mib);
+                let before = room(listing, *cores, demand);
                 *cores += share.cores;
-                free += room(listing, *cores, demand.shape, demand.memory_mib) - before;
+                free += room(listing, *cores, demand) - before;
             }
             free >= wanted
         });

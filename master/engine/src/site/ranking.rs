@@ -100,7 +100,7 @@ impl Engine {
 
     pub(super) fn free_room(&self, demand: &Demand, host: HostId) -> u64 {
         let host = self.site.host(host);
-        let room = |listing| room(listing, host.free_cores(), demand.shape, demand.memory_mib);
+        let room = |listing| room(listing, host.free_cores(), demand);
         host.listing.as_ref().map_or(0, room)
     }
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use topcluster_model::{NodeKind, Shape};
+use topcluster_model::{NodeKind, Per, Shape};
 
-use super::eligibility::room;
+use super::eligibility::most_room;
 use super::{Host, HostFacts, Listing, Site};
 use crate::{Demand, Name, Needs};
 
@@ -71,7 +71,9 @@ impl Site {
             self.check_software(&demand.needs)?;
             return Err(self.size_refusal(demand));
         }
-        let queue = self.queue(demand.needs.queue.as_ref()).ok_or(Refusal::NoHosts)?;
+        let queues = self.queues_of(&demand.needs);
+        let longest = queues.max_by_key(|queue| queue.max_wall_time.unwrap_or(Duration::MAX));
+        let queue = longest.ok_or(Refusal::NoHosts)?;
         match (demand.wall_time, queue.max_wall_time) {
             (Some(asked), Some(most)) if asked > most => {
                 Err(Refusal::WallTime { asked, most, queue: queue.name.clone() })
@@ -90,9 +92,9 @@ impl Site {
 
     /// Adds the job's conditions one by one, and blames the first that leaves no host.
     fn check_address(&self, needs: &Needs) -> Result<(), Refusal> {
-        if let (Some(asked), None) = (&needs.queue, self.queue(needs.queue.as_ref())) {
+        if let Some(asked) = self.unknown_queue(needs) {
             let offered = list(self.queues.iter().map(|queue| &queue.name));
-            return Err(Refusal::Queue { asked: asked.clone(), offered });
+            return Err(Refusal::Queue { asked: asked.into(), offered });
         }
         let in_queue = Needs { queue: needs.queue.clone(), ..Needs::default() };
         let named = Needs { hosts: needs.hosts.clone(), ..in_queue.clone() };
@@ -167,14 +169,17 @@ impl Site {
         if asked > most {
             return Refusal::CoresPerNode { asked, most };
         }
-        let listings = listings.filter(|listing| listing.cores >= asked);
-        let most_mib = listings.clone().map(|listing| listing.memory_mib).max().unwrap_or(0);
-        if let Some(asked_mib) = demand.memory_mib.filter(|asked| *asked > most_mib) {
+        let large = listings.clone().filter(|listing| listing.cores >= asked);
+        let most_mib = large.map(|listing| listing.memory_mib).max().unwrap_or(0);
+        let times = match demand.memory_per() {
+            Per::Node => 1,
+            Per::Cores(each) => asked.div_ceil(each.max(1)),
+        };
+        let asked_mib = demand.memory_mib.unwrap_or(0).saturating_mul(times.into());
+        if asked_mib > most_mib {
             return Refusal::Memory { asked_mib, most_mib };
         }
-        let room =
-            |listing: &Listing| room(listing, listing.cores, demand.shape, demand.memory_mib);
-        let most = listings.map(room).sum();
+        let most = listings.map(|listing| most_room(listing, demand)).sum();
         match demand.shape {
             Shape::Nodes { nodes, .. } => Refusal::Nodes { asked: nodes, most },
             Shape::Cores(cores) => Refusal::Cores { asked: cores, most },

@@ -82,6 +82,7 @@ pub(crate) fn job() -> Demand {
         owner: "alice".into(),
         purpose: Purpose::Payload,
         shape: Shape::Nodes { nodes: 1, cores_each: 1 },
+        open_shape: None,
         memory_mib: None,
         wall_time: None,
         exclusive: false,

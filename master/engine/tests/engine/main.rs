@@ -10,6 +10,7 @@ mod holds;
 mod lanes;
 mod limits;
 mod locality;
+mod open_shapes;
 mod placement;
 mod pool;
 mod random;

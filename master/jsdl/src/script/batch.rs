@@ -4,6 +4,7 @@ use std::path::Path;
 
 use topcluster_model::setup::{Dialect, Script};
 
+use super::as_written;
 use crate::settings::Settings;
 use crate::{Command, JobDescription, Submitter};
 
@@ -33,7 +34,15 @@ impl Batch {
         }
     }
 
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.script.dialect
+    }
+
     pub(crate) fn apply(&self, settings: &Settings, job: &mut JobDescription) {
+        job.resources.as_written = Some(match self.script.dialect {
+            Dialect::Slurm => as_written::for_slurm(&settings.counts, &job.resources),
+            Dialect::Pbs => as_written::for_pbs(&settings.counts, &job.resources),
+        });
         let submitter = &settings.submitter;
         let command = &mut job.command;
         let umask = self.script.umask.or(submitter.umask);
@@ -88,7 +97,7 @@ impl Batch {
         patterns.any(|pattern| pattern.split('%').skip(1).any(is_id))
             || ["SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID"]
                 .iter()
-                .any(|name| self.script.text.contains(name))
+                .any(|name| self.script.text.lossy().contains(name))
     }
 
     fn inherited(&self, submitter: &Submitter) -> Vec<(String, String)> {

@@ -1,17 +1,22 @@
 //! Batch scripts: their `#SBATCH` or `#PBS` lines, and what the scheduler would do around them.
 
+mod as_written;
 mod batch;
+mod hosts;
 mod in_vm;
+mod mail;
 mod pbs;
+mod sbatch_arguments;
 mod slurm;
 mod slurm_options;
 mod values;
 
-use topcluster_model::Dependency;
 use topcluster_model::setup::{Dialect, Script};
+use topcluster_model::{Bytes, Dependency};
 
 pub(crate) use self::batch::Batch;
 pub(crate) use self::in_vm::differences_in_a_vm;
+pub(crate) use self::sbatch_arguments::Environment;
 pub use self::values::{memory_mib, wall_time};
 use crate::error::{Cause, ReadError, Result};
 use crate::limits::{MAX_DIRECTIVES, MAX_VALUE_BYTES};
@@ -19,6 +24,10 @@ use crate::settings::Settings;
 use crate::{Directive, Located};
 
 const DEFAULT_SHELL: &str = "/bin/bash";
+/// `sbatch` looks for other schedulers' directives until it has passed this many other lines.
+const FOREIGN_WINDOW: usize = 100;
+/// Slurm reads these lines from the script that it is given, which is the placeholder's.
+const BURST_BUFFERS: [&str; 3] = ["#BB ", "#BB_LUA", "#DW "];
 
 /// A directive's option with its value, which is empty if there is none.
 #[derive(Clone, Copy)]
@@ -36,63 +45,124 @@ struct Reader {
 
 pub(crate) fn is_script(text: &str) -> bool {
     text.starts_with("#!")
-        || (!text.starts_with('<') && text.lines().any(|l| directive(l).is_some()))
+        || (!text.starts_with(['<', '{', '[']) && text.lines().any(|l| directive(l).is_some()))
 }
 
+fn begins_with_option(text: &str) -> bool {
+    text.trim_start().starts_with('-')
+}
+
+/// No space need follow the first word, and `sbatch` still takes its old one.
 fn directive(line: &str) -> Option<(Dialect, &str)> {
-    let after =
-        |prefix| line.strip_prefix(prefix).filter(|rest| rest.starts_with(char::is_whitespace));
-    let slurm = after("#SBATCH").map(|rest| (Dialect::Slurm, rest));
-    slurm.or_else(|| after("#PBS").map(|rest| (Dialect::Pbs, rest)))
+    let old = || line.strip_prefix("#SLURM").filter(|rest| begins_with_option(rest));
+    let slurm = line.strip_prefix("#SBATCH").or_else(old).map(|rest| (Dialect::Slurm, rest));
+    let is_apart = |rest: &&str| rest.starts_with(|c: char| c == '-' || c.is_whitespace());
+    slurm.or_else(|| Some((Dialect::Pbs, line.strip_prefix("#PBS").filter(is_apart)?)))
 }
 
-pub(crate) fn read(text: &str) -> Result<Settings> {
-    // A shell cannot run a file with another system's line ends, so they cannot have been meant.
-    let has_foreign_ends = text.find(['\r', '\n']).is_some_and(|at| text[at..].starts_with('\r'));
-    let text = match has_foreign_ends {
-        true => text.replace("\r\n", "\n").replace('\r', "\n"),
-        false => text.to_owned(),
-    };
+/// A shell cannot run a file with another system's line ends, so they cannot have been meant.
+fn with_unix_line_ends(bytes: &[u8]) -> Vec<u8> {
+    if bytes.iter().find(|byte| b"\r\n".contains(byte)) != Some(&b'\r') {
+        return bytes.into();
+    }
+    let mut lines = bytes.split(|byte| *byte == b'\r');
+    let first = lines.next().into_iter();
+    let others = lines.map(|line| line.strip_prefix(b"\n").unwrap_or(line));
+    first.chain(others).collect::<Vec<_>>().join(&b'\n')
+}
+
+pub(crate) fn read(bytes: &[u8], environment: &Environment) -> Result<Settings> {
+    let bytes = Bytes(with_unix_line_ends(bytes));
+    let text = bytes.lossy();
     let mut reader = Reader { settings: Settings::default(), batch: Batch::default() };
     let named = text.trim_start().strip_prefix("#!").and_then(|rest| rest.lines().next());
     let named = named.map(str::trim).filter(|named| !named.is_empty()).unwrap_or(DEFAULT_SHELL);
     let (interpreter, option) = named.split_once([' ', '\t']).unzip();
     reader.settings.command.executable = Some(interpreter.unwrap_or(named).into());
     reader.batch.script.interpreter_option = option.map(|option| option.trim().into());
+    require_utf8(1, named)?;
 
     let directives = reader.directives(&text)?;
-    let has_slurms = directives.iter().any(|(_, dialect, _)| *dialect == Dialect::Slurm);
-    let chosen = if has_slurms || directives.is_empty() { Dialect::Slurm } else { Dialect::Pbs };
-    for (line, dialect, rest) in directives {
-        match dialect {
-            _ if dialect != chosen => reader.warn(line, "#PBS is ignored in a script with #SBATCH"),
-            Dialect::Slurm => reader.slurm_line(line, words(line, rest)?)?,
-            Dialect::Pbs => reader.pbs_line(line, words(line, rest)?)?,
+    let (slurms, others): (Vec<_>, Vec<_>) =
+        directives.into_iter().partition(|(_, dialect, _)| *dialect == Dialect::Slurm);
+    let mut slurm_words = Vec::new();
+    for (line, _, rest) in &slurms {
+        let words = words(*line, rest, sbatch_arguments::split)?;
+        let is_separator = |word: &&String| ["hetjob", "packjob"].contains(&&*word.to_lowercase());
+        if let Some(option) = words.first().filter(is_separator) {
+            reader.refuse(Given { line: *line, option, value: "" }, "a job has one part");
+            break;
         }
+        slurm_words.extend(words.into_iter().map(|word| (*line, word)));
     }
+    let mut arguments = sbatch_arguments::parse(slurm_words)?;
+    sbatch_arguments::add_variables(&mut arguments, environment)?;
+    let ignores_pbs = arguments.iter().any(|argument| argument.name() == "ignore-pbs");
+    let is_pbs = slurms.is_empty() && !others.is_empty() && !ignores_pbs;
+    if is_pbs {
+        for (line, _, rest) in others {
+            reader.pbs_line(line, words(line, rest, shlex::split)?.into_iter())?;
+        }
+    } else if !ignores_pbs {
+        reader.refuse_foreign_directives(&text);
+    }
+    reader.slurm_options(&arguments)?;
+    if environment.contains_key("SLURM_HOSTFILE") && reader.settings.hosts.is_none() {
+        let given = Given { line: 0, option: "SLURM_HOSTFILE", value: "" };
+        reader.refuse(given, "the master cannot read your files");
+    }
+
     let Reader { mut settings, mut batch } = reader;
-    batch.script = Script { text, dialect: chosen, ..batch.script };
-    // `--nodelist` means all of its hosts.
-    let listed = settings.hosts.as_ref().map(|hosts| hosts.value.len() as u32);
-    settings.counts.nodes = settings.counts.nodes.or(listed);
+    let passed = settings.directives.iter().flat_map(|directive| &directive.value.words);
+    if passed.map(|word| word.len() + 1).sum::<usize>() > MAX_VALUE_BYTES {
+        let what = "the size in bytes of the options for the scheduler".into();
+        return Err(Cause::OverLimit { what, limit: MAX_VALUE_BYTES as u64 }.on_line(0));
+    }
+    let dialect = if is_pbs { Dialect::Pbs } else { Dialect::Slurm };
+    batch.script = Script { text: bytes, dialect, ..batch.script };
     settings.batch = Some(batch);
     Ok(settings)
 }
 
-fn words(line: u32, text: &str) -> Result<std::vec::IntoIter<String>> {
+fn words(line: u32, text: &str, split: fn(&str) -> Option<Vec<String>>) -> Result<Vec<String>> {
     let pasted =
         |word: &str| word.starts_with(['–', '—', '−']) || word.contains(['“', '”', '‘', '’']);
-    let text = text.replace('\u{a0}', " ");
-    let words = shlex::split(&text);
+    let words = split(&text.replace('\u{a0}', " "));
     let words = words.ok_or_else(|| ReadError::unusable(line, "a quote is never closed"))?;
     if words.iter().any(|word| pasted(word) && !word.contains(' ')) {
         let sentence = "this line has a typographic dash or quote; type - and \" instead";
         return Err(ReadError::unusable(line, sentence));
     }
-    Ok(words.into_iter())
+    words.iter().try_for_each(|word| require_utf8(line, word))?;
+    Ok(words)
+}
+
+fn require_utf8(line: u32, decoded: &str) -> Result<()> {
+    match decoded.contains([char::REPLACEMENT_CHARACTER, '\0']) {
+        true => Err(ReadError::unusable(line, "this line is not UTF-8; save the script as UTF-8")),
+        false => Ok(()),
+    }
 }
 
 impl Reader {
+    /// `sbatch` would mix them in, by rules of its own.
+    fn refuse_foreign_directives(&mut self, text: &str) {
+        let mut others = 0;
+        let mut lines = (1..).zip(text.lines()).take_while(|(_, text)| {
+            others += usize::from(!text.starts_with('#'));
+            others <= FOREIGN_WINDOW
+        });
+        let found = lines.find_map(|(line, text)| {
+            let starts = |word: &&str| text.strip_prefix(*word).is_some_and(begins_with_option);
+            Some((line, ["#PBS", "#BSUB"].into_iter().find(starts)?))
+        });
+        if let Some((line, word)) = found {
+            let given =
+                Given { line, option: &format!("{word} in a script for sbatch"), value: "" };
+            self.refuse(given, "sbatch would obey it too; remove it, or add #SBATCH --ignore-pbs");
+        }
+    }
+
     /// As for the schedulers, they end at the first command.
     fn directives<'a>(&mut self, text: &'a str) -> Result<Vec<(u32, Dialect, &'a str)>> {
         let (mut found, mut first_command) = (Vec::new(), None);
@@ -101,6 +171,10 @@ impl Reader {
             match (directive(trimmed), first_command) {
                 (None, None) if !trimmed.is_empty() && !trimmed.starts_with('#') => {
                     first_command = Some(line);
+                }
+                (None, None) if BURST_BUFFERS.iter().any(|start| text.starts_with(start)) => {
+                    let given = Given { line, option: "a burst buffer's directive", value: "" };
+                    self.refuse(given, "give it with --bb");
                 }
                 (None, _) => {}
                 (Some(_), Some(command)) => {
@@ -134,10 +208,18 @@ impl Reader {
         self.settings.notes.cannot_honour_on(line, format!("{option} is not supported: {reason}"));
     }
 
-    fn pass(&mut self, line: u32, dialect: Dialect, words: Vec<String>, optional: bool) {
-        self.settings
-            .directives
-            .push(Located { value: Directive { dialect, words, optional }, line });
+    fn pass(
+        &mut self,
+        line: u32,
+        dialect: Dialect,
+        words: Vec<String>,
+        optional: bool,
+    ) -> &mut Directive {
+        let directives = &mut self.settings.directives;
+        let (place, translation) = (directives.len(), None);
+        directives
+            .push(Located { value: Directive { dialect, words, optional, translation }, line });
+        &mut directives[place].value
     }
 
     /// `afterok:1:2,afterany:3`, which both schedulers write alike.

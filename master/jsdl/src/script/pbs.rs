@@ -2,8 +2,8 @@
 
 use topcluster_model::setup::Dialect;
 
-use super::{Given, Reader, lacks_value, values};
-use crate::counts::Memory;
+use super::{Given, Reader, lacks_value, mail, values};
+use crate::counts::{Chunks, Memory};
 use crate::error::{ReadError, Result, excerpt, quote};
 
 /// The letters of `qsub` that take a value, and those that take none.
@@ -53,16 +53,21 @@ impl Reader {
                 self.batch.script.interpreter_option = None;
             }
             'V' => self.batch.exports_all = Some(true),
-            'v' => self.batch.export(value),
+            'v' => self.batch.exports.extend(values::pbs_list(value).into_iter().map(unquoted)),
             'h' => settings.held = true,
             'r' if ["y", "n"].contains(&value) => settings.rerunnable = Some(value == "y"),
             'r' => return Err(given.bad("y or n")),
-            'l' => return value.split(',').try_for_each(|pair| self.resource(given, pair.trim())),
+            'l' => {
+                let mut pairs = values::pbs_list(value).into_iter();
+                return pairs.try_for_each(|pair| self.resource(given, pair.trim_end()));
+            }
             'W' => return self.attribute(given),
             'm' | 'M' | 'p' | 'P' => {
-                self.pass(line, Dialect::Pbs, vec![option.into(), value.into()], true)
+                let words = vec![option.into(), value.into()];
+                self.pass(line, Dialect::Pbs, words, true).translation =
+                    mail::for_slurm(letter, value);
             }
-            'a' => self.pass(line, Dialect::Pbs, vec![option.into(), value.into()], false),
+            'a' => _ = self.pass(line, Dialect::Pbs, vec![option.into(), value.into()], false),
             'k' | 'R' => {
                 self.warn(line, format!("{option} is ignored: output is written in place"))
             }
@@ -93,14 +98,14 @@ impl Reader {
     }
 
     fn resource(&mut self, given: Given, pair: &str) -> Result<()> {
-        let (option, value) = pair.split_once('=').ok_or(given.bad("NAME=VALUE"))?;
+        let (option, value) = pair.split_once('=').unwrap_or((pair, ""));
         let given = Given { option, value, ..given };
         let counts = &mut self.settings.counts;
         match option {
             "select" | "nodes" if value.contains('+') => {
                 self.refuse(given, "its parts differ, and all of a job's nodes are alike");
             }
-            "select" | "nodes" => self.chunks(given)?,
+            "select" | "nodes" => self.chunks(given, option == "nodes")?,
             "ncpus" => (counts.cores_per_task, counts.line) = (Some(given.count()?), given.line),
             "procs" => (counts.tasks, counts.line) = (Some(given.count()?), given.line),
             "mem" => counts.memory = Some(given.locate(Memory::Total(size(given)?))),
@@ -111,51 +116,66 @@ impl Reader {
                 self.settings.wall_time = Some(given.locate(time.ok_or(given.bad("HH:MM:SS"))?));
             }
             "place" => {
+                counts.place = value.into();
                 self.settings.exclusive = Some(value.split(':').any(|way| way.starts_with("excl")));
-                if value.contains("pack") || value.contains("group") {
-                    self.warn(
-                        given.line,
-                        "each chunk gets a host of its own, wherever there is room",
-                    );
-                }
             }
-            _ => self.pass(given.line, Dialect::Pbs, vec!["-l".into(), pair.into()], false),
+            _ => {
+                // Where a site has this resource, it starts a script where it was submitted.
+                if pair == "wd" {
+                    self.settings.command.working_directory.get_or_insert(".".into());
+                }
+                self.pass(given.line, Dialect::Pbs, vec!["-l".into(), pair.into()], false);
+            }
         }
         Ok(())
     }
 
-    /// `select=2:ncpus=4:mem=1gb`, or Torque's `nodes=2:ppn=4`.
-    fn chunks(&mut self, all: Given) -> Result<()> {
-        let (mut nodes, mut cores, mut processes) = (1, 1, None);
+    /// `select=2:ncpus=4:mem=1gb`, or Torque's `nodes=2:ppn=4`, whose chunks have a host each.
+    fn chunks(&mut self, all: Given, are_nodes: bool) -> Result<()> {
+        let mut chunks = Chunks { count: 1, cores: 1, processes: None };
+        let (mut threads, mut site_resources) = (None, Vec::new());
         for (place, part) in all.value.split(':').enumerate() {
             let (option, value) = part.split_once('=').unwrap_or((part, ""));
             let given = Given { option, value, ..all };
             match option {
+                _ if place == 0
+                    && are_nodes
+                    && part.starts_with(char::is_alphabetic)
+                    && value.is_empty() =>
+                {
+                    self.settings.hosts = Some(given.locate(vec![part.into()]));
+                }
                 _ if place == 0 && value.is_empty() => {
-                    nodes = Given { value: part, ..all }.count()?
+                    chunks.count = Given { value: part, ..all }.count()?
                 }
-                "ncpus" => cores = given.count()?,
-                "ppn" => (cores, processes) = (given.count()?, Some(given.count()?)),
-                "mpiprocs" => processes = Some(given.count()?),
-                "ompthreads" => {
-                    let threads = given.count()?.to_string();
-                    self.settings.command.environment.push(("OMP_NUM_THREADS".into(), threads));
-                }
+                "ncpus" => chunks.cores = given.count()?,
+                "ppn" => (chunks.cores, chunks.processes) = (given.count()?, Some(given.count()?)),
+                "mpiprocs" => chunks.processes = Some(given.count()?),
+                "ompthreads" => threads = Some(given.count()?),
                 "mem" => {
-                    self.settings.counts.memory = Some(given.locate(Memory::PerNode(size(given)?)))
+                    let per = if are_nodes { Memory::PerNode } else { Memory::PerChunk };
+                    self.settings.counts.memory = Some(given.locate(per(size(given)?)));
                 }
                 "ngpus" | "gpus" => self.gpus(given)?,
                 "host" | "vnode" => self.settings.hosts = Some(given.locate(vec![value.into()])),
-                _ => {
-                    let given = Given { option: &excerpt(option), ..given };
-                    self.refuse(given, "a chunk can have cores, memory, GPUs and a host");
+                // A property of Torque's is a boolean resource to PBS.
+                _ if are_nodes && !part.is_empty() && !part.contains('=') => {
+                    site_resources.push((option.into(), "True".into()));
                 }
+                _ if option.is_empty() || value.is_empty() => {
+                    return Err(Given { value: part, ..all }.bad("NAME=VALUE"));
+                }
+                _ => site_resources.push((option.into(), value.into())),
             }
         }
-        let processes = processes.unwrap_or(1);
-        let counts = &mut self.settings.counts;
-        (counts.nodes, counts.tasks_per_node) = (Some(nodes), Some(processes));
-        (counts.cores_per_task, counts.line) = (Some(cores.div_ceil(processes)), all.line);
+        let variable = threads.map(|threads: u32| ("OMP_NUM_THREADS".into(), threads.to_string()));
+        self.settings.command.environment.extend(variable);
+        let (counts, processes) = (&mut self.settings.counts, chunks.processes.unwrap_or(1));
+        (counts.nodes, counts.tasks_per_node) =
+            (are_nodes.then_some(chunks.count), Some(processes));
+        (counts.cores_per_task, counts.line) = (Some((chunks.cores / processes).max(1)), all.line);
+        counts.chunks = (!are_nodes).then_some(chunks);
+        (counts.threads, counts.site_resources) = (threads, site_resources);
         Ok(())
     }
 
@@ -164,6 +184,13 @@ impl Reader {
         self.settings.gpus_per_node = Some(given.locate(count));
         Ok(())
     }
+}
+
+/// `NAME='a,b'` without its quotes.
+fn unquoted(item: &str) -> String {
+    let Some((name, value)) = item.split_once('=') else { return item.into() };
+    let within = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+    format!("{name}={}", within('\'').or(within('"')).unwrap_or(value))
 }
 
 fn size(given: Given) -> Result<u64> {

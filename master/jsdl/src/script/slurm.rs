@@ -1,121 +1,120 @@
 //! `#SBATCH` lines.
 
+use std::collections::HashMap;
+use std::time::Duration;
+
 use topcluster_model::setup::Dialect;
 
-use super::slurm_options::{self as options, Known, Treatment};
-use super::{Given, Reader, lacks_value, values};
+use super::sbatch_arguments::Argument;
+use super::slurm_options::{self as options, Treatment};
+use super::{Given, Reader, hosts, mail, values};
 use crate::counts::Memory;
-use crate::error::{ReadError, Result, excerpt, quote};
+use crate::error::{Result, excerpt};
 
-type Words = std::vec::IntoIter<String>;
+/// With an empty value, as templates leave them, these are as if they were not given.
+const MAY_BE_EMPTY: [&str; 6] =
+    ["account", "array", "dependency", "exclude", "nodelist", "partition"];
 
 impl Reader {
-    pub(super) fn slurm_line(&mut self, line: u32, mut words: Words) -> Result<()> {
-        while let Some(word) = words.next() {
-            if let Some(long) = word.strip_prefix("--") {
-                let (name, value) = long.split_once('=').unzip();
-                let name = name.unwrap_or(long);
-                match options::by_name(line, name)? {
-                    Some(known) => self.slurm_option(line, known, value, &mut words)?,
-                    None => self.unknown_option(line, name, word.clone()),
+    pub(super) fn slurm_options(&mut self, arguments: &[Argument]) -> Result<()> {
+        let last: HashMap<_, _> = arguments.iter().map(Argument::name).zip(0..).collect();
+        for (place, argument) in (0_usize..).zip(arguments) {
+            let value = argument.value.as_deref().unwrap_or_default();
+            let given = Given { line: argument.line, option: &argument.label, value };
+            let Some(known) = argument.known else {
+                self.unknown_option(given, argument.value.is_some());
+                continue;
+            };
+            let counts = last[known.name] == place;
+            let is_empty = argument.value.as_deref() == Some("");
+            match known.treatment {
+                Treatment::Interpret if !counts => {}
+                Treatment::Interpret if is_empty && MAY_BE_EMPTY.contains(&known.name) => {}
+                Treatment::Interpret => self.interpret(known.name, given)?,
+                // Some of these add up, so sbatch gets them all.
+                Treatment::Pass | Treatment::Advise | Treatment::BareMetal | Treatment::Devices => {
+                    let is_idle = !counts
+                        || is_empty
+                        || (known.treatment == Treatment::Devices
+                            && values::asks_for_no_device(value));
+                    if matches!(known.treatment, Treatment::BareMetal | Treatment::Devices)
+                        && !is_idle
+                    {
+                        self.settings.bare_metal.get_or_insert(given.locate(given.option.into()));
+                    }
+                    let optional = is_idle || known.treatment == Treatment::Advise;
+                    self.pass_to_slurm(given.line, known.name, argument.value.as_deref(), optional);
                 }
-            } else if let Some(letters) = word.strip_prefix('-') {
-                self.letters(line, letters, &mut words)?;
-            } else if ["hetjob", "packjob"].contains(&&*word) {
-                self.refuse(
-                    Given { line, option: &word, value: "" },
-                    "all of a job's nodes are alike",
-                );
-            } else {
-                let sentence = format!("{} is not an option; write --name=value", quote(&word));
-                return Err(ReadError::unusable(line, sentence));
-            }
-        }
-        Ok(())
-    }
-
-    fn letters(&mut self, line: u32, letters: &str, words: &mut Words) -> Result<()> {
-        for (at, letter) in letters.char_indices() {
-            let unknown = || ReadError::unusable(line, format!("sbatch has no option -{letter}"));
-            let known = options::by_letter(letter).ok_or_else(unknown)?;
-            if known.needs_value {
-                let attached = Some(&letters[at + 1..]).filter(|rest| !rest.is_empty());
-                return self.slurm_option(line, known, attached, words);
-            }
-            self.slurm_option(line, known, None, words)?;
-        }
-        Ok(())
-    }
-
-    fn unknown_option(&mut self, line: u32, name: &str, word: String) {
-        let hint = options::nearest(name).map(|known| format!("; did you mean --{known}?"));
-        let (name, hint) = (excerpt(name), hint.unwrap_or_default());
-        self.warn(line, format!("--{name} is not known here, and is passed to sbatch{hint}"));
-        self.pass(line, Dialect::Slurm, vec![word], false);
-    }
-
-    fn slurm_option(
-        &mut self,
-        line: u32,
-        known: Known,
-        attached: Option<&str>,
-        words: &mut Words,
-    ) -> Result<()> {
-        let option = &format!("--{}", known.name);
-        let value = attached.map(Into::into).or_else(|| known.needs_value.then(|| words.next())?);
-        let value = &value.unwrap_or_default();
-        if known.needs_value && value.is_empty() {
-            return Err(lacks_value(line, option));
-        }
-        let given = Given { line, option, value };
-        match known.treatment {
-            Treatment::Interpret => return self.interpret(known.name, given),
-            Treatment::Pass | Treatment::Advise | Treatment::BareMetal => {
-                if known.treatment == Treatment::BareMetal && value != "none" {
-                    self.settings.bare_metal.get_or_insert(given.locate(option.clone()));
+                Treatment::Skip => {}
+                Treatment::Ignore(reason) => {
+                    self.warn(given.line, format!("{} is ignored: {reason}", given.option));
                 }
-                self.pass_to_slurm(given, known.treatment == Treatment::Advise);
+                Treatment::Refuse(_) if is_empty => {}
+                Treatment::Refuse(reason) => self.refuse(given, reason),
             }
-            Treatment::Skip => {}
-            Treatment::Ignore(reason) => self.warn(line, format!("{option} is ignored: {reason}")),
-            Treatment::Refuse(reason) => self.refuse(given, reason),
         }
         Ok(())
     }
 
-    fn pass_to_slurm(&mut self, Given { line, option, value }: Given, optional: bool) {
-        let word = if value.is_empty() { option.into() } else { format!("{option}={value}") };
-        self.pass(line, Dialect::Slurm, vec![word], optional);
+    fn unknown_option(&mut self, Given { line, option, value }: Given, has_value: bool) {
+        let name = &option[2..];
+        if self.settings.notes.has_room() {
+            let hint = options::nearest(name).map(|known| format!("; did you mean --{known}?"));
+            let (name, hint) = (excerpt(name), hint.unwrap_or_default());
+            self.warn(line, format!("--{name} is not known here, and is passed to sbatch{hint}"));
+        }
+        self.pass_to_slurm(line, name, has_value.then_some(value), false);
+    }
+
+    fn pass_to_slurm(&mut self, line: u32, name: &str, value: Option<&str>, optional: bool) {
+        let word = value.map_or(format!("--{name}"), |value| format!("--{name}={value}"));
+        let translation = value.and_then(|value| mail::for_pbs(name, value));
+        self.pass(line, Dialect::Slurm, vec![word], optional).translation = translation;
     }
 
     fn interpret(&mut self, name: &str, given: Given) -> Result<()> {
         let Given { line, option, value } = given;
         let (settings, script) = (&mut self.settings, &mut self.batch.script);
-        let hosts =
-            || values::host_names(value).ok_or(given.bad("host names, as in n[01-04],big1"));
+        let file = || match value {
+            "" => Err(given.bad("a file's name")),
+            _ if value.eq_ignore_ascii_case("none") => Ok(Some("/dev/null".into())),
+            _ => Ok(Some(value.into())),
+        };
         match name {
             "account" => settings.project = given.text(),
             "job-name" => settings.name = Some(value.into()),
             "partition" => {
-                let first = value.split(',').next().unwrap_or(value);
-                settings.queue = Some(given.locate(first.into()));
-                if first != value {
-                    self.warn(line, "a job waits in one partition, so only the first is used");
-                }
+                let names: Vec<_> = value.split(',').filter(|name| !name.is_empty()).collect();
+                settings.queue = Some(given.locate(names.join(",")));
             }
             "array" => settings.set_array(line, option, value)?,
-            "chdir" | "workdir" => settings.command.working_directory = Some(value.into()),
-            "input" => settings.command.input = Some(value.into()),
-            "output" => settings.command.output = Some(value.into()),
-            "error" => settings.command.error = Some(value.into()),
-            "open-mode" if "append".starts_with(value) => script.append = true,
-            "open-mode" if "truncate".starts_with(value) => script.append = false,
+            "chdir" => settings.command.working_directory = Some(value.into()),
+            "input" => settings.command.input = file()?,
+            "output" => settings.command.output = file()?,
+            "error" => settings.command.error = file()?,
+            "open-mode" if value.starts_with(['a', 'A']) => script.append = true,
+            "open-mode" if value.starts_with(['t', 'T']) => script.append = false,
             "open-mode" => return Err(given.bad("append or truncate")),
             "dependency" => self.depend(given)?,
-            "exclude" => settings.excluded_hosts = hosts()?,
-            "nodelist" => settings.hosts = Some(given.locate(hosts()?)),
-            "exclusive" if value.is_empty() => settings.exclusive = Some(true),
-            "exclusive" => self.pass_to_slurm(given, false),
+            "exclude" => settings.excluded_hosts = hosts::names(given)?,
+            "nodelist" => {
+                let names = hosts::names(given)?;
+                let count = Some(names.len() as u32).filter(|count| *count > 0);
+                settings.counts.node_list = count.map(|count| (value.into(), count));
+                settings.hosts = count.map(|_| given.locate(names));
+            }
+            "exclusive" => match &*value.to_lowercase() {
+                "" | "exclusive" => settings.exclusive = Some(true),
+                "user" | "mcs" | "topo" | "oversubscribe" => {
+                    self.pass_to_slurm(line, name, Some(value), false);
+                }
+                _ => return Err(given.bad("user, mcs, topo or no value")),
+            },
+            "overcommit" => {
+                settings.counts.overcommits = true;
+                self.pass_to_slurm(line, name, None, false);
+            }
+            "wait" => settings.waits = true,
             "export" => {
                 self.batch.exports.clear();
                 self.batch.exports_all = Some(false);
@@ -128,29 +127,40 @@ impl Reader {
                 script.warning = Some(warning.ok_or(given.bad("a signal, as in B:USR1@60"))?);
                 self.batch.signal_line = Some(line);
             }
-            "time" if ["unlimited", "infinite", "-1"].contains(&&*value.to_lowercase()) => {
-                settings.wall_time = None;
-            }
-            "time" => {
-                let expected = "minutes, H:MM:SS or D-HH:MM:SS, of at most 3650 days";
-                let time = values::wall_time(value).ok_or(given.bad(expected))?;
-                settings.wall_time = (!time.is_zero()).then(|| given.locate(time));
-            }
-            "mem" | "mem-per-cpu" => self.memory(name == "mem", given)?,
+            "time" => self.time(given)?,
+            "mem" => self.memory("mem", given)?,
+            "mem-per-cpu" => self.memory("mem-per-cpu", given)?,
+            "mem-per-gpu" => self.memory("mem-per-gpu", given)?,
             _ => self.count(name, given)?,
         }
         Ok(())
     }
 
-    fn memory(&mut self, is_per_node: bool, given: Given) -> Result<()> {
+    fn time(&mut self, given: Given) -> Result<()> {
+        let expected = "minutes, H:MM:SS or D-HH:MM:SS, of at most 3650 days";
+        let minutes = match &*given.value.to_lowercase() {
+            "unlimited" | "infinite" | "-1" => 0,
+            // Slurm counts in whole minutes.
+            _ => values::wall_time(given.value).ok_or(given.bad(expected))?.as_secs().div_ceil(60),
+        };
+        let time = Duration::from_secs(minutes * 60);
+        self.settings.wall_time = (minutes > 0).then(|| given.locate(time));
+        // Without it, the job would get the partition's default.
+        if minutes == 0 {
+            let words = vec!["--time=UNLIMITED".into()];
+            self.pass(given.line, Dialect::Slurm, words, true).translation = Some(Vec::new());
+        }
+        Ok(())
+    }
+
+    fn memory(&mut self, option: &'static str, given: Given) -> Result<()> {
         let mib = values::memory_mib(given.value);
         let mib = mib.ok_or(given.bad("a whole number and a unit, such as 500M or 4G"))?;
-        let memory = if is_per_node { Memory::PerNode(mib) } else { Memory::PerCore(mib) };
-        self.settings.counts.memory = (mib > 0).then(|| given.locate(memory));
-        if mib == 0 {
-            self.settings.bare_metal.get_or_insert(given.locate("all of a host's memory".into()));
-            self.pass_to_slurm(given, false);
-        }
+        self.settings.counts.memory = Some(given.locate(match (option, mib) {
+            ("mem", 1..) => Memory::PerNode(mib),
+            ("mem-per-cpu", 1..) => Memory::PerCore(mib),
+            _ => Memory::Unsized(option, mib),
+        }));
         Ok(())
     }
 
@@ -158,10 +168,11 @@ impl Reader {
         let counts = &mut self.settings.counts;
         counts.line = given.line;
         match name {
-            // Of a range, the least.
             "nodes" => {
-                let value = given.value.split('-').next().unwrap_or_default();
-                counts.nodes = Some(Given { value, ..given }.count()?);
+                let expected = "a positive whole number, or a range such as 2-4";
+                let (least, most) = values::node_counts(given.value).ok_or(given.bad(expected))?;
+                counts.nodes = Some(least);
+                counts.node_range = (least < most).then(|| (given.value.into(), most));
             }
             "ntasks" => counts.tasks = Some(given.count()?),
             "cpus-per-task" => counts.cores_per_task = Some(given.count()?),

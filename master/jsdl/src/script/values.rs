@@ -1,10 +1,10 @@
-//! Times, sizes, signals and host lists, as the schedulers write them.
+//! Times, sizes, signals and lists, as the schedulers write them.
 
 use std::time::Duration;
 
 use topcluster_model::setup::TimeWarning;
 
-use crate::limits::{MAX_LISTED_HOSTS, MAX_MEMORY_BYTES, MAX_WALL_SECONDS};
+use crate::limits::{MAX_MEMORY_BYTES, MAX_WALL_SECONDS};
 
 /// Linux's numbers, for the names that `sbatch --signal` knows.
 const SIGNALS: [(&str, u8); 17] = [
@@ -83,31 +83,43 @@ pub(super) fn time_warning(text: &str) -> Option<TimeWarning> {
     flags.chars().all(|flag| "RB:".contains(flag)).then_some(warning)
 }
 
-/// `a[01-03,7],b`, with one pair of brackets in a name at most.
-pub(super) fn host_names(mut list: &str) -> Option<Vec<String>> {
-    let mut names = Vec::new();
-    while !list.is_empty() {
-        let (prefix, rest) = list.split_at(list.find([',', '[']).unwrap_or(list.len()));
-        let bracketed =
-            rest.strip_prefix('[').map_or(Some(("", rest)), |rest| rest.split_once(']'));
-        let (ranges, rest) = bracketed?;
-        let (suffix, rest) = rest.split_once(',').unwrap_or((rest, ""));
-        if prefix.contains('/') || suffix.contains('[') || prefix.len() + suffix.len() > 255 {
-            return None;
+/// The least and the most of `2`, `2-8`, `2-8:2` or `2,4,8`.
+pub(super) fn node_counts(text: &str) -> Option<(u32, u32)> {
+    let count = |text: &str| {
+        let digits = text.strip_suffix(['k', 'K']);
+        let unit = if digits.is_some() { 1024 } else { 1 };
+        digits.unwrap_or(text).parse::<u32>().ok()?.checked_mul(unit).filter(|count| *count > 0)
+    };
+    text.split(',').try_fold((u32::MAX, 0), |(least, most), part| {
+        let (range, step) = part.split_once(':').unwrap_or((part, "1"));
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (first, last) = (count(first)?, count(last)?);
+        let last = last - last.checked_sub(first)? % count(step)?;
+        Some((least.min(first), most.max(last)))
+    })
+}
+
+/// Whether every item of a list such as `gpu:a100:0,shard=0` has the count 0.
+pub(super) fn asks_for_no_device(list: &str) -> bool {
+    let is_none = |item: &str| {
+        let count = item.rsplit([':', '=']).next().unwrap_or(item);
+        ["", "none", "cpu"]
+            .contains(&&*item.split([':', '=']).next().unwrap_or(item).to_lowercase())
+            || count.parse() == Ok(0_u64)
+    };
+    list.split(',').all(is_none)
+}
+
+/// PBS's lists, in which quotes keep a comma within a value.
+pub(super) fn pbs_list(text: &str) -> Vec<&str> {
+    let mut open_quote = None;
+    let items = text.split(|c| {
+        match open_quote {
+            None if c == '"' || c == '\'' => open_quote = Some(c),
+            Some(quote) if c == quote => open_quote = None,
+            _ => {}
         }
-        if ranges.is_empty() {
-            names.push(prefix.to_owned());
-        }
-        for range in ranges.split_terminator(',') {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let (width, numbers) =
-                (first.len().min(16), first.parse::<u32>().ok()?..=last.parse().ok()?);
-            let room = (MAX_LISTED_HOSTS + 1).saturating_sub(names.len());
-            names.extend(
-                numbers.take(room).map(|number| format!("{prefix}{number:0width$}{suffix}")),
-            );
-        }
-        list = rest;
-    }
-    (1..=MAX_LISTED_HOSTS).contains(&names.len()).then_some(names)
+        c == ',' && open_quote.is_none()
+    });
+    items.map(str::trim_start).filter(|item| !item.is_empty()).collect()
 }

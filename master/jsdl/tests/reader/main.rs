@@ -1,11 +1,13 @@
 #![cfg(test)]
 
+mod against_sbatch;
 mod command;
 mod files;
 mod requests;
 mod resources;
 mod robustness;
 mod scripts;
+mod shapes;
 mod staging;
 mod sweeps;
 mod vocabulary;

@@ -39,7 +39,10 @@ fn nodes_tasks_and_memory_are_counted_as_the_schedulers_count_them() {
         ("#SBATCH --nodes=2-4 --ntasks-per-node=3 -c 2 --mem=2g", nodes(2, 6), Some(2048)),
         ("#SBATCH -N 2 -n 5 # a remark", nodes(2, 3), None),
         ("#SBATCH -w n[08-10]", nodes(3, 1), None),
-        ("#PBS -l select=2:ncpus=4:mpiprocs=2:mem=1gb", nodes(2, 4), Some(1024)),
+        ("#PBS -l select=2:ncpus=4:mpiprocs=2:mem=1gb", Shape::Cores(8), Some(256)),
+        ("#PBS -l select=2:ncpus=4:mem=1gb,place=scatter", nodes(2, 4), Some(1024)),
+        ("#PBS -l select=1:ncpus=36:mpiprocs=32", nodes(1, 36), None),
+        ("#SBATCH-n 4", Shape::Cores(4), None),
         ("#PBS -l nodes=2:ppn=8,mem=4gb", nodes(2, 8), Some(2048)),
     ] {
         let resources = job(directive).resources;
@@ -52,7 +55,8 @@ fn nodes_tasks_and_memory_are_counted_as_the_schedulers_count_them() {
 fn a_bare_time_is_minutes_to_slurm_and_seconds_to_pbs() {
     for (directive, seconds) in [
         ("#SBATCH -t 90", 5400),
-        ("#SBATCH --time=1:30", 90),
+        ("#SBATCH --time=1:30", 120),
+        ("#SBATCH--time=10", 600),
         ("#SBATCH --time=1:00:00", 3600),
         ("#SBATCH --time=1-2", 93_600),
         ("#PBS -l walltime=90", 90),
@@ -124,8 +128,7 @@ fn a_job_with_devices_runs_on_bare_metal_or_not_at_all() {
 
 #[test]
 fn what_would_change_who_or_what_runs_is_not_passed_on() {
-    for directive in ["#SBATCH --ui=0", "#SBATCH --wrap=id", "#PBS -u bob", "#PBS -W stagein=a@h:b"]
-    {
+    for directive in ["#SBATCH --ui=0", "#SBATCH hetjob", "#PBS -u bob", "#PBS -W stagein=a@h:b"] {
         let job = accepted(&script(directive)).first().clone();
         assert_eq!((job.unsupported.len(), job.directives.len()), (1, 0), "{directive}");
     }
@@ -135,7 +138,13 @@ fn what_would_change_who_or_what_runs_is_not_passed_on() {
 fn a_mistyped_directive_is_refused_with_its_line() {
     for (directive, cause) in [
         ("#SBATCH --mem=4.5G", "a whole number and a unit"),
-        ("#SBATCH --nodes = 2", "a positive whole number"),
+        ("#SBATCH --nodes = 2", "is not an option"),
+        ("#SBATCH --nodes=4-2", "a positive whole number"),
+        ("#SBATCH --mem=1G --mem-per-cpu=1G", "exclude each other"),
+        ("#SBATCH -o ''", "needs a value"),
+        ("#SBATCH -x h[1-100001]", "too long"),
+        ("#SBATCH -x a[1-1000]b[1-1000]", "too long"),
+        ("#SBATCH -x h[2-1]", "host names"),
         ("#SBATCH –-nodes=2", "typographic"),
         ("#SBATCH --time", "needs a value"),
         ("#SBATCH -J 'a", "never closed"),
@@ -162,4 +171,89 @@ fn commands_that_differ_in_a_vm_are_warned_of_once_if_the_job_may_get_one() {
     let warnings = accepted(&json!({"document": text, "os": "debian-13"}).to_string()).warnings;
     let found: Vec<_> = warnings.iter().map(|it| (it.line, &it.value[..13])).collect();
     assert_eq!(found, [(3, "in a VM, srun"), (3, "in a VM, modu")]);
+}
+
+#[test]
+fn only_the_last_of_many_long_host_lists_is_expanded() {
+    // The earlier ones would be refused if they were.
+    let lines = "#SBATCH -x h[1-100001]\n".repeat(999) + "#SBATCH -x h[1-100000]";
+    assert_eq!(job(&lines).resources.excluded_hosts.len(), 100_000);
+}
+
+#[test]
+fn a_name_longer_than_slurms_limit_is_refused_in_every_form() {
+    let name = "x".repeat(50_000);
+    let described = format!("<JobIdentification><JobName>{name}</JobName></JobIdentification><App");
+    for text in [
+        script(&format!("#SBATCH -J {name}")),
+        json!({"executable": "true", "name": name}).to_string(),
+        crate::document("", "", "").replacen("<App", &described, 1),
+    ] {
+        assert_refused(&text, 0, "name has 50000 bytes, which is over the limit of 1024");
+    }
+    assert_eq!(job(&format!("#SBATCH -J {}", &name[..1024])).name.unwrap().len(), 1024);
+}
+
+#[test]
+fn a_script_keeps_bytes_that_are_not_utf8_outside_its_options() {
+    let bytes = b"#!/bin/sh\n# caf\xe9\n#SBATCH -n2 # \xe9\necho \xff\n";
+    let document = Some(topcluster_jsdl::text(bytes).unwrap());
+    let request = serde_json::to_vec(&topcluster_jsdl::Request { document, ..Default::default() });
+    for source in [bytes.to_vec(), request.unwrap()] {
+        let job = topcluster_jsdl::read(&source).unwrap().first().clone();
+        assert_eq!(job.setup.script.unwrap().text.0, bytes);
+        assert_eq!(job.resources.shape.value, Shape::Cores(2));
+    }
+    let error = topcluster_jsdl::read(b"#!/bin/sh\n#SBATCH -o caf\xe9").unwrap_err();
+    assert!(error.line == 2 && error.to_string().contains("not UTF-8"), "{error}");
+}
+
+#[test]
+fn asking_for_no_device_leaves_a_job_free_to_run_in_a_vm() {
+    for options in ["--gres=gpu:0", "--gres=gpu:a100:0", "-G0", "--gres=", "--gres=gpu --gres=none"]
+    {
+        assert_eq!(job(&format!("#SBATCH {options}")).resources.node_kind, None, "{options}");
+    }
+    assert!(job("#SBATCH --gres=gpu:0,fpga").resources.node_kind.is_some());
+}
+
+#[test]
+fn variables_override_directives_and_yield_to_the_command_line() {
+    let environment = json!({"SBATCH_ACCOUNT": "b", "SBATCH_TIMELIMIT": "7"});
+    let mut request = json!({"script": script("#SBATCH -A a -t 1"), "wall_time_s": 5});
+    request["submitter"] = json!({"environment": environment});
+    let job = accepted(&request.to_string()).first().clone();
+    assert_eq!(job.project.unwrap().value, "b");
+    assert_eq!(job.resources.wall_time.unwrap().value, Duration::from_secs(5));
+    request["submitter"]["environment"]["SBATCH_TIMELIMIT"] = json!("soon");
+    assert_refused(&request.to_string(), 0, "SBATCH_TIMELIMIT has \"soon\"");
+}
+
+#[test]
+fn directives_of_other_schedulers_that_sbatch_would_obey_are_refused() {
+    for lines in ["#SBATCH -n2\n#PBS -l walltime=9", "true\n#BSUB -n 4", "#DW jobdw type=scratch"] {
+        assert_eq!(accepted(&script(lines)).first().unsupported.len(), 1, "{lines}");
+    }
+    assert_eq!(job("#SBATCH --ignore-pbs\n#PBS -l walltime=9").resources.wall_time, None);
+}
+
+#[test]
+fn quotes_keep_commas_in_a_pbs_variable() {
+    let job = job("#PBS -v \"L='a,b,c', M=1\"");
+    assert_eq!([variable(&job, "L"), variable(&job, "M")], ["a,b,c", "1"]);
+}
+
+#[test]
+fn mail_is_asked_of_either_scheduler() {
+    let translated = |line| job(line).directives[0].value.translation.clone().unwrap().join(" ");
+    assert_eq!(translated("#PBS -m abe"), "--mail-type=FAIL,BEGIN,END");
+    assert_eq!(translated("#SBATCH --mail-type=end,FAIL"), "-m ae");
+}
+
+#[test]
+fn two_variables_give_the_parts_of_switches() {
+    let environment = json!({"SBATCH_REQ_SWITCH": "2", "SBATCH_WAIT4SWITCH": "10"});
+    let request = json!({"script": script(""), "submitter": {"environment": environment}});
+    let job = accepted(&request.to_string()).first().clone();
+    assert_eq!(job.directives[0].value.words, ["--switches=2@10"]);
 }

@@ -128,6 +128,7 @@ impl Demands {
             owner: self.owners[job.user as usize].clone(),
             purpose: Purpose::Payload,
             shape: Shape::Cores(job.cores),
+            open_shape: None,
             memory_mib: None,
             wall_time: job.requested.map(super::seconds),
             exclusive: false,

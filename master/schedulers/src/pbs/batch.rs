@@ -4,7 +4,7 @@ use topcluster_model::AttemptId;
 use topcluster_protocol::guest::AGENT_PATH;
 use topcluster_protocol::node::TOKEN_VARIABLE;
 
-use super::chunks::Chunks;
+use super::chunks::{Chunks, select_of};
 use super::enrolment::GUEST_PREFIX;
 use super::jobs::{self, MARK_VARIABLE};
 use crate::commands::Client;
@@ -65,7 +65,13 @@ pub(super) fn hold_options(
     chunks: &Chunks,
 ) -> Options {
     let mut options = common_options(&hold.name, site, JobRole::Hold, hold.attempt);
-    options.extend([("-q", queue.into()), ("-l", format!("place={}", chunks.place()))]);
+    // A script gets the mail that it asks for, or that the server would send it.
+    let own = &hold.options;
+    if own.own_shape.is_some() || own.arguments.iter().any(|word| word == "-m") {
+        options.retain(|(option, _)| *option != "-m");
+    }
+    options.push(("-q", queue.into()));
+    options.extend((!chunks.place.is_empty()).then(|| ("-l", format!("place={}", chunks.place))));
     let seconds = hold.wall_time.map(|time| time.as_millis().div_ceil(1000).max(1));
     options.extend(seconds.map(|seconds| ("-l", format!("walltime={seconds}"))));
     options.extend(hold.project.clone().map(|project| ("-A", project)));
@@ -78,9 +84,15 @@ pub(super) fn hold_script(
     owner: &Owner,
     path: &str,
 ) -> Result<String, SchedulerError> {
+    let select = select_of(hold);
+    // For awk, which multiplies by the cores before it divides.
+    let per_task = match (select.cores, select.processes.unwrap_or(1).max(1)) {
+        (cores, tasks) if cores.is_multiple_of(tasks) => (cores / tasks).to_string(),
+        (cores, tasks) => format!("{cores} / {tasks}"),
+    };
     let placeholder = include_str!("placeholder.sh")
         .replace("@TOKEN@", TOKEN_VARIABLE)
-        .replace("@PER_TASK@", &hold.cores_per_task().to_string());
+        .replace("@PER_TASK@", &per_task);
     Ok(script::preamble(owner, path)? + &script::keeper(hold)? + &placeholder)
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use topcluster_model::Shape;
+use topcluster_model::setup::{OwnShape, Select};
+use topcluster_model::{Per, Shape};
 
 use super::inventory::Host;
 use super::records::{self, Record};
@@ -10,14 +11,16 @@ use crate::HoldRequest;
 
 /// A chunk has these, but takes none from its host.
 const NOT_CONSUMED: [&str; 2] = ["mpiprocs", "ompthreads"];
+/// Those that mean the same at every site.
+const STANDARD: [&str; 3] = ["ncpus", "mem", "ngpus"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Chunks {
     count: u32,
     /// Of each, without those that say where it runs.
     resources: Vec<(String, String)>,
-    one_per_host: bool,
-    exclusive: bool,
+    /// Such as `scatter:exclhost`. Empty for the server's default.
+    pub(super) place: String,
 }
 
 /// How many chunks go on which host.
@@ -29,26 +32,46 @@ pub(super) enum When {
     Ever,
 }
 
+/// The script's own, or the one that says the job's shape.
+pub(super) fn select_of(hold: &HoldRequest) -> Select {
+    if let Some(OwnShape::Pbs(select)) = &hold.options.own_shape {
+        return select.clone();
+    }
+    let per_task = hold.cores_per_task();
+    let (count, cores, arrangement) = match hold.shape {
+        Shape::Nodes { nodes, cores_each } => (nodes, cores_each, "scatter"),
+        // GPUs are counted by chunk, so a host must be one.
+        Shape::Cores(cores) if hold.options.gpus_per_node.is_some() => (1, cores, "scatter"),
+        Shape::Cores(cores) => (cores / per_task, per_task, "free"),
+    };
+    Select {
+        count,
+        cores,
+        // With `mpiprocs`, the node file has a line for each task.
+        processes: Some(cores / per_task),
+        threads: (per_task > 1).then_some(per_task),
+        site_resources: Vec::new(),
+        place: format!("{arrangement}{}", if hold.exclusive { ":exclhost" } else { "" }),
+    }
+}
+
 impl Chunks {
     pub(super) fn of_hold(hold: &HoldRequest) -> Self {
-        let (per_task, gpus) = (hold.cores_per_task(), hold.options.gpus_per_node);
-        let (count, cores, one_per_host) = match hold.shape {
-            Shape::Nodes { nodes, cores_each } => (nodes, cores_each, true),
-            // GPUs are counted by chunk, so a host must be one.
-            Shape::Cores(cores) if gpus.is_some() => (1, cores, true),
-            Shape::Cores(cores) => (cores / per_task, per_task, false),
-        };
-        let memory_mib = hold.memory_mib.map(|mib| match hold.shape {
-            Shape::Nodes { .. } => mib,
-            Shape::Cores(_) => mib.saturating_mul(cores.into()),
+        let Select { count, cores, processes, threads, site_resources, place } = select_of(hold);
+        let memory_mib = hold.memory_mib.map(|mib| match hold.memory_per() {
+            Per::Node => mib,
+            Per::Cores(each) => mib.saturating_mul(cores.div_ceil(each.max(1)).into()),
         });
-        // With `mpiprocs`, the node file has a line for each task.
-        let mut resources = vec![("ncpus".into(), cores.to_string())];
-        resources.push(("mpiprocs".into(), (cores / per_task).to_string()));
-        resources.extend((per_task > 1).then(|| ("ompthreads".into(), per_task.to_string())));
-        resources.extend(memory_mib.map(|mib| ("mem".into(), format!("{}mb", mib.max(1)))));
-        resources.extend(gpus.map(|gpus| ("ngpus".into(), gpus.to_string())));
-        Self { count, resources, one_per_host, exclusive: hold.exclusive }
+        let number = |name: &str, count: Option<u32>| Some((name.into(), count?.to_string()));
+        let standard = [
+            number("ncpus", Some(cores)),
+            number("mpiprocs", processes),
+            number("ompthreads", threads),
+            memory_mib.map(|mib| ("mem".into(), format!("{}mb", mib.max(1)))),
+            number("ngpus", hold.options.gpus_per_node),
+        ];
+        let resources = standard.into_iter().flatten().chain(site_resources).collect();
+        Self { count, resources, place }
     }
 
     /// With the hosts that it names. `None` if a site's hook has made the chunks unequal.
@@ -69,14 +92,23 @@ impl Chunks {
                 return None;
             }
         }
-        let place = job.get("Resource_List.place");
-        let (one_per_host, exclusive) = (place.contains("scatter"), place.contains("excl"));
-        Some((Self { count, resources: common?, one_per_host, exclusive }, layout))
+        let place = job.get("Resource_List.place").into();
+        Some((Self { count, resources: common?, place }, layout))
     }
 
-    pub(super) fn place(&self) -> String {
-        let arrangement = if self.one_per_host { "scatter" } else { "free" };
-        format!("{arrangement}{}", if self.exclusive { ":exclhost" } else { "" })
+    fn is_placed(&self, way: &str) -> bool {
+        self.place.split(':').any(|part| part == way)
+    }
+
+    fn is_exclusive(&self) -> bool {
+        self.is_placed("excl") || self.is_placed("exclhost")
+    }
+
+    /// Without the site's own resources, to which its hooks and scheduler may give any meaning.
+    pub(super) fn standard(&self) -> Self {
+        let mut chunks = self.clone();
+        chunks.resources.retain(|(name, _)| STANDARD.contains(&&**name));
+        chunks
     }
 
     /// For hosts of PBS's choice, among those with a `label`.
@@ -114,17 +146,18 @@ impl Chunks {
 
     /// How many chunks the host can take.
     pub(super) fn room(&self, host: &Host, when: When) -> u32 {
-        if when == When::Now && self.exclusive && host.free != host.total {
+        if when == When::Now && self.is_exclusive() && host.free != host.total {
             return 0;
         }
         let amounts = if when == When::Now { &host.free } else { &host.total };
-        let most = if self.one_per_host { 1 } else { self.count };
+        let most = if self.is_placed("scatter") { 1 } else { self.count };
         let fitting = self.consumed().map(|(name, each)| amounts.get(name).unwrap_or(&0) / each);
         let mut labels = self.resources.iter().filter(|(_, it)| records::amount(it).is_none());
         if !labels.all(|label| label.1 == "False" || host.labels.contains(label)) {
             return 0;
         }
-        fitting.fold(most.into(), i64::min).try_into().unwrap_or(0)
+        let room = fitting.fold(most.into(), i64::min).try_into().unwrap_or(0);
+        if self.is_placed("pack") && room < self.count { 0 } else { room }
     }
 
     /// Counts the chunks as running, so that the next hold is put elsewhere.
@@ -134,7 +167,7 @@ impl Chunks {
             for (name, each) in self.consumed() {
                 let free = host.free.entry(name.into()).or_default();
                 let taken =
-                    if self.exclusive { *free } else { each.saturating_mul((*count).into()) };
+                    if self.is_exclusive() { *free } else { each.saturating_mul((*count).into()) };
                 *free = free.saturating_sub(taken);
             }
         }
@@ -174,6 +207,12 @@ mod tests {
         assert_eq!(chunks.select(None), "3:ncpus=1");
         assert_eq!(layout, [("a".into(), 2), ("b".into(), 1)].into());
         assert_eq!(read("1:ncpus=1+1:ncpus=2", "free"), None);
+    }
+
+    #[test]
+    fn packed_chunks_share_one_host() {
+        assert_eq!(laid_out("3:ncpus=1", "pack", When::Now).unwrap(), "3:ncpus=1:host=b");
+        assert_eq!(laid_out("5:ncpus=1", "pack", When::Ever), None);
     }
 
     #[test]

@@ -189,6 +189,10 @@ impl State {
             members.rotate_left(start);
             stay_or_move(chunks, &members, named, *when)
         });
+        let layout = layout.or_else(|| {
+            (*when == When::Ever)
+                .then(|| stay_or_move(&chunks.standard(), &members, named, *when))?
+        });
         let layout = layout.ok_or_else(|| {
             let select = chunks.select(None);
             refused(format!("the hosts of `{queue}` that it may use cannot hold select={select}"))

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use topcluster_model::Shape;
+use topcluster_model::setup::OwnShape;
+use topcluster_model::{Per, Shape};
 use topcluster_protocol::guest::AGENT_PATH;
 
 use super::client::Call;
@@ -62,23 +63,29 @@ pub(super) fn hold_options(hold: &HoldRequest, site: &str, partition: &str) -> V
     options.extend(common_options(&hold.name, partition));
     options.push(if hold.rerunnable { "--requeue" } else { "--no-requeue" }.into());
     options.extend(hold.options.gpus_per_node.map(|gpus| format!("--gres=gpu:{gpus}")));
-    options.extend(hold.options.cores_per_task.map(|cores| format!("--cpus-per-task={cores}")));
-    let per_task = hold.cores_per_task();
-    options.push(format!("--ntasks={}", hold.shape.total_cores() / u64::from(per_task)));
-    let memory = match hold.shape {
-        Shape::Nodes { nodes, cores_each } => {
-            let tasks = cores_each / per_task;
-            options.extend([format!("--nodes={nodes}"), format!("--ntasks-per-node={tasks}")]);
-            "--mem"
-        }
-        Shape::Cores(_) => "--mem-per-cpu",
-    };
+    match &hold.options.own_shape {
+        Some(OwnShape::Slurm(own)) => options.extend_from_slice(own),
+        _ => options.extend(shape_options(hold)),
+    }
+    let memory = if hold.memory_per() == Per::Node { "--mem" } else { "--mem-per-cpu" };
     // To Slurm, no memory means all of it, and no time means no limit.
     options.extend(hold.memory_mib.map(|mib| format!("{memory}={}M", mib.max(1))));
     options.extend(hold.wall_time.map(|time| format!("--time={}", minutes(time))));
     options.extend(hold.project.as_ref().map(|project| format!("--account={project}")));
     options.extend(hold.exclusive.then(|| "--exclusive".into()));
     options.extend(hold.background.then(|| format!("--nice={BACKGROUND_NICE}")));
+    options
+}
+
+fn shape_options(hold: &HoldRequest) -> Vec<String> {
+    let per_task = hold.cores_per_task();
+    let mut options =
+        Vec::from_iter(hold.options.cores_per_task.map(|cores| format!("--cpus-per-task={cores}")));
+    options.push(format!("--ntasks={}", hold.shape.total_cores() / u64::from(per_task)));
+    if let Shape::Nodes { nodes, cores_each } = hold.shape {
+        let tasks = cores_each / per_task;
+        options.extend([format!("--nodes={nodes}"), format!("--ntasks-per-node={tasks}")]);
+    }
     options
 }
 
@@ -166,6 +173,17 @@ mod tests {
         assert!(options.contains("hold:7.1 --qos=long --parsable"), "{options}");
         let shape = "--gres=gpu:4 --cpus-per-task=3 --ntasks=4 --nodes=2 --ntasks-per-node=2";
         assert!(options.contains(shape), "{options}");
+    }
+
+    #[test]
+    fn a_scripts_own_shape_and_unit_of_memory_are_not_restated() {
+        let mut hold = hold(Shape::Nodes { nodes: 2, cores_each: 3 });
+        let own = ["--nodes=2", "--ntasks=5"].map(Into::into);
+        hold.options.own_shape = Some(OwnShape::Slurm(own.into()));
+        (hold.options.memory_per, hold.memory_mib) = (Some(Per::Cores(1)), Some(1024));
+        let options = hold_options(&hold, "north", "a,b").join(" ");
+        let end = "--partition=a,b --nodes=2 --ntasks=5 --mem-per-cpu=1024M --time=2";
+        assert!(options.ends_with(end), "{options}");
     }
 
     #[test]

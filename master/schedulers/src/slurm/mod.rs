@@ -128,7 +128,11 @@ impl Slurm {
         hold: &HoldRequest,
         fresh_for: Duration,
     ) -> Result<SchedulerJobId, SchedulerError> {
-        let partition = listed_queue(&self.settings.partitions, hold.queue.as_deref())?;
+        let listed = |name| listed_queue(&self.settings.partitions, name);
+        let partition = match hold.queue.as_deref() {
+            Some(all) => all.split(',').try_fold(all, |all, it| listed(Some(it)).and(Ok(all)))?,
+            None => listed(None)?,
+        };
         let owner = Owner::look_up(&hold.owner).await?;
         let script = batch::hold_script(hold, &owner, &self.client.job_path())?;
         let script = marked(&script, &self.settings.site, (JobRole::Hold, hold.attempt));

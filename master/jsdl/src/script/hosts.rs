@@ -1,0 +1,78 @@
+//! Slurm's lists of hosts, such as `r[1-2]n[01-03,7],big1`.
+
+use std::collections::HashSet;
+
+use super::Given;
+use crate::error::{Cause, Result};
+use crate::limits::MAX_LISTED_HOSTS;
+
+const MAX_NAME_BYTES: usize = 255;
+
+enum Flaw {
+    Syntax,
+    TooMany,
+}
+
+/// Each host once, in the list's order.
+pub(super) fn names(given: Given) -> Result<Vec<String>> {
+    if given.value.contains('/') {
+        return Err(given.bad("host names, since the master cannot read your files"));
+    }
+    let mut names = expand(given.value).map_err(|flaw| match flaw {
+        Flaw::Syntax => given.bad("host names, as in n[01-04],big1"),
+        Flaw::TooMany => {
+            let what = format!("the list of {} is too long: the number of its hosts", given.option);
+            Cause::OverLimit { what, limit: MAX_LISTED_HOSTS as u64 }.on_line(given.line)
+        }
+    })?;
+    let mut seen = HashSet::new();
+    names.retain(|name| seen.insert(name.clone()));
+    Ok(names)
+}
+
+fn expand(list: &str) -> std::result::Result<Vec<String>, Flaw> {
+    let mut in_brackets = false;
+    let patterns = list.split(|c| {
+        in_brackets = c == '[' || (in_brackets && c != ']');
+        [',', ' ', '\t'].contains(&c) && !in_brackets
+    });
+    let mut names = Vec::new();
+    for mut pattern in patterns.filter(|pattern| !pattern.is_empty()) {
+        let mut stems = vec![String::new()];
+        while !pattern.is_empty() {
+            let (text, rest) = pattern.split_once('[').unzip();
+            let (ranges, rest) = match rest {
+                Some(rest) => rest.split_once(']').ok_or(Flaw::Syntax)?,
+                None => ("", ""),
+            };
+            let room = (MAX_LISTED_HOSTS - names.len()) / stems.len();
+            let numbers = if text.is_some() { numbers(ranges, room)? } else { vec![String::new()] };
+            let text = text.unwrap_or(pattern);
+            if text.contains(']') || stems[0].len() + text.len() > MAX_NAME_BYTES {
+                return Err(Flaw::Syntax);
+            }
+            if numbers.len() > room {
+                return Err(Flaw::TooMany);
+            }
+            let longer = |stem| numbers.iter().map(move |number| format!("{stem}{text}{number}"));
+            (stems, pattern) = (stems.iter().flat_map(longer).collect(), rest);
+        }
+        names.append(&mut stems);
+    }
+    Ok(names)
+}
+
+/// At least one, and at most `room`.
+fn numbers(ranges: &str, room: usize) -> std::result::Result<Vec<String>, Flaw> {
+    let mut numbers = Vec::new();
+    for range in ranges.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let number = |text: &str| text.parse::<u64>().map_err(|_| Flaw::Syntax);
+        let (width, first, last) = (first.len().min(20), number(first)?, number(last)?);
+        if last.checked_sub(first).ok_or(Flaw::Syntax)? >= (room - numbers.len()) as u64 {
+            return Err(Flaw::TooMany);
+        }
+        numbers.extend((first..=last).map(|number| format!("{number:0width$}")));
+    }
+    Ok(numbers)
+}

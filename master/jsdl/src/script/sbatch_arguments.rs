@@ -1,0 +1,178 @@
+//! The options that `sbatch` would take from a script's lines and from its caller's variables.
+
+use std::collections::BTreeMap;
+
+use super::lacks_value;
+use super::slurm_options::{self as options, Known, Takes, VARIABLES};
+use crate::error::{ReadError, Result, quote};
+
+pub(crate) type Environment = BTreeMap<String, String>;
+
+const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
+/// A variable's option is dropped if the script has one of the others.
+const YIELDS: [(&str, &[&str]); 5] = [
+    ("mem", &MEMORY),
+    ("mem-per-cpu", &MEMORY),
+    ("mem-per-gpu", &MEMORY),
+    ("threads-per-core", &["hint"]),
+    ("cpus-per-gpu", &["cpus-per-task"]),
+];
+
+pub(super) struct Argument {
+    /// 0 for a variable.
+    pub(super) line: u32,
+    /// The option with its dashes, or the variable.
+    pub(super) label: String,
+    /// Absent for an option that only a plug-in or a later Slurm could know.
+    pub(super) known: Option<Known>,
+    pub(super) value: Option<String>,
+}
+
+impl Argument {
+    fn of(line: u32, known: Known, value: Option<String>) -> Self {
+        Self { line, label: format!("--{}", known.name), known: Some(known), value }
+    }
+
+    pub(super) fn name(&self) -> &'static str {
+        self.known.map_or("", |known| known.name)
+    }
+}
+
+/// Unlike a shell, `sbatch` ends a line at an empty word or at any `#` outside quotes, and heeds a
+/// backslash within both kinds of quotes.
+pub(super) fn split(text: &str) -> Option<Vec<String>> {
+    let is_space = |c: char| c.is_ascii_whitespace() || c == '\x0b';
+    let (mut words, mut word, mut open_quote) = (Vec::new(), String::new(), None);
+    let (mut characters, mut has_begun) = (text.chars(), false);
+    while let Some(character) = characters.next() {
+        match (character, open_quote) {
+            ('\\', _) => word.extend(characters.next()),
+            (_, Some(quote)) if character == quote => open_quote = None,
+            ('"' | '\'', None) => open_quote = Some(character),
+            ('#', None) => break,
+            (_, None) if is_space(character) && has_begun && word.is_empty() => break,
+            (_, None) if is_space(character) => {
+                words.extend(has_begun.then(|| std::mem::take(&mut word)));
+                has_begun = false;
+                continue;
+            }
+            _ => word.push(character),
+        }
+        has_begun = true;
+    }
+    words.extend((!word.is_empty()).then_some(word));
+    open_quote.is_none().then_some(words)
+}
+
+/// The words of all lines form one command line, so a value may stand on the next.
+pub(super) fn parse(words: Vec<(u32, String)>) -> Result<Vec<Argument>> {
+    let (mut found, mut words) = (Vec::new(), words.into_iter());
+    while let Some((line, word)) = words.next() {
+        let mut complete = |known: Known, attached: Option<&str>| {
+            let option = format!("--{}", known.name);
+            let value = match (known.takes, attached) {
+                (Takes::Nothing, Some(_)) => {
+                    return Err(ReadError::unusable(line, format!("{option} takes no value")));
+                }
+                (Takes::Value, None) => Some(words.next().ok_or(lacks_value(line, &option))?.1),
+                (Takes::Optional, Some("")) | (_, None) => None,
+                (_, Some(value)) => Some(value.into()),
+            };
+            Ok(Argument::of(line, known, value))
+        };
+        if let Some(long) = word.strip_prefix("--").filter(|long| !long.is_empty()) {
+            let (name, value) = long.split_once('=').unzip();
+            let name = name.unwrap_or(long);
+            found.push(match options::by_name(line, name)? {
+                Some(known) => complete(known, value)?,
+                None => {
+                    let (label, value) = (format!("--{name}"), value.map(Into::into));
+                    Argument { line, label, known: None, value }
+                }
+            });
+        } else if let Some(letters) = word.strip_prefix('-').filter(|it| !["", "-"].contains(it)) {
+            for (at, letter) in letters.char_indices() {
+                let unknown = || format!("sbatch has no option {}", quote(&format!("-{letter}")));
+                let known = options::by_letter(letter);
+                let known = known.ok_or_else(|| ReadError::unusable(line, unknown()))?;
+                let attached = &letters[at + 1..];
+                if known.takes != Takes::Nothing {
+                    found.push(complete(known, Some(attached).filter(|it| !it.is_empty()))?);
+                    break;
+                }
+                found.push(complete(known, None)?);
+            }
+        } else {
+            let sentence = format!("{} is not an option; write --name=value", quote(&word));
+            return Err(ReadError::unusable(line, sentence));
+        }
+    }
+    Ok(found)
+}
+
+/// How `sbatch` reads a variable for an option without a value.
+pub(super) fn is_yes(value: &str) -> bool {
+    value.is_empty()
+        || value.eq_ignore_ascii_case("yes")
+        || value.parse().is_ok_and(|n: i64| n != 0)
+}
+
+/// Variables come after the script, and so override it.
+pub(super) fn add_variables(
+    arguments: &mut Vec<Argument>,
+    environment: &Environment,
+) -> Result<()> {
+    let pairs = VARIABLES.split_whitespace().filter_map(|pair| pair.split_once('='));
+    for (variable, name) in pairs {
+        let Some(value) = environment.get(variable) else { continue };
+        let Some(known) = options::by_name(0, name)? else { continue };
+        let value = match known.takes {
+            Takes::Nothing if !is_yes(value) => {
+                let setting = |name: &'static str| name.trim_start_matches("no-");
+                arguments.retain(|it| setting(it.name()) != setting(known.name));
+                continue;
+            }
+            Takes::Nothing => None,
+            Takes::Optional if value.is_empty() => None,
+            _ if name == "switches" => Some(switches(arguments, variable, value)),
+            _ => Some(value.clone()),
+        };
+        arguments.retain(|it| it.name() != name || name == "gres-flags");
+        arguments.push(Argument { line: 0, label: variable.into(), known: Some(known), value });
+    }
+    settle_conflicts(arguments)
+}
+
+/// One variable gives the count of `COUNT@TIME`, and the other the time.
+fn switches(arguments: &[Argument], variable: &str, value: &str) -> String {
+    let earlier = arguments.iter().rfind(|it| it.name() == "switches");
+    let earlier = earlier.and_then(|it| it.value.as_deref()).unwrap_or("0");
+    match (variable == "SBATCH_WAIT4SWITCH", earlier.split_once('@')) {
+        (true, Some((count, _))) => format!("{count}@{value}"),
+        (true, None) => format!("{earlier}@{value}"),
+        (false, Some((_, time))) => format!("{value}@{time}"),
+        (false, None) => value.into(),
+    }
+}
+
+fn settle_conflicts(arguments: &mut Vec<Argument>) -> Result<()> {
+    for (name, others) in YIELDS {
+        if arguments.iter().any(|it| it.line > 0 && others.contains(&it.name())) {
+            arguments.retain(|it| it.line > 0 || it.name() != name);
+        }
+    }
+    // These two are one setting.
+    let is_sharing = |it: &Argument| ["exclusive", "oversubscribe"].contains(&it.name());
+    let last = arguments.iter().rfind(|it| is_sharing(it)).map(Argument::name);
+    arguments.retain(|it| !is_sharing(it) || Some(it.name()) == last);
+
+    let mut given = arguments.iter().filter(|it| MEMORY.contains(&it.name()));
+    let first = given.next();
+    match first.and_then(|first| Some((first, given.find(|it| it.name() != first.name())?))) {
+        Some((one, other)) => {
+            let sentence = format!("{} and {} exclude each other", one.label, other.label);
+            Err(ReadError::unusable(other.line, sentence))
+        }
+        None => Ok(()),
+    }
+}
