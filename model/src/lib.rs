@@ -2,6 +2,7 @@
 
 mod bytes;
 mod closeness;
+pub mod escaping;
 mod ids;
 pub mod service;
 pub mod setup;

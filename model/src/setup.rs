@@ -1,5 +1,6 @@
 //! What a job asks of its nodes beyond a command. Documents say it, and the node agent does it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -39,10 +40,27 @@ pub struct Script {
     /// What the master knows of the job, for nodes on which no scheduler has set these variables.
     pub fallbacks: Vec<(String, String)>,
     pub umask: Option<u32>,
+    /// The submitter's soft limits, by their names in `slurm.conf`.
+    pub limits: BTreeMap<String, u64>,
+    /// Which of them go with the job, unless that is left to the site.
+    pub propagated: Option<Vec<String>>,
+    /// The `--export` with which Slurm builds the variables below the submitter's, unless `ALL`.
+    pub export: Option<String>,
+    pub tasks: Tasks,
     /// Whether the output files are the scheduler's default and not the script's choice.
     pub default_output: bool,
     pub append: bool,
     pub warning: Option<TimeWarning>,
+    /// The payload has it too, unless the scheduler keeps the time.
+    pub wall_time: Option<Duration>,
+}
+
+/// What a script says of its tasks, for nodes on which its scheduler has not laid them out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tasks {
+    pub all: Option<u32>,
+    pub per_node: Option<u32>,
+    pub cores_each: Option<u32>,
 }
 
 /// What a job asks of the scheduler beyond cores, memory and time.
@@ -51,6 +69,8 @@ pub struct Script {
 pub struct HoldOptions {
     /// Arguments for the site's own `sbatch` or `qsub`, from directives that we do not interpret.
     pub arguments: Vec<String>,
+    /// As in `Script`.
+    pub export: Option<String>,
     pub gpus_per_node: Option<u32>,
     /// It divides the cores, and those of one task must lie on one host.
     pub cores_per_task: Option<u32>,
@@ -101,6 +121,16 @@ pub enum Dialect {
     Pbs,
 }
 
+impl Dialect {
+    /// The variable that holds the job's id.
+    pub fn id_variable(self) -> &'static str {
+        match self {
+            Self::Slurm => "SLURM_JOB_ID",
+            Self::Pbs => "PBS_JOBID",
+        }
+    }
+}
+
 /// A signal some time before the wall time runs out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TimeWarning {
@@ -108,6 +138,9 @@ pub struct TimeWarning {
     pub ahead: Duration,
     /// Otherwise it is for the parallel steps that the script has started.
     pub to_script: bool,
+    /// The time after the signal may overlap a reservation.
+    #[serde(default)]
+    pub may_overlap: bool,
 }
 
 /// Many copies of the payload, started by `mpiexec`. What is absent follows from the cores.

@@ -6,6 +6,7 @@
 mod guest;
 mod install;
 mod leaving;
+mod limits;
 mod log;
 mod processes;
 mod remote;
@@ -24,6 +25,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+
+pub use crate::limits::own_limits;
 
 /// TopCluster's node agent. The scheduler and the other agents start it.
 #[derive(Parser)]

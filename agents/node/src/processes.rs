@@ -106,12 +106,16 @@ impl Processes {
     }
 
     pub(crate) async fn end_within(&self, grace: Duration, spared: &Spared) {
+        Self::terminate(spared);
+        if !self.gone_within(grace, spared).await {
+            self.kill(spared).await;
+        }
+    }
+
+    pub(crate) fn terminate(spared: &Spared) {
         for process in descendants(spared) {
             let _ = kill(process.pid, Signal::SIGTERM);
             let _ = kill(process.pid, Signal::SIGCONT);
-        }
-        if !self.gone_within(grace, spared).await {
-            self.kill(spared).await;
         }
     }
 

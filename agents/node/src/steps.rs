@@ -1,7 +1,7 @@
 //! Lets the installer, which blocks a thread of its own, reach the master through the runtime.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use topcluster_addl::{Package, Plan};
 use topcluster_protocol::node::{CHUNK_BYTES, Call};
 
+use crate::limits::Limits;
 use crate::log::Spool;
 use crate::uplink::Uplink;
 
@@ -24,12 +25,14 @@ pub(crate) type Arrival = oneshot::Sender<()>;
 pub(crate) struct Setting {
     pub(crate) directory: PathBuf,
     pub(crate) environment: Environment,
+    pub(crate) limits: Limits,
 }
 
 impl Setting {
-    pub(crate) fn command(&self, program: &str) -> Command {
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.environment).current_dir(&self.directory);
+        self.limits.impose_on(&mut command);
         command
     }
 }

@@ -11,9 +11,7 @@ use futures_util::{Sink, SinkExt, StreamExt};
 use tokio::net::UnixStream;
 use tokio::sync::{Notify, mpsc};
 use topcluster_protocol::link;
-use topcluster_protocol::node::{
-    AgentToWorker, Call, Keeper, NodeOrder, NodeReport, WorkerToAgent,
-};
+use topcluster_protocol::node::{AgentToWorker, Call, NodeOrder, NodeReport, WorkerToAgent};
 
 use crate::{Cannot, Doing, lock};
 
@@ -112,7 +110,11 @@ impl Uplink {
 
 impl Carrier {
     /// Returns when the connection ends or the worker hangs up.
-    pub(crate) async fn carry(&mut self, connection: UnixStream, introduction: Option<&Keeper>) {
+    pub(crate) async fn carry(
+        &mut self,
+        connection: UnixStream,
+        introduction: Option<&WorkerToAgent>,
+    ) {
         let (sink, mut incoming) = link::<_, AgentToWorker, WorkerToAgent>(connection).split();
         let Self { outbox, orders, open } = self;
         open.reconnected.notify_waiters();
@@ -139,10 +141,10 @@ impl Outbox {
     async fn write_to<S: Sink<WorkerToAgent> + Unpin>(
         &mut self,
         mut sink: S,
-        introduction: Option<&Keeper>,
+        introduction: Option<&WorkerToAgent>,
     ) -> Result<(), S::Error> {
-        if let Some(keeper) = introduction {
-            sink.send(WorkerToAgent::Keeping(keeper.clone())).await?;
+        if let Some(introduction) = introduction {
+            sink.send(introduction.clone()).await?;
         }
         if let Some(report) = &self.latest {
             sink.send(WorkerToAgent::Report(report.clone())).await?;
@@ -151,6 +153,8 @@ impl Outbox {
             let report = tokio::select! {
                 biased;
                 report = self.reports.recv() => match report.flatten() {
+                    // A signal must not come twice.
+                    Some(signal @ NodeReport::Signal(_)) => signal,
                     Some(report) => self.latest.insert(report).clone(),
                     None => return Ok(()),
                 },

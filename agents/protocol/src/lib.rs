@@ -13,6 +13,7 @@
 //! has, and the master repeats all open orders whenever a host says hello.
 
 pub mod about;
+pub mod allocation;
 mod framing;
 pub mod guest;
 pub mod host;

@@ -18,6 +18,7 @@ use topcluster_model::service::Observation;
 use topcluster_model::setup::Setup;
 use topcluster_model::{AttemptId, Exit, JobId, NodeKind, Stream};
 
+use crate::allocation::{Allocation, Signalling};
 use crate::staging::{Errand, FileCall};
 use crate::terminal::{TerminalCall, Visit};
 
@@ -40,6 +41,8 @@ pub enum NodeOrder {
     /// Ends whatever of the payload still runs, sends the rest of its output, runs the `stop`
     /// actions and removes the job's directory. Answered by `Finished`, also before any `Launch`.
     Finish,
+    /// From the keeper under a guest. `End` is answered by `Vacated`.
+    Signal(Signalling),
     /// Starts an admin's shell in a guest. A repeat is ignored.
     Enter(Visit),
     /// For the install worker while there is one, else for the runner.
@@ -74,6 +77,10 @@ pub enum NodeReport {
         site_fault: bool,
     },
     Finished,
+    /// From a keeper. The host agent makes it an order for each VM on the keeper's cores.
+    Signal(Signalling),
+    /// From a guest, for its keeper: nothing of the job runs here any more.
+    Vacated,
     /// From the host, whenever it changes: the end of a guest's console.
     Console(Bytes),
     /// Repeated under the same random `call` until it has a `Reply`.
@@ -202,6 +209,8 @@ pub struct Launch {
     pub start: Vec<Plan>,
     pub stop: Vec<Plan>,
     pub payload: Payload,
+    /// The host agent adds the keeper's, on the way to a guest.
+    pub allocation: Option<Allocation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -247,7 +256,7 @@ pub struct Keeper {
 #[serde(rename_all = "snake_case")]
 pub enum WorkerToAgent {
     /// First on each of a keeper's connections. The other workers need no introduction.
-    Keeping(Keeper),
+    Keeping(Keeper, Box<Allocation>),
     /// Alone on a connection, from a keeper that has closed its own. The agent closes this one
     /// when the attempt's VMs have stopped.
     Leaving(AttemptId),
@@ -260,6 +269,8 @@ pub enum AgentToWorker {
     Order(NodeOrder),
     /// A VM uses the keeper's cores, so it must send `Leaving` before it yields to a signal.
     Hosting,
+    /// No VM on the keeper's cores runs anything of the job.
+    Vacated,
     /// For a keeper, from the VM on its cores.
     Errand {
         call: u64,

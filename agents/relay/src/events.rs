@@ -11,6 +11,7 @@ use nix::sched::CpuSet;
 use nix::unistd::Pid;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use topcluster_model::{AttemptId, VmId, VmUsage};
+use topcluster_protocol::allocation::Allocation;
 use topcluster_protocol::host::{HostToMaster, MasterToHost, VmLoss};
 use topcluster_protocol::node::{AgentToWorker, InstalledApp, Keeper, NodeReport};
 
@@ -35,6 +36,7 @@ pub(crate) struct Arrival {
     pub(crate) key: KeeperKey,
     pub(crate) connection: u64,
     pub(crate) keeper: Keeper,
+    pub(crate) allocation: Allocation,
     pub(crate) pid: Option<Pid>,
     pub(crate) cpus: Option<CpuSet>,
     /// Dropping this ends the connection.

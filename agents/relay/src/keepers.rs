@@ -24,7 +24,6 @@ use crate::accounts;
 use crate::events::{Arrival, Event, KeeperKey, ORDER_QUEUE, Source};
 
 const INTRODUCTION_TIME: Duration = Duration::from_secs(5);
-const INTRODUCTION_BYTES: u64 = 1024;
 const REPORT_BYTES: u64 = 2 * CHUNK_BYTES as u64;
 /// A user may have this many connections more than the host has processors.
 const SPARE_CONNECTIONS: usize = 256;
@@ -69,7 +68,7 @@ pub(crate) async fn accept(listener: UnixListener, events: Source) {
 
 async fn converse(stream: UnixStream, peer: UCred, connection: u64, arrivals: Arc<Source>) {
     let (reader, writer) = stream.into_split();
-    let reader = tokio::io::join(reader.take(INTRODUCTION_BYTES), tokio::io::sink());
+    let reader = tokio::io::join(reader.take(REPORT_BYTES), tokio::io::sink());
     let mut reports = link::<_, WorkerToAgent, ()>(reader);
     let mut sink = link::<_, (), AgentToWorker>(tokio::io::join(tokio::io::empty(), writer));
 
@@ -79,8 +78,8 @@ async fn converse(stream: UnixStream, peer: UCred, connection: u64, arrivals: Ar
         tracing::warn!("the name of uid {} cannot be looked up", peer.uid());
         return;
     };
-    let keeper = match introduction {
-        WorkerToAgent::Keeping(keeper) => keeper,
+    let (keeper, allocation) = match introduction {
+        WorkerToAgent::Keeping(keeper, allocation) => (keeper, *allocation),
         WorkerToAgent::Leaving(attempt) => {
             let (key, (stopped, stop)) = (KeeperKey { attempt, user }, oneshot::channel());
             // Without credit, which a stuck master could withhold. The connections are counted.
@@ -94,7 +93,7 @@ async fn converse(stream: UnixStream, peer: UCred, connection: u64, arrivals: Ar
     let pid = peer.pid().filter(|pid| *pid > 0).map(Pid::from_raw);
     let cpus = pid.and_then(|pid| sched_getaffinity(pid).ok());
     let (orders, mut queue) = mpsc::channel(ORDER_QUEUE);
-    let arrival = Arrival { key: key.clone(), connection, keeper, pid, cpus, orders };
+    let arrival = Arrival { key: key.clone(), connection, keeper, allocation, pid, cpus, orders };
     arrivals.send(Event::KeeperArrived(Box::new(arrival))).await;
 
     let events = arrivals.another();

@@ -19,7 +19,7 @@ const WALL_TIME: Duration = Duration::from_secs(360);
 const KEEPER: &str = r#"
 cd "$0" && attempt=$5 payload=$PWD/$5.payload
 for word; do [ "$last" = --position ] && position=$word; last=$word; done
-trap 'touch $attempt.terminated.$position; exit 1' TERM
+trap 'touch $attempt.terminated.$position; exit 1' TERM 48
 if [ $position = 0 ] && [ -e $payload ]; then sh $payload >$attempt.out 2>&1; fi
 { id -un; echo "$TOPCLUSTER_KEEPER_TOKEN"; uname -n; echo "$*"; } >$attempt.new.$position
 mv $attempt.new.$position $attempt.report.$position

@@ -27,10 +27,18 @@ fn a_script_saved_on_windows_runs_and_appends_to_its_file() {
 fn each_member_of_an_array_has_its_index_its_file_and_if_it_asks_its_own_id() {
     let here = Here::new();
     let script = "#!/bin/sh\n#SBATCH -a 3,5,8%1 -o %2a.out\necho $SLURM_ARRAY_TASK_ID; touch id.$SLURM_JOB_ID";
-    here.run(&script).assert_code(0);
+    let output = here.run(&script);
+    assert!(output.code == Some(0) && !output.stderr.contains("error"), "{output:?}");
     assert_eq!(["03.out", "05.out", "08.out"].map(|name| here.read(name)), ["3\n", "5\n", "8\n"]);
     let names = std::fs::read_dir(here.path("")).unwrap().map(|it| it.unwrap().file_name());
     assert_eq!(names.filter(|name| name.to_string_lossy().starts_with("id.")).count(), 3);
+}
+
+#[test]
+fn without_slurm_its_variables_still_have_its_forms() {
+    let script = "#!/bin/sh -u\n#SBATCH --mem=100
+        echo $((SLURM_JOB_ID % 1000)) $SLURM_TASKS_PER_NODE $SLURM_MEM_PER_NODE ${SLURM_NTASKS-unset}";
+    assert_eq!(Here::new().run(&script).text(), "1 1 100 unset\n");
 }
 
 #[test]
@@ -43,7 +51,7 @@ fn a_script_is_warned_before_its_time_is_up() {
 #[test]
 fn a_pbs_script_starts_at_home_and_finds_its_nodes() {
     let here = Here::new();
-    let script = "#PBS -N a -j oe -o log -l select=1:ncpus=1\necho $PBS_JOBNAME; cd $PBS_O_WORKDIR; wc -l <$PBS_NODEFILE >&2";
+    let script = "#PBS -N a -j oe -o log -l select=1:ncpus=2:mpiprocs=1\necho $PBS_JOBNAME; cd $PBS_O_WORKDIR; wc -l <$PBS_NODEFILE >&2";
     here.run(&script).assert_code(0);
     assert_eq!(here.read("log"), "a\n1\n");
 }

@@ -1,6 +1,5 @@
 //! A job's file, with the options that override it, as one request.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
@@ -11,6 +10,7 @@ use nix::sys::stat::{Mode, umask};
 use topcluster_jsdl::{
     Document, MAX_DOCUMENT_BYTES, ReadError, Request, StageIn, StageOut, Submitter,
 };
+use topcluster_model::escaping::escape;
 use topcluster_model::staging::Creation;
 use topcluster_model::{Bytes, NodeKind};
 use topcluster_server::views::Problem;
@@ -195,25 +195,18 @@ fn name_in_job(path: &str) -> String {
 }
 
 fn submitter(script: &Path) -> Submitter {
-    let text = |text: &std::ffi::OsStr| text.to_str().map(String::from);
-    let mut environment = BTreeMap::new();
-    for (name, value) in std::env::vars_os() {
-        match text(&name).zip(text(&value)) {
-            // The job must not store it, and what it submits needs none.
-            Some((name, _)) if name == "TOPCLUSTER_TOKEN" => {}
-            Some((name, value)) => _ = environment.insert(name, value),
-            None => {
-                note(format_args!("warning: ${} is not UTF-8, and is left out", name.display()))
-            }
-        }
-    }
+    let text = |text: &std::ffi::OsStr| escape(text.as_encoded_bytes());
+    // The job must not store the token, and what it submits needs none.
+    let variables = std::env::vars_os().filter(|(name, _)| name != "TOPCLUSTER_TOKEN");
+    let environment = variables.map(|(name, value)| (text(&name), text(&value))).collect();
     let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
     umask(mask);
     Submitter {
-        directory: std::env::current_dir().ok().and_then(|path| text(path.as_os_str())),
-        host: nix::unistd::gethostname().ok().and_then(|name| text(&name)),
-        file_name: script.file_name().and_then(text),
+        directory: std::env::current_dir().ok().map(|path| text(path.as_os_str())),
+        host: nix::unistd::gethostname().ok().map(|name| text(&name)),
+        file_name: script.file_name().map(text),
         umask: Some(mask.bits()),
+        limits: topcluster_node::own_limits().into_iter().map(|it| (it.name, it.soft)).collect(),
         environment,
     }
 }

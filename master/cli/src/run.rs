@@ -50,6 +50,7 @@ impl Run {
             Format::Json => format.print(&status, |_| String::new())?,
             // A payload that has exited has said what there is to say.
             Format::Text if status.detail.starts_with("exit code") => {}
+            Format::Text if jobs::exit_code(&status) == ExitCode::SUCCESS => {}
             Format::Text => note(format_args!("error: {}", status.detail)),
         }
         Ok(jobs::exit_code(&status))

@@ -31,6 +31,15 @@ impl Engine {
         demand.memory_mib.unwrap_or(per_core.saturating_mul(demand.cores_per_memory().into()))
     }
 
+    /// What a job that names no memory has on each core, if its hold does not leave that to the
+    /// scheduler.
+    pub fn implied_memory_per_core_mib(&self, job: &Job) -> Option<u64> {
+        let default =
+            self.site.queues_of(&job.demand.needs).find_map(|it| it.default_memory_per_core_mib);
+        let is_implied = job.demand.memory_mib.is_none() && job.attempt.hold.memory_mib.is_some();
+        is_implied.then_some(default.unwrap_or(self.config.default_memory_per_core_mib))
+    }
+
     /// Never so much that a host which could run the job is ruled out, or that it costs cores.
     pub(crate) fn hold_memory_mib(&self, job: &Job, eligibility: &Eligibility) -> Option<u64> {
         let (demand, config) = (&job.demand, &self.config);

@@ -1,6 +1,7 @@
 //! Nodes, tasks and memory as a scheduler counts them, reduced to one shape and one amount.
 
 use topcluster_model::Shape;
+use topcluster_model::setup::Tasks;
 
 use crate::error::{Cause, ReadError, Result};
 use crate::limits::MAX_CORES;
@@ -200,15 +201,30 @@ impl Counts {
         }))
     }
 
-    /// What `srun` and the script would find, whatever the placeholder had to ask for.
-    pub(crate) fn variables(&self, shape: Shape) -> impl Iterator<Item = (&'static str, u64)> {
-        let held = shape.total_cores() / u64::from(self.cores_per_task.unwrap_or(1));
-        let tasks = self.tasks.map_or(held, u64::from);
+    pub(crate) fn tasks(&self) -> Tasks {
+        if let Some(Chunks { count, cores, processes }) = self.chunks {
+            let each = processes.unwrap_or(1).max(1);
+            let all = Some(count.saturating_mul(each));
+            return Tasks { all, per_node: None, cores_each: Some(cores / each) };
+        }
+        Tasks { all: self.tasks, per_node: self.tasks_per_node, cores_each: self.cores_per_task }
+    }
+
+    /// What Slurm would set, which is only what the job has asked for.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let by_nodes = self.tasks_per_node.map(|each| each.saturating_mul(self.nodes.unwrap_or(1)));
+        let tasks = self.tasks.or(by_nodes).map(u64::from);
+        let memory = match self.memory.map(|memory| memory.value) {
+            Some(Memory::PerNode(mib)) => ("SLURM_MEM_PER_NODE", Some(mib)),
+            Some(Memory::PerCore(mib)) => ("SLURM_MEM_PER_CPU", Some(mib)),
+            _ => ("", None),
+        };
         [
-            ("SLURM_NTASKS", Some(tasks)),
-            ("SLURM_NPROCS", Some(tasks)),
+            ("SLURM_NTASKS", tasks),
+            ("SLURM_NPROCS", tasks),
             ("SLURM_NTASKS_PER_NODE", self.tasks_per_node.map(u64::from)),
             ("SLURM_CPUS_PER_TASK", self.cores_per_task.map(u64::from)),
+            memory,
         ]
         .into_iter()
         .filter_map(|(name, value)| Some((name, value?)))

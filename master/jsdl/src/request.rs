@@ -111,6 +111,8 @@ pub struct Submitter {
     /// The script's, which is the job's default name.
     pub file_name: Option<String>,
     pub umask: Option<u32>,
+    /// Soft limits, by their names in `slurm.conf`.
+    pub limits: BTreeMap<String, u64>,
     pub environment: BTreeMap<String, String>,
 }
 

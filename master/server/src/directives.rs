@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use topcluster_engine::Name;
 use topcluster_jsdl::{AsWritten, Directive, JobDescription, Located, Resources};
-use topcluster_model::setup::{Dialect, HoldOptions, OwnShape};
+use topcluster_model::setup::{Dialect, HoldOptions, OwnShape, TimeWarning};
 use topcluster_model::{Per, Shape};
 
 use crate::config::SchedulerKind;
@@ -35,11 +35,14 @@ impl State {
                 None => return Err(refused(*line, foreign(directive))),
             }
         }
+        let script = job.setup.script.as_ref().filter(|_| self.dialect() == Some(Dialect::Slurm));
+        arguments.extend(script.and_then(|script| script.warning).map(signal_option));
         self.refuse_what_cannot_be_said(job)?;
         let Resources { gpus_per_node, cores_per_task, .. } = job.resources;
         let own = self.as_written(&job.resources);
         Ok(HoldOptions {
             arguments,
+            export: script.and_then(|script| script.export.clone()),
             gpus_per_node: gpus_per_node.map(|gpus| gpus.value),
             cores_per_task,
             own_shape: own.map(|own| own.shape.clone()),
@@ -123,6 +126,16 @@ impl State {
             matches!(own.likely, Shape::Nodes { nodes, .. } if nodes as usize > named.len());
         cores.len() == named.len() && (wants_nodes || cores.iter().sum::<u64>() < own.cores)
     }
+}
+
+fn signal_option(TimeWarning { signal, ahead, to_script, may_overlap }: TimeWarning) -> String {
+    let flags = match (may_overlap, to_script) {
+        (true, true) => "RB:",
+        (true, false) => "R:",
+        (false, true) => "B:",
+        (false, false) => "",
+    };
+    format!("--signal={flags}{signal}@{}", ahead.as_secs())
 }
 
 fn foreign(directive: &Directive) -> String {

@@ -5,6 +5,7 @@ use std::process::ExitStatus;
 
 use tokio::net::UnixStream;
 use topcluster_model::NodeId;
+use topcluster_protocol::allocation::Signalling;
 use topcluster_protocol::guest::{GuestToHost, Tenant};
 use topcluster_protocol::node::{Enrolment, Install, Launch, NodeOrder, NodeReport};
 
@@ -53,6 +54,8 @@ struct Run {
     payload_began: bool,
     progress: Option<NodeReport>,
     finishing: bool,
+    /// The scheduler is taking the allocation away, so the runner's end is no news.
+    vacating: bool,
 }
 
 impl Tenancy {
@@ -119,6 +122,15 @@ impl Tenancy {
                 match &run.runner {
                     Some(runner) => runner.send(order),
                     None => self.host.report(NodeReport::Finished),
+                }
+            }
+            NodeOrder::Signal(signalling) => {
+                let ends = matches!(signalling, Signalling::End { .. });
+                self.run.vacating |= ends;
+                match &self.run.runner {
+                    Some(runner) => runner.send(order),
+                    None if ends => self.host.report(NodeReport::Vacated),
+                    None => {}
                 }
             }
             NodeOrder::Reply { .. } | NodeOrder::Pass { .. } => {
@@ -204,9 +216,14 @@ impl Tenancy {
         if run.runner.take_if(|it| it.id == worker).is_none() {
             return;
         }
+        if run.vacating {
+            self.host.report(NodeReport::Vacated);
+        }
         if run.finishing {
             self.host.report(NodeReport::Finished);
-        } else if !matches!(run.progress, Some(NodeReport::Exited(_) | NodeReport::Failed { .. })) {
+        } else if !run.vacating
+            && !matches!(run.progress, Some(NodeReport::Exited(_) | NodeReport::Failed { .. }))
+        {
             // Only the scheduler, the job itself or the job's use of memory ends a runner.
             let site_fault = run.is_inner_job || !run.payload_began;
             let reason = format!("the job's runner ended before the job did{how}");

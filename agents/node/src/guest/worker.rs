@@ -37,6 +37,7 @@ pub(super) fn child(mut command: Command, owner: Option<&Owner>) -> tokio::proce
     let detach = move || {
         unistd::setsid()?;
         unistd::write(open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY, Mode::empty())?, b"0")?;
+        crate::limits::lift_hard_limits()?;
         if let Some((uid, gid, groups)) = &ids {
             unistd::setgroups(groups)?;
             unistd::setgid((*gid).into())?;

@@ -17,6 +17,8 @@ pub(crate) struct Toolkit {
     /// A line for each core, as both MPICH and Open MPI read it. It holds addresses, because
     /// physical hosts cannot resolve the names of guests.
     pub(crate) host_file: PathBuf,
+    /// The same with a line for each of a script's tasks.
+    pub(crate) task_file: PathBuf,
     pub(crate) rsh: PathBuf,
     /// The key, and then `ADDRESS:PORT NAME` for each rank whose port is known.
     peers: PathBuf,
@@ -37,10 +39,16 @@ impl Toolkit {
         agent: &OwnCommand,
         key: &Key,
         members: &[Member],
+        tasks: &[u32],
     ) -> io::Result<Self> {
-        let [host_file, rsh, peers] = ["hosts", "rsh", "peers"].map(|name| directory.join(name));
-        let lines = |member: &Member| format!("{}\n", member.address).repeat(member.cores as usize);
-        fs::write(&host_file, members.iter().map(lines).collect::<String>())?;
+        let [host_file, task_file, rsh, peers] =
+            ["hosts", "tasks", "rsh", "peers"].map(|name| directory.join(name));
+        let lines = |(member, count): (&Member, &u32)| {
+            format!("{}\n", member.address).repeat(*count as usize)
+        };
+        let cores = members.iter().map(|member| (member, &member.cores));
+        fs::write(&host_file, cores.map(lines).collect::<String>())?;
+        fs::write(&task_file, members.iter().zip(tasks).map(lines).collect::<String>())?;
 
         let words = agent.0.iter().map(|word| word.as_bytes());
         let words = words.chain([b"rsh", &b"--peers"[..], peers.as_os_str().as_bytes()]);
@@ -48,7 +56,8 @@ impl Toolkit {
         let mut script = File::options().write(true).create_new(true).mode(0o700).open(&rsh)?;
         script.write_all(&[b"#!/bin/sh\nexec ", &command[..], b" -- \"$@\"\n"].concat())?;
 
-        let toolkit = Self { host_file, rsh, peers, key: key.clone(), members: members.to_vec() };
+        let toolkit =
+            Self { host_file, task_file, rsh, peers, key: key.clone(), members: members.to_vec() };
         fs::write(&toolkit.peers, toolkit.peer_list(if members.len() == 1 { &[0] } else { &[] }))?;
         Ok(toolkit)
     }

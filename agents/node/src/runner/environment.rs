@@ -1,9 +1,11 @@
 //! The variables that the payload, its remote commands and the `start` and `stop` plans see.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use topcluster_model::NodeKind;
+use topcluster_model::escaping::unescape;
+use topcluster_protocol::allocation::Allocation;
 use topcluster_protocol::node::{Launch, TOKEN_VARIABLE};
 
 use super::script;
@@ -11,13 +13,24 @@ use crate::remote::Toolkit;
 use crate::steps::Environment;
 
 pub(crate) const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const MEMORY_VARIABLES: [&str; 2] = ["SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU"];
 
-pub(super) fn of_job(launch: &Launch, toolkit: &Toolkit, directory: &Path) -> Environment {
+pub(super) fn of_job(
+    launch: &Launch,
+    allocation: &Allocation,
+    toolkit: &Toolkit,
+    directory: &Path,
+) -> Environment {
     let mut environment: Environment =
         std::env::vars_os().filter(|(name, _)| name != TOKEN_VARIABLE).collect();
     fill_in_basics(&mut environment, directory);
-    let scheduler_is_imitated = script::add_variables(launch, toolkit, &mut environment);
+    let scheduler_is_imitated =
+        script::add_variables(launch, allocation, toolkit, &mut environment);
     topcluster_installer::apply_changes(&mut environment, &launch.environment);
+    // srun refuses to start with two of these, and the placeholder's may include a VM's own needs.
+    if launch.payload.environment.iter().any(|(name, _)| MEMORY_VARIABLES.contains(&&**name)) {
+        environment.retain(|name, _| !MEMORY_VARIABLES.iter().any(|it| name == it));
+    }
     let mut set = |name: &str, value: OsString| environment.insert(name.into(), value);
     set("PWD", directory.into());
     // SPMD places its processes by the host file.
@@ -27,7 +40,7 @@ pub(super) fn of_job(launch: &Launch, toolkit: &Toolkit, directory: &Path) -> En
         }
     }
     for (name, value) in &launch.payload.environment {
-        set(name, value.into());
+        set(name, unescape(value));
     }
     let cores: u64 = launch.members.iter().map(|member| u64::from(member.cores)).sum();
     set("TOPCLUSTER_JOB_ID", launch.job.to_string().into());
@@ -35,7 +48,25 @@ pub(super) fn of_job(launch: &Launch, toolkit: &Toolkit, directory: &Path) -> En
     set("TOPCLUSTER_CORES", cores.to_string().into());
     set("TOPCLUSTER_HOSTFILE", toolkit.host_file.clone().into());
     set("TOPCLUSTER_RSH", toolkit.rsh.clone().into());
+    if launch.awaits_inner_job {
+        fit_memory_to_guest(launch, &mut environment);
+    }
     environment
+}
+
+/// srun asks for what these say, and a guest is smaller than that if its hold could not be padded.
+fn fit_memory_to_guest(launch: &Launch, environment: &mut Environment) {
+    let Ok(system) = nix::sys::sysinfo::sysinfo() else { return };
+    let cores = launch.members.first().map_or(1, |here| here.cores.max(1));
+    for (name, shares) in MEMORY_VARIABLES.into_iter().zip([1, u64::from(cores)]) {
+        let most = (system.ram_total() >> 20) / shares;
+        let is_more = |value: &&mut OsString| {
+            value.to_str().and_then(|mib| mib.parse().ok()).is_some_and(|mib: u64| mib > most)
+        };
+        if let Some(value) = environment.get_mut(OsStr::new(name)).filter(is_more) {
+            *value = most.to_string().into();
+        }
+    }
 }
 
 /// For a scheduler that was told to pass on no variables.
@@ -58,7 +89,7 @@ fn scheduler_spans(launch: &Launch) -> bool {
 
 /// Turns MPI launchers away from the scheduler, which knows only the hosts under the job's VMs.
 fn mpi_variables(toolkit: &Toolkit) -> [(&'static str, &Path); 14] {
-    let Toolkit { host_file, rsh, .. } = toolkit;
+    let Toolkit { task_file: host_file, rsh, .. } = toolkit;
     let word = Path::new::<str>;
     [
         // MPICH and its derivatives. With `ssh` as the launcher, Hydra would throttle the starts.

@@ -1,13 +1,9 @@
 //! One launch, from making its directory to removing it.
 
-use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{AccessFlags, access};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -17,11 +13,14 @@ use topcluster_protocol::node::{Call, Launch, NodeReport};
 use topcluster_protocol::unpack;
 
 use super::directory::JobDirectory;
+use super::layout::Layout;
 use super::staging::Staging;
 use super::streams::Streams;
-use super::{Ending, Node, Place, environment, file_systems, payload, program, script};
+use super::{Node, Place, environment, file_names, file_systems};
+use super::{payload, program, working_directory};
+use crate::limits::Limits;
 use crate::log::Log;
-use crate::processes::{self, Spared};
+use crate::processes::{self, GRACE, Spared};
 use crate::remote::{self, Key, Toolkit};
 use crate::steps::{Arrival, Setting, Surroundings};
 use crate::{Cannot, Doing};
@@ -104,8 +103,6 @@ struct Job<'a> {
     toolkit: Toolkit,
     staging: Staging,
     staged_out: bool,
-    /// For the payload's error stream.
-    remark: Option<String>,
     /// The remote-start server and its port, which is 0 for a job of one node.
     server: JoinSet<()>,
     port: u16,
@@ -113,36 +110,6 @@ struct Job<'a> {
     /// What the `start` plans left running, for the `stop` plans to find.
     daemons: Spared,
     directory: JobDirectory,
-}
-
-/// With a remark if it is not what a script expects.
-fn working_directory(
-    node: &Node,
-    launch: &Launch,
-    directory: &JobDirectory,
-) -> Result<(PathBuf, Option<String>), Cannot> {
-    let Some(named) = &launch.payload.working_directory else {
-        return Ok((directory.work.clone(), None));
-    };
-    let (path, is_script) = (directory.work.join(named), launch.payload.setup.script.is_some());
-    let made = if is_script { Ok(()) } else { std::fs::create_dir_all(&path) };
-    let usable = made.and_then(|()| Ok::<_, io::Error>(access(&path, AccessFlags::X_OK)?));
-    let device = |path: &Path| path.metadata().map(|found| found.dev()).ok();
-    let is_guests_own =
-        matches!(node.place, Place::Guest(_)) && device(&path) == device(Path::new("/"));
-    const ADVICE: &str = "files written there are lost unless they are staged out";
-    match usable.doing(format_args!("use {} as the working directory", path.display())) {
-        // As Slurm goes to /tmp.
-        Err(error) if is_script => Ok((
-            directory.work.clone(),
-            Some(format!("{error}; the job has a temporary one, and {ADVICE}")),
-        )),
-        Ok(()) if is_script && is_guests_own => {
-            let remark = format!("the site does not share {} with VMs; {ADVICE}", path.display());
-            Ok((path, Some(remark)))
-        }
-        usable => usable.map(|()| (path, None)),
-    }
 }
 
 impl<'a> Job<'a> {
@@ -153,28 +120,31 @@ impl<'a> Job<'a> {
         let directory = JobDirectory::create(&launch, &key).map_err(JobError::Site)?;
         let mounts =
             file_systems::resolve(&mut launch.payload, &directory).map_err(JobError::Job)?;
-        let (working, remark) =
-            working_directory(node, &launch, &directory).map_err(JobError::Job)?;
-        let setup = &launch.payload.setup;
+        let in_guest = matches!(node.place, Place::Guest(_));
+        let working = working_directory::find(&launch.payload, &directory.work, in_guest)
+            .map_err(JobError::Job)?;
+        let (setup, allocation) = (&launch.payload.setup, node.allocation());
+        let (slots, tasks) = (program::slots(&launch), Layout::of(&launch, allocation).tasks);
         if setup.disk_bytes > 0 {
             let room = file_systems::has_room(&working, setup.disk_bytes);
             room.doing(format_args!("work in {}", working.display())).map_err(JobError::Job)?;
         }
-        let toolkit =
-            Toolkit::write(&directory.private, &node.agent, &key, &program::slots(&launch))
-                .doing("write the job's host file and remote-start command")
-                .map_err(JobError::Site)?;
+        let toolkit = Toolkit::write(&directory.private, &node.agent, &key, &slots, &tasks)
+            .doing("write the job's host file and remote-start command")
+            .map_err(JobError::Site)?;
         if let Some(mask) = setup.script.as_ref().and_then(|script| script.umask) {
             umask(Mode::from_bits_truncate(mask & 0o077));
         }
-        let mut environment = environment::of_job(&launch, &toolkit, &working);
+        let mut environment = environment::of_job(&launch, allocation, &toolkit, &working);
         if let Some(threads) = setup.spmd.and_then(|spmd| spmd.threads) {
             environment.entry("OMP_NUM_THREADS".into()).or_insert(threads.to_string().into());
         }
-        script::name_files(&mut launch.payload, &member.name, &environment);
+        let limits = Limits::of(allocation, setup.script.as_ref());
+        let release = allocation.rules.slurm_release;
+        file_names::expand_all(&mut launch.payload, &member.name, &environment, release);
         let launch = Arc::new(launch);
         let staging = Staging::new(node.clone(), launch.clone(), working.clone(), mounts);
-        let setting = Arc::new(Setting { directory: working, environment });
+        let setting = Arc::new(Setting { directory: working, environment, limits });
         let (mut server, mut port) = (JoinSet::new(), 0);
         if launch.members.len() > 1 {
             let listener = remote::Server::bind(member.address, key, rank).await;
@@ -191,7 +161,6 @@ impl<'a> Job<'a> {
             toolkit,
             staging,
             staged_out: false,
-            remark,
             server,
             port,
             barriers_reached,
@@ -222,11 +191,13 @@ impl<'a> Job<'a> {
         let private = &self.directory.private;
         let words = program::words(launch, self.staging.staged_executable(), private)
             .map_err(JobError::Site)?;
-        let mut command = self.setting.command(&words[0].to_string_lossy());
+        let mut command = self.setting.command(&words[0]);
         command.args(&words[1..]);
-        let mut streams = Streams::open(launch, &self.setting.directory, private, &node.uplink)?;
-        streams.remarks.extend(self.remark.take());
-        let exit = payload::run(node, &launch.payload, command, streams, &self.daemons).await;
+        let rules = &node.allocation().rules;
+        let streams = Streams::open(launch, rules, &self.setting, private, &node.uplink)?;
+        let exit =
+            payload::run(node, &launch.payload, &self.setting, command, streams, &self.daemons)
+                .await;
         self.staging.take_out(exit).await?;
         self.staged_out = true;
         Ok(Some(exit))
@@ -247,8 +218,10 @@ impl<'a> Job<'a> {
 
     async fn wind_up(mut self) {
         let (node, launch) = (self.node, &*self.launch.clone());
-        node.processes.end(&self.daemons).await;
-        if !launch.stop.is_empty() && *node.ending.borrow() != Some(Ending::Signalled) {
+        // On the other nodes, what the payload started there has not been ended with it.
+        let grace = if launch.rank == 0 { GRACE } else { node.kill_wait() };
+        node.processes.end_within(grace, &self.daemons).await;
+        if !launch.stop.is_empty() && !node.is_signalled() {
             let interruption = async {
                 let _ = timeout(STOP_LIMIT, node.signalled()).await;
             };

@@ -14,38 +14,52 @@
 mod directory;
 mod environment;
 mod errands;
+mod file_names;
 mod file_systems;
 mod job;
+mod layout;
+mod listener;
 mod payload;
 mod program;
+mod rules;
 mod script;
+mod signals;
 mod staging;
 mod streams;
+mod working_directory;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use nix::unistd::Pid;
 use tokio::net::UnixStream;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use topcluster_model::AttemptId;
+use topcluster_protocol::allocation::{Allocation, Signalling};
 use topcluster_protocol::guest::RUNNER_SOCKET;
-use topcluster_protocol::node::{AgentToWorker, Keeper, NodeOrder, NodeReport, TOKEN_VARIABLE};
+use topcluster_protocol::node::{
+    AgentToWorker, Keeper, NodeOrder, NodeReport, TOKEN_VARIABLE, WorkerToAgent,
+};
 
 pub(crate) use self::environment::DEFAULT_PATH;
 use self::errands::Errands;
+use self::listener::{Listener, Meaning, Role};
 use self::payload::OomKills;
-use crate::processes::{self, GRACE, Processes, Spared};
+use self::rules::RuleOptions;
+use self::signals::Unwarned;
+use crate::processes::{self, Processes, Spared};
 use crate::uplink::{self, Carrier, Orders, Uplink};
 use crate::{Cannot, Doing, OwnCommand, lock};
 
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
 const FIRST_CONTACT: Duration = Duration::from_secs(60);
 /// How long a signalled runner tries to send the last of the output.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const LAST_WORDS: Duration = Duration::from_secs(3);
+/// Taken from the scheduler's wait, at whose end it kills the keeper too.
+const CLEANING_UP: Duration = Duration::from_millis(500);
 const SIGNALLED: u8 = 143;
 
 #[derive(clap::Args)]
@@ -65,6 +79,8 @@ pub(crate) struct Keep {
     /// How many cores it has on this host
     #[arg(long)]
     cores: u32,
+    #[command(flatten)]
+    rules: RuleOptions,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,13 +96,16 @@ pub(crate) enum RunnerError {
 }
 
 pub(crate) async fn keep(keep: Keep, agent: OwnCommand) -> Result<u8, RunnerError> {
-    let Keep { socket, attempt, position, hosts, cores } = keep;
+    let Keep { socket, attempt, position, hosts, cores, rules } = keep;
     let token = std::env::var(TOKEN_VARIABLE).map_err(|_| RunnerError::NoToken)?;
     let keeper = Keeper { attempt, token, position, hosts, cores };
     let (uplink, orders, carrier) = uplink::new();
     let mut runner = Runner::new(Place::Host, uplink.clone(), agent)?;
     runner.errands = Some(Errands::new(uplink, keeper.token.clone()));
-    let status = runner.serve(orders, stay_connected(carrier, &socket, &keeper)).await;
+    let allocation = runner.node.allocation.get_or_init(|| rules.allocation());
+    let introduction = WorkerToAgent::Keeping(keeper, Box::new(allocation.clone()));
+    let link = stay_connected(carrier, &socket, &introduction);
+    let status = runner.serve(orders, rules.role(position), link).await;
     if runner.has_vms {
         crate::leaving::outlast_vms(&socket, attempt).await;
     }
@@ -106,17 +125,21 @@ pub(crate) async fn in_guest(on_stdin: bool, agent: OwnCommand) -> Result<u8, Ru
         carrier.carry(connection, None).await;
         RunnerError::GuestAgentLeft
     };
-    runner.serve(orders, link).await
+    runner.serve(orders, Role::Alone, link).await
 }
 
 /// Once it has reached the host agent, a keeper waits for it for as long as the hold lasts.
-async fn stay_connected(mut carrier: Carrier, socket: &Path, keeper: &Keeper) -> RunnerError {
+async fn stay_connected(
+    mut carrier: Carrier,
+    socket: &Path,
+    introduction: &WorkerToAgent,
+) -> RunnerError {
     let mut waiting_since = Some(Instant::now());
     loop {
         match UnixStream::connect(socket).await {
             Ok(connection) => {
                 waiting_since = None;
-                carrier.carry(connection, Some(keeper)).await;
+                carrier.carry(connection, Some(introduction)).await;
             }
             Err(cause) if waiting_since.is_some_and(|since| since.elapsed() > FIRST_CONTACT) => {
                 return RunnerError::NoHostAgent { socket: socket.into(), cause };
@@ -137,7 +160,7 @@ enum Place {
 enum Ending {
     Finish,
     /// The scheduler is taking the hold away, so the payload's end is not its own doing.
-    Signalled,
+    Signalled(Unwarned),
 }
 
 /// What the runner shares with its job.
@@ -146,9 +169,15 @@ struct Node {
     agent: OwnCommand,
     uplink: Uplink,
     processes: Arc<Processes>,
+    /// A guest has it from its first `Launch`.
+    allocation: OnceLock<Allocation>,
+    /// While it runs.
+    payload: Mutex<Option<Pid>>,
     /// The last barrier passed, and the members' remote-start ports.
     passed: watch::Sender<(u32, Vec<u16>)>,
     ending: watch::Sender<Option<Ending>>,
+    /// Set while the scheduler is being asked whether its signal ends the hold.
+    in_doubt: watch::Sender<bool>,
     /// The answer to a repeated `Launch`.
     progress: Mutex<Option<NodeReport>>,
 }
@@ -162,12 +191,31 @@ impl Node {
         }
     }
 
+    fn allocation(&self) -> &Allocation {
+        self.allocation.get_or_init(Allocation::default)
+    }
+
+    /// How long the job's processes have after SIGTERM.
+    fn kill_wait(&self) -> Duration {
+        let margin = if self.is_signalled() { CLEANING_UP } else { Duration::ZERO };
+        self.allocation().rules.kill_wait.saturating_sub(margin)
+    }
+
+    fn is_signalled(&self) -> bool {
+        matches!(*self.ending.borrow(), Some(Ending::Signalled(_)))
+    }
+
     async fn ended(&self) {
         let _ = self.ending.subscribe().wait_for(Option::is_some).await;
     }
 
     async fn signalled(&self) {
-        let _ = self.ending.subscribe().wait_for(|now| *now == Some(Ending::Signalled)).await;
+        let is_signalled = |now: &Option<Ending>| matches!(now, Some(Ending::Signalled(_)));
+        let _ = self.ending.subscribe().wait_for(is_signalled).await;
+    }
+
+    async fn settled(&self) {
+        let _ = self.in_doubt.subscribe().wait_for(|in_doubt| !in_doubt).await;
     }
 }
 
@@ -196,6 +244,9 @@ impl Runner {
             agent,
             uplink,
             processes: Processes::adopt()?,
+            allocation: OnceLock::new(),
+            payload: Mutex::default(),
+            in_doubt: watch::Sender::default(),
             passed: watch::Sender::default(),
             ending: watch::Sender::default(),
             progress: Mutex::default(),
@@ -213,11 +264,12 @@ impl Runner {
     async fn serve(
         &mut self,
         orders: Orders,
+        role: Role,
         link: impl Future<Output = RunnerError>,
     ) -> Result<u8, RunnerError> {
         let result = tokio::select! {
             biased;
-            status = self.obey(orders) => status,
+            status = self.obey(orders, role) => status,
             error = link => Err(error),
         };
         // The processes go first, or they could refill the directory that the job removes.
@@ -228,16 +280,30 @@ impl Runner {
         result
     }
 
-    async fn obey(&mut self, mut orders: Orders) -> Result<u8, RunnerError> {
-        let mut signalled = std::pin::pin!(any_signal().doing("watch for signals")?);
+    async fn obey(&mut self, mut orders: Orders, role: Role) -> Result<u8, RunnerError> {
+        let mut listener = Listener::new(role).doing("watch for signals")?;
+        let node = self.node.clone();
+        let mut time_is_up = std::pin::pin!(async {
+            node.signalled().await;
+            sleep(node.kill_wait()).await;
+        });
+        let mut last_words = std::pin::pin!(async {
+            node.signalled().await;
+            node.processes.gone_within(node.kill_wait(), &Spared::default()).await;
+            sleep(LAST_WORDS).await;
+        });
         loop {
             let finished = tokio::select! {
                 biased;
-                () = &mut signalled => {
-                    self.node.ending.send_replace(Some(Ending::Signalled));
-                    let _ = timeout(GRACE + LAST_WORDS, self.job.join_next()).await;
-                    return Ok(SIGNALLED);
+                heard = listener.next(), if !node.is_signalled() => {
+                    node.in_doubt.send_replace(heard.may_be_the_end());
+                    let meaning = listener.interpret(heard, &node.processes).await;
+                    self.act_on(meaning);
+                    node.in_doubt.send_replace(false);
+                    None
                 }
+                () = &mut time_is_up, if self.has_vms => return Ok(SIGNALLED),
+                () = &mut last_words, if !self.has_vms => return Ok(SIGNALLED),
                 Some(status) = self.job.join_next() => Some(status.unwrap_or(1)),
                 Some(message) = orders.recv() => match message {
                     AgentToWorker::Dismiss { exit_code } => return Ok(exit_code),
@@ -245,6 +311,7 @@ impl Runner {
                         self.has_vms = true;
                         None
                     }
+                    AgentToWorker::Vacated => return Ok(SIGNALLED),
                     AgentToWorker::Order(order) => self.carry_out(order).then_some(0),
                     AgentToWorker::Errand { call, errand } => {
                         if let Some(errands) = &mut self.errands {
@@ -254,14 +321,49 @@ impl Runner {
                     }
                 },
             };
-            match (finished, self.node.place) {
+            if node.is_signalled() && self.job.is_empty() && !self.has_vms {
+                return Ok(SIGNALLED);
+            }
+            match (finished, node.place) {
                 (None, _) => {}
                 (Some(status), Place::Guest(_)) => return Ok(status),
                 (Some(_), Place::Host) => {
                     self.phase = Phase::Finished;
-                    self.node.uplink.report(NodeReport::Finished);
+                    node.uplink.report(NodeReport::Finished);
                 }
             }
+        }
+    }
+
+    fn act_on(&self, meaning: Meaning) {
+        match meaning {
+            Meaning::Nothing => {}
+            Meaning::Pass(signalling) => self.signal(signalling, Unwarned::Nobody),
+            Meaning::End { reached_all } => {
+                let spares_children = self.node.allocation().rules.spares_children && !reached_all;
+                // The scheduler signals the steps on hosts itself.
+                let unwarned = match (reached_all, spares_children) {
+                    (true, _) => Unwarned::Nobody,
+                    (false, true) => Unwarned::Script,
+                    (false, false) => Unwarned::All,
+                };
+                self.signal(Signalling::End { spares_children }, unwarned);
+            }
+        }
+    }
+
+    /// For the payload, wherever it runs. `unwarned` is of use only at the end.
+    fn signal(&self, signalling: Signalling, unwarned: Unwarned) {
+        if self.has_vms {
+            self.node.uplink.report(NodeReport::Signal(signalling));
+        }
+        match (signalling, *lock(&self.node.payload)) {
+            (Signalling::End { .. }, _) => {
+                self.node.ending.send_replace(Some(Ending::Signalled(unwarned)));
+            }
+            (Signalling::Script(signal), Some(pid)) => signals::send(pid.as_raw(), signal),
+            (Signalling::Group(signal), Some(pid)) => signals::send(-pid.as_raw(), signal),
+            (_, None) => {}
         }
     }
 
@@ -269,7 +371,10 @@ impl Runner {
     fn carry_out(&mut self, order: NodeOrder) -> bool {
         match order {
             NodeOrder::Launch(mut launch) if self.phase == Phase::Idle => {
-                let Node { agent, uplink, .. } = &*self.node;
+                let Node { agent, uplink, allocation, .. } = &*self.node;
+                if let Some(keepers) = launch.allocation.take() {
+                    allocation.get_or_init(|| keepers);
+                }
                 if launch.payload.is_service
                     && let Err(error) = crate::service::make_payload(&mut launch, agent, uplink)
                 {
@@ -291,8 +396,14 @@ impl Runner {
                 }
             }
             NodeOrder::Finish => {
-                self.node.ending.send_replace(Some(Ending::Finish));
+                self.node.ending.send_modify(|ending| _ = ending.get_or_insert(Ending::Finish));
                 return self.phase != Phase::Launched;
+            }
+            NodeOrder::Signal(signalling) => {
+                let is_script_only = signalling == Signalling::End { spares_children: true };
+                let unwarned =
+                    if is_script_only { Unwarned::ScriptAndSteps } else { Unwarned::All };
+                self.signal(signalling, unwarned);
             }
             NodeOrder::Install(_)
             | NodeOrder::Join(_)
@@ -301,17 +412,4 @@ impl Runner {
         }
         false
     }
-}
-
-fn any_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut hang_up = signal(SignalKind::hangup())?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            _ = hang_up.recv() => {}
-        }
-    })
 }

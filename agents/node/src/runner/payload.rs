@@ -2,38 +2,42 @@
 
 use std::io::{self, ErrorKind};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use nix::unistd::Pid;
 use tokio::time::{sleep, timeout};
 use topcluster_model::Exit;
+use topcluster_model::setup::TimeWarning;
+use topcluster_protocol::allocation::Allocation;
 use topcluster_protocol::node::{Call, NodeReport, Payload};
 use topcluster_protocol::terminal::PAYLOAD_SESSION;
 
+use super::signals::{Running, Unwarned};
 use super::streams::Streams;
-use super::{Node, Place, script};
-use crate::processes::Spared;
+use super::{Ending, Node, Place};
+use crate::lock;
+use crate::processes::{GRACE, Spared};
+use crate::steps::Setting;
 use crate::terminal::Terminal;
 
 /// A scheduler that ends a hold may signal the payload this much sooner than the keeper.
 const SIGNAL_SKEW: Duration = Duration::from_millis(300);
 /// Lets a filter such as `> >(tee log)` pass on the payload's last lines.
 const LINGER: Duration = Duration::from_millis(200);
-/// What Slurm gives a script by default, between SIGTERM at its time limit and SIGKILL.
-const KILL_WAIT: Duration = Duration::from_secs(30);
 const KILLED: u8 = 128 + libc::SIGKILL as u8;
 
 /// `command` has the job's environment and directory. `daemons` are the `start` plans'.
 pub(super) async fn run(
     node: &Node,
     payload: &Payload,
+    setting: &Setting,
     command: Command,
     mut streams: Streams,
     daemons: &Spared,
 ) -> Exit {
     streams.speak().await;
     let program = command.get_program().to_owned();
-    let exit = match start_and_wait(node, payload, command, &streams, daemons).await {
+    let exit = match start_and_wait(node, payload, setting, command, &streams, daemons).await {
         Ok(exit) => exit,
         Err(error) => {
             node.advance(NodeReport::Started);
@@ -50,12 +54,14 @@ pub(super) async fn run(
     if exit.code() >= 128 {
         let _ = timeout(SIGNAL_SKEW, node.ended()).await;
     }
+    node.settled().await;
     exit
 }
 
 async fn start_and_wait(
     node: &Node,
     payload: &Payload,
+    setting: &Setting,
     mut command: Command,
     streams: &Streams,
     daemons: &Spared,
@@ -66,7 +72,8 @@ async fn start_and_wait(
     let (child, exit) = node.processes.spawn(command)?;
     node.advance(NodeReport::Started);
     let pid = Pid::from_raw(child.id().cast_signed());
-    let work = supervise(node, payload, pid, exit, daemons);
+    let running = Running { pid, setting, processes: &node.processes, daemons };
+    let work = supervise(node, payload, running, exit);
     let Some(terminal) = terminal else { return Ok(work.await) };
     let master = |call| async {
         tokio::select! {
@@ -80,46 +87,69 @@ async fn start_and_wait(
 async fn supervise(
     node: &Node,
     payload: &Payload,
-    pid: Pid,
+    running: Running<'_>,
     exit: impl Future<Output = Exit>,
-    daemons: &Spared,
 ) -> Exit {
     let mut exit = std::pin::pin!(exit);
-    let script = payload.setup.script.as_ref();
     let time_is_up = async {
         let wall_time = payload.wall_time.unwrap_or(Duration::MAX);
-        let warning = async {
-            if let Some(warning) = script.and_then(|script| script.warning) {
-                script::warn_in_time(warning, wall_time, pid, daemons).await;
-            }
-        };
-        tokio::join!(sleep(wall_time), warning);
+        tokio::join!(sleep(wall_time), warn_in_time(node, payload, &running));
         // While the master is away, the hold's own limit still bounds the payload.
         let reply = node.uplink.call(Call::IsRetimed).await;
         if reply.is_ok_and(|reply| topcluster_protocol::unpack(&reply).unwrap_or(false)) {
             std::future::pending().await
         }
     };
+    *lock(&node.payload) = Some(running.pid);
     let known = tokio::select! {
         biased;
-        exit = &mut exit => {
-            node.processes.gone_within(LINGER, daemons).await;
-            Some(exit)
-        }
+        exit = &mut exit => Some(exit),
         () = time_is_up => Some(Exit::TimedOut),
         () = node.ended() => None,
     };
-    if known == Some(Exit::TimedOut) && script.is_some() {
-        tokio::select! {
-            () = node.processes.end_within(KILL_WAIT, daemons) => {}
-            () = node.ended() => {}
-        }
+    *lock(&node.payload) = None;
+    if known.is_none_or(|exit| exit == Exit::TimedOut) {
+        // An interactive shell ignores SIGTERM.
+        let is_batch = payload.setup.terminal.is_none() && !payload.is_service;
+        let grace = if is_batch { node.kill_wait() } else { GRACE };
+        running.terminate(unwarned(node, payload), grace).await;
+        node.processes.gone_within(LINGER, running.daemons).await;
+        node.processes.kill(running.daemons).await;
+    } else {
+        node.settled().await;
+        node.processes.gone_within(LINGER, running.daemons).await;
+        node.processes.end(running.daemons).await;
     }
-    node.processes.end(daemons).await;
     match known {
         Some(exit) => exit,
         None => timeout(LINGER, exit).await.unwrap_or(Exit::Code(KILLED)),
     }
+}
+
+/// Slurm sends the signal itself, but knows nothing of the steps in a guest.
+async fn warn_in_time(node: &Node, payload: &Payload, running: &Running<'_>) {
+    let Allocation { rules, started, .. } = node.allocation();
+    let is_slurms = |warning: &TimeWarning| {
+        rules.slurm_release.is_some() && (warning.to_script || matches!(node.place, Place::Host))
+    };
+    let Some(script) = &payload.setup.script else { return };
+    // A placeholder of Slurm's is given time for its VMs, which its job does not lose.
+    let start = started.filter(|_| rules.slurm_release.is_none()).unwrap_or_else(SystemTime::now);
+    if let (Some(warning), Some(time)) =
+        (script.warning.filter(|it| !is_slurms(it)), script.wall_time)
+    {
+        running.warn_in_time(warning, start + time).await;
+    }
+}
+
+fn unwarned(node: &Node, payload: &Payload) -> Unwarned {
+    let unwarned = match *node.ending.borrow() {
+        Some(Ending::Signalled(unwarned)) => unwarned,
+        _ if node.allocation().rules.spares_children => Unwarned::ScriptAndSteps,
+        _ => Unwarned::All,
+    };
+    let is_script = payload.setup.script.is_some();
+    if is_script || unwarned == Unwarned::Nobody { unwarned } else { Unwarned::All }
 }
 
 /// How many processes the kernel has killed for want of memory. In a guest they are all the job's.

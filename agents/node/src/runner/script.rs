@@ -1,16 +1,20 @@
-//! What the scheduler would do around a batch script: its variables, the names of its files, and
-//! the signal before its time is up.
+//! The variables that a scheduler would give a batch script. Each layer overrides the one before:
+//!
+//! 1. the allocation's own, which may be those of a login,
+//! 2. the submitter's,
+//! 3. the scheduler's, or ours in their forms if the site has another scheduler,
+//! 4. in a guest, those that name the job's nodes and its inner job.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
-use nix::unistd::Pid;
 use topcluster_model::NodeKind;
-use topcluster_model::setup::{Dialect, TimeWarning};
-use topcluster_protocol::node::{Launch, Payload};
+use topcluster_model::escaping::unescape;
+use topcluster_model::setup::{Dialect, Script};
+use topcluster_protocol::allocation::Allocation;
+use topcluster_protocol::node::{Launch, Member};
 
-use crate::processes::{Spared, descendants};
+use super::layout::{self, Layout};
 use crate::remote::Toolkit;
 use crate::steps::Environment;
 
@@ -23,151 +27,128 @@ const NOT_INHERITED: [&str; 6] = [
     "ENVIRONMENT",
     "HOSTNAME",
 ];
-/// The programs that start parallel steps, and pass a signal on to them.
-const LAUNCHERS: [&str; 4] = ["srun", "mpiexec", "mpirun", "prterun"];
-/// What Slurm writes for `%a` outside an array.
-const NO_INDEX: &str = "4294967294";
+/// By these, the commands in a registered guest find the inner job and its nodes.
+const SLURMS_INNER_JOB: [&str; 9] = [
+    "SLURM_JOB_ID",
+    "SLURM_JOBID",
+    "SLURM_JOB_NODELIST",
+    "SLURM_NODELIST",
+    "SLURM_JOB_CPUS_PER_NODE",
+    "SLURM_NODE_ALIASES",
+    "SLURM_WORKING_CLUSTER",
+    "SLURM_STEPMGR",
+    "SLURM_CONF",
+];
 
-fn id_variable(dialect: Dialect) -> &'static str {
-    match dialect {
-        Dialect::Slurm => "SLURM_JOB_ID",
-        Dialect::Pbs => "PBS_JOBID",
-    }
+fn is_schedulers(name: &OsStr) -> bool {
+    let name = name.as_encoded_bytes();
+    name.starts_with(b"SLURM") || name.starts_with(b"PBS_") || name == b"ENVIRONMENT"
 }
 
-/// Returns whether the script's scheduler is absent from this node, so that we speak for it.
+/// `environment` is the runner's own at first. Returns whether the script's scheduler is absent
+/// from this node, so that we speak for it.
 pub(super) fn add_variables(
     launch: &Launch,
+    allocation: &Allocation,
     toolkit: &Toolkit,
     environment: &mut Environment,
 ) -> bool {
     let Some(script) = &launch.payload.setup.script else { return false };
     let Some(here) = launch.members.get(launch.rank as usize) else { return false };
-    let is_imitated = !environment.contains_key(std::ffi::OsStr::new(id_variable(script.dialect)));
-    let holds_here = |(name, value): &&(String, String)| match name.as_str() {
-        "TMPDIR" => script.dialect == Dialect::Slurm && Path::new(value).is_dir(),
-        "SHELL" => here.kind == NodeKind::Physical || Path::new(value).exists(),
-        name => !NOT_INHERITED.contains(&name),
-    };
-    environment.extend(
-        script.inherited.iter().filter(holds_here).map(|(name, value)| (name.into(), value.into())),
-    );
-    let list = |each: fn(&topcluster_protocol::node::Member) -> String| {
-        launch.members.iter().map(each).collect::<Vec<_>>().join(",")
-    };
-    let (nodes, names) = (launch.members.len().to_string(), list(|member| member.name.clone()));
-    let layout = match script.dialect {
-        Dialect::Slurm => vec![
-            ("SLURM_JOB_NODELIST", names.clone()),
-            ("SLURM_NODELIST", names),
-            ("SLURM_JOB_NUM_NODES", nodes.clone()),
-            ("SLURM_NNODES", nodes),
-            ("SLURM_JOB_CPUS_PER_NODE", list(|member| member.cores.to_string())),
-            ("SLURM_CPUS_ON_NODE", here.cores.to_string()),
-            ("SLURMD_NODENAME", here.name.clone()),
-            ("SLURM_NODEID", launch.rank.to_string()),
-            ("SLURM_PROCID", "0".into()),
-            ("SLURM_LOCALID", "0".into()),
-        ],
-        Dialect::Pbs => vec![
-            ("PBS_NODEFILE", toolkit.host_file.to_string_lossy().into()),
-            ("PBS_NODENUM", launch.rank.to_string()),
-            ("PBS_ENVIRONMENT", "PBS_BATCH".into()),
-        ],
-    };
-    let fallbacks = script.fallbacks.iter().map(|(name, value)| (name.as_str(), value.clone()));
-    for (name, value) in fallbacks.chain(layout) {
-        environment.entry(name.into()).or_insert(value.into());
+    let id = OsStr::new(script.dialect.id_variable());
+    let is_imitated = !environment.contains_key(id);
+    let inner_job = environment.clone();
+    environment.retain(|name, _| !is_schedulers(name));
+    let (mut schedulers, own): (Environment, Environment) =
+        allocation.variables.iter().cloned().partition(|(name, _)| is_schedulers(name));
+    if here.kind == NodeKind::Virtual && launch.rank > 0 {
+        // They describe the keepers' step, which a guest's processes are no part of.
+        schedulers.clear();
+    }
+    // It is the placeholder's. The script's own comes with the payload.
+    schedulers.remove(OsStr::new("SLURM_EXPORT_ENV"));
+
+    let inherited = script.inherited.iter().filter(|(name, _)| !NOT_INHERITED.contains(&&**name));
+    let inherited = inherited.map(|(name, value)| (unescape(name), unescape(value)));
+    let holds_here = |(name, value): &(OsString, OsString)| holds_here(script, here, name, value);
+    environment.extend(own.into_iter().chain(inherited).filter(holds_here));
+
+    let layout = Layout::of(launch, allocation);
+    let mut ours = Vec::new();
+    let is_native = schedulers.contains_key(id);
+    if !is_native {
+        ours.extend(script.fallbacks.iter().map(|(name, value)| (name.as_str(), value.clone())));
+    }
+    if !is_native || here.kind == NodeKind::Virtual {
+        match script.dialect {
+            Dialect::Slurm => ours.extend(slurms_nodes(launch, here, &layout, is_native)),
+            Dialect::Pbs if !is_imitated && is_native => {}
+            Dialect::Pbs => ours.extend([
+                ("PBS_NODEFILE", toolkit.task_file.to_string_lossy().into()),
+                ("PBS_NODENUM", launch.rank.to_string()),
+                ("PBS_ENVIRONMENT", "PBS_BATCH".into()),
+            ]),
+        }
+    }
+    environment.extend(schedulers);
+    environment.extend(ours.into_iter().map(|(name, value)| (name.into(), value.into())));
+    if launch.awaits_inner_job {
+        for name in SLURMS_INNER_JOB {
+            environment.remove(OsStr::new(name));
+        }
+        environment.extend(inner_job.into_iter().filter(|(name, _)| {
+            SLURMS_INNER_JOB.iter().any(|it| name == it)
+                || name.as_encoded_bytes().starts_with(b"PBS_")
+        }));
     }
     environment.entry("TMPDIR".into()).or_insert("/tmp".into());
     is_imitated
 }
 
-/// Replaces the patterns in the names of a script's input and output.
-pub(super) fn name_files(payload: &mut Payload, node_name: &str, environment: &Environment) {
-    let Some(dialect) = payload.setup.script.as_ref().map(|script| script.dialect) else { return };
-    let variable = |name: &str| environment.get(std::ffi::OsStr::new(name))?.to_str();
-    let id = variable(id_variable(dialect)).and_then(|id| id.split('.').next());
-    let value = |letter| match letter {
-        '%' => Some("%"),
-        'A' => variable("SLURM_ARRAY_JOB_ID").or(variable("PBS_ARRAY_ID")).or(id),
-        'a' => variable("TOPCLUSTER_ARRAY_INDEX").or(Some(NO_INDEX)),
-        'j' | 'J' => id,
-        'N' => Some(node_name),
-        'n' | 't' => Some("0"),
-        's' => Some("batch"),
-        'u' => variable("USER"),
-        'x' if dialect == Dialect::Pbs => variable("PBS_JOBNAME"),
-        'x' => variable("SLURM_JOB_NAME"),
-        _ => None,
-    };
-    for path in [&mut payload.input, &mut payload.output, &mut payload.error].into_iter().flatten()
-    {
-        let pattern = path.to_string_lossy();
-        *path = PathBuf::from(match dialect == Dialect::Slurm && pattern.contains('\\') {
-            true => pattern.replace('\\', ""),
-            false => expand(&pattern, value),
-        });
+fn holds_here(script: &Script, here: &Member, name: &OsStr, value: &OsStr) -> bool {
+    match name.to_str() {
+        Some("TMPDIR") => script.dialect == Dialect::Slurm && Path::new(value).is_dir(),
+        Some("SHELL") => here.kind == NodeKind::Physical || Path::new(value).exists(),
+        _ => true,
     }
 }
 
-/// `%4j` pads a number with zeros.
-fn expand<'a>(mut pattern: &str, value: impl Fn(char) -> Option<&'a str>) -> String {
-    let mut name = String::new();
-    while let Some((before, rest)) = pattern.split_once('%') {
-        let (digits, after) =
-            rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
-        name += before;
-        match after.chars().next().and_then(|letter| Some((letter, value(letter)?))) {
-            Some((letter, text)) => {
-                let width =
-                    if "AaJjnt".contains(letter) { digits.parse().unwrap_or(0).min(10) } else { 0 };
-                name += &format!("{text:0>width$}");
-                pattern = &after[1..];
-            }
-            None => {
-                name.push('%');
-                pattern = rest;
-            }
-        }
+/// `is_native` tells that Slurm has set the others, for the hosts under the job's nodes.
+fn slurms_nodes(
+    launch: &Launch,
+    here: &Member,
+    layout: &Layout,
+    is_native: bool,
+) -> Vec<(&'static str, String)> {
+    let names = Vec::from_iter(launch.members.iter().map(|member| &*member.name)).join(",");
+    let nodes = launch.members.len().to_string();
+    let mut variables = vec![
+        ("SLURM_JOB_NODELIST", names.clone()),
+        ("SLURM_NODELIST", names),
+        ("SLURM_JOB_NUM_NODES", nodes.clone()),
+        ("SLURM_NNODES", nodes),
+        ("SLURM_TASKS_PER_NODE", layout::compress(&layout.tasks)),
+        ("SLURMD_NODENAME", here.name.clone()),
+        ("SLURM_TOPOLOGY_ADDR", here.name.clone()),
+        ("SLURM_TOPOLOGY_ADDR_PATTERN", "node".into()),
+        ("HOSTNAME", here.name.clone()),
+        ("SLURM_NODEID", launch.rank.to_string()),
+        // The runner passes signals on to the script.
+        ("SLURM_TASK_PID", std::process::id().to_string()),
+    ];
+    if !layout.is_slurms {
+        let cores = Vec::from_iter(launch.members.iter().map(|member| member.cores));
+        variables.push(("SLURM_JOB_CPUS_PER_NODE", layout::compress(&cores)));
+        variables.push(("SLURM_CPUS_ON_NODE", here.cores.to_string()));
     }
-    name + pattern
-}
-
-/// Sends the signal that the script asked for, when it is due.
-pub(super) async fn warn_in_time(
-    warning: TimeWarning,
-    wall_time: Duration,
-    script: Pid,
-    daemons: &Spared,
-) {
-    tokio::time::sleep(wall_time.saturating_sub(warning.ahead)).await;
-    let is_launcher = |pid: &Pid| {
-        let name = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-        LAUNCHERS.iter().any(|launcher| name.starts_with(launcher))
-    };
-    let receivers = match warning.to_script {
-        true => vec![script],
-        false => {
-            // srun has a helper of its own name, and Hydra starts one.
-            let all = descendants(daemons).into_iter();
-            let outermost = all.filter(|it| is_launcher(&it.pid) && !is_launcher(&it.parent));
-            outermost.map(|process| process.pid).collect()
-        }
-    };
-    for pid in receivers {
-        // SAFETY: no memory is involved. nix has no name for a real-time signal.
-        unsafe { libc::kill(pid.as_raw(), warning.signal.into()) };
+    if !is_native {
+        variables
+            .extend(["SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS"].map(|it| (it, "0".into())));
+        variables.extend([
+            ("SLURM_JOB_UID", nix::unistd::getuid().to_string()),
+            ("SLURM_JOB_GID", nix::unistd::getgid().to_string()),
+            ("ENVIRONMENT", "BATCH".into()),
+        ]);
     }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn patterns_are_expanded_once_and_as_sbatch_does() {
-        let value = |letter| {
-            [('%', "%"), ('j', "12"), ('x', "50%j")].iter().find(|it| it.0 == letter).map(|it| it.1)
-        };
-        assert_eq!(super::expand("%x-%4j.%%j %é%", value), "50%j-0012.%j %é%");
-    }
+    variables
 }

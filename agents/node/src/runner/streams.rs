@@ -3,9 +3,10 @@
 //! A file that the job names is handed to the payload itself. Any other output goes through a pipe
 //! to a spool, so that the usual `> /dev/stderr` truncates nothing.
 
-use std::fs::{File, OpenOptions};
+use std::ffi::OsStr;
+use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Seek, SeekFrom, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::process::Command;
 
@@ -14,10 +15,13 @@ use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use topcluster_model::Stream;
+use topcluster_model::setup::Dialect;
+use topcluster_protocol::allocation::Rules;
 use topcluster_protocol::node::Launch;
 
 use super::job::JobError;
 use crate::log::{Log, Spool};
+use crate::steps::Setting;
 use crate::uplink::Uplink;
 use crate::{Doing, warn};
 
@@ -46,7 +50,8 @@ struct Outlet {
 impl Streams {
     pub(super) fn open(
         launch: &Launch,
-        directory: &Path,
+        rules: &Rules,
+        Setting { directory, environment, .. }: &Setting,
         spools: &Path,
         uplink: &Uplink,
     ) -> Result<Self, JobError> {
@@ -56,17 +61,25 @@ impl Streams {
             .doing(format_args!("open the input file {}", input.display()))
             .map_err(JobError::Job)?;
         let script = payload.setup.script.as_ref();
-        let append = script.is_some_and(|script| script.append);
+        let is_slurms = script.is_some_and(|script| script.dialect == Dialect::Slurm);
+        let mode_is_open = is_slurms && !environment.contains_key(OsStr::new("SLURM_OPEN_MODE"));
+        let append = script.is_some_and(|script| script.append) || mode_is_open && rules.appends;
+        let makes_directories = is_slurms && rules.slurm_release.is_none_or(|it| it >= 2302);
         let mut remark = None;
         let mut outlet = |stream, name: Option<&Path>, other: Option<&File>| {
             // Those two would be the runner's own.
             let is_file =
                 |name: &&Path| !["/dev/stdout", "/dev/stderr"].map(Path::new).contains(name);
             if let Some(path) = name.filter(is_file).map(|name| directory.join(name)) {
+                if let Some(parent) = path.parent().filter(|_| makes_directories) {
+                    // If this fails, so does the opening, which names the cause.
+                    let _ = DirBuilder::new().recursive(true).mode(0o755).create(parent);
+                }
                 let opened = Outlet::named(uplink, stream, source, &path, other, append)
                     .doing(format_args!("open {} for the job's {stream}", path.display()));
                 match opened {
-                    Err(error) if script.is_some_and(|script| script.default_output) => {
+                    // PBS runs a job whose output it cannot deliver, and Slurm does not.
+                    Err(error) if !is_slurms && script.is_some_and(|it| it.default_output) => {
                         remark =
                             Some(format!("{error}; `topcluster logs {source}` has the output"));
                     }

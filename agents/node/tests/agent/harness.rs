@@ -133,7 +133,10 @@ impl Keeper {
         let listener = UnixListener::bind(&socket).unwrap();
         std::fs::create_dir(scratch.path().join("tmp")).unwrap();
         let process = Command::new(AGENT)
-            .args("keep --attempt 7.1 --position 0 --hosts 1 --cores 2 --socket".split(' '))
+            .args(
+                "keep --attempt 7.1 --position 0 --hosts 1 --cores 2 --kill-wait 3 --socket"
+                    .split(' '),
+            )
             .arg(socket)
             .env_clear()
             .envs([(TOKEN_VARIABLE, "the token"), ("INHERITED", "kept")])
@@ -184,7 +187,7 @@ impl Keeper {
 
 async fn accept(listener: &UnixListener) -> Above {
     let mut above = Above::new(soon(listener.accept()).await.unwrap().0);
-    let Some(Ok(WorkerToAgent::Keeping(keeper))) = soon(above.link.next()).await else {
+    let Some(Ok(WorkerToAgent::Keeping(keeper, _))) = soon(above.link.next()).await else {
         panic!("the keeper did not introduce itself");
     };
     assert_eq!((keeper.attempt.to_string(), &*keeper.token), ("7.1".into(), "the token"));
@@ -206,6 +209,7 @@ pub(crate) fn program(executable: &str, arguments: &[&str]) -> Launch {
         environment: Vec::new(),
         start: Vec::new(),
         stop: Vec::new(),
+        allocation: None,
         payload: Payload {
             executable: executable.into(),
             arguments: arguments.iter().map(|&argument| argument.into()).collect(),

@@ -13,4 +13,6 @@ mod payload;
 #[cfg(test)]
 mod plans;
 #[cfg(test)]
+mod script;
+#[cfg(test)]
 mod service;

@@ -6,7 +6,8 @@ use nix::sched::CpuSet;
 use nix::unistd::Pid;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
-use topcluster_model::NodeId;
+use topcluster_model::{NodeId, VmId};
+use topcluster_protocol::allocation::Allocation;
 use topcluster_protocol::host::{HostToMaster, SeenKeeper};
 use topcluster_protocol::node::{
     AgentToWorker, Call, Install, InstallMethod, Keeper, NodeOrder, NodeReport,
@@ -18,6 +19,9 @@ use crate::install_worker::InstallWorker;
 
 pub(super) struct Keeping {
     keeper: Keeper,
+    pub(super) allocation: Allocation,
+    /// Its VMs in which the job has yet to end, once it is giving up its cores.
+    pub(super) vacating: Vec<VmId>,
     connection: u64,
     pub(super) pid: Option<Pid>,
     cpus: Option<CpuSet>,
@@ -84,7 +88,7 @@ impl State {
     }
 
     pub(super) fn keeper_arrived(&mut self, arrival: Arrival) {
-        let Arrival { key, connection, keeper, pid, cpus, orders } = arrival;
+        let Arrival { key, connection, keeper, allocation, pid, cpus, orders } = arrival;
         if self.keepers.contains_key(&key) {
             tracing::debug!("{} has a keeper for {} already", key.user, key.attempt);
             return;
@@ -92,6 +96,8 @@ impl State {
         let seen = SeenKeeper { keeper: keeper.clone(), user: key.user.clone() };
         let keeping = Keeping {
             keeper,
+            allocation,
+            vacating: Vec::new(),
             connection,
             pid,
             cpus,
@@ -111,6 +117,9 @@ impl State {
         let keeping = self.keepers.get(key).filter(|keeping| keeping.connection == connection);
         if let (Some(_), NodeReport::ErrandDone { call, outcome }) = (keeping, &report) {
             return self.errand_done(key, *call, outcome.clone());
+        }
+        if let (Some(_), NodeReport::Signal(signalling)) = (keeping, &report) {
+            return self.pass_signal(key, *signalling);
         }
         // Only an install worker, which the owner cannot touch, may vouch for an application.
         let is_forged = matches!(

@@ -9,6 +9,7 @@
 
 mod errands;
 mod keeping;
+mod signals;
 mod vms;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -17,6 +17,8 @@ pub(super) struct Vm {
     tenancy: Option<(NodeId, KeeperKey)>,
     /// Absent unless it rests in the pool.
     tier: Option<Tier>,
+    /// Whether its guest may be running the job, and so listens for signals.
+    pub(super) is_launched: bool,
 }
 
 impl Vm {
@@ -35,7 +37,7 @@ impl State {
                 Standing::Bound { node, owner } => {
                     let key = KeeperKey { attempt: node.attempt, user: owner };
                     self.awaited.insert(key.clone());
-                    vm.tenancy = Some((node, key));
+                    (vm.tenancy, vm.is_launched) = (Some((node, key)), true);
                 }
             }
             self.vms.insert(id, vm);
@@ -47,7 +49,7 @@ impl State {
         let (handle, port, forward) = machines::connect(id, self.events.another());
         drive(id, port);
         self.tasks.spawn(forward);
-        Some(Vm { handle: Some(handle), tenancy: None, tier: None })
+        Some(Vm { handle: Some(handle), tenancy: None, tier: None, is_launched: false })
     }
 
     pub(super) fn vm_reports(&self) -> Vec<VmReport> {
@@ -91,16 +93,30 @@ impl State {
         if let Some(vm) = self.vms.get_mut(&id) {
             vm.tier = vm.tier.filter(|current| *current == tier);
         }
+        self.job_left(id);
         self.request(id, Request::Shelve(tier));
     }
 
-    pub(super) fn order_guest(&mut self, node: NodeId, id: VmId, order: NodeOrder) {
+    pub(super) fn order_guest(&mut self, node: NodeId, id: VmId, mut order: NodeOrder) {
+        if let (NodeOrder::Launch(launch), Some(vm)) = (&mut order, self.vms.get_mut(&id)) {
+            let keeping = vm.tenancy.as_ref().and_then(|(_, key)| self.keepers.get(key));
+            launch.allocation = keeping.map(|keeping| keeping.allocation.clone());
+            vm.is_launched = true;
+        }
         let vm = self.vms.get(&id).filter(|vm| vm.node() == Some(node));
         match (vm.and_then(|vm| vm.handle.as_ref()), &order) {
             (None, NodeOrder::Finish) => self.report(node, NodeReport::Finished),
             (None, _) => {}
             (Some(handle), NodeOrder::Reply { .. }) if !has_room_for_reply(&handle.requests) => {}
             (Some(_), _) => self.request(id, Request::Order(node, order)),
+        }
+    }
+
+    fn job_left(&mut self, id: VmId) {
+        let Some(vm) = self.vms.get_mut(&id) else { return };
+        vm.is_launched = false;
+        if let Some((_, key)) = vm.tenancy.clone() {
+            self.vacated(&key, id);
         }
     }
 
@@ -117,6 +133,7 @@ impl State {
     }
 
     pub(super) fn destroy(&mut self, id: VmId, cause: VmLoss) {
+        self.job_left(id);
         let Some(vm) = self.vms.get_mut(&id) else {
             let cause = self.ended_vms.get(&id).cloned().unwrap_or(cause);
             return self.tell(HostToMaster::VmGone { vm: id, cause });
@@ -162,6 +179,7 @@ impl State {
                     self.pass_errand(&key, call, errand);
                 }
             }
+            VmEvent::Report { report: NodeReport::Vacated, .. } => self.job_left(id),
             VmEvent::Report { node, report } => self.report(node, report),
             VmEvent::Shelved { left, tier, disk_mib } => {
                 // Otherwise an `Obtain` is on its way, and the news is stale.
@@ -175,6 +193,7 @@ impl State {
     }
 
     pub(super) fn vm_gone(&mut self, id: VmId, cause: VmLoss) {
+        self.job_left(id);
         let Some(vm) = self.vms.remove(&id) else { return };
         self.ended_vms.insert(id, cause.clone());
         forget_oldest(&mut self.ended_vms);

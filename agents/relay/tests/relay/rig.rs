@@ -139,7 +139,7 @@ impl Rig {
     pub(crate) async fn introduce(&self, attempt: AttemptId) -> KeeperLink {
         let mut keeper = link(self.connect().await);
         let hold = Keeper { attempt, token: "token".into(), position: 0, hosts: 1, cores: 1 };
-        keeper.send(WorkerToAgent::Keeping(hold)).await.unwrap();
+        keeper.send(WorkerToAgent::Keeping(hold, Box::default())).await.unwrap();
         keeper
     }
 

@@ -5,8 +5,9 @@ use std::path::Path;
 use topcluster_model::setup::{Dialect, Script};
 
 use super::as_written;
+use super::inheritance::Inheritance;
 use crate::settings::Settings;
-use crate::{Command, JobDescription, Submitter};
+use crate::{Command, JobDescription};
 
 /// The variables that `qsub` passes on under the prefix `PBS_O_`.
 const QSUB_ORIGINALS: [&str; 7] = ["HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ"];
@@ -18,6 +19,7 @@ pub(crate) struct Batch {
     pub(super) exports_all: Option<bool>,
     /// Each `NAME` or `NAME=VALUE`.
     pub(super) exports: Vec<String>,
+    pub(super) inheritance: Inheritance,
     /// The value of `qsub -j`.
     pub(super) join: String,
     pub(crate) signal_line: Option<u32>,
@@ -45,10 +47,11 @@ impl Batch {
         });
         let submitter = &settings.submitter;
         let command = &mut job.command;
-        let umask = self.script.umask.or(submitter.umask);
         let default_output = command.output.is_none() && command.error.is_none();
-        let inherited = self.inherited(submitter);
-        job.setup.script = Some(Script { inherited, umask, default_output, ..self.script.clone() });
+        let tasks = settings.counts.tasks();
+        let wall_time = job.resources.wall_time.map(|time| time.value);
+        let mut script = Script { default_output, tasks, wall_time, ..self.script.clone() };
+        self.inheritance.apply(submitter, self.exports_all, &self.exports, &mut script);
         job.name = job.name.take().or(submitter.file_name.clone()).or(Some("script".into()));
 
         let submitted_in = submitter.directory.as_deref();
@@ -60,8 +63,9 @@ impl Batch {
                 let default = if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" };
                 let output = command.output.get_or_insert(default.into());
                 command.error.get_or_insert(output.clone());
-                let counts = settings.counts.variables(job.resources.shape.value);
-                counts.map(|(name, count)| (name.into(), count.to_string())).collect()
+                let counts = settings.counts.variables();
+                script.fallbacks = counts.map(|(name, it)| (name.into(), it.to_string())).collect();
+                Vec::new()
             }
             Dialect::Pbs => {
                 command.working_directory = named.or(submitter.environment.get("HOME").cloned());
@@ -83,9 +87,13 @@ impl Batch {
         variables.extend(origin.filter_map(|(name, value)| Some((name.into(), value.clone()?))));
         let assigned = self.exports.iter().filter_map(|item| item.split_once('='));
         variables.extend(assigned.map(|(name, value)| (name.into(), value.into())));
-        variables.append(&mut command.environment);
+        // An array's indices come under both schedulers' names.
+        let foreign = if script.dialect == Dialect::Slurm { "PBS_ARRAY" } else { "SLURM_ARRAY" };
+        variables.extend(command.environment.drain(..).filter(|it| !it.0.starts_with(foreign)));
         command.environment = variables;
-        job.setup.own_hold = is_array && self.uses_job_id(command);
+        // A warning is sent once, before the end of a hold.
+        job.setup.own_hold = is_array && (self.uses_job_id(command) || script.warning.is_some());
+        job.setup.script = Some(script);
     }
 
     /// Members that share a hold have the same id, and would overwrite what they name by it.
@@ -98,19 +106,6 @@ impl Batch {
             || ["SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID"]
                 .iter()
                 .any(|name| self.script.text.lossy().contains(name))
-    }
-
-    fn inherited(&self, submitter: &Submitter) -> Vec<(String, String)> {
-        let all = self.exports_all.unwrap_or(self.script.dialect == Dialect::Slurm);
-        // A submission from within a job must not hand that job's identity on.
-        let is_another_jobs = |name: &str| {
-            ["SLURM_", "SLURMD_", "PBS_", "TOPCLUSTER_"].iter().any(|start| name.starts_with(start))
-                && name != "TOPCLUSTER_SOCKET"
-        };
-        let variables = submitter.environment.iter();
-        let chosen = variables
-            .filter(|(name, _)| self.exports.contains(name) || (all && !is_another_jobs(name)));
-        chosen.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 }
 

@@ -4,6 +4,7 @@ mod as_written;
 mod batch;
 mod hosts;
 mod in_vm;
+mod inheritance;
 mod mail;
 mod pbs;
 mod sbatch_arguments;

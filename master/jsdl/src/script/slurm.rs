@@ -92,8 +92,11 @@ impl Reader {
             "input" => settings.command.input = file()?,
             "output" => settings.command.output = file()?,
             "error" => settings.command.error = file()?,
-            "open-mode" if value.starts_with(['a', 'A']) => script.append = true,
-            "open-mode" if value.starts_with(['t', 'T']) => script.append = false,
+            "open-mode" if value.starts_with(['a', 'A', 't', 'T']) => {
+                let letter = value[..1].to_ascii_lowercase();
+                script.append = letter == "a";
+                settings.command.environment.push(("SLURM_OPEN_MODE".into(), letter));
+            }
             "open-mode" => return Err(given.bad("append or truncate")),
             "dependency" => self.depend(given)?,
             "exclude" => settings.excluded_hosts = hosts::names(given)?,
@@ -119,6 +122,12 @@ impl Reader {
                 self.batch.exports.clear();
                 self.batch.exports_all = Some(false);
                 self.batch.export(value);
+                self.batch.inheritance.export(value);
+            }
+            "get-user-env" => self.batch.inheritance.from_login = true,
+            "propagate" => {
+                let expected = "ALL, NONE or limits, as in STACK,NOFILE";
+                self.batch.inheritance.propagate(value).ok_or(given.bad(expected))?;
             }
             "hold" => settings.held = true,
             "requeue" | "no-requeue" => settings.rerunnable = Some(name == "requeue"),

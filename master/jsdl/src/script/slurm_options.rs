@@ -54,11 +54,7 @@ const OPTIONS: &[(Treatment, &str)] = &[
     ),
     (Treatment::Skip, "h:help ignore-pbs parsable Q:quiet usage v:verbose V:version wrap="),
     (Treatment::Ignore("a job whose dependency fails always ends"), "kill-on-invalid-dep="),
-    (
-        Treatment::Ignore("begin the script with #!/bin/bash -l for a login's variables"),
-        "get-user-env?",
-    ),
-    (Treatment::Ignore("set limits with ulimit in the script"), "propagate?"),
+    (Treatment::Interpret, "get-user-env? propagate?"),
     (Treatment::Refuse("a job runs as its submitter"), "gid= uid="),
     (Treatment::Refuse("a job runs at the site to which it is submitted"), "M:clusters= cluster="),
     (Treatment::Refuse("name a system with --os"), "container= container-id="),

@@ -79,7 +79,8 @@ pub(super) fn time_warning(text: &str) -> Option<TimeWarning> {
     let known = SIGNALS.iter().find(|(known, _)| *known == name).map(|(_, number)| *number);
     let signal = known.or(name.parse().ok().filter(|number| (1..=64).contains(number)))?;
     let ahead = Duration::from_secs(seconds.parse::<u16>().ok()?.into());
-    let warning = TimeWarning { signal, ahead, to_script: flags.contains('B') };
+    let (to_script, may_overlap) = (flags.contains('B'), flags.contains('R'));
+    let warning = TimeWarning { signal, ahead, to_script, may_overlap };
     flags.chars().all(|flag| "RB:".contains(flag)).then_some(warning)
 }
 

@@ -18,7 +18,7 @@ fn job(directive: &str) -> JobDescription {
 }
 
 fn submitted(directive: &str) -> JobDescription {
-    let environment = json!({"HOME": "/home/u", "A": "1", "B": "2", "SLURM_JOB_ID": "9"});
+    let environment = json!({"HOME": "/home/u", "A": "1", "B": "2", "SLURM_HINT": "x"});
     let submitter = json!({"directory": "/w/5%", "file_name": "s.sh", "environment": environment});
     let request = json!({"document": script(directive), "submitter": submitter});
     accepted(&request.to_string()).first().clone()
@@ -78,9 +78,9 @@ fn a_slurm_script_runs_where_it_was_submitted_with_its_submitters_variables() {
         let variables = submitted(directive).setup.script.unwrap().inherited;
         variables.into_iter().map(|(name, _)| name).collect::<Vec<_>>()
     };
-    assert_eq!(inherited(""), ["A", "B", "HOME"]);
-    assert_eq!(inherited("#SBATCH --export=B,C=3"), ["B"]);
-    assert_eq!(inherited("#SBATCH --export=NONE"), [""; 0]);
+    assert_eq!(inherited(""), ["A", "B", "HOME", "SLURM_HINT"]);
+    assert_eq!(inherited("#SBATCH --export=B,C=3"), ["B", "SLURM_HINT", "SLURM_EXPORT_ENV"]);
+    assert_eq!(inherited("#SBATCH --export=NONE"), ["SLURM_HINT", "SLURM_EXPORT_ENV"]);
     assert_eq!(inherited("#PBS -v A"), ["A"]);
 }
 

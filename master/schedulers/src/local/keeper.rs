@@ -13,8 +13,8 @@ use topcluster_protocol::node::TOKEN_VARIABLE;
 use crate::owner::{JOB_PATH, Owner, Way};
 use crate::{HoldRequest, SchedulerError, refused};
 
-/// Between SIGTERM and SIGKILL.
-const KILL_WAIT: Duration = Duration::from_secs(5);
+/// Between SIGTERM and SIGKILL, as by Slurm's default.
+const KILL_WAIT: Duration = Duration::from_secs(30);
 
 pub(super) async fn command(hold: &HoldRequest) -> Result<Command, SchedulerError> {
     let (program, arguments) =
@@ -31,6 +31,7 @@ pub(super) async fn command(hold: &HoldRequest) -> Result<Command, SchedulerErro
         .arg(&hold.keeper.socket)
         .args(["--attempt", &hold.attempt.to_string(), "--position", "0", "--hosts", "1"])
         .args(["--cores", &hold.shape.total_cores().to_string()])
+        .args([&format!("--kill-wait={}", KILL_WAIT.as_secs()), "--propagate=ALL"])
         .env(TOKEN_VARIABLE, &hold.keeper.token)
         .stdin(Stdio::null())
         .stdout(Stdio::null())

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use topcluster_model::setup::OwnShape;
 use topcluster_model::{Per, Shape};
+use topcluster_protocol::allocation::{RELAYED_SIGNALS, relay_of};
 use topcluster_protocol::guest::AGENT_PATH;
 
 use super::client::Call;
@@ -12,7 +13,7 @@ use super::inventory::GUEST_FEATURE;
 use crate::mark::mark;
 use crate::owner::{JOB_PATH, Owner};
 use crate::{HoldRequest, InnerRequest, JobRole, SchedulerError, SchedulerJobId};
-use crate::{script, unanswered};
+use crate::{refused, script, unanswered};
 
 /// Slurm's accounting keeps 255 bytes.
 const NAME_BYTES: usize = 200;
@@ -62,6 +63,7 @@ pub(super) fn hold_options(hold: &HoldRequest, site: &str, partition: &str) -> V
     options.extend(hold.options.arguments.clone());
     options.extend(common_options(&hold.name, partition));
     options.push(if hold.rerunnable { "--requeue" } else { "--no-requeue" }.into());
+    options.extend(hold.options.export.iter().map(|export| format!("--export={export}")));
     options.extend(hold.options.gpus_per_node.map(|gpus| format!("--gres=gpu:{gpus}")));
     match &hold.options.own_shape {
         Some(OwnShape::Slurm(own)) => options.extend_from_slice(own),
@@ -93,8 +95,20 @@ pub(super) fn hold_script(
     hold: &HoldRequest,
     owner: &Owner,
     path: &str,
+    rules: &[String],
 ) -> Result<String, SchedulerError> {
-    Ok(preamble(owner, path)? + &script::keeper(hold)? + include_str!("placeholder.sh"))
+    let quoted = |words: &[&str]| {
+        shlex::try_join(words.iter().copied()).map_err(|error| refused(error.to_string()))
+    };
+    let (tools, rules) = (quoted(&[path])?, quoted(&Vec::from_iter(rules.iter().map(|it| &**it)))?);
+    let relays = RELAYED_SIGNALS.map(|signal| format!("{signal}:{}", relay_of(signal))).join(" ");
+    // Since a command comes first, sbatch looks for no `#SBATCH` line in what follows.
+    let preamble = match hold.options.export {
+        None => script::preamble(owner, path)?,
+        Some(_) => "#!/bin/sh\numask 022\n".into(),
+    };
+    let (keeper, rest) = (script::keeper(hold)?, include_str!("placeholder.sh"));
+    Ok(format!("{preamble}{keeper}set -- \"$@\" {rules}\ntools={tools} relays='{relays}'\n{rest}"))
 }
 
 pub(super) fn inner_options(job: &InnerRequest, site: &str, partition: &str) -> Vec<String> {
@@ -120,12 +134,8 @@ pub(super) fn inner_options(job: &InnerRequest, site: &str, partition: &str) -> 
 
 pub(super) fn inner_script(owner: &Owner) -> Result<String, SchedulerError> {
     // The guest's configuration is in the default place, wherever the site keeps its own.
-    Ok(format!("{}unset SLURM_CONF\nexec {AGENT_PATH} runner\n", preamble(owner, JOB_PATH)?))
-}
-
-/// Since a command comes first, sbatch looks for no `#SBATCH` line in what follows.
-fn preamble(owner: &Owner, path: &str) -> Result<String, SchedulerError> {
-    Ok(script::preamble(owner, path)? + "export SLURM_UMASK=0022\n")
+    let preamble = script::preamble(owner, JOB_PATH)?;
+    Ok(format!("{preamble}export SLURM_CONF=/etc/slurm/slurm.conf\nexec {AGENT_PATH} runner\n"))
 }
 
 #[cfg(test)]
@@ -196,25 +206,27 @@ mod tests {
     #[tokio::test]
     async fn each_keeper_is_told_the_cores_on_its_own_host() {
         let bin = tempfile::tempdir().unwrap();
-        let srun = bin.path().join("srun");
-        let three_tasks = "#!/bin/sh\nwhile [ $1 != /bin/sh ]; do shift; done
-            for task in 0 1 2; do SLURM_PROCID=$task \"$@\"; done";
-        std::fs::write(&srun, three_tasks).unwrap();
-        std::fs::set_permissions(&srun, std::fs::Permissions::from_mode(0o755)).unwrap();
+        let four_tasks = "while [ $1 != /bin/sh ]; do shift; done; [ -z \"$SLURM_GPUS\" ] || exit
+            for node in 0 1 2 3; do SLURM_NODEID=$node \"$@\"; done";
+        for (name, text) in [("srun", four_tasks), ("scontrol", "seq -f n%g 4")] {
+            let path = bin.path().join(name);
+            std::fs::write(&path, format!("#!/bin/sh\n{text}")).unwrap();
+            std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o755)).unwrap();
+        }
         let owner = Owner::look_up("root").await.unwrap();
         let path = format!("{}:{JOB_PATH}", bin.path().display());
-        let script = hold_script(&hold(Shape::Cores(31)), &owner, &path).unwrap();
+        let script = hold_script(&hold(Shape::Cores(17)), &owner, &path, &["--a=b c".into()]);
 
         let output = std::process::Command::new("/bin/sh")
-            .args(["-c", &script])
-            .envs([("SLURM_JOB_NUM_NODES", "4"), ("SLURM_TASKS_PER_NODE", "2,6(x2),3")])
-            .env("SLURM_CPUS_PER_TASK", "2")
+            .args(["-c", &script.unwrap()])
+            .envs([("SLURM_JOB_NUM_NODES", "4"), ("SLURM_JOB_CPUS_PER_NODE", "2,6(x2),3")])
+            .envs([("SLURMD_NODENAME", "n2"), ("SLURM_GPUS", "2")])
             .output()
             .unwrap();
         let mut lines: Vec<_> = str::from_utf8(&output.stdout).unwrap().lines().collect();
         lines.sort_unstable();
-        let start = "it's $HOME keep --socket /s --attempt 7.1 --hosts 4";
-        let expected = [(0, 4), (1, 12), (2, 12), (3, 6)]
+        let start = "it's $HOME keep --socket /s --attempt 7.1 --a=b c --hosts 4";
+        let expected = [(0, 6), (1, 2), (2, 6), (3, 3)]
             .map(|(position, cores)| format!("{start} --position {position} --cores {cores}"));
         assert_eq!(lines, expected);
     }

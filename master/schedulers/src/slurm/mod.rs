@@ -13,6 +13,7 @@ mod jobs;
 mod marks;
 mod placement;
 mod reservation;
+mod rules;
 mod squeue;
 
 use std::path::PathBuf;
@@ -62,6 +63,8 @@ pub struct Slurm {
     inner_jobs: Turns,
     marks: Marks,
     hosts: tokio::sync::Mutex<Option<KnownHosts>>,
+    /// The options that tell keepers of Slurm's configuration, and when that was read.
+    rules: tokio::sync::Mutex<Option<(Vec<String>, Instant)>>,
 }
 
 /// The hosts of the listed partitions, from which exclusions are made.
@@ -102,6 +105,7 @@ impl Slurm {
             inner_jobs: Turns::default(),
             marks: Marks::default(),
             hosts: None.into(),
+            rules: None.into(),
         }
     }
 
@@ -123,6 +127,15 @@ impl Slurm {
         Ok(Placer::exclusions(&names, choice))
     }
 
+    async fn keeper_options(&self) -> Result<Vec<String>, SchedulerError> {
+        let mut rules = self.rules.lock().await;
+        let known = match rules.take().filter(|(_, read)| read.elapsed() < HOSTS_FRESH_FOR) {
+            Some(known) => known,
+            None => (rules::keeper_options(&self.client).await?, Instant::now()),
+        };
+        Ok(rules.insert(known).0.clone())
+    }
+
     async fn submit_placeholder(
         &self,
         hold: &HoldRequest,
@@ -134,7 +147,8 @@ impl Slurm {
             None => listed(None)?,
         };
         let owner = Owner::look_up(&hold.owner).await?;
-        let script = batch::hold_script(hold, &owner, &self.client.job_path())?;
+        let rules = self.keeper_options().await?;
+        let script = batch::hold_script(hold, &owner, &self.client.job_path(), &rules)?;
         let script = marked(&script, &self.settings.site, (JobRole::Hold, hold.attempt));
         let submit = async |excluded: String| {
             let mut options = batch::hold_options(hold, &self.settings.site, partition);

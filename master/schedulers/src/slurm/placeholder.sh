@@ -1,31 +1,48 @@
-# Arguments: the position and the job's tasks per node, as in 4(x2),1; then the keeper's command.
+# "$@" is the keeper's command, $tools a PATH with Slurm's commands, and $relays pairs of signals.
+
+# Arguments: the job's CPUs per node, as in 4(x2),1; the index of the host that runs this script,
+# whose keeper has position 0; this host's index; then the keeper's command.
 keep='
-position=$1 layout=$2,
-shift 2
-skip=$position
+layout=$1, first=$2 index=$3
+shift 3
+position=$((index == first ? 0 : index < first ? index + 1 : index))
 while [ -n "$layout" ]; do
     run=${layout%%,*} layout=${layout#*,} count=1
     case $run in *x*) count=${run#*x} count=${count%?} ;; esac
-    [ "$skip" -lt "$count" ] && break
-    skip=$((skip - count))
+    [ "$index" -lt "$count" ] && break
+    index=$((index - count))
 done
-exec "$@" --position "$position" --cores $((${run%%[!0-9]*} * per_task))'
-keep="per_task=$((${SLURM_CPUS_PER_TASK:-1}))$keep"
-set -- "$SLURM_TASKS_PER_NODE" "$@" --hosts "$SLURM_JOB_NUM_NODES"
-[ "$SLURM_JOB_NUM_NODES" -gt 1 ] || exec /bin/sh -c "$keep" keeper 0 "$@"
+exec "$@" --position "$position" --cores "${run%%[!0-9]*}"'
+hosts=$SLURM_JOB_NUM_NODES layout=$SLURM_JOB_CPUS_PER_NODE first=0 step=
+set -- "$@" --hosts "$hosts"
 
-# An overlapping step takes no CPUs or memory from the payload's steps.
-others=$((SLURM_JOB_NUM_NODES - 1))
-srun --job-name=keepers --overlap --whole --mem=0 --cpu-bind=none --mpi=none \
-    --nodes=$others --ntasks=$others --ntasks-per-node=1 --exclude="$SLURMD_NODENAME" \
-    --kill-on-bad-exit=0 --wait=0 --export=ALL --input=none \
-    /bin/sh -c 'set -- $((SLURM_PROCID + 1)) "$@"; '"$keep" keeper "$@" &
-step=$!
+if [ "$hosts" -gt 1 ]; then
+    first=$(PATH=$tools; scontrol show hostnames | grep -nxF "$SLURMD_NODENAME")
+    first=$((${first%%:*} - 1))
+    # The step spans all hosts and overlaps, so it fits any allocation and takes nothing from the
+    # payload's steps. It is in a session of its own, since srun dies of most signals.
+    (
+        PATH=$tools job=$SLURM_JOB_ID
+        # srun would take the job's options from these.
+        unset $(env | sed -n '/^SLURM_CONF/d; s/^\(\(SLURM\|SRUN\)_[A-Z0-9_]*\)=.*/\1/p')
+        exec setsid srun --jobid="$job" --job-name=keepers --overlap --whole --mem=0 \
+            --nodes="$hosts" --ntasks="$hosts" --ntasks-per-node=1 --cpu-bind=none --mpi=none \
+            --distribution=block --kill-on-bad-exit=0 --wait=0 --export=ALL --input=none \
+            /bin/sh -c '[ "$SLURM_NODEID" != "$2" ] || exit 0
+                layout=$1 first=$2; shift 2; set -- "$layout" "$first" "$SLURM_NODEID" "$@"'"$keep" \
+            keeper "$layout" "$first" "$@"
+    ) &
+    step=$!
+fi
 
-# Slurm kills what is left when this script ends, so it outlasts the keepers' SIGTERM.
-trap : TERM
-/bin/sh -c "$keep" keeper 0 "$@"
-status=$?
-patience=100
+# Slurm takes this shell for the job's script, so it tells the keeper of each signal.
+/bin/sh -c "$keep" keeper "$layout" "$first" "$first" "$@" &
+keeper=$!
+for pair in $relays; do trap "signalled=yes; kill -${pair#*:} $keeper" "${pair%:*}"; done
+# A signal interrupts the wait, and then the keeper's status is yet to come.
+while signalled=; wait $keeper; status=$?; [ -n "$signalled" ] && [ $status -gt 128 ]; do :; done
+
+# Slurm kills what is left when this script ends.
+PATH=$tools patience=100
 while [ $((patience -= 1)) -gt 0 ] && kill -0 $step 2>/dev/null; do sleep 0.05; done
 exit $status

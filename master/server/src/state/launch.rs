@@ -20,13 +20,15 @@ impl State {
         let Some(script) = &mut payload.setup.script else { return Ok(payload) };
         let member = self.running_member(job.id);
         let id = job.attempt.hold_id.as_deref().map_or_else(|| member.to_string(), Into::into);
+        // Other schedulers add to the number, after a dot.
+        let number = id.split('.').next().map(String::from);
         let queue = job.demand.needs.queue.as_deref().map(String::from);
         let array = self.sweep_of(member)?.map(|sweep| sweep.to_string());
         let (fallbacks, exact) = match script.dialect {
             Dialect::Slurm => (
                 vec![
-                    ("SLURM_JOB_ID", Some(id.clone())),
-                    ("SLURM_JOBID", Some(id)),
+                    ("SLURM_JOB_ID", number.clone()),
+                    ("SLURM_JOBID", number),
                     ("SLURM_JOB_USER", Some(job.demand.owner.to_string())),
                     ("SLURM_JOB_ACCOUNT", project),
                     ("SLURM_JOB_PARTITION", queue),
@@ -39,7 +41,13 @@ impl State {
             ),
         };
         let given = |(name, value): (&str, Option<String>)| Some((name.into(), value?));
-        script.fallbacks = fallbacks.into_iter().filter_map(given).collect();
+        script.fallbacks.extend(fallbacks.into_iter().filter_map(given));
+        // The placeholder's memory may include what a VM needs for itself.
+        let memory = script.fallbacks.iter().filter(|(name, _)| name.starts_with("SLURM_MEM_PER"));
+        let implied = self.engine.implied_memory_per_core_mib(job);
+        let implied = implied.filter(|_| script.dialect == Dialect::Slurm);
+        let implied = implied.map(|mib| ("SLURM_MEM_PER_CPU".into(), mib.to_string()));
+        payload.environment.extend(memory.cloned().chain(implied));
         payload.environment.extend(exact.into_iter().filter_map(given));
         Ok(payload)
     }

@@ -60,6 +60,7 @@ impl State {
             start,
             stop,
             payload,
+            allocation: None,
         })))
     }
 

@@ -1,0 +1,61 @@
+//! What the scheduler gave a keeper, which a script must find on a host and in a guest alike.
+
+use std::ffi::OsString;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allocation {
+    pub rules: Rules,
+    pub started: Option<SystemTime>,
+    /// The keeper's, without its token.
+    pub variables: Vec<(OsString, OsString)>,
+    pub limits: Vec<Limit>,
+}
+
+/// What the scheduler's release and configuration mean for a job's processes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rules {
+    /// Such as 2411 for 24.11. Absent if the scheduler is not Slurm.
+    pub slurm_release: Option<u32>,
+    /// Between SIGTERM and SIGKILL.
+    pub kill_wait: Duration,
+    /// Whether that SIGTERM is for a script alone, and not for what it has started.
+    pub spares_children: bool,
+    /// The names of the submitter's limits that go with a job.
+    pub propagated: Vec<String>,
+    /// Whether output files are appended to unless the job says otherwise.
+    pub appends: bool,
+}
+
+/// A resource limit, by its name in `slurm.conf`, such as `STACK`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limit {
+    pub name: String,
+    pub soft: u64,
+    pub hard: u64,
+}
+
+/// A signal from the scheduler, on its way from a keeper to the job's processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Signalling {
+    Script(u8),
+    /// For the script's process group.
+    Group(u8),
+    /// The allocation is being taken away: SIGTERM, and SIGKILL after the site's wait.
+    End {
+        spares_children: bool,
+    },
+}
+
+/// The signals that a placeholder's shell passes on. The others cannot be caught, or concern only
+/// the process that gets them.
+pub const RELAYED_SIGNALS: [u8; 15] = [1, 2, 3, 6, 10, 12, 14, 15, 16, 23, 24, 26, 27, 28, 30];
+
+/// The real-time signal with which the shell tells its keeper of `signal`. The keeper gets `signal`
+/// itself only if that was sent to their whole process group.
+pub fn relay_of(signal: u8) -> u8 {
+    signal + 33
+}
