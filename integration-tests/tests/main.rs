@@ -5,6 +5,7 @@ mod access;
 mod applications;
 mod contract;
 mod dashboard;
+mod differential;
 mod directory_users;
 mod faults;
 mod images;

@@ -1,0 +1,89 @@
+//! A row of the tables, and the ways in which it is run.
+
+#[derive(Clone, Copy)]
+pub(super) struct Case {
+    /// Also the name of its directory.
+    pub(super) name: &'static str,
+    /// Whether it is part of the default suite.
+    pub(super) is_short: bool,
+    /// The submitter's commands in an empty directory, before the submission.
+    pub(super) before: &'static str,
+    /// What follows `#SBATCH`.
+    pub(super) options: &'static str,
+    /// For bash. What it finds out, it writes to its output or to files.
+    pub(super) script: &'static str,
+    /// The submitter's commands once the script has made the file `ready`. `$id` is Slurm's, and
+    /// `cancel` is `scancel` or our own.
+    pub(super) meanwhile: &'static str,
+    /// Text that the run under `sbatch` must show, so that the case cannot pass by doing nothing.
+    pub(super) shows: &'static [&'static str],
+    pub(super) works: Works,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Works {
+    Everywhere,
+    /// The script runs Slurm's commands, which a `direct` guest lacks.
+    WithSlurm,
+    /// In a VM it is refused with these words.
+    OnBareMetal(&'static str),
+}
+
+/// The defaults for a row.
+pub(super) const CASE: Case = Case {
+    name: "",
+    is_short: false,
+    before: "",
+    options: "",
+    script: "",
+    meanwhile: "",
+    shows: &["JobState=COMPLETED"],
+    works: Works::Everywhere,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Way {
+    Sbatch,
+    BareMetal,
+    Direct,
+    Registered,
+}
+
+impl Way {
+    /// It prints a job's id, alone or in JSON.
+    pub(super) fn submit_command(self) -> &'static str {
+        match self {
+            Self::Sbatch => "sbatch --parsable",
+            Self::BareMetal => "topcluster submit --json",
+            Self::Direct => "topcluster submit --json --node-kind virtual --os debian-13",
+            Self::Registered => "topcluster submit --json --node-kind virtual --os debian-12",
+        }
+    }
+
+    pub(super) fn is_vm(self) -> bool {
+        matches!(self, Self::Direct | Self::Registered)
+    }
+}
+
+impl Case {
+    pub(super) fn runs(&self, way: Way) -> bool {
+        (self.works, way) != (Works::WithSlurm, Way::Direct)
+    }
+
+    /// The words with which it must be refused, if it must.
+    pub(super) fn refusal(&self, way: Way) -> Option<&'static str> {
+        match self.works {
+            Works::OnBareMetal(words) if way.is_vm() => Some(words),
+            _ => None,
+        }
+    }
+
+    /// Every script first notes its variables.
+    pub(super) fn text(&self) -> String {
+        let Self { options, script, .. } = self;
+        let header =
+            if options.is_empty() { String::new() } else { format!("#SBATCH {options}\n") };
+        let note = "/usr/bin/env | /bin/grep -aE '^(SLURM|ENVIRONMENT=|PBS_)' >.variables";
+        format!("#!/bin/bash\n{header}{note}\n{script}\n")
+    }
+}
