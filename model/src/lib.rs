@@ -2,6 +2,7 @@
 
 mod bytes;
 mod closeness;
+mod dependency;
 pub mod escaping;
 mod ids;
 pub mod service;
@@ -11,8 +12,8 @@ mod terms;
 
 pub use bytes::Bytes;
 pub use closeness::{BadLambda, Closeness, Lambda};
+pub use dependency::{Condition, Dependency};
 pub use ids::{AttemptId, BadId, JobId, NodeId, VmId};
 pub use terms::{
-    Dependency, Exit, HoldEnd, NodeKind, Obstacle, OpenShape, Per, RunMode, Shape, Stream, Tier,
-    VmUsage,
+    Exit, HoldEnd, NodeKind, Obstacle, OpenShape, Per, RunMode, Shape, Stream, Tier, VmUsage,
 };

@@ -63,6 +63,13 @@ pub struct Tasks {
     pub cores_each: Option<u32>,
 }
 
+impl Script {
+    /// Whether it reads the id that its array has in the scheduler.
+    pub fn uses_array_id(&self) -> bool {
+        ["SLURM_ARRAY_JOB_ID", "PBS_ARRAY_ID"].iter().any(|name| self.text.lossy().contains(name))
+    }
+}
+
 /// What a job asks of the scheduler beyond cores, memory and time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -4,8 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::JobId;
-
 /// How a job's cores may lie on hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -111,14 +109,6 @@ impl Exit {
             Self::TimedOut => 124,
         }
     }
-}
-
-/// Another job whose end this one waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Dependency {
-    pub job: JobId,
-    /// If so, any other end of that job fails this one.
-    pub needs_success: bool,
 }
 
 /// How the scheduler says that one of our jobs ended.

@@ -34,6 +34,8 @@ fn a_restored_site_has_its_jobs_logs_and_builds_and_runs_nothing_twice_unasked()
         assert!(status["detail"].as_str().unwrap().contains("restored from a backup"), "{status}");
     }
     assert_eq!(alice.sh("cat overtaken.runs"), "run\n");
+    root.json(&["nodes", "unpause"]);
+    assert_eq!(held.status()["detail"], "held until it is released");
     alice.json(&["release", &held.id]);
     held.completed();
     assert_ne!(alice.submit(&Jsdl::sh("true")).id, forgotten.id);

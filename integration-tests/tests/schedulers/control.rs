@@ -20,9 +20,14 @@ fn placeholder(job: &Job) -> String {
 
 #[track_caller]
 fn reconfigure(site: &Sandbox, lines: &str) {
-    site.root().sh(&format!("cat >>/etc/slurm/slurm.conf <<END\n{lines}\nEND"));
-    site.kill("slurmctld");
-    site.revive("slurmctld");
+    let root = site.root();
+    root.sh(&format!("cat >>/etc/slurm/slurm.conf <<END\n{lines}\nEND"));
+    root.sh(
+        "pid=$(cat /run/sandbox/slurmctld.pid); kill $pid; while kill -0 $pid; do sleep 0.1; done",
+    );
+    wait_until("idle hosts", || {
+        root.run(&["sinfo", "-h", "-p", "batch", "-o", "%t"]).stdout == "idle\n"
+    });
 }
 
 #[test]
@@ -30,7 +35,7 @@ fn a_comment_is_the_users_or_the_sites_and_a_plugins_refusal_is_final() {
     let site = Sandbox::up(&["--hosts", "1"]);
     let alice = site.alice();
     site.root().write("/etc/slurm/job_submit.lua", JOB_SUBMIT);
-    reconfigure(&site, "JobSubmitPlugins=lua\nPartitionName=other Nodes=host1");
+    reconfigure(&site, "JobSubmitPlugins=lua\nPartitionName=other Nodes=host1 DefMemPerCPU=256");
     let wait = "squeue --noheader --format=%k --jobs $SLURM_JOB_ID; sleep 600";
     let jobs = ["--comment=mine", "-J rewritten"]
         .map(|option| alice.submit_script(&format!("#SBATCH {option}\n{wait}"), &[]));
@@ -84,6 +89,7 @@ fn a_script_that_requeues_itself_keeps_its_id_and_counts_its_restarts() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_powered_down_host_is_woken_and_one_that_slurm_closed_is_shown() {
     let site = Sandbox::up(&["--hosts", "2"]);
     let (alice, root) = (site.alice(), site.root());

@@ -2,6 +2,8 @@
 
 mod accounting;
 mod control;
+mod ids;
+mod limits;
 mod openpbs;
 mod pilot;
 mod support;

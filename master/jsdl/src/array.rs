@@ -1,15 +1,17 @@
 //! The indices of a job array, such as `1-9:2,20%4`.
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Cause, ReadError, Result};
 use crate::limits::MAX_SWEEP_JOBS;
 
 const EXPECTED: &str = "indices such as 1-100, 0-15:4 or 1,3,7, then perhaps %LIMIT";
 
 /// Ascending, each index once.
-#[derive(Clone, Debug)]
-pub(crate) struct Array(Vec<Run>);
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Array(Vec<Run>);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Run {
     first: u64,
     step: u64,
@@ -57,14 +59,25 @@ impl Array {
         self.0.iter().map(|run| run.count).sum()
     }
 
-    /// The variables of the member at `place`, which is below the length.
-    pub(crate) fn variables(&self, mut place: u64) -> [(&'static str, u64); 8] {
-        let index = self.0.iter().find_map(|run| {
+    /// Places count the members from 0.
+    pub fn index_at(&self, mut place: u64) -> Option<u64> {
+        self.0.iter().find_map(|run| {
             let found = (place < run.count).then(|| run.index(place));
             place = place.saturating_sub(run.count);
             found
-        });
-        let index = index.unwrap_or(0);
+        })
+    }
+
+    pub fn place_of(&self, index: u64) -> Option<u64> {
+        let (before, rest) = self.0.split_at(self.0.partition_point(|run| run.last() < index));
+        let run = rest.first()?;
+        let offset = index.checked_sub(run.first).filter(|offset| offset % run.step == 0)?;
+        Some(before.iter().map(|run| run.count).sum::<u64>() + offset / run.step)
+    }
+
+    /// The variables of the member at `place`, which is below the length.
+    pub(crate) fn variables(&self, place: u64) -> [(&'static str, u64); 8] {
+        let index = self.index_at(place).unwrap_or(0);
         [
             ("TOPCLUSTER_ARRAY_INDEX", index),
             ("PBS_ARRAY_INDEX", index),

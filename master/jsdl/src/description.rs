@@ -33,6 +33,8 @@ pub struct JobDescription {
     pub setup: Setup,
     /// Jobs that must have ended before this one is queued.
     pub dependencies: Vec<Located<Dependency>>,
+    /// The same from a directive, whose ids may be the scheduler's.
+    pub order: Option<Located<crate::Order>>,
     /// Whether it waits to be released.
     pub held: bool,
     /// What the document tells the scheduler and we do not interpret.
@@ -142,6 +144,7 @@ impl Default for JobDescription {
             closeness: Closeness::default(),
             setup: Setup::default(),
             dependencies: Vec::new(),
+            order: None,
             held: false,
             directives: Vec::new(),
             unsupported: Vec::new(),

@@ -102,6 +102,10 @@ impl Document {
         (settings.array.is_some() || has_sweeps) && settings.terminal.is_none()
     }
 
+    pub fn array(&self) -> Option<&crate::Array> {
+        self.parts.settings.array.as_ref().map(|array| &array.value)
+    }
+
     /// How many members of a sweep may run at once, if the document says.
     pub fn max_running(&self) -> Option<u32> {
         self.parts.settings.max_running

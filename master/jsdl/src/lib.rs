@@ -34,6 +34,7 @@ mod staging;
 mod sweep;
 mod vocabulary;
 
+pub use array::Array;
 pub use description::{
     Application, AsWritten, Command, Directive, JobDescription, Located, Resources,
 };
@@ -41,5 +42,5 @@ pub use document::{Document, read, text};
 pub use error::{Cause, ReadError};
 pub use limits::{MAX_DOCUMENT_BYTES, MAX_NAME_BYTES};
 pub use request::{Request, StageIn, StageOut, Submitter, without_submitter};
-pub use script::{memory_mib, wall_time};
+pub use script::{Numbering, Order, Term, memory_mib, wall_time};
 pub use sizing::Sizing;

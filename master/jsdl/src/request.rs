@@ -8,7 +8,7 @@ use serde::de::{Error as _, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize};
 use topcluster_model::setup::Terminal;
 use topcluster_model::staging::{Creation, Source, Target, Transfer, Upload};
-use topcluster_model::{Bytes, Dependency, JobId, Lambda, NodeKind};
+use topcluster_model::{Bytes, Condition, Dependency, JobId, Lambda, NodeKind};
 
 use crate::command::{VARIABLE_NAME, is_variable_name};
 use crate::counts::Memory;
@@ -342,11 +342,12 @@ impl Request {
         }
         command.arguments.extend(self.arguments);
         command.environment.extend(self.environment);
-        for (key, jobs, needs_success) in
-            [("after_ok", self.after_ok, true), ("after_any", self.after_any, false)]
-        {
+        for (key, jobs, condition) in [
+            ("after_ok", self.after_ok, Condition::Completed),
+            ("after_any", self.after_any, Condition::Ended),
+        ] {
             let line = keys.line(key);
-            let wait = |job| Located { value: Dependency { job, needs_success }, line };
+            let wait = |job| Located { value: Dependency { job, condition }, line };
             settings.dependencies.extend(jobs.into_iter().map(wait));
         }
         if let Some(indices) = &self.array {

@@ -38,6 +38,7 @@ pub(crate) struct Settings {
     pub(crate) rerunnable: Option<bool>,
     pub(crate) held: bool,
     pub(crate) waits: bool,
+    pub(crate) order: Option<Located<crate::Order>>,
     pub(crate) dependencies: Vec<Located<Dependency>>,
     pub(crate) directives: Vec<Located<Directive>>,
     pub(crate) array: Option<Located<Array>>,
@@ -101,6 +102,7 @@ impl Settings {
         replace(&mut job.application, &self.application);
         job.rerunnable = self.rerunnable.unwrap_or(job.rerunnable) && self.terminal.is_none();
         job.held = self.held;
+        job.order.clone_from(&self.order);
         job.dependencies.clone_from(&self.dependencies);
         job.directives.clone_from(&self.directives);
         job.unsupported.extend_from_slice(&self.notes.unsupported);

@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
-use topcluster_engine::Name;
+use topcluster_engine::{Job, Name};
 use topcluster_jsdl::{AsWritten, Directive, JobDescription, Located, Resources};
 use topcluster_model::setup::{Dialect, HoldOptions, OwnShape, TimeWarning};
 use topcluster_model::{Per, Shape};
 
 use crate::config::SchedulerKind;
 use crate::state::State;
-use crate::submission::{SubmitError, refused};
+use crate::store::StoreError;
+use crate::submission::{Submission, SubmitError, refused};
 use crate::views::Problem;
 
 impl State {
@@ -92,6 +93,38 @@ impl State {
             && setup.script.is_some()
             && setup.staging.is_empty()
             && (setup.own_hold || !is_member)
+    }
+
+    /// Once a job or its array has started, the scheduler may have forgotten the jobs that it
+    /// waited for, and would refuse them.
+    pub(crate) fn dependency_arguments(&self, job: &Job) -> Result<Vec<String>, StoreError> {
+        let array = self.sweep_of(job.id)?.map(|array| self.job(array)).transpose()?.flatten();
+        let submitted = array.as_deref().unwrap_or(job);
+        let Some(mut awaits) = self.description(submitted.id)?.awaits else {
+            return Ok(Vec::new());
+        };
+        if job.attempts() > 1 || submitted.attempt.marks.started.is_some() {
+            awaits = awaits.split(',').filter(|term| *term == "singleton").collect();
+        }
+        Ok(match self.dialect().filter(|_| !awaits.is_empty()) {
+            Some(Dialect::Slurm) => vec![format!("--dependency={awaits}")],
+            Some(Dialect::Pbs) => vec!["-W".into(), format!("depend={awaits}")],
+            None => Vec::new(),
+        })
+    }
+
+    pub(crate) fn needs_handle(&self, first: &Submission) -> bool {
+        let script = first.payload.setup.script.as_ref();
+        script
+            .is_some_and(|script| Some(script.dialect) == self.dialect() && script.uses_array_id())
+    }
+
+    /// The arguments for a placeholder that is never to start.
+    pub(crate) fn held_and_silent(&self) -> &'static [&'static str] {
+        match self.dialect() {
+            Some(Dialect::Slurm) => &["--hold", "--mail-type=NONE"],
+            _ => &["-h", "-m", "n"],
+        }
     }
 
     /// A warning for each that `hold_options` leaves out.

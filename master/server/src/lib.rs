@@ -11,6 +11,7 @@ mod applications;
 mod backup;
 mod config;
 mod consoles;
+mod dependencies;
 mod directives;
 mod doctor;
 mod embedded;

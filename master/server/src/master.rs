@@ -62,6 +62,7 @@ pub(crate) struct Master {
     pub(crate) role: Role,
     pub(crate) config: Arc<Config>,
     pub(crate) state: StateHandle,
+    pub(crate) scheduler: Arc<dyn Scheduler>,
     pub(crate) logs: Logs,
     pub(crate) packages: Packages,
     pub(crate) terminals: Terminals,
@@ -133,7 +134,7 @@ pub(crate) fn start(
     };
     let state = State::restore(config.clone(), engine_config, keeper_program, store)?;
     let (handle, inbox) = StateHandle::new();
-    let (scheduling, scheduler_work) = Scheduling::new(scheduler, handle.clone());
+    let (scheduling, scheduler_work) = Scheduling::new(scheduler.clone(), handle.clone());
     let max_bytes = config.jobs.max_log_mib.saturating_mul(1 << 20);
     let master = Master {
         role,
@@ -141,6 +142,7 @@ pub(crate) fn start(
         packages: Packages::new(config.clone()),
         config,
         state: handle,
+        scheduler,
         terminals: Terminals::default(),
         watchers: Watchers::default(),
         pace: api::Pace::default(),

@@ -25,6 +25,12 @@ pub(crate) struct Submission {
     /// Absent if it names no application, or one that only admins install.
     pub(crate) templates: Option<Pinned>,
     pub(crate) forecast: Option<crate::sizing::Forecast>,
+    /// Its dependencies on the scheduler's own jobs, in the scheduler's words. A member has its sweep's.
+    #[serde(default)]
+    pub(crate) awaits: Option<String>,
+    /// Of an array.
+    #[serde(default)]
+    pub(crate) indices: Option<topcluster_jsdl::Array>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -102,6 +108,8 @@ impl State {
             payload,
             templates: application.pinned,
             forecast: None,
+            awaits: None,
+            indices: None,
         };
         let resources = &job.resources;
         let own = self.as_written(resources);
@@ -163,18 +171,20 @@ fn payload(job: &JobDescription, default_command: Option<String>) -> Result<Payl
     })
 }
 
-/// Limits belong to a user's account, QOS and queue. A job that waits for a time or a reservation
+/// Limits belong to a user's account, QOS and queue. A job that waits for a time, a reservation or
+/// another job
 /// is kept apart too, since it stays pending however many cores are free.
 fn lane(owner: &str, job: &JobDescription, submission: &Submission) -> Name {
     let terms = submission.hold.arguments.iter().filter_map(|argument| {
         match argument.split('=').next()? {
             "--qos" | "--reservation" => Some(argument.as_str()),
-            name @ ("--begin" | "--dependency" | "-a") => Some(name),
+            name @ ("--begin" | "-a") => Some(name),
             _ => None,
         }
     });
     let (account, queue) = (&submission.project, value(&job.queue));
-    format!("{owner} {account:?} {queue:?} {:?}", Vec::from_iter(terms)).into()
+    format!("{owner} {account:?} {queue:?} {:?} {}", Vec::from_iter(terms), job.order.is_some())
+        .into()
 }
 
 fn default_name(job: &JobDescription, payload: &Payload) -> String {

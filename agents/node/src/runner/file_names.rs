@@ -20,16 +20,20 @@ pub(super) fn expand_all(
     environment: &Environment,
     release: Option<u32>,
 ) {
-    let Some(dialect) = payload.setup.script.as_ref().map(|script| script.dialect) else { return };
+    let Some(script) = &payload.setup.script else { return };
+    let dialect = script.dialect;
     let variable = |name: &str| Some(escape(environment.get(OsStr::new(name))?.as_bytes()));
     let since = |first: u32| release.is_none_or(|release| release >= first);
     let id = variable(dialect.id_variable()).and_then(|id| Some(id.split('.').next()?.to_owned()));
     let index = variable("TOPCLUSTER_ARRAY_INDEX").unwrap_or(NO_INDEX.into());
     let array = match dialect {
         _ if index == NO_INDEX => None,
+        // Users look for the files under the id that `submit` told them.
+        _ if !script.uses_array_id() => variable("TOPCLUSTER_ARRAY_ID"),
         Dialect::Slurm => variable("SLURM_ARRAY_JOB_ID"),
         Dialect::Pbs => variable("PBS_ARRAY_ID"),
     };
+    let array = array.and_then(|id| Some(id.split('.').next()?.to_owned()));
     let value = |letter| match letter {
         'A' => array.clone().or(id.clone()),
         'a' => Some(index.clone()),

@@ -6,17 +6,19 @@ mod hosts;
 mod in_vm;
 mod inheritance;
 mod mail;
+mod order;
 mod pbs;
 mod sbatch_arguments;
 mod slurm;
 mod slurm_options;
 mod values;
 
+use topcluster_model::Bytes;
 use topcluster_model::setup::{Dialect, Script};
-use topcluster_model::{Bytes, Dependency};
 
 pub(crate) use self::batch::Batch;
 pub(crate) use self::in_vm::differences_in_a_vm;
+pub use self::order::{Numbering, Order, Term};
 pub(crate) use self::sbatch_arguments::Environment;
 pub use self::values::{memory_mib, wall_time};
 use crate::error::{Cause, ReadError, Result};
@@ -223,22 +225,11 @@ impl Reader {
         &mut directives[place].value
     }
 
-    /// `afterok:1:2,afterany:3`, which both schedulers write alike.
     fn depend(&mut self, given: Given) -> Result<()> {
-        self.settings.dependencies.clear();
-        for condition in given.value.split(',') {
-            let (kind, jobs) = condition.split_once(':').unwrap_or(("afterany", condition));
-            if !["afterok", "afterany"].contains(&kind) || jobs == "singleton" || jobs.contains('?')
-            {
-                self.refuse(given, "a job can wait for afterok and afterany, and for all of them");
-                break;
-            }
-            for job in jobs.split(':') {
-                let job = job.parse().map_err(|_| given.bad("job numbers, as in afterok:12:13"))?;
-                let wait = Dependency { job, needs_success: kind == "afterok" };
-                self.settings.dependencies.push(given.locate(wait));
-            }
-        }
+        let order = Order::parse(given.value);
+        let order =
+            order.ok_or(given.bad("conditions and jobs, as in afterok:12:13_1,singleton"))?;
+        self.settings.order = (order != Order::default()).then(|| given.locate(order));
         Ok(())
     }
 }

@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use serde_json::json;
 use topcluster_jsdl::JobDescription;
-use topcluster_model::{Dependency, JobId, NodeKind, Shape};
+use topcluster_jsdl::Term;
+use topcluster_model::{NodeKind, Shape};
 
 use crate::{accepted, assert_refused};
 
@@ -110,11 +111,39 @@ fn directives_that_we_do_not_interpret_are_kept_under_their_full_names() {
 }
 
 #[test]
-fn dependencies_name_jobs() {
-    let found: Vec<_> = job("#SBATCH -d afterok:3:4,afterany:5").dependencies;
-    let wait = |job, needs_success| Dependency { job: JobId(job), needs_success };
-    let found: Vec<_> = found.into_iter().map(|it| it.value).collect();
-    assert_eq!(found, [wait(3, true), wait(4, true), wait(5, false)]);
+fn dependencies_are_read_in_all_of_slurms_and_pbss_forms() {
+    let read = |directive: &str| {
+        let order = job(directive).order.unwrap().value;
+        let term = |term: &Term| format!("{:?} {} {:?}", term.condition, term.id, term.index);
+        (Vec::from_iter(order.terms.iter().map(term)).join(", "), order.any, order.singleton)
+    };
+    let all = "Some(Completed) 3 None, Some(Completed) 4 Some(1), Some(Ended) 5 None";
+    assert_eq!(read("#SBATCH -d afterok:3_*:4_1,singleton,5"), (all.into(), false, true));
+    assert_eq!(
+        read("#PBS -W depend=afterok:3[].front:4[1],afterany:5"),
+        (all.into(), false, false)
+    );
+    let any = "Some(Failed) 1 None, None 2 None, Some(Corresponds) 3 None";
+    assert_eq!(
+        read("#SBATCH -d afternotok:1?after:2+5?aftercorr:scheduler=3"),
+        (any.into(), true, false)
+    );
+    for bad in ["afterok:", "before:1", "afterok:1,afterok:2?afterok:3", "afterok:1_x"] {
+        assert!(
+            topcluster_jsdl::read(script(&format!("#SBATCH -d {bad}")).as_bytes()).is_err(),
+            "{bad}"
+        );
+    }
+}
+
+#[test]
+fn an_index_and_its_place_in_the_array_lead_to_each_other() {
+    let document = topcluster_jsdl::read(script("#SBATCH -a 20,1-9:4").as_bytes()).unwrap();
+    let array = document.array().unwrap();
+    for (place, index) in (0..).zip([1, 5, 9, 20]) {
+        assert_eq!((array.index_at(place), array.place_of(index)), (Some(index), Some(place)));
+    }
+    assert_eq!([0, 2, 13, 21].map(|index| array.place_of(index)), [None; 4]);
 }
 
 #[test]

@@ -33,6 +33,8 @@ pub(crate) enum ApiError {
     TooFast(NonZeroU32),
     #[error(transparent)]
     DiskFull(#[from] DiskFull),
+    #[error("cannot tell whose jobs its dependencies name: {0}")]
+    Dependencies(#[from] topcluster_schedulers::SchedulerError),
     #[error(transparent)]
     Stopped(#[from] Stopped),
     #[error(transparent)]
@@ -57,7 +59,7 @@ impl IntoResponse for ApiError {
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::OverLimit(_) | Self::TooFast(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::DiskFull(_) => StatusCode::INSUFFICIENT_STORAGE,
-            Self::Stopped(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Stopped(_) | Self::Dependencies(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Store(_) | Self::Io(_) => {
                 tracing::error!("{self}");
                 StatusCode::INTERNAL_SERVER_ERROR

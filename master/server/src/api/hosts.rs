@@ -66,9 +66,15 @@ pub(super) async fn pause(master: State<Master>, _: Admin) -> Answer {
 }
 
 /// Start jobs again
+///
+/// Also releases the jobs that are held because a backup was restored.
 #[utoipa::path(delete, path = "/pause", responses((status = NO_CONTENT)))]
 pub(super) async fn unpause(master: State<Master>, _: Admin) -> Answer {
-    master.state.ask(|state| state.handle(Event::Pause(false))).await?;
+    let unpause = master.state.ask(|state| {
+        state.handle(Event::Pause(false));
+        state.release_restored()
+    });
+    unpause.await??;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -11,10 +11,11 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use topcluster_engine::{Name, Purpose};
 use topcluster_jsdl::{Document, MAX_DOCUMENT_BYTES, without_submitter};
-use topcluster_model::{Dependency, JobId};
+use topcluster_model::{Condition, Dependency, JobId};
 
 use super::ApiError;
 use super::caller::Caller;
+use crate::dependencies::{self, SchedulerJobs, Waits};
 use crate::embedded::run_here;
 use crate::master::{Master, Role};
 use crate::room;
@@ -51,6 +52,7 @@ struct Request {
     terms: Terms,
     source: Bytes,
     document: Arc<Document>,
+    scheduler_jobs: SchedulerJobs,
 }
 
 type Answer = Result<(StatusCode, Json<Accepted>), ApiError>;
@@ -93,9 +95,20 @@ pub(super) async fn submit(
         Role::Site => caller.groups().await?,
         Role::Embedded => Vec::new(),
     };
-    let request = Request { caller, groups, terms, source, document };
+    let scheduler_jobs = match &document.first().order {
+        Some(order) if order.value.terms.len() > MAX_DEPENDENCIES => {
+            return Err(too_many_dependencies());
+        }
+        Some(order) => dependencies::look_up(&*master.scheduler, &order.value).await?,
+        None => SchedulerJobs::new(),
+    };
+    let request = Request { caller, groups, terms, source, document, scheduler_jobs };
     let size = request.size(&master).await;
     master.state.ask(move |state| request.answer(state, size)).await?
+}
+
+fn too_many_dependencies() -> ApiError {
+    ApiError::bad_input(&format!("a job may depend on at most {MAX_DEPENDENCIES} others"))
 }
 
 impl Request {
@@ -155,11 +168,16 @@ impl Request {
         }
         let mut job = document.first().clone();
         warnings.extend(run_here(state, &mut job));
-        let after = self.dependencies(state)?;
+        let waits = self.waits(state)?;
         let forecast = size.map(|size| size.apply(&mut job, warnings));
         let (demand, submission) =
             state.admit(&caller.name, &self.groups, Purpose::Payload, &job)?;
-        let submission = Submission { forecast, ..submission };
+        let submission = Submission {
+            forecast,
+            awaits: waits.in_scheduler,
+            indices: document.array().cloned(),
+            ..submission
+        };
         warnings.extend(state.dropped_directives(&job));
         let id = if document.is_sweep() {
             let max_running = terms.max_running.map(Into::into).or(document.max_running());
@@ -167,27 +185,29 @@ impl Request {
         } else {
             state.accept(demand, &submission)?
         };
-        state.gate(id, terms.hold || job.held, after)?;
+        state.gate(id, terms.hold || job.held, waits.all, waits.any)?;
         Ok(id)
     }
 
-    fn dependencies(&self, state: &state::State) -> Result<Vec<Dependency>, ApiError> {
-        let mut after: Vec<_> =
-            self.document.first().dependencies.iter().map(|it| it.value).collect();
-        for (ids, needs_success) in [(&self.terms.after_ok, true), (&self.terms.after_any, false)] {
+    fn waits(&self, state: &state::State) -> Result<Waits, ApiError> {
+        let job = self.document.first();
+        let mut after: Vec<_> = job.dependencies.iter().map(|it| it.value).collect();
+        let Terms { after_ok, after_any, .. } = &self.terms;
+        for (ids, condition) in [(after_ok, Condition::Completed), (after_any, Condition::Ended)] {
             for id in ids.iter().flat_map(|ids| ids.split(',')) {
                 let job = id.trim().parse().map_err(|error| ApiError::bad_input(&error))?;
-                after.push(Dependency { job, needs_success });
+                after.push(Dependency { job, condition });
             }
         }
         if after.len() > MAX_DEPENDENCIES {
-            return Err(ApiError::bad_input(&format!(
-                "a job may depend on at most {MAX_DEPENDENCIES} others"
-            )));
+            return Err(too_many_dependencies());
         }
         for dependency in &after {
             self.caller.job(state, dependency.job).map_err(|error| ApiError::bad_input(&error))?;
         }
-        Ok(after)
+        let resolve = |order| state.resolve_order(&self.caller.name, order, &self.scheduler_jobs);
+        let mut waits = job.order.as_ref().map(resolve).transpose()?.unwrap_or_default();
+        waits.all.extend(after);
+        Ok(waits)
     }
 }

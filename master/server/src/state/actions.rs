@@ -17,6 +17,7 @@ use crate::store::StoreError;
 
 impl State {
     pub(super) fn take_actions(&mut self) -> Result<(), StoreError> {
+        self.sweeps.look_for_handles();
         loop {
             while let Some(action) = self.engine.poll_action() {
                 self.translate(action)?;
@@ -71,6 +72,7 @@ impl State {
             }
             Action::Launch(place) => {
                 self.sweeps.carrier_started(place.node.attempt.job);
+                self.note_start(place.node.attempt.job)?;
                 let order = self.launch_order(place);
                 self.order_or_fail(place, order)?;
             }
@@ -108,9 +110,14 @@ impl State {
     }
 
     fn submit_hold(&mut self, attempt: AttemptId, plan: &HoldPlan) -> Result<(), StoreError> {
-        let submission = self.submission(attempt.job)?;
+        let mut submission = self.submission(attempt.job)?;
         let missing = || StoreError::Missing(format!("attempt {attempt}"));
-        let demand = &self.engine.job(attempt.job).ok_or_else(missing)?.demand;
+        let job = self.engine.job(attempt.job).ok_or_else(missing)?;
+        let demand = &job.demand;
+        submission.hold.arguments.extend(self.dependency_arguments(job)?);
+        if self.sweeps.is_handle(job.id) {
+            self.describe_handle(&mut submission);
+        }
         let request = HoldRequest {
             attempt,
             owner: demand.owner.to_string(),
@@ -193,6 +200,9 @@ impl State {
         let scratch = crate::applications::scratch_directory(&self.config, job.id);
         if !job.demand.needs.stack.is_empty() {
             self.after_commit(|| drop(tokio::spawn(tokio::fs::remove_dir_all(scratch))));
+        }
+        if self.sweeps.is_handle(job.id) {
+            return self.handle_ended(job);
         }
         if self.carrier_ended(job)? { Ok(()) } else { self.close(job) }
     }

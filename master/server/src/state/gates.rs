@@ -1,10 +1,10 @@
-//! What keeps a job out of the queue: other jobs that have yet to end, and its owner's `hold`.
+//! What keeps a job out of the queue: other jobs, its owner's `hold`, and a restore.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use topcluster_engine::Event;
-use topcluster_model::{Dependency, JobId};
+use topcluster_model::{Condition, Dependency, JobId};
 
 use super::State;
 use super::status::state;
@@ -12,59 +12,100 @@ use crate::store::{Store, StoreError, Table};
 use crate::submission::job_key;
 use crate::views::JobState;
 
+pub(super) const HELD_AFTER_RESTORE: &str =
+    "held until it is released: the site was restored from a backup, and it may have run since";
+
 #[derive(Serialize, Deserialize)]
 struct Gate {
     job: JobId,
     held: bool,
-    /// It is held because a backup was restored.
     #[serde(default)]
     restored: bool,
     after: Vec<Dependency>,
+    /// One of these is enough.
+    #[serde(default)]
+    after_any: Vec<Dependency>,
 }
-
-pub(super) const HELD_AFTER_RESTORE: &str =
-    "held until it is released: the site was restored from a backup, and it may have run since";
 
 #[derive(Default)]
 pub(super) struct Gates {
     closed: HashMap<JobId, Gate>,
     /// By the job that they wait for.
     dependents: HashMap<JobId, Vec<JobId>>,
-    /// Ends that dependents have yet to hear of. A queue, as a chain can be longer than a stack.
+    /// Starts and ends that dependents have yet to hear of. A queue, as a chain can be longer than
+    /// a stack.
     news: VecDeque<(JobId, JobState)>,
+}
+
+/// Nothing while the job's state leaves it open.
+fn is_met(condition: Condition, state: JobState) -> Option<bool> {
+    match condition {
+        Condition::Started => Some(true),
+        _ if !state.has_ended() => None,
+        Condition::Ended => Some(true),
+        Condition::Completed | Condition::Corresponds => Some(state == JobState::Completed),
+        Condition::Failed => Some(state != JobState::Completed),
+    }
+}
+
+impl Gate {
+    fn awaited(&self) -> impl Iterator<Item = JobId> {
+        self.after.iter().chain(&self.after_any).map(|dependency| dependency.job)
+    }
+
+    /// Returns false if it can never open.
+    fn hear(&mut self, job: JobId, state: JobState) -> bool {
+        let met = |it: &Dependency| is_met(it.condition, state).filter(|_| it.job == job);
+        let is_spoilt = self.after.iter().any(|it| met(it) == Some(false))
+            || !self.after_any.is_empty() && self.after_any.iter().all(|it| met(it) == Some(false));
+        if is_spoilt {
+            return false;
+        }
+        if self.after_any.iter().any(|it| met(it) == Some(true)) {
+            self.after_any.clear();
+        }
+        self.after.retain(|it| met(it).is_none());
+        self.after_any.retain(|it| met(it).is_none());
+        true
+    }
 }
 
 impl Gates {
     pub(super) fn load(store: &Store) -> Result<Self, StoreError> {
         let mut gates = Self::default();
         for gate in store.all::<Gate>(Table::Gates)? {
-            gates.register(gate.job, &gate.after);
+            gate.awaited().for_each(|other| gates.register(gate.job, other));
             gates.closed.insert(gate.job, gate);
         }
         Ok(gates)
     }
 
-    fn register(&mut self, job: JobId, after: &[Dependency]) {
-        for dependency in after {
-            self.dependents.entry(dependency.job).or_default().push(job);
-        }
+    fn register(&mut self, job: JobId, awaited: JobId) {
+        self.dependents.entry(awaited).or_default().push(job);
     }
 
-    pub(super) fn announce(&mut self, job: JobId, end: JobState) {
-        if self.dependents.contains_key(&job) {
-            self.news.push_back((job, end));
+    pub(super) fn is_awaited(&self, job: JobId) -> bool {
+        self.dependents.contains_key(&job)
+    }
+
+    pub(super) fn is_closed(&self, job: JobId) -> bool {
+        self.closed.contains_key(&job)
+    }
+
+    /// For a job that has started or ended.
+    pub(super) fn announce(&mut self, job: JobId, state: JobState) {
+        if self.is_awaited(job) {
+            self.news.push_back((job, state));
         }
     }
 
     pub(super) fn describe(&self, job: JobId) -> Option<String> {
         let gate = self.closed.get(&job)?;
-        Some(match (gate.held, &gate.after[..]) {
+        Some(match (gate.held, &Vec::from_iter(gate.awaited())[..]) {
             _ if gate.restored => HELD_AFTER_RESTORE.into(),
             (true, _) | (_, []) => "held until it is released".into(),
-            (_, [only]) => format!("waiting for job {}", only.job),
-            (_, [first, rest @ ..]) => {
-                format!("waiting for job {} and {} more", first.job, rest.len())
-            }
+            (_, [only]) => format!("waiting for job {only}"),
+            (_, [first, rest @ ..]) => format!("waiting for job {first} and {} more", rest.len()),
         })
     }
 }
@@ -75,19 +116,42 @@ impl State {
         &mut self,
         job: JobId,
         held: bool,
-        after: Vec<Dependency>,
+        mut after: Vec<Dependency>,
+        after_any: Vec<Dependency>,
     ) -> Result<(), StoreError> {
-        if !held && after.is_empty() {
+        self.take_correspondences(job, &mut after)?;
+        if !held && after.is_empty() && after_any.is_empty() {
             return Ok(());
         }
-        self.gates.register(job, &after);
-        for dependency in &after {
-            let now = self.job(dependency.job)?.map(|other| state(&other));
-            if let Some(end) = now.filter(|now| now.has_ended()) {
-                self.gates.announce(dependency.job, end);
-            }
+        for other in after.iter().chain(&after_any).map(|dependency| dependency.job) {
+            self.gates.register(job, other);
+            self.announce_progress(other)?;
         }
-        self.change_gate(job, |gate| (gate.held, gate.after) = (held, after))
+        self.change_gate(job, |gate| {
+            (gate.held, gate.after, gate.after_any) = (held, after, after_any)
+        })
+    }
+
+    /// An array has started when none of its members waits any more.
+    fn announce_progress(&mut self, job: JobId) -> Result<(), StoreError> {
+        let Some(now) = self.job(job)?.map(|job| state(&job)) else { return Ok(()) };
+        let has_waiting_members = self.sweep_summary(job)?.is_some_and(|it| it.queued > 0);
+        if now.has_ended() || now != JobState::Queued && !has_waiting_members {
+            self.gates.announce(job, now);
+        }
+        Ok(())
+    }
+
+    /// The engine's job has been given a payload.
+    pub(super) fn note_start(&mut self, id: JobId) -> Result<(), StoreError> {
+        let job = self.running_member(id);
+        self.gates.announce(job, JobState::Running);
+        if let Some(array) = self.sweeps.carried_for(id).filter(|it| self.gates.is_awaited(*it))
+            && self.sweep_summary(array)?.is_some_and(|it| it.queued == 0)
+        {
+            self.gates.announce(array, JobState::Running);
+        }
+        Ok(())
     }
 
     pub(crate) fn set_held(&mut self, job: JobId, held: bool) -> Result<(), StoreError> {
@@ -95,7 +159,18 @@ impl State {
     }
 
     pub(super) fn hold_after_restore(&mut self, job: JobId) -> Result<(), StoreError> {
-        self.change_gate(job, |gate| (gate.held, gate.restored) = (true, true))
+        self.change_gate(job, |gate| gate.restored = true)
+    }
+
+    /// What its owner holds, or waits for others, stays.
+    pub(crate) fn release_restored(&mut self) -> Result<(), StoreError> {
+        let gated = self.gates.closed.values().filter(|gate| gate.restored).map(|gate| gate.job);
+        let in_doubt = self.engine.jobs().filter(|job| job.in_doubt && job.withheld);
+        let in_doubt = in_doubt.map(|job| self.sweeps.carried_for(job.id).unwrap_or(job.id));
+        for job in BTreeSet::from_iter(gated.chain(in_doubt)) {
+            self.change_gate(job, |gate| gate.restored = false)?;
+        }
+        Ok(())
     }
 
     fn change_gate(
@@ -103,15 +178,19 @@ impl State {
         job: JobId,
         change: impl FnOnce(&mut Gate),
     ) -> Result<(), StoreError> {
-        let open = || Gate { job, held: false, restored: false, after: Vec::new() };
+        let open =
+            || Gate { job, held: false, restored: false, after: Vec::new(), after_any: Vec::new() };
         let gate = self.gates.closed.entry(job).or_insert_with(open);
         change(gate);
-        if gate.held || !gate.after.is_empty() {
+        if gate.held || gate.restored || gate.awaited().next().is_some() {
             self.store.put(Table::Gates, job_key(job), gate)?;
-            self.tell_job(job, Event::Withhold(job))
-        } else {
-            self.remove_gate(job);
-            self.tell_job(job, Event::Release(job))
+            return self.tell_job(job, Event::Withhold(job));
+        }
+        self.remove_gate(job);
+        // A member whose turn has come still waits while its array is held.
+        match self.sweeps.carried_for(job).is_some_and(|array| self.gates.is_closed(array)) {
+            true => Ok(()),
+            false => self.tell_job(job, Event::Release(job)),
         }
     }
 
@@ -121,20 +200,37 @@ impl State {
         }
     }
 
-    /// Tells the dependents of one job that has ended. Returns false if there is none.
+    /// Tells the dependents of one job that has started or ended. Returns false if there is none.
     pub(super) fn spread_news(&mut self) -> Result<bool, StoreError> {
-        let Some((ended, end)) = self.gates.news.pop_front() else { return Ok(false) };
-        for job in self.gates.dependents.remove(&ended).unwrap_or_default() {
-            let Some(gate) = self.gates.closed.get(&job) else { continue };
-            let needs_success =
-                gate.after.contains(&Dependency { job: ended, needs_success: true });
-            if needs_success && end != JobState::Completed {
-                let reason = format!("job {ended}, which it depends on, did not complete");
+        let Some((other, state)) = self.gates.news.pop_front() else { return Ok(false) };
+        for job in self.gates.dependents.remove(&other).unwrap_or_default() {
+            let Some(gate) = self.gates.closed.get_mut(&job) else { continue };
+            if !gate.hear(other, state) {
+                let how =
+                    if state == JobState::Completed { "did not fail" } else { "did not complete" };
+                let reason = format!("job {other}, which it depends on, {how}");
                 self.tell_job(job, Event::Abandon { job, reason })?;
-            } else {
-                self.change_gate(job, |gate| gate.after.retain(|other| other.job != ended))?;
+                continue;
             }
+            if gate.awaited().any(|awaited| awaited == other) {
+                self.gates.register(job, other);
+            }
+            self.change_gate(job, |_| {})?;
         }
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gate_of_the_first_format_keeps_its_conditions() {
+        let stored = r#"{"job": 3, "held": false,
+            "after": [{"job": 1, "needs_success": true}, {"job": 2, "needs_success": false}]}"#;
+        let gate: Gate = serde_json::from_str(stored).unwrap();
+        let conditions = Vec::from_iter(gate.after.iter().map(|it| it.condition));
+        assert_eq!(conditions, [Condition::Completed, Condition::Ended]);
     }
 }

@@ -54,7 +54,7 @@ impl State {
 
     /// Those that have not ended, with a sweep as one and without its members.
     pub(crate) fn open_jobs(&self) -> impl Iterator<Item = Cow<'_, Job>> {
-        let plain = self.engine.jobs().filter(|job| !self.sweeps.is_carrier(job.id));
+        let plain = self.engine.jobs().filter(|job| self.is_users_job(job.id));
         plain.map(Cow::Borrowed).chain(self.open_sweeps().map(Cow::Owned))
     }
 
@@ -70,6 +70,13 @@ impl State {
         match self.store.get(Table::Ended, job_key(id))? {
             Some(job) => Ok(Some(Cow::Owned(job))),
             None => Ok(self.job_from_sweep(id)?.map(Cow::Owned)),
+        }
+    }
+
+    pub(crate) fn job_with_scheduler_id(&self, wanted: &str) -> Result<Option<JobId>, StoreError> {
+        match self.engine.jobs().find(|job| scheduler_ids(job).any(|id| id == wanted)) {
+            Some(job) => Ok(Some(self.running_member(job.id))),
+            None => self.store.get(Table::SchedulerIds, wanted),
         }
     }
 
@@ -110,7 +117,6 @@ impl State {
         if let Some(count) = self.open_counts.get_mut(&job.demand.owner) {
             *count = count.saturating_sub(1);
         }
-        self.remove_gate(job.id);
         self.learn_from(job)?;
         self.record_end(job)
     }
@@ -118,6 +124,7 @@ impl State {
     pub(super) fn record_end(&mut self, job: &Job) -> Result<(), StoreError> {
         info!(job = %job.id, "ended: {}", self.detail(job));
         self.touched.push(job.id);
+        self.remove_gate(job.id);
         self.gates.announce(job.id, state(job));
         self.schedule_expiry(job.id)?;
         self.tally(job)?;

@@ -6,24 +6,32 @@ use topcluster_protocol::node::Payload;
 use topcluster_protocol::staging::permit;
 
 use super::State;
+use crate::config::SchedulerKind;
 use crate::store::StoreError;
 use crate::submission::Submission;
 
+/// `run` may be used on a login node, where `scancel` of a small number would end a real job.
+const BEYOND_SLURMS_IDS: u64 = 2_000_000_000;
+
 impl State {
-    pub(super) fn payload_for(&self, job: &Job) -> Result<Payload, StoreError> {
+    pub(super) fn payload_for(
+        &self,
+        job: &Job,
+        array_id: Option<&str>,
+    ) -> Result<Payload, StoreError> {
         let Submission { name, project, mut payload, .. } = self.submission(job.id)?;
         let token = self.secret.keeper_token(job.attempt.marked());
         payload.wall_time = payload.wall_time.filter(|_| !job.demand.is_batch_job);
         for transfer in &mut payload.setup.staging {
             transfer.permit = permit(&token, transfer);
         }
-        let Some(script) = &mut payload.setup.script else { return Ok(payload) };
         let member = self.running_member(job.id);
+        let sweep = self.sweep_of(member)?;
+        payload.environment.extend(sweep.map(|id| ("TOPCLUSTER_ARRAY_ID".into(), id.to_string())));
+        let Some(script) = &mut payload.setup.script else { return Ok(payload) };
         let id = job.attempt.hold_id.as_deref().map_or_else(|| member.to_string(), Into::into);
-        // Other schedulers add to the number, after a dot.
-        let number = id.split('.').next().map(String::from);
+        let number = self.slurm_number(&id);
         let queue = job.demand.needs.queue.as_deref().map(String::from);
-        let array = self.sweep_of(member)?.map(|sweep| sweep.to_string());
         let (fallbacks, exact) = match script.dialect {
             Dialect::Slurm => (
                 vec![
@@ -33,11 +41,14 @@ impl State {
                     ("SLURM_JOB_ACCOUNT", project),
                     ("SLURM_JOB_PARTITION", queue),
                 ],
-                [("SLURM_JOB_NAME", Some(name)), ("SLURM_ARRAY_JOB_ID", array)],
+                [
+                    ("SLURM_JOB_NAME", Some(name)),
+                    ("SLURM_ARRAY_JOB_ID", array_id.and_then(|id| self.slurm_number(id))),
+                ],
             ),
             Dialect::Pbs => (
                 vec![("PBS_JOBID", Some(id)), ("PBS_QUEUE", queue)],
-                [("PBS_JOBNAME", Some(name)), ("PBS_ARRAY_ID", array)],
+                [("PBS_JOBNAME", Some(name)), ("PBS_ARRAY_ID", array_id.map(Into::into))],
             ),
         };
         let given = |(name, value): (&str, Option<String>)| Some((name.into(), value?));
@@ -50,5 +61,12 @@ impl State {
         payload.environment.extend(memory.cloned().chain(implied));
         payload.environment.extend(exact.into_iter().filter_map(given));
         Ok(payload)
+    }
+
+    /// Other schedulers add to the number, after a dot.
+    fn slurm_number(&self, id: &str) -> Option<String> {
+        let number: u64 = id.split('.').next()?.parse().ok()?;
+        let is_local = matches!(self.config.scheduler.kind, SchedulerKind::Local);
+        Some((number + if is_local { BEYOND_SLURMS_IDS } else { 0 }).to_string())
     }
 }

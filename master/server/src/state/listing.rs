@@ -3,7 +3,7 @@
 use topcluster_model::JobId;
 
 use super::State;
-use super::jobs::{owner_prefix, scheduler_ids};
+use super::jobs::owner_prefix;
 use super::status::state;
 use crate::store::{StoreError, Table};
 use crate::submission::job_key;
@@ -41,10 +41,7 @@ impl State {
         let is_forward = filter.order == Order::Oldest;
         let after = filter.after.unwrap_or(JobId(if is_forward { 0 } else { u64::MAX }));
         if let Some(wanted) = &filter.scheduler_id {
-            let open = self.engine.jobs().find(|job| scheduler_ids(job).any(|id| id == wanted));
-            let found = open.map(|job| self.running_member(job.id));
-            let found = found.or(self.store.get(Table::SchedulerIds, wanted)?);
-            return Ok(Box::new(found.into_iter().map(Ok)));
+            return Ok(Box::new(self.job_with_scheduler_id(wanted)?.into_iter().map(Ok)));
         }
         if let Some(sweep) = filter.sweep {
             let ids =

@@ -126,7 +126,7 @@ impl State {
         }
         // Which of its members a sweep has run since, no placeholder tells.
         let unsent =
-            self.open_jobs().filter(|job| job.withheld || self.engine.job(job.id).is_none());
+            self.open_jobs().filter(|job| job.withheld || self.engine_job(job.id).is_none());
         for id in Vec::from_iter(unsent.map(|job| job.id)) {
             self.hold_after_restore(id)?;
         }

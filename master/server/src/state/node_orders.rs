@@ -46,9 +46,10 @@ impl State {
 
     pub(super) fn launch_order(&mut self, place: Place) -> Result<NodeOrder, OrderError> {
         let Session { environment, start, stop } = self.session(place)?;
+        let array_id = self.array_id_for(place.node.attempt.job)?;
         let (job, _) = self.job_and_node(place)?;
         let members = job.attempt.nodes.iter().map(|node| self.member(node));
-        let payload = self.payload_for(job)?;
+        let payload = self.payload_for(job, array_id.as_deref())?;
         Ok(NodeOrder::Launch(Box::new(Launch {
             job: self.running_member(job.id),
             rank: place.node.rank,

@@ -41,7 +41,9 @@ impl State {
 
     fn hand_over(&mut self, seat: Seat, exit: Exit) -> Result<bool, StoreError> {
         let time = now();
-        if !self.engine.may_reuse_hold(time, seat.carrier) {
+        let follows_others =
+            self.sweeps.open.get(&seat.sweep).is_some_and(|it| !it.record.follows.is_empty());
+        if follows_others || !self.engine.may_reuse_hold(time, seat.carrier) {
             return Ok(false);
         }
         let carrier = self.engine.job(seat.carrier);
@@ -59,6 +61,7 @@ impl State {
             self.put_seat(Seat { member: next, previous: Some((ended.id, time)), ..seat })?;
             members::end(&mut ended, Ending::Exited(exit), time);
             self.member_ended(seat.sweep, &ended)?;
+            self.note_start(seat.carrier)?;
         }
         Ok(next.is_some())
     }

@@ -72,8 +72,13 @@ impl State {
     pub(crate) fn engine_job(&self, id: JobId) -> Option<&Job> {
         match self.sweeps.carriers.get(&id) {
             Some(carrier) => self.engine.job(*carrier),
-            None => self.engine.job(id).filter(|_| !self.sweeps.is_carrier(id)),
+            None => self.engine.job(id).filter(|_| self.is_users_job(id)),
         }
+    }
+
+    /// Whether users know the engine's job of this id as it is.
+    pub(in crate::state) fn is_users_job(&self, id: JobId) -> bool {
+        !self.sweeps.is_carrier(id) && !self.sweeps.is_handle(id)
     }
 
     /// Nothing unless the job is a carrier with a member.

@@ -10,14 +10,16 @@
 //!    +----handover-------+--> in a running carrier -----------+
 //! ```
 
+mod handle;
 mod handover;
 mod members;
+mod order;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use topcluster_engine::{Demand, Ending, Event, Job, Phase, Purpose, Time};
+use topcluster_engine::{Demand, Ending, Event, Job, Name, Phase, Purpose, Time};
 use topcluster_jsdl::Document;
 use topcluster_model::{AttemptId, JobId};
 
@@ -48,6 +50,14 @@ pub(crate) struct Sweep {
     completed: u64,
     failed: u64,
     cancelled: u64,
+    /// The jobs whose members this one's wait for, index by index.
+    #[serde(default)]
+    follows: Vec<JobId>,
+    #[serde(default)]
+    needs_handle: bool,
+    /// What its members are told is its id in the scheduler.
+    #[serde(default)]
+    scheduler_id: Option<Name>,
 }
 
 /// What a carrier carries.
@@ -79,6 +89,14 @@ pub(super) struct Sweeps {
     carriers: HashMap<JobId, JobId>,
     /// Those that may need more carriers, or be over.
     untended: BTreeSet<JobId>,
+    awaiting_handles: BTreeSet<JobId>,
+}
+
+impl OpenSweep {
+    fn is_over(&self) -> bool {
+        let record = &self.record;
+        self.carriers.is_empty() && (record.made == record.count || record.stop.is_some())
+    }
 }
 
 impl Sweeps {
@@ -117,8 +135,13 @@ impl Sweeps {
         self.seats.contains_key(&id)
     }
 
+    /// The sweep whose members the engine's job runs.
+    pub(super) fn carried_for(&self, id: JobId) -> Option<JobId> {
+        self.seats.get(&id).map(|seat| seat.sweep)
+    }
+
     pub(super) fn carrier_started(&mut self, id: JobId) {
-        self.untended.extend(self.seats.get(&id).map(|seat| seat.sweep));
+        self.untended.extend(self.carried_for(id));
     }
 }
 
@@ -151,6 +174,9 @@ impl State {
             completed: 0,
             failed: 0,
             cancelled: 0,
+            follows: Vec::new(),
+            needs_handle: self.needs_handle(&first),
+            scheduler_id: None,
         };
         self.sweeps.add(record, Some(document));
         self.change_sweep(id, |_| {})?;
@@ -187,9 +213,13 @@ impl State {
         for carrier in carriers {
             self.handle(match event {
                 Event::Withhold(_) => Event::Withhold(carrier),
+                Event::Release(_) if self.gates.is_closed(carrier) => continue,
                 Event::Release(_) => Event::Release(carrier),
                 _ => Event::Cancel(carrier),
             });
+        }
+        if matches!(event, Event::Release(_)) {
+            self.handle(Event::Release(id));
         }
         self.sweeps.untended.insert(id);
         Ok(true)
@@ -198,6 +228,9 @@ impl State {
     /// Gives one sweep the carriers that it may have, or ends it. Returns false if none is due.
     pub(super) fn tend_a_sweep(&mut self) -> Result<bool, StoreError> {
         let Some(id) = self.sweeps.untended.pop_first() else { return Ok(false) };
+        if !self.obtain_handle(id)? {
+            return Ok(true);
+        }
         let Some(OpenSweep { record, carriers, .. }) = self.sweeps.open.get(&id) else {
             return Ok(true);
         };
@@ -218,6 +251,7 @@ impl State {
             };
             self.put_seat(seat)?;
             self.engine.enqueue(now(), member, demand);
+            self.gate_member(id, member)?;
         }
         if running > 0 {
             self.change_sweep(id, |sweep| sweep.started = sweep.started.or(Some(now())))?;
@@ -301,10 +335,12 @@ impl State {
     }
 
     fn end_sweep_if_over(&mut self, id: JobId) -> Result<(), StoreError> {
-        let is_over = |OpenSweep { record, carriers, .. }: &OpenSweep| {
-            carriers.is_empty() && (record.made == record.count || record.stop.is_some())
-        };
-        if !self.sweeps.open.get(&id).is_some_and(is_over) {
+        if !self.sweeps.open.get(&id).is_some_and(OpenSweep::is_over) {
+            return Ok(());
+        }
+        // The sweep is looked at again when its handle has gone.
+        if self.engine.job(id).is_some() {
+            self.handle(Event::Cancel(id));
             return Ok(());
         }
         self.change_sweep(id, |sweep| {
