@@ -1,4 +1,7 @@
-//! A guest's `slurm.conf`: the site's, in one file, without what only the site's hosts have.
+//! A guest's `slurm.conf`: those of the site's settings that a guest needs, in one file.
+//!
+//! A guest's Slurm may be older than the site's, and does not start if it meets a key that it does
+//! not know. Other keys name what only hosts have, or hold passwords. So nothing passes unless listed.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -13,12 +16,22 @@ const USUAL_PLACES: [&str; 3] =
     ["/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf", "/run/slurm/conf/slurm.conf"];
 const DEEPEST_INCLUDE: usize = 16;
 
-/// Keys that begin so name programs, paths, devices or cgroups of the hosts.
-const HOSTS_ONLY: &str = "acctgather authalt authinfo bcast corespecplugin epilog healthcheck \
-    jobacctgather jobcontainer mailprog mpidefault nodefeaturesplugins plugindir plugstackconfig \
-    proctracktype prolog rebootprogram slurmdlogfile slurmdpidfile slurmdspooldir slurmduser \
-    slurmuser srunepilog srunprolog taskepilog taskplugin taskprolog tmpfs topology \
-    unkillablestepprogram usepam";
+/// Slurm 22.05 knows all but `HashPlugin`, and cannot join a site that has that.
+const KEYS: &str = "AccountingStorageBackupHost AccountingStorageHost AccountingStoragePort \
+    AccountingStorageType AuthType BackupAddr BackupController BatchStartTimeout ClusterName \
+    CommunicationParameters ControlAddr ControlMachine CredType EioTimeout GresTypes HashPlugin \
+    InteractiveStepOptions KillOnBadExit KillWait LaunchParameters MaxNodeCount MaxTasksPerNode \
+    MessageTimeout MpiParams PropagatePrioProcess PropagateResourceLimits \
+    PropagateResourceLimitsExcept SchedulerParameters SelectType SlurmctldAddr SlurmctldHost \
+    SlurmctldParameters SlurmctldPort SlurmctldTimeout SlurmdParameters SlurmdPort SlurmdTimeout \
+    SrunPortRange TCPTimeout TreeWidth UnkillableStepTimeout VSizeFactor WaitTime";
+/// Of a node's line, what it takes to reach that node.
+const NODE_KEYS: &str = "NodeName NodeAddr NodeHostname Port";
+/// An unknown value of `SelectTypeParameters` is as fatal as an unknown key.
+const SELECT_PARAMETERS: &str = "CR_Core CR_Core_Memory CR_CPU CR_CPU_Memory CR_Memory CR_Socket \
+    CR_Socket_Memory CR_CORE_DEFAULT_DIST_BLOCK CR_ONE_TASK_PER_CORE CR_PACK_NODES";
+/// Each begins a line whose other keys are about one thing, and not about the site.
+const OTHER_RECORDS: &str = "DownNodes FrontendName NodeSet PartitionName";
 
 pub(super) struct GuestConfig {
     pub text: String,
@@ -116,13 +129,27 @@ fn for_guest(line: &str) -> Option<String> {
         quoted ^= c == '"';
         c.is_whitespace() && !quoted
     });
-    let kept: Vec<_> = settings
-        .filter(|setting| {
-            let setting = setting.to_lowercase();
-            !setting.is_empty() && !HOSTS_ONLY.split(' ').any(|key| setting.starts_with(key))
-        })
-        .collect();
+    let mut allowed = KEYS;
+    let mut kept = Vec::new();
+    for (key, value) in settings.filter_map(|setting| setting.split_once('=')) {
+        if is_among(OTHER_RECORDS, key) {
+            break;
+        } else if key.eq_ignore_ascii_case("NodeName") {
+            allowed = NODE_KEYS;
+        }
+        if is_among(allowed, key) {
+            kept.push(format!("{key}={value}"));
+        } else if key.eq_ignore_ascii_case("SelectTypeParameters") {
+            let known = value.trim_matches('"').split(',');
+            let known = Vec::from_iter(known.filter(|it| is_among(SELECT_PARAMETERS, it)));
+            kept.extend((!known.is_empty()).then(|| format!("{key}={}", known.join(","))));
+        }
+    }
     (!kept.is_empty()).then(|| kept.join(" ") + "\n")
+}
+
+fn is_among(list: &str, word: &str) -> bool {
+    list.split(' ').any(|each| each.eq_ignore_ascii_case(word))
 }
 
 fn uid_of(user: &str) -> Result<u32, SchedulerError> {
@@ -171,11 +198,23 @@ mod tests {
     fn a_guest_gets_one_file_without_the_hosts_programs() {
         let site = "ClusterName=North # ours\r\nSlurmctldHost=head(10.0.0.1)\n\
             prolog = \"/site/a b\" TreeWidth=65533\nSlurmUser=64999\n\nINCLUDE %c.conf\n";
-        let nodes = "NodeName=n[1-2] \\\n  CPUs=4\nTaskPlugin=task/cgroup";
+        let nodes = "NodeName=n[1-2] \\\n  NodeAddr=a[1-2]\nTaskPlugin=task/cgroup";
         let config = read(&[("slurm.conf", site), ("north.conf", nodes)]).unwrap();
         let expected = "ClusterName=North\nSlurmctldHost=head(10.0.0.1)\nTreeWidth=65533\n\
-            NodeName=n[1-2] CPUs=4\nSlurmUser=64999\nProctrackType=";
+            NodeName=n[1-2] NodeAddr=a[1-2]\nSlurmUser=64999\nProctrackType=";
         assert!(config.text.starts_with(expected), "{}", config.text);
+    }
+
+    #[test]
+    fn a_guest_gets_no_password_and_nothing_that_an_older_slurm_would_stop_at() {
+        let site = "JobCompPass=secret\nAccountingStoragePass=secret KillWait=9\nNextYears=yes\n\
+            SelectTypeParameters=CR_Core_Memory,LL_SHARED_GRES\nMailProg=\"/a Port=1\"\n\
+            NodeName=g1 RestrictedCoresPerGPU=2 Port=7000\n\
+            PartitionName=p Nodes=g1 PowerDownOnIdle=YES SelectTypeParameters=CR_Socket";
+        let text = read(&[("slurm.conf", site)]).unwrap().text;
+        let expected =
+            "KillWait=9\nSelectTypeParameters=CR_Core_Memory\nNodeName=g1 Port=7000\nSlurmUser=0\n";
+        assert!(text.starts_with(expected), "{text}");
     }
 
     #[test]
