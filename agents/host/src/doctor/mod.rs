@@ -1,5 +1,6 @@
 //! `--doctor`: what this host lacks, and how to fix it. It can run beside the agent.
 
+mod selinux;
 mod vms;
 
 use std::io;
