@@ -4,7 +4,8 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 
 use quick_xml::escape::escape;
-use topcluster_protocol::guest::{AGENT_DISK_SERIAL, ImageManifest, PORT_NAME};
+use topcluster_model::RunMode;
+use topcluster_protocol::guest::{AGENT_DISK_SERIAL, ImageManifest, KEY_DISK_SERIAL, PORT_NAME};
 
 use crate::accelerator::Accelerator;
 use crate::addresses::{mac_of, tap_of};
@@ -84,6 +85,7 @@ impl Blueprint<'_> {
       <serial>{AGENT_DISK_SERIAL}</serial>
       <readonly/>
     </disk>
+    {key_disk}
     <controller type='virtio-serial' ports='2'/>
     <channel type='unix'>
       <source mode='bind' path='{port}'/>
@@ -102,11 +104,26 @@ impl Blueprint<'_> {
             disk = quoted(&dir.disk()),
             base = quoted(&image.disk),
             agent_disk = quoted(&dir.agent_disk()),
+            key_disk =
+                if image.mode == RunMode::Registered { key_disk(dir) } else { String::new() },
             port = quoted(&dir.port()),
             console = quoted(&dir.console()),
             interface = self.network.map(interface).unwrap_or_default(),
         )
     }
+}
+
+fn key_disk(dir: &VmDir) -> String {
+    format!(
+        "<disk type='file' device='disk'>
+      <driver name='qemu' type='raw'/>
+      <source file='{}'/>
+      <target dev='vdc' bus='virtio'/>
+      <serial>{KEY_DISK_SERIAL}</serial>
+      <readonly/>
+    </disk>",
+        quoted(&dir.key_disk())
+    )
 }
 
 fn interface((bridge, address): (&str, Ipv4Addr)) -> String {
@@ -132,7 +149,6 @@ pub(crate) fn quoted(path: &Path) -> String {
 mod tests {
     use quick_xml::Reader;
     use quick_xml::events::Event;
-    use topcluster_model::RunMode;
     use topcluster_protocol::guest::Boot;
 
     use super::*;
@@ -142,7 +158,8 @@ mod tests {
             format: 1,
             os: text.into(),
             revision: text.into(),
-            mode: RunMode::Direct,
+            mode: RunMode::Registered,
+            slurmd: None,
             shared: false,
             disk: text.into(),
             groups: Vec::new(),

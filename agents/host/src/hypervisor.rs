@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
-use topcluster_relay::{Machines, Offer, Settings};
+use topcluster_relay::{Machines, Offer, Settings, SlurmRelease};
 
 use crate::accelerator::{self, Accelerator};
 use crate::addresses::Addresses;
@@ -23,6 +23,7 @@ use crate::vm::{self, Vm, VmDir, VmError};
 const RESCAN: Duration = Duration::from_secs(3);
 /// Asking can make libvirt start QEMU to examine it.
 const RECHECK_QEMU: Duration = Duration::from_secs(300);
+const RECHECK_SLURM: Duration = Duration::from_secs(300);
 const RETRY_PROBE: Duration = Duration::from_secs(60);
 /// A hello without images makes the master retire the pool, so the first look is waited for.
 const FIRST_LOOK: Duration = Duration::from_secs(45);
@@ -85,7 +86,10 @@ pub(crate) async fn start(
         }
     }
     let (offers, offer) = watch::channel(Offer::default());
+    let (releases, controller) = watch::channel(None);
+    tokio::spawn(follow_controller(releases));
     let surveyor = Surveyor {
+        controller,
         host: host.clone(),
         offers,
         orphans: Some((orphans, survivors.values().map(|vm| vm.uuid().into()).collect())),
@@ -105,7 +109,18 @@ pub(crate) async fn start(
     Ok(Machines { offer, survivors: standings, drive: Box::new(drive) })
 }
 
+/// Apart from the surveyor, since a controller that is down takes long to say nothing.
+async fn follow_controller(releases: watch::Sender<Option<SlurmRelease>>) {
+    loop {
+        if let Ok(release @ Some(_)) = spawn_blocking(SlurmRelease::of_controller).await {
+            releases.send_replace(release);
+        }
+        sleep(RECHECK_SLURM).await;
+    }
+}
+
 struct Surveyor {
+    controller: watch::Receiver<Option<SlurmRelease>>,
     host: Arc<Hypervisor>,
     offers: watch::Sender<Offer>,
     /// Until libvirt has answered: the directories to remove, and the domains to keep.
@@ -141,12 +156,16 @@ impl Surveyor {
         let qemu_version = self.qemu_version().await?;
         self.collect_orphans().await?;
         let (host, known) = (self.host.clone(), self.agent_disk.clone());
-        let (agent_disk, (images, faults)) = spawn_blocking(move || {
+        let (agent_disk, (mut images, faults)) = spawn_blocking(move || {
             let disk = AgentDisk::current(&host.node_agent, &host.state_dir.join("agents"), known);
             (disk, images::scan(&host.config.images))
         })
         .await?;
         complaints.extend(faults.iter().map(|fault| format!("an image is left out: {fault}")));
+        if let Some(controller) = *self.controller.borrow() {
+            complaints
+                .extend(images::fit_to(&mut images, controller).iter().map(ToString::to_string));
+        }
         let agent_disk = self.agent_disk.insert(agent_disk?).clone();
 
         self.accelerator.take_if(|(version, _)| *version != qemu_version);

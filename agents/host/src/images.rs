@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use topcluster_model::RunMode;
 use topcluster_protocol::guest::ImageManifest;
 use topcluster_protocol::host::ImageReport;
-use topcluster_relay::Offer;
+use topcluster_relay::{Offer, SlurmRelease, SlurmdRefused};
 
 use crate::accelerator::Accelerator;
 use crate::agent_disk::AgentDisk;
@@ -32,6 +33,13 @@ pub(crate) enum ImageError {
     Malformed(PathBuf, Box<toml::de::Error>),
     #[error("{} has format {}, and this agent reads {}", .0.display(), .1, ImageManifest::FORMAT)]
     Format(PathBuf, u32),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{name}` cannot join Slurm, and runs `direct`: {cause}")]
+pub(crate) struct Misfit {
+    name: String,
+    cause: SlurmdRefused,
 }
 
 impl Catalogue {
@@ -68,6 +76,21 @@ pub(crate) fn scan(directory: &Path) -> (Images, Vec<ImageError>) {
         }
     }
     (images, faults)
+}
+
+/// Makes `direct` the images that cannot join `controller`, and says which they are.
+pub(crate) fn fit_to(images: &mut Images, controller: SlurmRelease) -> Vec<Misfit> {
+    let registered = images.iter_mut().filter(|(_, image)| image.mode == RunMode::Registered);
+    let misfits = registered.filter_map(|(name, image)| {
+        let slurmd = match &image.slurmd {
+            Some(version) => SlurmRelease::of_version(version),
+            None => SlurmRelease::packaged_in(&image.os),
+        };
+        let cause = controller.admit(slurmd?).err()?;
+        image.mode = RunMode::Direct;
+        Some(Misfit { name: name.clone(), cause })
+    });
+    misfits.collect()
 }
 
 pub(crate) fn read(directory: &Path) -> Result<ImageManifest, ImageError> {
@@ -118,6 +141,25 @@ mod tests {
         assert_eq!(Vec::from_iter(images.keys()), ["good"]);
         assert_eq!(images["good"].disk, directory.path().join("good/file"));
         assert_eq!(faults.len(), 2);
+    }
+
+    #[test]
+    fn a_registered_image_that_the_controller_would_turn_away_runs_direct() {
+        let directory = tempfile::tempdir().unwrap();
+        add_image(directory.path(), "packaged", 1, "file");
+        add_image(directory.path(), "own", 1, "file'\nslurmd = '23.11.4");
+        let (mut images, _) = scan(directory.path());
+        images.values_mut().for_each(|image| image.mode = RunMode::Registered);
+        let misfits = fit_to(&mut images, SlurmRelease::new(24, 5));
+        assert_eq!(
+            Vec::from_iter(misfits.iter().map(ToString::to_string)),
+            [
+                "`packaged` cannot join Slurm, and runs `direct`: its slurmd 24.11 is newer than the \
+              site's slurmctld 24.05"
+            ]
+        );
+        let modes = [images["own"].mode, images["packaged"].mode];
+        assert_eq!(modes, [RunMode::Registered, RunMode::Direct]);
     }
 
     #[test]

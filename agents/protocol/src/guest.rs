@@ -13,6 +13,8 @@ use crate::node::{NodeOrder, NodeReport};
 pub const PORT_NAME: &str = "org.topcluster.agent";
 /// The serial number of a read-only virtio disk that holds a tar archive with the node agent.
 pub const AGENT_DISK_SERIAL: &str = "topcluster-agent";
+/// The serial number of the read-only virtio disk by which a `registered` guest gets its keys.
+pub const KEY_DISK_SERIAL: &str = "topcluster-keys";
 /// Where an image's loader unpacks that archive's one file, and then runs it with `guest`.
 pub const AGENT_PATH: &str = "/run/topcluster/bin/topcluster-node";
 /// Where a runner in a guest finds the guest agent.
@@ -108,6 +110,9 @@ pub struct ImageManifest {
     /// New with every build.
     pub revision: String,
     pub mode: RunMode,
+    /// The version of its `slurmd`. Without it, that is taken to be what Debian has for `os`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurmd: Option<String>,
     #[serde(default)]
     pub shared: bool,
     /// If there are any, only their members' jobs get the image.

@@ -187,8 +187,12 @@ pub struct EnrolmentFile {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FileSource {
-    /// The host agent replaces this with the contents, so that a key never crosses the network.
+    /// A key, which never crosses the network. The host agent replaces this with `OnKeyDisk`.
     OnHost(PathBuf),
+    OnKeyDisk {
+        offset: u64,
+        length: u64,
+    },
     Contents(Bytes),
 }
 

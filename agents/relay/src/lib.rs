@@ -15,6 +15,7 @@ mod machines;
 mod measure;
 mod prefix;
 mod roster;
+mod slurm_release;
 mod state;
 mod this_machine;
 mod uplink;
@@ -31,6 +32,7 @@ use topcluster_protocol::host::HostReport;
 
 pub use accounts::{AccountError, unprivileged as account};
 pub use machines::{Machines, Offer, Standing, VmCommand, VmEvent, VmEvents, VmPort};
+pub use slurm_release::{SlurmRelease, SlurmdRefused};
 pub use this_machine::{Machine, os_name, this_machine};
 pub use uplink::Uplink;
 

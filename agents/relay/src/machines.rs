@@ -1,8 +1,6 @@
 //! The seam to a hypervisor: for each VM, commands go down and events come up.
 
-use std::io::Read;
 use std::net::Ipv4Addr;
-use std::path::Path;
 
 use nix::unistd::Pid;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -10,12 +8,10 @@ use tokio::task::spawn_blocking;
 use topcluster_model::{NodeId, Tier, VmId, VmUsage};
 use topcluster_protocol::guest::Account;
 use topcluster_protocol::host::{ImageReport, VmLoss, VmOrder};
-use topcluster_protocol::node::{Enrolment, FileSource, NodeOrder, NodeReport};
+use topcluster_protocol::node::{NodeOrder, NodeReport};
 
 use crate::accounts;
 use crate::events::{Event, ORDER_QUEUE, Source};
-
-const ENROLMENT_FILE_BYTES: u64 = 1 << 20;
 
 pub struct Machines {
     pub offer: watch::Receiver<Offer>,
@@ -109,11 +105,11 @@ impl VmEvents {
     }
 }
 
-/// A `VmCommand` that may still need something from the host's name service or files.
+/// A `VmCommand` that may still need something from the host's name service.
 pub(crate) enum Request {
     Obtain(Box<VmOrder>, Option<Pid>),
     Shelve(Tier),
-    Order(NodeId, NodeOrder),
+    Order(NodeOrder),
 }
 
 /// The relay's end of one VM.
@@ -152,35 +148,8 @@ async fn resolve(request: Request, events: &VmEvents) -> Option<VmCommand> {
                 }
             }
         }
-        Request::Order(node, NodeOrder::Join(enrolment)) => {
-            match spawn_blocking(move || fill_in(enrolment)).await.ok()? {
-                Ok(enrolment) => return Some(VmCommand::Order(NodeOrder::Join(enrolment))),
-                Err(reason) => {
-                    let report = NodeReport::Failed { reason, site_fault: true };
-                    events.send(VmEvent::Report { node, report }).await;
-                }
-            }
-        }
-        Request::Order(_, order) => return Some(VmCommand::Order(order)),
+        Request::Order(order) => return Some(VmCommand::Order(order)),
         Request::Shelve(tier) => return Some(VmCommand::Shelve(tier)),
     }
     None
-}
-
-fn fill_in(mut enrolment: Enrolment) -> Result<Enrolment, String> {
-    for file in &mut enrolment.files {
-        if let FileSource::OnHost(path) = &file.source {
-            let contents = read_small(path)
-                .map_err(|error| format!("the host cannot read {}: {error}", path.display()))?;
-            file.source = FileSource::Contents(contents.into());
-        }
-    }
-    Ok(enrolment)
-}
-
-fn read_small(path: &Path) -> std::io::Result<Vec<u8>> {
-    let mut contents = Vec::new();
-    let mut file = std::fs::File::open(path)?.take(ENROLMENT_FILE_BYTES + 1);
-    file.read_to_end(&mut contents)?;
-    if file.limit() == 0 { Err(std::io::ErrorKind::FileTooLarge.into()) } else { Ok(contents) }
 }

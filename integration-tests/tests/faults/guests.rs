@@ -49,6 +49,17 @@ fn a_damaged_saved_vm_is_replaced_and_orphans_are_collected_but_nothing_foreign(
     alice.submit(&Jsdl::sh("true").in_vm("debian-12")).completed();
     let memory = format!("{STATE}/vms/1/memory");
     alice.run(&["cat", &memory]).assert_code(1);
+    // Any quarter of the key would be a trace, and so would the two keys that munged derives.
+    let traces = root.sh(&format!(
+        r#"key=/etc/munge/munge.key; test -s {memory}
+        {{ fold -w 16 $key; echo
+        for suffix in 1 2; do
+            {{ cat $key; printf $suffix; }} | sha1sum | cut -c -40 | sed 's/../\\x&/g'
+        done; }} | paste -sd '|' >/run/traces
+        TRACES=$(cat /run/traces) perl -0777 -ne '
+            print scalar(() = /$ENV{{TRACES}}/g), " ", /topcluster-keys/ ? "seen" : "unseen"' {memory}"#
+    ));
+    assert_eq!(traces, "0 seen");
     root.sh(&format!("truncate --size 1M {memory}"));
     let job = alice.submit(
         &Jsdl::sh(

@@ -3,7 +3,7 @@
 # of the script has made them. Nothing in them knows of TopCluster.
 #
 #   bios.raw     DOS partition table, GRUB for BIOS, XFS
-#   uefi.qcow2   GPT, GRUB for UEFI, ext4 with an SELinux label
+#   uefi.qcow2   GPT, GRUB for UEFI, ext4 with an orphan file and an SELinux label
 set -eu
 PATH=/usr/sbin:/usr/bin:/sbin:/bin
 version=$(sha256sum <"$0")
@@ -44,7 +44,7 @@ grub() {
 }
 
 truncate --size 1G ext4 xfs
-mke2fs -q -t ext4 -L root -d root ext4
+mke2fs -q -t ext4 -O orphan_file,metadata_csum_seed -L root -d root ext4
 mkfs.xfs -q -L root xfs
 mkdir mounted
 unshare --mount sh -ec 'mount -o loop xfs mounted; cp -a root/. mounted; umount mounted'

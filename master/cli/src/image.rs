@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use topcluster_model::RunMode;
-use topcluster_site::image::{self, DebianRelease, ImageError, ImageManifest, Import, Recipe};
+use topcluster_site::image::{self, DebianRelease, ImageError, ImageManifest, Import};
+use topcluster_site::image::{Recipe, SlurmRelease};
 
 use crate::error::CliError;
 use crate::follow::spinner;
@@ -19,7 +20,7 @@ pub(crate) enum ImageCommand {
         os: DebianRelease,
         #[command(flatten)]
         terms: Terms,
-        /// How payloads start [default: registered for debian-12, direct for debian-13]
+        /// How payloads start [default: registered for debian-12 if the site's scheduler takes it, else direct]
         #[arg(long)]
         mode: Option<Mode>,
         /// Also install this Debian package; may be repeated
@@ -86,16 +87,20 @@ pub(crate) enum Firmware {
 pub(crate) fn execute(command: ImageCommand, format: Format) -> Result<(), CliError> {
     let (directory, manifest) = match command {
         ImageCommand::Build { os, terms, mode, packages, mirror, pbs } => {
-            let (Terms { images, name, shared, groups, size }, usual) = (terms, Recipe::debian(os));
+            let Terms { images, name, shared, groups, size } = terms;
+            let controller = pbs.is_none().then(SlurmRelease::of_controller).flatten();
+            let can_join = controller.is_none_or(|controller| os.can_join(controller));
             let mode = match mode {
                 Some(Mode::Direct) => RunMode::Direct,
                 Some(Mode::Registered) => RunMode::Registered,
-                None => usual.mode,
+                None if os == DebianRelease::Bookworm && can_join => RunMode::Registered,
+                None => RunMode::Direct,
             };
-            let name = name.unwrap_or(usual.name);
+            let name = name.unwrap_or_else(|| os.to_string());
             let recipe = Recipe {
                 name,
                 mode,
+                controller,
                 shared,
                 groups,
                 packages,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use quick_xml::escape::escape;
 use topcluster_doctor::Report;
+use topcluster_relay::SlurmRelease;
 use virt::connect::Connect;
 use virt::domain::Domain;
 
@@ -16,6 +17,7 @@ pub(super) async fn examine(config: &VmConfig, state_dir: &Path, report: &mut Re
     report.check_program("qemu-img", "makes VMs' disks", "qemu-utils");
     report.check_program("tc", "fences in guests' networks", "iproute2");
     examine_images(&config.images, report);
+    super::selinux::examine(&[&config.images, state_dir], report);
     let libvirt = Libvirt::new(&config.libvirt);
     let qemu = match libvirt.qemu_version().await {
         Ok(version) => version,
@@ -32,7 +34,12 @@ pub(super) async fn examine(config: &VmConfig, state_dir: &Path, report: &mut Re
 
 fn examine_images(directory: &Path, report: &mut Report) {
     let build = format!("topcluster image build debian-13 --images {}", directory.display());
-    let (images, faults) = images::scan(directory);
+    let (mut images, faults) = images::scan(directory);
+    let misfits = SlurmRelease::of_controller().map(|release| images::fit_to(&mut images, release));
+    for misfit in misfits.into_iter().flatten() {
+        let fix = "# Build it with `--mode direct`, or from a `--mirror` that has the site's Slurm";
+        report.warn("images", misfit, fix);
+    }
     for fault in faults {
         report.warn("images", fault, "# Build or import it again, or delete it");
     }

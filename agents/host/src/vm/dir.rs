@@ -65,6 +65,10 @@ impl VmDir {
         self.0.join("agent.tar")
     }
 
+    pub(crate) fn key_disk(&self) -> PathBuf {
+        self.0.join("keys.raw")
+    }
+
     pub(crate) fn port(&self) -> PathBuf {
         self.0.join("agent.sock")
     }
@@ -92,6 +96,7 @@ impl VmDir {
     pub(super) async fn create(&self, base: &Path, agent_disk: &Path) -> Result<(), VmError> {
         files::make_passable_dir(&self.0)?;
         fs::hard_link(agent_disk, self.agent_disk()).on("link to", agent_disk)?;
+        super::key_disk::blank(&self.key_disk())?;
         // qemu-img keeps the mode of a file that exists.
         files::private_file().open(self.disk()).on("create", &self.disk())?;
         let mut command = tokio::process::Command::new("qemu-img");

@@ -14,6 +14,7 @@ mod console;
 mod dir;
 mod guest;
 mod instance;
+mod key_disk;
 mod remains;
 
 use std::convert::Infallible;
@@ -26,6 +27,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use topcluster_model::{Tier, VmId};
 use topcluster_protocol::guest::{GuestToHost, HostToGuest, Tenant};
 use topcluster_protocol::host::VmLoss;
+use topcluster_protocol::node::NodeOrder;
 use topcluster_relay::{Standing, VmCommand, VmEvent, VmEvents, VmPort};
 
 pub(crate) use dir::VmDir;
@@ -273,7 +275,10 @@ impl Vm {
                     }
                 }
                 command = next(commands), if unsent.is_none() => match command {
-                    VmCommand::Order(order) => {
+                    VmCommand::Order(mut order) => {
+                        if let NodeOrder::Join(enrolment) = &mut order {
+                            key_disk::load(&self.instance.dir.key_disk(), enrolment)?;
+                        }
                         self.open_network_for(&order).await?;
                         unsent = Some(order);
                     }
@@ -294,6 +299,7 @@ impl Vm {
                 }
             }
         };
+        key_disk::blank(&self.instance.dir.key_disk())?;
         let guest = self.instance.guest().await?;
         timeout(WIPE_TIME, guest.wipe()).await.map_err(|_| VmError::WipeTimedOut)??;
         self.instance.domain.pause().await?;

@@ -11,7 +11,7 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use topcluster_protocol::guest::ENROLMENT_DIR;
 use topcluster_protocol::node::{Enrolment, EnrolmentFile, FileSource};
 
-use super::{GuestError, etc, worker};
+use super::{GuestError, etc, key_disk, worker};
 use crate::{Cannot, Doing};
 
 /// How much of a failed script's output is reported.
@@ -43,9 +43,6 @@ pub(super) async fn join(enrolment: Enrolment) -> Result<(), GuestError> {
 }
 
 fn write(file: &EnrolmentFile) -> io::Result<()> {
-    let FileSource::Contents(contents) = &file.source else {
-        return Err(io::Error::other("the host agent sent no contents"));
-    };
     if !Path::new(&file.name)
         .components()
         .map(|part| matches!(part, Component::Normal(_)))
@@ -54,7 +51,12 @@ fn write(file: &EnrolmentFile) -> io::Result<()> {
         return Err(io::ErrorKind::InvalidFilename.into());
     }
     let path = Path::new(ENROLMENT_DIR).join(&file.name);
-    File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(contents)
+    let mut target = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    match &file.source {
+        FileSource::Contents(contents) => target.write_all(contents),
+        FileSource::OnKeyDisk { offset, length } => key_disk::copy(*offset, *length, &target),
+        FileSource::OnHost(_) => Err(io::Error::other("the host agent sent no contents")),
+    }
 }
 
 fn tail(log: &File) -> io::Result<String> {
@@ -75,6 +77,7 @@ pub(super) fn erase() -> Result<(), Cannot> {
             overwrite(&entry).doing(format_args!("overwrite {}", entry.path().display()))?;
         }
     }
+    key_disk::release_pages().doing("flush the key disk")?;
     match umount2(ENROLMENT_DIR, MntFlags::MNT_DETACH) {
         Err(Errno::EINVAL | Errno::ENOENT) => Ok(()),
         unmounted => unmounted.doing(format_args!("unmount {ENROLMENT_DIR}")),

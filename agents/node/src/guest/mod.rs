@@ -10,6 +10,7 @@
 mod account;
 mod enrolment;
 mod etc;
+mod key_disk;
 mod machine;
 mod network;
 mod oom;

@@ -108,7 +108,7 @@ impl State {
             (None, NodeOrder::Finish) => self.report(node, NodeReport::Finished),
             (None, _) => {}
             (Some(handle), NodeOrder::Reply { .. }) if !has_room_for_reply(&handle.requests) => {}
-            (Some(_), _) => self.request(id, Request::Order(node, order)),
+            (Some(_), _) => self.request(id, Request::Order(order)),
         }
     }
 

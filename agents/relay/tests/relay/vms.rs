@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use topcluster_model::{Tier, VmId};
 use topcluster_protocol::host::{HostToMaster, MasterToHost, VmLoss, VmOrder, VmReport, VmSpec};
-use topcluster_protocol::node::{Enrolment, EnrolmentFile, FileSource, NodeOrder};
-use topcluster_relay::{Machines, Offer, Standing, VmCommand, VmEvent, VmPort};
+use topcluster_protocol::node::NodeOrder;
+use topcluster_relay::{Machines, Offer, Standing, VmEvent, VmPort};
 
 use crate::rig::{ATTEMPT, KeeperLink, NODE, Rig, left, me};
 
@@ -88,20 +88,6 @@ async fn no_vm_starts_on_another_users_cores() {
     rig.send(MasterToHost::Obtain(order)).await;
     assert_eq!(rig.hear().await, gone(VmLoss::KeeperLeft));
     assert!(ports.is_empty());
-}
-
-#[tokio::test]
-async fn a_guest_gets_the_contents_of_a_hosts_file() {
-    let (mut rig, _keeper, mut port) = kept_vm().await;
-    let join = |source| {
-        let files = vec![EnrolmentFile { name: "munge.key".into(), source }];
-        NodeOrder::Join(Enrolment { files, hosts: Vec::new(), script: String::new() })
-    };
-    std::fs::write(rig.path("key"), "secret").unwrap();
-    let order = join(FileSource::OnHost(rig.path("key")));
-    rig.send(MasterToHost::Order { node: NODE, vm: Some(VM), owner: me(), order }).await;
-    let Some(VmCommand::Order(order)) = port.commands.recv().await else { panic!() };
-    assert_eq!(order, join(FileSource::Contents("secret".into())));
 }
 
 #[tokio::test]

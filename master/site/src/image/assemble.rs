@@ -12,6 +12,7 @@ use super::{ImageError, Recipe, at, mom, with_agent};
 
 const MMDEBSTRAP: Tool = Tool { program: "mmdebstrap", package: "mmdebstrap" };
 const CHROOT: Tool = Tool { program: "chroot", package: "coreutils" };
+const DPKG_QUERY: Tool = Tool { program: "dpkg-query", package: "dpkg" };
 const MKE2FS: Tool = Tool { program: "mke2fs", package: "e2fsprogs" };
 
 const PREPARE: &str = include_str!("prepare.sh");
@@ -23,12 +24,13 @@ const INITRD: &str = "initrd";
 const COMMAND_LINE: &str = "console=ttyS0 quiet panic=-1 init_on_free=1 no_timer_check \
     tsc=reliable cryptomgr.notests rcupdate.rcu_expedited=1 noreplace-smp";
 
+/// Returns the version of the `slurmd` that it installed.
 pub(super) fn assemble(
     recipe: &Recipe,
     scratch: &Path,
     files: &Path,
     progress: &mut dyn FnMut(&str),
-) -> Result<(), ImageError> {
+) -> Result<Option<String>, ImageError> {
     let root = scratch.join("root");
     for (name, text) in [("prepare.sh", PREPARE), ("init", &loader())] {
         let path = scratch.join(name);
@@ -51,6 +53,8 @@ pub(super) fn assemble(
         |line| line.strip_prefix("I: ").and_then(step).into_iter().for_each(&mut *progress),
     )?;
 
+    let slurmd = recipe.has_slurmd().then(|| slurmd_version(&root)).transpose()?;
+    slurmd.iter().try_for_each(|version| recipe.check_slurmd(version))?;
     recipe.mom().map(|prefix| mom::install(prefix, &root)).transpose()?;
 
     // Under emulation, apt takes far longer to index its lists than to install a small package.
@@ -62,7 +66,14 @@ pub(super) fn assemble(
     for name in [KERNEL, INITRD] {
         fs::rename(scratch.join(name), files.join(name)).map_err(at(&scratch.join(name)))?;
     }
-    [DISK, KERNEL, INITRD].into_iter().try_for_each(|name| seal(&files.join(name)))
+    [DISK, KERNEL, INITRD].into_iter().try_for_each(|name| seal(&files.join(name)))?;
+    Ok(slurmd)
+}
+
+fn slurmd_version(root: &Path) -> Result<String, ImageError> {
+    let query = ["--show", "--showformat=${source:Upstream-Version}", "slurmd"];
+    DPKG_QUERY
+        .output(|command| command.arg("--admindir").arg(root.join("var/lib/dpkg")).args(query))
 }
 
 /// The steps that take time, among mmdebstrap's messages.
@@ -99,13 +110,14 @@ fn loader() -> String {
     with_agent(include_str!("loader.sh"))
 }
 
-pub(super) fn manifest(recipe: &Recipe, revision: &str) -> ImageManifest {
+pub(super) fn manifest(recipe: &Recipe, revision: &str, slurmd: Option<String>) -> ImageManifest {
     let files = Path::new(revision);
     ImageManifest {
         format: ImageManifest::FORMAT,
         os: recipe.release.to_string(),
         revision: revision.into(),
         mode: recipe.mode,
+        slurmd,
         shared: recipe.shared,
         groups: recipe.groups.clone(),
         disk: files.join(DISK),

@@ -20,6 +20,7 @@ pub use import::{Import, import};
 pub use recipe::{DebianRelease, Recipe};
 use store::Slot;
 pub use topcluster_protocol::guest::{Firmware, ImageManifest};
+pub use topcluster_relay::SlurmRelease;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ImageError {
@@ -72,8 +73,8 @@ fn build_in(
     progress: &mut dyn FnMut(&str),
 ) -> Result<ImageManifest, ImageError> {
     let draft = slot.draft()?;
-    assemble::assemble(recipe, &draft.scratch, &draft.files, progress)?;
-    let manifest = assemble::manifest(recipe, &draft.revision);
+    let slurmd = assemble::assemble(recipe, &draft.scratch, &draft.files, progress)?;
+    let manifest = assemble::manifest(recipe, &draft.revision, slurmd);
     draft.describe(&manifest)?;
     slot.publish(&draft, &assemble::fingerprint(recipe))?;
     Ok(manifest)

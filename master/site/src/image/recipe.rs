@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use nix::unistd::Group;
 use topcluster_model::RunMode;
+use topcluster_relay::SlurmRelease;
 
 use super::{ImageError, mom};
 
@@ -22,6 +23,8 @@ pub struct Recipe {
     pub name: String,
     pub release: DebianRelease,
     pub mode: RunMode,
+    /// The site's slurmctld, if it is known, which a `registered` image must be able to join.
+    pub controller: Option<SlurmRelease>,
     /// Whether a VM that has run one user's job may run another's.
     pub shared: bool,
     /// If there are any, only their members' jobs get the image.
@@ -37,6 +40,12 @@ pub struct Recipe {
 }
 
 impl DebianRelease {
+    /// Whether its own `slurmd` can join a controller.
+    pub fn can_join(self, controller: SlurmRelease) -> bool {
+        let slurmd = SlurmRelease::packaged_in(&self.to_string());
+        slurmd.is_some_and(|slurmd| controller.admit(slurmd).is_ok())
+    }
+
     pub(super) fn suite(self) -> &'static str {
         match self {
             Self::Bookworm => "bookworm",
@@ -67,15 +76,13 @@ impl FromStr for DebianRelease {
 }
 
 impl Recipe {
-    /// Debian 13 runs `direct` because Slurm refuses a `slurmd` newer than its controller.
+    /// A `direct` image with nothing added.
     pub fn debian(release: DebianRelease) -> Self {
         Self {
             name: release.to_string(),
             release,
-            mode: match release {
-                DebianRelease::Bookworm => RunMode::Registered,
-                DebianRelease::Trixie => RunMode::Direct,
-            },
+            mode: RunMode::Direct,
+            controller: None,
             shared: false,
             groups: Vec::new(),
             packages: Vec::new(),
@@ -99,6 +106,22 @@ impl Recipe {
         }
     }
 
+    /// Only the installed package tells, since a site's mirror may have a Slurm of its own.
+    pub(super) fn check_slurmd(&self, version: &str) -> Result<(), ImageError> {
+        let releases = self.controller.zip(SlurmRelease::of_version(version));
+        releases.map_or(Ok(()), |(controller, slurmd)| controller.admit(slurmd)).map_err(|cause| {
+            bad(format!(
+                "{} cannot be `registered`: {cause}. Use `--mode direct`, or a `--mirror` that has \
+                 the site's Slurm",
+                self.release
+            ))
+        })
+    }
+
+    pub(super) fn has_slurmd(&self) -> bool {
+        self.mode == RunMode::Registered && self.pbs.is_none()
+    }
+
     pub(super) fn mom(&self) -> Option<&Path> {
         self.pbs.as_deref().filter(|_| self.mode == RunMode::Registered)
     }
@@ -107,7 +130,7 @@ impl Recipe {
         let mut packages = vec!["ca-certificates", "iproute2", "kmod", "netbase", "procps"];
         if self.mom().is_some() {
             packages.extend(mom::PACKAGES);
-        } else if self.mode == RunMode::Registered {
+        } else if self.has_slurmd() {
             packages.extend(["munge", "slurm-client", "slurmd"]);
         }
         packages.extend(self.packages.iter().map(String::as_str));
@@ -169,8 +192,18 @@ mod tests {
 
     #[test]
     fn only_a_registered_image_gets_slurm() {
-        assert!(Recipe::debian(DebianRelease::Bookworm).all_packages().contains(&"slurmd"));
-        assert!(!Recipe::debian(DebianRelease::Trixie).all_packages().contains(&"slurmd"));
+        let direct = Recipe::debian(DebianRelease::Bookworm);
+        assert!(!direct.all_packages().contains(&"slurmd"));
+        assert!(Recipe { mode: RunMode::Registered, ..direct }.all_packages().contains(&"slurmd"));
+    }
+
+    #[test]
+    fn a_slurmd_that_the_controller_would_turn_away_is_refused_with_both_releases() {
+        let controller = Some(SlurmRelease::new(24, 11));
+        let recipe = Recipe { controller, ..Recipe::debian(DebianRelease::Bookworm) };
+        recipe.check_slurmd("23.02.7").unwrap();
+        let refusal = recipe.check_slurmd("22.05.8").unwrap_err().to_string();
+        assert!(refusal.contains("slurmd 22.05 is too old for the site's slurmctld 24.11"));
     }
 
     #[test]

@@ -148,7 +148,7 @@ mod tests {
         let slot = Slot::lock(images, "one", &mut |_| ()).unwrap();
         let draft = slot.draft().unwrap();
         let mut manifest =
-            assemble::manifest(&Recipe::debian(DebianRelease::Trixie), &draft.revision);
+            assemble::manifest(&Recipe::debian(DebianRelease::Trixie), &draft.revision, None);
         for file in manifest.files_mut() {
             fs::write(draft.image.join(file), contents).unwrap();
         }

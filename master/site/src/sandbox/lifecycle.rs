@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{geteuid, setsid};
+use topcluster_model::RunMode;
 
 use super::daemons::SUPERVISOR;
 use super::error::{Attempt, Result, SandboxError};
@@ -44,8 +45,12 @@ pub fn up(dir: &Path, options: Options, progress: &mut dyn FnMut(&str)) -> Resul
     let images = cache.join(pbs::images(&settings));
     layout::make_dir(&images)?;
     if !settings.bare {
+        let own = topcluster_relay::this_machine().os;
         for release in [DebianRelease::Bookworm, DebianRelease::Trixie] {
-            let recipe = Recipe { pbs: settings.pbs.clone(), ..Recipe::debian(release) };
+            // A guest of the machine's own release has the machine's Slurm.
+            let mode =
+                if release.to_string() == own { RunMode::Registered } else { RunMode::Direct };
+            let recipe = Recipe { mode, pbs: settings.pbs.clone(), ..Recipe::debian(release) };
             image::ensure(&recipe, &images, progress)?;
         }
     }

@@ -133,6 +133,7 @@ fn adapt(
         os: import.os.clone().unwrap_or(os),
         revision: draft.revision.clone(),
         mode: RunMode::Direct,
+        slurmd: None,
         shared: import.shared,
         groups: import.groups.clone(),
         disk: Path::new(&draft.revision).join(DISK),
