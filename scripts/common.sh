@@ -32,3 +32,9 @@ as_root() {
         fail "this step needs root, and there is no sudo: $*"
     fi
 }
+
+# The machine's release, such as 12. Nothing if it is not Debian.
+debian_release() {
+    # shellcheck source=/dev/null
+    (source /etc/os-release && [[ $ID == debian ]] && echo "${VERSION_ID:-}") || true
+}

@@ -14,6 +14,7 @@ mod idle_agent;
 mod job;
 mod mpi;
 mod process;
+mod releases;
 mod sandbox;
 mod shell;
 
@@ -26,6 +27,7 @@ pub use idle_agent::idle_agent;
 pub use job::Job;
 pub use mpi::mpi_program;
 pub use process::{Output, programs, run, topcluster};
+pub use releases::{example_job, host_os, other_os};
 pub use sandbox::Sandbox;
 pub use shell::Shell;
 

@@ -67,6 +67,7 @@ fn computing(seconds: &str) -> String {
 }
 
 #[test]
+#[ignore = "long"]
 fn jobs_are_sized_by_their_models_and_correct_them() {
     let site = Sandbox::up(&["--hosts", "2"]);
     let (alice, bob) = (site.alice(), site.user("bob"));

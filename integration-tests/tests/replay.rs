@@ -49,6 +49,7 @@ fn a_log_is_never_overwritten_with_its_own_results() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_live_replay_runs_the_jobs_on_the_site_and_measures_their_costs() {
     let sandbox = Sandbox::up(&[]);
     let alice = sandbox.alice();

@@ -154,6 +154,7 @@ impl<'a> Shop<'a> {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_service_answers_every_request_through_lost_nodes_scaling_an_update_and_a_restart() {
     let site = Sandbox::up(&["--hosts", "4"]);
     let (shop, root) = (Shop::install(&site), site.root());

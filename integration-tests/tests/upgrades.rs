@@ -33,6 +33,7 @@ fn restart(site: &Sandbox, daemon: &str, hosts: usize) {
 }
 
 #[test]
+#[ignore = "long"]
 fn jobs_run_on_through_a_rolling_upgrade_and_outdated_vms_retire() {
     let site = Sandbox::up(&[]);
     let (alice, root) = (site.alice(), site.root());

@@ -11,6 +11,7 @@ const ALPHA_GLOBIN: &str =
     "ATGGTGCTGTCTCCTGCCGACAAGACCAACGTCAAGGCCGCCTGGGGTAAGGTCGGCGCGCACGCTGGCGAGTATGGTGCG";
 
 #[test]
+#[ignore = "long"]
 fn mpich_runs_a_program_across_two_vms() {
     let site = Sandbox::up(&[]);
     site.add_example_app("mpich/4");
@@ -35,6 +36,7 @@ fn mpich_runs_a_program_across_two_vms() {
 }
 
 #[test]
+#[ignore = "long"]
 fn blast_answers_a_query_in_a_vm() {
     let site = Sandbox::up(&["--hosts", "1"]);
     site.add_example_app("blast/2");

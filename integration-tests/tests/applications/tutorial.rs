@@ -10,6 +10,7 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
 }
 
 #[test]
+#[ignore = "long"]
 fn the_tutorial_leads_from_a_tarball_to_a_running_job() {
     let page = fs::read_to_string(checkout("docs/tutorial.md")).unwrap();
     let site = Sandbox::up(&[]);

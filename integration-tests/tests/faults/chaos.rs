@@ -5,8 +5,6 @@ use std::time::Duration;
 use serde_json::Value;
 use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
 
-use super::support::site_with;
-
 const OPEN_AT_ONCE: usize = 8;
 const JOBS_PER_FAULT: usize = 2;
 
@@ -57,13 +55,15 @@ fn disturb(site: &Sandbox, dice: &mut fastrand::Rng) {
 }
 
 #[test]
+#[ignore = "long"]
 fn under_a_mix_of_faults_no_job_is_lost_none_is_alive_twice_and_nothing_leaks() {
     let chosen = std::env::var("TOPCLUSTER_CHAOS").unwrap_or("16:1".into());
     let (count, seed) = chosen.split_once(':').unwrap();
     let (count, dice) =
         (count.parse().unwrap(), &mut fastrand::Rng::with_seed(seed.parse().unwrap()));
-    let site =
-        site_with("2", &["jobs.max_requeues=100", "jobs.lease=20s", "pool.paused_memory_mib=400"]);
+    let options = "--realistic --hosts 2 --set jobs.max_requeues=100 --set jobs.lease=20s \
+        --set pool.paused_memory_mib=700";
+    let site = Sandbox::up(&Vec::from_iter(options.split(' ')));
     let (alice, root) = (site.alice(), site.root());
     // Faults at this rate are more than a host is forgiven.
     let resume_hosts = || ["host1", "host2"].map(|host| root.json(&["nodes", "resume", host]));

@@ -22,6 +22,7 @@ fn placeholder(job: &Job) -> String {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_preempted_job_is_requeued_and_one_that_is_cancelled_or_timed_out_is_not() {
     let site = site_with("2", &["jobs.max_requeues=1"]);
     let (alice, bob, root) = (site.alice(), site.user("bob"), site.root());

@@ -44,6 +44,7 @@ fn await_offer(site: &Sandbox, os: &str) {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_uefi_image_serves_its_group_and_is_clean_when_restored() {
     let site = site_with_own_images();
     let (alice, root) = (site.alice(), site.root());
@@ -69,6 +70,7 @@ fn a_uefi_image_serves_its_group_and_is_clean_when_restored() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_bios_image_is_imported_and_one_that_cannot_serve_leaves_nothing() {
     let site = site_with_own_images();
     let (root, raw) = (site.root(), format!("{STOCK}/bios.raw"));

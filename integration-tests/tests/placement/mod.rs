@@ -10,6 +10,7 @@ fn hosts(job: &Job) -> String {
 }
 
 #[test]
+#[ignore = "long"]
 fn agents_find_two_groups_and_parallel_jobs_stay_within_one() {
     let site = two_groups::up();
     an_mpi_job_never_crosses_the_link_unless_it_must(&site);

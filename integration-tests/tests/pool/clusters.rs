@@ -54,6 +54,7 @@ fn the_four_jobs_of_the_papers_figure_2_run_where_it_shows() {
 
 /// The program and MPICH lie in a shared home, since the image has neither.
 #[test]
+#[ignore = "long"]
 fn mpich_runs_under_srun_on_registered_vms_and_under_mpiexec_on_a_mix_of_nodes() {
     let site = Sandbox::up(&["--host-spec", "", "--host-spec", "os=debian-13"]);
     let alice = site.alice();

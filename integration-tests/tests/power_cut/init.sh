@@ -24,5 +24,5 @@ END
     tail /tmp/log
     poweroff -f
 } &
-/client --nocapture power_cut::
+/client --ignored --nocapture power_cut::
 poweroff -f

@@ -63,6 +63,7 @@ fn boot(files: &Path, name: &str, enough: usize, moment: Duration) -> BTreeSet<S
 }
 
 #[test]
+#[ignore = "long"]
 fn every_acknowledged_job_survives_power_cuts() {
     match std::env::var(BOOT).as_deref() {
         Ok(LAST_BOOT) => return guest::list(),

@@ -98,6 +98,7 @@ fn no_link_leads_a_name_out_of_the_jobs_directory() {
 
 /// The same process is the client, the master and the host agent, and its child is the keeper.
 #[test]
+#[ignore = "long"]
 fn a_gibibyte_streams_through_flat_memory() {
     let here = Here::new();
     File::create(here.path("large")).unwrap().set_len(1 << 30).unwrap();

@@ -12,6 +12,8 @@ mariadb)
     if [ ! -e $state/installed ]; then
         rm -rf $state/mariadb
         mariadb-install-db "$@" --skip-test-db >/dev/null
+        # slurmdbd would make its database, but with Debian 13's client library it then fails.
+        mkdir $state/mariadb/slurm_acct_db
         touch $state/installed
     fi
     mkdir -p /run/mysqld
