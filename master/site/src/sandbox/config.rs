@@ -42,6 +42,7 @@ pub(super) fn write(dir: &SiteDir, settings: &Settings) -> Result<()> {
     }
     file("slurm/slurm.conf", &slurm(settings))?;
     file("slurm/cgroup.conf", &cgroup(settings)?)?;
+    file("topcluster/slurmd.sh", include_str!("slurmd.sh"))?;
     if settings.realistic {
         accounting::write_config(dir)?;
     }

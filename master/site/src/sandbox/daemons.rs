@@ -89,7 +89,8 @@ pub(super) fn all(settings: &Settings) -> Vec<Daemon> {
             needed = &[SLURMDBD];
         }
         daemons.push(on(FRONT, SLURM.daemon, "slurmctld -D", needed));
-        daemons.extend(settings.hosts().map(|h| on(&h.name, &slurmd(&h), "slurmd -D", &[SLURM])));
+        let command = "sh /etc/topcluster/slurmd.sh";
+        daemons.extend(settings.hosts().map(|h| on(&h.name, &slurmd(&h), command, &[SLURM])));
         &[SLURM]
     };
     if settings.bare {
