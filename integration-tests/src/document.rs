@@ -4,6 +4,8 @@ use std::fmt;
 
 use quick_xml::escape::escape;
 
+use crate::{host_os, other_os};
+
 #[derive(Clone, Default)]
 pub struct Jsdl {
     application: String,
@@ -38,6 +40,15 @@ impl Jsdl {
     /// On VMs of this system, even where a host qualifies.
     pub fn in_vm(self, os: &str) -> Self {
         self.os(os).kind("virtual")
+    }
+
+    /// Asks for the system that no host runs.
+    pub fn in_direct_vm(self) -> Self {
+        self.os(other_os())
+    }
+
+    pub fn in_registered_vm(self) -> Self {
+        self.in_vm(host_os())
     }
 
     pub fn kind(self, kind: &str) -> Self {

@@ -27,7 +27,7 @@ pub use idle_agent::idle_agent;
 pub use job::Job;
 pub use mpi::mpi_program;
 pub use process::{Output, programs, run, topcluster};
-pub use releases::{example_job, host_os, other_os};
+pub use releases::{example_job, host_os, other_os, other_release};
 pub use sandbox::Sandbox;
 pub use shell::Shell;
 

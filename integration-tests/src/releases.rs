@@ -15,6 +15,11 @@ pub fn other_os() -> &'static str {
     if host_os() == "debian-13" { "debian-12" } else { "debian-13" }
 }
 
+/// The number in `other_os`.
+pub fn other_release() -> &'static str {
+    other_os().trim_start_matches("debian-")
+}
+
 /// One of `examples/jobs`, which are written for hosts that run Debian 12, for this machine.
 pub fn example_job(name: &str) -> String {
     let text = fs::read_to_string(checkout("examples/jobs").join(name)).unwrap();

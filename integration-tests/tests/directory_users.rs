@@ -38,9 +38,9 @@ fn a_directorys_user_has_the_same_name_and_groups_on_hosts_and_in_guests() {
     let job = Jsdl::sh(&script).app("greeter");
     for (document, kind) in [
         (job.clone(), "physical"),
-        (job.clone().in_vm("debian-13"), "virtual"),
+        (job.clone().in_direct_vm(), "virtual"),
         // Slurm starts this one, in a guest that has joined it.
-        (job.in_vm("debian-12"), "virtual"),
+        (job.in_registered_vm(), "virtual"),
     ] {
         let job = carol.submit(&document);
         assert_eq!(job.result(), expected, "{document}");

@@ -1,18 +1,18 @@
 //! A job's way through a site: on bare metal, in a `direct` VM and in a `registered` one.
 
-use std::fs;
-
 use serde_json::{Value, json};
-use topcluster_integration_tests::{Job, Jsdl, Sandbox, Shell, checkout, wait_until};
+use topcluster_integration_tests::{
+    Job, Jsdl, Sandbox, Shell, example_job, other_release, wait_until,
+};
 
 fn submit_example<'a>(user: &Shell<'a>, name: &str) -> Job<'a> {
-    user.write(name, fs::read(checkout("examples/jobs").join(name)).unwrap());
+    user.write(name, example_job(name));
     user.job(&user.json(&["submit", name])["id"])
 }
 
 /// The same command for each of the three ways to run.
 fn everywhere(job: &Jsdl) -> [Jsdl; 3] {
-    [job.clone(), job.clone().os("debian-13"), job.clone().in_vm("debian-12")]
+    [job.clone(), job.clone().in_direct_vm(), job.clone().in_registered_vm()]
 }
 
 fn slurm_job(site: &Sandbox, id: &Value) -> String {
@@ -38,7 +38,7 @@ fn a_missing_system_and_application_get_a_cold_vm_and_then_the_paused_one() {
     let [cold, warm] = [(); 2].map(|()| {
         let job = submit_example(&site.alice(), "debian-13-app.jsdl");
         let output = job.result();
-        assert!(output.contains("VERSION_ID=\"13\""), "{output}");
+        assert!(output.contains(&format!("VERSION_ID=\"{}\"", other_release())), "{output}");
         assert!(output.ends_with("Hello, world, from greeter 1.0\n"), "{output}");
         job.status()["nodes"][0].clone()
     });
@@ -60,7 +60,7 @@ fn a_registered_vm_is_a_slurm_node_while_its_job_runs() {
     assert_eq!(output, format!("host {node}, Slurm job {inner}, partition virtual\n"));
     site.assert_nothing_is_left();
 
-    let job = site.alice().submit(&Jsdl::sh("sleep 600").in_vm("debian-12"));
+    let job = site.alice().submit(&Jsdl::sh("sleep 600").in_registered_vm());
     assert_eq!(job.running()["nodes"][0]["obtained"], "paused");
     let listed = site.alice().sh("sinfo --noheader --Node --partition virtual --format='%N %T'");
     assert_eq!(listed, format!("{node} allocated\n"));
@@ -93,7 +93,7 @@ fn a_job_runs_as_its_submitter_and_its_exit_code_comes_back() {
 #[test]
 fn a_plain_sbatch_job_gets_neither_held_cores_nor_a_virtual_node() {
     let site = Sandbox::up(&["--hosts", "1"]);
-    let job = site.alice().submit(&Jsdl::sh("sleep 600").in_vm("debian-12").cores(2));
+    let job = site.alice().submit(&Jsdl::sh("sleep 600").in_registered_vm().cores(2));
     let node = job.running()["nodes"][0]["name"].as_str().unwrap().to_owned();
 
     let bob = site.user("bob");
@@ -142,7 +142,7 @@ fn a_job_is_cancelled_in_every_phase() {
     cancel_when(&alice.submit(&sleep.clone().app("slow-deploy")), "installing");
     cancel_when(&alice.submit(&sleep.clone().app("slow-start")), "starting");
 
-    let direct = sleep.clone().os("debian-13");
+    let direct = sleep.clone().in_direct_vm();
     root.sh("kill -STOP $(cat /run/sandbox/libvirtd.pid)");
     let booting = alice.submit(&direct);
     booting.reach("its boot", |status| status["detail"] == "booting a VM");
@@ -153,7 +153,7 @@ fn a_job_is_cancelled_in_every_phase() {
     cancel_when(&alice.submit(&direct.app("slow-deploy")), "installing");
 
     root.sh("scontrol update PartitionName=virtual State=DOWN");
-    let inner_job_waits = alice.submit(&sleep.in_vm("debian-12"));
+    let inner_job_waits = alice.submit(&sleep.in_registered_vm());
     inner_job_waits.reach("its inner job", |status| status["inner_job"].is_string());
     assert_eq!(inner_job_waits.cancel()["state"], "cancelled");
 

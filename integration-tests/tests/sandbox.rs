@@ -29,7 +29,7 @@ fn machine() -> [String; 3] {
 fn two_run_at_once_change_nothing_outside_and_leave_no_process() {
     let before = machine();
     let (first, second) = (Sandbox::up(&["--hosts", "1"]), Sandbox::up(&["--hosts", "3"]));
-    let job = first.alice().submit(&Jsdl::sh("sleep 600").os("debian-13"));
+    let job = first.alice().submit(&Jsdl::sh("sleep 600").in_direct_vm());
     assert_eq!(second.alice().submit(&Jsdl::sh("uname -n").host("host3")).result(), "host3\n");
     job.running();
     assert_eq!(second.root().sh("squeue --noheader --states=running; virsh list --name"), "\n");

@@ -5,7 +5,7 @@ use std::process::{Child, Stdio};
 use std::thread;
 
 use serde_json::Value;
-use topcluster_integration_tests::{Sandbox, Shell, checkout, eventually, wait_until};
+use topcluster_integration_tests::{Sandbox, Shell, checkout, eventually, other_os, wait_until};
 
 const PAGE: &str = "Welcome. You can order up to 42.";
 /// Asks until the file `$1` is removed, every `$2` seconds, and notes each answer.
@@ -173,7 +173,7 @@ fn a_service_answers_every_request_through_lost_nodes_scaling_an_update_and_a_re
     shop.grows_and_shrinks_with_the_request_rate();
     shop.outlasts_the_master();
 
-    shop.deploy(&shop.file.replace("min = 3", "min = 3\nos = 'debian-13'"));
+    shop.deploy(&shop.file.replace("min = 3", &format!("min = 3\nos = '{}'", other_os())));
     shop.outlive("return to three in VMs", |job| {
         root.sh(&format!("virsh destroy {}", job["nodes"][0]["name"].as_str().unwrap()));
     });

@@ -22,7 +22,7 @@ fn members_share_holds_and_a_vm_and_each_has_its_own_directory_output_and_exit()
     let site = Sandbox::up(&["--hosts", "1"]);
     let alice = site.alice();
     let job = Jsdl::sh("mkdir mine; echo $N; [ $N != 7 ]").swept(20);
-    for (job, limit) in [(job.clone(), "2"), (job.os("debian-13"), "1")] {
+    for (job, limit) in [(job.clone(), "2"), (job.in_direct_vm(), "1")] {
         let sweep = alice.submit_with(&job, &["--max-running", limit]);
         let status = sweep.ended();
         assert_eq!(status["state"], "failed");

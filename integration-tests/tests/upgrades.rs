@@ -4,7 +4,7 @@ use std::path::Path;
 
 use futures_util::{SinkExt, StreamExt};
 use serde_json::json;
-use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
+use topcluster_integration_tests::{Jsdl, Sandbox, other_os, wait_until};
 use topcluster_protocol::host::MasterToHost;
 use topcluster_protocol::tls::Credential;
 use topcluster_protocol::{VERSION, link};
@@ -38,9 +38,9 @@ fn jobs_run_on_through_a_rolling_upgrade_and_outdated_vms_retire() {
     let site = Sandbox::up(&[]);
     let (alice, root) = (site.alice(), site.root());
     let pool = || root.json(&["cache"]).as_array().unwrap().len();
-    alice.submit(&Jsdl::sh("true").in_vm("debian-13").host("host1")).completed();
+    alice.submit(&Jsdl::sh("true").in_direct_vm().host("host1")).completed();
     let count = Jsdl::sh(COUNT);
-    let jobs = [count.clone().host("host1"), count.in_vm("debian-13").host("host2")];
+    let jobs = [count.clone().host("host1"), count.in_direct_vm().host("host2")];
     let jobs = jobs.map(|job| alice.submit(&job));
     jobs.iter().for_each(|job| job.await_output("1\n"));
     assert_eq!(pool(), 2);
@@ -62,7 +62,7 @@ fn jobs_run_on_through_a_rolling_upgrade_and_outdated_vms_retire() {
     }
     wait_until("the other VM to retire", || pool() == 0);
 
-    root.topcluster(&["cache", "warm", "--os", "debian-13", "--host", "host1", "--wait"])
+    root.topcluster(&["cache", "warm", "--os", other_os(), "--host", "host1", "--wait"])
         .assert_code(0);
     restart(&site, "host1-agent", 1);
     assert_eq!(pool(), 1);

@@ -24,7 +24,7 @@ fn main() {
         site.root().sh(include_str!("alternatives-host.sh"))
     } else {
         let job = Jsdl::sh(&format!("sh ~/workload.sh {OWN_DISK} ~"));
-        alice.submit(&job.in_vm("debian-12")).result()
+        alice.submit(&job.in_registered_vm()).result()
     };
     let mut seconds = BTreeMap::<_, Vec<f64>>::new();
     for line in output.lines() {

@@ -46,8 +46,8 @@ impl Bench {
             Jsdl::command(&words[0], &Vec::from_iter(words[1..].iter().map(String::as_str)))
         };
         let physical = document(&on_host);
-        let direct = document(&in_guest).os("debian-13");
-        let registered = document(&in_guest).in_vm("debian-12");
+        let direct = document(&in_guest).in_direct_vm();
+        let registered = document(&in_guest).in_registered_vm();
         let mut guests = [&direct, &registered].map(|job| {
             let status = self.submit("warm-up", job);
             Guest::like(status["nodes"][0]["name"].as_str().unwrap())

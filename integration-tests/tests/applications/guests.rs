@@ -1,6 +1,6 @@
 //! Debian's packages in VMs, which get them through the master.
 
-use topcluster_integration_tests::{Jsdl, Sandbox, mpi_program};
+use topcluster_integration_tests::{Jsdl, Sandbox, host_os, mpi_program};
 
 use super::{installs, offer};
 
@@ -24,7 +24,7 @@ fn mpich_runs_a_program_across_two_vms() {
 
     let script = "cat mpich.hosts; mpiexec -f mpich.hosts -n 2 sum | sort
         $TOPCLUSTER_RSH $(tail -1 mpich.hosts) 'test ! -e mpich.hosts'";
-    let job = site.alice().submit(&Jsdl::sh(script).app("sum").os("debian-13").nodes(2));
+    let job = site.alice().submit(&Jsdl::sh(script).app("sum").in_direct_vm().nodes(2));
     let expected = ["mpich/4 built", "mpich/4 unpacked", "sum/1 built", "sum/1 unpacked"];
     assert_eq!(installs(&job), expected);
     let status = job.status();
@@ -46,7 +46,7 @@ fn blast_answers_a_query_in_a_vm() {
         printf '>sickle\\n{query}\\n' > query.fa
         blastn -query query.fa -subject globins.fa -outfmt '10 qseqid sseqid length mismatch'"
     );
-    let job = site.alice().submit(&Jsdl::sh(&script).app("blast").os("debian-13"));
+    let job = site.alice().submit(&Jsdl::sh(&script).app("blast").in_direct_vm());
     assert_eq!(job.result(), "sickle,HBB,81,1\n");
     assert_eq!(job.status()["nodes"][0]["kind"], "virtual");
 }
@@ -61,7 +61,7 @@ fn a_template_that_needs_root_gets_a_vm_unless_a_host_has_the_application() {
     assert!(installs(&where_it_is).is_empty());
     assert_eq!(where_it_is.status()["nodes"][0]["kind"], "physical");
 
-    let elsewhere = Jsdl::sh("/usr/bin/hello").app("hello").host("host1").os("debian-12");
+    let elsewhere = Jsdl::sh("/usr/bin/hello").app("hello").host("host1").os(host_os());
     let elsewhere = site.alice().submit(&elsewhere);
     assert_eq!(elsewhere.result(), "Hello, world!\n");
     assert_eq!(elsewhere.status()["nodes"][0]["kind"], "virtual");

@@ -3,7 +3,7 @@
 mod browser;
 
 use browser::Browser;
-use topcluster_integration_tests::{Jsdl, Sandbox, Shell};
+use topcluster_integration_tests::{Jsdl, Sandbox, Shell, other_release};
 
 const URL: &str = "https://10.77.0.1:7410";
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
@@ -26,7 +26,7 @@ fn a_user_signs_in_and_submits_follows_finds_and_cancels_jobs() {
     let (alice, root) = (site.alice(), site.root());
     site.add_example_app("greeter/1.0");
     let in_vm = named(
-        Jsdl::sh("head -n 1 /etc/os-release").os("debian-13").app("greeter"),
+        Jsdl::sh("head -n 1 /etc/os-release").in_direct_vm().app("greeter"),
         "os-release",
         "demo",
     );
@@ -45,7 +45,7 @@ fn a_user_signs_in_and_submits_follows_finds_and_cancels_jobs() {
     browser.await_text(".tiles", "50%");
     for (path, text) in [
         ("", "os-release"),
-        (&format!("jobs/{}", first.id), "Debian GNU/Linux 13"),
+        (&format!("jobs/{}", first.id), &format!("Debian GNU/Linux {}", other_release())),
         ("hosts", "sandbox-vm1"),
         ("cache", "greeter/1.0"),
         ("apps", "greeter"),

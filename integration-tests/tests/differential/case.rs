@@ -1,5 +1,7 @@
 //! A row of the tables, and the ways in which it is run.
 
+use topcluster_integration_tests::{host_os, other_os};
+
 #[derive(Clone, Copy)]
 pub(super) struct Case {
     /// Also the name of its directory.
@@ -51,12 +53,13 @@ pub(super) enum Way {
 
 impl Way {
     /// It prints a job's id, alone or in JSON.
-    pub(super) fn submit_command(self) -> &'static str {
+    pub(super) fn submit_command(self) -> String {
+        let in_vm = |os| format!("topcluster submit --json --node-kind virtual --os {os}");
         match self {
-            Self::Sbatch => "sbatch --parsable",
-            Self::BareMetal => "topcluster submit --json",
-            Self::Direct => "topcluster submit --json --node-kind virtual --os debian-13",
-            Self::Registered => "topcluster submit --json --node-kind virtual --os debian-12",
+            Self::Sbatch => "sbatch --parsable".into(),
+            Self::BareMetal => "topcluster submit --json".into(),
+            Self::Direct => in_vm(other_os()),
+            Self::Registered => in_vm(host_os()),
         }
     }
 

@@ -15,8 +15,8 @@ fn job(number: usize, dice: &mut fastrand::Rng) -> Jsdl {
         "cd; exec 9>>lock.{number}; flock -n 9 || touch twice; sleep {seconds:.1}; echo {number}"
     ));
     match dice.u8(..12) {
-        0 | 1 => job.os("debian-13"),
-        2 => job.in_vm("debian-12"),
+        0 | 1 => job.in_direct_vm(),
+        2 => job.in_registered_vm(),
         3 => job.nodes(2),
         _ => job,
     }

@@ -1,4 +1,4 @@
-use topcluster_integration_tests::{Jsdl, wait_until};
+use topcluster_integration_tests::{Jsdl, other_os, wait_until};
 
 use super::support::{gated, site_with};
 
@@ -44,14 +44,15 @@ fn a_host_with_a_full_disk_is_set_aside_for_vms_until_an_admin_resumes_it() {
     wait_until("its images", || nodes()["state"] == "up" && nodes()["images"][0].is_object());
     on_host.run(&["sh", "-c", &format!("cat /dev/zero >{state}/ballast")]).assert_code(1);
 
-    let guest = Jsdl::sh("true").os("debian-13");
+    let guest = Jsdl::sh("true").in_direct_vm();
     for _ in 0..3 {
         let status = alice.submit(&guest).ended();
         assert!(status["detail"].as_str().unwrap().contains("No space left"), "{status:#}");
     }
     let reason = nodes()["reason"].to_string();
     assert!(
-        reason.contains("debian-13 is set aside") && reason.contains("No space left"),
+        reason.contains(&format!("{} is set aside", other_os()))
+            && reason.contains("No space left"),
         "{reason}"
     );
     let waiting = alice.submit(&guest);

@@ -19,7 +19,7 @@ fn a_killed_qemu_requeues_its_job_and_leaves_its_console_and_disk() {
     root.write("/run/talkative.addl", TALKATIVE_APP);
     root.topcluster(&["apps", "add", "/run/talkative.addl"]).assert_code(0);
 
-    let job = alice.submit(&Jsdl::sh("sleep 600").os("debian-13").app("talkative"));
+    let job = alice.submit(&Jsdl::sh("sleep 600").in_direct_vm().app("talkative"));
     let first = job.running();
     wait_until("the console", || job.explanation().contains("last [2Jwords"));
     let inside = root.sh("echo 'id -un; uname -n; ls /nowhere' | topcluster enter sandbox-vm1");
@@ -46,7 +46,7 @@ fn a_damaged_saved_vm_is_replaced_and_orphans_are_collected_but_nothing_foreign(
     root.sh("virsh define /run/foreign.xml");
     let foreign_job = bob.sh("sbatch --parsable --hold --wrap true");
 
-    alice.submit(&Jsdl::sh("true").in_vm("debian-12")).completed();
+    alice.submit(&Jsdl::sh("true").in_registered_vm()).completed();
     let memory = format!("{STATE}/vms/1/memory");
     alice.run(&["cat", &memory]).assert_code(1);
     // Any quarter of the key would be a trace, and so would the two keys that munged derives.
@@ -65,7 +65,7 @@ fn a_damaged_saved_vm_is_replaced_and_orphans_are_collected_but_nothing_foreign(
         &Jsdl::sh(
             "cat /run/topcluster/*/munge.key /etc/munge/munge.key || echo unreadable; sleep 600",
         )
-        .in_vm("debian-12"),
+        .in_registered_vm(),
     );
     let status = job.running();
     assert_eq!(

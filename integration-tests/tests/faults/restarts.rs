@@ -46,7 +46,7 @@ fn a_job_runs_once_although_the_master_is_killed_in_each_of_its_phases() {
     assert_eq!(["deployed\n", "begun\n"].map(|line| deployment.matches(line).count()), [1, 1]);
 
     root.sh("kill -STOP $(cat /run/sandbox/libvirtd.pid)");
-    let guest = alice.submit(&Jsdl::sh("echo once").in_vm("debian-12"));
+    let guest = alice.submit(&Jsdl::sh("echo once").in_registered_vm());
     doing(&guest, "booting a VM");
     restart_master(&site);
     root.sh("scontrol update PartitionName=virtual State=DOWN; kill -CONT $(cat /run/sandbox/libvirtd.pid)");
@@ -64,7 +64,7 @@ fn jobs_run_on_while_their_agent_libvirtd_and_slurmctld_restart() {
     let site = site_with("1", &[]);
     let alice = site.alice();
     let physical = alice.submit(&gated("job"));
-    let guest = alice.submit(&Jsdl::sh("while :; do echo tick; sleep 0.2; done").os("debian-13"));
+    let guest = alice.submit(&Jsdl::sh("while :; do echo tick; sleep 0.2; done").in_direct_vm());
     for daemon in ["host1-agent", "libvirtd", "slurmctld"] {
         guest.await_output("tick");
         site.kill(daemon);

@@ -84,7 +84,7 @@ fn a_job_whose_prolog_fails_on_any_of_its_hosts_is_requeued() {
 fn a_node_record_that_slurm_brings_back_is_removed_with_its_pooled_vm() {
     let site = site_with("1", &[]);
     let (alice, root) = (site.alice(), site.root());
-    let job = alice.submit(&gated("job").in_vm("debian-12"));
+    let job = alice.submit(&gated("job").in_registered_vm());
     job.await_output("started");
     wait_until("Slurm to save the node", || {
         let copy = "cp /var/lib/slurm/node_state /home && grep -q sandbox-vm1 /home/node_state";

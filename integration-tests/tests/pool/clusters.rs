@@ -1,16 +1,16 @@
 use serde_json::Value;
-use topcluster_integration_tests::{Jsdl, Sandbox};
+use topcluster_integration_tests::{Jsdl, Sandbox, host_os, other_os};
 
 use super::support::{await_pool, summary};
 
-/// Debian 12 stands for the paper's Linux, and Debian 13 for its Windows.
+/// The hosts' own system stands for the paper's Linux, and the other for its Windows.
 #[test]
 fn the_four_jobs_of_the_papers_figure_2_run_where_it_shows() {
     let hosts = [
         "cores=1,preinstalled=app1/1",
         "cores=2,preinstalled=app1/1",
-        "cores=1,os=debian-13",
-        "cores=2,os=debian-13",
+        &format!("cores=1,os={}", other_os()),
+        &format!("cores=2,os={}", other_os()),
     ];
     let site = Sandbox::up(&Vec::from_iter(hosts.into_iter().flat_map(|h| ["--host-spec", h])));
     let (alice, root) = (site.alice(), site.root());
@@ -24,18 +24,18 @@ fn the_four_jobs_of_the_papers_figure_2_run_where_it_shows() {
     let installs =
         |status: &Value| summary(&status["nodes"], &["installed"]).matches("app").count() / 2;
 
-    let job1 = alice.submit(&Jsdl::sh("sleep 600").os("debian-12").app("app1").nodes(2));
+    let job1 = alice.submit(&Jsdl::sh("sleep 600").os(host_os()).app("app1").nodes(2));
     let status = job1.running();
     assert_eq!(placed(&status), "host1 physical null, host2 physical null");
     assert_eq!(installs(&status), 0);
 
-    let job2 = alice.submit(&Jsdl::sh("sleep 600").os("debian-13").app("app2").host("host4"));
+    let job2 = alice.submit(&Jsdl::sh("sleep 600").os(other_os()).app("app2").host("host4"));
     let status = job2.running();
     assert_eq!((&*placed(&status), installs(&status)), ("host4 physical null", 1));
 
     let everywhere = r#"for node in $(cat "$TOPCLUSTER_HOSTFILE"); do
         "$TOPCLUSTER_RSH" "$node" where; done"#;
-    let mixed = Jsdl::sh(everywhere).os("debian-12").app("app3").exact("TotalCPUCount", 3);
+    let mixed = Jsdl::sh(everywhere).os(host_os()).app("app3").exact("TotalCPUCount", 3);
     for (obtained, installed) in [("cold", 3), ("paused", 0)] {
         let job = alice.submit(&mixed);
         let status = job.completed();
@@ -56,7 +56,7 @@ fn the_four_jobs_of_the_papers_figure_2_run_where_it_shows() {
 #[test]
 #[ignore = "long"]
 fn mpich_runs_under_srun_on_registered_vms_and_under_mpiexec_on_a_mix_of_nodes() {
-    let site = Sandbox::up(&["--host-spec", "", "--host-spec", "os=debian-13"]);
+    let site = Sandbox::up(&["--host-spec", "", "--host-spec", &format!("os={}", other_os())]);
     let alice = site.alice();
     alice.install_mpi_program("integration-tests/tests/pool/ring.c");
     alice.sh("cp /usr/bin/mpiexec.hydra /usr/bin/hydra_pmi_proxy .
@@ -69,14 +69,14 @@ fn mpich_runs_under_srun_on_registered_vms_and_under_mpiexec_on_a_mix_of_nodes()
         Jsdl::sh(&format!("cd; timeout 150 {launcher} ./ring")).posix(&variable).nodes(2)
     };
 
-    let job = alice.submit(&under("srun --mpi=pmi2").in_vm("debian-12"));
+    let job = alice.submit(&under("srun --mpi=pmi2").in_registered_vm());
     // Slurm ranks its nodes in the order in which they registered.
     let rings = ["ring: sandbox-vm1 sandbox-vm2\n", "ring: sandbox-vm2 sandbox-vm1\n"];
     let ring = job.result();
     assert!(rings.contains(&ring.as_str()), "{ring}");
     assert!(job.status()["inner_job"].is_string());
 
-    let job = alice.submit(&under("./mpiexec.hydra -n 2").os("debian-12"));
+    let job = alice.submit(&under("./mpiexec.hydra -n 2").os(host_os()));
     assert_eq!(job.result(), "ring: host1 sandbox-vm2\n");
     site.assert_nothing_is_left();
 }

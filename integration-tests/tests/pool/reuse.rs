@@ -1,4 +1,4 @@
-use topcluster_integration_tests::{Sandbox, Shell};
+use topcluster_integration_tests::{Sandbox, Shell, other_os};
 
 use super::support::{await_pool, edit_image, in_guest, now, obtain, set_budget, summary};
 
@@ -40,7 +40,7 @@ fn a_reused_vm_has_its_applications_the_right_time_and_nothing_of_the_last_job()
     let site = Sandbox::up(&["--hosts", "1"]);
     let (alice, bob, root) = (site.alice(), site.user("bob"), site.root());
     site.add_example_app("greeter/1.0");
-    let warm = ["cache", "warm", "--os", "debian-13", "--wait"];
+    let warm = ["cache", "warm", "--os", other_os(), "--wait"];
     assert_ne!(alice.topcluster(&warm).code, Some(0));
     root.topcluster(&warm).assert_code(0);
     root.topcluster(&[&warm[..], &["--app", "greeter"]].concat()).assert_code(0);

@@ -1,10 +1,10 @@
 use std::time::UNIX_EPOCH;
 
 use serde_json::Value;
-use topcluster_integration_tests::{Jsdl, Sandbox, Shell, wait_until};
+use topcluster_integration_tests::{Jsdl, Sandbox, Shell, other_os, wait_until};
 
 pub(crate) fn in_guest(script: &str) -> Jsdl {
-    Jsdl::sh(script).os("debian-13")
+    Jsdl::sh(script).in_direct_vm()
 }
 
 pub(crate) fn now() -> f64 {
@@ -63,9 +63,9 @@ pub(crate) fn set_budget(site: &Sandbox, key: &str, value: &str) {
 #[track_caller]
 pub(crate) fn edit_image(site: &Sandbox, key: &str, value: &str) {
     let offers = || site.log("host1-agent").matches("offering").count();
-    let before = offers();
+    let (before, image) = (offers(), other_os());
     site.root().on("host1").sh(&format!(
-        "manifest=/var/lib/topcluster-images/debian-13/manifest.toml copy=$(mktemp)
+        "manifest=/var/lib/topcluster-images/{image}/manifest.toml copy=$(mktemp)
         sed 's/^{key} =.*/{key} = {value}/' $manifest >$copy
         mount --bind $copy $manifest"
     ));

@@ -25,7 +25,7 @@ fn only_the_hold_is_billed_and_an_inner_job_counts_against_no_limit_of_its_owner
     // While both of its jobs run, the owner's other account still has its one place.
     let script = "sbatch -p batch -A general -J probe -o /dev/null -D / --wrap true
         while squeue --noheader --name probe | grep -q .; do sleep 0.2; done; exit 7";
-    let registered = alice.submit(&named(Jsdl::sh(script).in_vm("debian-12"), "in a guest"));
+    let registered = alice.submit(&named(Jsdl::sh(script).in_registered_vm(), "in a guest"));
     assert_eq!(registered.ended()["exit_code"], 7, "{}", registered.explanation());
     assert_eq!(alice.submit(&named(Jsdl::sh("exit 3"), "on a host")).ended()["exit_code"], 3);
 

@@ -1,7 +1,7 @@
 //! A whole site on OpenPBS.
 
 use serde_json::Value;
-use topcluster_integration_tests::{Jsdl, Sandbox, checkout, eventually, wait_until};
+use topcluster_integration_tests::{Jsdl, Sandbox, eventually, example_job, wait_until};
 
 use super::support::{Findings, restart_master};
 
@@ -37,10 +37,7 @@ fn the_demos_four_jobs_run(site: &Sandbox) {
     site.add_example_app("greeter/1.0");
     let alice = site.alice();
     let run = |name: &str| {
-        alice.write(
-            "job.jsdl",
-            std::fs::read(checkout(&format!("examples/jobs/{name}.jsdl"))).unwrap(),
-        );
+        alice.write("job.jsdl", example_job(&format!("{name}.jsdl")));
         let status = alice.job(&alice.json(&["submit", "job.jsdl"])["id"]).completed();
         ["kind", "obtained"].map(|key| status["nodes"][0][key].clone())
     };
@@ -55,7 +52,7 @@ fn the_demos_four_jobs_run(site: &Sandbox) {
 fn two_guests_are_one_jobs_nodes_and_closed_to_others(site: &Sandbox) {
     let script = "pbsdsh -n 1 -- /bin/touch /tmp/second 2>&1; test ! -e /tmp/second
         pbsdsh -n 1 -- /bin/rm /tmp/second 2>&1; wc -l <$PBS_NODEFILE; echo started; sleep 600";
-    let job = site.alice().submit(&Jsdl::sh(script).in_vm("debian-12").nodes(2));
+    let job = site.alice().submit(&Jsdl::sh(script).in_registered_vm().nodes(2));
     job.await_output("started");
     assert_eq!(job.output(), "2\nstarted\n");
     let guest = job.status()["nodes"][1]["name"].as_str().unwrap().to_owned();

@@ -35,7 +35,7 @@ fn a_pilot_changes_nothing_and_doctor_leads_from_there_to_registered_guests() {
     reconfigure_slurm(&site, &HOSTS, || findings.follow(&site, "guests"));
     restart_master(&site);
     Findings::of(&site).assert_no_failure();
-    let job = site.alice().submit(&Jsdl::sh("echo $SLURM_JOB_PARTITION").in_vm("debian-12"));
+    let job = site.alice().submit(&Jsdl::sh("echo $SLURM_JOB_PARTITION").in_registered_vm());
     assert_eq!(job.result(), "virtual\n");
 
     site.root().sh("echo PartitionName=every Nodes=ALL >>/etc/slurm/slurm.conf");
@@ -47,7 +47,7 @@ fn jobs_run_in_the_listed_partition_and_leave_slurm_as_it_was(site: &Sandbox) {
     let (alice, root) = (site.alice(), site.root());
     let before = root.sh(CONFIGURATION);
     let physical = alice.submit(&Jsdl::sh("uname -n"));
-    let direct = alice.submit(&Jsdl::sh("echo ${SLURM_JOB_PARTITION:-batch}").in_vm("debian-12"));
+    let direct = alice.submit(&Jsdl::sh("echo ${SLURM_JOB_PARTITION:-batch}").in_registered_vm());
     assert_eq!(physical.result(), "host1\n");
     assert_eq!(direct.result(), "batch\n");
     assert_eq!(direct.status()["nodes"][0]["kind"], "virtual");

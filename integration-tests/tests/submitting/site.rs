@@ -4,7 +4,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
 use serde_json::json;
-use topcluster_integration_tests::{Job, Jsdl, Sandbox, Shell, checkout, run};
+use topcluster_integration_tests::{
+    Job, Jsdl, Sandbox, Shell, checkout, other_os, other_release, run,
+};
 
 use super::here::staged;
 
@@ -14,7 +16,7 @@ fn a_site_takes_the_jobs_that_users_write() {
     site.add_example_app("greeter/1.0");
     site.root().sh("mkdir /home/www; echo served >/home/www/f; busybox httpd -h /home/www -p 8080");
     site.user("bob").sh("mkdir -m 700 private; echo confidential >private/f; echo kept >public");
-    for place in [|job: Jsdl| job, |job: Jsdl| job.in_vm("debian-13")] {
+    for place in [|job: Jsdl| job, |job: Jsdl| job.in_direct_vm()] {
         a_job_is_staged_in_and_out(&site.alice(), place);
         nobody_reaches_anothers_files(&site, place);
     }
@@ -136,14 +138,14 @@ fn a_shell_has_a_jobs_environment(alice: &Shell) {
     output.assert_code(7);
     assert!(output.stdout.starts_with("Hello"), "{output:?}");
 
-    let session = "stty rows 31 cols 97; topcluster shell --os debian-13";
+    let session = &format!("stty rows 31 cols 97; topcluster shell --os {}", other_os());
     let mut at_a_terminal = alice.command(&["script", "-qec", session, "/dev/null"]);
     let output = run(
         &mut at_a_terminal,
         b"echo $(stty size </dev/tty) $(cat /etc/debian_version); exit 5\n",
     );
     output.assert_code(5);
-    assert!(output.stdout.contains("31 97 13."), "{output:?}");
+    assert!(output.stdout.contains(&format!("31 97 {}.", other_release())), "{output:?}");
 }
 
 fn a_script_gives_the_same_files_in_a_vm(alice: &Shell) {
@@ -160,7 +162,7 @@ fn a_script_gives_the_same_files_in_a_vm(alice: &Shell) {
     for expected in ["./counts/a alice 640", "2 be", "words: counted a.txt in /home/"] {
         assert!(on_bare_metal.contains(expected), "{on_bare_metal}");
     }
-    assert_eq!(files_after("--os debian-13", "virtual"), on_bare_metal);
+    assert_eq!(files_after(&format!("--os {}", other_os()), "virtual"), on_bare_metal);
 }
 
 fn a_shell_outlasts_the_master(site: &Sandbox) {
@@ -192,7 +194,7 @@ fn a_job_with_a_gpu_gets_it_on_bare_metal(site: &Sandbox) {
     let report = "echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES";
     let script = format!("#!/bin/sh\n#SBATCH --gres=gpu:1\n{report}");
     assert_eq!(submit(&alice, &script, &[]).result(), "host2 0\n");
-    let refusal = alice.topcluster(&["submit", "job", "--os", "debian-13"]).refusal();
+    let refusal = alice.topcluster(&["submit", "job", "--os", other_os()]).refusal();
     assert!(refusal.contains("--gres needs bare metal"), "{refusal}");
     let document = Jsdl::sh(report).resource("<topcluster:GPUsPerNode>1</topcluster:GPUsPerNode>");
     assert_eq!(alice.submit(&document).result(), "host2 0\n");
