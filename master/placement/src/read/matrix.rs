@@ -1,12 +1,14 @@
 //! A square matrix with names above its columns, before its rows, both or neither.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::table::{Row, Table};
 use super::{Cause, Network, ReadError};
 use crate::Latencies;
 
 const SQUARE: &str = ", one for each row of a square matrix";
+const SUMMARIES: [&str; 8] =
+    ["total", "totals", "grandtotal", "sum", "mean", "average", "avg", "median"];
 
 pub(super) fn read(table: &Table) -> Result<Network, ReadError> {
     let header = has_header(table).then(|| &table.rows[0]);
@@ -19,6 +21,22 @@ pub(super) fn read(table: &Table) -> Result<Network, ReadError> {
     let skip = usize::from(has_names);
     if size == 0 {
         return Err(Cause::Empty.at(table.rows[0].line, None));
+    }
+    if let Some(error) = header.filter(|_| has_names).and_then(|header| odd_name(header, rows)) {
+        return Err(error);
+    }
+    if let Some(row) = rows.iter().find(|row| has_names && row.heading(&SUMMARIES) == Some(0)) {
+        return Err(Cause::Summary(row.cell(0).into()).at(row.line, 0));
+    }
+    // Where most rows have one other width, none of those is at fault.
+    let width = rows[size / 2].width();
+    if most_rows(&|row| row.width() == width && row.expect_width(skip, size, SQUARE).is_err()) {
+        let columns = width - skip;
+        let cause = Cause::NotSquare { rows: size, columns };
+        return Err(match rows.get(columns) {
+            Some(surplus) => cause.at(surplus.line, None),
+            None => cause.at(rows[0].line, skip + size),
+        });
     }
     rows.iter().try_for_each(|row| row.expect_width(skip, size, SQUARE))?;
 
@@ -60,6 +78,22 @@ pub(super) fn read(table: &Table) -> Result<Network, ReadError> {
     Ok(Network { labels, latencies: Latencies::new(size, samples) })
 }
 
+/// A row or a column too many, where the others have the same names.
+fn odd_name(header: &Row, rows: &[Row]) -> Option<ReadError> {
+    let of_rows: FxHashSet<_> = rows.iter().map(|row| row.cell(0).to_lowercase()).collect();
+    let is_row = |cell: &usize| of_rows.contains(&header.cell(*cell).to_lowercase());
+    let mut columns = usize::from(!is_row(&0))..header.width();
+    if columns.len() == rows.len() || !columns.clone().any(|cell| is_row(&cell)) {
+        return None;
+    }
+    let of_columns: FxHashSet<_> = header.cells().map(str::to_lowercase).collect();
+    if let Some(row) = rows.iter().find(|row| !of_columns.contains(&row.cell(0).to_lowercase())) {
+        return Some(Cause::NoColumn(row.cell(0).into()).at(row.line, 0));
+    }
+    let odd = columns.find(|cell| !is_row(cell))?;
+    Some(Cause::NoRow(header.cell(odd).into()).at(header.line, odd))
+}
+
 fn has_header(table: &Table) -> bool {
     let (first, rest) = (&table.rows[0], &table.rows[1..]);
     let words = first.cells().skip(1).filter(|cell| !table.is_value(cell)).count();
@@ -86,7 +120,7 @@ fn repeats_first_column(header: &Row, rows: &[Row]) -> bool {
 }
 
 fn names<'a>(cells: impl Iterator<Item = (&'a Row, usize)>) -> Result<Vec<String>, ReadError> {
-    let mut seen = rustc_hash::FxHashSet::default();
+    let mut seen = FxHashSet::default();
     let name = |(row, cell): (&'a Row, usize)| match row.cell(cell) {
         "" => Err(Cause::Unnamed.at(row.line, cell)),
         name if !seen.insert(name) => Err(Cause::Repeated(name.into()).at(row.line, cell)),

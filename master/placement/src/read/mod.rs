@@ -45,6 +45,14 @@ enum Cause {
     Repeated(String),
     #[error("{0:?} is not among the matrix's columns")]
     NoColumn(String),
+    #[error("the column {0:?} is not among the matrix's rows")]
+    NoRow(String),
+    #[error("the row {0:?} sums up others, and is no node; remove it and its column")]
+    Summary(String),
+    #[error("a matrix must be square, and this has {rows} rows of {columns} values")]
+    NotSquare { rows: usize, columns: usize },
+    #[error("there is no column for {what}; its heading is one of {headings}")]
+    NoHeading { what: &'static str, headings: String },
     #[error("there is no node {0:?} among the latencies")]
     Unknown(String),
     #[error("node {0:?} has no benchmark time")]

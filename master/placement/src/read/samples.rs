@@ -11,6 +11,7 @@ const HEADINGS: [&[&str]; 3] = [
     &["to", "target", "destination", "dest", "dst"],
     &["ms", "latency", "latencyms", "rtt", "rttms"],
 ];
+const MEANINGS: [&str; 3] = ["the first node", "the second node", "the latency"];
 /// How far down a header may be, below titles and notes.
 const MAX_PREAMBLE: usize = 8;
 
@@ -21,8 +22,32 @@ pub(super) fn read(table: &Table) -> Option<Result<Network, ReadError>> {
         let width = table.rows[index].width();
         return Some(samples(table, &table.rows[index + 1..], columns, width));
     }
+    if let Some(error) = missing_column(table) {
+        return Some(Err(error));
+    }
     let is_narrow = table.rows[0].width() == 3 && table.rows.last()?.width() <= 3;
     (is_narrow && !is_small_matrix(table)).then(|| samples(table, &table.rows, [0, 1, 2], 3))
+}
+
+/// Of a header that has the two other columns, or of rows that are only pairs of names.
+fn missing_column(table: &Table) -> Option<ReadError> {
+    let lacks = |row: &Row, column: usize| {
+        Cause::NoHeading { what: MEANINGS[column], headings: HEADINGS[column].join(", ") }
+            .at(row.line, None)
+    };
+    let in_header = table.rows.iter().take(MAX_PREAMBLE).find_map(|header| {
+        let found = HEADINGS.map(|names| header.heading(names));
+        // A matrix's nodes may have such names.
+        let names_a_row = |cell: &usize| {
+            table.rows.iter().any(|row| row.line > header.line && row.cell(0) == header.cell(*cell))
+        };
+        let is_header =
+            found.iter().flatten().count() == 2 && !found.iter().flatten().all(names_a_row);
+        Some(lacks(header, found.iter().position(Option::is_none).filter(|_| is_header)?))
+    });
+    let is_pair =
+        |row: &Row| row.width() == 2 && !row.cells().take(2).any(|cell| table.is_value(cell));
+    in_header.or_else(|| table.rows.iter().all(is_pair).then(|| lacks(&table.rows[0], 2)))
 }
 
 /// For a table three cells wide.
@@ -31,6 +56,13 @@ fn is_small_matrix(table: &Table) -> bool {
     let is_zero =
         |row: &Row, cell| matches!(table.value(row, cell, String::new), Ok(None | Some(0.0)));
     match &table.rows[..] {
+        // A header over rows with its names, and with rows too many.
+        [first, second, _, _, ..]
+            if first.cell(1) == second.cell(0)
+                && (first.cell(0).is_empty() || !is_value(first, 2)) =>
+        {
+            true
+        }
         [first, last] => !is_value(last, 0) && is_value(last, 1) && is_value(first, 1),
         [first, second, last]
             if is_value(first, 2) && is_value(first, 0) && !first.cell(0).is_empty() =>

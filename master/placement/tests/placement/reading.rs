@@ -64,6 +64,29 @@ fn a_bad_value_is_named_with_its_row_and_column() {
 }
 
 #[test]
+fn a_column_that_is_missing_and_a_row_or_column_too_many_are_named() {
+    for (text, message) in [
+        ("from,to\nn1,n2\nn2,n3\nn1,n3", "1:0: there is no column for the latency"),
+        ("from,to\n1,2\n2,3", "1:0: there is no column for the latency"),
+        ("n1,n2\nn2,n3\nn1,n3", "1:0: there is no column for the latency"),
+        ("src,dst,Gbit/s\nn1,n2,10", "1:0: there is no column for the latency"),
+        ("from,ms\nn1,1\nn2,1", "1:0: there is no column for the second node"),
+        (",n1,n2,Remarks\nn1,0,1,ok\nn2,1,0,ok", r#"1:4: the column "Remarks" is not among"#),
+        ("host,Rack,n1,n2\nn1,1,0,1\nn2,2,1,0", r#"1:2: the column "Rack" is not among"#),
+        (",a,b,c\na,0,1,1\nc,1,1,0", r#"1:3: the column "b" is not among"#),
+        (",n1,n2\nn1,0,1\nn2,1,0\nTotal,1,1", r#"4:1: "Total" is not among"#),
+        (",a,b,c\na,0,1,1\nb,1,0,1\nc,1,1,0\nTotal,2,2,2", r#"5:1: "Total" is not among"#),
+        (",a,b,Total\na,0,1,1\nb,1,0,1\nTotal,1,1,2", r#"4:1: the row "Total" sums up others"#),
+        ("a,0,1,1\nb,1,0,1\nc,1,1,0\nMean,1,1,1", r#"4:1: the row "Mean" sums up others"#),
+        (",n1,n2\nn1,0,1,ok\nn2,1,0,ok", "2:4: a matrix must be square, and this has 2 rows of 3"),
+        ("0 1 1 1\n1 0 1 1\n1 1 0 1\n1 1 1 0\n3 3 3 3", "5:0: a matrix must be square"),
+    ] {
+        assert!(refusal(text).starts_with(message), "{text}\n{}", refusal(text));
+    }
+    assert_eq!(read(",src,dst\nsrc,0,1\ndst,1,0").0.unwrap(), "src dst");
+}
+
+#[test]
 fn no_jumble_of_cells_panics() {
     let parts = ["a", "b", "0", "1.5", "-", ",", ",", "\n", "\n", " ", ";", "\"", "from,to,ms\n"];
     let mut random = topcluster_placement::Random::new(0);

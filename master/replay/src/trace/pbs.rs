@@ -89,8 +89,13 @@ fn read_end(
     let requested = attributes.get("Resource_List.walltime").map(|text| {
         span("Resource_List.walltime", text).or_else(|_| number("Resource_List.walltime", text))
     });
-    let cores =
-        first_of(&["total_execution_slots", "Resource_List.ncpus", "resources_used.ncpus"])?;
+    let count = |key, count: fn(&str) -> f64| attributes.get(key).map(|text| count(text));
+    let given = first_of(&["total_execution_slots"])?.or(count("exec_vnode", cpus_in_vnodes));
+    // Torque has `ncpus=1` beside any `nodes`, and one slot for a job that names only `ncpus`.
+    let least = [
+        count("exec_host", slots).or(count("Resource_List.nodes", cpus_in_nodes)),
+        first_of(&["Resource_List.ncpus", "Resource_List.procs", "resources_used.ncpus"])?,
+    ];
     let record = Record {
         id,
         user: attributes.get("user").copied().unwrap_or_default(),
@@ -98,7 +103,7 @@ fn read_end(
         wait: start.zip(submit).map(|(start, submit)| start - submit),
         run: start.zip(end).map(|(start, end)| end - start),
         requested: requested.transpose()?,
-        cores: cores.or_else(|| attributes.get("exec_host").map(|hosts| slots(hosts))),
+        cores: given.filter(|cores| *cores > 0.0).or(least.into_iter().flatten().reduce(f64::max)),
     };
     if start.is_some() && end.is_none() {
         return Err("this `E` record has no `end`".into());
@@ -110,6 +115,23 @@ fn read_end(
         _ => collector.add(&record),
     }
     Ok(())
+}
+
+/// Of `(a:ncpus=2:mem=1gb+b:ncpus=2)+(c:ncpus=1)`.
+fn cpus_in_vnodes(vnodes: &str) -> f64 {
+    let parts = vnodes.split([':', '+', ')']);
+    parts.filter_map(|part| part.strip_prefix("ncpus=")?.parse::<u32>().ok()).map(f64::from).sum()
+}
+
+/// Of `2:ppn=4:fast+node7:ppn=2`.
+fn cpus_in_nodes(request: &str) -> f64 {
+    let or_one =
+        |text: Option<&str>| text.and_then(|text| text.parse::<u32>().ok()).map_or(1.0, f64::from);
+    let cpus = |kind: &str| {
+        or_one(kind.split(':').next())
+            * or_one(kind.split(':').find_map(|it| it.strip_prefix("ppn=")))
+    };
+    request.split('+').map(cpus).sum()
 }
 
 /// The cores in `a/0*8+b/0*8` (PBS), `a/0+a/1` or `a/0-3,6` (Torque).

@@ -119,6 +119,84 @@ fn a_pbs_job_counts_once_with_its_last_start() {
 }
 
 #[test]
+fn a_pbs_job_has_the_cores_that_it_was_given() {
+    for (attributes, cores) in [
+        ("exec_host=a/0+a/1+a/2+a/3 Resource_List.ncpus=1 Resource_List.nodes=1:ppn=4", 4),
+        ("exec_host=a/0 Resource_List.ncpus=8", 8),
+        ("exec_host=a/0*2+b/0 exec_vnode=(a:ncpus=2:mem=1gb)+(b:ncpus=1) Resource_List.ncpus=8", 3),
+        ("Resource_List.ncpus=1 Resource_List.nodes=2:ppn=4:fast+node7:ppn=2", 10),
+        ("total_execution_slots=6 Resource_List.ncpus=1", 6),
+    ] {
+        let log = format!("03/01/2024 08:01:30;E;1.s;ctime=1 start=2 end=3 {attributes}");
+        assert_eq!(read(log).unwrap().jobs[0].cores, cores, "{attributes}");
+    }
+}
+
+/// As `sacct` prints it, from rows of `JobID|JobName|User|Submit|Elapsed|Timelimit|NCPUS|AllocTRES`.
+fn table(without: &[&str], rows: &[&str]) -> String {
+    let names =
+        ["JobID", "JobName", "User", "Submit", "Elapsed", "Timelimit", "NCPUS", "AllocTRES"];
+    let widths = [12, 10, 9, 19, 10, 10, 10, 10];
+    let line = |row: &str| {
+        let fields = row.split('|').zip(names).zip(widths);
+        let shown =
+            fields.filter(|((_, name), _)| !without.contains(name)).map(|((text, name), width)| {
+                match text.len() > width && name != "Elapsed" {
+                    true => format!("{}+ ", &text[..width - 1]),
+                    false => format!("{text:>width$} "),
+                }
+            });
+        shown.collect::<String>() + "\n"
+    };
+    let head = [names.join("|"), widths.map(|width| "-".repeat(width)).join("|")];
+    head.iter().map(String::as_str).chain(rows.iter().copied()).map(line).collect()
+}
+
+#[test]
+fn a_step_whose_id_is_cut_is_no_job_and_a_job_whose_id_is_cut_is_one() {
+    let rows = [
+        "12345678_100|a|ann|2024-03-01T08:00:00|01:00|30:00|4|cpu=4",
+        "12345678_100.batch|batch||2024-03-01T08:00:00|01:00||4|cpu=4",
+        "12345678_100.extern|extern||2024-03-01T08:00:00|01:00||4|cpu=4",
+        "12345678_2000|a|ann|2024-03-01T08:00:00|01:00|30:00|2|cpu=2",
+        "12345678_2000.0|solver||2024-03-01T08:00:09|00:50||2|cpu=2",
+        "12345678_2001|a|ann|2024-03-01T08:00:00|01:00|30:00|2|cpu=2",
+    ];
+    let cores = |log| Vec::from_iter(read(log).unwrap().jobs.iter().map(|job| job.cores));
+    assert_eq!(cores(table(&[], &rows)), [4, 2, 2]);
+    let bare = ["JobName", "User", "Timelimit"];
+    assert_eq!(cores(table(&bare, &rows[..5])), [4, 2]);
+    assert!(complaint(read(table(&bare, &rows))).starts_with("8: the id \"12345678_20+\" is cut"));
+}
+
+#[test]
+fn a_value_that_does_not_fit_its_column_is_read_or_named() {
+    let rows = [
+        "1|a|ann|2024-03-01T08:00:00|01:00|Partition_Limit|4|billing=4,cpu=4",
+        "2|a|ann|2024-03-01T08:00:00|12-00:00:01|14-00:30:00|16|billing=16,cpu=16",
+    ];
+    let jobs = read(table(&[], &rows)).unwrap().jobs;
+    assert_eq!(
+        Vec::from_iter(jobs.iter().map(|job| (job.run, job.requested, job.cores))),
+        [(60.0, None, 4), (1_036_801.0, Some(1_211_400.0), 16)]
+    );
+    let complaint = complaint(read(table(&["NCPUS"], &rows)));
+    assert!(
+        complaint.starts_with("3: AllocTRES is `billing=4+`, which is not whole"),
+        "{complaint}"
+    );
+}
+
+#[test]
+fn a_date_is_read_with_its_offset() {
+    let log = |date| format!("JobID|Submit|Elapsed|NCPUS\n1|2024-03-01T{date}|01:00|1");
+    for date in ["07:00:00", "07:00:00Z", "08:00:00+0100", "01:30:00-05:30", "09:00:00 +02"] {
+        assert_eq!(read(log(date)).unwrap().jobs[0].submit, 1_709_276_400.0, "{date}");
+    }
+    assert!(complaint(read(log("08:00:00+1"))).starts_with("2: Submit is"));
+}
+
+#[test]
 fn a_directory_of_overlapping_dumps_has_each_job_once() {
     for log in [SACCT, PBS] {
         let directory = tempfile::tempdir().unwrap();

@@ -41,6 +41,13 @@ const USED: [&str; 17] = [
 /// What `sacct` prints for a time or a limit that a job does not have.
 const NOTHING: [&str; 6] = ["", "unknown", "none", "unlimited", "partition_limit", "invalid"];
 
+/// A step's row leaves these blank.
+const OF_JOBS_ONLY: [&str; 6] = ["User", "UID", "Group", "Partition", "Timelimit", "TimelimitRaw"];
+const STEP_NAMES: [&str; 3] = ["batch", "extern", "interactive"];
+
+/// From a column's name and a value in it.
+type Parse = fn(&str, &str) -> Result<f64, String>;
+
 /// In lower case, since `sacct --format` takes any.
 pub(super) struct Columns(Vec<String>);
 
@@ -48,6 +55,13 @@ pub(super) enum Row<'a> {
     Job(Record<'a>),
     Skipped(Skip),
     Step,
+}
+
+/// The job that the rows of steps would belong to.
+#[derive(Default)]
+pub(super) struct LastJob {
+    id: String,
+    submit: String,
 }
 
 impl Columns {
@@ -93,14 +107,64 @@ impl Columns {
         Err(format!("the `sacct` columns lack {}; save them with `{COMMAND}`", missing.join(", ")))
     }
 
-    pub(super) fn row<'a>(&self, fields: &'a [Cow<'a, str>]) -> Result<Row<'a>, String> {
-        let text = |name: &str| self.position(name).and_then(|at| fields.get(at)).map(|it| &**it);
-        let value = |name: &str, parse: fn(&str, &str) -> Result<f64, String>| {
-            let is_given = |text: &&str| !NOTHING.iter().any(|it| text.eq_ignore_ascii_case(it));
-            text(name).filter(is_given).map(|text| parse(name, text)).transpose()
+    fn field<'a>(&self, fields: &'a [Cow<'a, str>], name: &str) -> Option<&'a str> {
+        self.position(name).and_then(|at| fields.get(at)).map(|it| &**it)
+    }
+
+    fn id<'a>(&self, fields: &'a [Cow<'a, str>]) -> &'a str {
+        let ids = ["JobID", "JobIDRaw"].map(|name| self.field(fields, name));
+        let whole = ids.into_iter().flatten().find(|id| !id.ends_with('+'));
+        whole.or(ids[0]).or(ids[1]).unwrap_or_default()
+    }
+
+    pub(super) fn last_job(&self, fields: &[Cow<'_, str>]) -> LastJob {
+        let submit = self.field(fields, "Submit").unwrap_or_default().into();
+        LastJob { id: self.id(fields).into(), submit }
+    }
+
+    /// An aligned table may cut an id off before the dot that marks a step.
+    fn is_step(&self, fields: &[Cow<'_, str>], last: &LastJob) -> Result<bool, String> {
+        let (id, text) = (self.id(fields), |name| self.field(fields, name));
+        let Some(beginning) = id.strip_suffix('+').filter(|_| !id.contains('.')) else {
+            return Ok(id.contains('.'));
         };
-        let id = text("JobID").or(text("JobIDRaw")).unwrap_or_default();
-        if id.contains('.') {
+        let mut telling = OF_JOBS_ONLY.into_iter().filter_map(text).peekable();
+        if telling.peek().is_some() {
+            return Ok(telling.all(str::is_empty));
+        }
+        if !last.id.starts_with(beginning) {
+            return Ok(false);
+        }
+        // The members of an array were submitted together, and a step when it started.
+        let is_later_in_array = beginning.contains('_') && text("Submit") != Some(&last.submit);
+        if text("JobName").is_some_and(|name| STEP_NAMES.contains(&name))
+            || !last.id.ends_with('+')
+            || is_later_in_array
+        {
+            return Ok(true);
+        }
+        Err(format!(
+            "the id {id:?} is cut short, and may be a job's or a step's; save the log with `{COMMAND}`"
+        ))
+    }
+
+    pub(super) fn row<'a>(
+        &self,
+        fields: &'a [Cow<'a, str>],
+        last: &LastJob,
+    ) -> Result<Row<'a>, String> {
+        let text = |name: &str| self.field(fields, name);
+        let value = |name: &str, parse: Parse| {
+            let given = text(name).filter(|text| !NOTHING.iter().any(|word| spells(text, word)));
+            let parse = |text: &str| {
+                parse(name, text).map_err(|cause| match text.ends_with('+') {
+                    true => complaint(name, text, "whole; save the log with `sacct -P`"),
+                    false => cause,
+                })
+            };
+            given.map(parse).transpose()
+        };
+        if self.is_step(fields, last)? {
             return Ok(Row::Step);
         }
         let (submit, start) = (value("Submit", instant)?, value("Start", instant)?);
@@ -109,40 +173,75 @@ impl Columns {
         let run = (value("ElapsedRaw", number)?.or(value("Elapsed", span)?))
             .or(start.zip(end).map(|(start, end)| end - start));
         let minutes = value("TimelimitRaw", number)?;
-        let requested = value("Timelimit", span)?.or(minutes.map(|minutes| minutes * 60.0));
-        let counts = [
-            value("NCPUS", count)?,
-            value("AllocCPUS", count)?,
-            value("AllocTRES", cpus_in_tres)?,
-            value("ReqCPUS", count)?,
-            value("ReqTRES", cpus_in_tres)?,
+        let requested = value("Timelimit", limit)?.or(minutes.map(|minutes| minutes * 60.0));
+        let counts: [(_, Parse); 5] = [
+            ("NCPUS", count),
+            ("AllocCPUS", count),
+            ("AllocTRES", cpus_in_tres),
+            ("ReqCPUS", count),
+            ("ReqTRES", cpus_in_tres),
         ];
-        let state = text("State").unwrap_or_default().to_ascii_uppercase();
-        if state == "PENDING" || text("Start").is_some() && start.is_none() {
+        let mut counts =
+            counts.into_iter().filter_map(|(name, parse)| value(name, parse).transpose());
+        let cores = counts.find(|cores| *cores != Ok(0.0)).transpose()?;
+        let state = text("State").unwrap_or_default();
+        if spells(state, "pending") || text("Start").is_some() && start.is_none() {
             return Ok(Row::Skipped(Skip::NeverStarted));
         }
         let lacks_end = state.is_empty() && text("End").is_some() && end.is_none();
-        if state == "RUNNING" || state == "SUSPENDED" || lacks_end {
+        if spells(state, "running") || spells(state, "suspended") || lacks_end {
             return Ok(Row::Skipped(Skip::NotEnded));
         }
         Ok(Row::Job(Record {
-            id,
+            id: self.id(fields),
             user: text("User").or(text("UID")).unwrap_or_default(),
             submit,
             wait: start.zip(submit).map(|(start, submit)| start - submit),
             run,
             requested,
-            cores: counts.into_iter().flatten().find(|cores| *cores > 0.0),
+            cores,
         }))
     }
 }
 
+/// In any case, and perhaps cut short with a `+`.
+fn spells(text: &str, word: &str) -> bool {
+    match text.strip_suffix('+').filter(|beginning| !beginning.is_empty()) {
+        Some(beginning) => {
+            word.get(..beginning.len()).is_some_and(|it| it.eq_ignore_ascii_case(beginning))
+        }
+        None => text.eq_ignore_ascii_case(word),
+    }
+}
+
+/// A limit is whole minutes, so ten days lose nothing as `10-00:00:+`.
+fn limit(name: &str, text: &str) -> Result<f64, String> {
+    let clock = text.strip_suffix('+').and_then(|beginning| beginning.split_once('-'));
+    match clock.and_then(|(days, clock)| Some((days, clock.get(.."00:00".len())?))) {
+        Some((days, minutes)) => span(name, &format!("{days}-{minutes}:00")),
+        None => span(name, text),
+    }
+}
+
+/// A date's local part, and the seconds that its `+0100`, `-05:00` or `+01` is ahead of UTC.
+fn without_offset(text: &str) -> Option<(&str, f64)> {
+    let Some(at) = text.rfind(['+', '-']).filter(|at| *at > "2024-03-01".len()) else {
+        return Some((text, 0.0));
+    };
+    let digits = text[at + 1..].replacen(':', "", 1);
+    let (hours, minutes) = digits.split_at_checked(2).filter(|_| [2, 4].contains(&digits.len()))?;
+    let part = |text: &str, end| format!("0{text}").parse::<u32>().ok().filter(|it| *it < end);
+    let seconds = f64::from(part(hours, 24)? * 3600 + part(minutes, 60)? * 60);
+    Some((text[..at].trim_end(), if text[at..].starts_with('-') { -seconds } else { seconds }))
+}
+
 fn instant(name: &str, text: &str) -> Result<f64, String> {
-    let date = humantime::parse_rfc3339_weak(text).ok();
+    let (local, ahead) = without_offset(text).unwrap_or_default();
+    let date = humantime::parse_rfc3339_weak(local).ok();
     let since_epoch = date.and_then(|date| date.duration_since(UNIX_EPOCH).ok());
     // A small number is a spreadsheet's count of days, and not `SLURM_TIME_FORMAT=%s`.
     let seconds = || number(name, text).ok().filter(|seconds| *seconds > 1e8);
-    since_epoch.map(|span| span.as_secs_f64()).or_else(seconds).ok_or_else(|| {
+    since_epoch.map(|span| span.as_secs_f64() - ahead).or_else(seconds).ok_or_else(|| {
         let expected = "a date such as 2024-03-01T08:00:00; save the log with \
                         SLURM_TIME_FORMAT=standard, and not through a spreadsheet";
         complaint(name, text, expected)
@@ -159,5 +258,8 @@ fn count(name: &str, text: &str) -> Result<f64, String> {
 
 fn cpus_in_tres(name: &str, text: &str) -> Result<f64, String> {
     let cpus = text.split(',').find_map(|part| part.strip_prefix("cpu="));
-    cpus.map_or(Ok(0.0), |cpus| count(name, cpus))
+    match cpus {
+        None if text.ends_with('+') => Err(complaint(name, text, "whole")),
+        _ => cpus.map_or(Ok(0.0), |cpus| count(name, cpus)),
+    }
 }

@@ -62,10 +62,13 @@ impl Layout {
             Self::Aligned(columns) if columns.is_empty() => {
                 line.split_whitespace().map(Into::into).collect()
             }
-            // `sacct` pads by bytes.
+            // `sacct` pads by bytes. It cuts text to fit, but a number pushes the rest aside.
             Self::Aligned(columns) => {
+                let mut shift = 0;
                 let field = |&(start, end): &(usize, usize)| {
-                    let bytes = line.as_bytes().get(start..end.min(line.len()));
+                    let (start, rest) = (start + shift, line.as_bytes().iter().skip(end + shift));
+                    shift += rest.take_while(|byte| **byte != b' ').count();
+                    let bytes = line.as_bytes().get(start..line.len().min(end + shift));
                     String::from_utf8_lossy(bytes.unwrap_or_default().trim_ascii())
                 };
                 columns.iter().map(field).collect()

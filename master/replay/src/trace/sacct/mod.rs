@@ -5,7 +5,7 @@ mod layout;
 
 use std::borrow::Cow;
 
-use columns::{Columns, Row};
+use columns::{Columns, LastJob, Row};
 use layout::Layout;
 use rustc_hash::FxHashSet;
 
@@ -22,6 +22,7 @@ pub(super) struct Reader {
     columns: Columns,
     /// Absent if the user has named the columns, and perhaps only the first ones.
     header: Option<String>,
+    last_job: LastJob,
 }
 
 impl Reader {
@@ -32,14 +33,19 @@ impl Reader {
         names.truncate(names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
         let columns = Columns::new(names);
         let reader = if columns.look_like_a_header() {
-            Self { layout, columns, header: Some(line.into()) }
+            Self { layout, columns, header: Some(line.into()), last_job: LastJob::default() }
         } else if named.is_empty() {
             return Ok(None);
         } else {
             let layout = Layout::of_row(line, named.len()).ok_or_else(|| {
                 format!("--columns names {} columns, and this line has fewer", named.len())
             })?;
-            Self { layout, columns: Columns::new(named), header: None }
+            Self {
+                layout,
+                columns: Columns::new(named),
+                header: None,
+                last_job: LastJob::default(),
+            }
         };
         reader.columns.check()?;
         Ok(Some(reader))
@@ -66,7 +72,7 @@ impl Reader {
             return outcome;
         }
         // Some text had the delimiter in it: find the column whose surplus leaves a good row.
-        for column in self.columns.free_text() {
+        for column in Vec::from_iter(self.columns.free_text()) {
             for surplus in (1..=fields.len() - wanted).take(MAX_SURPLUS) {
                 let rejoined = [&fields[..=column], &fields[column + 1 + surplus..]].concat();
                 if self.take(&rejoined, collector).is_ok() {
@@ -77,15 +83,15 @@ impl Reader {
         outcome
     }
 
-    fn take(&self, fields: &[Cow<'_, str>], collector: &mut Collector) -> Result<(), String> {
+    fn take(&mut self, fields: &[Cow<'_, str>], collector: &mut Collector) -> Result<(), String> {
         let wanted = self.columns.len();
         let may_run_over =
             self.header.is_none() || self.columns.free_text().last() == Some(wanted - 1);
         if !may_run_over && fields[wanted..].iter().any(|field| !field.is_empty()) {
             return Err(format!("expected {wanted} columns, and this line has {}", fields.len()));
         }
-        match self.columns.row(fields)? {
-            Row::Step => {}
+        match self.columns.row(fields, &self.last_job)? {
+            Row::Step => return Ok(()),
             Row::Skipped(reason) => collector.skip(reason),
             Row::Job(record) => {
                 let bits = |time: Option<f64>| time.map(f64::to_bits);
@@ -99,6 +105,7 @@ impl Reader {
                 }
             }
         }
+        self.last_job = self.columns.last_job(fields);
         Ok(())
     }
 }
