@@ -14,6 +14,7 @@ use topcluster_protocol::node::{
 };
 
 use crate::log::Log;
+use crate::overflow::{Destination, Overflow};
 use crate::processes::{Processes, Spared};
 use crate::steps::{Master, Surroundings};
 use crate::uplink::{self, Orders, Uplink};
@@ -72,7 +73,8 @@ async fn obey(uplink: &Uplink, mut orders: Orders) -> Option<NodeReport> {
 
 async fn run(uplink: &Uplink, install: Install) -> Result<NodeReport, WorkerError> {
     let digest = &install.installation.digest;
-    let (log, spool) = Log::spooled(uplink, Stream::Deploy, digest, &std::env::temp_dir())
+    let destination = Destination::new(uplink, Stream::Deploy, digest, Overflow::Dropped);
+    let (log, spool) = Log::spooled(destination, &std::env::temp_dir())
         .doing("make a spool for the deploy log")?;
     // Each node installs by itself, so there are no barriers.
     let (mut surroundings, _permit) = Surroundings::new(uplink.clone(), spool, None);

@@ -8,6 +8,7 @@ mod install;
 mod leaving;
 mod limits;
 mod log;
+mod overflow;
 mod processes;
 mod remote;
 mod runner;

@@ -11,10 +11,9 @@ use nix::fcntl::{FallocateFlags, fallocate};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use topcluster_model::Stream;
-use topcluster_protocol::node::{CHUNK_BYTES, Call};
+use topcluster_protocol::node::CHUNK_BYTES;
 
-use crate::uplink::Uplink;
+use crate::overflow::Destination;
 
 /// How often a file that the payload writes by itself is looked at.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -36,9 +35,7 @@ pub(crate) struct Spool {
 }
 
 struct Shipper {
-    uplink: Uplink,
-    stream: Stream,
-    source: String,
+    destination: Destination,
     file: Arc<File>,
     /// Present for a spool.
     grown: Option<Arc<Notify>>,
@@ -46,32 +43,20 @@ struct Shipper {
 }
 
 impl Log {
-    pub(crate) fn spooled(
-        uplink: &Uplink,
-        stream: Stream,
-        source: &str,
-        directory: &Path,
-    ) -> io::Result<(Self, Spool)> {
+    pub(crate) fn spooled(destination: Destination, directory: &Path) -> io::Result<(Self, Spool)> {
         let file = Arc::new(tempfile::tempfile_in(directory)?);
         let spool = Spool { file: file.clone(), grown: Arc::default() };
-        Ok((Self::start(uplink, stream, source, file, Some(spool.grown.clone())), spool))
+        Ok((Self::start(destination, file, Some(spool.grown.clone())), spool))
     }
 
     /// Follows a file that others write, from its position on.
-    pub(crate) fn following(uplink: &Uplink, stream: Stream, source: &str, file: File) -> Self {
-        Self::start(uplink, stream, source, Arc::new(file), None)
+    pub(crate) fn following(destination: Destination, file: File) -> Self {
+        Self::start(destination, Arc::new(file), None)
     }
 
-    fn start(
-        uplink: &Uplink,
-        stream: Stream,
-        source: &str,
-        file: Arc<File>,
-        grown: Option<Arc<Notify>>,
-    ) -> Self {
+    fn start(destination: Destination, file: Arc<File>, grown: Option<Arc<Notify>>) -> Self {
         let (end, watched_end) = watch::channel(None);
-        let (uplink, source) = (uplink.clone(), source.to_owned());
-        let task = Shipper { uplink, stream, source, file: file.clone(), grown, end: watched_end };
+        let task = Shipper { destination, file: file.clone(), grown, end: watched_end };
         let mut shipper = JoinSet::new();
         shipper.spawn(task.ship());
         Self { file, end, shipper }
@@ -112,10 +97,11 @@ impl Shipper {
                 continue;
             }
             data.truncate(count);
-            let (stream, source) = (self.stream, self.source.clone());
-            // A refusal is final, as when a log is over its limit, and the job goes on regardless.
-            let write = Call::WriteLog { stream, source, offset, data: data.into() };
-            let _ = self.uplink.call(write).await;
+            self.destination.write(offset, data.into()).await;
+            // A spool must still be emptied.
+            if self.destination.is_closed() && self.grown.is_none() {
+                return;
+            }
             self.release(position, count);
             position += count as u64;
             offset += count as u64;

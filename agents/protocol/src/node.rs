@@ -105,6 +105,18 @@ pub enum Call {
         offset: u64,
         data: Bytes,
     },
+    /// After a `WriteLog` was refused. `note` tells readers why, and where the rest is.
+    CloseLog {
+        stream: Stream,
+        source: String,
+        note: String,
+    },
+    /// The reply may be short anywhere.
+    ReadLog {
+        stream: Stream,
+        source: String,
+        offset: u64,
+    },
     ReadPackage {
         package: Package,
         offset: u64,

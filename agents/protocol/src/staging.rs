@@ -9,8 +9,8 @@ use bytes::Bytes;
 use hmac::{Hmac, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
-use topcluster_model::JobId;
 use topcluster_model::staging::{FileKind, Transfer};
+use topcluster_model::{JobId, Stream};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -33,6 +33,18 @@ pub enum Errand {
     Read,
     Put(Box<Transfer>, Label),
     Write(Bytes),
+    /// Belongs to no transfer. The answer is the path of a file in the owner's home.
+    SaveOutput(OutputPiece),
+}
+
+/// Of output for which the master has no room. The first three fields name its file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutputPiece {
+    pub job: JobId,
+    pub tag: u16,
+    pub stream: Stream,
+    pub offset: u64,
+    pub data: Bytes,
 }
 
 /// What is known of a stream before its first byte.

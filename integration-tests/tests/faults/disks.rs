@@ -1,6 +1,29 @@
-use topcluster_integration_tests::{Jsdl, other_os, wait_until};
+use topcluster_integration_tests::{Jsdl, Sandbox, other_os, wait_until};
 
 use super::support::{gated, site_with};
+
+/// Bob prints more than the master's disk holds.
+fn overflow_a_share(site: &Sandbox) {
+    let bob = site.user("bob");
+    let in_file = Jsdl::sh("seq 200000").posix("<posix:Output>/home/bob/own</posix:Output>");
+    for (job, last, file) in [
+        (Jsdl::sh("seq 13000000"), 13_000_000, "/home/bob/topcluster-"),
+        (Jsdl::sh("seq 200000").os(other_os()), 200_000, "/home/bob/topcluster-"),
+        (in_file, 200_000, "/home/bob/own"),
+    ] {
+        let job = bob.submit(&job);
+        job.completed();
+        let note = bob.sh(&format!("topcluster logs {} | tail -n 1", job.id));
+        let path =
+            note.split_once("all of it is in ").expect(&note).1.trim_end_matches([']', '\n']);
+        assert!(path.starts_with(file) && job.explanation().contains(path), "{note}");
+        bob.sh(&format!("seq {last} | cmp - {path}"));
+    }
+    bob.write("job.jsdl", Jsdl::sh("chmod u-w ~; seq 200000").to_string());
+    let lost = bob.run(&["sh", "-c", "topcluster submit job.jsdl --wait >/dev/null"]);
+    lost.assert_code(1);
+    assert!(lost.stderr.contains("its stdout is lost from byte"), "{lost:?}");
+}
 
 #[test]
 fn a_master_with_a_full_disk_refuses_new_jobs_and_loses_no_output() {
@@ -10,6 +33,7 @@ fn a_master_with_a_full_disk_refuses_new_jobs_and_loses_no_output() {
     root.sh("mount -t tmpfs -o size=96m,mode=700 small /var/lib/topcluster");
     site.revive("master");
     wait_until("the host to join anew", || alice.topcluster(&["nodes"]).stdout.contains(" up "));
+    overflow_a_share(&site);
     let job = alice.submit(&gated("job"));
     job.await_output("started");
 

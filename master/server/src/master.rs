@@ -64,6 +64,7 @@ pub(crate) struct Master {
     pub(crate) state: StateHandle,
     pub(crate) scheduler: Arc<dyn Scheduler>,
     pub(crate) logs: Logs,
+    pub(crate) totals: crate::files::Totals,
     pub(crate) packages: Packages,
     pub(crate) terminals: Terminals,
     pub(crate) watchers: Watchers,
@@ -138,7 +139,13 @@ pub(crate) fn start(
     let max_bytes = config.jobs.max_log_mib.saturating_mul(1 << 20);
     let master = Master {
         role,
-        logs: Logs { max_bytes, durable, ..Logs::under(state_dir) },
+        logs: Logs {
+            max_bytes,
+            durable,
+            shares: durable.then(Default::default),
+            ..Logs::under(state_dir)
+        },
+        totals: Default::default(),
         packages: Packages::new(config.clone()),
         config,
         state: handle,

@@ -13,8 +13,8 @@ use topcluster_protocol::pack;
 use topcluster_protocol::staging::{Errand, Label, Setback, is_permitted};
 use topcluster_transfer::{Parcel, may_pass};
 
-use crate::lock;
 use crate::uplink::Uplink;
+use crate::{lock, overflow};
 
 pub(super) struct Errands {
     keeper_token: String,
@@ -43,6 +43,16 @@ impl Errands {
     }
 
     pub(super) fn take(&mut self, call: u64, errand: Errand) {
+        // Both streams may send these at once, and a repeat does no harm.
+        if let Errand::SaveOutput(piece) = errand {
+            let uplink = self.answers.uplink.clone();
+            tokio::task::spawn_blocking(move || {
+                if let Ok(outcome) = pack(&overflow::save(None, &piece).map_err(setback)) {
+                    uplink.report(NodeReport::ErrandDone { call, outcome });
+                }
+            });
+            return;
+        }
         let mut latest = lock(&self.answers.latest);
         if latest.0 == call {
             if let Some(outcome) = latest.1.clone() {
@@ -89,7 +99,6 @@ impl Errands {
 
 impl Answers {
     fn give(&self, call: u64, outcome: io::Result<Bytes>) {
-        let setback = |error| Setback { may_pass: may_pass(&error), message: format!("{error}") };
         let mut latest = lock(&self.latest);
         if let (true, Ok(outcome)) = (*latest == (call, None), pack(&outcome.map_err(setback))) {
             latest.1 = Some(outcome.clone());
@@ -133,6 +142,11 @@ impl Clerk {
         // A server that was told the length does not wait for the empty piece, but the guest does.
         io::copy(&mut contents, &mut io::sink()).map(drop)
     }
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "for `map_err`")]
+fn setback(error: io::Error) -> Setback {
+    Setback { may_pass: may_pass(&error), message: error.to_string() }
 }
 
 fn out_of_turn() -> io::Error {

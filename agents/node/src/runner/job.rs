@@ -20,6 +20,7 @@ use super::{Node, Place, environment, file_names, file_systems};
 use super::{payload, program, working_directory};
 use crate::limits::Limits;
 use crate::log::Log;
+use crate::overflow::{Destination, Overflow};
 use crate::processes::{self, GRACE, Spared};
 use crate::remote::{self, Key, Toolkit};
 use crate::steps::{Arrival, Setting, Surroundings};
@@ -41,7 +42,7 @@ pub(super) enum JobError {
     #[error("an application's `{action}` action failed: {reason}")]
     Plan { action: &'static str, reason: String },
     #[error("the payload ended with the code {code}, but: {failures}")]
-    StageOut { code: u8, failures: String },
+    Results { code: u8, failures: String },
     #[error("the job was ended")]
     Ended,
 }
@@ -194,12 +195,16 @@ impl<'a> Job<'a> {
         let mut command = self.setting.command(&words[0]);
         command.args(&words[1..]);
         let rules = &node.allocation().rules;
-        let streams = Streams::open(launch, rules, &self.setting, private, &node.uplink)?;
+        let streams = Streams::open(node, launch, rules, &self.setting, private)?;
+        let loss = streams.loss.clone();
         let exit =
             payload::run(node, &launch.payload, &self.setting, command, streams, &self.daemons)
                 .await;
         self.staging.take_out(exit).await?;
         self.staged_out = true;
+        if let Some(loss) = loss.get() {
+            return Err(JobError::Results { code: exit.code(), failures: loss.clone() });
+        }
         Ok(Some(exit))
     }
 
@@ -240,10 +245,11 @@ impl<'a> Job<'a> {
         interruption: impl Future<Output = ()>,
     ) -> Result<(), JobError> {
         let node = self.node;
-        let (log, spool) =
-            Log::spooled(&node.uplink, Stream::Deploy, action.name(), &self.directory.private)
-                .doing("make a spool for the deploy log")
-                .map_err(JobError::Site)?;
+        let destination =
+            Destination::new(&node.uplink, Stream::Deploy, action.name(), Overflow::Dropped);
+        let (log, spool) = Log::spooled(destination, &self.directory.private)
+            .doing("make a spool for the deploy log")
+            .map_err(JobError::Site)?;
         let (barriers, mut arrivals) = mpsc::channel::<Arrival>(1);
         // Nodes finish at their own pace, and some may be gone, so `stop` has no barriers.
         let barriers = (action == Action::Start).then_some(barriers);

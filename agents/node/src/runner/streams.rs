@@ -9,8 +9,11 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::process::Command;
+use std::sync::{Arc, OnceLock};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
+use nix::unistd::{AccessFlags, access};
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -20,9 +23,10 @@ use topcluster_protocol::allocation::Rules;
 use topcluster_protocol::node::Launch;
 
 use super::job::JobError;
+use super::{Node, Place};
 use crate::log::{Log, Spool};
+use crate::overflow::{Destination, Overflow, Refuge};
 use crate::steps::Setting;
-use crate::uplink::Uplink;
 use crate::{Doing, warn};
 
 /// A pipe's capacity, unless its writer has raised it.
@@ -36,6 +40,8 @@ pub(super) struct Streams {
     error: Outlet,
     /// Ours, which go to the error stream.
     pub(super) remarks: Vec<String>,
+    /// Why some of the output could be kept nowhere.
+    pub(super) loss: Arc<OnceLock<String>>,
 }
 
 struct Outlet {
@@ -49,11 +55,11 @@ struct Outlet {
 
 impl Streams {
     pub(super) fn open(
+        node: &Node,
         launch: &Launch,
         rules: &Rules,
         Setting { directory, environment, .. }: &Setting,
         spools: &Path,
-        uplink: &Uplink,
     ) -> Result<Self, JobError> {
         let (payload, source) = (&launch.payload, &launch.job.to_string());
         let input = directory.join(payload.input.as_deref().unwrap_or(Path::new("/dev/null")));
@@ -65,6 +71,22 @@ impl Streams {
         let mode_is_open = is_slurms && !environment.contains_key(OsStr::new("SLURM_OPEN_MODE"));
         let append = script.is_some_and(|script| script.append) || mode_is_open && rules.appends;
         let makes_directories = is_slurms && rules.slurm_release.is_none_or(|it| it >= 2302);
+        let is_in_guest = matches!(node.place, Place::Guest(_));
+        let lasts = |path: &Path| outlasts_job(path, spools, is_in_guest);
+        let is_refuge = lasts(directory) && access(directory, AccessFlags::W_OK).is_ok();
+        let refuge = Refuge {
+            job: launch.job,
+            directory: is_refuge.then(|| directory.into()),
+            is_in_guest,
+            loss: Arc::default(),
+        };
+        let destination = |stream, file: Option<&Path>| {
+            let overflow = match file.filter(|file| lasts(file)) {
+                Some(file) => Overflow::InFile(file.into()),
+                None => Overflow::Moved(refuge.clone()),
+            };
+            Destination::new(&node.uplink, stream, source, overflow)
+        };
         let mut remark = None;
         let mut outlet = |stream, name: Option<&Path>, other: Option<&File>| {
             // Those two would be the runner's own.
@@ -75,8 +97,9 @@ impl Streams {
                     // If this fails, so does the opening, which names the cause.
                     let _ = DirBuilder::new().recursive(true).mode(0o755).create(parent);
                 }
-                let opened = Outlet::named(uplink, stream, source, &path, other, append)
-                    .doing(format_args!("open {} for the job's {stream}", path.display()));
+                let opened =
+                    Outlet::named(|| destination(stream, Some(&path)), &path, other, append)
+                        .doing(format_args!("open {} for the job's {stream}", path.display()));
                 match opened {
                     // PBS runs a job whose output it cannot deliver, and Slurm does not.
                     Err(error) if !is_slurms && script.is_some_and(|it| it.default_output) => {
@@ -86,13 +109,13 @@ impl Streams {
                     opened => return opened.map_err(JobError::Job),
                 }
             }
-            Outlet::spooled(uplink, stream, source, spools)
+            Outlet::spooled(destination(stream, None), stream, spools)
                 .doing(format_args!("make a spool in {}", spools.display()))
                 .map_err(JobError::Site)
         };
         let output = outlet(Stream::Stdout, payload.output.as_deref(), None)?;
         let error = outlet(Stream::Stderr, payload.error.as_deref(), Some(&output.file))?;
-        Ok(Self { input, output, error, remarks: remark.into_iter().collect() })
+        Ok(Self { input, output, error, remarks: remark.into_iter().collect(), loss: refuge.loss })
     }
 
     pub(super) fn attach(&self, command: &mut Command) -> io::Result<()> {
@@ -119,9 +142,7 @@ impl Streams {
 
 impl Outlet {
     fn named(
-        uplink: &Uplink,
-        stream: Stream,
-        source: &str,
+        destination: impl FnOnce() -> Destination,
         path: &Path,
         other: Option<&File>,
         append: bool,
@@ -137,18 +158,13 @@ impl Outlet {
             }
             let mut followed = File::open(path)?;
             followed.seek(SeekFrom::End(0))?;
-            log = Some(Log::following(uplink, stream, source, followed));
+            log = Some(Log::following(destination(), followed));
         }
         Ok(Self { file, log, pump: None })
     }
 
-    fn spooled(
-        uplink: &Uplink,
-        stream: Stream,
-        source: &str,
-        directory: &Path,
-    ) -> io::Result<Self> {
-        let (log, spool) = Log::spooled(uplink, stream, source, directory)?;
+    fn spooled(destination: Destination, stream: Stream, directory: &Path) -> io::Result<Self> {
+        let (log, spool) = Log::spooled(destination, directory)?;
         let (writer, reader) = pipe::pipe()?;
         let (running, stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
@@ -170,6 +186,12 @@ impl Outlet {
             log.finish().await;
         }
     }
+}
+
+/// What lies beside the spools goes with the job's directory, and of a guest only the shares stay.
+fn outlasts_job(path: &Path, spools: &Path, is_in_guest: bool) -> bool {
+    let is_shared = || statfs(path).is_ok_and(|found| found.filesystem_type() == FUSE_SUPER_MAGIC);
+    spools.parent().is_none_or(|own| !path.starts_with(own)) && (!is_in_guest || is_shared())
 }
 
 async fn pump(

@@ -20,7 +20,7 @@ use topcluster_model::staging::{Creation, Target, Transfer};
 use super::ApiError;
 use super::caller::Caller;
 use crate::files::{Kept, Sent};
-use crate::master::{Master, Role};
+use crate::master::Master;
 use crate::views::{KeptFile, Problem, SentFile};
 
 const READ_BYTES: usize = 256 << 10;
@@ -35,10 +35,7 @@ pub(super) async fn upload(
     caller: Caller,
     body: Body,
 ) -> Result<(StatusCode, Json<SentFile>), ApiError> {
-    let mut sent = Sent::of(&master.config, &caller.name);
-    if master.role == Role::Embedded {
-        sent.max_mib = u64::MAX;
-    }
+    let sent = Sent::of(&master, &caller.name);
     let contents =
         SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
     match spawn_blocking(move || sent.put(contents)).await.map_err(io::Error::from)? {
@@ -56,7 +53,7 @@ pub(super) async fn vet(
     if document.uploads().next().is_none() && document.first().command.group.is_none() {
         return Ok(());
     }
-    let (sent, owner) = (Sent::of(&master.config, &caller.name), caller.name.clone());
+    let (sent, owner) = (Sent::of(master, &caller.name), caller.name.clone());
     let vet = move || {
         if let Some(upload) = document.uploads().find(|upload| sent.renew(&upload.sha256).is_err())
         {
@@ -127,7 +124,9 @@ pub(super) async fn download(
     caller: Caller,
     Path((id, index)): Path<(JobId, u16)>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let (kept, _) = staging(&master, caller, id).await?;
+    // The job's description is not read here: it grows with the number of files.
+    let attempt = master.state.ask(move |state| caller.job(state, id).map(|job| job.attempt.id));
+    let kept = Kept::of(&master, attempt.await??);
     let found = spawn_blocking(move || kept.open(index)).await.map_err(io::Error::from)?;
     let (_, file) = found.ok_or_else(|| ApiError::NotFound(format!("file {index} of job {id}")))?;
     let body =

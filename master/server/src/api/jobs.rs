@@ -89,9 +89,13 @@ pub(super) async fn explain(
     caller: Caller,
     Path(id): Path<JobId>,
 ) -> Result<Json<Explanation>, ApiError> {
-    let explain =
-        move |state: &mut crate::state::State| caller.job(state, id).map(|job| state.explain(&job));
-    let mut explanation = master.state.ask(explain).await??;
+    let explain = move |state: &mut crate::state::State| {
+        caller.job(state, id).map(|job| (state.explain(&job), job.attempt.id))
+    };
+    let ((mut explanation, attempt), logs) =
+        (master.state.ask(explain).await??, master.logs.clone());
+    let notes = tokio::task::spawn_blocking(move || logs.notes(attempt));
+    explanation.reasons.extend(notes.await.map_err(std::io::Error::from)?);
     for console in super::logs::consoles(&master, id).await?.iter().rev().take(CONSOLES_SHOWN).rev()
     {
         let lines: Vec<_> = console.lines().collect();

@@ -4,12 +4,15 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use topcluster_model::AttemptId;
 use topcluster_model::staging::FileKind;
 
+use super::Totals;
+use crate::logs::Logs;
 use crate::master::{Master, Role};
+use crate::room;
 
 const KINDS: [(FileKind, &str); 3] =
     [(FileKind::File, "file"), (FileKind::Executable, "executable"), (FileKind::Directory, "tar")];
@@ -19,6 +22,8 @@ pub(crate) struct Kept {
     directory: PathBuf,
     /// Absent for `run`, whose user has the disk anyway.
     max_mib: Option<u64>,
+    logs: Logs,
+    totals: Totals,
 }
 
 impl Kept {
@@ -28,6 +33,8 @@ impl Kept {
         Self {
             directory,
             max_mib: (master.role == Role::Site).then_some(master.config.jobs.max_files_mib),
+            logs: master.logs.clone(),
+            totals: master.totals.clone(),
         }
     }
 
@@ -41,6 +48,7 @@ impl Kept {
     /// Writing the same piece twice does no harm. An empty one ends the file.
     pub(super) fn write(
         &self,
+        owner: &str,
         index: u16,
         kind: FileKind,
         offset: u64,
@@ -49,30 +57,45 @@ impl Kept {
         if self.open(index).is_some() {
             return Ok(());
         }
-        fs::create_dir_all(&self.directory)?;
         let partial = self.directory.join(format!("{index}.partial"));
-        let file =
-            File::options().write(true).create(offset == 0).truncate(false).open(&partial)?;
-        if offset > file.metadata()?.len() {
+        let length = partial.metadata().map_or(0, |found| found.len());
+        if offset > length {
             return Err(io::Error::other("a piece of the file is missing"));
         }
+        let end = length.max(offset + data.len() as u64);
+        let written = self.has_room(end - length).and_then(|()| {
+            self.logs.claim(owner, &partial, end).map_err(io::Error::other)?;
+            self.put(&partial, kind, offset, data)
+        });
+        match written {
+            Ok(()) => self.totals.changed(&self.directory, 0, (end - length).cast_signed()),
+            Err(_) => {
+                self.logs.shares.iter().for_each(|it| it.give_back(owner, room::weight(&partial)));
+                let _ = fs::remove_file(partial);
+                self.totals.changed(&self.directory, 0, -length.cast_signed());
+            }
+        }
+        written
+    }
+
+    fn put(&self, partial: &Path, kind: FileKind, offset: u64, data: &[u8]) -> io::Result<()> {
+        fs::create_dir_all(&self.directory)?;
+        let file = File::options().write(true).create(true).truncate(false).open(partial)?;
         if data.is_empty() {
             let word = KINDS.iter().find(|(known, _)| *known == kind).map_or("", |(_, word)| word);
             file.sync_all()?;
-            fs::rename(&partial, partial.with_extension(word))?;
+            fs::rename(partial, partial.with_extension(word))?;
             return File::open(&self.directory)?.sync_all();
         }
-        let written =
-            self.has_room(data.len() as u64).and_then(|()| file.write_all_at(data, offset));
-        written.inspect_err(|_| drop(fs::remove_file(partial)))
+        file.write_all_at(data, offset)
     }
 
     fn has_room(&self, bytes: u64) -> io::Result<()> {
         let Some(max_mib) = self.max_mib else { return Ok(()) };
-        if super::bytes_in(&self.directory) + bytes > max_mib.saturating_mul(1 << 20) {
+        if self.totals.of(&self.directory).bytes + bytes > max_mib.saturating_mul(1 << 20) {
             return Err(io::Error::other(format!("the site keeps {max_mib} MiB of a job's files")));
         }
-        crate::room::check(&self.directory).map_err(io::Error::other)
+        Ok(())
     }
 }
 
@@ -83,9 +106,15 @@ mod tests {
     #[test]
     fn a_file_appears_when_it_is_whole_and_only_within_the_limit() {
         let directory = tempfile::tempdir().unwrap();
-        let kept = Kept { directory: directory.path().into(), max_mib: Some(1) };
-        let write =
-            |index, offset, data: &[u8]| kept.write(index, FileKind::Executable, offset, data);
+        let kept = Kept {
+            directory: directory.path().into(),
+            max_mib: Some(1),
+            logs: Logs::under(directory.path()),
+            totals: Totals::default(),
+        };
+        let write = |index, offset, data: &[u8]| {
+            kept.write("al", index, FileKind::Executable, offset, data)
+        };
         for (offset, data) in [(0, "ab"), (2, "cd"), (0, "ab"), (4, ""), (4, "")] {
             write(0, offset, data.as_bytes()).unwrap();
         }

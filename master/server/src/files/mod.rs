@@ -2,6 +2,7 @@
 
 mod kept;
 mod sent;
+mod totals;
 
 use std::io;
 
@@ -13,6 +14,7 @@ use topcluster_protocol::staging::FileCall;
 
 pub(crate) use self::kept::Kept;
 pub(crate) use self::sent::{Sent, keep_pruning, require_uploads};
+pub(crate) use self::totals::Totals;
 use crate::master::Master;
 
 /// The place must be one of a current attempt.
@@ -27,22 +29,16 @@ pub(crate) async fn answer(master: &Master, place: Place, call: FileCall) -> io:
     match call {
         FileCall::MayStageOut => Ok(Bytes::new()),
         FileCall::ReadSent { sha256, offset } => {
-            let sent = Sent::of(&master.config, &owner);
+            let sent = Sent::of(master, &owner);
             Ok(spawn_blocking(move || sent.read(&sha256, offset)).await??.into())
         }
         FileCall::Keep { job, index, kind, offset, data }
             if job == running && place.node.rank == 0 =>
         {
             let kept = Kept::of(master, AttemptId { job, ..attempt });
-            spawn_blocking(move || kept.write(index, kind, offset, &data)).await??;
+            spawn_blocking(move || kept.write(&owner, index, kind, offset, &data)).await??;
             Ok(Bytes::new())
         }
         FileCall::Keep { .. } => Err(forbidden()),
     }
-}
-
-/// Of the files that are directly in it.
-fn bytes_in(directory: &std::path::Path) -> u64 {
-    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.metadata().ok()).map(|found| found.len()).sum()
 }

@@ -15,9 +15,11 @@ use topcluster_jsdl::JobDescription;
 use topcluster_model::staging::Source;
 use topcluster_protocol::node::CHUNK_BYTES;
 
+use super::totals::{Total, Totals};
 use crate::config::Config;
 use crate::logs::read_at;
-use crate::master::Master;
+use crate::master::{Master, Role};
+use crate::room;
 use crate::submission::{SubmitError, refused};
 
 /// How long a file waits for the job that names it.
@@ -29,7 +31,9 @@ const STRIDE_BYTES: u64 = 16 << 20;
 /// One user's. All of it blocks.
 pub(crate) struct Sent {
     directory: PathBuf,
-    pub(crate) max_mib: u64,
+    /// Absent for `run`, whose user has the disk anyway.
+    max_mib: Option<u64>,
+    totals: Totals,
 }
 
 fn top(config: &Config) -> PathBuf {
@@ -37,8 +41,12 @@ fn top(config: &Config) -> PathBuf {
 }
 
 impl Sent {
-    pub(crate) fn of(config: &Config, owner: &str) -> Self {
-        Self { directory: top(config).join(hex::encode(owner)), max_mib: config.jobs.max_files_mib }
+    pub(crate) fn of(master: &Master, owner: &str) -> Self {
+        Self {
+            directory: top(&master.config).join(hex::encode(owner)),
+            max_mib: (master.role == Role::Site).then_some(master.config.jobs.max_files_mib),
+            totals: master.totals.clone(),
+        }
     }
 
     fn open(&self, sha256: &str) -> io::Result<File> {
@@ -48,28 +56,53 @@ impl Sent {
 
     /// Returns its digest.
     pub(crate) fn put(&self, contents: impl Read) -> io::Result<String> {
-        let mut contents = BufReader::with_capacity(CHUNK_BYTES, contents);
         fs::create_dir_all(&self.directory)?;
         let mut draft = NamedTempFile::new_in(&self.directory)?;
-        while io::copy(&mut (&mut contents).take(STRIDE_BYTES), draft.as_file_mut())? > 0 {
-            crate::room::check(&self.directory).map_err(io::Error::other)?;
-            if super::bytes_in(&self.directory) > self.max_mib.saturating_mul(1 << 20) {
-                let message = format!(
-                    "the site keeps {} MiB of the files that one user sends along; name large ones \
-                     by a path of the site or by a URL",
-                    self.max_mib
-                );
-                return Err(io::Error::new(ErrorKind::QuotaExceeded, message));
-            }
+        self.totals.changed(&self.directory, 1, 0);
+        let received = self.receive(contents, draft.as_file_mut());
+        let length = draft.as_file().metadata()?.len();
+        let is_new = |sha256: &String| !self.directory.join(sha256).exists();
+        if !received.as_ref().is_ok_and(is_new) {
+            self.totals.changed(&self.directory, -1, -length.cast_signed());
         }
-        let mut hasher = Sha256::new();
-        draft.rewind()?;
-        io::copy(&mut draft, &mut hasher)?;
-        let sha256 = hex::encode(hasher.finalize());
-        draft.as_file().sync_all()?;
+        let sha256 = received?;
         draft.persist(self.directory.join(&sha256))?;
         File::open(&self.directory)?.sync_all()?;
         Ok(sha256)
+    }
+
+    fn receive(&self, contents: impl Read, draft: &mut File) -> io::Result<String> {
+        let mut contents = BufReader::with_capacity(CHUNK_BYTES, contents);
+        loop {
+            let before = draft.stream_position()?;
+            let copied = io::copy(&mut (&mut contents).take(STRIDE_BYTES), draft);
+            let added = draft.stream_position()? - before;
+            self.totals.changed(&self.directory, 0, added.cast_signed());
+            if copied? == 0 {
+                break;
+            }
+            self.has_room().map_err(|cause| {
+                let advice = "name large ones by a path of the site or by a URL";
+                io::Error::new(ErrorKind::QuotaExceeded, format!("{cause}; {advice}"))
+            })?;
+        }
+        let mut hasher = Sha256::new();
+        draft.rewind()?;
+        io::copy(draft, &mut hasher)?;
+        draft.sync_all()?;
+        Ok(hex::encode(hasher.finalize()))
+    }
+
+    fn has_room(&self) -> Result<(), String> {
+        let Some(max_mib) = self.max_mib else { return Ok(()) };
+        let Total { files, bytes } = self.totals.of(&self.directory);
+        if bytes > max_mib.saturating_mul(1 << 20) {
+            return Err(format!(
+                "the site keeps {max_mib} MiB of the files that one user sends along"
+            ));
+        }
+        let weight = bytes + files * room::ENTRY_BYTES;
+        room::check_share(&self.directory, weight).map_err(|error| error.to_string())
     }
 
     pub(crate) fn renew(&self, sha256: &str) -> io::Result<()> {
@@ -115,6 +148,7 @@ pub(crate) async fn keep_pruning(master: Master) {
         });
         let Ok(oldest) = oldest.await else { return };
         let _ = tokio::task::spawn_blocking(move || prune(&top, &oldest, SystemTime::now())).await;
+        master.totals.forget_all();
     }
 }
 
@@ -142,7 +176,8 @@ mod tests {
     #[test]
     fn a_file_lasts_while_its_owner_has_a_job_that_may_name_it() {
         let top = tempfile::tempdir().unwrap();
-        let sent = Sent { directory: top.path().join("a"), max_mib: 1 };
+        let sent =
+            Sent { directory: top.path().join("a"), max_mib: Some(1), totals: Totals::default() };
         let sha256 = sent.put(&b"text"[..]).unwrap();
         let (now, next_week) = (SystemTime::now(), SystemTime::now() + 168 * GRACE);
         prune(top.path(), &HashMap::new(), now);
@@ -155,8 +190,13 @@ mod tests {
     #[test]
     fn an_endless_upload_is_cut_off_and_leaves_nothing() {
         let top = tempfile::tempdir().unwrap();
-        let sent = Sent { directory: top.path().into(), max_mib: 1 };
+        let sent =
+            Sent { directory: top.path().into(), max_mib: Some(1), totals: Totals::default() };
         assert_eq!(sent.put(io::repeat(0)).unwrap_err().kind(), ErrorKind::QuotaExceeded);
-        assert_eq!(crate::files::bytes_in(top.path()), 0);
+        assert_eq!(fs::read_dir(top.path()).unwrap().count(), 0);
+        for _ in 0..3 {
+            sent.put(&[0; 400_000][..]).unwrap();
+        }
+        assert_eq!(sent.totals.of(top.path()), Total { files: 1, bytes: 400_000 });
     }
 }

@@ -11,6 +11,7 @@ use topcluster_protocol::host::MasterToHost;
 use topcluster_protocol::node::{Call, NodeOrder};
 
 use crate::applications::{PackageError, read_build, write_build};
+use crate::logs::{LogName, WriteError};
 use crate::master::{Master, Role};
 use crate::room;
 use crate::state::{HostLink, State};
@@ -21,6 +22,8 @@ enum CallError {
     Forbidden(String),
     #[error(transparent)]
     Package(#[from] PackageError),
+    #[error(transparent)]
+    Log(#[from] WriteError),
     #[error("on the master: {0}")]
     Io(#[from] io::Error),
 }
@@ -43,7 +46,8 @@ pub(super) async fn answer(
     request: Call,
 ) {
     // Unanswered, the node keeps its data and calls again.
-    let writes = matches!(request, Call::WriteLog { .. } | Call::WriteBuild { .. });
+    let writes =
+        matches!(request, Call::WriteLog { .. } | Call::CloseLog { .. } | Call::WriteBuild { .. });
     if writes && master.role == Role::Site && room::check(&master.config.state_dir).is_err() {
         return;
     }
@@ -53,7 +57,7 @@ pub(super) async fn answer(
         return;
     };
     let result = match caller.verdict {
-        Ok(()) => serve(master, caller.place, caller.build, request).await,
+        Ok(()) => serve(master, caller.place, caller.owner.clone(), caller.build, request).await,
         Err(error) => Err(error),
     };
     let order = NodeOrder::Reply { call, result: result.map_err(|error| error.to_string()) };
@@ -70,17 +74,18 @@ impl State {
             order.filter(|order| &*order.build.digest == digest).map(|order| order.build.clone())
         };
         let (allowed, what, build) = match request {
-            Call::WriteLog { stream: Stream::Deploy, source, .. } => {
+            Call::WriteLog { stream: Stream::Deploy, source, .. }
+            | Call::CloseLog { stream: Stream::Deploy, source, .. } => {
                 let is_known = ["start", "stop"].contains(&source.as_str())
                     || job.demand.needs.stack.iter().any(|app| *app.digest == **source);
                 (is_known, "write that log".into(), None)
             }
-            Call::WriteLog { stream: Stream::Console, .. } => {
-                (false, "write that log".into(), None)
-            }
-            Call::WriteLog { source, .. } => {
+            Call::WriteLog { stream, source, .. }
+            | Call::CloseLog { stream, source, .. }
+            | Call::ReadLog { stream, source, .. } => {
+                let is_output = matches!(stream, Stream::Stdout | Stream::Stderr);
                 let is_current = *source == self.running_member(job.id).to_string();
-                (node.rank == 0 && is_current, "write the job's output".into(), None)
+                (node.rank == 0 && is_output && is_current, "use that log".into(), None)
             }
             Call::File(_) | Call::Terminal { .. } => (true, String::new(), None),
             Call::Errand(_) => (false, "send it a keeper's errand".into(), None),
@@ -112,18 +117,28 @@ impl State {
 async fn serve(
     master: &Master,
     place: Place,
+    owner: String,
     build: Option<BuildKey>,
     request: Call,
 ) -> Result<Bytes, CallError> {
-    let (config, mut node, job) = (master.config.clone(), place.node, place.node.attempt.job);
+    let (config, node, job) = (master.config.clone(), place.node, place.node.attempt.job);
+    let logs = master.logs.clone();
     match (request, build) {
         (Call::WriteLog { stream, source, offset, data }, _) => {
-            let logs = master.logs.clone();
-            if stream != Stream::Deploy {
-                node.attempt.job = source.parse().unwrap_or(job);
-            }
-            blocking(move || logs.write(node, stream, &source, offset, &data)).await?;
-            master.watchers.notify(node.attempt.job);
+            let name = log_name(node, stream, source);
+            let member = name.node.attempt.job;
+            blocking(move || Ok(logs.write(&owner, &name, offset, &data))).await??;
+            master.watchers.notify(member);
+        }
+        (Call::CloseLog { stream, source, note }, _) => {
+            let name = log_name(node, stream, source);
+            let member = name.node.attempt.job;
+            blocking(move || logs.close(&name, &note)).await?;
+            master.watchers.notify(member);
+        }
+        (Call::ReadLog { stream, source, offset }, _) => {
+            let attempt = log_name(node, stream, source).node.attempt;
+            return Ok(blocking(move || logs.read(attempt, stream, offset)).await?.into());
         }
         (Call::NextMember { ended, exit }, _) => {
             let next = master.state.ask(move |state| state.next_member(place, ended, exit)).await;
@@ -164,6 +179,14 @@ async fn serve(
         (Call::ReadBuild { .. } | Call::WriteBuild { .. }, None) | (Call::Errand(_), _) => {}
     }
     Ok(Bytes::new())
+}
+
+/// Output is filed under the member that the node runs.
+fn log_name(mut node: NodeId, stream: Stream, source: String) -> LogName {
+    if stream != Stream::Deploy {
+        node.attempt.job = source.parse().unwrap_or(node.attempt.job);
+    }
+    LogName { node, stream, source }
 }
 
 async fn blocking<T: Send + 'static>(

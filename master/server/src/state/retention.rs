@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_engine::{Job, Time};
+use tokio::task::spawn_blocking;
+use topcluster_engine::{Job, Name, Time};
 use topcluster_model::JobId;
 
 use super::jobs::{list_entries, owner_prefix, scheduler_ids};
@@ -52,8 +53,8 @@ impl State {
         self.store.put(Table::Expiry, expiry_key(ended, id), &(ended, id))
     }
 
-    /// Returns the jobs that it has forgotten.
-    fn forget_some(&mut self) -> Result<Vec<JobId>, StoreError> {
+    /// Returns the jobs that it has forgotten, with their owners.
+    fn forget_some(&mut self) -> Result<Vec<(Name, JobId)>, StoreError> {
         let mut forgotten = Vec::new();
         for entry in self.store.scan(Table::Expiry, b"", b"").take(JOBS_PER_TURN) {
             let (ended, id): (Time, JobId) = entry?;
@@ -66,7 +67,7 @@ impl State {
                 self.schedule_expiry(id)?;
             } else if let Some(job) = self.store.get(Table::Ended, job_key(id))? {
                 self.forget(&job)?;
-                forgotten.push(id);
+                forgotten.push((job.demand.owner, id));
             }
         }
         Ok(forgotten)
@@ -92,13 +93,30 @@ impl State {
     }
 }
 
+/// Tells each user's share of the disk what was there when the master started.
+async fn count_logs(master: &Master) -> Result<(), StoreError> {
+    let logs = master.logs.clone();
+    for ids in spawn_blocking(move || logs.jobs()).await.unwrap_or_default().chunks(JOBS_PER_TURN) {
+        let (ids, logs) = (ids.to_vec(), master.logs.clone());
+        let owned = master.state.ask(move |state| {
+            let owned = |id| Ok(state.job(id)?.map(|job| (job.demand.owner.clone(), id)));
+            ids.into_iter().map(owned).collect::<Result<Vec<_>, StoreError>>()
+        });
+        let Ok(owned) = owned.await else { break };
+        let owned = owned?.into_iter().flatten();
+        let _ = spawn_blocking(move || owned.for_each(|(owner, id)| logs.count(&owner, id))).await;
+    }
+    Ok(())
+}
+
 pub(crate) async fn keep_forgetting(master: Master) -> Result<(), StoreError> {
+    count_logs(&master).await?;
     while let Ok(forgotten) = master.state.ask(State::forget_some).await {
-        let forgotten = forgotten?;
-        for id in &forgotten {
-            let _ = tokio::fs::remove_dir_all(master.logs.directory.join(id.to_string())).await;
-        }
-        if forgotten.len() < JOBS_PER_TURN {
+        let (forgotten, logs) = (forgotten?, master.logs.clone());
+        let count = forgotten.len();
+        let remove = move || forgotten.iter().for_each(|(owner, id)| logs.remove(owner, *id));
+        let _ = spawn_blocking(remove).await;
+        if count < JOBS_PER_TURN {
             tokio::time::sleep(INTERVAL.min(master.config.jobs.keep).max(Duration::from_secs(1)))
                 .await;
         }

@@ -117,7 +117,7 @@ impl Staging {
                 let more = failures.split_off(FAILURES_NAMED).len();
                 failures.push(format!("and {more} more"));
             }
-            Err(JobError::StageOut { code: exit.code(), failures: failures.join("; ") })
+            Err(JobError::Results { code: exit.code(), failures: failures.join("; ") })
         })
         .await
     }
