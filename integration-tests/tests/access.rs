@@ -1,7 +1,7 @@
 //! Who may do what, on the socket and over the network.
 
 use serde_json::Value;
-use topcluster_integration_tests::{Jsdl, Sandbox, Shell, wait_until};
+use topcluster_integration_tests::{Jsdl, Output, Sandbox, Shell, wait_until};
 
 const URL: &str = "https://10.77.0.1:7410";
 const CERTIFICATE: &str = "/home/api.crt";
@@ -53,6 +53,25 @@ fn every_route(shell: &Shell, authorization: &str) -> Vec<String> {
     routes.collect()
 }
 
+/// `ssh` connects as its user, whoever it does that for.
+fn assert_tunnels_need_a_token(user: &Shell) {
+    let [replaced, tunnel] = [(); 2].map(|()| user.json(&["dashboard"]));
+    let bearer = |tunnel: &Value| format!("Bearer {}", tunnel["token"]["secret"].as_str().unwrap());
+    let status = |socket: &str, authorization: &str| {
+        user.sh(&format!(
+            "curl -sS --noproxy '*' -o /dev/null -w '%{{http_code}}' --unix-socket {socket} \
+             -H 'Authorization: {authorization}' http://localhost:8080/v1/jobs"
+        ))
+    };
+    let proofs = [String::new(), bearer(&replaced), bearer(&tunnel)];
+    assert_eq!(
+        proofs.map(|it| status(tunnel["socket"].as_str().unwrap(), &it)),
+        ["401", "401", "200"]
+    );
+    assert_eq!(status("/run/topcluster/master.sock", ""), "403");
+    assert_eq!(ask(user, "GET /v1/jobs", &bearer(&tunnel)).0, 401);
+}
+
 #[test]
 fn every_route_refuses_an_anonymous_caller_and_another_user() {
     let site = networked(&[]);
@@ -83,6 +102,7 @@ fn every_route_refuses_an_anonymous_caller_and_another_user() {
     assert_eq!(job.status()["state"], "running");
     bob.topcluster(&["status", &job.id]).refusal();
     bob.topcluster(&["nodes", "pause"]).assert_code(1);
+    assert_tunnels_need_a_token(&site.alice());
 }
 
 #[test]
@@ -105,7 +125,31 @@ fn a_token_stands_for_its_account_until_it_expires_or_is_revoked() {
     );
     assert!(elsewhere.sh(&burst).contains("more than 1 requests a second"));
 
-    root.json(&["token", "revoke", &id]);
+    let quiet = site.alice().submit(&Jsdl::sh("echo started; sleep 600"));
+    let follow = |secret: &str, command: &str| {
+        let settings = format!(
+            "TOPCLUSTER_TOKEN={secret} TOPCLUSTER_MASTER={URL} TOPCLUSTER_CA={CERTIFICATE}"
+        );
+        elsewhere.run(&[
+            "sh",
+            "-c",
+            &format!("{settings} topcluster {command} {} >followed", quiet.id),
+        ])
+    };
+    let assert_cut_off = |output: Output| {
+        assert!(
+            output.code == Some(1) && output.stderr.contains("expired or revoked"),
+            "{output:?}"
+        );
+    };
+    std::thread::scope(|scope| {
+        let logs = scope.spawn(|| follow(&secret, "logs -f"));
+        wait_until("the log to flow", || elsewhere.run(&["cat", "followed"]).stdout == "started\n");
+        root.json(&["token", "revoke", &id]);
+        assert_cut_off(logs.join().unwrap());
+    });
+    assert_cut_off(follow(&token(&site, "root", "3s").1, "wait"));
+    assert_eq!(quiet.status()["state"], "running");
     assert_eq!(ask(&root, "GET /v1/jobs", &format!("Bearer {secret}")).0, 401);
     let brief = format!("Bearer {}", token(&site, "bob", "1s").1);
     wait_until("the token to expire", || ask(&root, "GET /v1/jobs", &brief).0 == 401);

@@ -2,6 +2,17 @@ use topcluster_integration_tests::Jsdl;
 
 use super::support::{gated, site_with};
 
+/// Answers two requests, each with its own `Authorization`.
+const SERVER: &str = r#"
+    $server = IO::Socket::INET->new(LocalAddr => "127.0.0.1:8099", Listen => 2) or die;
+    for (1, 2) {
+        ($client, $/) = (scalar $server->accept, "\r\n\r\n");
+        ($login) = <$client> =~ /authorization: ([^\r]*)/i;
+        print $client "HTTP/1.1 200 OK\r\nContent-Length: ", length $login, "\r\n\r\n$login";
+        close $client;
+    }
+"#;
+
 #[test]
 fn a_restored_site_has_its_jobs_logs_and_builds_and_runs_nothing_twice_unasked() {
     let site = site_with("1", &[]);
@@ -12,10 +23,22 @@ fn a_restored_site_has_its_jobs_logs_and_builds_and_runs_nothing_twice_unasked()
     let held = alice.submit_with(&Jsdl::sh("true"), &["--hold"]);
     let overtaken = alice.submit(&gated("overtaken"));
     overtaken.await_output("started");
+    let url = "http://me:hunter2@127.0.0.1:8099/f";
+    let staging = format!(
+        "<DataStaging><FileName>f</FileName><Source><URI>{url}</URI></Source></DataStaging>"
+    );
+    let [staged, dropped] = [(); 2].map(|()| {
+        alice.submit_with(&Jsdl::sh("cat f").description(&staging).swept(2), &["--hold"])
+    });
+    dropped.cancel();
     let before = (ended.status(), root.json(&["apps"]));
     root.json(&["backup", "/run/site.tar.zst"]);
     alice.sh("touch overtaken.go");
     overtaken.completed();
+    let records = root.sh("tar -xOf /run/site.tar.zst records.jsonl");
+    assert!(!records.contains("hunter2") && !records.contains("104,117,110,116"));
+    // The open sweep's document, and its first member's staging.
+    assert_eq!(records.matches("nonce").count(), 2);
     let forgotten = alice.submit_with(&Jsdl::sh("true"), &["--hold"]);
 
     site.kill("master");
@@ -38,5 +61,12 @@ fn a_restored_site_has_its_jobs_logs_and_builds_and_runs_nothing_twice_unasked()
     assert_eq!(held.status()["detail"], "held until it is released");
     alice.json(&["release", &held.id]);
     held.completed();
+    let mut server =
+        root.on("host1").command(&["perl", "-MIO::Socket::INET", "-e", SERVER]).spawn().unwrap();
+    alice.json(&["release", &staged.id]);
+    assert_eq!(staged.result(), "Basic bWU6aHVudGVyMg==".repeat(2));
+    server.wait().unwrap();
+    root.sh("topcluster backup /run/later.tar.zst");
+    assert!(!root.sh("tar -xOf /run/later.tar.zst records.jsonl").contains("nonce"));
     assert_ne!(alice.submit(&Jsdl::sh("true")).id, forgotten.id);
 }

@@ -6,6 +6,7 @@ mod backup;
 mod cache;
 mod check;
 mod client;
+mod dashboard;
 mod doctor;
 mod enter;
 mod error;
@@ -145,6 +146,8 @@ enum SiteCommand {
     },
     /// As an admin, open root's shell in a VM that serves a job
     Enter { vm: String },
+    /// Print the way to the dashboard through ssh, with a token for it
+    Dashboard(dashboard::Dashboard),
     /// Report core-hours by user and project, as CSV
     Usage(usage::Report),
     /// Save the running master's state to a file
@@ -226,6 +229,7 @@ impl SiteCommand {
             Self::Release { id } => jobs::set_held(client, id, false, format).await?,
             Self::Nodes { command } => command.unwrap_or_default().execute(client, format).await?,
             Self::Backup(backup) => backup.execute(client, format).await?,
+            Self::Dashboard(dashboard) => dashboard.execute(client, format).await?,
             Self::Usage(report) => report.execute(client, format).await?,
             Self::Enter { vm } => enter::execute(client, &vm).await?,
             Self::Token(command) => command.execute(client, format).await?,

@@ -112,6 +112,7 @@ pub(crate) struct Jobs {
     pub(crate) max_requeues: usize,
     pub(crate) max_log_mib: u64,
     pub(crate) max_files_mib: u64,
+    staging_key: Option<PathBuf>,
     pub(crate) max_sweep_holds: usize,
     pub(crate) max_per_user: usize,
     #[serde(with = "humantime_serde")]
@@ -177,6 +178,16 @@ impl Config {
         &self.socket
     }
 
+    pub(crate) fn staging_key(&self) -> PathBuf {
+        let beside = || self.agents.credential.with_file_name("staging.key");
+        self.jobs.staging_key.clone().unwrap_or_else(beside)
+    }
+
+    /// Beside the socket. Whoever reaches it proves nothing by that, and needs a token.
+    pub(crate) fn tunnel_socket(&self) -> PathBuf {
+        self.socket.with_extension("tunnel.sock")
+    }
+
     /// A site of one machine with all its state under one directory.
     pub(crate) fn local(directory: &Path) -> Self {
         Self {
@@ -198,7 +209,12 @@ impl Config {
                 register_guests: false,
                 host_set_resource: None,
             },
-            jobs: Jobs { max_requeues: 0, max_log_mib: u64::MAX, ..Jobs::default() },
+            jobs: Jobs {
+                max_requeues: 0,
+                max_log_mib: u64::MAX,
+                staging_key: Some(directory.join("staging.key")),
+                ..Jobs::default()
+            },
             applications: Applications::default(),
             vms: Vms::default(),
             pool: Pool::default(),
@@ -308,6 +324,7 @@ impl Default for Jobs {
             max_requeues: engine.max_requeues,
             max_log_mib: 1024,
             max_files_mib: 10_240,
+            staging_key: None,
             max_sweep_holds: 500,
             max_per_user: 100_000,
             keep: Duration::from_secs(90 * 24 * 3600),

@@ -22,6 +22,7 @@ mod logs;
 mod master;
 mod room;
 mod scheduling;
+mod seal;
 mod secret;
 mod sizing;
 mod state;

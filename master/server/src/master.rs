@@ -69,6 +69,8 @@ pub(crate) struct Master {
     pub(crate) terminals: Terminals,
     pub(crate) watchers: Watchers,
     pub(crate) pace: api::Pace,
+    /// Changes whenever a token is revoked.
+    pub(crate) revocations: tokio::sync::watch::Sender<()>,
 }
 
 impl Master {
@@ -90,6 +92,9 @@ pub async fn serve(config: Config) -> Result<(), ServeError> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let keeper_program = vec![config.agents.node_agent.clone()];
     let (master, mut tasks) = start(config, Role::Site, keeper_program)?;
+    let tunnel = master.config.tunnel_socket();
+    let tunnel = listen(&tunnel).map_err(at(&tunnel))?;
+    tasks.spawn(forever(api::serve_socket(api::routes(master.clone()), tunnel, api::Peer::Tunnel)));
     if let Some(address) = master.config.agents.listen {
         let path = &master.config.agents.credential;
         if !path.exists() {
@@ -153,11 +158,16 @@ pub(crate) fn start(
         terminals: Terminals::default(),
         watchers: Watchers::default(),
         pace: api::Pace::default(),
+        revocations: Default::default(),
     };
     let drive = state.drive(inbox, scheduling, master.watchers.clone());
     let mut tasks = Tasks::new();
     tasks.spawn(async { Ok(drive.await?) });
-    tasks.spawn(forever(api::serve_socket(api::routes(master.clone()), listener)));
+    tasks.spawn(forever(api::serve_socket(
+        api::routes(master.clone()),
+        listener,
+        api::Peer::Local,
+    )));
     tasks.spawn(crate::files::keep_pruning(master.clone()).map(Ok));
     let forget = keep_forgetting(master.clone());
     tasks.spawn(async { Ok(forget.await?) });
@@ -198,7 +208,7 @@ async fn bind(address: SocketAddr) -> Result<TcpListener, ServeError> {
     TcpListener::bind(address).await.map_err(|cause| ServeError::Listen { address, cause })
 }
 
-/// Anyone may connect: the peer's credentials say who it is.
+/// Anyone may connect, and is then known by the kernel's word or by a token.
 fn listen(path: &Path) -> io::Result<UnixListener> {
     path.parent().map(std::fs::create_dir_all).transpose()?;
     let _ = std::fs::remove_file(path);

@@ -89,6 +89,7 @@ impl State {
             return Err(refused(user.line, message));
         }
         crate::files::require_uploads(job)?;
+        self.admit_passwords(&job.setup.staging).map_err(|error| refused(0, error.to_string()))?;
         let application = match &job.application {
             Some(Located { value: Application { name, version }, line }) => {
                 let resolved = self.resolve_application(name, version.as_deref());

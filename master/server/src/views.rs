@@ -7,7 +7,7 @@ mod usage;
 
 use std::time::SystemTime;
 
-pub use access::{IssuedToken, NewToken, Token, munge_purpose};
+pub use access::{IssuedToken, NewToken, Token, Tunnel, munge_purpose};
 pub use files::{KeptFile, SentFile};
 pub use prediction::Prediction;
 use serde::{Deserialize, Serialize};

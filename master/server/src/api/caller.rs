@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::header::AUTHORIZATION;
@@ -11,19 +11,23 @@ use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
 use nix::unistd::{Uid, User};
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::{Mutex, OnceCell, watch};
+use tokio::time::timeout;
 use topcluster_engine::{Job, Name};
 use topcluster_model::JobId;
 
 use super::connections::Peer;
 use super::dashboard::token_in_cookie;
+use super::lapse::answer_until;
 use super::{ApiError, munge};
 use crate::master::{Master, Role};
 use crate::state;
-use crate::views::munge_purpose;
+use crate::views::{Token, munge_purpose};
 
 /// So that a client with many requests does not cost a directory server as many look-ups.
 const ACCOUNT_FRESH_FOR: Duration = Duration::from_secs(5);
+/// During a long request, its token's account may go and the clock may be set.
+const TOKEN_FRESH_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(crate) struct Caller {
@@ -32,7 +36,15 @@ pub(crate) struct Caller {
     pub(crate) is_admin: bool,
     /// Known by a browser's cookie.
     pub(crate) has_session: bool,
+    token: Option<UsedToken>,
     groups: Arc<OnceCell<Vec<Name>>>,
+}
+
+#[derive(Clone)]
+struct UsedToken {
+    secret: String,
+    expires: SystemTime,
+    in_tunnel: bool,
 }
 
 /// What one connection to the socket last found out about its user, and when.
@@ -59,6 +71,8 @@ pub(super) async fn authenticate(
     next: Next,
 ) -> Result<Response, ApiError> {
     let (mut parts, body) = request.into_parts();
+    // Before the token is looked up, so that no revocation falls between the two.
+    let revocations = master.revocations.subscribe();
     let caller = match (parts.extensions.get(), parts.extensions.get::<KnownCaller>()) {
         (Some(Peer::Local(uid)), Some(known)) => known.or_look_up(&master, *uid).await?,
         _ => by_header(&master, &parts).await?,
@@ -67,18 +81,39 @@ pub(super) async fn authenticate(
     if !caller.is_admin && !master.pace.allows(&caller.name, most, Instant::now()) {
         return Err(ApiError::TooFast(most));
     }
+    let (token, hang_up) = (caller.token.clone(), parts.extensions.remove().unwrap_or_default());
     parts.extensions.insert(caller);
-    Ok(next.run(Request::from_parts(parts, body)).await)
+    let answer = next.run(Request::from_parts(parts, body));
+    Ok(match token {
+        Some(token) => answer_until(token.lapse(master, revocations), hang_up, answer).await,
+        None => answer.await,
+    })
+}
+
+impl UsedToken {
+    async fn lapse(self, master: Master, mut revocations: watch::Receiver<()>) -> ApiError {
+        loop {
+            let left = self.expires.duration_since(SystemTime::now()).unwrap_or_default();
+            let _ = timeout(left.min(TOKEN_FRESH_FOR), revocations.changed()).await;
+            if let Err(error) = Caller::of_token(&master, &self.secret, self.in_tunnel).await {
+                return error;
+            }
+        }
+    }
 }
 
 async fn by_header(master: &Master, parts: &Parts) -> Result<Caller, ApiError> {
+    let in_tunnel = matches!(parts.extensions.get(), Some(Peer::Tunnel(_)));
     let header = parts.headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok());
     if let (None, Some(token)) = (header, token_in_cookie(&parts.headers)) {
-        return Ok(Caller { has_session: true, ..Caller::of_token(master, token.into()).await? });
+        return Ok(Caller {
+            has_session: true,
+            ..Caller::of_token(master, token, in_tunnel).await?
+        });
     }
     let (scheme, proof) = header.and_then(|header| header.split_once(' ')).unwrap_or_default();
     match (&*scheme.to_ascii_lowercase(), master.config.api.munge) {
-        ("bearer", _) => Caller::of_token(master, proof.trim().into()).await,
+        ("bearer", _) => Caller::of_token(master, proof.trim(), in_tunnel).await,
         ("munge", true) => {
             let target = parts.uri.path_and_query().map_or("", |target| target.as_str());
             let uid = munge::verify(proof, &munge_purpose(parts.method.as_str(), target)).await?;
@@ -120,18 +155,35 @@ impl Caller {
     }
 
     /// The account is looked up each time, so a token is worth nothing once that is gone.
-    pub(crate) async fn of_token(master: &Master, secret: String) -> Result<Self, ApiError> {
-        let name = master.state.ask(move |state| state.token_user(&secret)).await??;
-        let name =
-            name.ok_or(ApiError::Anonymous("that token is unknown, expired or revoked".into()))?;
-        let user = look_up(move || User::from_name(&name)).await?.ok_or(Self::UNKNOWN)?;
-        Ok(Self::new(master, user.name, user.uid))
+    pub(crate) async fn of_token(
+        master: &Master,
+        secret: &str,
+        in_tunnel: bool,
+    ) -> Result<Self, ApiError> {
+        let asked = secret.to_owned();
+        let token = master.state.ask(move |state| state.valid_token(&asked, in_tunnel)).await??;
+        let Token { user, expires, .. } =
+            token.ok_or(ApiError::Anonymous("that token is unknown, expired or revoked".into()))?;
+        let user = look_up(move || User::from_name(&user)).await?.ok_or(Self::UNKNOWN)?;
+        let token = Some(UsedToken { secret: secret.into(), expires, in_tunnel });
+        Ok(Self { token, ..Self::new(master, user.name, user.uid) })
+    }
+
+    pub(super) fn has_token(&self) -> bool {
+        self.token.is_some()
     }
 
     fn new(master: &Master, name: String, uid: Uid) -> Self {
         let is_admin =
             uid.is_root() || uid == Uid::effective() || master.config.admins.contains(&name);
-        Self { name, is_root: uid.is_root(), is_admin, has_session: false, groups: Arc::default() }
+        Self {
+            name,
+            is_root: uid.is_root(),
+            is_admin,
+            has_session: false,
+            token: None,
+            groups: Arc::default(),
+        }
     }
 
     /// Another user's job does not exist, as far as this one can tell.

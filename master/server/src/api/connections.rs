@@ -17,6 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
 use super::caller::KnownCaller;
 
@@ -27,10 +28,16 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The other end of a connection, by the kernel's word.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Peer {
+pub(crate) enum Peer {
     Local(Uid),
+    /// Whoever can reach the far end of this user's tunnel.
+    Tunnel(Uid),
     Remote(IpAddr),
 }
+
+/// Closes the connection that a request came on.
+#[derive(Clone, Default)]
+pub(super) struct HangUp(pub(super) CancellationToken);
 
 /// Each open connection holds a clone of its peer's counter.
 #[derive(Default)]
@@ -46,12 +53,12 @@ impl Open {
     }
 }
 
-pub(crate) async fn serve_socket(routes: Router, listener: UnixListener) {
+pub(crate) async fn serve_socket(routes: Router, listener: UnixListener, peer: fn(Uid) -> Peer) {
     let mut open = Open::default();
     loop {
         let (stream, _) = next(|| listener.accept()).await;
         let Ok(credentials) = stream.peer_cred() else { continue };
-        let peer = Peer::Local(Uid::from_raw(credentials.uid()));
+        let peer = peer(Uid::from_raw(credentials.uid()));
         if let Some(place) = open.admit(peer) {
             tokio::spawn(answer(routes.clone(), stream, peer, place));
         }
@@ -91,14 +98,19 @@ async fn answer(
     _place: Arc<()>,
 ) {
     let (routes, known) = (TowerToHyperService::new(routes), KnownCaller::default());
+    let hang_up = HangUp::default();
+    let hung_up = hang_up.0.clone();
     let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(hang_up.clone());
         request.extensions_mut().insert(peer);
         request.extensions_mut().insert(known.clone());
         routes.call(request)
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
-    let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+    hung_up
+        .run_until_cancelled(http.serve_connection(TokioIo::new(stream), service).with_upgrades())
+        .await;
 }
 
 #[cfg(test)]

@@ -18,8 +18,11 @@ pub(super) async fn refuse(request: Request, next: Next) -> Result<Response, Api
     if !request.method().is_safe() && header(ORIGIN).is_some_and(|origin| !is_own(origin, host)) {
         return Err(ApiError::Forbidden("a page of another site may change nothing here"));
     }
-    if matches!(request.extensions().get(), Some(Peer::Local(_))) && could_be_rebound(host) {
-        return Err(ApiError::Forbidden("on the socket, address the master as `localhost`"));
+    if matches!(request.extensions().get(), Some(Peer::Local(_))) && is_forwarded(host) {
+        return Err(ApiError::Forbidden(
+            "on the socket, address the master as `localhost`, with no port. A tunnel to it lends your \
+             rights to everyone who can reach its other end: close it, and run `topcluster dashboard`",
+        ));
     }
     Ok(next.run(request).await)
 }
@@ -28,11 +31,10 @@ fn is_own(origin: &str, host: &str) -> bool {
     origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host))
 }
 
-/// Whoever owns a public name can point it at a user's loopback. Under TLS the certificate rules
-/// that out.
-fn could_be_rebound(host: &str) -> bool {
+/// A port shows a tunnel, and whoever owns a public name can point it at a tunnel's end.
+fn is_forwarded(host: &str) -> bool {
     let is_public = |name: &str| name.contains('.') && name.parse::<IpAddr>().is_err();
-    host.parse::<Authority>().is_ok_and(|authority| is_public(authority.host()))
+    host.parse::<Authority>().is_ok_and(|it| it.port().is_some() || is_public(it.host()))
 }
 
 #[cfg(test)]
@@ -47,8 +49,8 @@ mod tests {
     }
 
     #[test]
-    fn a_public_name_could_be_rebound() {
-        let hosts = ["example.org:8080", "localhost:8080", "127.0.0.1", "[::1]:80"];
-        assert_eq!(hosts.map(could_be_rebound), [true, false, false, false]);
+    fn a_port_or_a_public_name_shows_a_tunnel() {
+        let hosts = ["example.org", "localhost:8080", "localhost", "127.0.0.1", "[::1]"];
+        assert_eq!(hosts.map(is_forwarded), [true, true, false, false, false]);
     }
 }

@@ -13,6 +13,7 @@ mod files;
 mod groups;
 mod hosts;
 mod jobs;
+mod lapse;
 mod logs;
 mod monitoring;
 mod munge;
@@ -29,7 +30,7 @@ mod visit;
 use axum::extract::DefaultBodyLimit;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-pub(crate) use connections::{next as next_connection, serve_network, serve_socket};
+pub(crate) use connections::{Peer, next as next_connection, serve_network, serve_socket};
 pub(crate) use pace::Pace;
 use utoipa::openapi::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
@@ -74,6 +75,7 @@ fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(services::scale))
         .routes(routes!(backup::download))
         .routes(routes!(tokens::list, tokens::issue))
+        .routes(routes!(tokens::for_tunnel))
         .routes(routes!(tokens::revoke));
     let (routes, document) = OpenApiRouter::default().nest("/v1", routes).split_for_parts();
     (routes, openapi::complete(document))

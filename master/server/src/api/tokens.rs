@@ -9,11 +9,12 @@ use nix::unistd::User;
 use tracing::info;
 
 use super::ApiError;
-use super::caller::{Admin, look_up};
+use super::caller::{Admin, Caller, look_up};
 use crate::master::Master;
-use crate::views::{IssuedToken, NewToken, Token};
+use crate::views::{IssuedToken, NewToken, Token, Tunnel};
 
 const MAX_LIFETIME_DAYS: u64 = 3660;
+const TUNNEL_LIFETIME: Duration = Duration::from_secs(12 * 3600);
 
 /// List the tokens
 #[utoipa::path(get, path = "/tokens", responses((status = OK, body = Vec<Token>)))]
@@ -41,9 +42,31 @@ pub(super) async fn issue(
     let unknown = ApiError::bad_input(&format!("the master's machine has no account `{user}`"));
     let user = look_up(move || User::from_name(&user)).await?.ok_or(unknown)?.name;
     let expires = SystemTime::now() + lifetime;
-    let issued = master.state.ask(move |state| state.issue_token(user, note, expires)).await??;
+    let issued =
+        master.state.ask(move |state| state.issue_token(user, note, expires, false)).await??;
     info!(admin = admin.name, user = issued.token.user, "issued token {}", issued.token.id);
     Ok((StatusCode::CREATED, Json(issued)))
+}
+
+/// Get a token of your own for the dashboard
+///
+/// It is good only on the socket for tunnels, and replaces your last one.
+#[utoipa::path(post, path = "/tunnel", responses((status = CREATED, body = Tunnel)))]
+pub(super) async fn for_tunnel(
+    State(master): State<Master>,
+    caller: Caller,
+) -> Result<(StatusCode, Json<Tunnel>), ApiError> {
+    if caller.has_token() {
+        return Err(ApiError::Forbidden("a token cannot make another, which would outlast it"));
+    }
+    let (user, expires) = (caller.name, SystemTime::now() + TUNNEL_LIFETIME);
+    let issued =
+        master.state.ask(move |state| state.issue_token(user, "dashboard".into(), expires, true));
+    let token = issued.await??;
+    master.revocations.send_replace(());
+    let host = nix::unistd::gethostname().map_err(std::io::Error::from)?.to_string_lossy().into();
+    let socket = std::path::absolute(master.config.tunnel_socket())?.display().to_string();
+    Ok((StatusCode::CREATED, Json(Tunnel { host, socket, token })))
 }
 
 /// Revoke a token
@@ -57,6 +80,7 @@ pub(super) async fn revoke(
     if !master.state.ask(move |state| state.revoke_token(&wanted)).await?? {
         return Err(ApiError::NotFound(format!("token `{id}`")));
     }
+    master.revocations.send_replace(());
     info!(admin = admin.name, "revoked token {id}");
     Ok(StatusCode::NO_CONTENT)
 }

@@ -11,7 +11,7 @@ use topcluster_schedulers::{
 };
 
 use super::State;
-use super::node_orders::OrderError;
+use super::order_error::OrderError;
 use crate::scheduling::Task;
 use crate::store::StoreError;
 

@@ -43,7 +43,7 @@ impl State {
         owner: &str,
         submission: &Submission,
     ) -> Result<(), StoreError> {
-        self.store.put(Table::Submissions, job_key(id), submission)?;
+        self.put_submission(id, submission)?;
         for name in list_entries(owner, id) {
             self.store.put(Table::Owned, name, &id)?;
         }
@@ -127,6 +127,7 @@ impl State {
         self.remove_gate(job.id);
         self.gates.announce(job.id, state(job));
         self.schedule_expiry(job.id)?;
+        self.store.delete(Table::Passwords, job_key(job.id));
         self.tally(job)?;
         for id in scheduler_ids(job) {
             self.store.put(Table::SchedulerIds, id, &job.id)?;

@@ -6,8 +6,8 @@ use topcluster_protocol::node::Payload;
 use topcluster_protocol::staging::permit;
 
 use super::State;
+use super::order_error::OrderError;
 use crate::config::SchedulerKind;
-use crate::store::StoreError;
 use crate::submission::Submission;
 
 /// `run` may be used on a login node, where `scancel` of a small number would end a real job.
@@ -18,8 +18,9 @@ impl State {
         &self,
         job: &Job,
         array_id: Option<&str>,
-    ) -> Result<Payload, StoreError> {
+    ) -> Result<Payload, OrderError> {
         let Submission { name, project, mut payload, .. } = self.submission(job.id)?;
+        self.put_passwords_back(self.running_member(job.id), &mut payload.setup.staging)??;
         let token = self.secret.keeper_token(job.attempt.marked());
         payload.wall_time = payload.wall_time.filter(|_| !job.demand.is_batch_job);
         for transfer in &mut payload.setup.staging {

@@ -18,6 +18,8 @@ mod launch;
 mod listing;
 mod locality;
 mod node_orders;
+mod order_error;
+mod passwords;
 mod retention;
 mod services;
 mod status;
@@ -42,6 +44,7 @@ use crate::applications::Repository;
 use crate::backup::RESTORED;
 use crate::config::Config;
 use crate::scheduling::Task;
+use crate::seal::Seal;
 use crate::secret::SiteSecret;
 use crate::store::{Store, StoreError, Table};
 
@@ -57,6 +60,7 @@ pub(crate) struct State {
     /// How a placeholder starts the node agent.
     keeper_program: Vec<String>,
     secret: SiteSecret,
+    seal: Seal,
     links: HashMap<HostId, HostLink>,
     barriers: barriers::Barriers,
     /// VMs that were told to join the scheduler and have not been shelved since.
@@ -98,6 +102,7 @@ impl State {
             survey: crate::survey::Survey::load(&store)?,
             tallies: Tallies::load(&store)?,
             secret: SiteSecret::load_or_create(&mut store)?,
+            seal: Seal::new(config.staging_key()),
             config,
             store,
             keeper_program,
@@ -108,6 +113,7 @@ impl State {
             touched: Vec::new(),
             effects: Vec::new(),
         };
+        state.seal_old_passwords()?;
         for owner in state.open_jobs().map(|job| job.demand.owner.clone()).collect::<Vec<_>>() {
             *state.open_counts.entry(owner).or_default() += 1;
         }

@@ -8,21 +8,9 @@ use topcluster_model::RunMode;
 use topcluster_protocol::node::{Install, InstallMethod, Launch, Member, NodeOrder};
 
 use super::State;
+use super::order_error::OrderError;
 use super::status::kind;
-use crate::applications::{RepositoryError, addl_platform};
-use crate::store::StoreError;
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum OrderError {
-    #[error("one of its nodes has gone")]
-    NodeGone,
-    #[error(transparent)]
-    Template(#[from] topcluster_addl::Error),
-    #[error(transparent)]
-    Repository(#[from] RepositoryError),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
+use crate::applications::addl_platform;
 
 impl State {
     pub(super) fn install_order(

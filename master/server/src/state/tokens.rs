@@ -18,6 +18,9 @@ const ID_LENGTH: usize = 12;
 struct Stored {
     sha256: String,
     token: Token,
+    /// Its user made it, so it is good only on the socket for tunnels.
+    #[serde(default)]
+    is_for_tunnel: bool,
 }
 
 fn hash(secret: &str) -> String {
@@ -25,21 +28,30 @@ fn hash(secret: &str) -> String {
 }
 
 impl State {
+    /// A user has one token for tunnels, the latest.
     pub(crate) fn issue_token(
         &mut self,
         user: String,
         note: String,
         expires: SystemTime,
+        is_for_tunnel: bool,
     ) -> Result<IssuedToken, StoreError> {
-        for expired in self.tokens()?.iter().filter(|token| token.expires < SystemTime::now()) {
-            self.store.delete(Table::Tokens, &expired.id);
+        for old in self.store.all::<Stored>(Table::Tokens)? {
+            let is_replaced = is_for_tunnel && old.is_for_tunnel && old.token.user == user;
+            if is_replaced || old.token.expires < SystemTime::now() {
+                self.store.delete(Table::Tokens, &old.token.id);
+            }
         }
         let mut random = [0; 32];
         getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;
         let secret = format!("{PREFIX}{}", hex::encode(random));
         let sha256 = hash(&secret);
         let token = Token { id: sha256[..ID_LENGTH].into(), user, note, expires };
-        self.store.put(Table::Tokens, &token.id, &Stored { sha256, token: token.clone() })?;
+        self.store.put(
+            Table::Tokens,
+            &token.id,
+            &Stored { sha256, token: token.clone(), is_for_tunnel },
+        )?;
         Ok(IssuedToken { token, secret })
     }
 
@@ -55,10 +67,14 @@ impl State {
         Ok(found.is_some())
     }
 
-    pub(crate) fn token_user(&self, secret: &str) -> Result<Option<String>, StoreError> {
+    pub(crate) fn valid_token(
+        &self,
+        secret: &str,
+        in_tunnel: bool,
+    ) -> Result<Option<Token>, StoreError> {
         let sha256 = hash(secret);
         let found: Option<Stored> = self.store.get(Table::Tokens, &sha256[..ID_LENGTH])?;
         let valid = found.filter(|it| it.sha256 == sha256 && SystemTime::now() < it.token.expires);
-        Ok(valid.map(|stored| stored.token.user))
+        Ok(valid.filter(|stored| in_tunnel || !stored.is_for_tunnel).map(|stored| stored.token))
     }
 }

@@ -12,6 +12,7 @@ use std::sync::mpsc;
 pub(crate) use dump::Dump;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use topcluster_model::JobId;
 
 pub(crate) const FORMAT: u32 = 1;
 /// sled takes several times this. The kernel caches its file besides.
@@ -33,6 +34,8 @@ pub(crate) enum Table {
     Sweeps,
     /// Open sweeps' documents, by id.
     Sources,
+    /// What open jobs' descriptions leave out of their staging, sealed, by id.
+    Passwords,
     /// What each carrier of a sweep's members carries, by its id.
     Seats,
     /// What each withheld job waits for, by id.
@@ -75,6 +78,8 @@ pub enum StoreError {
     Record(#[from] serde_json::Error),
     #[error("the store lacks {0}")]
     Missing(String),
+    #[error(transparent)]
+    Seal(#[from] crate::seal::SealError),
 }
 
 pub(crate) struct Store {
@@ -100,6 +105,7 @@ impl Table {
             Self::Owned => "owned/",
             Self::Sweeps => "sweep/",
             Self::Sources => "source/",
+            Self::Passwords => "passwords/",
             Self::Seats => "seat/",
             Self::Gates => "gate/",
             Self::Receipts => "receipt/",
@@ -176,6 +182,15 @@ impl Store {
         let prefix = table.key(prefix);
         let end = [&prefix, before].concat();
         self.db.range(prefix..end).rev().map(|entry| Ok(serde_json::from_slice(&entry?.1)?))
+    }
+
+    /// Those of the committed records of a table that is by id.
+    pub(crate) fn job_ids(
+        &self,
+        table: Table,
+    ) -> impl Iterator<Item = Result<JobId, StoreError>> + use<> {
+        let id = |key: &[u8]| key.last_chunk().map_or(0, |id| u64::from_be_bytes(*id));
+        self.db.scan_prefix(table.key(b"")).keys().map(move |key| Ok(JobId(id(&key?))))
     }
 
     pub(crate) fn all<T: DeserializeOwned>(&self, table: Table) -> Result<Vec<T>, StoreError> {

@@ -34,6 +34,15 @@ pub struct IssuedToken {
     pub secret: String,
 }
 
+/// The way to the dashboard through `ssh`.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct Tunnel {
+    /// The master's machine.
+    pub host: String,
+    pub socket: String,
+    pub token: IssuedToken,
+}
+
 /// The payload of the MUNGE credential for a request.
 pub fn munge_purpose(method: &str, path_and_query: &str) -> String {
     format!("topcluster {method} {path_and_query}")

@@ -1,14 +1,15 @@
-//! Signing in over the network: the browser keeps a token in a cookie that scripts cannot read.
+//! Signing in: the browser keeps a token in a cookie that scripts cannot read.
 
-use axum::Form;
 use axum::extract::State;
 use axum::http::header::{COOKIE, SET_COOKIE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::{Extension, Form};
 use maud::html;
 use serde::Deserialize;
 
 use super::frame::{page, trouble};
+use crate::api::Peer;
 use crate::api::caller::Caller;
 use crate::master::Master;
 use crate::views::Problem;
@@ -30,9 +31,13 @@ pub(super) async fn form() -> Html<String> {
     render(None)
 }
 
-pub(super) async fn sign_in(State(master): State<Master>, Form(form): Form<SignIn>) -> Response {
+pub(super) async fn sign_in(
+    State(master): State<Master>,
+    Extension(peer): Extension<Peer>,
+    Form(form): Form<SignIn>,
+) -> Response {
     let token = form.token.trim();
-    match Caller::of_token(&master, token.into()).await {
+    match Caller::of_token(&master, token, matches!(peer, Peer::Tunnel(_))).await {
         Ok(_) => ([(SET_COOKIE, format!("{NAME}{token}; {ATTRIBUTES}"))], Redirect::to("/"))
             .into_response(),
         Err(error) => {
@@ -51,7 +56,7 @@ fn render(problem: Option<Problem>) -> Html<String> {
             h1 { "Sign in" }
             @if let Some(problem) = problem { (trouble(&problem)) }
             label { "Token" input type="password" name="token" required autofocus; }
-            p.hint { "An admin makes one with " code { "topcluster token create" } "." }
+            p.hint { "An admin makes one with " code { "topcluster token create" } ". For a tunnel, " code { "topcluster dashboard" } " prints yours." }
             button { "Sign in" }
         }
     };

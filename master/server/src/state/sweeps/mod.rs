@@ -157,7 +157,7 @@ impl State {
         let count = document.job_count();
         let id = self.engine.reserve_ids(count + 1);
         self.file(id, &demand.owner, &first)?;
-        self.store.put(Table::Sources, job_key(id), &source)?;
+        self.put_source(id, source, &first)?;
         let most = self.config.jobs.max_sweep_holds.max(1);
         let record = Sweep {
             id,
@@ -276,7 +276,8 @@ impl State {
                 self.change_sweep(id, |sweep| sweep.made += 1)?;
                 continue;
             }
-            let described = self.document(id)?.job(index).map_err(|error| error.to_string());
+            let described =
+                self.document(id)?.and_then(|it| it.job(index).map_err(|error| error.to_string()));
             let reason = match described.map(|mut job| {
                 crate::embedded::run_here(self, &mut job);
                 self.admit(&owner, &groups, Purpose::Payload, &job)
@@ -306,18 +307,21 @@ impl State {
         member: JobId,
         submission: &Submission,
     ) -> Result<(), StoreError> {
-        self.store.put(Table::Submissions, job_key(member), submission)?;
+        self.put_submission(member, submission)?;
         self.change_sweep(id, |sweep| sweep.made += 1)
     }
 
-    fn document(&mut self, id: JobId) -> Result<Arc<Document>, StoreError> {
-        let missing = || StoreError::Missing(format!("a readable document for sweep {id}"));
-        let sweep = self.sweeps.open.get_mut(&id).ok_or_else(missing)?;
-        if sweep.document.is_none() {
-            let source: Option<Vec<u8>> = self.store.get(Table::Sources, job_key(id))?;
-            sweep.document = source.and_then(|it| topcluster_jsdl::read(&it).ok()).map(Arc::new);
+    /// The inner error is why no member can be made.
+    fn document(&mut self, id: JobId) -> Result<Result<Arc<Document>, String>, StoreError> {
+        if let Some(document) = self.sweeps.open.get(&id).and_then(|sweep| sweep.document.clone()) {
+            return Ok(Ok(document));
         }
-        sweep.document.clone().ok_or_else(missing)
+        let source = self.source(id)?.map_err(|error| error.to_string());
+        let read =
+            |source: Vec<u8>| topcluster_jsdl::read(&source).map_err(|error| error.to_string());
+        let document = source.and_then(read).map(Arc::new);
+        self.sweeps.open.entry(id).and_modify(|sweep| sweep.document = document.clone().ok());
+        Ok(document)
     }
 
     /// Returns false if the engine's job was no carrier.

@@ -35,7 +35,8 @@ impl State {
         let follows = self.sweeps.open.get(&id).map(|open| open.record.follows.clone());
         let mut after = Vec::new();
         for other in follows.unwrap_or_default() {
-            let index = self.document(id)?.array().and_then(|it| it.index_at(member.0 - id.0 - 1));
+            let index =
+                self.document(id)?.ok().and_then(|it| it.array()?.index_at(member.0 - id.0 - 1));
             let counterpart =
                 index.map(|it| self.member_with_index(other, it)).transpose()?.flatten();
             after.push(Dependency {
