@@ -52,7 +52,23 @@ impl<'a> Browser<'a> {
     pub(crate) fn open(&self, url: &str) {
         assert_eq!(self.post("/url", &json!({ "url": url })), Value::Null);
         // ChromeDriver counts some of Chromium's own error pages as loaded.
-        assert_eq!(self.on("body", "return location.protocol"), "https:", "{}", self.text("body"));
+        assert_eq!(
+            self.on("body", "return location.protocol"),
+            url[..=url.find(':').unwrap()],
+            "{}",
+            self.text("body")
+        );
+    }
+
+    /// The others stay open.
+    pub(crate) fn open_tab(&self, url: &str) {
+        let tab = self.post("/window/new", &json!({ "type": "tab" }));
+        self.post("/window", &json!({ "handle": tab["handle"] }));
+        self.open(url);
+    }
+
+    pub(crate) fn reload(&self) {
+        assert_eq!(self.post("/refresh", &json!({})), Value::Null);
     }
 
     /// `script` has the first element that `selector` finds as `it`.

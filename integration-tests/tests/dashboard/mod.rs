@@ -1,6 +1,7 @@
 //! The dashboard in a browser, and what monitoring systems and spreadsheets read.
 
 mod browser;
+mod tunnel;
 
 use browser::Browser;
 use topcluster_integration_tests::{Jsdl, Sandbox, Shell, other_release};

@@ -36,11 +36,15 @@ struct Reader {
     stream: Stream,
     attempt: AttemptId,
     offset: u64,
+    /// When the caller asked. One who does not follow the job is not kept by a log that grows.
+    length: u64,
     /// Absent unless the caller follows the job.
     watch: Option<Watch>,
 }
 
 /// Read a job's `stdout`, `stderr`, `deploy` or `console` log
+///
+/// For the first two, the headers `Topcluster-Attempt` and `Topcluster-Offset` say where it begins.
 #[utoipa::path(
     get, path = "/jobs/{id}/logs/{stream}", params(Options),
     responses((status = OK, body = String))
@@ -51,6 +55,7 @@ pub(super) async fn read(
     Path((id, stream)): Path<(JobId, Stream)>,
     Query(Options { follow, offset, last }): Query<Options>,
 ) -> Result<impl IntoResponse, ApiError> {
+    let mut start = None;
     let body = if stream == Stream::Deploy {
         deployments(&master, caller, id).await?.into()
     } else if stream == Stream::Console {
@@ -59,13 +64,20 @@ pub(super) async fn read(
     } else {
         let watch = follow.then(|| master.watchers.subscribe(id));
         let (attempt, _) = progress(&master, caller.clone(), id).await?;
-        let offset = last.map_or(offset, |last| {
-            master.logs.length(attempt, stream).saturating_sub(last).max(offset)
-        });
-        let reader = Reader { master, caller, stream, attempt, offset, watch };
+        let length = master.logs.length(attempt, stream);
+        let offset = last.map_or(offset, |last| length.saturating_sub(last).max(offset));
+        start = Some([
+            ("topcluster-attempt", attempt.number.to_string()),
+            ("topcluster-offset", offset.to_string()),
+        ]);
+        let reader = Reader { master, caller, stream, attempt, offset, length, watch };
         Body::from_stream(futures_util::stream::try_unfold(reader, Reader::next))
     };
-    Ok(([(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")], body))
+    Ok((
+        [(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")],
+        start,
+        body,
+    ))
 }
 
 /// The job's current attempt, and whether the job has ended.
@@ -83,7 +95,7 @@ async fn progress(
 
 impl Reader {
     async fn next(mut self) -> Result<Option<(Bytes, Self)>, ApiError> {
-        loop {
+        while self.watch.is_some() || self.offset < self.length {
             // Asked before reading, so that an empty piece after the end means that nothing follows.
             let (latest, ended) =
                 progress(&self.master, self.caller.clone(), self.attempt.job).await?;
@@ -98,9 +110,10 @@ impl Reader {
             match &mut self.watch {
                 Some(_) if latest != attempt => (self.attempt, self.offset) = (latest, 0),
                 Some(watch) if !ended => watch.changed().await,
-                _ => return Ok(None),
+                _ => break,
             }
         }
+        Ok(None)
     }
 }
 

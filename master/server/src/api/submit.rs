@@ -46,6 +46,12 @@ pub(super) struct Terms {
     idempotency_key: Option<String>,
 }
 
+impl Terms {
+    pub(super) fn with_key(idempotency_key: Option<String>) -> Self {
+        Self { idempotency_key, ..Self::default() }
+    }
+}
+
 struct Request {
     caller: Caller,
     groups: Vec<Name>,

@@ -55,7 +55,10 @@ pub(super) fn page(caller: Option<&Caller>, title: &str, body: &Markup) -> Html<
                         }
                     }
                 }
-                main { (body) }
+                main {
+                    p #lost role="alert" hidden { "The master does not answer, so this page may be out of date." }
+                    (body)
+                }
             }
         }
     };

@@ -45,9 +45,6 @@ pub(super) async fn list(
                 .chain([(&"after".into(), &after.to_string())]),
         )
     });
-    // A search may look at every job, so it is not repeated unasked.
-    let is_search =
-        given.contains_key("name") || filter.state.is_some_and(|state| state.has_ended());
     let body = html! {
         .heading {
             h1 { @if let Some(sweep) = filter.sweep { "Members of sweep " (sweep) } @else { "Jobs" } }
@@ -64,7 +61,7 @@ pub(super) async fn list(
                 button { "Filter" }
             }
         }
-        #jobs data-live[!is_search] {
+        #jobs data-live {
             (listing(&jobs))
             @if let Some(older) = older { p { a rel="next" href=(older) { "Older jobs" } } }
         }

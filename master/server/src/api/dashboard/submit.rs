@@ -6,6 +6,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use maud::html;
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
 use super::frame::{page, trouble};
 use crate::api::caller::Caller;
@@ -16,6 +17,8 @@ use crate::views::Problem;
 #[derive(Deserialize)]
 pub(super) struct Typed {
     document: String,
+    /// New with each form, so that sending one twice makes one job.
+    form: Option<u64>,
 }
 
 pub(super) async fn form(caller: Caller) -> Html<String> {
@@ -29,8 +32,11 @@ pub(super) async fn send(
 ) -> Response {
     // A browser sends every line break as CR LF.
     let document = typed.document.replace("\r\n", "\n");
-    let body = document.clone().into();
-    match submit(master, caller.clone(), Query(Terms::default()), HeaderMap::new(), body).await {
+    // A form that the user has gone back to and changed is another job.
+    let key =
+        typed.form.map(|form| format!("form-{form}-{}", hex::encode(Sha256::digest(&document))));
+    let (terms, body) = (Terms::with_key(key), document.clone().into());
+    match submit(master, caller.clone(), Query(terms), HeaderMap::new(), body).await {
         Ok((_, accepted)) if accepted.warnings.is_empty() => {
             Redirect::to(&format!("/jobs/{}", accepted.id)).into_response()
         }
@@ -53,6 +59,7 @@ fn render(caller: &Caller, document: &str, problem: Option<Problem>) -> Html<Str
         h1 { "Submit a job" }
         @if let Some(problem) = problem { (trouble(&problem)) }
         form method="post" action="/submit" {
+            input type="hidden" name="form" value=(fastrand::u64(..));
             // A browser drops the first line break in a text area.
             label { "JSDL, JSON or a batch script" textarea name="document" rows="24" spellcheck="false" required { "\n" (document) } }
             button { "Submit" }
