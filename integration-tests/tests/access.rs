@@ -10,6 +10,7 @@ const OPEN_TO_USERS: &[&str] = &[
     "GET /v1/usage",
     "GET /v1/jobs",
     "POST /v1/jobs",
+    "POST /v1/jobs/cancel",
     "POST /v1/uploads",
     "GET /v1/nodes",
     "GET /v1/groups",
@@ -101,6 +102,9 @@ fn every_route_refuses_an_anonymous_caller_and_another_user() {
     assert_eq!(ask(&bob, "GET /v1/jobs?owner=alice", &as_bob).0, 403);
     assert_eq!(job.status()["state"], "running");
     bob.topcluster(&["status", &job.id]).refusal();
+    bob.topcluster(&["cancel", &job.id]).refusal();
+    assert_eq!(bob.json(&["cancel", "--state", "running"]), serde_json::json!([]));
+    assert_eq!(job.status()["state"], "running");
     bob.topcluster(&["nodes", "pause"]).assert_code(1);
     assert_tunnels_need_a_token(&site.alice());
 }

@@ -38,6 +38,60 @@ fn members_share_holds_and_a_vm_and_each_has_its_own_directory_output_and_exit()
     site.assert_nothing_is_left();
 }
 
+/// Each command would outlast all patience if it visited them.
+fn unmade_members_cost_nothing(user: &Shell) {
+    let job = Jsdl::sh("echo $N; [ $N -lt 3 ] || sleep 600").swept(10_000_000);
+    let sweep = user.submit_with(&job, &["--max-running", "1"]);
+    let first = sweep.status()["sweep"]["first"].as_u64().unwrap();
+    let rows = |options: &str| {
+        user.sh(&format!(
+            "topcluster jobs --sweep {} {options} | awk 'NR > 1 {{ print $1, $4 }}'",
+            sweep.id
+        ))
+    };
+    let [far, last] = [5_000_000, 9_999_999].map(|index| first + index);
+    std::thread::scope(|scope| {
+        let followed = scope.spawn(|| user.topcluster(&["logs", "-f", &sweep.id]).text());
+        let awaited = scope.spawn(|| user.job(&json!(last)).ended());
+        sweep.await_output("3\n");
+        user.job(&json!(far)).cancel();
+        assert_eq!(rows("--state running"), format!("{} running\n", first + 2));
+        assert_eq!(rows("--state cancelled"), format!("{far} cancelled\n"));
+        assert!(rows("").ends_with(&format!("\n{}-{last} queued\n", first + 3)));
+        assert_eq!(
+            user.sh(&format!("topcluster jobs --json --sweep {} | head -c 6", sweep.id)),
+            "[{\"id\""
+        );
+        sweep.cancel();
+        assert_eq!(followed.join().unwrap(), numbers(3));
+        assert_eq!(awaited.join().unwrap()["state"], "cancelled");
+    });
+    assert_eq!(sweep.output(), numbers(3));
+    assert_eq!(user.json(&["fetch", &sweep.id])["files"], json!([]));
+}
+
+fn jobs_are_cancelled_by_list_name_state_or_owner(site: &Sandbox) {
+    let (alice, root) = (site.alice(), site.root());
+    let held = |user: &Shell, name| user.submit_with(&Jsdl::command(name, &[]), &["--hold"]).id;
+    let ids = ["a", "a", "b", "bb", "c"].map(|name| held(&alice, name));
+    let bobs = held(&site.user("bob"), "b");
+    let cancelled = |user: &Shell, options: &[&str]| {
+        let jobs = user.json(&[&["cancel"], options].concat());
+        assert!(jobs.as_array().unwrap().iter().all(|job| job["state"] == "cancelled"));
+        Vec::from_iter(jobs.as_array().unwrap().iter().map(|job| job["id"].to_string()))
+    };
+    assert_eq!(cancelled(&alice, &[&ids[..2].join(",")]), ids[..2]);
+    assert_eq!(cancelled(&alice, &["--name", "b"]), ids[2..3]);
+    assert!(
+        alice
+            .topcluster(&["cancel", &ids[3], &bobs])
+            .refusal()
+            .contains(&format!("no job {bobs} "))
+    );
+    assert_eq!(cancelled(&alice, &["--state", "queued"]), ids[4..]);
+    assert_eq!(cancelled(&root, &["--owner", "bob"]), [bobs]);
+}
+
 #[test]
 fn a_large_sweep_is_made_as_needed_keeps_its_limit_and_is_cancelled_whole_or_in_part() {
     let site = Sandbox::up(&[]);
@@ -57,6 +111,8 @@ fn a_large_sweep_is_made_as_needed_keeps_its_limit_and_is_cancelled_whole_or_in_
 
     assert_eq!(sweep.cancel()["sweep"]["cancelled"], 100_000);
     assert_eq!(last.status()["state"], "cancelled");
+    unmade_members_cost_nothing(&alice);
+    jobs_are_cancelled_by_list_name_state_or_owner(&site);
     site.assert_nothing_is_left();
 }
 

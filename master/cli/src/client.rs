@@ -23,6 +23,8 @@ use topcluster_server::views::{ErrorBody, Problem};
 use crate::remote::{Remote, RemoteError, authorization};
 
 const UPLOAD_BUFFER_BYTES: usize = 256 << 10;
+/// After the master has said that we ask too often.
+pub(crate) const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ClientError {
@@ -36,6 +38,8 @@ pub(crate) enum ClientError {
     BadInput(Problem),
     #[error("{}", .0.message)]
     Denied(Problem),
+    #[error("{}", .0.message)]
+    TooFast(Problem),
     #[error("that cannot be part of a request: {0}")]
     Request(#[from] hyper::http::Error),
     #[error("the master's answer cannot be read: {0}")]
@@ -67,6 +71,8 @@ pub(crate) type Answer = Box<dyn AsyncBufRead + Unpin>;
 pub(crate) struct Body {
     kind: &'static str,
     data: BoxBody<Bytes, io::Error>,
+    /// For sending it again. A stream cannot be.
+    whole: Option<Bytes>,
 }
 
 impl Body {
@@ -75,7 +81,9 @@ impl Body {
     }
 
     pub(crate) fn bytes(kind: &'static str, data: Vec<u8>) -> Self {
-        Self { kind, data: Full::from(data).map_err(|never| match never {}).boxed() }
+        let whole = Bytes::from(data);
+        let data = Full::new(whole.clone()).map_err(|never| match never {}).boxed();
+        Self { kind, data, whole: Some(whole) }
     }
 
     pub(crate) fn json(value: &impl Serialize) -> Result<Self, ClientError> {
@@ -93,7 +101,7 @@ impl Body {
         kind: &'static str,
         pieces: impl Stream<Item = io::Result<Bytes>> + Send + Sync + 'static,
     ) -> Self {
-        Self { kind, data: BoxBody::new(StreamBody::new(pieces.map_ok(Frame::data))) }
+        Self { kind, data: BoxBody::new(StreamBody::new(pieces.map_ok(Frame::data))), whole: None }
     }
 }
 
@@ -150,11 +158,17 @@ impl Client {
     }
 
     async fn send(&self, method: Method, path: &str, body: Body) -> Result<Incoming, ClientError> {
+        let again = body.whole.clone().map(|data| (body.kind, data));
         let mut response = self.exchange(method.clone(), path, body).await?;
-        // Long listings read many pages, and should slow down rather than break off.
-        while method == Method::GET && response.headers().contains_key(RETRY_AFTER) {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            response = self.exchange(Method::GET, path, Body::none()).await?;
+        // Commands that make many requests should slow down rather than break off.
+        while response.headers().contains_key(RETRY_AFTER) {
+            let Some((kind, data)) = again.clone() else {
+                return Err(ClientError::TooFast(
+                    parse::<ErrorBody>(response.into_body()).await?.error,
+                ));
+            };
+            tokio::time::sleep(PAUSE).await;
+            response = self.exchange(method.clone(), path, Body::bytes(kind, data.into())).await?;
         }
         let status = response.status();
         if status.is_success() {

@@ -12,10 +12,11 @@ use topcluster_model::staging::{FileKind, Source, Target, Upload};
 use topcluster_server::views::{JobStatus, KeptFile, Problem, SentFile};
 use topcluster_transfer::{Parcel, inside};
 
-use crate::client::{Body, Client};
+use crate::client::{Body, Client, ClientError, PAUSE};
 use crate::error::CliError;
 use crate::job_file::JobFile;
 use crate::output::{Format, printable};
+use crate::pages::Pages;
 
 const MAX_SENT_FILES: usize = 10_000;
 
@@ -66,8 +67,13 @@ pub(crate) async fn send(
     }
     for name in paths {
         let path = Path::new(&name);
-        let (kind, contents) = open(path).map_err(CliError::unreadable(path))?;
-        let SentFile { sha256 } = client.post("/uploads", Body::file(contents.into())).await?;
+        let (kind, sha256) = loop {
+            let (kind, contents) = open(path).map_err(CliError::unreadable(path))?;
+            match client.post("/uploads", Body::file(contents.into())).await {
+                Err(ClientError::TooFast(_)) => tokio::time::sleep(PAUSE).await,
+                sent => break (kind, sent.map(|SentFile { sha256 }| sha256)?),
+            }
+        };
         file.request.uploads.insert(name, Upload { sha256, kind });
     }
     file.is_whole = false;
@@ -103,18 +109,34 @@ pub(crate) async fn fetch(
     to: &Path,
     wanted: impl Fn(&KeptFile) -> bool,
 ) -> Result<Vec<String>, CliError> {
-    let sweep = client.get::<JobStatus>(&format!("/jobs/{id}")).await?.sweep;
-    let mut written = Vec::new();
-    for job in sweep.map_or(id.0..id.0 + 1, |sweep| sweep.first.0..sweep.first.0 + sweep.members) {
-        let directory = if sweep.is_some() { to.join(job.to_string()) } else { to.into() };
-        let files: Vec<KeptFile> = client.get(&format!("/jobs/{job}/files")).await?;
-        for file in files.into_iter().filter(&wanted) {
-            let path = directory.join(&file.name).display().to_string();
-            let download = client.stream(&format!("/jobs/{job}/files/{}", file.index)).await?;
-            let saved = save(download, file, directory.clone()).await;
-            saved.map_err(|cause| io::Error::other(format!("{}: {cause}", printable(&path))))?;
-            written.push(path);
+    if client.get::<JobStatus>(&format!("/jobs/{id}")).await?.sweep.is_none() {
+        return fetch_one(client, id, to, &wanted).await;
+    }
+    let (mut pages, mut written) = (Pages::of_made_members(client, id, id), Vec::new());
+    while let Some(members) = pages.next().await? {
+        for member in members.iter().filter(|member| !member.nodes.is_empty()) {
+            written.extend(
+                fetch_one(client, member.id, &to.join(member.id.to_string()), &wanted).await?,
+            );
         }
+    }
+    Ok(written)
+}
+
+async fn fetch_one(
+    client: &Client,
+    job: JobId,
+    directory: &Path,
+    wanted: impl Fn(&KeptFile) -> bool,
+) -> Result<Vec<String>, CliError> {
+    let files: Vec<KeptFile> = client.get(&format!("/jobs/{job}/files")).await?;
+    let mut written = Vec::new();
+    for file in files.into_iter().filter(wanted) {
+        let path = directory.join(&file.name).display().to_string();
+        let download = client.stream(&format!("/jobs/{job}/files/{}", file.index)).await?;
+        let saved = save(download, file, directory.into()).await;
+        saved.map_err(|cause| io::Error::other(format!("{}: {cause}", printable(&path))))?;
+        written.push(path);
     }
     Ok(written)
 }

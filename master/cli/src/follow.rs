@@ -12,6 +12,7 @@ use topcluster_server::views::{JobState, JobStatus};
 use crate::client::{Answer, Client, ClientError};
 use crate::error::CliError;
 use crate::output::{Format, note};
+use crate::pages::Pages;
 
 /// How long a master may be away, as for an upgrade, before we stop waiting for it.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -36,13 +37,30 @@ pub(crate) async fn output(
     follow: bool,
     format: Format,
 ) -> Result<(), CliError> {
-    let Some(sweep) = client.get::<JobStatus>(&format!("/jobs/{id}")).await?.sweep else {
-        return own_output(client, id, follow, format).await;
-    };
-    for member in (sweep.first.0..).take(sweep.members as usize) {
-        own_output(client, JobId(member), follow, format).await?;
+    // The last member whose output is printed, or the sweep, whose id comes just before theirs.
+    let mut done = id;
+    loop {
+        let status: JobStatus = client.get(&format!("/jobs/{id}")).await?;
+        let Some(sweep) = status.sweep else { return own_output(client, id, follow, format).await };
+        let last_made = JobId(sweep.first.0 + sweep.made - 1);
+        let mut pages = Pages::of_made_members(client, id, done);
+        while done < last_made
+            && let Some(members) = pages.next().await?
+        {
+            for member in members.iter().filter(|member| member.id <= last_made) {
+                if !member.nodes.is_empty() || follow && !member.state.has_ended() {
+                    own_output(client, member.id, follow, format).await?;
+                }
+                done = member.id;
+            }
+        }
+        done = JobId(done.max(last_made).0 + 1);
+        if !follow || status.state.has_ended() || done.0 >= sweep.first.0 + sweep.members {
+            return Ok(());
+        }
+        // This waits until it has had its turn, or the sweep has ended.
+        own_output(client, done, follow, format).await?;
     }
-    Ok(())
 }
 
 /// With `--json`, standard output is not the job's to write on.

@@ -6,29 +6,13 @@ use std::process::ExitCode;
 use hyper::Method;
 use topcluster_model::{JobId, NodeKind, Stream, VmUsage};
 use topcluster_server::views::{
-    Accepted, Explanation, JobNode, JobPage, JobState, JobStatus, Problem, Seconds, SweepSummary,
+    Accepted, Explanation, JobNode, JobPage, JobStatus, Problem, Seconds, SweepSummary,
 };
 
 use crate::client::{Body, Client, ClientError, query};
 use crate::error::CliError;
 use crate::follow;
-use crate::output::{Format, listed, note, printable, table, word};
-
-#[derive(clap::Args)]
-pub(crate) struct List {
-    /// Only this user's jobs
-    #[arg(long, value_name = "NAME")]
-    owner: Option<String>,
-    /// Only jobs in this state
-    #[arg(long, value_parser = ["queued", "preparing", "running", "completed", "failed", "cancelled"])]
-    state: Option<String>,
-    /// Only jobs with this in their name
-    #[arg(long, value_name = "TEXT")]
-    name: Option<String>,
-    /// The members of this sweep
-    #[arg(long, value_name = "ID")]
-    sweep: Option<JobId>,
-}
+use crate::output::{Format, listed, note, printable, word};
 
 #[derive(clap::Args)]
 pub(crate) struct Logs {
@@ -51,14 +35,6 @@ pub(crate) struct Explain {
     /// The job behind this job of Slurm or PBS
     #[arg(long, value_name = "ID")]
     scheduler_id: Option<String>,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Cancel {
-    id: JobId,
-    /// Return as soon as the master has recorded the cancellation
-    #[arg(long)]
-    no_wait: bool,
 }
 
 /// The payload's, or 1 if it did not run to an end of its own.
@@ -136,42 +112,6 @@ pub(crate) async fn set_held(
     Ok(format.done(format_args!("Job {id} is {}", if held { "held" } else { "released" }))?)
 }
 
-/// Every page of the jobs that a query selects.
-async fn all(client: &Client, query: &str) -> Result<Vec<JobStatus>, CliError> {
-    let (mut jobs, mut next) = (Vec::new(), Some(JobId(0)));
-    while let Some(after) = next {
-        let page: JobPage = client.get(&format!("/jobs?after={after}&{query}")).await?;
-        jobs.extend(page.jobs);
-        next = page.next;
-    }
-    Ok(jobs)
-}
-
-impl List {
-    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
-        let sweep = self.sweep.map(|id| id.to_string());
-        let filter =
-            [("owner", self.owner), ("state", self.state), ("name", self.name), ("sweep", sweep)];
-        let jobs = all(client, &query(&filter)).await?;
-        let row = |job: &JobStatus| {
-            [
-                job.id.to_string(),
-                job.name.clone(),
-                job.owner.clone(),
-                word(job.state),
-                listed(job.exit_code),
-                match job.prediction.filter(|prediction| prediction.overrun) {
-                    Some(_) => format!("{:.1} (overrun)", job.seconds.run),
-                    None => format!("{:.1}", job.seconds.run),
-                },
-                listed(job.nodes.iter().map(|node| &node.name)),
-            ]
-        };
-        let header = ["ID", "NAME", "OWNER", "STATE", "EXIT", "RUN (s)", "NODES"];
-        Ok(format.print(&jobs, |jobs| table(header, jobs.iter().map(row)))?)
-    }
-}
-
 impl Logs {
     pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
         let Self { id, follow, deploy, console } = self;
@@ -191,23 +131,6 @@ impl Logs {
                 Ok(format.print(&logs, |_| String::new())?)
             }
         }
-    }
-}
-
-impl Cancel {
-    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
-        let mut status: JobStatus =
-            client.post(&format!("/jobs/{}/cancel", self.id), Body::none()).await?;
-        if !self.no_wait && !status.state.has_ended() {
-            status = follow::wait(client, self.id).await?;
-        }
-        Ok(format.print(&status, |status| match status.state {
-            JobState::Cancelled => format!("Job {} is cancelled", status.id),
-            state if state.has_ended() => {
-                format!("Job {} had ended already: {}", status.id, status.detail)
-            }
-            _ => format!("Job {} is being cancelled", status.id),
-        })?)
     }
 }
 

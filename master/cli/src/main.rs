@@ -4,6 +4,7 @@ mod addl;
 mod apps;
 mod backup;
 mod cache;
+mod cancel;
 mod check;
 mod client;
 mod dashboard;
@@ -16,9 +17,11 @@ mod groups;
 mod image;
 mod job_file;
 mod jobs;
+mod list;
 mod manual;
 mod nodes;
 mod output;
+mod pages;
 mod place;
 mod predict;
 mod remote;
@@ -116,13 +119,13 @@ enum SiteCommand {
     /// Show a job's state, nodes and times
     Status { id: JobId },
     /// List your jobs, or as an admin everybody's
-    Jobs(jobs::List),
+    Jobs(list::List),
     /// Print a job's output
     Logs(jobs::Logs),
     /// Get the files that the master keeps of a job
     Fetch(files::Fetch),
-    /// Cancel a job, and wait until its nodes are released
-    Cancel(jobs::Cancel),
+    /// Cancel jobs, and wait until their nodes are released
+    Cancel(cancel::Cancel),
     /// Wait until jobs have ended, and exit with the first exit code that is not 0
     Wait {
         #[arg(required = true, value_name = "ID")]

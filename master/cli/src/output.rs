@@ -5,6 +5,10 @@ use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+/// Every row is padded to the longest cell, which may be another user's.
+const MAX_CELL_CHARACTERS: usize = 400;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -50,11 +54,61 @@ pub(crate) fn table_of(
 ) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell))));
+    table.add_rows(
+        rows.into_iter().map(|row| row.into_iter().map(|cell| cut(&cell, MAX_CELL_CHARACTERS))),
+    );
     table.column_iter_mut().for_each(|column| {
         column.set_padding((0, 2));
     });
     table.trim_fmt()
+}
+
+/// A table that is printed in parts. A column widens when a later part needs it.
+pub(crate) struct GrowingTable<const N: usize> {
+    /// Until it is printed.
+    header: Option<[String; N]>,
+    widths: [usize; N],
+}
+
+impl<const N: usize> GrowingTable<N> {
+    pub(crate) fn new(header: [&str; N]) -> Self {
+        Self { header: Some(header.map(Into::into)), widths: [0; N] }
+    }
+
+    pub(crate) fn print(&mut self, rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
+        let mut rows = rows.into_iter().peekable();
+        let header = self.header.take_if(|_| rows.peek().is_some());
+        io::stdout().write_all(self.text(header.into_iter().chain(rows)).as_bytes())
+    }
+
+    /// An empty table still has its header.
+    pub(crate) fn finish(mut self) -> io::Result<()> {
+        let header = self.header.take();
+        self.print(header)
+    }
+
+    fn text(&mut self, rows: impl Iterator<Item = [String; N]>) -> String {
+        let rows = Vec::from_iter(rows.map(|row| row.map(|cell| cut(&cell, MAX_CELL_CHARACTERS))));
+        for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
+            self.widths[column] = self.widths[column].max(cell.width());
+        }
+        let line = |row: &[String; N]| {
+            let padded = |(cell, width): (&String, usize)| {
+                format!("{cell}{}", " ".repeat(width + 2 - cell.width()))
+            };
+            format!("{}\n", row.iter().zip(self.widths).map(padded).collect::<String>().trim_end())
+        };
+        rows.iter().map(line).collect()
+    }
+}
+
+/// Printable, and with at most this many characters.
+pub(crate) fn cut(text: &str, characters: usize) -> String {
+    let text = printable(&String::from_iter(text.chars().take(characters + 1)));
+    match text.chars().count() > characters {
+        true => text.chars().take(characters - 1).chain(['…']).collect(),
+        false => text,
+    }
 }
 
 /// Someone's text on one line, with nothing in it that a terminal would obey.
@@ -78,6 +132,21 @@ pub(crate) fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_long_cell_does_not_swell_every_row() {
+        let text =
+            table(["NAME", "ID"], [["é".repeat(50_000), "1".into()], ["b".into(), "2".into()]]);
+        assert!(text.lines().all(|line| line.chars().count() <= MAX_CELL_CHARACTERS + 4));
+        assert_eq!([cut("abcd", 4), cut("abcde", 4)], ["abcd", "abc…"]);
+    }
+
+    #[test]
+    fn a_column_stays_as_wide_as_an_earlier_part_made_it() {
+        let mut table = GrowingTable::new(["A", "B"]);
+        let mut part = |cell: &str| table.text([[cell.into(), "x".into()]].into_iter());
+        assert_eq!([part("日本"), part("a")], ["日本  x\n", "a     x\n"]);
+    }
 
     #[test]
     fn a_cell_cannot_add_a_row_or_a_control_code() {

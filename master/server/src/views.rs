@@ -18,6 +18,9 @@ use topcluster_model::{JobId, NodeKind, RunMode};
 pub use usage::Usage;
 use utoipa::{IntoParams, ToSchema};
 
+/// The most jobs in one request or answer.
+pub const MAX_PAGE: usize = 500;
+
 /// The body of every answer that is not a success.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ErrorBody {
@@ -83,6 +86,8 @@ pub struct SweepSummary {
     pub members: u64,
     #[schema(value_type = u64)]
     pub first: JobId,
+    /// So many from `first` on have had their turn to be sent to the scheduler.
+    pub made: u64,
     pub queued: u64,
     pub running: u64,
     pub completed: u64,
@@ -104,6 +109,8 @@ pub(crate) struct JobFilter {
     /// List this sweep's members. Otherwise a sweep is one job.
     #[param(value_type = Option<u64>)]
     pub sweep: Option<JobId>,
+    /// With `sweep`, leave out the members that have neither had their turn nor been cancelled alone.
+    pub made: bool,
     #[param(inline)]
     pub order: Order,
     /// The `next` of the page before.
@@ -178,6 +185,22 @@ pub struct JobPage {
     /// The `after` of the next page, if there may be one.
     #[schema(value_type = Option<u64>)]
     pub next: Option<JobId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobList {
+    /// At most 500.
+    #[schema(value_type = Vec<u64>)]
+    pub ids: Vec<JobId>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Cancelled {
+    pub jobs: Vec<JobStatus>,
+    /// There are no such jobs that the caller may see.
+    #[schema(value_type = Vec<u64>)]
+    pub unknown: Vec<JobId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -1,13 +1,14 @@
 //! Wakes the requests that follow a job when its state or its logs change.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::watch;
 use topcluster_model::JobId;
 
 #[derive(Clone, Default)]
-pub(crate) struct Watchers(Arc<Mutex<HashMap<JobId, watch::Sender<()>>>>);
+pub(crate) struct Watchers(Arc<Mutex<BTreeMap<JobId, watch::Sender<()>>>>);
 
 impl Watchers {
     /// Subscribe before reading, so that no change falls between the two.
@@ -22,7 +23,12 @@ impl Watchers {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<JobId, watch::Sender<()>>> {
+    /// For the members of a sweep, which may end with it without being touched.
+    pub(crate) fn notify_all(&self, jobs: Range<JobId>) {
+        self.lock().range(jobs).for_each(|(_, sender)| sender.send_replace(()));
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<JobId, watch::Sender<()>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

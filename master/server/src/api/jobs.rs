@@ -10,7 +10,9 @@ use topcluster_model::JobId;
 use super::ApiError;
 use super::caller::Caller;
 use crate::master::Master;
-use crate::views::{Explanation, JobFilter, JobPage, JobState, JobStatus};
+use crate::views::{
+    Cancelled, Explanation, JobFilter, JobList, JobPage, JobState, JobStatus, MAX_PAGE,
+};
 
 const CONSOLES_SHOWN: usize = 4;
 const CONSOLE_LINES_SHOWN: usize = 10;
@@ -116,6 +118,39 @@ pub(super) async fn cancel(
     Path(id): Path<JobId>,
 ) -> Result<Json<JobStatus>, ApiError> {
     change(&master, caller, id, move |state, _| Ok(state.cancel(id)?)).await
+}
+
+/// Cancel several jobs at once
+#[utoipa::path(post, path = "/jobs/cancel", request_body = JobList, responses((status = OK, body = Cancelled)))]
+pub(super) async fn cancel_many(
+    State(master): State<Master>,
+    caller: Caller,
+    Json(JobList { ids }): Json<JobList>,
+) -> Result<Json<Cancelled>, ApiError> {
+    if ids.len() > MAX_PAGE {
+        return Err(ApiError::bad_input(&format!("one request cancels at most {MAX_PAGE} jobs")));
+    }
+    let canceller = caller.clone();
+    let sorted = master.state.ask(move |state| {
+        let (mut known, mut unknown) = (Vec::new(), Vec::new());
+        for id in ids {
+            match canceller.job(state, id).map(drop) {
+                Ok(()) => known.push(id),
+                Err(ApiError::NotFound(_)) => unknown.push(id),
+                Err(error) => return Err(error),
+            }
+        }
+        known.iter().try_for_each(|id| state.cancel(*id))?;
+        Ok((known, unknown))
+    });
+    let (known, unknown) = sorted.await??;
+    let jobs = master.state.ask(move |state| {
+        known
+            .into_iter()
+            .map(|id| Ok(state.status(&*caller.job(state, id)?)?))
+            .collect::<Result<_, ApiError>>()
+    });
+    Ok(Json(Cancelled { jobs: jobs.await??, unknown }))
 }
 
 /// Hold a job

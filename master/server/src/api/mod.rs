@@ -47,6 +47,7 @@ fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(submit::submit, jobs::list))
         .routes(routes!(jobs::status))
         .routes(routes!(jobs::cancel))
+        .routes(routes!(jobs::cancel_many))
         .routes(routes!(jobs::hold, jobs::release))
         .routes(routes!(jobs::changes))
         .routes(routes!(jobs::explain))

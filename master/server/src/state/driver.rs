@@ -72,7 +72,7 @@ impl State {
                 self.take_actions()?;
             }
             tokio::task::block_in_place(|| self.commit())?;
-            self.carry_out_effects(&scheduling);
+            self.carry_out_effects(&scheduling, &watchers);
             self.touched.drain(..).for_each(|job| watchers.notify(job));
             let idle = self.engine.poll_timeout().map_or(Duration::MAX, |due| due - now());
             let next = tokio::time::timeout(idle, inbox.recv_many(&mut messages, GROUP_SIZE));
@@ -96,7 +96,7 @@ impl State {
         self.store.commit()
     }
 
-    fn carry_out_effects(&mut self, scheduling: &Scheduling) {
+    fn carry_out_effects(&mut self, scheduling: &Scheduling, watchers: &Watchers) {
         for effect in self.effects.drain(..) {
             match effect {
                 Effect::ToHost(host, message) => {
@@ -105,6 +105,7 @@ impl State {
                     }
                 }
                 Effect::Scheduler(task) => scheduling.push(task),
+                Effect::Wake(jobs) => watchers.notify_all(jobs),
                 Effect::Run(work) => work(),
             }
         }

@@ -7,9 +7,8 @@ use super::jobs::owner_prefix;
 use super::status::state;
 use crate::store::{StoreError, Table};
 use crate::submission::job_key;
-use crate::views::{JobFilter, JobPage, Order};
+use crate::views::{JobFilter, JobPage, JobState, MAX_PAGE, Order};
 
-const MAX_PAGE: usize = 500;
 const MAX_LOOKED_AT: usize = 2000;
 
 type Ids = Box<dyn Iterator<Item = Result<JobId, StoreError>>>;
@@ -37,6 +36,30 @@ impl State {
         Ok(JobPage { jobs, next: None })
     }
 
+    /// The members that were never made are all alike, so either all of them match or none is looked at.
+    fn members(&self, sweep: JobId, filter: &JobFilter, after: JobId) -> Result<Ids, StoreError> {
+        let (Some(summary), Some(job)) = (self.sweep_summary(sweep)?, self.job(sweep)?) else {
+            return Ok(Box::new(std::iter::empty()));
+        };
+        let whole = self.status(&job)?;
+        let unmade = if whole.state.has_ended() { JobState::Cancelled } else { JobState::Queued };
+        let all_match = !filter.made
+            && filter.state.is_none_or(|wanted| wanted == unmade)
+            && filter.name.as_ref().is_none_or(|part| whole.name.contains(part))
+            && filter.owner.as_ref().is_none_or(|owner| *owner == whole.owner);
+        let (first, end) = (summary.first.0, summary.first.0 + summary.members);
+        let border = if all_match { end } else { first + summary.made };
+        let (from, to) = match filter.order {
+            Order::Oldest => (after.0.saturating_add(1), end),
+            Order::Newest => (first, after.0),
+        };
+        let made = (first.max(from)..border.min(to)).map(|id| Ok(JobId(id)));
+        // One that was cancelled before its turn has a record of its own.
+        let rest = border.max(from).min(end)..end.min(to);
+        let ids = made.chain(self.store.job_ids(Table::Ended, rest.start.min(rest.end)..rest.end));
+        Ok(if filter.order == Order::Oldest { Box::new(ids) } else { Box::new(ids.rev()) })
+    }
+
     fn candidates(&self, filter: &JobFilter) -> Result<Ids, StoreError> {
         let is_forward = filter.order == Order::Oldest;
         let after = filter.after.unwrap_or(JobId(if is_forward { 0 } else { u64::MAX }));
@@ -44,13 +67,7 @@ impl State {
             return Ok(Box::new(self.job_with_scheduler_id(wanted)?.into_iter().map(Ok)));
         }
         if let Some(sweep) = filter.sweep {
-            let ids =
-                self.sweep_summary(sweep)?.map_or(0..0, |it| it.first.0..it.first.0 + it.members);
-            let id = |number| Ok(JobId(number));
-            return Ok(match is_forward {
-                true => Box::new((ids.start.max(after.0.saturating_add(1))..ids.end).map(id)),
-                false => Box::new((ids.start..ids.end.min(after.0)).rev().map(id)),
-            });
+            return self.members(sweep, filter, after);
         }
         if let Some(wanted) = filter.state.filter(|wanted| !wanted.has_ended()) {
             let open = self.open_jobs().filter(|job| {

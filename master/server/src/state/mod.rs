@@ -79,6 +79,8 @@ pub(crate) struct State {
 enum Effect {
     ToHost(HostId, Box<MasterToHost>),
     Scheduler(Task),
+    /// Whoever follows one of these jobs.
+    Wake(std::ops::Range<JobId>),
     Run(Box<dyn FnOnce() + Send>),
 }
 

@@ -108,7 +108,7 @@ impl State {
             return Ok(());
         }
         let mut is_done = true;
-        for (count, id) in (1..).zip(self.store.job_ids(Table::Submissions)) {
+        for (count, id) in (1..).zip(self.store.job_ids(Table::Submissions, 0..u64::MAX)) {
             let id = id?;
             let mut submission = self.description(id)?;
             if self.store.get::<serde::de::IgnoredAny>(Table::Ended, job_key(id))?.is_some() {

@@ -5,7 +5,7 @@ mod sync;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
@@ -188,9 +188,11 @@ impl Store {
     pub(crate) fn job_ids(
         &self,
         table: Table,
-    ) -> impl Iterator<Item = Result<JobId, StoreError>> + use<> {
+        ids: Range<u64>,
+    ) -> impl DoubleEndedIterator<Item = Result<JobId, StoreError>> + use<> {
+        let key = |id: u64| table.key(&id.to_be_bytes());
         let id = |key: &[u8]| key.last_chunk().map_or(0, |id| u64::from_be_bytes(*id));
-        self.db.scan_prefix(table.key(b"")).keys().map(move |key| Ok(JobId(id(&key?))))
+        self.db.range(key(ids.start)..key(ids.end)).keys().map(move |key| Ok(JobId(id(&key?))))
     }
 
     pub(crate) fn all<T: DeserializeOwned>(&self, table: Table) -> Result<Vec<T>, StoreError> {

@@ -13,6 +13,8 @@ use crate::master::Master;
 use crate::views::{JobFilter, JobStatus, Order};
 
 const PAGE: usize = 50;
+/// More than its column shows.
+const NAME_CHARACTERS: usize = 200;
 const STATES: [&str; 6] = ["queued", "preparing", "running", "completed", "failed", "cancelled"];
 
 pub(super) async fn list(
@@ -83,7 +85,7 @@ pub(super) fn listing(jobs: &[JobStatus]) -> Markup {
         });
         html! {
             td.number { a href={ "/jobs/" (job.id) } { (job.id) } }
-            td.clipped { a href={ "/jobs/" (job.id) } { (job.name) } }
+            td.clipped { a href={ "/jobs/" (job.id) } { (String::from_iter(job.name.chars().take(NAME_CHARACTERS))) } }
             td { (job.owner) }
             td { (badge(job.state)) }
             td.clipped.soft { (job.detail) }

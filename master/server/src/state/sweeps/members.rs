@@ -134,10 +134,19 @@ impl State {
         let carriers = carriers.filter_map(|carrier| self.engine.job(*carrier));
         let running = carriers.filter(|job| job.attempt.marks.bound.is_some()).count() as u64;
         Ok(sweep.map(|sweep| {
-            let Sweep { count, completed, failed, cancelled, .. } = *sweep;
+            let Sweep { count, made, completed, failed, cancelled, .. } = *sweep;
             let queued = count.saturating_sub(running + completed + failed + cancelled);
             let first = sweep.member(0);
-            SweepSummary { members: count, first, queued, running, completed, failed, cancelled }
+            SweepSummary {
+                members: count,
+                first,
+                made,
+                queued,
+                running,
+                completed,
+                failed,
+                cancelled,
+            }
         }))
     }
 

@@ -23,7 +23,7 @@ use topcluster_engine::{Demand, Ending, Event, Job, Name, Phase, Purpose, Time};
 use topcluster_jsdl::Document;
 use topcluster_model::{AttemptId, JobId};
 
-use super::{State, now};
+use super::{Effect, State, now};
 use crate::store::{Store, StoreError, Table};
 use crate::submission::{Submission, SubmitError, job_key};
 
@@ -353,6 +353,7 @@ impl State {
         })?;
         self.store.delete(Table::Sources, job_key(id));
         let Some(OpenSweep { record, .. }) = self.sweeps.open.remove(&id) else { return Ok(()) };
+        self.effects.push(Effect::Wake(record.member(record.made)..record.member(record.count)));
         self.close(&record.as_job())
     }
 }

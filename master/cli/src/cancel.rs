@@ -1,0 +1,105 @@
+//! `topcluster cancel`.
+
+use std::collections::BTreeSet;
+
+use topcluster_model::JobId;
+use topcluster_server::views::{Cancelled, JobList, JobState, JobStatus, MAX_PAGE, Problem};
+
+use crate::client::{Body, Client, ClientError, query};
+use crate::error::CliError;
+use crate::follow;
+use crate::output::{Format, cut, listed};
+use crate::pages::Pages;
+
+/// In the order in which a job passes them, so that one that moves on meanwhile is still found.
+const OPEN_STATES: [&str; 3] = ["queued", "preparing", "running"];
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("which").required(true).multiple(true)))]
+pub(crate) struct Cancel {
+    /// With spaces or commas between them
+    #[arg(group = "which", value_name = "ID", value_delimiter = ',')]
+    ids: Vec<JobId>,
+    /// Only jobs with exactly this name
+    #[arg(group = "which", long)]
+    name: Option<String>,
+    /// Only jobs in this state
+    #[arg(group = "which", long, value_parser = OPEN_STATES)]
+    state: Option<String>,
+    /// Only this user's jobs
+    #[arg(group = "which", long, value_name = "NAME")]
+    owner: Option<String>,
+    /// Return as soon as the master has recorded the cancellation
+    #[arg(long)]
+    no_wait: bool,
+}
+
+impl Cancel {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+        let is_filtered = self.name.is_some() || self.state.is_some() || self.owner.is_some();
+        let ids = if is_filtered {
+            self.select(client).await?
+        } else {
+            self.ids.iter().copied().collect()
+        };
+        let mut all = Cancelled::default();
+        // The newest first: they may depend on older ones, or start on the cores that those free.
+        for ids in Vec::from_iter(ids).rchunks(MAX_PAGE) {
+            let list = Body::json(&JobList { ids: ids.into() })?;
+            let Cancelled { jobs, unknown } = client.post("/jobs/cancel", list).await?;
+            all.jobs.extend(jobs);
+            all.unknown.extend(unknown);
+        }
+        all.jobs.sort_by_key(|job| job.id);
+        for job in all.jobs.iter_mut().filter(|job| !self.no_wait && !job.state.has_ended()) {
+            *job = follow::wait(client, job.id).await?;
+        }
+        match (&all.jobs[..], self.ids.len() == 1 && !is_filtered) {
+            ([job], true) => format.print(job, outcome)?,
+            ([], _) if !all.unknown.is_empty() => {}
+            ([], _) => format.print(&all.jobs, |_| "No open job matches".into())?,
+            _ => format
+                .print(&all.jobs, |jobs| Vec::from_iter(jobs.iter().map(outcome)).join("\n"))?,
+        }
+        if all.unknown.is_empty() {
+            return Ok(());
+        }
+        let message =
+            format!("there is no job {} that you may see", cut(&listed(all.unknown), 200));
+        Err(ClientError::BadInput(Problem::at(0, message)).into())
+    }
+
+    /// As with `scancel`, a job must meet all that is given.
+    async fn select(&self, client: &Client) -> Result<BTreeSet<JobId>, CliError> {
+        let (mut found, named) = (BTreeSet::new(), BTreeSet::from_iter(&self.ids));
+        for state in OPEN_STATES
+            .into_iter()
+            .filter(|it| self.state.as_ref().is_none_or(|wanted| wanted == it))
+        {
+            let filter = [
+                ("state", Some(state.into())),
+                ("name", self.name.clone()),
+                ("owner", self.owner.clone()),
+            ];
+            let mut pages = Pages::new(client, query(&filter));
+            while let Some(jobs) = pages.next().await? {
+                let is_meant = |job: &&JobStatus| {
+                    self.name.as_ref().is_none_or(|name| *name == job.name)
+                        && (named.is_empty() || named.contains(&job.id))
+                };
+                found.extend(jobs.iter().filter(is_meant).map(|job| job.id));
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn outcome(status: &JobStatus) -> String {
+    match status.state {
+        JobState::Cancelled => format!("Job {} is cancelled", status.id),
+        state if state.has_ended() => {
+            format!("Job {} had ended already: {}", status.id, status.detail)
+        }
+        _ => format!("Job {} is being cancelled", status.id),
+    }
+}
