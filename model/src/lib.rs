@@ -1,6 +1,5 @@
 //! The few terms that the master and the agents share.
 
-mod bytes;
 mod closeness;
 mod dependency;
 pub mod escaping;
@@ -10,7 +9,6 @@ pub mod setup;
 pub mod staging;
 mod terms;
 
-pub use bytes::Bytes;
 pub use closeness::{BadLambda, Closeness, Lambda};
 pub use dependency::{Condition, Dependency};
 pub use ids::{AttemptId, BadId, JobId, NodeId, VmId};

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Per;
 use crate::staging::Transfer;
-use crate::{Bytes, Per};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,7 +31,8 @@ pub struct Setup {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Script {
-    pub text: Bytes,
+    /// With its bytes escaped.
+    pub text: String,
     pub dialect: Dialect,
     /// What follows the interpreter on the `#!` line.
     pub interpreter_option: Option<String>,
@@ -66,7 +67,7 @@ pub struct Tasks {
 impl Script {
     /// Whether it reads the id that its array has in the scheduler.
     pub fn uses_array_id(&self) -> bool {
-        ["SLURM_ARRAY_JOB_ID", "PBS_ARRAY_ID"].iter().any(|name| self.text.lossy().contains(name))
+        ["SLURM_ARRAY_JOB_ID", "PBS_ARRAY_ID"].iter().any(|name| self.text.contains(name))
     }
 }
 

@@ -1,5 +1,8 @@
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use serde_json::json;
-use topcluster_integration_tests::run;
+use topcluster_integration_tests::{run, topcluster};
 
 use super::here::Here;
 
@@ -60,4 +63,32 @@ fn a_pbs_script_starts_at_home_and_finds_its_nodes() {
 fn json_is_a_job_too() {
     let job = json!({"executable": "printf", "arguments": ["%s", AWKWARD]});
     assert_eq!(Here::new().run(&job).text(), AWKWARD);
+}
+
+#[test]
+fn a_script_and_the_names_in_it_need_not_be_utf8() {
+    let here = Here::new();
+    let mut command = here.command(&"");
+    let script = b"#!/bin/sh\n# caf\xe9\n#SBATCH -o \xe9.out\nprintf '\xe9' | od -An -tx1";
+    std::fs::write(here.path("job"), script).unwrap();
+    assert!(run(&mut command, b"").stdout.starts_with(" e9\n"));
+    assert!(here.path("").join(OsStr::from_bytes(b"\xe9.out")).exists());
+}
+
+#[test]
+fn a_wrapped_command_is_a_script_without_directives() {
+    let here = Here::new();
+    let mut command = topcluster();
+    command.current_dir(here.path("")).env("SBATCH_OUTPUT", "%x.out");
+    run(command.args(["run", "--wrap", "#SBATCH -o no\necho $((1 + 1))"]), b"").assert_code(0);
+    assert_eq!(here.read("wrap.out"), "2\n");
+}
+
+#[test]
+fn check_fails_for_a_job_that_a_site_would_refuse() {
+    let here = Here::new();
+    here.write("s.sh", "#!/bin/sh\n#SBATCH --uid=0\n");
+    let output = run(topcluster().args(["check", "--json"]).arg(here.path("s.sh")), b"");
+    output.assert_code(2);
+    assert!(output.stdout.contains("a job runs as its submitter"), "{output:?}");
 }

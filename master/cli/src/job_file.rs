@@ -3,16 +3,15 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{Mode, umask};
 use topcluster_jsdl::{
     Document, MAX_DOCUMENT_BYTES, ReadError, Request, StageIn, StageOut, Submitter,
 };
+use topcluster_model::NodeKind;
 use topcluster_model::escaping::escape;
 use topcluster_model::staging::Creation;
-use topcluster_model::{Bytes, NodeKind};
 use topcluster_server::views::Problem;
 
 use crate::error::{CliError, located};
@@ -99,8 +98,9 @@ impl Source {
             return JobFile::open(self.file.as_deref().unwrap_or(Path::new("")), options);
         };
         // As under sbatch, no line of the command is a directive.
-        let text = [b"#!/bin/sh\n#SBATCH --ignore-pbs\n:\n", command.as_bytes(), b"\n"].concat();
-        Ok(JobFile::with(Path::new("wrap"), Bytes(text), options))
+        let command = escape(command.as_encoded_bytes());
+        let text = format!("#!/bin/sh\n#SBATCH --ignore-pbs\n:\n{command}\n");
+        Ok(JobFile::with(Path::new("wrap"), text, options))
     }
 }
 
@@ -125,7 +125,7 @@ impl JobFile {
         Ok(Self::with(path, topcluster_jsdl::text(&bytes).map_err(unreadable(path))?, options))
     }
 
-    pub(crate) fn with(path: &Path, text: Bytes, options: &JobOptions) -> Self {
+    pub(crate) fn with(path: &Path, text: String, options: &JobOptions) -> Self {
         // What is there already may be the very file, or a later state of it.
         let sent = |path: &String| StageIn {
             name: name_in_job(path),
@@ -171,7 +171,7 @@ impl JobFile {
 
     pub(crate) fn source(&self) -> std::io::Result<Vec<u8>> {
         match &self.request.document {
-            Some(text) if self.is_whole => Ok(text.0.clone()),
+            Some(text) if self.is_whole => Ok(text.clone().into()),
             _ => Ok(serde_json::to_vec(&self.request)?),
         }
     }

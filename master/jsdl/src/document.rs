@@ -1,6 +1,6 @@
 //! A document that has been read, in any of the three forms: one job, or a sweep of them.
 
-use topcluster_model::Bytes;
+use topcluster_model::escaping::escape;
 use topcluster_model::staging::Upload;
 use topcluster_xml::XmlErrorKind;
 
@@ -26,14 +26,14 @@ pub(crate) struct Parts {
     pub(crate) settings: Settings,
 }
 
-/// A file's text, whichever way an editor saved it. A script need not be UTF-8.
-pub fn text(bytes: &[u8]) -> Result<Bytes> {
+/// A file's text, whichever way an editor saved it. A script need not be UTF-8, and is escaped.
+pub fn text(bytes: &[u8]) -> Result<String> {
     if bytes.len() > MAX_DOCUMENT_BYTES {
         return Err(Cause::Xml(XmlErrorKind::TooLarge(MAX_DOCUMENT_BYTES)).on_line(1));
     }
     let unmarked = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     if !bytes.contains(&0) && script::is_script(String::from_utf8_lossy(unmarked).trim_start()) {
-        return Ok(Bytes(unmarked.into()));
+        return Ok(escape(unmarked));
     }
     Ok(topcluster_xml::decode(bytes)?.trim_start_matches('\u{feff}').into())
 }
@@ -42,7 +42,7 @@ pub fn text(bytes: &[u8]) -> Result<Bytes> {
 /// by [`Document::job`].
 pub fn read(bytes: &[u8]) -> Result<Document> {
     let text = text(bytes)?;
-    let parts = Parts::read(&text.0, None)?;
+    let parts = Parts::read(&text, None)?;
     parts.settings.conclude(parts.definition.as_ref().map(|jsdl| !jsdl.sweeps.is_empty()))?;
     let mut notes = parts.settings.notes.clone();
     let first = parts.job(0, &mut notes.warnings)?;
@@ -53,14 +53,10 @@ pub fn read(bytes: &[u8]) -> Result<Document> {
 
 impl Parts {
     /// If these are the `document` of a request, `enclosing` has its submitter's variables.
-    pub(crate) fn read(bytes: &[u8], enclosing: Option<&Environment>) -> Result<Self> {
-        let text = &*String::from_utf8_lossy(bytes);
+    pub(crate) fn read(text: &str, enclosing: Option<&Environment>) -> Result<Self> {
         let start = text.trim_start();
         if script::is_script(start) {
-            return Self::of_script(bytes, enclosing.unwrap_or(&Environment::new()));
-        }
-        if str::from_utf8(bytes).is_err() {
-            Err(ReadError::unusable(1, "only a script may have bytes that are not UTF-8"))
+            Self::of_script(text, enclosing.unwrap_or(&Environment::new()))
         } else if start.starts_with(['{', '[']) {
             request::read(text, enclosing)
         } else if start.starts_with('<') || start.contains("JobDefinition") {
@@ -73,8 +69,8 @@ impl Parts {
         }
     }
 
-    pub(crate) fn of_script(bytes: &[u8], environment: &Environment) -> Result<Self> {
-        Ok(Self { definition: None, settings: script::read(bytes, environment)? })
+    pub(crate) fn of_script(text: &str, environment: &Environment) -> Result<Self> {
+        Ok(Self { definition: None, settings: script::read(text, environment)? })
     }
 
     fn job(&self, index: u64, warnings: &mut Vec<Located<String>>) -> Result<JobDescription> {

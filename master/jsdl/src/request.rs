@@ -8,7 +8,7 @@ use serde::de::{Error as _, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize};
 use topcluster_model::setup::Terminal;
 use topcluster_model::staging::{Creation, Source, Target, Transfer, Upload};
-use topcluster_model::{Bytes, Condition, Dependency, JobId, Lambda, NodeKind};
+use topcluster_model::{Condition, Dependency, JobId, Lambda, NodeKind};
 
 use crate::command::{VARIABLE_NAME, is_variable_name};
 use crate::counts::Memory;
@@ -23,8 +23,8 @@ use crate::{Application, Located, location, resources};
 #[serde(default, deny_unknown_fields, expecting = "a job, as an object")]
 pub struct Request {
     /// The text of a file in any of the three forms. Messages give that file's lines.
-    pub document: Option<Bytes>,
-    pub script: Option<Bytes>,
+    pub document: Option<String>,
+    pub script: Option<String>,
     pub name: Option<String>,
     pub project: Option<String>,
     pub queue: Option<String>,
@@ -137,11 +137,9 @@ pub(crate) fn read(text: &str, enclosing: Option<&Environment>) -> Result<Parts>
     let environment = enclosing.filter(|it| !it.is_empty()).or(own).unwrap_or(&none);
     let mut parts = match (&request.document, &request.script) {
         (None, None) => Parts::default(),
-        (Some(document), None) if enclosing.is_none() => {
-            Parts::read(&document.0, Some(environment))?
-        }
+        (Some(document), None) if enclosing.is_none() => Parts::read(document, Some(environment))?,
         (None, Some(script)) if request.executable.is_none() => {
-            Parts::of_script(&script.0, environment)?
+            Parts::of_script(script, environment)?
         }
         (None, Some(_)) => {
             return Err(ReadError::unusable(

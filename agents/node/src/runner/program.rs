@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use topcluster_model::escaping::unescape;
 use topcluster_model::setup::Spmd;
 use topcluster_protocol::node::{Launch, Member};
 
@@ -40,7 +41,8 @@ pub(super) fn words(
     words.push(staged_executable.map_or_else(|| (&payload.executable).into(), Into::into));
     if let Some(script) = setup.script.as_ref().filter(|_| setup.terminal.is_none()) {
         let path = private.join("script");
-        fs::write(&path, &script.text).doing("write the job's script")?;
+        fs::write(&path, unescape(&script.text).as_encoded_bytes())
+            .doing("write the job's script")?;
         words.extend(script.interpreter_option.iter().map(Into::into).chain([path.into()]));
     }
     words.extend(payload.arguments.iter().map(Into::into));

@@ -105,7 +105,7 @@ impl Batch {
         patterns.any(|pattern| pattern.split('%').skip(1).any(is_id))
             || ["SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID"]
                 .iter()
-                .any(|name| self.script.text.lossy().contains(name))
+                .any(|name| self.script.text.contains(name))
     }
 }
 

@@ -34,8 +34,7 @@ pub(crate) fn differences_in_a_vm(job: &JobDescription, notes: &mut Notes) {
     };
     let Some(script) = job.setup.script.as_ref().filter(|_| may_be_virtual) else { return };
     let mut seen = Vec::new();
-    let text = script.text.lossy();
-    for (line, text) in (1..).zip(text.lines()) {
+    for (line, text) in (1..).zip(script.text.lines()) {
         for command in commands(text) {
             if let Some((_, effect)) =
                 DIFFERENCES.iter().find(|(names, _)| names.contains(&command))

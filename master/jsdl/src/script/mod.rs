@@ -13,7 +13,6 @@ mod slurm;
 mod slurm_options;
 mod values;
 
-use topcluster_model::Bytes;
 use topcluster_model::setup::{Dialect, Script};
 
 pub(crate) use self::batch::Batch;
@@ -63,27 +62,23 @@ fn directive(line: &str) -> Option<(Dialect, &str)> {
     slurm.or_else(|| Some((Dialect::Pbs, line.strip_prefix("#PBS").filter(is_apart)?)))
 }
 
-/// A shell cannot run a file with another system's line ends, so they cannot have been meant.
-fn with_unix_line_ends(bytes: &[u8]) -> Vec<u8> {
-    if bytes.iter().find(|byte| b"\r\n".contains(byte)) != Some(&b'\r') {
-        return bytes.into();
+pub(crate) fn read(text: &str, environment: &Environment) -> Result<Settings> {
+    // A shell cannot run a file with another system's line ends, so they cannot have been meant.
+    let has_foreign_ends = text.find(['\r', '\n']).is_some_and(|at| text[at..].starts_with('\r'));
+    let text = match has_foreign_ends {
+        true => text.replace("\r\n", "\n").replace('\r', "\n"),
+        false => text.to_owned(),
+    };
+    if let Some((before, _)) = text.split_once('\0') {
+        let line = before.matches('\n').count() as u32 + 1;
+        return Err(ReadError::unusable(line, "a script cannot have a NUL"));
     }
-    let mut lines = bytes.split(|byte| *byte == b'\r');
-    let first = lines.next().into_iter();
-    let others = lines.map(|line| line.strip_prefix(b"\n").unwrap_or(line));
-    first.chain(others).collect::<Vec<_>>().join(&b'\n')
-}
-
-pub(crate) fn read(bytes: &[u8], environment: &Environment) -> Result<Settings> {
-    let bytes = Bytes(with_unix_line_ends(bytes));
-    let text = bytes.lossy();
     let mut reader = Reader { settings: Settings::default(), batch: Batch::default() };
     let named = text.trim_start().strip_prefix("#!").and_then(|rest| rest.lines().next());
     let named = named.map(str::trim).filter(|named| !named.is_empty()).unwrap_or(DEFAULT_SHELL);
     let (interpreter, option) = named.split_once([' ', '\t']).unzip();
     reader.settings.command.executable = Some(interpreter.unwrap_or(named).into());
     reader.batch.script.interpreter_option = option.map(|option| option.trim().into());
-    require_utf8(1, named)?;
 
     let directives = reader.directives(&text)?;
     let (slurms, others): (Vec<_>, Vec<_>) =
@@ -122,7 +117,7 @@ pub(crate) fn read(bytes: &[u8], environment: &Environment) -> Result<Settings> 
         return Err(Cause::OverLimit { what, limit: MAX_VALUE_BYTES as u64 }.on_line(0));
     }
     let dialect = if is_pbs { Dialect::Pbs } else { Dialect::Slurm };
-    batch.script = Script { text: bytes, dialect, ..batch.script };
+    batch.script = Script { text, dialect, ..batch.script };
     settings.batch = Some(batch);
     Ok(settings)
 }
@@ -136,15 +131,7 @@ fn words(line: u32, text: &str, split: fn(&str) -> Option<Vec<String>>) -> Resul
         let sentence = "this line has a typographic dash or quote; type - and \" instead";
         return Err(ReadError::unusable(line, sentence));
     }
-    words.iter().try_for_each(|word| require_utf8(line, word))?;
     Ok(words)
-}
-
-fn require_utf8(line: u32, decoded: &str) -> Result<()> {
-    match decoded.contains([char::REPLACEMENT_CHARACTER, '\0']) {
-        true => Err(ReadError::unusable(line, "this line is not UTF-8; save the script as UTF-8")),
-        false => Ok(()),
-    }
 }
 
 impl Reader {

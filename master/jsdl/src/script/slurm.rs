@@ -46,9 +46,6 @@ impl Reader {
                     self.pass_to_slurm(given.line, known.name, argument.value.as_deref(), optional);
                 }
                 Treatment::Skip => {}
-                Treatment::Ignore(reason) => {
-                    self.warn(given.line, format!("{} is ignored: {reason}", given.option));
-                }
                 Treatment::Refuse(_) if is_empty => {}
                 Treatment::Refuse(reason) => self.refuse(given, reason),
             }
@@ -117,6 +114,11 @@ impl Reader {
                 settings.counts.overcommits = true;
                 self.pass_to_slurm(line, name, None, false);
             }
+            "kill-on-invalid-dep" => match &*value.to_lowercase() {
+                "yes" => self.pass_to_slurm(line, name, Some(value), true),
+                "no" => self.refuse(given, "a job whose dependency fails always ends"),
+                _ => return Err(given.bad("yes or no")),
+            },
             "wait" => settings.waits = true,
             "export" => {
                 self.batch.exports.clear();

@@ -18,7 +18,6 @@ pub(super) enum Treatment {
     Devices,
     /// It changes only what `sbatch` prints, or nothing when it stands in a script.
     Skip,
-    Ignore(&'static str),
     Refuse(&'static str),
 }
 
@@ -53,7 +52,7 @@ const OPTIONS: &[(Treatment, &str)] = &[
         "G:gpus= gpus-per-node= gpus-per-socket= gpus-per-task= gres= tres-per-task=",
     ),
     (Treatment::Skip, "h:help ignore-pbs parsable Q:quiet usage v:verbose V:version wrap="),
-    (Treatment::Ignore("a job whose dependency fails always ends"), "kill-on-invalid-dep="),
+    (Treatment::Interpret, "kill-on-invalid-dep="),
     (Treatment::Interpret, "get-user-env? propagate?"),
     (Treatment::Refuse("a job runs as its submitter"), "gid= uid="),
     (Treatment::Refuse("a job runs at the site to which it is submitted"), "M:clusters= cluster="),

@@ -3,6 +3,7 @@ use std::time::Duration;
 use serde_json::json;
 use topcluster_jsdl::JobDescription;
 use topcluster_jsdl::Term;
+use topcluster_model::escaping::unescape;
 use topcluster_model::{NodeKind, Shape};
 
 use crate::{accepted, assert_refused};
@@ -224,17 +225,15 @@ fn a_name_longer_than_slurms_limit_is_refused_in_every_form() {
 }
 
 #[test]
-fn a_script_keeps_bytes_that_are_not_utf8_outside_its_options() {
+fn a_script_keeps_bytes_that_are_not_utf8() {
     let bytes = b"#!/bin/sh\n# caf\xe9\n#SBATCH -n2 # \xe9\necho \xff\n";
     let document = Some(topcluster_jsdl::text(bytes).unwrap());
     let request = serde_json::to_vec(&topcluster_jsdl::Request { document, ..Default::default() });
     for source in [bytes.to_vec(), request.unwrap()] {
         let job = topcluster_jsdl::read(&source).unwrap().first().clone();
-        assert_eq!(job.setup.script.unwrap().text.0, bytes);
+        assert_eq!(unescape(&job.setup.script.unwrap().text).as_encoded_bytes(), bytes);
         assert_eq!(job.resources.shape.value, Shape::Cores(2));
     }
-    let error = topcluster_jsdl::read(b"#!/bin/sh\n#SBATCH -o caf\xe9").unwrap_err();
-    assert!(error.line == 2 && error.to_string().contains("not UTF-8"), "{error}");
 }
 
 #[test]
