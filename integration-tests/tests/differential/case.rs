@@ -17,6 +17,10 @@ pub(super) struct Case {
     /// The submitter's commands once the script has made the file `ready`. `$id` is Slurm's, and
     /// `cancel` is `scancel` or our own.
     pub(super) meanwhile: &'static str,
+    /// Whether it must wait to be released.
+    pub(super) is_held: bool,
+    /// Further keys of `scontrol show job` that must be the same.
+    pub(super) compares: &'static str,
     /// Text that the run under `sbatch` must show, so that the case cannot pass by doing nothing.
     pub(super) shows: &'static [&'static str],
     pub(super) works: Works,
@@ -29,6 +33,8 @@ pub(super) enum Works {
     WithSlurm,
     /// In a VM it is refused with these words.
     OnBareMetal(&'static str),
+    /// Our `submit` refuses it with these words.
+    Nowhere(&'static str),
 }
 
 /// The defaults for a row.
@@ -39,6 +45,8 @@ pub(super) const CASE: Case = Case {
     options: "",
     script: "",
     meanwhile: "",
+    is_held: false,
+    compares: "",
     shows: &["JobState=COMPLETED"],
     works: Works::Everywhere,
 };
@@ -70,13 +78,17 @@ impl Way {
 
 impl Case {
     pub(super) fn runs(&self, way: Way) -> bool {
-        (self.works, way) != (Works::WithSlurm, Way::Direct)
+        !matches!(
+            (self.works, way),
+            (Works::WithSlurm, Way::Direct) | (Works::Nowhere(_), Way::Sbatch)
+        )
     }
 
     /// The words with which it must be refused, if it must.
     pub(super) fn refusal(&self, way: Way) -> Option<&'static str> {
         match self.works {
             Works::OnBareMetal(words) if way.is_vm() => Some(words),
+            Works::Nowhere(words) => Some(words),
             _ => None,
         }
     }

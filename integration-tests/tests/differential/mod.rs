@@ -5,6 +5,7 @@
 
 mod case;
 mod observation;
+mod options;
 mod runtime;
 
 use topcluster_integration_tests::{Sandbox, wait_until};
@@ -16,24 +17,29 @@ const TABLES: &[&[Case]] = &[runtime::CASES];
 
 #[test]
 fn common_scripts_do_what_they_do_under_sbatch() {
-    compare(|case| case.is_short, &[Way::BareMetal, Way::Direct]);
+    compare(all().filter(|case| case.is_short), |_| (), &[Way::BareMetal, Way::Direct]);
 }
 
 #[test]
 #[ignore = "long"]
 fn every_script_does_what_it_does_under_sbatch() {
-    compare(|_| true, &[Way::BareMetal, Way::Direct, Way::Registered]);
+    compare(all(), |_| (), &[Way::BareMetal, Way::Direct, Way::Registered]);
 }
 
-fn compare(is_chosen: fn(&Case) -> bool, ways: &[Way]) {
+fn all() -> impl Iterator<Item = &'static Case> {
+    TABLES.iter().copied().flatten()
+}
+
+/// `equip` adds to the site what these cases need.
+fn compare(cases: impl Iterator<Item = &'static Case>, equip: fn(&Sandbox), ways: &[Way]) {
     let picked = std::env::var("TOPCLUSTER_CASES").unwrap_or_default();
     let is_picked = |case: &&Case| picked.split(',').any(|start| case.name.starts_with(start));
-    let cases = TABLES.iter().copied().flatten().filter(|case| is_chosen(case)).filter(is_picked);
-    let cases = Vec::from_iter(cases);
+    let cases = Vec::from_iter(cases.filter(is_picked));
     assert!(!cases.is_empty(), "no case's name starts with {picked}");
 
     let site = Sandbox::up(&["--realistic"]);
     add_gpus(&site);
+    equip(&site);
     let observe = |way| Vec::from_iter(cases.iter().map(|case| Observation::of(&site, case, way)));
     let (plain, ours) = std::thread::scope(|scope| {
         let ours = Vec::from_iter(ways.iter().map(|way| scope.spawn(|| observe(*way))));

@@ -10,7 +10,7 @@ use super::case::{Case, Way};
 /// Variables whose values differ from one job to the next, so that only their presence counts.
 const OF_ONE_JOB: &str = "SLURM_JOB_ID SLURM_JOBID SLURM_ARRAY_JOB_ID SLURM_JOB_NODELIST \
     SLURM_NODELIST SLURMD_NODENAME SLURM_TOPOLOGY_ADDR SLURM_TASK_PID SLURM_JOB_START_TIME \
-    SLURM_JOB_END_TIME SLURM_NODE_ALIASES";
+    SLURM_JOB_END_TIME SLURM_NODE_ALIASES SLURM_JOB_GPUS";
 /// Of `scontrol show job`.
 const ALLOCATION: &str = "JobName Account QOS Partition Nice JobState ExitCode NumNodes NumCPUs \
     NumTasks CPUs/Task NtasksPerN:B:S:C ReqB:S:C:T MinCPUsNode MinTmpDiskNode Features Licenses \
@@ -93,6 +93,9 @@ impl Run<'_> {
             Some(job) => job.status()["placeholder"].as_str().map(String::from),
             None => Some(answer.to_string()),
         };
+        if case.is_held {
+            self.release(&answer, job.is_some());
+        }
         if !case.meanwhile.is_empty() {
             let ready = format!("{directory}/ready");
             wait_until(&ready, || alice.run(&["test", "-e", &ready]).code == Some(0));
@@ -122,6 +125,14 @@ impl Run<'_> {
         Observation::Ran(lines)
     }
 
+    fn release(&self, answer: &Value, is_ours: bool) {
+        let (id, show, release) = match is_ours {
+            true => (&answer["id"], "topcluster status", "topcluster release"),
+            false => (answer, "squeue --jobs", "scontrol release"),
+        };
+        self.alice.sh(&format!("{show} {id} | grep -i held; {release} {id}"));
+    }
+
     fn files(&self) -> BTreeSet<String> {
         // Slurm's own remarks in the output are no part of the script's.
         let listing = self.alice.sh(&format!(
@@ -147,21 +158,28 @@ impl Run<'_> {
         let shown = self.alice.run(&["scontrol", "--oneliner", "show", "job", id]).text();
         let is_compared = |pair: &&str| {
             let key = pair.split_once('=').map(|(key, _)| key);
-            ALLOCATION.split(' ').chain(PADDED.split(' ')).any(|it| Some(it) == key)
+            [ALLOCATION, PADDED, self.case.compares]
+                .iter()
+                .flat_map(|it| it.split(' '))
+                .any(|it| Some(it) == key)
         };
         let pairs = Vec::from_iter(shown.split_whitespace().filter(is_compared));
         // How the script died when Slurm ended it depends on a race between its processes.
         let has_exited =
             ["JobState=COMPLETED", "JobState=FAILED"].iter().any(|it| pairs.contains(it));
         let pairs = pairs.iter().filter(|pair| has_exited || !pair.starts_with("ExitCode="));
-        pairs.map(|pair| format!("allocation {pair}")).collect()
+        // The backfill scheduler writes a year in place of no limit.
+        pairs
+            .map(|pair| format!("allocation {pair}").replace("365-00:00:00", "UNLIMITED"))
+            .collect()
     }
 
     fn accounting(&self, id: &str) -> String {
         eventually("the job's record", || {
             let record = self.alice.sh(&format!("sacct -nXP -j {id} -o {ACCOUNTING}"));
-            let is_final =
-                !record.is_empty() && !["PENDING", "RUNNING"].iter().any(|it| record.contains(it));
+            // If a job's end reaches slurmdbd before its start, the record is first a stub.
+            let is_final = !record.is_empty()
+                && !["PENDING", "RUNNING", "|Unknown|"].iter().any(|it| record.contains(it));
             is_final.then(|| format!("accounting {}", record.trim()))
         })
     }
