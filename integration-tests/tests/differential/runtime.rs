@@ -97,6 +97,13 @@ pub(super) const CASES: &[Case] = &[
     },
     Case { name: "variables-default", ..CASE },
     Case {
+        name: "variables-end-time",
+        options: "-t 5",
+        script: "echo in time $((${SLURM_JOB_END_TIME-0} <= $(date +%s) + 300))",
+        shows: &["in time 1"],
+        ..CASE
+    },
+    Case {
         name: "export-none",
         before: "export OWN=1 SLURM_MPI_TYPE=none",
         options: "--export=NONE",

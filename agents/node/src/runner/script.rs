@@ -7,6 +7,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use topcluster_model::NodeKind;
 use topcluster_model::escaping::unescape;
@@ -101,8 +102,19 @@ pub(super) fn add_variables(
                 || name.as_encoded_bytes().starts_with(b"PBS_")
         }));
     }
+    discount_padding(script, environment);
     environment.entry("TMPDIR".into()).or_insert("/tmp".into());
     is_imitated
+}
+
+/// A placeholder that was given time to prepare its nodes is cut back once the script starts.
+fn discount_padding(script: &Script, environment: &mut Environment) {
+    let Some(end) = environment.get_mut(OsStr::new("SLURM_JOB_END_TIME")) else { return };
+    let own = script.wall_time.zip(UNIX_EPOCH.elapsed().ok()).map(|(time, now)| time + now);
+    let slurms = end.to_str().and_then(|seconds| seconds.parse::<u64>().ok());
+    if let Some((own, slurms)) = own.zip(slurms) {
+        *end = slurms.min(own.as_secs()).to_string().into();
+    }
 }
 
 fn holds_here(script: &Script, here: &Member, name: &OsStr, value: &OsStr) -> bool {
