@@ -1,7 +1,8 @@
 //! Each case is one script, run by plain `sbatch` and then by us on bare metal and in VMs. All must
 //! leave the same files, exit status, variables, allocation and accounting.
 //!
-//! `TOPCLUSTER_CASES=a,b` picks cases by the start of their names.
+//! `TOPCLUSTER_CASES=a,b` picks cases by the start of their names, and
+//! `TOPCLUSTER_WAYS=BareMetal,Direct` the ways in which we run them.
 
 mod case;
 mod observation;
@@ -36,6 +37,11 @@ fn compare(cases: impl Iterator<Item = &'static Case>, equip: fn(&Sandbox), ways
     let is_picked = |case: &&Case| picked.split(',').any(|start| case.name.starts_with(start));
     let cases = Vec::from_iter(cases.filter(is_picked));
     assert!(!cases.is_empty(), "no case's name starts with {picked}");
+
+    let named = std::env::var("TOPCLUSTER_WAYS").ok();
+    let is_named = |way: &Way| named.as_ref().is_none_or(|it| it.contains(&format!("{way:?}")));
+    let ways = Vec::from_iter(ways.iter().copied().filter(is_named));
+    assert!(!ways.is_empty(), "there is no way among {named:?}");
 
     let site = Sandbox::up(&["--realistic"]);
     add_gpus(&site);

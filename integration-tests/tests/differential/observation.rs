@@ -17,7 +17,7 @@ const ALLOCATION: &str = "JobName Account QOS Partition Nice JobState ExitCode N
     OverSubscribe Contiguous CoreSpec Reservation MailUser MailType TresPerJob TresPerNode";
 /// A VM's placeholder has more of these, for the VM itself.
 const PADDED: &str = "TimeLimit MinMemoryNode MinMemoryCPU";
-const ACCOUNTING: &str = "JobName,User,Account,QOS,Partition,AllocCPUS,NNodes,State%9";
+const ACCOUNTING: &str = "JobName,User,Account,QOS,Partition,AllocCPUS,NNodes,State";
 
 pub(super) enum Observation {
     Skipped,
@@ -180,7 +180,9 @@ impl Run<'_> {
             // If a job's end reaches slurmdbd before its start, the record is first a stub.
             let is_final = !record.is_empty()
                 && !["PENDING", "RUNNING", "|Unknown|"].iter().any(|it| record.contains(it));
-            is_final.then(|| format!("accounting {}", record.trim()))
+            // Our `cancel` is carried out by the master.
+            let record = record.trim().split(" by ").next().unwrap_or_default();
+            is_final.then(|| format!("accounting {record}"))
         })
     }
 }

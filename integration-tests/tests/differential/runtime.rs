@@ -13,8 +13,9 @@ const SLOW_TO_LEAVE: &str =
     "trap 'sleep 4; echo saved >>state; exit 0' TERM; sleep 600 & touch ready; wait";
 /// The images have no MPI, so the host's launcher goes along with its libraries.
 const BRING_MPIEXEC: &str = r"mpi=$PWD.d; cp /usr/bin/{mpiexec.hydra,hydra_pmi_proxy} $mpi
-    cp -n $(ldd $mpi/hydra_pmi_proxy | grep -o '/[^ ]*' | grep -v '/libc\.\|/ld-') $mpi";
-const RANKS: &str = "LD_LIBRARY_PATH=$PWD.d timeout 300 $PWD.d/mpiexec.hydra echo rank";
+    cp -n $(ldd $mpi/hydra_pmi_proxy | grep -o '/[^ ]*' | grep -v '/libc\.\|/ld-') $mpi
+    export LD_LIBRARY_PATH=$mpi";
+const RANKS: &str = "timeout 300 $PWD.d/mpiexec.hydra echo rank";
 
 pub(super) const CASES: &[Case] = &[
     Case {
