@@ -1,6 +1,6 @@
 //! A job that is exactly at one of its limits runs, and a limit stops only the jobs that it is for.
 
-use topcluster_integration_tests::{Sandbox, wait_until};
+use topcluster_integration_tests::{Sandbox, other_os, wait_until};
 
 #[test]
 #[ignore = "long"]
@@ -18,7 +18,7 @@ fn a_job_at_the_limits_of_its_qos_or_association_runs_on_the_cores_that_it_asked
     wait_until("Slurm to hear of the QOS", || {
         alice.run(&["sbatch", "--test-only", "-t1", "-qshared", "--wrap=true"]).code == Some(0)
     });
-    let in_vm = ["--os", "debian-13"];
+    let in_vm = ["--os", other_os()];
     for qos in ["-q short", "-q strict", "-q shared"] {
         let job = alice.submit_script(&script(qos), &in_vm);
         assert_eq!(job.result(), "1 600\n");
@@ -39,7 +39,7 @@ fn a_script_in_a_vm_is_ended_by_slurm_at_its_own_time_unless_that_is_extended() 
     let site = Sandbox::up(&["--realistic"]);
     let (alice, root) = (site.alice(), site.root());
     let jobs = [150, 100].map(|seconds| {
-        alice.submit_script(&format!("#SBATCH -t 1\nsleep {seconds}"), &["--os", "debian-13"])
+        alice.submit_script(&format!("#SBATCH -t 1\nsleep {seconds}"), &["--os", other_os()])
     });
     let ids = jobs.each_ref().map(|job| job.running()["placeholder"].as_str().unwrap().to_owned());
     root.sh(&format!("scontrol update JobId={} TimeLimit=30", ids[1]));
