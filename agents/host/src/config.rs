@@ -11,7 +11,7 @@ use topcluster_relay::{Applications, Settings, this_machine};
 
 use crate::accelerator::Accelerator;
 use crate::destination::Destination;
-use crate::file_server::SharedDirectories;
+use crate::shared_directories::SharedDirectories;
 
 /// A Unix socket's path has 107 bytes, and a VM's sockets lie below the state directory.
 const LONGEST_STATE_DIR: usize = 68;
@@ -68,8 +68,10 @@ pub(crate) struct VmConfig {
     pub(crate) name_servers: Vec<IpAddr>,
     #[serde(default)]
     pub(crate) destinations: Vec<Destination>,
-    #[serde(default)]
-    pub(crate) shared_directories: SharedDirectories,
+    pub(crate) shared_directories: Option<SharedDirectories>,
+    /// Of `[applications]`. Guests have their own.
+    #[serde(skip, default = "default_prefix")]
+    pub(crate) prefix: PathBuf,
     #[serde(default)]
     accelerator: AcceleratorChoice,
     pub(crate) probe_memory: Option<PathBuf>,
@@ -99,10 +101,13 @@ impl Config {
     }
 
     fn parse(text: &str) -> Result<Self, Fault> {
-        let config: Self = toml::from_str(text).map_err(|error| {
+        let mut config: Self = toml::from_str(text).map_err(|error| {
             (error.span().unwrap_or_default(), topcluster_doctor::with_nearest_key(error.message()))
         })?;
         config.vms.as_ref().map(VmConfig::check).transpose()?;
+        if let (Some(vms), Some(applications)) = (&mut config.vms, &config.applications) {
+            vms.prefix.clone_from(&applications.prefix);
+        }
         Ok(config)
     }
 

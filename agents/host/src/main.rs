@@ -15,6 +15,7 @@ mod images;
 mod libvirt;
 mod packet_filter;
 mod process;
+mod shared_directories;
 mod trial;
 mod vm;
 

@@ -1,5 +1,6 @@
 //! Between a host agent and the node agent in a guest, and how a guest gets that agent.
 
+use std::ffi::OsString;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -23,6 +24,10 @@ pub const RUNNER_SOCKET: &str = "/run/topcluster/runner.sock";
 pub const ENROLMENT_DIR: &str = "/run/topcluster/scheduler";
 /// How a host agent hands `Shares::token` to the file server, out of other users' sight.
 pub const SHARE_TOKEN_VARIABLE: &str = "TOPCLUSTER_SHARE_TOKEN";
+/// A guest needs its own of these and of all that is in them, but for `SCRATCH_TREES`.
+pub const SYSTEM_TREES: [&str; 6] = ["/boot", "/dev", "/etc", "/proc", "/run", "/sys"];
+/// A guest has its own of these, unless its job names them.
+pub const SCRATCH_TREES: [&str; 3] = ["/dev/shm", "/tmp", "/var/tmp"];
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,10 +92,18 @@ pub struct Tenant {
 /// Host directories that the guest mounts at the same paths.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shares {
+    /// Those that every job has. The server knows which others a job may name.
     pub directories: Vec<PathBuf>,
     /// Takes one connection for each directory.
     pub server: SocketAddrV4,
     pub token: String,
+}
+
+/// An absolute path that must lead to the same place in a guest as on its host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SharedPath {
+    pub path: OsString,
+    pub is_file: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,6 +19,7 @@ use topcluster_model::setup::Setup;
 use topcluster_model::{AttemptId, Exit, JobId, NodeKind, Stream};
 
 use crate::allocation::{Allocation, Signalling};
+use crate::guest::SharedPath;
 use crate::staging::{Errand, FileCall};
 use crate::terminal::{TerminalCall, Visit};
 
@@ -135,6 +136,8 @@ pub enum Call {
     File(FileCall),
     /// From a guest. The host agent passes it to the keeper, not to the master.
     Errand(Errand),
+    /// From a runner in a guest. The guest agent answers it, with a refusal or none for each path.
+    Share(Vec<SharedPath>),
     Terminal {
         session: u64,
         call: TerminalCall,

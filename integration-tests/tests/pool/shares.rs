@@ -30,6 +30,28 @@ const HOLD_LOCKS: &str = r#"
     flock lock perl -MFcntl -e 'open F, "+<lock"; $l = pack "s x30", F_WRLCK;
         fcntl F, F_SETLKW, $l or die; $| = 1; print "holding\n"; sleep 1 until -e "release"'"#;
 
+/// Outside the directories that every job has.
+fn assert_the_jobs_own_directories_are_real(site: &Sandbox) {
+    let alice = site.alice().on("host1");
+    alice.sh("mkdir /var/tmp/project /var/tmp/logs; echo 42 >/dev/shm/in; ln -s /var/tmp/logs logs");
+    site.alice().write("answer.sh", "#!/bin/sh\ncat >result.txt; echo done");
+    let submit = |directory: &str| {
+        let directives = format!("1a #SBATCH -D {directory} -i /dev/shm/in -o /home/alice/logs/out");
+        site.alice().run(&["sed", "-i", "-e", "/^#SBATCH/d", "-e", &directives, "answer.sh"]).text();
+        let options = ["submit", "answer.sh", "--os", "debian-13"];
+        site.alice().job(&site.alice().json(&options)["id"])
+    };
+    for directory in ["/var/tmp/project", "/tmp"] {
+        submit(directory).completed();
+        let left = alice.sh(&format!("cat {directory}/result.txt logs/out; rm logs/out"));
+        assert_eq!(left, "42\ndone\n");
+    }
+    let refused = submit("/usr/bin").ended();
+    let cause = "cannot share /usr/bin with the job's VM: a VM has its own /usr/bin";
+    assert!(refused["detail"].as_str().unwrap().contains(cause), "{refused:#}");
+    assert_eq!(alice.sh("ls logs/"), "");
+}
+
 #[test]
 fn a_guest_has_the_shared_directories_with_its_owners_rights_and_can_still_be_saved() {
     let site = Sandbox::up(&["--hosts", "1"]);
@@ -45,6 +67,7 @@ fn a_guest_has_the_shared_directories_with_its_owners_rights_and_can_still_be_sa
     assert_eq!(alice.submit(&in_guest(&work("guest"))).result(), expected);
     let inventory = |place: &str| alice.sh(&format!("cd {place}; {INVENTORY}"));
     assert_eq!(inventory("guest"), inventory("metal"));
+    assert_the_jobs_own_directories_are_real(&site);
     let servers = || {
         root.sh("ps -o user= -p \"$(pgrep -d, -f 'topcluster-node shar[e]')\" 2>/dev/null || true")
     };

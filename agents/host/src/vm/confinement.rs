@@ -60,9 +60,8 @@ impl Vm {
     /// Begins a tenancy.
     pub(super) fn take_in(&mut self, owner: &Account, keeper: Option<Pid>) -> Result<(), VmError> {
         self.record.confinement.keeper = keeper.and_then(|pid| Process::find(pid.as_raw()));
-        let directories = &self.host.config.shared_directories;
-        let server =
-            directories.serve(&self.host.node_agent, self.record.address, owner, self.cpus());
+        let (host, address) = (&self.host, self.record.address);
+        let server = FileServer::start(&host.config, &host.node_agent, address, owner, self.cpus());
         self.record.confinement.file_server = server.map_err(VmError::FileServer)?;
         Ok(())
     }

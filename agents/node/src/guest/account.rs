@@ -21,16 +21,17 @@ pub(super) struct Owner {
     pub(super) groups: Vec<u32>,
     pub(super) home: PathBuf,
     pub(super) shell: &'static str,
-    /// The outermost directory that was made for the home.
-    made: PathBuf,
+    /// The outermost directory that was made for the home, unless that is shared.
+    made: Option<PathBuf>,
     passwd: Edit,
     group: Edit,
 }
 
 impl Owner {
-    pub(super) fn create(account: Account) -> Result<Self, GuestError> {
+    pub(super) fn create(account: Account, shared: &[PathBuf]) -> Result<Self, GuestError> {
         let Account { name, uid, groups, home } = account;
-        let home = choose_home(home, &name, uid);
+        let is_shared = shared.iter().any(|directory| home.starts_with(directory));
+        let home = if is_shared { home } else { choose_home(home, &name, uid) };
         let home_text = home.to_string_lossy();
         let fields = groups.iter().map(|(group, _)| group.as_str()).chain([&*name, &home_text]);
         if let Some(field) =
@@ -41,7 +42,8 @@ impl Owner {
         let &(_, gid) = groups.first().ok_or_else(|| GuestError::BadAccount(name.clone()))?;
         let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
 
-        let made = make_home(&home, uid, gid).doing(format_args!("create {home_text}"))?;
+        let made = (!is_shared).then(|| make_home(&home, uid, gid)).transpose();
+        let made = made.doing(format_args!("create {home_text}"))?;
         let passwd =
             Edit::make(PASSWD, vec![format!("{name}:*:{uid}:{gid}::{home_text}:{shell}")])?;
         let lines = groups.iter().map(|(group, gid)| format!("{group}:*:{gid}:{name}"));
@@ -51,13 +53,15 @@ impl Owner {
     }
 
     pub(super) fn remove(&self) -> Result<(), Cannot> {
-        match fs::remove_dir_all(&self.home) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            removed => removed.doing(format_args!("remove {}", self.home.display()))?,
-        }
-        // An application may have been installed in one of these since.
-        for parent in self.home.ancestors().skip(1).take_while(|dir| dir.starts_with(&self.made)) {
-            let _ = fs::remove_dir(parent);
+        if let Some(made) = &self.made {
+            match fs::remove_dir_all(&self.home) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                removed => removed.doing(format_args!("remove {}", self.home.display()))?,
+            }
+            // An application may have been installed in one of these since.
+            for parent in self.home.ancestors().skip(1).take_while(|dir| dir.starts_with(made)) {
+                let _ = fs::remove_dir(parent);
+            }
         }
         etc::write(PASSWD, &self.passwd.undo(&etc::read(PASSWD)?))?;
         etc::write(GROUP, &self.group.undo(&etc::read(GROUP)?))
@@ -74,10 +78,11 @@ fn choose_home(wanted: PathBuf, name: &str, uid: u32) -> PathBuf {
     candidates.into_iter().find(|path| is_free(path)).unwrap_or(format!("/home/job-{uid}").into())
 }
 
+/// The host's is mounted on it if it can be. Otherwise, what was written here would be lost.
 fn make_home(home: &Path, uid: u32, gid: u32) -> io::Result<PathBuf> {
     let outermost = home.ancestors().take_while(|path| !path.exists()).last().unwrap_or(home);
     fs::create_dir_all(home.parent().unwrap_or(home))?;
-    DirBuilder::new().recursive(true).mode(0o700).create(home)?;
+    DirBuilder::new().recursive(true).mode(0o500).create(home)?;
     chown(home, Some(uid), Some(gid))?;
     Ok(outermost.into())
 }

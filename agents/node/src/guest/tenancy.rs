@@ -2,23 +2,27 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::process::ExitStatus;
+use std::sync::{Arc, Mutex};
 
 use tokio::net::UnixStream;
 use topcluster_model::NodeId;
 use topcluster_protocol::allocation::Signalling;
-use topcluster_protocol::guest::{GuestToHost, Tenant};
-use topcluster_protocol::node::{Enrolment, Install, Launch, NodeOrder, NodeReport};
+use topcluster_protocol::guest::{GuestToHost, SharedPath, Tenant};
+use topcluster_protocol::node::{Call, Enrolment, Install, Launch, NodeOrder, NodeReport};
+use topcluster_protocol::pack;
 
 use super::account::Owner;
 use super::worker::{self, Event, Worker, WorkerId, Workers};
 use super::{GuestError, Host, enrolment, etc, wipe};
 use crate::share::Mounts;
-use crate::{Cannot, Doing, OwnCommand};
+use crate::{Cannot, Doing, OwnCommand, lock};
 
 pub(super) struct Tenancy {
     pub(super) node: NodeId,
     owner: Owner,
-    mounts: Mounts,
+    mounts: Arc<Mutex<Mounts>>,
+    /// The runner's last call for directories, which it repeats until it is answered.
+    sharing: Option<u64>,
     host: Host,
     agent: OwnCommand,
     workers: Workers,
@@ -66,11 +70,13 @@ impl Tenancy {
             tokio::task::yield_now().await;
             Event::Settled
         });
-        let (owner, to_host) = (Owner::create(tenant.owner)?, host.clone());
+        let shared = tenant.shares.as_ref().map_or(&[][..], |shares| &shares.directories);
+        let (owner, to_host) = (Owner::create(tenant.owner, shared)?, host.clone());
         let lost = move |reason| to_host.send(GuestToHost::Failed { reason });
         Ok(Self {
             node: tenant.node,
-            mounts: Mounts::of(tenant.shares, (owner.uid, owner.gid), lost)?,
+            mounts: Arc::new(Mounts::of(tenant.shares, (owner.uid, owner.gid), lost)?.into()),
+            sharing: None,
             owner,
             host,
             agent,
@@ -85,9 +91,10 @@ impl Tenancy {
     pub(super) async fn end(&mut self) -> Result<(), GuestError> {
         self.workers = Workers::new();
         self.run = Run { finishing: true, ..Run::default() };
-        let (owner, mounts) = (self.owner.clone(), std::mem::take(&mut self.mounts));
+        let (owner, mounts) = (self.owner.clone(), self.mounts.clone());
         // On a thread, so that the heartbeat goes on.
-        let wiped = tokio::task::spawn_blocking(move || wipe::everything_of(&owner, mounts)).await;
+        let wipe = move || wipe::everything_of(&owner, &mut lock(&mounts));
+        let wiped = tokio::task::spawn_blocking(wipe).await;
         wiped.doing("wipe the guest")??;
         if !self.visits.is_empty() {
             return Err(GuestError::Visited);
@@ -171,6 +178,7 @@ impl Tenancy {
                 this.enrolled = Some(Some(outcome.clone()));
                 this.host.report(outcome);
             }
+            Some(Event::Reply(reply)) => this.run.runner.iter().for_each(|it| it.send(reply.clone())),
             Some(Event::Settled) | None => {}
         }
     }
@@ -185,6 +193,9 @@ impl Tenancy {
         let from_installer = self.installs.worker.as_ref().is_some_and(|(it, _)| it.id == worker);
         let from_runner = self.run.runner.as_ref().is_some_and(|it| it.id == worker);
         match report {
+            NodeReport::Call { call, request: Call::Share(paths) } if from_runner => {
+                self.share(call, paths);
+            }
             NodeReport::Call { .. } if from_installer || from_runner => self.host.report(report),
             NodeReport::Installed { .. } | NodeReport::InstallFailed { .. } if from_installer => {
                 if let Some((_, digest)) = self.installs.worker.take() {
@@ -202,6 +213,19 @@ impl Tenancy {
             }
             _ => {}
         }
+    }
+
+    fn share(&mut self, call: u64, paths: Vec<SharedPath>) {
+        if self.sharing.replace(call) == Some(call) {
+            return;
+        }
+        let mounts = self.mounts.clone();
+        let add = move || pack(&lock(&mounts).add(paths).map_err(|error| error.to_string())?);
+        self.workers.background(async move {
+            let result = tokio::task::spawn_blocking(add).await;
+            let result = result.unwrap_or_else(|panic| Err(panic.to_string()));
+            Event::Reply(NodeOrder::Reply { call, result })
+        });
     }
 
     fn miss(&mut self, worker: WorkerId, status: Option<ExitStatus>) {

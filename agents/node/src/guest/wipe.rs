@@ -18,7 +18,7 @@ const SCRATCH: [&str; 5] = ["/tmp", "/var/tmp", "/dev/shm", "/dev/mqueue", "/run
 /// set-id programs such as `crontab`, or from the scheduler.
 const SPOOLS: [&str; 4] = ["/run", "/var/spool", "/var/mail", "/var/crash"];
 
-pub(super) fn everything_of(owner: &Owner, mounts: Mounts) -> Result<(), GuestError> {
+pub(super) fn everything_of(owner: &Owner, mounts: &mut Mounts) -> Result<(), GuestError> {
     // With no process left, nothing can swap a directory for a link while it is being removed.
     purge::end_processes(owner.uid)?;
     mounts.remove()?;

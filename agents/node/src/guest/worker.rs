@@ -61,6 +61,8 @@ pub(super) enum Event {
     Settled,
     /// The outcome of `Join`.
     Enrolled(NodeReport),
+    /// For the runner, from this agent.
+    Reply(NodeOrder),
 }
 
 /// Dropping it closes the link, at which the worker exits.

@@ -118,6 +118,11 @@ impl<'a> Job<'a> {
         let rank = launch.rank;
         let member = launch.members.get(rank as usize).ok_or(JobError::NoSuchRank(rank))?.clone();
         let key = Key::new(&launch.secret);
+        if let Place::Guest(_) = node.place {
+            // First, since the job's directory may come to lie in one of them.
+            let shared = super::shared_paths::obtain(&node.uplink, &launch).await;
+            shared.map_err(JobError::Site)?.map_err(JobError::Job)?;
+        }
         let directory = JobDirectory::create(&launch, &key).map_err(JobError::Site)?;
         let mounts =
             file_systems::resolve(&mut launch.payload, &directory).map_err(JobError::Job)?;

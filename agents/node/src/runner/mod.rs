@@ -23,6 +23,7 @@ mod payload;
 mod program;
 mod rules;
 mod script;
+mod shared_paths;
 mod signals;
 mod staging;
 mod streams;

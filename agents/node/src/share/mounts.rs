@@ -15,20 +15,31 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use topcluster_protocol::guest::Shares;
+use topcluster_protocol::guest::{SCRATCH_TREES, SharedPath, Shares};
 
+use super::greeting::{Greeting, Purpose, receive, send};
+use super::reach::{Refusal, Route};
 use super::wire::{
-    DATA_BYTES, Fields, Header, MESSAGE_BYTES, Reply, greeting, opcode, read_message,
+    DATA_BYTES, Fields, Header, MESSAGE_BYTES, Reply, opcode, read_message,
 };
 use crate::{Cannot, Doing};
 
 const DEVICE: &str = "/dev/fuse";
 const CONNECT_TIME: Duration = Duration::from_secs(30);
+/// The host may have to wait for an automounter.
+const FIND_TIME: Duration = Duration::from_secs(300);
 /// Keeps several reads on their way.
 const READ_AHEAD_KIB: &str = "4096";
 
-#[derive(Default)]
-pub(crate) struct Mounts(Vec<Mount>);
+type Lost = Arc<dyn Fn(String) + Send + Sync>;
+
+pub(crate) struct Mounts {
+    /// Absent if the host shares nothing, and once all is unmounted.
+    shares: Option<Arc<Shares>>,
+    owner: (u32, u32),
+    lost: Lost,
+    mounted: Vec<Mount>,
+}
 
 struct Mount {
     directory: PathBuf,
@@ -41,40 +52,76 @@ impl Mounts {
     /// `lost` is told if a directory can no longer be served.
     pub(crate) fn of(
         shares: Option<Shares>,
-        (uid, gid): (u32, u32),
+        owner: (u32, u32),
         lost: impl Fn(String) + Send + Sync + 'static,
     ) -> Result<Self, Cannot> {
-        let Some(shares) = shares.map(Arc::new) else { return Ok(Self::default()) };
+        let (shares, lost) = (shares.map(Arc::new), Arc::new(lost));
+        let mut mounts = Self { shares: shares.clone(), owner, lost, mounted: Vec::new() };
+        let Some(shares) = shares else { return Ok(mounts) };
         if !Path::new(DEVICE).exists() {
             // If this fails, so does the opening of the device.
             let _ = Command::new("modprobe").arg("fuse").status();
         }
-        let lost = Arc::new(lost);
-        let mount_one = |(index, directory): (usize, &PathBuf)| {
-            let device = File::options().read(true).write(true).open(DEVICE);
-            let device =
-                device.doing(format_args!("open {DEVICE}, which shared directories need"))?;
-            let missing = directory.ancestors().take_while(|path| !path.exists());
-            let made = missing.map(Into::into).collect();
-            let (shares, lost) = (shares.clone(), lost.clone());
-            let attach = || {
-                fs::create_dir_all(directory)?;
-                let fd = device.as_raw_fd();
-                let options =
-                    format!("fd={fd},rootmode=40000,user_id={uid},group_id={gid},allow_other");
-                let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
-                mount(Some("topcluster"), directory, Some("fuse"), flags, Some(&*options))?;
-                let carrier = Carrier { device, shares, index, uid, lost };
-                thread::Builder::new().spawn(move || carrier.run())
-            };
-            let carrier = attach().doing(format_args!("mount {}", directory.display()))?;
-            Ok(Mount { directory: directory.clone(), made, carrier })
-        };
-        shares.directories.iter().enumerate().map(mount_one).collect::<Result<_, _>>().map(Self)
+        shares.directories.iter().try_for_each(|directory| mounts.mount(&shares, directory))?;
+        Ok(mounts)
     }
 
-    pub(crate) fn remove(self) -> Result<(), Cannot> {
-        for Mount { directory, made, carrier } in self.0.into_iter().rev() {
+    /// Mounts what these paths need, and says of each why it cannot be had. Blocks.
+    pub(crate) fn add(&mut self, paths: Vec<SharedPath>) -> Result<Vec<Option<Refusal>>, Cannot> {
+        let Some(shares) = self.shares.clone() else {
+            let refusal = |wanted: &SharedPath| {
+                let path = Path::new(&wanted.path);
+                let is_device = wanted.is_file && path.parent() == Some(Path::new("/dev"));
+                (!is_device).then(|| Refusal::Unlisted(path.display().to_string()))
+            };
+            return Ok(paths.iter().map(refusal).collect());
+        };
+        let mounted = self.mounted.iter().map(|it| it.directory.clone().into()).collect();
+        let routes = connect(&shares, Purpose::Find { paths, mounted }).and_then(|host| {
+            host.set_read_timeout(Some(FIND_TIME))?;
+            receive::<Vec<Route>>(host)
+        });
+        let routes = routes.doing(format_args!("ask the file server at {}", shares.server))?;
+        let follow = |route: Route| {
+            let directories = match route {
+                Ok(directories) => directories,
+                Err(refusal) => return Ok(Some(refusal)),
+            };
+            for directory in directories.iter().map(Path::new) {
+                if !may_cover(directory) {
+                    return Ok(Some(Refusal::GuestsOwn(directory.display().to_string())));
+                }
+                self.mount(&shares, directory)?;
+            }
+            Ok(None)
+        };
+        routes.into_iter().map(follow).collect()
+    }
+
+    fn mount(&mut self, shares: &Arc<Shares>, directory: &Path) -> Result<(), Cannot> {
+        let device = File::options().read(true).write(true).open(DEVICE);
+        let device = device.doing(format_args!("open {DEVICE}, which shared directories need"))?;
+        let missing = directory.ancestors().take_while(|path| !path.exists());
+        let made = missing.map(Into::into).collect();
+        let (shares, lost, (uid, gid)) = (shares.clone(), self.lost.clone(), self.owner);
+        let attach = || {
+            fs::create_dir_all(directory)?;
+            let fd = device.as_raw_fd();
+            let options =
+                format!("fd={fd},rootmode=40000,user_id={uid},group_id={gid},allow_other");
+            let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+            mount(Some("topcluster"), directory, Some("fuse"), flags, Some(&*options))?;
+            let carrier = Carrier { device, shares, directory: directory.into(), uid, lost };
+            thread::Builder::new().spawn(move || carrier.run())
+        };
+        let carrier = attach().doing(format_args!("mount {}", directory.display()))?;
+        self.mounted.push(Mount { directory: directory.into(), made, carrier });
+        Ok(())
+    }
+
+    pub(crate) fn remove(&mut self) -> Result<(), Cannot> {
+        self.shares = None;
+        while let Some(Mount { directory, made, carrier }) = self.mounted.pop() {
             umount2(&directory, MntFlags::MNT_FORCE | MntFlags::MNT_DETACH)
                 .doing(format_args!("unmount {}", directory.display()))?;
             let _ = carrier.join();
@@ -87,12 +134,31 @@ impl Mounts {
     }
 }
 
+/// Whether a mount there would hide nothing of the guest's system.
+fn may_cover(directory: &Path) -> bool {
+    let is_scratch = SCRATCH_TREES.iter().any(|tree| directory.starts_with(tree));
+    !directory.ancestors().any(Path::is_symlink) && (is_scratch || !has_files(directory))
+}
+
+/// Root cannot list what is shared, so that does not count.
+fn has_files(directory: &Path) -> bool {
+    let mut entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.any(|it| !it.file_type().is_ok_and(|kind| kind.is_dir()) || has_files(&it.path()))
+}
+
+fn connect(shares: &Shares, purpose: Purpose) -> io::Result<TcpStream> {
+    let host = TcpStream::connect_timeout(&shares.server.into(), CONNECT_TIME)?;
+    host.set_nodelay(true)?;
+    send(&host, &Greeting { token: shares.token.clone(), purpose })?;
+    Ok(host)
+}
+
 struct Carrier {
     device: File,
     shares: Arc<Shares>,
-    index: usize,
+    directory: PathBuf,
     uid: u32,
-    lost: Arc<dyn Fn(String) + Send + Sync>,
+    lost: Lost,
 }
 
 impl Carrier {
@@ -147,10 +213,8 @@ impl Carrier {
     }
 
     fn connect(&self) -> io::Result<TcpStream> {
-        let mut host = TcpStream::connect_timeout(&self.shares.server.into(), CONNECT_TIME)?;
-        host.set_nodelay(true)?;
-        host.write_all(&greeting(&self.shares.token, self.index))?;
-        if let Some(device) = device_of(&self.shares.directories[self.index]) {
+        let host = connect(&self.shares, Purpose::Serve(self.directory.clone().into()))?;
+        if let Some(device) = device_of(&self.directory) {
             let _ = fs::write(format!("/sys/class/bdi/{device}/read_ahead_kb"), READ_AHEAD_KIB);
         }
         Ok(host)
@@ -173,7 +237,7 @@ impl Carrier {
 
     fn lose(&self, error: &io::Error) {
         let (directory, server) =
-            (self.shares.directories[self.index].display(), self.shares.server);
+            (self.directory.display(), self.shares.server);
         let cause = match error.kind() {
             io::ErrorKind::UnexpectedEof => "it has ended".into(),
             _ => error.to_string(),

@@ -1,24 +1,28 @@
 //! The process on the host: admits the guest, and answers its requests on a few threads.
 
 use std::convert::Infallible;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, Write};
 use std::net::{IpAddr, Shutdown, TcpListener, TcpStream};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::thread::{self, Scope};
+use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use topcluster_protocol::guest::SHARE_TOKEN_VARIABLE;
 
+use super::greeting::{Greeting, Purpose, receive, send};
 use super::operations::{Answer, Server};
-use super::wire::{MESSAGE_BYTES, greeting, read_message};
+use super::reach::Reach;
+use super::wire::{MESSAGE_BYTES, read_message};
 use crate::{Cannot, Doing, lock, warn};
 
 /// Requests in progress at once, which hides the latency of a network file system.
 const THREADS: usize = 8;
+/// One for each directory in use.
+const MOST_CONNECTIONS: usize = 256;
 const GREETING_TIME: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -26,13 +30,13 @@ pub(crate) struct Share {
     /// The only address that may connect
     #[arg(long)]
     guest: IpAddr,
-    directories: Vec<PathBuf>,
+    #[command(flatten)]
+    reach: Reach,
 }
 
 impl Share {
-    /// Serves each directory once.
+    /// Serves until it is killed.
     pub(crate) fn serve(self) -> Result<u8, Cannot> {
-        let Self { guest, directories } = self;
         let token = std::env::var(SHARE_TOKEN_VARIABLE).map_err(io::Error::other);
         let token = token.doing(format_args!("read {SHARE_TOKEN_VARIABLE}"))?;
         let listener = io::stdin().as_fd().try_clone_to_owned().doing("take standard input")?;
@@ -40,29 +44,36 @@ impl Share {
         getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
             .doing("raise the limit on open files")?;
-        let mut unserved = Vec::from_iter(directories.into_iter().map(Some));
+        let (reach, token) = (&self.reach, &token);
         thread::scope(|scope| {
-            while unserved.iter().any(Option::is_some) {
+            let mut connections: Vec<ScopedJoinHandle<_>> = Vec::new();
+            loop {
                 let (connection, peer) = listener.accept().doing("accept a guest")?;
-                if peer.ip() == guest
-                    && let Ok(Some(index)) = wanted(&connection, &token, unserved.len())
-                    && let Some(directory) = unserved[index].take()
-                {
-                    scope.spawn(move || serve_directory(directory, &connection));
+                connections.retain(|thread| !thread.is_finished());
+                if peer.ip() == self.guest && connections.len() < MOST_CONNECTIONS {
+                    connections.push(scope.spawn(move || attend(&connection, token, reach)));
                 }
             }
-            Ok(0)
         })
     }
 }
 
-fn wanted(mut guest: &TcpStream, token: &str, count: usize) -> io::Result<Option<usize>> {
-    let mut heard = greeting(token, 0);
+fn attend(guest: &TcpStream, token: &str, reach: &Reach) -> io::Result<()> {
     guest.set_read_timeout(Some(GREETING_TIME))?;
-    guest.read_exact(&mut heard)?;
+    let greeting: Greeting = receive(guest)?;
     guest.set_read_timeout(None)?;
     guest.set_nodelay(true)?;
-    Ok((0..count).find(|index| greeting(token, *index) == heard))
+    match greeting.purpose {
+        _ if greeting.token != token => {}
+        Purpose::Serve(directory) => {
+            reach.admit(Path::new(&directory)).map_err(io::Error::other)?;
+            serve_directory(directory.into(), guest);
+        }
+        Purpose::Find { paths, mounted } => {
+            send(guest, &reach.routes(&paths, mounted.into_iter().map(Into::into).collect()))?;
+        }
+    }
+    Ok(())
 }
 
 struct Session<'a> {

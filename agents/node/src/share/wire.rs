@@ -55,11 +55,6 @@ pub(super) mod opcode {
         [FORGET, BATCH_FORGET, INTERRUPT, READ, WRITE, FSYNC, FLUSH, SETLK, RELEASE, RELEASEDIR];
 }
 
-/// Opens the connection for the directory at this place in the list.
-pub(super) fn greeting(token: &str, index: usize) -> Vec<u8> {
-    [token.as_bytes(), &(index as u64).to_le_bytes()].concat()
-}
-
 pub(super) struct Header {
     pub(super) opcode: u32,
     pub(super) unique: u64,

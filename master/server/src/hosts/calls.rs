@@ -88,7 +88,7 @@ impl State {
                 (node.rank == 0 && is_output && is_current, "use that log".into(), None)
             }
             Call::File(_) | Call::Terminal { .. } => (true, String::new(), None),
-            Call::Errand(_) => (false, "send it a keeper's errand".into(), None),
+            Call::Errand(_) | Call::Share(_) => (false, "send it an agent's errand".into(), None),
             Call::NextMember { .. } => (node.rank == 0, "run another job".into(), None),
             Call::IsRetimed => (true, String::new(), None),
             Call::Observe(_) => (node.rank == 0, "report for a service".into(), None),
@@ -176,7 +176,7 @@ async fn serve(
         (Call::WriteBuild { offset, data, last, .. }, Some(key)) => {
             blocking(move || write_build(&config, &key, node, offset, &data, last)).await?;
         }
-        (Call::ReadBuild { .. } | Call::WriteBuild { .. }, None) | (Call::Errand(_), _) => {}
+        (Call::ReadBuild { .. } | Call::WriteBuild { .. }, None) | (Call::Errand(_) | Call::Share(_), _) => {}
     }
     Ok(Bytes::new())
 }

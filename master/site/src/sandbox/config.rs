@@ -206,7 +206,6 @@ fn host(host: &Host) -> Table {
         last_address = (guests.end().to_string())
         prefix_length = PREFIX_LENGTH
         destinations = ["10.77.0.0/16:27000-27009"]
-        shared_directories = ["/home"]
         accelerator = "auto"
         probe_memory = (format!("{CACHE}/accelerator.json"))
     };
