@@ -81,13 +81,16 @@ pub enum Tier {
     Saved,
 }
 
-/// What a VM has taken of its host for one job, which the scheduler's accounts do not see.
+/// What a VM has taken of its host for one job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VmUsage {
     pub cpu_seconds: f64,
     pub peak_memory_mib: u64,
     /// Of processes in the guest, by its own kernel's count.
     pub oom_kills: u64,
+    /// The guest's own.
+    #[serde(default)]
+    pub disk_filled: bool,
 }
 
 /// How a payload ended.

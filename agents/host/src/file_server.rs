@@ -7,8 +7,7 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use nix::sched::{CpuSet, sched_setaffinity};
-use nix::unistd::{Gid, Pid, setgid, setgroups, setuid};
+use nix::unistd::{Gid, setgid, setgroups, setuid};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 use topcluster_protocol::guest::{Account, SHARE_TOKEN_VARIABLE, Shares};
@@ -30,7 +29,6 @@ impl FileServer {
         node_agent: &Path,
         guest: Ipv4Addr,
         owner: &Account,
-        cpus: Option<CpuSet>,
     ) -> io::Result<Option<Self>> {
         let mut command = Command::new(node_agent);
         command.args(["share", "--guest", &guest.to_string()]);
@@ -55,8 +53,6 @@ impl FileServer {
         let (uid, groups) =
             (owner.uid, Vec::from_iter(owner.groups.iter().map(|(_, gid)| Gid::from(*gid))));
         let become_owner = move || {
-            // Our own cpuset may exclude the keeper's processors.
-            let _ = cpus.map(|cpus| sched_setaffinity(Pid::from_raw(0), &cpus));
             setgroups(&groups)?;
             setgid(*groups.first().ok_or(io::ErrorKind::InvalidInput)?)?;
             Ok(setuid(uid.into())?)

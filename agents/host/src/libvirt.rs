@@ -9,7 +9,6 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use nix::sched::CpuSet;
 use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::{Instant, sleep};
 use virt::connect::Connect;
@@ -178,16 +177,6 @@ impl Domain {
         .await
     }
 
-    pub(crate) async fn pin(&self, cores: u32, cpus: &CpuSet) -> Result<(), LibvirtError> {
-        let map = bitmap(cpus);
-        self.change("pin the domain", move |connection, uuid| {
-            let domain = find(connection, uuid)?;
-            domain.pin_emulator(&map, sys::VIR_DOMAIN_AFFECT_LIVE)?;
-            (0..cores).try_for_each(|core| domain.pin_vcpu(core, &map).map(drop))
-        })
-        .await
-    }
-
     /// Returns only when the domain is known not to exist, however long libvirtd is away.
     pub(crate) async fn destroy(&self) {
         // This cuts a save short, while a start that is under way may still bring the domain back.
@@ -240,25 +229,4 @@ impl Domain {
 
 fn find(connection: &Connect, uuid: &str) -> Result<virt::domain::Domain, Error> {
     virt::domain::Domain::lookup_by_uuid_string(connection, uuid)
-}
-
-fn bitmap(cpus: &CpuSet) -> Vec<u8> {
-    let mut map = Vec::new();
-    for cpu in (0..CpuSet::count()).filter(|cpu| cpus.is_set(*cpu) == Ok(true)) {
-        map.resize(cpu / 8 + 1, 0);
-        map[cpu / 8] |= 1 << (cpu % 8);
-    }
-    map
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn processors_are_numbered_from_the_lowest_bit() {
-        let mut cpus = CpuSet::new();
-        [0, 2, 17].into_iter().try_for_each(|cpu| cpus.set(cpu)).unwrap();
-        assert_eq!(bitmap(&cpus), [0b101, 0, 0b10]);
-    }
 }

@@ -22,6 +22,7 @@ pub(crate) struct Process {
 /// Of `/proc/PID/stat`.
 struct Status {
     is_stopped: bool,
+    has_ended: bool,
     cpu_ticks: u64,
     born: u64,
 }
@@ -35,6 +36,7 @@ impl Status {
         let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
         Some(Self {
             is_stopped: fields[0] == "T",
+            has_ended: fields[0] == "Z",
             cpu_ticks: number(11)? + number(12)?,
             born: number(19)?,
         })
@@ -48,6 +50,11 @@ impl Process {
 
     fn status(self) -> Option<Status> {
         Status::of(self.pid).filter(|status| status.born == self.born)
+    }
+
+    /// Nothing once it has ended.
+    pub(crate) fn pid(self) -> Option<Pid> {
+        self.status().filter(|status| !status.has_ended).map(|_| Pid::from_raw(self.pid))
     }
 
     pub(crate) fn kill(self) {

@@ -3,6 +3,7 @@
 //! It is linked statically and copied into guests, so nothing here may look up a user or a host
 //! through NSS.
 
+mod backlog;
 mod guest;
 mod install;
 mod leaving;

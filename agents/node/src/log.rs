@@ -1,7 +1,8 @@
-//! Sends a growing file to the master. Its writer never waits for the master, and memory stays flat.
+//! Sends a growing file to the master. Memory stays flat, and the writer waits for the master only
+//! while the disk is full.
 
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use topcluster_protocol::node::CHUNK_BYTES;
 
+use crate::backlog::Backlog;
 use crate::overflow::Destination;
 
 /// How often a file that the payload writes by itself is looked at.
@@ -32,21 +34,21 @@ pub(crate) struct Log {
 pub(crate) struct Spool {
     file: Arc<File>,
     grown: Arc<Notify>,
+    backlog: Arc<Backlog>,
 }
 
 struct Shipper {
     destination: Destination,
     file: Arc<File>,
-    /// Present for a spool.
-    grown: Option<Arc<Notify>>,
+    spool: Option<Spool>,
     end: watch::Receiver<Option<u64>>,
 }
 
 impl Log {
     pub(crate) fn spooled(destination: Destination, directory: &Path) -> io::Result<(Self, Spool)> {
         let file = Arc::new(tempfile::tempfile_in(directory)?);
-        let spool = Spool { file: file.clone(), grown: Arc::default() };
-        Ok((Self::start(destination, file, Some(spool.grown.clone())), spool))
+        let spool = Spool { file: file.clone(), grown: Arc::default(), backlog: Arc::default() };
+        Ok((Self::start(destination, file, Some(spool.clone())), spool))
     }
 
     /// Follows a file that others write, from its position on.
@@ -54,9 +56,9 @@ impl Log {
         Self::start(destination, Arc::new(file), None)
     }
 
-    fn start(destination: Destination, file: Arc<File>, grown: Option<Arc<Notify>>) -> Self {
+    fn start(destination: Destination, file: Arc<File>, spool: Option<Spool>) -> Self {
         let (end, watched_end) = watch::channel(None);
-        let task = Shipper { destination, file: file.clone(), grown, end: watched_end };
+        let task = Shipper { destination, file: file.clone(), spool, end: watched_end };
         let mut shipper = JoinSet::new();
         shipper.spawn(task.ship());
         Self { file, end, shipper }
@@ -71,9 +73,14 @@ impl Log {
 
 impl Spool {
     pub(crate) fn append(&self, data: &[u8]) -> io::Result<()> {
-        let written = (&*self.file).write_all(data);
+        let written = self.backlog.append(&self.file, data);
         self.grown.notify_one();
         written
+    }
+
+    /// After this, an `append` of a pipe's capacity cannot fail.
+    pub(crate) async fn has_room(&self) {
+        self.backlog.has_room().await;
     }
 }
 
@@ -88,7 +95,12 @@ impl Shipper {
                 position = 0;
             }
             let mut data = vec![0; (available - position).min(CHUNK_BYTES as u64) as usize];
-            let count = self.file.read_at(&mut data, position).unwrap_or(0);
+            let from_file = self.file.read_at(&mut data, position).unwrap_or(0);
+            data.truncate(from_file);
+            if let (0, Some(spool)) = (from_file, &self.spool) {
+                data = spool.backlog.take(&self.file, position);
+            }
+            let count = data.len();
             if count == 0 {
                 if end.is_some() {
                     return;
@@ -96,14 +108,13 @@ impl Shipper {
                 self.wait_for_more().await;
                 continue;
             }
-            data.truncate(count);
             self.destination.write(offset, data.into()).await;
             // A spool must still be emptied.
-            if self.destination.is_closed() && self.grown.is_none() {
+            if self.destination.is_closed() && self.spool.is_none() {
                 return;
             }
-            self.release(position, count);
-            position += count as u64;
+            self.release(position, from_file);
+            position += from_file as u64;
             offset += count as u64;
             if count < CHUNK_BYTES {
                 let _ = timeout(GATHERING, self.end.wait_for(Option::is_some)).await;
@@ -113,8 +124,8 @@ impl Shipper {
 
     async fn wait_for_more(&mut self) {
         let grown = async {
-            match &self.grown {
-                Some(grown) => grown.notified().await,
+            match &self.spool {
+                Some(spool) => spool.grown.notified().await,
                 None => tokio::time::sleep(POLL_INTERVAL).await,
             }
         };
@@ -128,7 +139,7 @@ impl Shipper {
     fn release(&self, position: u64, count: usize) {
         let chunk = CHUNK_BYTES as u64;
         let (from, to) = (position / chunk * chunk, (position + count as u64) / chunk * chunk);
-        if self.grown.is_some() && to > from {
+        if self.spool.is_some() && to > from {
             let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
             let _ = fallocate(&*self.file, punch, from.cast_signed(), (to - from).cast_signed());
         }

@@ -55,6 +55,8 @@ pub enum GuestToHost {
     Report(NodeReport),
     /// How many processes the guest's kernel has killed for want of memory since the last wipe.
     OomKills(u64),
+    /// The job has left no room on the guest's own disk, at least for a moment.
+    DiskFilled,
     Wiped,
     /// The guest could not carry out `Bind` or `Wipe`, or has lost a shared directory.
     Failed {

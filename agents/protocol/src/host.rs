@@ -142,6 +142,8 @@ pub enum VmLoss {
     KeeperLeft,
     #[error("its agent did not answer in time after it started")]
     BootTimedOut,
+    #[error("it went over its job's limit on memory")]
+    OutOfMemory,
     #[error("its heartbeat stopped")]
     HeartbeatLost,
     #[error("{0}")]

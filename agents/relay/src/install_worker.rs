@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
-use nix::sched::CpuSet;
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::net::UnixStream;
@@ -15,16 +15,20 @@ use tokio::time::{sleep, timeout};
 use topcluster_protocol::link;
 use topcluster_protocol::node::{AgentToWorker, NodeOrder, NodeReport, WorkerToAgent};
 
+use crate::cgroups::JobCgroups;
 use crate::events::{Event, KeeperKey, Source};
 use crate::prefix::Prefix;
 
 /// How long a worker may outlive its result, and its socket the worker.
 const LINGER: Duration = Duration::from_secs(2);
+/// A scheduler that kills a job may reach the worker this much sooner than the keeper.
+const KILL_SKEW: Duration = Duration::from_millis(300);
 
 pub(crate) struct InstallWorker {
     pub(crate) key: KeeperKey,
     pub(crate) id: u64,
     pub(crate) digest: String,
+    pub(crate) keeper: Option<Pid>,
     pub(crate) cpus: Option<CpuSet>,
     pub(crate) prefix: Prefix,
     pub(crate) events: Source,
@@ -45,19 +49,39 @@ impl InstallWorker {
     /// `orders` begins with the `Install`.
     pub(crate) async fn run(self, orders: mpsc::Receiver<NodeOrder>) {
         let result = match self.spawn() {
-            Ok((child, socket)) => self.supervise(child, socket, orders).await,
+            Ok((child, socket, cgroups)) => match self.supervise(child, socket, orders).await {
+                NodeReport::InstallFailed { digest, reason } if cgroups.ran_out_of_memory() => {
+                    // Only the end of a long reason is shown.
+                    let reason = format!("{reason}\nthe installation ran out of the job's memory");
+                    NodeReport::InstallFailed { digest, reason }
+                }
+                failure @ NodeReport::InstallFailed { .. } if !cgroups.is_empty() => {
+                    sleep(KILL_SKEW).await;
+                    failure
+                }
+                result => result,
+            },
             Err(error) => self.failure(&format!("cannot be started: {error}")),
         };
         self.prefix.take_inventory().await;
         self.events.send_now(Event::InstallerEnded { key: self.key, worker: self.id, result });
     }
 
-    fn spawn(&self) -> io::Result<(Child, UnixStream)> {
+    fn spawn(&self) -> io::Result<(Child, UnixStream, JobCgroups)> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let socket = UnixStream::from_std(ours)?;
-        let mut command = self.prefix.node_agent("install", self.cpus);
-        Ok((command.stdin(OwnedFd::from(theirs)).spawn()?, socket))
+        let cgroups = self.keeper.map(JobCgroups::of).transpose().map_err(io::Error::other)?;
+        let cgroups = cgroups.unwrap_or_default();
+        let child = self.prefix.node_agent("install").stdin(OwnedFd::from(theirs)).spawn()?;
+        // It does nothing until it has its order.
+        let pid = Pid::from_raw(child.id().ok_or(io::ErrorKind::NotFound)?.cast_signed());
+        cgroups.admit(pid).map_err(io::Error::other)?;
+        if let Some(cpus) = &self.cpus {
+            // Our own cpuset may exclude the keeper's processors.
+            let _ = sched_setaffinity(pid, cpus);
+        }
+        Ok((child, socket, cgroups))
     }
 
     async fn supervise(

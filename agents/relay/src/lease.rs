@@ -3,34 +3,73 @@
 //! While the scheduler answers, it ends a placeholder that it has given up, and with it the job.
 //! So a master that is merely down costs no job.
 
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::Duration;
 
+use nix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use topcluster_protocol::host::{Lease, SiteScheduler};
 
 use crate::events::{Event, Source};
+use crate::roster::store;
 
-/// When the master was last heard, once it has named its terms.
-pub(crate) type Contact = Option<(Lease, Instant)>;
+/// Lets an agent that restarts while it is cut off go on counting where the last one stopped.
+const FILE_NAME: &str = "lease.json";
+
+/// The master's terms, and when it or the scheduler was last heard.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Contact {
+    pub(crate) lease: Lease,
+    heard: Duration,
+}
+
+impl Contact {
+    pub(crate) fn now(lease: Lease) -> Self {
+        Self { lease, heard: uptime() }
+    }
+}
+
+/// Unlike an `Instant` it means the same to the next agent, and unlike the date it is never set.
+fn uptime() -> Duration {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::ZERO, Into::into)
+}
+
+pub(crate) async fn recall(state_dir: &Path) -> Option<Contact> {
+    let text = tokio::fs::read(state_dir.join(FILE_NAME)).await.ok()?;
+    let Contact { lease, heard } = serde_json::from_slice(&text).ok()?;
+    // It may be from before a reboot, which no job outlives.
+    Some(Contact { lease, heard: heard.min(uptime()) })
+}
 
 /// The fractions leave the last sixth of the term for stopping the jobs.
-pub(crate) async fn watch(mut contact: watch::Receiver<Contact>, events: Source) {
-    let mut scheduler_heard = Instant::now();
-    while let Ok(Some((lease, master_heard))) =
-        contact.wait_for(Option::is_some).await.map(|it| *it)
-    {
-        let silence = master_heard.max(scheduler_heard).elapsed();
-        if silence > lease.term / 3 {
-            let asked = Instant::now();
-            if timeout(lease.term / 10, answers(lease.scheduler)).await == Ok(true) {
+pub(crate) async fn watch(
+    mut master: watch::Receiver<Option<Contact>>,
+    state_dir: PathBuf,
+    events: Source,
+) {
+    let (path, mut stored, mut scheduler_heard) = (state_dir.join(FILE_NAME), None, Duration::ZERO);
+    while let Ok(Some(mut contact)) = master.wait_for(Option::is_some).await.map(|it| *it) {
+        contact.heard = contact.heard.max(scheduler_heard);
+        if stored.replace(contact) != Some(contact) {
+            store(&path, &contact).await;
+        }
+        let Lease { term, scheduler } = contact.lease;
+        // After a restart, this is the master's chance to be heard.
+        sleep(term / 20).await;
+        let heard = master.borrow().map_or(contact.heard, |it| it.heard.max(contact.heard));
+        let asked = uptime();
+        let silence = asked.saturating_sub(heard);
+        if silence > term / 3 {
+            if timeout(term / 10, answers(scheduler)).await == Ok(true) {
                 scheduler_heard = asked;
-            } else if silence > lease.term * 2 / 3 {
+            } else if silence > term * 2 / 3 {
                 events.send_now(Event::CutOff);
             }
         }
-        sleep(lease.term / 20).await;
     }
 }
 

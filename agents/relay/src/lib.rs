@@ -7,6 +7,7 @@
 //! ```
 
 mod accounts;
+mod cgroups;
 mod events;
 mod install_worker;
 mod keepers;
@@ -31,6 +32,7 @@ use tokio::time::timeout;
 use topcluster_protocol::host::HostReport;
 
 pub use accounts::{AccountError, unprivileged as account};
+pub use cgroups::{CgroupError, JobCgroups};
 pub use machines::{Machines, Offer, Standing, VmCommand, VmEvent, VmEvents, VmPort};
 pub use slurm_release::{SlurmRelease, SlurmdRefused};
 pub use this_machine::{Machine, os_name, this_machine};
@@ -103,10 +105,8 @@ pub async fn serve(
 
     let mut background = JoinSet::new();
     let (roster, roster_changes) = watch::channel(roster::load(&state_dir).await);
-    background.spawn(roster::store_changes(state_dir, roster_changes));
+    background.spawn(roster::store_changes(state_dir.clone(), roster_changes));
     background.spawn(keepers::accept(listener, events.another()));
-    let (contact, contacts) = watch::channel(None);
-    background.spawn(lease::watch(contacts, events.another()));
     let mut state = State::new(facts, events.another(), prefix.clone(), roster);
     let mut offers = watch::channel(Offer::default()).1;
     if let Some(Machines { offer, survivors, drive }) = machines {
@@ -126,6 +126,8 @@ pub async fn serve(
     state.give_up_on_keepers();
     state.offer(offers.borrow_and_update().clone());
 
+    let (contact, contacts) = watch::channel(lease::recall(&state_dir).await);
+    background.spawn(lease::watch(contacts, state_dir, events.another()));
     let mut link = JoinSet::new();
     link.spawn(uplink.keep(events, prefix, contact));
     loop {

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 
-use nix::sched::{CpuSet, sched_setaffinity};
-use nix::unistd::{Gid, Pid, Uid, setgid, setgroups, setuid};
+use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
 use tokio::process::Command;
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
@@ -68,7 +67,7 @@ impl Prefix {
     }
 
     /// A command that runs as the build account, in a process group of its own.
-    pub(crate) fn node_agent(&self, verb: &str, cpus: Option<CpuSet>) -> Command {
+    pub(crate) fn node_agent(&self, verb: &str) -> Command {
         let mut words = self.0.node_agent.iter();
         let mut command = Command::new(words.next().map_or("", String::as_str));
         command.args(words).arg(verb).stdout(Stdio::null()).process_group(0).kill_on_drop(true);
@@ -78,11 +77,7 @@ impl Prefix {
             let groups: Vec<Gid> = account.groups.iter().map(|(_, gid)| (*gid).into()).collect();
             (Uid::from_raw(account.uid), groups)
         });
-        let confine = move || {
-            if let Some(cpus) = &cpus {
-                // Our own cpuset may exclude the keeper's processors.
-                let _ = sched_setaffinity(Pid::from_raw(0), cpus);
-            }
+        let become_builder = move || {
             if let Some((uid, groups)) = ids.as_ref().filter(|(uid, _)| *uid != Uid::effective()) {
                 setgroups(groups)?;
                 setgid(*groups.first().ok_or(io::ErrorKind::InvalidInput)?)?;
@@ -91,7 +86,7 @@ impl Prefix {
             Ok(())
         };
         // SAFETY: between fork and exec, the closure only makes system calls and allocates nothing.
-        unsafe { command.pre_exec(confine) };
+        unsafe { command.pre_exec(become_builder) };
         command
     }
 }

@@ -31,14 +31,18 @@ pub(crate) async fn store_changes(
     let path = state_dir.join(FILE_NAME);
     while keepers.changed().await.is_ok() {
         let roster = Roster { format: FORMAT, keepers: keepers.borrow_and_update().clone() };
-        if let Err(error) = store(&path, &roster).await {
-            tracing::warn!("{} cannot be written: {error}", path.display());
-        }
+        store(&path, &roster).await;
     }
 }
 
-async fn store(path: &Path, roster: &Roster) -> std::io::Result<()> {
-    let draft = path.with_extension("new");
-    tokio::fs::write(&draft, serde_json::to_vec(roster)?).await?;
-    tokio::fs::rename(draft, path).await
+/// Replaces a file that only a restarted agent reads, so a failure does not stop this one.
+pub(crate) async fn store(path: &Path, value: &impl Serialize) {
+    let (draft, text) = (path.with_extension("new"), serde_json::to_vec(value));
+    let replace = async {
+        tokio::fs::write(&draft, text?).await?;
+        tokio::fs::rename(&draft, path).await
+    };
+    if let Err(error) = replace.await {
+        tracing::warn!("{} cannot be written: {error}", path.display());
+    }
 }

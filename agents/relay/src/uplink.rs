@@ -45,7 +45,7 @@ impl Uplink {
         self,
         events: Source,
         prefix: Option<Prefix>,
-        contact: watch::Sender<Contact>,
+        contact: watch::Sender<Option<Contact>>,
     ) -> Result<(), RelayError> {
         let session = Session { events, prefix, contact };
         match self {
@@ -64,7 +64,7 @@ impl Uplink {
 struct Session {
     events: Source,
     prefix: Option<Prefix>,
-    contact: watch::Sender<Contact>,
+    contact: watch::Sender<Option<Contact>>,
 }
 
 impl Session {
@@ -133,11 +133,11 @@ impl Session {
                         return LinkEnd::Refused(reason);
                     }
                     Ok(Some(Ok(MasterToHost::Lease(lease)))) => {
-                        self.contact.send_replace(Some((lease, Instant::now())));
+                        self.contact.send_replace(Some(Contact::now(lease)));
                     }
                     Ok(Some(Ok(order))) => {
                         self.contact
-                            .send_modify(|it| *it = it.map(|(lease, _)| (lease, Instant::now())));
+                            .send_modify(|it| *it = it.map(|last| Contact::now(last.lease)));
                         self.events.send(Event::Master(order)).await;
                     }
                     Ok(Some(Err(error))) => return error.into(),

@@ -100,6 +100,8 @@ fn a_host_that_is_cut_off_reports_later_or_stops_its_job_before_that_starts_else
     root.sh(&format!(
         "ip link set {host} down; scontrol update NodeName={host} State=DOWN Reason=silent"
     ));
+    site.kill(&format!("{host}-agent"));
+    site.revive(&format!("{host}-agent"));
     assert_ne!(running_again(&job, 2)["nodes"][0]["host"], *host);
     job.await_output("started");
     root.sh(&format!("ip link set {host} up; scontrol update NodeName={host} State=RESUME"));

@@ -31,7 +31,9 @@ fn a_vm_keeps_to_its_holds_cores_memory_and_time_and_its_use_is_shown() {
         job.completed()["nodes"][0]["usage"].clone()
     };
 
-    let job = alice.submit(&in_guest(&format!("tail /dev/zero || true; {AWAIT_GO}")));
+    let fill = "{ fallocate -l 99G f; head -c 50M /dev/zero >g; } 2>/dev/null || true";
+    let script = format!("tail /dev/zero || true; {fill}; seq 300000; {AWAIT_GO}");
+    let job = alice.submit(&in_guest(&script));
     let first = processors(&site, &job, "cold");
     let held_mib = root.sh("squeue --noheader --format=%m");
     let greedy = finish(&job);
@@ -41,7 +43,9 @@ fn a_vm_keeps_to_its_holds_cores_memory_and_time_and_its_use_is_shown() {
         "{greedy} of {held_mib}"
     );
     assert_eq!(greedy["oom_kills"], 1);
-    assert!(alice.topcluster(&["status", &job.id]).text().contains("1 out-of-memory kill"));
+    let status = alice.topcluster(&["status", &job.id]).text();
+    assert!(status.contains("1 out-of-memory kill; its disk filled up"), "{status}");
+    assert!(job.output() == alice.sh("seq 300000"), "a full disk loses no output");
 
     let neighbour = bob.sh("sbatch --parsable --wrap 'sleep 600'");
     let began = now();
@@ -59,7 +63,7 @@ fn a_vm_keeps_to_its_holds_cores_memory_and_time_and_its_use_is_shown() {
     );
     let modest = &job.status()["nodes"][0]["usage"];
     assert!((0.01..now() - began).contains(&modest["cpu_seconds"].as_f64().unwrap()), "{modest}");
-    assert_eq!(modest["oom_kills"], 0);
+    assert_eq!((&modest["oom_kills"], &modest["disk_filled"]), (&0.into(), &false.into()));
 
     bob.sh(&format!("scancel {neighbour}"));
     set_budget(&site, "paused_memory_mib", "0");

@@ -1,5 +1,6 @@
 //! The VM pool, virtual clusters, VMs that fail, and what a VM may use of its site.
 
+mod cgroups;
 mod clusters;
 mod confinement;
 mod failures;

@@ -173,11 +173,13 @@ fn describe_node(node: &JobNode) -> String {
     format!("{}: {place}, {cores}{}{usage}", node.name, installed.collect::<String>())
 }
 
-fn describe_usage(VmUsage { cpu_seconds, peak_memory_mib, oom_kills }: VmUsage) -> String {
+fn describe_usage(usage: VmUsage) -> String {
+    let VmUsage { cpu_seconds, peak_memory_mib, oom_kills, disk_filled } = usage;
+    let disk = if disk_filled { "; its disk filled up" } else { "" };
     let kills = match oom_kills {
         0 => String::new(),
         1 => ", 1 out-of-memory kill".into(),
         _ => format!(", {oom_kills} out-of-memory kills"),
     };
-    format!("; used {cpu_seconds:.1} s of CPU, at most {peak_memory_mib} MiB{kills}")
+    format!("; used {cpu_seconds:.1} s of CPU, at most {peak_memory_mib} MiB{kills}{disk}")
 }

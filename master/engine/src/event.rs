@@ -182,6 +182,8 @@ pub struct Keeper {
 #[derive(Clone, Debug)]
 pub enum VmLoss {
     KeeperLeft,
+    /// The host's kernel killed it at its job's limit.
+    OutOfMemory,
     /// Destroyed as ordered, or for the reason given.
     Other(String),
 }

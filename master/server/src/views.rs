@@ -157,7 +157,7 @@ pub struct JobNode {
     pub obtained: Option<Obtained>,
     /// What the node lacked.
     pub installed: Vec<Installed>,
-    /// A VM's `cpu_seconds`, `peak_memory_mib` and `oom_kills`, renewed every 30 s and at its end.
+    /// A VM's `cpu_seconds`, `peak_memory_mib`, `oom_kills` and `disk_filled`, renewed every 30 s.
     #[schema(value_type = Option<Object>)]
     pub usage: Option<topcluster_model::VmUsage>,
 }

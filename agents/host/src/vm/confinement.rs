@@ -1,5 +1,6 @@
-//! Keeps a VM within its hold: on the keeper's processors, running only while the keeper does,
-//! and reaching only its job's nodes. No guest instruction runs before all of that is in force.
+//! Keeps a VM within its hold: in the keeper's cgroups and on its processors, running only while
+//! the keeper does, and reaching only its job's nodes. No guest instruction runs before all of that
+//! is in force.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -14,8 +15,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use topcluster_model::VmUsage;
 use topcluster_protocol::guest::{Account, HostToGuest, Shares};
+use topcluster_protocol::host::VmLoss;
 use topcluster_protocol::node::NodeOrder;
-use topcluster_relay::VmEvents;
+use topcluster_relay::{JobCgroups, VmEvents};
 
 use super::dir::Phase;
 use super::{Vm, VmError};
@@ -29,6 +31,8 @@ const PID_FILES: &str = "/run/libvirt/qemu";
 /// Only a process's parent is told that it has been stopped.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 const USAGE_INTERVAL: Duration = Duration::from_secs(30);
+/// A scheduler that kills a job may reach QEMU this much sooner than the keeper.
+const KILL_SKEW: Duration = Duration::from_millis(300);
 const DNS: u16 = 53;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +41,8 @@ pub(super) struct Confinement {
     /// QEMU's CPU time that earlier jobs account for.
     earlier_cpu_seconds: f64,
     keeper: Option<Process>,
+    #[serde(default)]
+    cgroups: JobCgroups,
     is_suspended: bool,
     file_server: Option<FileServer>,
     /// The job's nodes, and the scheduler's servers if the guest has joined it.
@@ -60,28 +66,47 @@ impl Vm {
     /// Begins a tenancy.
     pub(super) fn take_in(&mut self, owner: &Account, keeper: Option<Pid>) -> Result<(), VmError> {
         self.record.confinement.keeper = keeper.and_then(|pid| Process::find(pid.as_raw()));
+        self.record.confinement.cgroups =
+            keeper.map(JobCgroups::of).transpose()?.unwrap_or_default();
         let (host, address) = (&self.host, self.record.address);
-        let server = FileServer::start(&host.config, &host.node_agent, address, owner, self.cpus());
+        let server = FileServer::start(&host.config, &host.node_agent, address, owner);
         self.record.confinement.file_server = server.map_err(VmError::FileServer)?;
         Ok(())
     }
 
     /// Ends a tenancy, once the VM is paused.
-    pub(super) fn see_off(&mut self) {
+    pub(super) fn see_off(&mut self) -> Result<(), VmError> {
+        let Confinement { qemu, cgroups, .. } = &self.record.confinement;
+        cgroups.release(qemu.and_then(Process::pid).ok_or(VmError::Stopped)?)?;
         let Confinement { qemu, file_server, .. } = std::mem::take(&mut self.record.confinement);
         file_server.inspect(|server| server.process.kill());
         qemu.inspect(|qemu| qemu.forget_peak_memory());
         let earlier_cpu_seconds = qemu.and_then(Process::cpu_seconds).unwrap_or(0.0);
         self.record.confinement =
             Confinement { qemu, earlier_cpu_seconds, ..Confinement::default() };
+        Ok(())
+    }
+
+    /// For a VM that has failed: whether that was the doing of its job's scheduler or limits.
+    pub(super) async fn loss_by_its_hold(&self) -> Option<VmLoss> {
+        let Confinement { keeper, cgroups, .. } = &self.record.confinement;
+        if cgroups.ran_out_of_memory() {
+            return Some(VmLoss::OutOfMemory);
+        }
+        if !cgroups.is_empty() {
+            sleep(KILL_SKEW).await;
+        }
+        keeper.is_some_and(|keeper| keeper.pid().is_none()).then_some(VmLoss::KeeperLeft)
     }
 
     /// Frees the cores at once, even while libvirtd is away.
     pub(super) fn kill(&self) {
+        self.processes().for_each(Process::kill);
+    }
+
+    fn processes(&self) -> impl Iterator<Item = Process> {
         let Confinement { qemu, file_server, .. } = &self.record.confinement;
-        qemu.iter()
-            .chain(file_server.iter().map(|server| &server.process))
-            .for_each(|it| it.kill());
+        qemu.iter().copied().chain(file_server.iter().map(|server| server.process))
     }
 
     pub(super) fn shares(&self) -> Option<Shares> {
@@ -110,18 +135,17 @@ impl Vm {
     /// Lets a paused domain run.
     pub(super) async fn run_confined(&mut self) -> Result<(), VmError> {
         self.instance.guest().await?;
-        tokio::try_join!(self.pin(), self.filter_network())?;
+        let cgroups = &self.record.confinement.cgroups;
+        self.processes().filter_map(Process::pid).try_for_each(|pid| cgroups.admit(pid))?;
+        self.pin()?;
+        self.filter_network().await?;
         Ok(self.instance.domain.resume().await?)
     }
 
-    async fn pin(&self) -> Result<(), VmError> {
-        let qemu = self.record.confinement.qemu.ok_or(VmError::Stopped)?;
-        let Some(cpus) = self.cpus().filter(|cpus| qemu.cpus() != Some(*cpus)) else {
-            return Ok(());
-        };
-        self.instance.domain.pin(self.record.cores, &cpus).await?;
-        // Where libvirt has no cpuset controller, it moves only the threads that it knows.
-        qemu.confine_threads(&cpus).map_err(VmError::Unconfined)
+    /// Not through libvirt, whose cgroups QEMU has left.
+    fn pin(&self) -> Result<(), VmError> {
+        let Some(cpus) = self.cpus() else { return Ok(()) };
+        self.processes().try_for_each(|it| it.confine_threads(&cpus)).map_err(VmError::Unconfined)
     }
 
     async fn filter_network(&self) -> Result<(), VmError> {
@@ -181,7 +205,10 @@ impl Vm {
         let is_suspended = || keeper.is_some_and(Process::is_suspended);
         if is_suspended() {
             self.note_suspension(true)?;
-            self.instance.domain.pause().await?;
+            // A QEMU that is frozen with the keeper would not answer libvirt.
+            if !self.record.confinement.qemu.is_some_and(Process::is_suspended) {
+                self.instance.domain.pause().await?;
+            }
             tracing::info!("{} is paused, because its hold is suspended", self.record.name);
             while is_suspended() {
                 sleep(LOOK_INTERVAL).await;
@@ -190,7 +217,7 @@ impl Vm {
         if !self.record.confinement.is_suspended {
             return Ok(Duration::ZERO);
         }
-        self.pin().await?;
+        self.pin()?;
         self.instance.domain.resume().await?;
         self.note_suspension(false)?;
         // A guest that takes no messages is about to miss its heartbeat.
@@ -216,8 +243,7 @@ impl Vm {
             && let Some(peak_memory_mib) = qemu.and_then(Process::peak_memory_mib)
         {
             let cpu_seconds = ((cpu_seconds - earlier_cpu_seconds) * 100.0).round() / 100.0;
-            let oom_kills = self.instance.oom_kills();
-            events.used(VmUsage { cpu_seconds, peak_memory_mib, oom_kills });
+            events.used(VmUsage { cpu_seconds, peak_memory_mib, ..self.instance.shortages() });
         }
     }
 }

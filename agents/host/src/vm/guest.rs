@@ -8,6 +8,7 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
+use topcluster_model::VmUsage;
 use topcluster_protocol::guest::{Binding, GuestToHost, HostToGuest, Network, Tenant};
 use topcluster_protocol::{Link, serial_link};
 
@@ -21,8 +22,8 @@ pub(super) struct Guest {
     incoming: SplitStream<Link<UnixStream, GuestToHost, HostToGuest>>,
     /// Written by a task of its own, so that a guest that does not read is still heard.
     pub(super) outgoing: mpsc::Sender<HostToGuest>,
-    /// Since the last binding, as the guest says.
-    pub(super) oom_kills: u64,
+    /// Of memory and disk since the last binding, as the guest says.
+    pub(super) shortages: VmUsage,
     _writer: JoinSet<()>,
 }
 
@@ -36,7 +37,7 @@ impl Guest {
                 && sink.send(message).await.is_ok()
             {}
         });
-        Self { incoming, outgoing, oom_kills: 0, _writer: writer }
+        Self { incoming, outgoing, shortages: VmUsage::default(), _writer: writer }
     }
 
     /// Cancel-safe. QEMU holds the other end, so the link ends only when QEMU does.
@@ -47,8 +48,9 @@ impl Guest {
             }
             Some(Ok(message)) => {
                 match message {
-                    GuestToHost::Bound { .. } => self.oom_kills = 0,
-                    GuestToHost::OomKills(count) => self.oom_kills = count,
+                    GuestToHost::Bound { .. } => self.shortages = VmUsage::default(),
+                    GuestToHost::OomKills(count) => self.shortages.oom_kills = count,
+                    GuestToHost::DiskFilled => self.shortages.disk_filled = true,
                     _ => {}
                 }
                 Ok(message)

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use topcluster_model::VmUsage;
 use topcluster_protocol::guest::{Boot, ImageManifest};
 
 use super::guest::Guest;
@@ -42,8 +43,8 @@ impl Instance {
         Ok(self.guest.insert(guest))
     }
 
-    pub(super) fn oom_kills(&self) -> u64 {
-        self.guest.as_ref().map_or(0, |guest| guest.oom_kills)
+    pub(super) fn shortages(&self) -> VmUsage {
+        self.guest.as_ref().map(|guest| guest.shortages).unwrap_or_default()
     }
 
     /// For when QEMU has ended. The console's last words are in its log afterwards.

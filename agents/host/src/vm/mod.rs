@@ -28,7 +28,7 @@ use topcluster_model::{Tier, VmId};
 use topcluster_protocol::guest::{GuestToHost, HostToGuest, Tenant};
 use topcluster_protocol::host::VmLoss;
 use topcluster_protocol::node::NodeOrder;
-use topcluster_relay::{Standing, VmCommand, VmEvent, VmEvents, VmPort};
+use topcluster_relay::{CgroupError, Standing, VmCommand, VmEvent, VmEvents, VmPort};
 
 pub(crate) use dir::VmDir;
 pub(crate) use instance::probe;
@@ -67,6 +67,8 @@ pub(crate) enum VmError {
     Guest(String),
     #[error("its QEMU cannot be confined to the held cores: {0}")]
     Unconfined(std::io::Error),
+    #[error("it cannot enter or leave its job's cgroups: {0}")]
+    Cgroups(#[from] CgroupError),
     #[error("tc cannot filter its network: {0}")]
     Unfiltered(std::io::Error),
     #[error("the server of its shared directories cannot start: {0}")]
@@ -102,6 +104,10 @@ pub(crate) async fn drive(host: Arc<Hypervisor>, id: VmId, mut vm: Option<Vm>, p
         },
         Err(error) = live(host, id, &mut vm, &mut commands, &events) => Err(error),
         never = console::forward(log, &events) => match never {},
+    };
+    let end = match (end, &vm) {
+        (Err(error), Some(vm)) => vm.loss_by_its_hold().await.ok_or(error),
+        (end, _) => end,
     };
     let console = match vm {
         Some(vm) => {
@@ -265,6 +271,7 @@ impl Vm {
         let (node, address) = (order.node, self.record.address);
         let outgoing = self.instance.guest().await?.outgoing.clone();
         let (mut heard, mut unsent, mut watch) = (Instant::now(), None, Watch::begin());
+        let mut has_filled = false;
         let tier = loop {
             let patience = order.heartbeat_grace.saturating_sub(heard.elapsed());
             let guest = self.instance.guest().await?;
@@ -291,6 +298,10 @@ impl Vm {
                         GuestToHost::Report(report) => {
                             events.send(VmEvent::Report { node, report }).await;
                         }
+                        GuestToHost::DiskFilled if !has_filled => {
+                            has_filled = true;
+                            self.report_usage(events);
+                        }
                         // Binding it again would run the payload twice.
                         GuestToHost::Booted => return Err(VmError::Restarted),
                         _ => {}
@@ -306,7 +317,7 @@ impl Vm {
         // Its next job may be another owner's.
         let _ = std::fs::remove_file(self.instance.dir.console_log());
         self.report_usage(events);
-        self.see_off();
+        self.see_off()?;
         self.enter(Phase::Paused)?;
         let tier = self.shelve(tier).await?;
         let disk_mib = self.instance.dir.disk_mib();

@@ -8,6 +8,7 @@
 //! ```
 
 mod account;
+mod disk;
 mod enrolment;
 mod etc;
 mod key_disk;

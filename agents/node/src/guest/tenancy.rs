@@ -12,6 +12,7 @@ use topcluster_protocol::node::{Call, Enrolment, Install, Launch, NodeOrder, Nod
 use topcluster_protocol::pack;
 
 use super::account::Owner;
+use super::disk::Disk;
 use super::worker::{self, Event, Worker, WorkerId, Workers};
 use super::{GuestError, Host, enrolment, etc, wipe};
 use crate::share::Mounts;
@@ -23,6 +24,7 @@ pub(super) struct Tenancy {
     mounts: Arc<Mutex<Mounts>>,
     /// The runner's last call for directories, which it repeats until it is answered.
     sharing: Option<u64>,
+    disk: Disk,
     host: Host,
     agent: OwnCommand,
     workers: Workers,
@@ -77,6 +79,7 @@ impl Tenancy {
             node: tenant.node,
             mounts: Arc::new(Mounts::of(tenant.shares, (owner.uid, owner.gid), lost)?.into()),
             sharing: None,
+            disk: Disk::new(),
             owner,
             host,
             agent,
@@ -167,7 +170,15 @@ impl Tenancy {
     /// Never returns without a tenancy. Safe to cancel.
     pub(super) async fn handle_next_event(tenancy: Option<&mut Self>) {
         let Some(this) = tenancy else { return std::future::pending().await };
-        match this.workers.events.recv().await {
+        let event = tokio::select! {
+            event = this.workers.events.recv() => event,
+            () = this.disk.is_due() => None,
+        };
+        // Also before each report, after which the job's files may be removed.
+        if this.disk.has_just_filled() {
+            this.host.send(GuestToHost::DiskFilled);
+        }
+        match event {
             Some(Event::Settled) if !this.run.launched && !this.run.finishing => {
                 // If this fails, `Launch` tries again and reports why.
                 this.run.own_runner = this.start_runner().ok();

@@ -168,7 +168,6 @@ impl Outlet {
         let (writer, reader) = pipe::pipe()?;
         let (running, stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
-            // Closing the pipe makes the payload's writes fail, as they would on a full disk.
             if let Err(error) = pump(reader, &spool, stopped).await {
                 warn(format_args!("cannot keep the job's {stream}: {error}"));
             }
@@ -205,7 +204,10 @@ async fn pump(
         tokio::select! {
             biased;
             _ = &mut stopped => break,
-            count = tokio::io::AsyncReadExt::read_buf(&mut pipe, &mut buffer) => {
+            count = async {
+                spool.has_room().await;
+                tokio::io::AsyncReadExt::read_buf(&mut pipe, &mut buffer).await
+            } => {
                 if count? == 0 {
                     return Ok(());
                 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
 use topcluster_protocol::guest::SHARE_TOKEN_VARIABLE;
 
 use super::greeting::{Greeting, Purpose, receive, send};
@@ -44,6 +45,8 @@ impl Share {
         getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
             .doing("raise the limit on open files")?;
+        // Slurm can be set to give a job's signals to all in its cgroup. QEMU outlives this one.
+        SigSet::from(Signal::SIGUSR1).thread_block().doing("block a signal")?;
         let (reach, token) = (&self.reach, &token);
         thread::scope(|scope| {
             let mut connections: Vec<ScopedJoinHandle<_>> = Vec::new();

@@ -238,6 +238,7 @@ impl State {
             key: key.clone(),
             id,
             digest: this.0.clone(),
+            keeper: keeping.pid,
             cpus: keeping.cpus,
             prefix,
             events: self.events.another(),

@@ -82,6 +82,10 @@ impl Engine {
         self.lose_node(job, rank);
         match cause {
             VmLoss::KeeperLeft => self.end(job, Ending::HoldLost),
+            VmLoss::OutOfMemory => {
+                let reason = format!("it ran out of memory, and its VM on {host} was killed");
+                self.end(job, Ending::Failed(reason));
+            }
             VmLoss::Other(_) if may_retry && job.attempt.phase == Phase::Preparing => {
                 job.attempt.node_mut(rank).reboots += u8::from(!was_pooled);
                 self.obtain(job, rank, false);

@@ -144,6 +144,7 @@ impl State {
         }
         let cause = match cause {
             VmLoss::KeeperLeft => engine::VmLoss::KeeperLeft,
+            VmLoss::OutOfMemory => engine::VmLoss::OutOfMemory,
             VmLoss::Ordered => engine::VmLoss::Other(cause.to_string()),
             _ => {
                 warn!(vm = self.vm_name(vm), "lost: {cause}");

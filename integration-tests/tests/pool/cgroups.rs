@@ -1,0 +1,94 @@
+//! What Slurm's own limits and accounts see of a job's VM and installations.
+
+use std::collections::BTreeSet;
+
+use topcluster_integration_tests::{Job, Jsdl, Sandbox, Shell, wait_until};
+
+use super::support::{await_pool, in_guest, set_budget, summary};
+
+const AWAIT_GO: &str = "echo started; until rm ~/go 2>/dev/null; do sleep 0.1; done";
+
+/// Where these processes' memory, time and freezing are governed, without repeats.
+fn cgroups(site: &Sandbox, pattern: &str) -> BTreeSet<String> {
+    let governing = "^0::|[:,](cpuacct|cpuset|freezer|memory)[:,]";
+    let each = format!("grep -E '{governing}' /proc/$pid/cgroup");
+    let all = site.root().sh(&format!("for pid in $(pgrep -f '{pattern}'); do {each}; done"));
+    all.lines().map(Into::into).collect()
+}
+
+#[track_caller]
+fn assert_with_keeper(site: &Sandbox, pattern: &str) {
+    assert_eq!(cgroups(site, pattern), cgroups(site, "^[^ ]*topcluster-node kee[p]"), "{pattern}");
+}
+
+#[track_caller]
+fn start<'a>(site: &'a Sandbox, script: &str, obtained: &str) -> Job<'a> {
+    let job = site.alice().submit(&in_guest(&format!("{script}; {AWAIT_GO}")));
+    job.await_output("started");
+    assert_eq!(summary(&job.status()["nodes"], &["obtained"]), obtained);
+    assert_with_keeper(site, "qemu-syste[m]");
+    assert_with_keeper(site, "topcluster-node shar[e]");
+    job
+}
+
+fn hold(job: &Job) -> String {
+    job.status()["placeholder"].as_str().unwrap().into()
+}
+
+/// The most that Slurm saw of any step, in MiB.
+fn accounted_mib(user: &Shell, job: &Job) -> u64 {
+    let ask = format!("sacct -nP --noconvert -j {} -o MaxRSS", hold(job));
+    user.sh(&ask).lines().filter_map(|bytes| bytes.parse::<u64>().ok()).max().unwrap_or(0) >> 20
+}
+
+#[test]
+#[ignore = "long"]
+fn vms_and_installations_run_in_their_jobs_cgroups_and_the_pool_outlives_those() {
+    let site = Sandbox::up(&["--hosts", "1", "--realistic"]);
+    let (alice, root) = (site.alice(), site.root());
+    let finish = |job: &Job| {
+        alice.sh("touch go");
+        job.completed();
+        site.assert_nothing_is_left();
+    };
+
+    let job = start(&site, "true", "cold");
+    finish(&job);
+    wait_until("Slurm to count the VM", || accounted_mib(&alice, &job) > 256);
+    await_pool(&site, "sandbox-vm1 paused");
+
+    let job = start(&site, "true", "paused");
+    root.sh(&format!("scontrol suspend {0}; sleep 3; scontrol resume {0}", hold(&job)));
+    finish(&job);
+    set_budget(&site, "paused_memory_mib", "0");
+    await_pool(&site, "sandbox-vm1 saved");
+
+    let job = start(&site, "head -c 200M /dev/zero | tr '\\0' x >/dev/shm/data", "saved");
+    finish(&job);
+    wait_until("Slurm to count the job's memory", || accounted_mib(&alice, &job) >= 200);
+
+    // No VM outgrows its hold by itself, so the limit is lowered.
+    let script = format!("{AWAIT_GO}; tail /dev/zero");
+    let job = start(&site, &script, "saved");
+    root.on("host1").sh("pid=$(pgrep -f qemu-syste[m]); cd /sys/fs/cgroup
+        if [ -d memory ]; then
+            cd memory$(sed -n 's/.*:memory://p' /proc/$pid/cgroup); limit=memory.limit_in_bytes
+            echo 0 >memory.swappiness
+        else cd .$(sed s/0::// /proc/$pid/cgroup); limit=memory.max; fi
+        echo 200M >$limit");
+    alice.sh("touch go");
+    let status = job.ended();
+    assert!(status["detail"].as_str().unwrap().contains("ran out of memory"), "{status:#}");
+    assert_eq!(status["attempts"], 1);
+
+    let greedy = "<top name='greedy' version='1'><action name='deploy'>
+        <run>until [ -e /tmp/go ]; do sleep 0.1; done; tail /dev/zero</run></action></top>";
+    root.write("/run/greedy.addl", greedy);
+    root.topcluster(&["apps", "add", "/run/greedy.addl"]).assert_code(0);
+    let job = alice.submit(&Jsdl::sh("true").app("greedy"));
+    wait_until("the build", || !cgroups(&site, "/tmp/g[o]").is_empty());
+    assert_with_keeper(&site, "topcluster-node instal[l]");
+    root.on("host1").sh("touch /tmp/go");
+    let status = job.ended();
+    assert!(status["detail"].as_str().unwrap().contains("out of the job's memory"), "{status:#}");
+}
