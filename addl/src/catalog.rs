@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::error::{Cause, Error};
 use crate::stack::Stack;
 use crate::template::Template;
-use crate::version::{Requirement, compare, compare_to_bound};
+use crate::version::{Requirement, compare, compare_to_bound, is_prerelease};
 
 /// Choosing versions is a search, which these bound.
 const MAX_TRIES: usize = 10_000;
@@ -24,7 +24,7 @@ pub enum CatalogError {
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
-    /// By lower-case name, newest first.
+    /// By lower-case name, in the order of preference: newest first, and releases before all others.
     applications: BTreeMap<String, Vec<Template>>,
 }
 
@@ -42,8 +42,10 @@ impl Catalog {
         let replaced = self.remove(template.name(), template.version());
         let versions = self.applications.entry(template.name().to_lowercase()).or_default();
         versions.push(template);
-        versions
-            .sort_by(|a, b| compare(b.version(), a.version()).then(b.version().cmp(a.version())));
+        versions.sort_by(|a, b| {
+            let (a, b) = (a.version(), b.version());
+            is_prerelease(a).cmp(&is_prerelease(b)).then(compare(b, a)).then(b.cmp(a))
+        });
         replaced
     }
 
@@ -54,7 +56,7 @@ impl Catalog {
         Some(versions.remove(index))
     }
 
-    /// By name, then newest first.
+    /// By name, then the preferred first.
     pub fn iter(&self) -> impl Iterator<Item = &Template> {
         self.applications.values().flatten()
     }

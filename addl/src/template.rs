@@ -41,6 +41,11 @@ pub struct Trial {
     pub values: BTreeMap<String, String>,
 }
 
+impl Trial {
+    /// In a prefix, the file that tells later trials what its application exports.
+    pub const EXPORTS: &str = ".addl-exports";
+}
+
 impl Template {
     pub fn resolve(bundle: &Bundle) -> Result<Self, Error> {
         let definitions = bundle.definitions()?;
@@ -159,6 +164,13 @@ impl Template {
         self.actions().try_for_each(|action| walk.instantiate(action, Part::Whole).map(drop))
     }
 
+    /// Otherwise it is a part of others, such as a library or a node's profile.
+    pub fn is_application(&self) -> bool {
+        self.software("name").is_some()
+            && self.software("version").is_some()
+            && self.actions().any(|action| action == "deploy")
+    }
+
     /// `check`, and what a site's repository asks beyond it: a name, a version, a `deploy` action,
     /// and only steps that can run where a cluster runs them.
     pub fn check_deployable(&self) -> Result<(), Error> {
@@ -203,17 +215,30 @@ impl Template {
     pub fn plan(&self, action: &str, trial: &Trial) -> Result<Plan, Error> {
         let (action, top) = (action_name(action), &self.0.definitions.at);
         self.0.definitions.action(&action, top)?;
+        self.plan_if_defined(&action, trial)
+    }
+
+    /// What a job would get of this trial's installation, with what that requires.
+    pub fn exports(&self, trial: &Trial) -> Result<Vec<EnvChange>, Error> {
+        Ok(self.plan_if_defined("", trial)?.environment)
+    }
+
+    fn plan_if_defined(&self, action: &str, trial: &Trial) -> Result<Plan, Error> {
         self.refuse_unsupported(&trial.platform)?;
-        let prefix = std::path::absolute(&trial.prefix)
-            .map_err(|error| top.invalid(format!("cannot use the prefix: {error}")))?;
-        let mut plan = Plan { title: self.title(&action), ..Plan::default() };
+        let absolute = |path: &Path| {
+            let refusal = |error| self.at().invalid(format!("cannot use the prefix: {error}"));
+            std::path::absolute(path).map_err(refusal)
+        };
+        let prefix = absolute(&trial.prefix)?;
+        let mut plan = Plan { title: self.title(action), ..Plan::default() };
         let mut scope = self.scope(&prefix, &trial.platform);
         scope.admit(&trial.values);
         for requirement in self.requires() {
             let property = format!("prefix.{}", requirement.name());
             if let Some(directory) = trial.values.get(&property) {
-                scope.define(&property, [directory]);
-                plan.environment.push(path_change(Path::new(directory)));
+                let directory = absolute(Path::new(directory))?;
+                scope.define(&property, [directory.display()]);
+                plan.environment.extend(exports_of(&directory, &trial.platform)?);
             } else {
                 plan.notes.push(format!(
                     "{requirement} is required and is not installed by a trial; \
@@ -234,11 +259,11 @@ impl Template {
             let deployed = walk.instantiate("deploy", Part::Whole).unwrap_or_default();
             plan.environment.extend(deployed.exports);
         }
-        if !["undeploy", "verify", "stop"].contains(&action.as_str()) {
+        if !["undeploy", "verify", "stop"].contains(&action) {
             let operation = Operation::MakeDirectory(prefix.clone());
             plan.steps.push(Step { origin: "--prefix".into(), repeated: false, operation });
         }
-        plan.steps.extend(walk.instantiate(&action, Part::Whole)?.steps);
+        plan.steps.extend(walk.instantiate(action, Part::Whole)?.steps);
         Ok(plan)
     }
 
@@ -293,6 +318,20 @@ impl Template {
     pub(crate) fn fingerprint(&self) -> &str {
         &self.0.fingerprint
     }
+}
+
+/// Of an application that a trial requires. One that no trial installed has no template at hand,
+/// and is taken to be laid out as the build libraries do it.
+fn exports_of(prefix: &Path, platform: &Platform) -> Result<Vec<EnvChange>, Error> {
+    let file = prefix.join(Trial::EXPORTS);
+    if file.exists() {
+        return Ok(vec![EnvChange::Load { file }]);
+    }
+    let usual =
+        Template::resolve(&Bundle::of_text("usual", "<top><import>source</import></top>")?)?;
+    let scope = usual.scope(prefix, platform);
+    let exported = usual.walk(&scope, prefix, Some(platform)).instantiate("export", Part::Whole)?;
+    Ok([vec![path_change(prefix)], exported.exports].concat())
 }
 
 pub(crate) fn path_change(prefix: &Path) -> EnvChange {

@@ -17,17 +17,28 @@ fn parts(version: &str) -> Vec<Part> {
         (a.is_ascii_digit() && b.is_ascii_digit())
             || (a.is_ascii_alphabetic() && b.is_ascii_alphabetic())
     };
-    let runs = version.as_bytes().chunk_by(same_kind).filter(|run| run[0].is_ascii_alphanumeric());
-    runs.map(|run| {
+    let runs = Vec::from_iter(version.as_bytes().chunk_by(same_kind));
+    let part = |(index, run): (usize, &&[u8])| {
         let run = String::from_utf8_lossy(run);
-        let stage = ["dev", "alpha", "beta", "pre", "rc"].iter().position(|word| *word == run);
-        match (run.parse(), stage) {
+        let is_numbered = runs.get(index + 1).is_some_and(|next| next[0].is_ascii_digit());
+        match (run.parse(), &*run) {
             (Ok(number), _) => Part::Number(number),
-            (_, Some(stage)) => Part::Prerelease(stage),
+            (_, "dev" | "snapshot" | "nightly") => Part::Prerelease(0),
+            (_, "alpha") => Part::Prerelease(1),
+            (_, "beta") => Part::Prerelease(2),
+            (_, "pre" | "preview") => Part::Prerelease(3),
+            (_, "rc") => Part::Prerelease(4),
+            // Without a number, a letter counts patches, as in 1.1.1a.
+            (_, "a") if is_numbered => Part::Prerelease(1),
+            (_, "b") if is_numbered => Part::Prerelease(2),
             _ => Part::Word(run.into_owned()),
         }
-    })
-    .collect()
+    };
+    runs.iter().enumerate().filter(|(_, run)| run[0].is_ascii_alphanumeric()).map(part).collect()
+}
+
+pub(crate) fn is_prerelease(version: &str) -> bool {
+    parts(version).iter().any(|part| matches!(part, Part::Prerelease(_)))
 }
 
 pub(crate) fn compare(a: &str, b: &str) -> Ordering {
@@ -121,7 +132,8 @@ mod tests {
 
     #[test]
     fn versions_sort_by_number_with_prereleases_first() {
-        let order = ["1.1.1", "1.1.1w", "1.9", "1.10beta2", "1.10rc1", "1.10", "1.10.1"];
+        let order = "1.1.1 1.1.1b 1.1.1w 1.9 1.10a3 1.10b1 1.10beta2 1.10rc1 1.10 1.10.1 1.10.1p1";
+        let order = Vec::from_iter(order.split(' '));
         for pair in order.windows(2) {
             assert_eq!(compare(pair[0], pair[1]), Ordering::Less, "{pair:?}");
         }

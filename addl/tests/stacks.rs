@@ -41,6 +41,17 @@ fn the_newest_matching_version_is_chosen() {
 }
 
 #[test]
+fn a_prerelease_is_chosen_only_if_no_release_will_do() {
+    let versions = ["3.13.0b2", "3.13.0", "3.14.0a1"].map(|version| ("python", version, ""));
+    let catalog = catalog(&[&versions[..], &[("app", "1", "python >= 3")]].concat());
+    for (wanted, found) in [(None, "3.13.0"), (Some("3.13"), "3.13.0"), (Some("3.14"), "3.14.0a1")]
+    {
+        assert_eq!(labels(&catalog.stack("python", wanted).unwrap()), [format!("python/{found}")]);
+    }
+    assert_eq!(labels(&catalog.stack("app", None).unwrap())[0], "python/3.13.0");
+}
+
+#[test]
 fn an_older_dependency_is_taken_when_the_newest_conflicts() {
     let catalog = catalog(&[
         ("app", "1", "mpi, fft"),

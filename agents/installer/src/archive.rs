@@ -12,25 +12,66 @@ use tar::EntryType;
 use crate::error::naming;
 use crate::files;
 
+const TAR_BLOCK: usize = 512;
+
 /// The format is told by the first bytes, since a download's name need not tell.
 pub(crate) fn unpack(from: &Path, to: &Path, strip: u32) -> io::Result<()> {
     let mut file = BufReader::new(File::open(from).map_err(naming(from))?);
     let target = Target::new(to, strip)?;
-    match file.fill_buf()? {
-        [b'P', b'K', 3 | 5, ..] => target.zip(file),
-        [0x1f, 0x8b, ..] => target.tar(flate2::bufread::MultiGzDecoder::new(file)),
+    let mut stream: Box<dyn Read> = match file.fill_buf()? {
+        start if is_tar(start) => return target.tar(file),
+        [b'P', b'K', 3 | 5, ..] => return target.zip(file),
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
         [0xfd, b'7', b'z', b'X', b'Z', ..] => {
-            target.tar(liblzma::bufread::XzDecoder::new_multi_decoder(file))
+            Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(file))
         }
-        [b'B', b'Z', b'h', ..] => target.tar(bzip2::bufread::MultiBzDecoder::new(file)),
+        [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            target.tar(zstd::Decoder::with_buffer(file)?)
+            Box::new(zstd::Decoder::with_buffer(file)?)
         }
-        start if start.get(257..262) == Some(b"ustar") => target.tar(file),
-        _ => Err(io::Error::other(
-            "it is neither a zip nor a tar archive (plain, gz, xz, bz2 or zstd)",
-        )),
+        _ => {
+            return Err(io::Error::other(
+                "it is neither a zip nor a tar archive, and not compressed by gzip, xz, bzip2 or zstd",
+            ));
+        }
+    };
+    let start = first_block(&mut stream)?;
+    let contents = &mut start.chain(stream);
+    let name = decompressed_name(from);
+    let is_named_tar = |name: &Path| {
+        let extension = name.extension().and_then(OsStr::to_str);
+        matches!(extension, Some("tar" | "tgz" | "txz" | "tbz" | "tbz2" | "tzst"))
+    };
+    if is_tar(&start) || is_named_tar(name) {
+        return target.tar(contents);
     }
+    let file = Entry::File { contents, mode: mode_by_contents(&start), modified: None };
+    Target { strip: 0, ..target }.add(name, file)
+}
+
+fn first_block(stream: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut block = Vec::new();
+    stream.take(TAR_BLOCK as u64).read_to_end(&mut block).and(Ok(block))
+}
+
+/// By the header's checksum, since the oldest kind has no magic number.
+fn is_tar(start: &[u8]) -> bool {
+    start.get(..TAR_BLOCK).map(tar::Header::from_byte_slice).is_some_and(|header| {
+        let mut summed = header.clone();
+        summed.set_cksum();
+        header.cksum().is_ok_and(|sum| summed.cksum().ok() == Some(sum))
+    })
+}
+
+fn decompressed_name(path: &Path) -> &Path {
+    let has_suffix =
+        matches!(path.extension().and_then(OsStr::to_str), Some("gz" | "xz" | "bz2" | "zst"));
+    Path::new(if has_suffix { path.file_stem() } else { path.file_name() }.unwrap_or_default())
+}
+
+/// For a file whose format or maker records no execute bit.
+fn mode_by_contents(start: &[u8]) -> u32 {
+    if start.starts_with(b"#!") || start.starts_with(b"\x7fELF") { 0o755 } else { 0o644 }
 }
 
 /// `name` without `.`, if it cannot lead out of the directory that it is joined to.
@@ -97,18 +138,28 @@ impl<'a> Target<'a> {
         // One time for all, or make would take the order of the members for their age.
         let modified = Some(SystemTime::now());
         let mut archive = zip::ZipArchive::new(file)?;
-        for index in 0..archive.len() {
+        let count = archive.len();
+        let is_executable = |index| {
+            let member = archive.by_index_raw(index);
+            member.is_ok_and(|it| it.is_file() && it.unix_mode().unwrap_or(0) & 0o100 != 0)
+        };
+        // Windows knows none, and some tools there write Unix's modes without them.
+        let knows_execute_bits = (0..count).any(is_executable);
+        for index in 0..count {
             let mut member = archive.by_index(index)?;
             let name = PathBuf::from(member.name().replace('\\', "/"));
-            let entry = if member.is_dir() {
-                Entry::Directory
+            if member.is_dir() {
+                self.add(&name, Entry::Directory)?;
             } else if member.is_symlink() {
-                Entry::Symlink(io::read_to_string((&mut member).take(LONGEST_LINK))?.into())
+                let target = io::read_to_string(member.take(LONGEST_LINK))?;
+                self.add(&name, Entry::Symlink(target.into()))?;
             } else {
-                let mode = member.unix_mode().unwrap_or(0o644);
-                Entry::File { mode, modified, contents: &mut member }
-            };
-            self.add(&name, entry)?;
+                let start = first_block(&mut member)?;
+                let mode = member.unix_mode().filter(|_| knows_execute_bits);
+                let mode = mode.unwrap_or_else(|| mode_by_contents(&start));
+                let contents = &mut start.chain(member);
+                self.add(&name, Entry::File { contents, mode, modified })?;
+            }
         }
         Ok(())
     }
@@ -133,6 +184,12 @@ impl<'a> Target<'a> {
 
     fn add(&self, name: &Path, entry: Entry<'_>) -> io::Result<()> {
         let Some(path) = self.place(name)? else { return Ok(()) };
+        // This is how tar stores a file that it was given twice.
+        if let Entry::HardLink(target) = &entry
+            && self.place(target)?.as_ref() == Some(&path)
+        {
+            return Ok(());
+        }
         if fs::symlink_metadata(&path).is_ok_and(|found| !found.is_dir()) {
             fs::remove_file(&path)?;
         }

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::{fs, io};
 
 use topcluster_addl::EnvChange;
 
 use crate::error::naming;
+use crate::files;
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
 
@@ -33,6 +35,18 @@ pub fn apply_changes(environment: &mut BTreeMap<OsString, OsString>, changes: &[
             EnvChange::Load { .. } => {}
         }
     }
+}
+
+/// Writes a file for `EnvChange::Load`, which has no way to say a value of several lines.
+pub fn record_changes(file: &Path, changes: &[EnvChange]) -> io::Result<()> {
+    let line = |change| match change {
+        EnvChange::Set { name, value } => Some(format!("{name}={value}")),
+        EnvChange::Prepend { name, value } => Some(format!("{name}+={value}")),
+        EnvChange::Load { .. } => None,
+    };
+    let lines = changes.iter().flat_map(|it| loaded(it).unwrap_or_default()).filter_map(line);
+    let text: String = lines.filter(|line| !line.contains('\n')).map(|line| line + "\n").collect();
+    files::write(file, 0o644, text.as_bytes())
 }
 
 /// The change itself, or those in the file that it loads.

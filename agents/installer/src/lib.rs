@@ -17,7 +17,7 @@ use std::io;
 use topcluster_addl::Package;
 
 pub use download::{DownloadError, authorities, download};
-pub use environment::apply_changes;
+pub use environment::{apply_changes, record_changes};
 pub use error::InstallError;
 pub use site::{Installed, Site};
 pub use steps::run;

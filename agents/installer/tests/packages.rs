@@ -83,6 +83,40 @@ fn every_format_unpacks_whatever_its_name() {
 }
 
 #[test]
+fn a_file_that_tar_was_given_twice_is_unpacked() {
+    let directory = tempdir().unwrap();
+    let twice = tar(&[("p-1/a", Regular, "abc"), ("p-1/a", Link, "./p-1/a")]);
+    let prefix = unpack(directory.path(), &twice, 1).unwrap();
+    assert_eq!(fs::read_to_string(prefix.join("a")).unwrap(), "abc");
+}
+
+#[test]
+fn programs_can_be_run_from_a_zip_without_execute_bits_and_from_a_lone_compressed_file() {
+    let script = b"#!/bin/sh\necho ran\n";
+    let mut writer = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, contents) in [("p\\tool", &script[..]), ("p\\README", b"text")] {
+        writer.start_file(name, SimpleFileOptions::default()).unwrap();
+        writer.write_all(contents).unwrap();
+    }
+    let gzipped = drain(flate2::read::GzEncoder::new(&script[..], flate2::Compression::fast()));
+    let steps = |name| {
+        format!(
+            "<fetch url='{name}'/><unpack from='{name}' to='out' strip='1'/>
+            <run>test \"$(out/tool)\" = ran; test ! -x out/README</run>"
+        )
+    };
+    let try_as = |name, bytes: &[u8]| {
+        let directory = tempdir().unwrap();
+        fs::write(directory.path().join(name), bytes).unwrap();
+        deploy(directory.path(), &steps(name)).map(drop)
+    };
+    try_as("p.zip", &writer.finish().unwrap().into_inner()).unwrap();
+    try_as("tool.gz", &gzipped).unwrap();
+    try_as("tool.zst", &zstd::encode_all(&script[..], 1).unwrap()).unwrap();
+    assert!(try_as("tool.tar.gz", &gzipped).unwrap_err().contains("unpack"));
+}
+
+#[test]
 fn an_archive_cannot_write_outside_its_target() {
     let directory = tempdir().unwrap();
     let victim = directory.path().join("victim");

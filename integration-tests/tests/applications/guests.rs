@@ -1,6 +1,6 @@
 //! Debian's packages in VMs, which get them through the master.
 
-use topcluster_integration_tests::{Jsdl, Sandbox, host_os, mpi_program};
+use topcluster_integration_tests::{Jsdl, Sandbox, host_os};
 
 use super::{installs, offer};
 
@@ -12,26 +12,24 @@ const ALPHA_GLOBIN: &str =
 
 #[test]
 #[ignore = "long"]
-fn mpich_runs_a_program_across_two_vms() {
-    let site = Sandbox::up(&[]);
+fn mpich_compiles_a_program_and_runs_it_across_two_vms() {
+    let (site, source) = (Sandbox::up(&[]), include_str!("sum.c"));
+    let alice = site.alice();
     site.add_example_app("mpich/4");
-    let sum = mpi_program("integration-tests/tests/applications/sum.c");
-    std::fs::write(site.dir().join("sum"), sum).unwrap();
-    let program = "
-        <properties><property name='software.require' value='mpich >= 4'/></properties>
-        <action name='deploy'><fetch url='sum' to='${prefix}/bin/sum'/><run>chmod +x ${prefix}/bin/sum</run></action>";
-    offer(&site, "sum", program);
+    alice.write("sum.c", source);
+    alice.write("finalize.c", include_str!("../../src/mpi/finalize.c"));
+    alice.write("mpich.hosts", "mine");
 
-    let script = "cat mpich.hosts; mpiexec -f mpich.hosts -n 2 sum | sort
-        $TOPCLUSTER_RSH $(tail -1 mpich.hosts) 'test ! -e mpich.hosts'";
-    let job = site.alice().submit(&Jsdl::sh(script).app("sum").in_direct_vm().nodes(2));
-    let expected = ["mpich/4 built", "mpich/4 unpacked", "sum/1 built", "sum/1 unpacked"];
-    assert_eq!(installs(&job), expected);
+    let script = "mpicc -o sum sum.c finalize.c; mpiexec -n 2 ./sum | sort";
+    alice.write("sum.sh", format!("#!/bin/sh -e\n#SBATCH --nodes=2\n{script}"));
+    let submit = ["submit", "sum.sh", "--app", "mpich", "--os", "debian-13"];
+    let job = alice.job(&alice.json(&submit)["id"]);
+    assert_eq!(installs(&job), ["mpich/4 built", "mpich/4 unpacked"]);
     let status = job.status();
     let mut names = [0, 1].map(|rank| status["nodes"][rank]["name"].as_str().unwrap());
-    let listed = names.map(|name| format!("{name}\n")).concat();
     names.sort_unstable();
-    assert_eq!(job.output(), listed + &names.map(|name| format!("{name} has 3\n")).concat());
+    assert_eq!(job.output(), names.map(|name| format!("{name} has 3\n")).concat());
+    assert_eq!(alice.sh("cat mpich.hosts"), "mine");
     site.assert_nothing_is_left();
 }
 

@@ -1,14 +1,15 @@
 //! Installations under the site prefix of physical hosts.
 
-use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
+use topcluster_integration_tests::{Jsdl, Sandbox, checkout, wait_until};
 
 use super::{deploy, installs, kept_builds, offer, submit_on};
 
 #[test]
 fn two_versions_are_built_from_source_once_and_live_side_by_side() {
     let site = Sandbox::up(&[]);
-    site.add_example_app("primes/1.0");
-    site.add_example_app("primes/2.0");
+    let examples = checkout("examples/apps");
+    let added = site.root().topcluster(&["apps", "add", examples.to_str().unwrap()]).text();
+    assert_eq!(added, "Added blast/2, greeter/1.0, mpich/4, primes/1.0, primes/2.0\n");
     let on_both = site.alice().submit(&Jsdl::sh("primes 1000").app("primes/1.0").nodes(2));
     assert_eq!(installs(&on_both), ["primes/1.0 built", "primes/1.0 unpacked"]);
     assert_eq!(on_both.output(), "168 primes up to 1000 (primes 1.0, trial division)\n");

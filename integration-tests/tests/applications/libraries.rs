@@ -82,6 +82,34 @@ fn cmake_builds_a_tarball_with_its_flags() {
 }
 
 #[test]
+fn a_trial_gets_what_a_required_library_exports() {
+    let desk = Desk::new();
+    desk.write("lib/configure", "#!/bin/sh\necho \"prefix=${1#*=}\" | cat - rules >Makefile");
+    let rules = "all:\ninstall:\n\tmkdir -p $(prefix)/share; cp -r include $(prefix)\n\
+        \tcp -r pkgconfig $(prefix)/share\n";
+    desk.write("lib/rules", rules);
+    desk.write("lib/include/hdr.h", "#define ANSWER 42");
+    desk.write("lib/pkgconfig/hdr.pc", "Name: hdr\nDescription: x\nVersion: 7");
+    let library = "<import>autotools</import>
+        <properties><property name='source.url' value='lib'/></properties>
+        <action name='deploy'><actionref>autotools</actionref><env name='HDR' value='own'/></action>";
+    desk.write("hdr.addl", &format!("<top name='hdr' version='7'>{library}</top>"));
+    desk.run(topcluster().args(["addl", "apply", "hdr.addl", "--prefix", "hdr"])).assert_code(0);
+
+    let look = "echo $(echo ANSWER | cpp -P -include hdr.h) $(pkg-config --modversion hdr) $HDR";
+    let deploy = format!("<action name='deploy'><run>{look} > DIR/seen</run></action>");
+    desk.write("app.addl", &format!("<top name='app' version='1' require='hdr'>{deploy}</top>"));
+    let seen = || {
+        desk.run(Desk::command("deploy").args(["--set", "prefix.hdr=hdr"])).assert_code(0);
+        desk.sh("cat seen").text()
+    };
+    assert_eq!(seen(), "42 7 own\n");
+    // As if something else had installed it.
+    desk.sh("rm hdr/.addl-exports").assert_code(0);
+    assert_eq!(seen(), "42 7\n");
+}
+
+#[test]
 fn rpm_erases_only_a_package_that_it_installed() {
     let desk = Desk::new();
     desk.write(".rpmmacros", "%_dbpath DIR/database\n%_topdir DIR/build\n");
@@ -105,7 +133,10 @@ fn rpm_erases_only_a_package_that_it_installed() {
 fn a_sites_module_is_recorded_and_a_missing_one_is_named() {
     let desk = Desk::new();
     desk.write("modules/app/1", "#%Module\nprepend-path PATH /site/bin\nsetenv APP_HOME {/a b}\n");
-    desk.write("init", ". /usr/share/modules/init/bash; module use DIR/modules");
+    // It fails as Lmod does while its cache lacks the module.
+    let stale = r#"eval "real_$(declare -f module)"
+        module() { [ "$LMOD_IGNORE_CACHE" ] && real_module "$@"; }"#;
+    desk.write("init", &format!(". /usr/share/modules/init/bash; module use DIR/modules; {stale}"));
     desk.template("module", &[("module.init", "DIR/init")]);
     desk.apply("deploy").assert_code(0);
     assert_eq!(desk.sh("sort prefix/environment").text(), "APP_HOME=/a b\nPATH+=/site/bin\n");

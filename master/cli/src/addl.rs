@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use topcluster_addl::{Bundle, Package, Plan, Platform, Template, Trial};
+use topcluster_addl::{Bundle, Package, Platform, Template, Trial};
 use topcluster_installer::Surroundings;
 
 use crate::error::CliError;
@@ -58,15 +58,23 @@ impl AddlCommand {
     pub(crate) fn execute(self, format: Format) -> Result<(), CliError> {
         match self {
             Self::Check { file } => check(&file, format),
-            Self::Render { action, prefix, os } => Ok(format
-                .print(&action.plan(prefix, os)?, |plan| plan.to_string().trim_end().into())?),
+            Self::Render { action, prefix, os } => {
+                let (template, trial) = action.trial(prefix, os)?;
+                let plan = template.plan(&action.name, &trial)?;
+                Ok(format.print(&plan, |plan| plan.to_string().trim_end().into())?)
+            }
             Self::Apply { action, prefix } => {
-                let plan = action.plan(prefix, None)?;
+                let (template, trial) = action.trial(prefix, None)?;
+                let plan = template.plan(&action.name, &trial)?;
                 plan.notes.iter().for_each(|remark| note(format_args!("note: {remark}")));
                 let directory = tempfile::Builder::new().prefix("topcluster-").tempdir()?;
                 let environment: Vec<_> = std::env::vars_os().collect();
                 let mut here = Here { format };
                 topcluster_installer::run(&plan, directory.path(), &environment, &mut here)?;
+                if action.name == "deploy" {
+                    let file = std::path::absolute(trial.prefix.join(Trial::EXPORTS))?;
+                    topcluster_installer::record_changes(&file, &template.exports(&trial)?)?;
+                }
                 match format {
                     Format::Json => {
                         format.print(&json!({ "steps": plan.steps.len() }), |_| String::new())?
@@ -106,13 +114,13 @@ fn check(file: &Path, format: Format) -> Result<(), CliError> {
 }
 
 impl Action {
-    fn plan(self, prefix: PathBuf, os: Option<String>) -> Result<Plan, CliError> {
+    fn trial(&self, prefix: PathBuf, os: Option<String>) -> Result<(Template, Trial), CliError> {
         let machine = topcluster_relay::this_machine();
         let platform =
             Platform { os: os.unwrap_or(machine.os), architecture: machine.architecture };
-        let trial =
-            Trial { platform, prefix, node: self.node, values: self.values.into_iter().collect() };
-        Ok(Template::resolve(&Bundle::gather(self.file)?)?.plan(&self.name, &trial)?)
+        let (node, values) = (self.node.clone(), self.values.iter().cloned().collect());
+        let template = Template::resolve(&Bundle::gather(&self.file)?)?;
+        Ok((template, Trial { platform, prefix, node, values }))
     }
 }
 

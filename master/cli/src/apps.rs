@@ -1,5 +1,6 @@
 //! `topcluster apps`.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -20,6 +21,7 @@ pub(crate) enum AppsCommand {
     List,
     /// Add templates with what they import and their local packages, or replace them
     Add {
+        /// Templates, or directories to search for them
         #[arg(required = true)]
         files: Vec<PathBuf>,
     },
@@ -89,8 +91,8 @@ fn row(application: &ApplicationStatus) -> [String; 4] {
 
 async fn add_all(client: &Client, files: &[PathBuf], format: Format) -> Result<(), CliError> {
     let mut labels = Vec::new();
-    for file in files {
-        labels.push(label(&add(client, file).await?));
+    for file in templates_among(files)? {
+        labels.push(label(&add(client, &file).await?));
     }
     // Asked afresh, because a later file may be what an earlier one requires.
     let mut added: Vec<ApplicationStatus> = client.get("/apps").await?;
@@ -99,6 +101,49 @@ async fn add_all(client: &Client, files: &[PathBuf], format: Format) -> Result<(
         note(format_args!("warning: {problem}"));
     }
     Ok(format.print(&added, |_| format!("Added {}", listed(&labels)))?)
+}
+
+/// A directory stands for the applications below it, without the documents that they link to.
+pub(crate) fn templates_among(paths: &[PathBuf]) -> Result<Vec<PathBuf>, CliError> {
+    let mut templates = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            templates.push(path.clone());
+            continue;
+        }
+        let before = templates.len();
+        for file in documents_below(path)? {
+            if Template::resolve(&Bundle::gather(&file)?)?.is_application() {
+                templates.push(file);
+            } else {
+                let file = file.display();
+                note(format_args!("skipped {file}: it lacks a name, a version or `deploy`"));
+            }
+        }
+        if templates.len() == before {
+            let cause = io::Error::other("no .addl file in it describes an application");
+            return Err(CliError::unreadable(path)(cause));
+        }
+    }
+    Ok(templates)
+}
+
+/// Hidden files are editors' and version control's. A link to a directory may be a cycle.
+fn documents_below(directory: &Path) -> Result<Vec<PathBuf>, CliError> {
+    let entries = std::fs::read_dir(directory).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let mut found = Vec::new();
+    for entry in entries.map_err(CliError::unreadable(directory))? {
+        let path = entry.path();
+        if entry.file_name().as_encoded_bytes().starts_with(b".") {
+            continue;
+        } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            found.extend(documents_below(&path)?);
+        } else if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("addl")) {
+            found.push(path);
+        }
+    }
+    found.sort();
+    Ok(found)
 }
 
 pub(crate) async fn add(client: &Client, file: &Path) -> Result<ApplicationStatus, CliError> {

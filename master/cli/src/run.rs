@@ -62,7 +62,7 @@ impl Run {
             signal(SignalKind::terminate())?,
             signal(SignalKind::hangup())?,
         ];
-        for template in &self.templates {
+        for template in &apps::templates_among(&self.templates)? {
             apps::add(client, template).await?;
         }
         let file = self.source.open(&self.options)?;

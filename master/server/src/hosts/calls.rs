@@ -176,7 +176,8 @@ async fn serve(
         (Call::WriteBuild { offset, data, last, .. }, Some(key)) => {
             blocking(move || write_build(&config, &key, node, offset, &data, last)).await?;
         }
-        (Call::ReadBuild { .. } | Call::WriteBuild { .. }, None) | (Call::Errand(_) | Call::Share(_), _) => {}
+        (Call::ReadBuild { .. } | Call::WriteBuild { .. }, None)
+        | (Call::Errand(_) | Call::Share(_), _) => {}
     }
     Ok(Bytes::new())
 }
