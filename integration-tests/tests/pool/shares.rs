@@ -1,4 +1,4 @@
-use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
+use topcluster_integration_tests::{Job, Jsdl, Sandbox, wait_until};
 
 use super::support::{await_pool, in_guest, restart, set_budget, summary};
 
@@ -30,26 +30,22 @@ const HOLD_LOCKS: &str = r#"
     flock lock perl -MFcntl -e 'open F, "+<lock"; $l = pack "s x30", F_WRLCK;
         fcntl F, F_SETLKW, $l or die; $| = 1; print "holding\n"; sleep 1 until -e "release"'"#;
 
+fn submit_in<'a>(site: &'a Sandbox, directory: &str) -> Job<'a> {
+    let (alice, files) = (site.alice(), "-i /dev/shm/in -o /home/alice/logs/out");
+    let script = format!("#!/bin/sh\n#SBATCH -D {directory} {files}\ncat >result.txt; echo done");
+    alice.write("answer.sh", script);
+    alice.job(&alice.json(&["submit", "answer.sh", "--os", "debian-13"])["id"])
+}
+
 /// Outside the directories that every job has.
 fn assert_the_jobs_own_directories_are_real(site: &Sandbox) {
     let alice = site.alice().on("host1");
-    alice.sh("mkdir /var/tmp/project /var/tmp/logs; echo 42 >/dev/shm/in; ln -s /var/tmp/logs logs");
-    site.alice().write("answer.sh", "#!/bin/sh\ncat >result.txt; echo done");
-    let submit = |directory: &str| {
-        let directives = format!("1a #SBATCH -D {directory} -i /dev/shm/in -o /home/alice/logs/out");
-        site.alice().run(&["sed", "-i", "-e", "/^#SBATCH/d", "-e", &directives, "answer.sh"]).text();
-        let options = ["submit", "answer.sh", "--os", "debian-13"];
-        site.alice().job(&site.alice().json(&options)["id"])
-    };
+    alice.sh("cd /var/tmp; mkdir project logs; ln -s $PWD/logs ~/logs; echo 42 >/dev/shm/in");
     for directory in ["/var/tmp/project", "/tmp"] {
-        submit(directory).completed();
+        submit_in(site, directory).completed();
         let left = alice.sh(&format!("cat {directory}/result.txt logs/out; rm logs/out"));
         assert_eq!(left, "42\ndone\n");
     }
-    let refused = submit("/usr/bin").ended();
-    let cause = "cannot share /usr/bin with the job's VM: a VM has its own /usr/bin";
-    assert!(refused["detail"].as_str().unwrap().contains(cause), "{refused:#}");
-    assert_eq!(alice.sh("ls logs/"), "");
 }
 
 #[test]
@@ -102,6 +98,11 @@ fn a_guest_has_the_shared_directories_with_its_owners_rights_and_can_still_be_sa
     job.reach("its second attempt", |status| status["attempts"] == 2);
     assert!(job.explanation().contains("the server of /home at 10.77.0.11:"));
     job.cancel();
+
+    let refused = submit_in(&site, "/usr/bin").ended();
+    let cause = "cannot share /usr/bin with the job's VM: a VM has its own /usr/bin";
+    assert!(refused["detail"].as_str().unwrap().contains(cause), "{refused:#}");
+    assert_eq!(alice.on("host1").sh("ls logs/"), "");
     site.assert_nothing_is_left();
     assert_eq!(servers(), "");
 }

@@ -37,7 +37,8 @@ impl Machine {
         }
         // A job may keep all of its memory there, as on a host that is larger than the job.
         let flags = MsFlags::MS_REMOUNT | MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
-        if let Err(error) = mount(None::<&str>, "/dev/shm", None::<&str>, flags, Some("size=100%")) {
+        if let Err(error) = mount(None::<&str>, "/dev/shm", None::<&str>, flags, Some("size=100%"))
+        {
             warn(format_args!("cannot enlarge /dev/shm: {error}"));
         }
         Ok(Self::default())

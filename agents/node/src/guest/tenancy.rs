@@ -189,7 +189,9 @@ impl Tenancy {
                 this.enrolled = Some(Some(outcome.clone()));
                 this.host.report(outcome);
             }
-            Some(Event::Reply(reply)) => this.run.runner.iter().for_each(|it| it.send(reply.clone())),
+            Some(Event::Reply(reply)) => {
+                this.run.runner.iter().for_each(|it| it.send(reply.clone()))
+            }
             Some(Event::Settled) | None => {}
         }
     }

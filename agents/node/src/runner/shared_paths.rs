@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use topcluster_model::escaping::unescape;
 use topcluster_model::setup::{Mount, Slot};
 use topcluster_protocol::guest::SharedPath;
 use topcluster_protocol::node::{Call, Launch};
@@ -56,7 +57,7 @@ fn named_by(launch: &Launch, home: Option<&Path>) -> Vec<(SharedPath, Need)> {
     };
     let mut named = Vec::new();
     let mut name = |path: &Path, is_file, need| {
-        named.push((SharedPath { path: path.into(), is_file }, need));
+        named.push((SharedPath { path: unescape(&path.to_string_lossy()), is_file }, need));
     };
     let working = locate(Slot::WorkingDirectory, &payload.working_directory, None);
     let as_working = if is_script { Need::IfTheHostHasIt } else { Need::Always };

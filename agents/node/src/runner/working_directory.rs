@@ -1,9 +1,9 @@
 //! Where a payload starts.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
 use nix::unistd::{AccessFlags, access};
 use topcluster_model::escaping::unescape;
 use topcluster_protocol::node::Payload;
@@ -22,7 +22,7 @@ pub(super) fn find(payload: &Payload, private: &Path, in_guest: bool) -> Result<
     match usable {
         Err(_) if is_script && stages_out => Ok(private.into()),
         Ok(()) if is_script && !stages_out && in_guest && is_on_guests_disk(&path) => {
-            Err(io::Error::other("its host does not share it with VMs, so results would be lost"))
+            Err(io::Error::other("only its VM has it, so results would be lost"))
         }
         usable => usable.map(|()| path.clone()),
     }
@@ -30,6 +30,5 @@ pub(super) fn find(payload: &Payload, private: &Path, in_guest: bool) -> Result<
 }
 
 fn is_on_guests_disk(path: &Path) -> bool {
-    let device = |path: &Path| path.metadata().map(|found| found.dev()).ok();
-    ["/", "/tmp", "/run", "/dev/shm"].iter().any(|own| device(Path::new(own)) == device(path))
+    !statfs(path).is_ok_and(|found| found.filesystem_type() == FUSE_SUPER_MAGIC)
 }

@@ -19,9 +19,7 @@ use topcluster_protocol::guest::{SCRATCH_TREES, SharedPath, Shares};
 
 use super::greeting::{Greeting, Purpose, receive, send};
 use super::reach::{Refusal, Route};
-use super::wire::{
-    DATA_BYTES, Fields, Header, MESSAGE_BYTES, Reply, opcode, read_message,
-};
+use super::wire::{DATA_BYTES, Fields, Header, MESSAGE_BYTES, Reply, opcode, read_message};
 use crate::{Cannot, Doing};
 
 const DEVICE: &str = "/dev/fuse";
@@ -236,8 +234,7 @@ impl Carrier {
     }
 
     fn lose(&self, error: &io::Error) {
-        let (directory, server) =
-            (self.directory.display(), self.shares.server);
+        let (directory, server) = (self.directory.display(), self.shares.server);
         let cause = match error.kind() {
             io::ErrorKind::UnexpectedEof => "it has ended".into(),
             _ => error.to_string(),

@@ -192,7 +192,11 @@ impl State {
         }
     }
 
-    pub(super) fn vm_gone(&mut self, id: VmId, cause: VmLoss) {
+    pub(super) fn vm_gone(&mut self, id: VmId, mut cause: VmLoss) {
+        // The signal that ends a job may reach all in its cgroup, and QEMU does not outlive it.
+        if self.keepers.values().any(|keeping| keeping.vacating.contains(&id)) {
+            cause = VmLoss::KeeperLeft;
+        }
         self.job_left(id);
         let Some(vm) = self.vms.remove(&id) else { return };
         self.ended_vms.insert(id, cause.clone());
