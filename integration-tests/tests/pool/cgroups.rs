@@ -43,6 +43,20 @@ fn accounted_mib(user: &Shell, job: &Job) -> u64 {
 
 #[test]
 #[ignore = "long"]
+fn a_job_can_use_all_of_its_memory_and_its_vm_stays_within_the_limit() {
+    let site = Sandbox::up(&["--host-spec", "cores=2,memory_mib=8192", "--realistic"]);
+    for mib in [1024, 3072] {
+        let script = format!(
+            "dd if=/dev/zero of=/dev/null bs={mib}M count=1 iflag=fullblock
+            for file in own ~/shared; do dd if=/dev/zero of=$file bs=1M count=256; done"
+        );
+        let status = site.alice().submit(&in_guest(&script).memory_mib(mib)).completed();
+        assert_eq!(status["nodes"][0]["usage"]["oom_kills"], 0);
+    }
+}
+
+#[test]
+#[ignore = "long"]
 fn vms_and_installations_run_in_their_jobs_cgroups_and_the_pool_outlives_those() {
     let site = Sandbox::up(&["--hosts", "1", "--realistic"]);
     let (alice, root) = (site.alice(), site.root());

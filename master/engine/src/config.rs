@@ -26,7 +26,7 @@ pub struct Config {
     pub group_wait: Duration,
     /// For a job that may need a VM and names no memory, in a queue that has no default.
     pub default_memory_per_core_mib: u64,
-    /// For the guest's kernel and agent.
+    /// For the guest's kernel and agent, beside a payload of 1 GiB. Both overheads grow from there.
     pub guest_overhead_mib: u64,
     /// For the hypervisor's own process.
     pub hypervisor_overhead_mib: u64,

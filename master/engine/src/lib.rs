@@ -18,6 +18,7 @@ mod records;
 mod site;
 mod time;
 mod timers;
+mod vm_memory;
 
 pub use action::{Action, HoldPlan, InstallMethod, InstallOrder, Place, Watch};
 pub use cache::{AppValue, BuildKey, InstalledApp, NotPooled, Vm, VmKind, VmState, VmValue};

@@ -8,19 +8,7 @@
 use std::time::Duration;
 
 use crate::site::Eligibility;
-use crate::{Action, Config, Demand, Engine, Job, Padding, Phase};
-
-impl Config {
-    /// What a guest must have for a payload to use this much.
-    pub(crate) fn guest_memory_mib(&self, payload_mib: u64) -> u64 {
-        payload_mib.saturating_add(self.guest_overhead_mib)
-    }
-
-    /// What a guest of this size takes of its host.
-    pub(crate) fn vm_footprint_mib(&self, guest_mib: u64) -> u64 {
-        guest_mib.saturating_add(self.hypervisor_overhead_mib)
-    }
-}
+use crate::{Action, Demand, Engine, Job, Padding, Phase};
 
 impl Engine {
     /// Per node or per core, as the job counts it.
@@ -50,10 +38,11 @@ impl Engine {
         // The cores that are sure to share a VM also share what it costs.
         let together = demand.open_shape.map_or(1, |open| open.least_per_host);
         let times = u64::from(together / demand.cores_per_memory().max(1)).max(1);
-        let guest = config.guest_memory_mib(own.saturating_mul(times));
+        let cores = together.max(demand.cores_per_memory());
+        let guest = config.guest_memory_mib(own.saturating_mul(times), cores);
         let padded = match job.unpadded.memory {
             true => own,
-            false => config.vm_footprint_mib(guest).div_ceil(times),
+            false => config.vm_footprint_mib(guest, cores).div_ceil(times),
         };
         let limits = self.site.queues_of(&demand.needs).filter_map(|it| it.max_memory_per_core_mib);
         let most = limits.min().map_or(u64::MAX, |each| {

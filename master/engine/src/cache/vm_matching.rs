@@ -17,10 +17,11 @@ impl Engine {
         };
         let part = |each: u64| each.saturating_mul(cores.into()) / u64::from(whole.max(1));
         let payload = part(self.payload_memory_mib(&job.demand));
-        let wanted = self.config.guest_memory_mib(payload);
+        let wanted = self.config.guest_memory_mib(payload, cores);
         // The hold may have been cut down to what a node has, and the VM must stay within it.
         let held = job.attempt.hold.memory_mib.map_or(u64::MAX, part);
-        let room = held.saturating_sub(self.config.vm_footprint_mib(wanted) - wanted).max(held / 2);
+        let room =
+            held.saturating_sub(self.config.vm_footprint_mib(wanted, cores) - wanted).max(held / 2);
         Some(VmKind {
             image: image.name.clone(),
             os: image.os.clone(),

@@ -167,12 +167,11 @@ impl State {
 
     fn guest_node(&self, id: VmId) -> Option<GuestNode> {
         let vm = self.engine.vm(id)?;
-        let overhead_mib = self.config.vms.guest_overhead_mib.min(vm.kind.memory_mib / 2);
         Some(GuestNode {
             name: self.vm_name(id),
             address: vm.address?,
             cores: vm.kind.cores,
-            memory_mib: vm.kind.memory_mib - overhead_mib,
+            memory_mib: self.engine.payload_room_mib(&vm.kind),
         })
     }
 
@@ -183,13 +182,16 @@ impl State {
             cores: kind.cores,
             memory_mib: kind.memory_mib,
         };
+        // A guest clears all of its memory as it boots, which the host must first provide.
+        let gib = self.engine.vm(vm).map_or(0, |vm| vm.kind.memory_mib >> 10);
+        let clearing = std::time::Duration::from_secs(4 * gib);
         let order = VmOrder {
             node,
             vm,
             name: self.vm_name(vm),
             create: create.map(spec),
             owner,
-            boot_timeout: self.config.vms.boot_timeout,
+            boot_timeout: self.config.vms.boot_timeout.saturating_add(clearing),
             heartbeat_grace: self.config.vms.heartbeat_grace,
         };
         self.send(host, MasterToHost::Obtain(order));
