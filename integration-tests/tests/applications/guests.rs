@@ -1,6 +1,6 @@
 //! Debian's packages in VMs, which get them through the master.
 
-use topcluster_integration_tests::{Jsdl, Sandbox, host_os};
+use topcluster_integration_tests::{Jsdl, Sandbox, host_os, other_os};
 
 use super::{installs, offer};
 
@@ -22,7 +22,7 @@ fn mpich_compiles_a_program_and_runs_it_across_two_vms() {
 
     let script = "mpicc -o sum sum.c finalize.c; mpiexec -n 2 ./sum | sort";
     alice.write("sum.sh", format!("#!/bin/sh -e\n#SBATCH --nodes=2\n{script}"));
-    let submit = ["submit", "sum.sh", "--app", "mpich", "--os", "debian-13"];
+    let submit = ["submit", "sum.sh", "--app", "mpich", "--os", other_os()];
     let job = alice.job(&alice.json(&submit)["id"]);
     assert_eq!(installs(&job), ["mpich/4 built", "mpich/4 unpacked"]);
     let status = job.status();

@@ -35,9 +35,9 @@ fn hold(job: &Job) -> String {
     job.status()["placeholder"].as_str().unwrap().into()
 }
 
-/// The most that Slurm saw of any step, in MiB.
-fn accounted_mib(user: &Shell, job: &Job) -> u64 {
-    let ask = format!("sacct -nP --noconvert -j {} -o MaxRSS", hold(job));
+/// The most that Slurm saw of any step, in MiB. `sstat` makes it look now.
+fn accounted_mib(user: &Shell, command: &str, job: &Job) -> u64 {
+    let ask = format!("{command} -nP --noconvert -j {} -o MaxRSS", hold(job));
     user.sh(&ask).lines().filter_map(|bytes| bytes.parse::<u64>().ok()).max().unwrap_or(0) >> 20
 }
 
@@ -67,8 +67,9 @@ fn vms_and_installations_run_in_their_jobs_cgroups_and_the_pool_outlives_those()
     };
 
     let job = start(&site, "true", "cold");
+    assert!(accounted_mib(&alice, "sstat -a", &job) > 256);
     finish(&job);
-    wait_until("Slurm to count the VM", || accounted_mib(&alice, &job) > 256);
+    wait_until("Slurm's record", || accounted_mib(&alice, "sacct", &job) > 256);
     await_pool(&site, "sandbox-vm1 paused");
 
     let job = start(&site, "true", "paused");
@@ -77,9 +78,9 @@ fn vms_and_installations_run_in_their_jobs_cgroups_and_the_pool_outlives_those()
     set_budget(&site, "paused_memory_mib", "0");
     await_pool(&site, "sandbox-vm1 saved");
 
-    let job = start(&site, "head -c 200M /dev/zero | tr '\\0' x >/dev/shm/data", "saved");
+    let job = start(&site, "dd if=/dev/zero of=/dev/shm/data bs=1M count=300", "saved");
+    assert!(accounted_mib(&alice, "sstat -a", &job) >= 200);
     finish(&job);
-    wait_until("Slurm to count the job's memory", || accounted_mib(&alice, &job) >= 200);
 
     // No VM outgrows its hold by itself, so the limit is lowered.
     let script = format!("{AWAIT_GO}; tail /dev/zero");

@@ -1,4 +1,4 @@
-use topcluster_integration_tests::{Job, Jsdl, Sandbox, wait_until};
+use topcluster_integration_tests::{Job, Jsdl, Sandbox, other_os, wait_until};
 
 use super::support::{await_pool, in_guest, restart, set_budget, summary};
 
@@ -34,7 +34,7 @@ fn submit_in<'a>(site: &'a Sandbox, directory: &str) -> Job<'a> {
     let (alice, files) = (site.alice(), "-i /dev/shm/in -o /home/alice/logs/out");
     let script = format!("#!/bin/sh\n#SBATCH -D {directory} {files}\ncat >result.txt; echo done");
     alice.write("answer.sh", script);
-    alice.job(&alice.json(&["submit", "answer.sh", "--os", "debian-13"])["id"])
+    alice.job(&alice.json(&["submit", "answer.sh", "--os", other_os()])["id"])
 }
 
 /// Outside the directories that every job has.
