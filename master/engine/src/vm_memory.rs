@@ -29,7 +29,7 @@ impl Config {
     /// What a guest of this size takes of its host, which has two sets of page tables for it.
     pub(crate) fn vm_footprint_mib(&self, guest_mib: u64, cores: u32) -> u64 {
         let per_page = guest_mib.saturating_sub(2 * USUAL_MIB) / 128;
-        let growth = per_page + 2 * u64::from(cores.saturating_sub(1));
+        let growth = per_page + u64::from(cores.saturating_sub(8));
         guest_mib.saturating_add(self.hypervisor_overhead_mib).saturating_add(growth)
     }
 

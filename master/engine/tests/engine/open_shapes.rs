@@ -32,7 +32,7 @@ fn vms(demand: Demand, held: &[u32]) -> Vec<(u32, u64)> {
 
 #[test]
 fn each_vm_has_the_cores_that_its_host_gave_and_the_memory_that_goes_with_them() {
-    assert_eq!(vms(uneven(vm_job(), 500, Per::Cores(1)), &[4, 1]), [(4, 2200), (1, 700)]);
+    assert_eq!(vms(uneven(vm_job(), 500, Per::Cores(1)), &[4, 1]), [(4, 2238), (1, 700)]);
     assert_eq!(vms(uneven(vm_job(), 500, Per::Node), &[3, 1, 1]), [(3, 700), (1, 700), (1, 700)]);
 }
 
@@ -44,7 +44,7 @@ fn cores_that_share_a_host_pay_for_one_vm_between_them() {
     let id = site.submit(Demand { open_shape, memory_mib: Some(500), ..vm_job().nodes(1, 4) });
     site.settle();
     let plan = &site.scheduler.holds[&site.job(id).attempt.id].plan;
-    assert_eq!(plan.memory_mib, Some(500 + (200 + 100) / 4));
+    assert_eq!(plan.memory_mib, Some(500 + (238 + 101_u64).div_ceil(4)));
 }
 
 #[test]
