@@ -57,8 +57,6 @@ fn assert_whole(site: &Sandbox) {
     );
     assert_eq!(root.json(&["token", "list"])[0]["note"], "old");
     root.json(&["nodes", "unpause"]);
-    // A restore holds job 6 too, since it may have run.
-    alice.json(&["release", "6"]);
     alice.json(&["release", "3"]);
     assert_eq!([6, 3].map(|id| alice.job(&json!(id)).result()), ["last\n", "1\n2\n"]);
 }
