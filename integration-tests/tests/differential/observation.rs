@@ -180,9 +180,7 @@ impl Run<'_> {
             // If a job's end reaches slurmdbd before its start, the record is first a stub.
             let is_final = !record.is_empty()
                 && !["PENDING", "RUNNING", "|Unknown|"].iter().any(|it| record.contains(it));
-            // Our `cancel` is carried out by the master.
-            let record = record.trim().split(" by ").next().unwrap_or_default();
-            is_final.then(|| format!("accounting {record}"))
+            is_final.then(|| format!("accounting {}", record.trim()))
         })
     }
 }

@@ -1,7 +1,6 @@
 //! Changes to submitted jobs. A master that is not root makes them as each job's owner, because
 //! Slurm has operators only where it has an accounting database.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::unistd::geteuid;
@@ -12,14 +11,14 @@ use super::inventory::{Node, parse_time};
 use crate::owner::Owner;
 use crate::{SchedulerError, SchedulerJobId, Trim};
 
-const IDS_PER_CALL: usize = 1000;
 const TOO_LATE: [&str; 3] = ["no longer pending", "already finished", "Invalid job id"];
 
+/// As each job's owner, since Slurm's accounts record who cancelled a job.
 pub(super) async fn cancel(client: &Client, ids: &[SchedulerJobId]) -> Result<(), SchedulerError> {
-    let ids: Vec<_> = ids.iter().filter(|id| is_job_id(id)).cloned().collect();
-    for ids in ids.chunks(IDS_PER_CALL) {
-        for (actor, ids) in by_actor(client, ids).await? {
-            client.call_as(actor.as_ref(), "scancel").args(["--quiet"]).args(ids).run().await?;
+    for id in ids {
+        if let Some(owner) = owner_of(client, id).await? {
+            let owner = Owner::look_up(&owner).await?;
+            client.call_as(Some(&owner), "scancel").args(["--quiet", id]).run().await?;
         }
     }
     Ok(())
@@ -75,32 +74,13 @@ async fn show(client: &Client, id: &str, format: &str) -> Result<Option<String>,
 }
 
 async fn update(client: &Client, id: &str, change: String) -> Result<(), SchedulerError> {
-    for (actor, _) in by_actor(client, &[id.into()]).await? {
-        let update = ["update", &format!("JobId={id}"), &change];
-        unless_too_late(client.call_as(actor.as_ref(), "scontrol").args(update).run().await)?;
+    let mut actor = None;
+    if !geteuid().is_root() {
+        let Some(owner) = owner_of(client, id).await? else { return Ok(()) };
+        actor = Some(Owner::look_up(&owner).await?);
     }
-    Ok(())
-}
-
-/// The jobs, grouped by the user as whom to change them. `None` is the master itself.
-async fn by_actor(
-    client: &Client,
-    ids: &[SchedulerJobId],
-) -> Result<Vec<(Option<Owner>, Vec<SchedulerJobId>)>, SchedulerError> {
-    if geteuid().is_root() {
-        return Ok(vec![(None, ids.into())]);
-    }
-    let mut owned = BTreeMap::<_, Vec<_>>::new();
-    for id in ids {
-        if let Some(owner) = owner_of(client, id).await? {
-            owned.entry(owner).or_default().push(id.clone());
-        }
-    }
-    let mut groups = Vec::new();
-    for (owner, ids) in owned {
-        groups.push((Some(Owner::look_up(&owner).await?), ids));
-    }
-    Ok(groups)
+    let update = ["update", &format!("JobId={id}"), &change];
+    unless_too_late(client.call_as(actor.as_ref(), "scontrol").args(update).run().await).map(drop)
 }
 
 pub(super) fn unless_too_late(
