@@ -129,7 +129,7 @@ impl State {
     fn start_from_backup(&mut self) -> Result<(), StoreError> {
         self.store.delete(Table::Meta, RESTORED);
         self.engine.reserve_ids(IDS_SKIPPED_AFTER_RESTORE);
-        for id in Vec::from_iter(self.engine.jobs().map(|job| job.id)) {
+        for id in Vec::from_iter(self.engine.jobs().filter(|job| !job.withheld).map(|job| job.id)) {
             self.handle(Event::Restored(id));
         }
         // Which of its members a sweep has run since, no placeholder tells.
