@@ -1,6 +1,5 @@
 //! The parts that every scheduler's batch scripts have.
 
-use topcluster_model::AttemptId;
 use topcluster_protocol::node::TOKEN_VARIABLE;
 
 use crate::owner::Owner;
@@ -17,14 +16,13 @@ pub(crate) fn preamble(owner: &Owner, path: &str) -> Result<String, SchedulerErr
 }
 
 /// Exports the keeper's token, and leaves in `"$@"` as much of its command as all hosts share.
-pub(crate) fn keeper(hold: &HoldRequest) -> Result<String, SchedulerError> {
+/// `attempt` is a word for the shell.
+pub(crate) fn keeper(hold: &HoldRequest, attempt: &str) -> Result<String, SchedulerError> {
     let socket = hold.keeper.socket.to_string_lossy();
     let program = hold.keeper.program.iter().map(String::as_str);
     let words = program.chain(["keep", "--socket", &socket]);
     let command = shlex::try_join(words);
     let command = command.map_err(|error| refused(format!("the keeper's command: {error}")))?;
-    let AttemptId { job, number } = hold.attempt;
-    let attempt = format!("{job}.$(({number} + ${{SLURM_RESTART_COUNT:-0}}))");
     Ok(format!(
         "{}set -- {command} --attempt {attempt}\n",
         export(TOKEN_VARIABLE, &hold.keeper.token)?

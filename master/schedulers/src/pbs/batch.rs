@@ -93,7 +93,9 @@ pub(super) fn hold_script(
     let placeholder = include_str!("placeholder.sh")
         .replace("@TOKEN@", TOKEN_VARIABLE)
         .replace("@PER_TASK@", &per_task);
-    Ok(script::preamble(owner, path)? + &script::keeper(hold)? + &placeholder)
+    Ok(script::preamble(owner, path)?
+        + &script::keeper(hold, &hold.attempt.to_string())?
+        + &placeholder)
 }
 
 pub(super) fn inner_options(job: &InnerRequest, site: &str, queue: &str) -> Options {

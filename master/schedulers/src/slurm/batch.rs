@@ -107,7 +107,9 @@ pub(super) fn hold_script(
         None => script::preamble(owner, path)?,
         Some(_) => "#!/bin/sh\numask 022\n".into(),
     };
-    let (keeper, rest) = (script::keeper(hold)?, include_str!("placeholder.sh"));
+    let (job, number) = (hold.attempt.job, hold.attempt.number);
+    let attempt = format!("{job}.$(({number} + ${{SLURM_RESTART_COUNT:-0}}))");
+    let (keeper, rest) = (script::keeper(hold, &attempt)?, include_str!("placeholder.sh"));
     Ok(format!("{preamble}{keeper}set -- \"$@\" {rules}\ntools={tools} relays='{relays}'\n{rest}"))
 }
 
