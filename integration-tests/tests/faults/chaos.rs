@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
 
+const SHORT_RUN: usize = 16;
 const OPEN_AT_ONCE: usize = 8;
 const JOBS_PER_FAULT: usize = 2;
 
@@ -57,18 +58,19 @@ fn disturb(site: &Sandbox, dice: &mut fastrand::Rng) {
 #[test]
 #[ignore = "long"]
 fn under_a_mix_of_faults_no_job_is_lost_none_is_alive_twice_and_nothing_leaks() {
-    let chosen = std::env::var("TOPCLUSTER_CHAOS").unwrap_or("16:1".into());
+    let chosen = std::env::var("TOPCLUSTER_CHAOS").unwrap_or(format!("{SHORT_RUN}:1"));
     let (count, seed) = chosen.split_once(':').unwrap();
-    let (count, dice) =
+    let (count, dice): (usize, _) =
         (count.parse().unwrap(), &mut fastrand::Rng::with_seed(seed.parse().unwrap()));
     let options = "--realistic --hosts 2 --set jobs.max_requeues=100 --set jobs.lease=20s \
         --set pool.paused_memory_mib=700";
     let site = Sandbox::up(&Vec::from_iter(options.split(' ')));
     let (alice, root) = (site.alice(), site.root());
-    // Faults at this rate are more than a host is forgiven.
-    let resume_hosts = || ["host1", "host2"].map(|host| root.json(&["nodes", "resume", host]));
     let open = || {
-        resume_hosts();
+        // Sooner or later a long run sets a host aside, and it would then wait out the probation.
+        for host in ["host1", "host2"].iter().filter(|_| count > SHORT_RUN) {
+            root.json(&["nodes", "resume", host]);
+        }
         let jobs = alice.json(&["jobs"]);
         let has_ended = |job: &&Value| {
             ["completed", "failed", "cancelled"].iter().any(|it| job["state"] == *it)
