@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use topcluster_addl::EnvChange;
 use topcluster_model::{Exit, Stream};
-use topcluster_protocol::node::NodeReport;
+use topcluster_protocol::node::{Call, NodeOrder, NodeReport};
 
 use crate::harness::{Keeper, is_running, program, run, script};
 
@@ -135,10 +135,19 @@ async fn large_output_is_complete_before_the_exit() {
 }
 
 #[tokio::test]
-async fn the_wall_time_ends_even_a_payload_that_ignores_sigterm() {
-    let mut launch = script("trap '' TERM; sleep 600");
-    launch.payload.wall_time = Some(Duration::from_millis(300));
-    assert_eq!(run(&launch).await.0, Exit::TimedOut);
+async fn the_wall_time_ends_even_a_payload_that_ignores_sigterm_unless_the_hold_was_retimed() {
+    for (is_retimed, seconds, exit) in [(false, 600, Exit::TimedOut), (true, 3, Exit::Code(0))] {
+        let mut launch = script(&format!("trap '' TERM; sleep {seconds}"));
+        launch.payload.wall_time = Some(Duration::from_millis(1));
+        let mut keeper = Keeper::launched(&launch).await;
+        assert_eq!(keeper.above.next().await, NodeReport::Started);
+        let NodeReport::Call { call, request: Call::IsRetimed } = keeper.above.next().await else {
+            panic!("the node did not ask");
+        };
+        let result = Ok(topcluster_protocol::pack(&is_retimed).unwrap());
+        keeper.above.order(NodeOrder::Reply { call, result }).await;
+        assert_eq!(keeper.above.exit().await, exit);
+    }
 }
 
 #[tokio::test]

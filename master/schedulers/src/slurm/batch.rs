@@ -194,7 +194,7 @@ mod tests {
         hold.options.own_shape = Some(OwnShape::Slurm(own.into()));
         (hold.options.memory_per, hold.memory_mib) = (Some(Per::Cores(1)), Some(1024));
         let options = hold_options(&hold, "north", "a,b").join(" ");
-        let end = "--partition=a,b --nodes=2 --ntasks=5 --mem-per-cpu=1024M --time=2";
+        let end = "--partition=a,b --requeue --nodes=2 --ntasks=5 --mem-per-cpu=1024M --time=2";
         assert!(options.ends_with(end), "{options}");
     }
 
