@@ -148,6 +148,12 @@ impl Run<'_> {
             let variable = line.strip_prefix(".variables ").and_then(|it| it.split_once('='));
             match variable.filter(|(name, _)| OF_ONE_JOB.split(' ').any(|it| it == *name)) {
                 Some((name, _)) => format!(".variables {name}"),
+                // It follows the list of nodes, and Slurm lists registered guests in an order of its own.
+                None if line.contains(" SLURM_JOB_CPUS_PER_NODE=") => {
+                    let mut parts = Vec::from_iter(line.split(['=', ',']));
+                    parts[1..].sort_unstable();
+                    parts.join(" ")
+                }
                 None => line.replace(&self.directory, "DIRECTORY"),
             }
         };

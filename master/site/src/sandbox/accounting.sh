@@ -5,7 +5,9 @@ state=/var/lib/slurmdbd
 case $1 in
 mariadb)
     # Small, and it never waits for the disk: what it has written survives all but a power cut.
-    set -- --no-defaults --user=root --datadir=$state/mariadb --debug-no-sync \
+    # At its start it deletes the temporary tables that it finds, so it must not share /tmp.
+    mkdir -p /run/mysqld
+    set -- --no-defaults --user=root --datadir=$state/mariadb --tmpdir=/run/mysqld --debug-no-sync \
         --innodb-log-file-size=8M --innodb-buffer-pool-size=32M --innodb-use-native-aio=0 \
         --innodb-flush-method=nosync --innodb-flush-log-at-trx-commit=2 --innodb-doublewrite=0 \
         --innodb-file-per-table=0 --innodb-stats-persistent=0 --aria-sync-log-dir=never
@@ -16,7 +18,6 @@ mariadb)
         mkdir $state/mariadb/slurm_acct_db
         touch $state/installed
     fi
-    mkdir -p /run/mysqld
     exec mariadbd "$@" --skip-networking --socket=/run/mysqld/mysqld.sock
     ;;
 slurmdbd)
