@@ -24,6 +24,8 @@ pub(super) struct Case {
     /// Text that the run under `sbatch` must show, so that the case cannot pass by doing nothing.
     pub(super) shows: &'static [&'static str],
     pub(super) works: Works,
+    /// Whether its layout would depend on what else runs.
+    pub(super) needs_idle_hosts: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,6 +51,7 @@ pub(super) const CASE: Case = Case {
     compares: "",
     shows: &["JobState=COMPLETED"],
     works: Works::Everywhere,
+    needs_idle_hosts: false,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,7 @@
 //! What one run of a case leaves behind, as lines that can be compared.
 
 use std::collections::BTreeSet;
+use std::sync::RwLock;
 
 use serde_json::Value;
 use topcluster_integration_tests::{Sandbox, Shell, eventually, wait_until};
@@ -38,6 +39,9 @@ impl Observation {
         if !case.runs(way) {
             return Self::Skipped;
         }
+        static HOSTS: RwLock<()> = RwLock::new(());
+        let _alone = case.needs_idle_hosts.then(|| HOSTS.write());
+        let _together = (!case.needs_idle_hosts).then(|| HOSTS.read());
         let directory = format!("/home/alice/{}/{way:?}", case.name);
         Run { alice: site.alice(), case, way, directory }.observe()
     }
@@ -152,7 +156,7 @@ impl Run<'_> {
                 None if line.contains(" SLURM_JOB_CPUS_PER_NODE=") => {
                     let mut parts = Vec::from_iter(line.split(['=', ',']));
                     parts[1..].sort_unstable();
-                    parts.join(" ")
+                    format!("{}={}", parts[0], parts[1..].join(","))
                 }
                 None => line.replace(&self.directory, "DIRECTORY"),
             }

@@ -166,6 +166,7 @@ pub(super) const CASES: &[Case] = &[
         options: "-N2 -n3",
         script: "srun true",
         shows: &["NumCPUs=3"],
+        needs_idle_hosts: true,
         works: Works::WithSlurm,
         ..CASE
     },
