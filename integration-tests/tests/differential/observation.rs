@@ -144,7 +144,7 @@ impl Run<'_> {
             find . -mindepth 1 -printf 'file %P %y %m\n'
             find . -name .variables -exec sed 's/^/.variables /' {{}} +
             find . -type f ! -name .variables | while read -r file; do
-                grep -av '^\(\[.*\] \|slurmstepd.*: \)error: \*\*\*' "$file" | grep -aHn --label="$file" '' || :
+                grep -av '^\(\[.*\] error: \*\*\*\|slurmstepd.*: error: \)' "$file" | grep -aHn --label="$file" '' || :
             done; }} | sed -E 's/slurm-[0-9]+/slurm-ID/' | cat -v"#,
             self.directory
         ));

@@ -11,10 +11,15 @@ const LISTENER: &str = r#"
 /// Takes longer over SIGTERM than it would be given without the site's `KillWait`.
 const SLOW_TO_LEAVE: &str =
     "trap 'sleep 4; echo saved >>state; exit 0' TERM; sleep 600 & touch ready; wait";
-/// The images have no MPI, so the host's launcher goes along with its libraries.
-const BRING_MPIEXEC: &str = r"mpi=$PWD.d; cp /usr/bin/{mpiexec.hydra,hydra_pmi_proxy} $mpi
-    cp -n $(ldd $mpi/hydra_pmi_proxy | grep -o '/[^ ]*' | grep -v '/libc\.\|/ld-') $mpi
-    export LD_LIBRARY_PATH=$mpi";
+/// The images have no MPI and may have an older libc, so the host's launcher goes along with its
+/// libraries and their loader.
+const BRING_MPIEXEC: &str = r#"mpi=$PWD.d; mkdir $mpi/lib
+    for name in mpiexec.hydra hydra_pmi_proxy; do
+        cp /usr/bin/$name $(ldd /usr/bin/$name | grep -o '/[^ ]*') $mpi/lib
+        loader="$mpi/lib/ld-linux-x86-64.so.2 --library-path $mpi/lib --argv0 $mpi/$name"
+        printf '#!/bin/sh\nexec %s "$@"\n' "$loader $mpi/lib/$name" >$mpi/$name
+        chmod +x $mpi/$name
+    done"#;
 const RANKS: &str = "timeout 300 $PWD.d/mpiexec.hydra echo rank";
 
 pub(super) const CASES: &[Case] = &[
