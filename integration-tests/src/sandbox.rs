@@ -95,6 +95,26 @@ impl Sandbox {
         self.root().sh(&format!("rm /run/sandbox/{daemon}.hold"));
     }
 
+    #[track_caller]
+    pub fn restart_master(&self) {
+        self.kill("master");
+        self.revive("master");
+        self.await_master();
+    }
+
+    /// Adds to `slurm.conf`, and restarts the controller.
+    #[track_caller]
+    pub fn add_to_slurm(&self, lines: &str) {
+        let root = self.root();
+        root.sh(&format!(
+            "cat >>/etc/slurm/slurm.conf <<END\n{lines}\nEND
+            pid=$(cat /run/sandbox/slurmctld.pid); kill $pid; while kill -0 $pid; do sleep 0.1; done"
+        ));
+        wait_until("idle hosts", || {
+            root.run(&["sinfo", "-h", "-p", "batch", "-o", "%t"]).stdout == "idle\n"
+        });
+    }
+
     /// Returns when it answers, and all its hosts have connected.
     #[track_caller]
     pub fn await_master(&self) {

@@ -18,9 +18,7 @@ fn a_chain_runs_in_order_across_a_restart_and_a_failure_ends_what_needed_success
     let needier = alice.submit_with(&step("needier", 0).swept(2), &["--after-ok", &needy.id]);
     let both = format!("{},{}", failing.id, needier.id);
     let tidy = alice.submit_with(&step("tidy", 0), &["--after-any", &both]);
-    site.kill("master");
-    site.revive("master");
-    site.await_master();
+    site.restart_master();
     assert_eq!(first.status()["detail"], "held until it is released");
     assert_eq!(failing.status()["detail"], format!("waiting for job {}", first.id));
     assert_eq!(alice.sh("squeue --noheader"), "");

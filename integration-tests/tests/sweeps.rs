@@ -122,9 +122,7 @@ fn every_member_runs_once_although_the_master_is_killed() {
     let alice = site.alice();
     let sweep = alice.submit(&Jsdl::sh("echo $N >>~/ran; sleep 0.05").swept(120));
     sweep.reach("a tenth", |status| status["sweep"]["completed"].as_u64() > Some(12));
-    site.kill("master");
-    site.revive("master");
-    site.await_master();
+    site.restart_master();
     sweep.completed();
     assert_eq!(alice.sh("sort -n ran"), numbers(120));
     site.assert_nothing_is_left();
@@ -139,4 +137,19 @@ fn a_member_that_the_site_cannot_run_fails_alone() {
     assert_eq!(sweep.output(), numbers(2));
     let refused = &members(&site.alice(), &sweep)[2];
     assert!(refused["detail"].as_str().unwrap().contains("3 cores"), "{refused}");
+}
+
+#[test]
+fn a_state_picks_an_arrays_members_for_cancel() {
+    let site = Sandbox::up(&["--hosts", "1"]);
+    let alice = site.alice();
+    let script = "#SBATCH -a 1-40%1\nuntil [ -e go ]; do sleep 0.1; done";
+    let array = alice.submit_script(script, &[]);
+    array.reach("a running member", |status| status["sweep"]["running"] == 1);
+    let first = alice.job(&array.status()["sweep"]["first"]);
+    first.running();
+    assert_eq!(alice.json(&["cancel", &first.id, "--state", "queued"]), json!([]));
+    assert_eq!(alice.json(&["cancel", "--state", "queued"]).as_array().unwrap().len(), 39);
+    alice.sh("touch go");
+    assert_eq!(array.ended()["detail"], "1 of 40 members completed, 39 cancelled");
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::errno::Errno;
@@ -104,6 +105,16 @@ impl Process {
     pub(crate) fn network_namespace(self) -> io::Result<File> {
         File::open(format!("/proc/{}/ns/net", self.pid))
     }
+}
+
+/// How far a process has read a file that it has open.
+pub(crate) fn offset_in(process: Pid, file: &Path) -> Option<u64> {
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let wanted = identity(file)?;
+    let mut open = files::entries(Path::new(&format!("/proc/{process}/fd")));
+    let descriptor = open.find(|link| identity(link) == Some(wanted))?;
+    let state = format!("/proc/{process}/fdinfo/{}", descriptor.file_name()?.display());
+    fs::read_to_string(state).ok()?.lines().next()?.strip_prefix("pos:")?.trim().parse().ok()
 }
 
 /// `groups` is `/proc/PID/cgroup`, of either version.

@@ -44,10 +44,23 @@ pub enum Signalling {
     Script(u8),
     /// For the script's process group.
     Group(u8),
+    /// For the steps that the script has started.
+    Steps(u8),
     /// The allocation is being taken away: SIGTERM, and SIGKILL after the site's wait.
     End {
         spares_children: bool,
+        cause: EndCause,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EndCause {
+    TimeLimit,
+    Preemption,
+    Requeue,
+    /// Or anything else that the scheduler does not name.
+    Cancellation,
 }
 
 /// The signals that a placeholder's shell passes on. The others cannot be caught, or concern only
@@ -59,3 +72,7 @@ pub const RELAYED_SIGNALS: [u8; 15] = [1, 2, 3, 6, 10, 12, 14, 15, 16, 23, 24, 2
 pub fn relay_of(signal: u8) -> u8 {
     signal + 33
 }
+
+/// With this a keeper tells the shell that its status of 128 + N stands for a death by signal N.
+/// The shell answers with the same.
+pub const DIED_OF_SIGNAL: u8 = 64;

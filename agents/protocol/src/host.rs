@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::{AttemptId, NodeId, RunMode, Tier, VmId, VmUsage};
+use topcluster_model::{AttemptId, Exit, NodeId, RunMode, Tier, VmId, VmUsage};
 
 use crate::node::{InstalledApp, Keeper, NodeOrder, NodeReport};
 use crate::survey::{MeasureOrder, Measurements};
@@ -48,7 +48,7 @@ pub enum MasterToHost {
         attempt: AttemptId,
         /// Whose keeper: the job's owner, or the `SeenKeeper::user` of one that is turned away.
         user: String,
-        exit_code: u8,
+        exit: Exit,
     },
     /// Answered by `Measured`, unless the host is still busy with the last.
     Measure(MeasureOrder),

@@ -297,6 +297,6 @@ pub enum AgentToWorker {
     },
     /// Kill what is left of the payload and exit with this status.
     Dismiss {
-        exit_code: u8,
+        exit: Exit,
     },
 }

@@ -82,8 +82,8 @@ fn cgroups_of(process: Pid) -> Result<Vec<Cgroup>, CgroupError> {
     Ok(locate(&read(format!("/proc/{process}/cgroup"))?, &read("/proc/self/mountinfo".into())?))
 }
 
-/// Leaves out what is not mounted, and what neither limits nor counts. libvirt's list of devices
-/// is narrower than a job's.
+/// Leaves out what is not mounted, and what neither limits nor counts. In version 1 that keeps
+/// libvirt's list of devices, which is narrower than a job's.
 fn locate(memberships: &str, mounts: &str) -> Vec<Cgroup> {
     let find = |line: &str| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;

@@ -58,7 +58,7 @@ async fn conversation(site: &Site) {
     let address = [10, 77, 0, 13].into();
     let guest = GuestNode { name: "test-vm1".into(), address, cores: 1, memory_mib: 256 };
     let HoldRequest { attempt, owner, name, .. } = site.hold();
-    let inner = InnerRequest { attempt, owner, name, nodes: vec![guest] };
+    let inner = InnerRequest { attempt, owner, name, rerunnable: true, nodes: vec![guest] };
     let id = site.scheduler.submit_inner(&inner).await.unwrap();
     assert_eq!(site.end(&id).await, HoldEnd::Exited);
     let guests = site.scheduler.registered_guests().await.unwrap();

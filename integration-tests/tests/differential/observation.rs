@@ -138,13 +138,14 @@ impl Run<'_> {
     }
 
     fn files(&self) -> BTreeSet<String> {
-        // Slurm's own remarks in the output are no part of the script's.
+        // Of Slurm's remarks in the output, only the cause of a job's end is compared.
         let listing = self.alice.sh(&format!(
             r#"cd {}; export LC_ALL=C; {{
             find . -mindepth 1 -printf 'file %P %y %m\n'
             find . -name .variables -exec sed 's/^/.variables /' {{}} +
             find . -type f ! -name .variables | while read -r file; do
-                grep -av '^\(\[.*\] error: \*\*\*\|slurmstepd.*: error: \)' "$file" | grep -aHn --label="$file" '' || :
+                grep -av '^\(\[.*\] error: \*\*\*\|slurmstepd.*: error: \|topcluster: \*\*\*\)' "$file" | grep -aHn --label="$file" '' || :
+                grep -aoH 'DUE [tT][oO] [A-Z ]*\*\*\*' "$file" || :
             done; }} | sed -E 's/slurm-[0-9]+/slurm-ID/' | cat -v"#,
             self.directory
         ));
@@ -200,11 +201,14 @@ fn outcome(allocation: &[String], status: Option<&Value>) -> String {
     let field =
         |key| allocation.iter().find_map(|it| it.strip_prefix(&format!("allocation {key}=")));
     let Some(status) = status else {
-        let code = field("ExitCode").and_then(|it| it.split(':').next());
+        let code = field("ExitCode").and_then(|it| it.split_once(':')).map(|pair| match pair {
+            (code, "0") => code.parse().unwrap(),
+            (_, signal) => 128 + signal.parse::<u8>().unwrap(),
+        });
         return match field("JobState").unwrap() {
             "COMPLETED" => "completed 0".into(),
             "CANCELLED" => "cancelled".into(),
-            _ => format!("failed {}", code.unwrap_or("124")),
+            _ => format!("failed {}", code.unwrap_or(124)),
         };
     };
     match status["state"].as_str().unwrap() {

@@ -59,6 +59,20 @@ pub(super) const CASES: &[Case] = &[
         ..CASE
     },
     Case {
+        name: "signal-of-a-step",
+        script: r#"srun bash -c 'trap "echo heard; exit 0" USR1; sleep 600 & touch ready; wait'"#,
+        meanwhile: "sleep 3; scancel -s USR1 $id",
+        shows: &["heard", "ended completed"],
+        works: Works::WithSlurm,
+        ..CASE
+    },
+    Case {
+        name: "signal-fatal",
+        script: "kill -USR2 $$",
+        shows: &["ExitCode=0:12", "ended failed 140"],
+        ..CASE
+    },
+    Case {
         name: "signal-term",
         script: "trap 'echo saved; sleep 2; exit 0' TERM; sleep 600 & touch ready; wait",
         meanwhile: "scancel -b -s TERM $id",
@@ -98,7 +112,7 @@ pub(super) const CASES: &[Case] = &[
         name: "end-time-limit",
         options: "-t 1",
         script: SLOW_TO_LEAVE,
-        shows: &["state:1:saved", "JobState=TIMEOUT"],
+        shows: &["state:1:saved", "JobState=TIMEOUT", "DUE TO TIME LIMIT"],
         ..CASE
     },
     Case { name: "variables-default", ..CASE },
@@ -127,10 +141,10 @@ pub(super) const CASES: &[Case] = &[
     },
     Case {
         name: "export-all-and-more",
-        before: "export A=1 PATH=$PATH:/own",
-        options: "--export=ALL,C=3",
-        script: "echo $A $C $MAIL ${PATH##*:}",
-        shows: &["1 3 /var/mail/alice /own"],
+        before: "export A=1 PATH=$PATH:/own TMPDIR=$PWD/new",
+        options: r#"--export="ALL,C=3,'L=a,b'""#,
+        script: "echo $A $C $MAIL ${PATH##*:} $L $TMPDIR",
+        shows: &["1 3 /var/mail/alice /own a,b DIRECTORY/new", "file new d 700"],
         ..CASE
     },
     Case {

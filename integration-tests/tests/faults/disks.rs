@@ -53,6 +53,28 @@ fn a_master_with_a_full_disk_refuses_new_jobs_and_loses_no_output() {
 }
 
 #[test]
+fn one_users_scripts_and_arrays_leave_room_in_the_store_for_others() {
+    let site = site_with("1", &[]);
+    let (alice, bob, root) = (site.alice(), site.user("bob"), site.root());
+    site.kill("master");
+    root.sh("mount -t tmpfs -o size=96m,mode=700 small /var/lib/topcluster");
+    site.revive("master");
+    wait_until("the host to join anew", || alice.topcluster(&["nodes"]).stdout.contains(" up "));
+    let script =
+        format!("#SBATCH -o /dev/null\nexit\n{}", "# A line of a long script.\n".repeat(20_000));
+    let array = bob.submit_script(&script, &["--array", "1-1000"]);
+    array.reach("its share", |status| status["detail"].as_str().unwrap().contains("disk"));
+    let refusal = bob.topcluster(&["submit", "job.sh"]);
+    assert!(refusal.stderr.contains("as much of the master's disk as is left"), "{refusal:?}");
+    alice.submit(&Jsdl::sh("true")).completed();
+    assert_eq!(array.status()["sweep"]["failed"], 0);
+
+    root.sh("mount -o remount,size=1g /var/lib/topcluster");
+    let made = array.status()["sweep"]["completed"].as_u64().unwrap();
+    array.reach("more members", |status| status["sweep"]["completed"].as_u64() > Some(made + 20));
+}
+
+#[test]
 fn a_host_with_a_full_disk_is_set_aside_for_vms_until_an_admin_resumes_it() {
     let site = site_with("1", &["jobs.max_requeues=0"]);
     let (alice, root) = (site.alice(), site.root());

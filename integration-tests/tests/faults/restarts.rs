@@ -1,6 +1,6 @@
 use topcluster_integration_tests::{Job, Jsdl, wait_until};
 
-use super::support::{gated, restart_master, running_again, site_with};
+use super::support::{gated, running_again, site_with};
 
 /// Each action lasts until the test lets it end.
 const GATED_APP: &str = r#"<top name="gated" version="1">
@@ -21,7 +21,7 @@ fn a_job_runs_once_although_the_master_is_killed_in_each_of_its_phases() {
     root.topcluster(&["apps", "add", "/run/gated.addl"]).assert_code(0);
     let blocker = alice.sh("sbatch --parsable --exclusive --wrap 'sleep 600'");
     let job = alice.submit(&gated("job").app("gated"));
-    restart_master(&site);
+    site.restart_master();
     doing(&job, "waiting in the scheduler");
     site.kill("master");
     alice.sh(&format!("scancel {blocker}"));
@@ -32,7 +32,7 @@ fn a_job_runs_once_although_the_master_is_killed_in_each_of_its_phases() {
     site.await_master();
     for (phase, gate) in [("installing", "deploy"), ("starting", "start")] {
         doing(&job, phase);
-        restart_master(&site);
+        site.restart_master();
         root.sh(&format!("touch /home/{gate}.go"));
     }
     job.await_output("started");
@@ -48,13 +48,13 @@ fn a_job_runs_once_although_the_master_is_killed_in_each_of_its_phases() {
     root.sh("kill -STOP $(cat /run/sandbox/libvirtd.pid)");
     let guest = alice.submit(&Jsdl::sh("echo once").in_registered_vm());
     doing(&guest, "booting a VM");
-    restart_master(&site);
+    site.restart_master();
     root.sh("scontrol update PartitionName=virtual State=DOWN; kill -CONT $(cat /run/sandbox/libvirtd.pid)");
     guest.reach("its inner job", |status| status["inner_job"].is_string());
-    restart_master(&site);
+    site.restart_master();
     root.sh("scontrol update PartitionName=virtual State=UP");
     guest.await_output("once");
-    restart_master(&site);
+    site.restart_master();
     assert_eq!((guest.completed()["attempts"].as_u64(), &*guest.output()), (Some(1), "once\n"));
     site.assert_nothing_is_left();
 }

@@ -1,6 +1,6 @@
 use topcluster_integration_tests::{Job, Jsdl, wait_until};
 
-use super::support::{NOT_RERUNNABLE, gated, restart_master, running_again, site_with};
+use super::support::{NOT_RERUNNABLE, gated, running_again, site_with};
 
 /// Submits the first job, and then says that the controller did not answer.
 const FORGETFUL_SBATCH: &str = r#"#!/bin/sh
@@ -98,7 +98,7 @@ fn a_node_record_that_slurm_brings_back_is_removed_with_its_pooled_vm() {
     site.kill("slurmctld");
     root.sh("cp /home/node_state /var/lib/slurm");
     site.revive("slurmctld");
-    restart_master(&site);
+    site.restart_master();
     wait_until("the VM and its record to go", || {
         root.sh("sinfo --noheader --Node --partition virtual; virsh list --all --name")
             .trim()
@@ -117,4 +117,29 @@ fn a_submission_whose_answer_is_lost_is_found_and_not_made_again() {
     assert_eq!(alice.sh("test -d /dev/shm/answer-lost; cat runs"), "run\n");
     wait_until("Slurm's record", || !site.log("slurm-jobs").is_empty());
     assert_eq!(site.log("slurm-jobs").lines().count(), 1);
+}
+
+#[test]
+#[ignore = "long"]
+fn when_slurm_repeats_its_starts_the_queue_goes_on_and_what_must_run_once_does() {
+    let site = site_with("1", &[]);
+    let (alice, root) = (site.alice(), site.root());
+    root.sh("scontrol update PartitionName=batch State=DOWN");
+    let ended = alice.submit(&Jsdl::sh("echo run >>~/ended.runs"));
+    let unique = alice.submit(&gated("unique").description(NOT_RERUNNABLE));
+    wait_until("Slurm to save both as pending", || {
+        let copy = "cp /var/lib/slurm/job_state /home && grep -aq hold:2.1 /home/job_state";
+        root.run(&["sh", "-c", copy]).code == Some(0)
+    });
+    root.sh("scontrol update PartitionName=batch State=UP");
+    ended.completed();
+    unique.await_output("started");
+
+    site.kill("slurmctld");
+    root.sh("cp /home/job_state /var/lib/slurm");
+    site.revive("slurmctld");
+    assert_eq!(unique.ended()["state"], "failed");
+    alice.submit(&Jsdl::sh("true").cores(2)).completed();
+    site.assert_nothing_is_left();
+    assert_eq!(alice.sh("cat ended.runs unique.runs"), "run\nrun\n");
 }

@@ -24,13 +24,6 @@ pub(crate) fn running_again(job: &Job, attempt: u64) -> Value {
     })
 }
 
-#[track_caller]
-pub(crate) fn restart_master(site: &Sandbox) {
-    site.kill("master");
-    site.revive("master");
-    site.await_master();
-}
-
 /// The VM's QEMU, by the process id that libvirt wrote down.
 #[track_caller]
 pub(crate) fn kill_qemu(site: &Sandbox, status: &Value) {

@@ -78,6 +78,15 @@ fn vms_and_installations_run_in_their_jobs_cgroups_and_the_pool_outlives_those()
     set_budget(&site, "paused_memory_mib", "0");
     await_pool(&site, "sandbox-vm1 saved");
 
+    // All that it has is what it brought along.
+    let job = start(&site, "true", "saved");
+    let resident =
+        root.sh("ps -o rss= -p $(pgrep -f qemu-syste[m])").trim().parse::<u64>().unwrap() >> 10;
+    let accounted = accounted_mib(&alice, "sstat -a", &job);
+    assert!(accounted * 2 > resident, "{accounted} of {resident} MiB");
+    finish(&job);
+    await_pool(&site, "sandbox-vm1 saved");
+
     let job = start(&site, "dd if=/dev/zero of=/dev/shm/data bs=1M count=300", "saved");
     assert!(accounted_mib(&alice, "sstat -a", &job) >= 200);
     finish(&job);

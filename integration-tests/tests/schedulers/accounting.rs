@@ -2,7 +2,7 @@
 
 use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
 
-use super::support::{Findings, restart_master};
+use super::support::Findings;
 
 #[test]
 fn only_the_hold_is_billed_and_an_inner_job_counts_against_no_limit_of_its_owners() {
@@ -14,7 +14,7 @@ fn only_the_hold_is_billed_and_an_inner_job_counts_against_no_limit_of_its_owner
         sacctmgr -i delete qos topcluster
         sed -i /^guest_account/d /etc/topcluster/master.toml");
     Findings::of(&site).follow(&site, "accounting");
-    restart_master(&site);
+    site.restart_master();
     Findings::of(&site).assert_no_failure();
 
     let named = |job: Jsdl, name: &str| {

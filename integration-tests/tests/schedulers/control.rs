@@ -18,33 +18,19 @@ fn placeholder(job: &Job) -> String {
     job.running()["placeholder"].as_str().unwrap().into()
 }
 
-#[track_caller]
-fn reconfigure(site: &Sandbox, lines: &str) {
-    let root = site.root();
-    root.sh(&format!("cat >>/etc/slurm/slurm.conf <<END\n{lines}\nEND"));
-    root.sh(
-        "pid=$(cat /run/sandbox/slurmctld.pid); kill $pid; while kill -0 $pid; do sleep 0.1; done",
-    );
-    wait_until("idle hosts", || {
-        root.run(&["sinfo", "-h", "-p", "batch", "-o", "%t"]).stdout == "idle\n"
-    });
-}
-
 #[test]
 fn a_comment_is_the_users_or_the_sites_and_a_plugins_refusal_is_final() {
     let site = Sandbox::up(&["--hosts", "1"]);
     let alice = site.alice();
     site.root().write("/etc/slurm/job_submit.lua", JOB_SUBMIT);
-    reconfigure(&site, "JobSubmitPlugins=lua\nPartitionName=other Nodes=host1 DefMemPerCPU=256");
+    site.add_to_slurm("JobSubmitPlugins=lua\nPartitionName=other Nodes=host1 DefMemPerCPU=256");
     let wait = "squeue --noheader --format=%k --jobs $SLURM_JOB_ID; sleep 600";
     let jobs = ["--comment=mine", "-J rewritten"]
         .map(|option| alice.submit_script(&format!("#SBATCH {option}\n{wait}"), &[]));
     for (job, comment) in jobs.iter().zip(["mine\n", "checked\n"]) {
         job.await_output(comment);
     }
-    site.kill("master");
-    site.revive("master");
-    site.await_master();
+    site.restart_master();
     // Had a poll missed a placeholder, its end would pass for the site's fault.
     for job in &jobs {
         alice.sh(&format!("sleep 2; scancel {}", placeholder(job)));
@@ -96,8 +82,7 @@ fn a_powered_down_host_is_woken_and_one_that_slurm_closed_is_shown() {
     let host = |index: usize| alice.json(&["nodes"])[index].clone();
     root.write("/home/resume", "#!/bin/sh\ntouch /dev/shm/woken");
     root.sh("chmod 755 /home/resume");
-    reconfigure(
-        &site,
+    site.add_to_slurm(
         "SuspendTime=3600\nSuspendTimeout=1\nResumeTimeout=600\nSuspendProgram=/bin/true\n\
         ResumeProgram=/home/resume",
     );
@@ -142,4 +127,65 @@ fn neither_jobs_that_cannot_start_nor_an_array_keep_another_user_waiting() {
     wait_until("bob's job", || bob.run(&["test", "-e", "ran"]).code == Some(0));
     // A placeholder that ran its course would have seen over a hundred members end.
     assert!(done() - before < 60);
+}
+
+#[test]
+fn a_sites_task_prolog_and_its_rule_against_requeues_hold_for_scripts() {
+    let site = Sandbox::up(&["--hosts", "1"]);
+    let (alice, root) = (site.alice(), site.root());
+    root.write("/home/prolog", "#!/bin/sh\necho export THREADS=site");
+    root.sh("chmod 755 /home/prolog");
+    site.add_to_slurm("TaskProlog=/home/prolog\nJobRequeue=0");
+    root.sh("scontrol reconfigure");
+    site.restart_master();
+    let script = "echo $THREADS $OTHER; scontrol show job $SLURM_JOB_ID | grep -o Requeue=.";
+    for (option, requeue) in [("-n1", 0), ("--requeue", 1)] {
+        alice.write("job.sh", format!("#!/bin/sh\n#SBATCH {option} -o out\n{script}"));
+        for submit in ["sbatch", "topcluster submit"] {
+            let output = alice
+                .sh(&format!("THREADS=own OTHER=own {submit} --wait job.sh >/dev/null; cat out"));
+            assert_eq!(output, format!("site own\nRequeue={requeue}\n"), "{submit}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "long"]
+fn a_job_that_its_node_times_is_warned_and_is_not_charged_for_a_suspension() {
+    let site = Sandbox::up(&["--hosts", "1"]);
+    let (alice, root) = (site.alice(), site.root());
+    let script =
+        "#SBATCH -t 1 --signal=B:USR1@55\ntrap 'echo saved >state; exit 0' USR1; sleep 600 & wait";
+    let staged = alice.submit_script(script, &["--keep", "state"]);
+    let work = r#"{"executable": "sh", "wall_time_s": 20,
+        "arguments": ["-c", "touch ~/ready; until [ -e ~/go ]; do sleep 0.1; done; sleep 2"]}"#;
+    alice.write("job.json", work);
+    let suspended = alice.job(&alice.json(&["submit", "job.json"])["id"]);
+    wait_until("its start", || alice.run(&["test", "-e", "ready"]).code == Some(0));
+    let id = placeholder(&suspended);
+    root.sh(&format!(
+        "scontrol suspend {id}; sleep 30; touch /home/alice/go; scontrol resume {id}"
+    ));
+    suspended.completed();
+    staged.completed();
+    assert_eq!(alice.sh("cat state"), "saved\n");
+}
+
+#[test]
+#[ignore = "long"]
+fn a_preempted_script_of_several_hosts_has_its_grace_time() {
+    let site = Sandbox::up(&[]);
+    let (alice, root) = (site.alice(), site.root());
+    site.add_to_slurm(
+        "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL\n\
+        PartitionName=urgent Nodes=host1 PriorityTier=2",
+    );
+    root.sh("scontrol update PartitionName=batch GraceTime=300");
+    let script = "#SBATCH -N2 --exclusive
+        until scontrol show job $SLURM_JOB_ID | grep -q 'PreemptTime=2'; do sleep 0.2; done
+        sleep 5; echo saved >state";
+    let job = alice.submit_script(script, &[]);
+    job.running();
+    site.user("bob").sh("srun --partition=urgent true");
+    assert_eq!(alice.sh("cat state"), "saved\n");
 }

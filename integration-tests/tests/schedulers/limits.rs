@@ -27,9 +27,7 @@ fn a_job_at_the_limits_of_its_qos_or_association_runs_on_the_cores_that_it_asked
     assert_eq!(site.user("bob").submit_script(&script(""), &in_vm).result(), "1 600\n");
 
     root.sh("scontrol update PartitionName=batch MaxMemPerCPU=600");
-    site.kill("master");
-    site.revive("master");
-    site.await_master();
+    site.restart_master();
     assert_eq!(alice.submit_script(&script(""), &in_vm).result(), "1 600\n");
 }
 

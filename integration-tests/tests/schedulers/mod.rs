@@ -3,7 +3,10 @@
 mod accounting;
 mod control;
 mod ids;
+mod late;
 mod limits;
+mod mail;
 mod openpbs;
 mod pilot;
+mod registered;
 mod support;

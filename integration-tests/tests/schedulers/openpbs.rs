@@ -3,7 +3,7 @@
 use serde_json::Value;
 use topcluster_integration_tests::{Jsdl, Sandbox, eventually, example_job, wait_until};
 
-use super::support::{Findings, restart_master};
+use super::support::Findings;
 
 #[test]
 #[ignore = "needs OpenPBS"]
@@ -28,7 +28,7 @@ fn doctors_lines_repair_the_server(site: &Sandbox) {
     for subject in ["scheduling", "history", "queues", "host sets"] {
         findings.follow(site, subject);
     }
-    restart_master(site);
+    site.restart_master();
     let report = site.root().topcluster(&["doctor"]).text();
     assert!(report.contains("ok    history") && report.contains("ok    host sets"), "{report}");
 }

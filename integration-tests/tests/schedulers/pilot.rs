@@ -2,7 +2,7 @@
 
 use topcluster_integration_tests::{Jsdl, Sandbox};
 
-use super::support::{Findings, reconfigure_slurm, restart_master};
+use super::support::{Findings, reconfigure_slurm};
 
 const HOSTS: [&str; 2] = ["host1", "host2"];
 /// Slurm's defaults, apart from what it needs to start in a sandbox.
@@ -25,7 +25,7 @@ const CONFIGURATION: &str = "scontrol show config | sed 1d | grep -v NEXT_JOB_ID
 fn a_pilot_changes_nothing_and_doctor_leads_from_there_to_registered_guests() {
     let site = Sandbox::up(&["--set", "scheduler={kind='slurm', partitions=['batch']}"]);
     reconfigure_slurm(&site, &HOSTS, || site.root().write("/etc/slurm/slurm.conf", PLAIN));
-    restart_master(&site);
+    site.restart_master();
     jobs_run_in_the_listed_partition_and_leave_slurm_as_it_was(&site);
     a_hosts_doctor_names_each_fault_with_its_fix(&site);
     the_masters_doctor_names_each_fault_with_its_fix(&site);
@@ -33,7 +33,7 @@ fn a_pilot_changes_nothing_and_doctor_leads_from_there_to_registered_guests() {
     let findings = Findings::of(&site);
     findings.assert_no_failure();
     reconfigure_slurm(&site, &HOSTS, || findings.follow(&site, "guests"));
-    restart_master(&site);
+    site.restart_master();
     Findings::of(&site).assert_no_failure();
     let job = site.alice().submit(&Jsdl::sh("echo $SLURM_JOB_PARTITION").in_registered_vm());
     assert_eq!(job.result(), "virtual\n");

@@ -61,12 +61,3 @@ pub(crate) fn reconfigure_slurm(site: &Sandbox, hosts: &[&str], change: impl FnO
         site.root().sh("sinfo -hN -t idle -o %N | sort -u").lines().eq(hosts.iter().copied())
     });
 }
-
-pub(crate) fn restart_master(site: &Sandbox) {
-    site.kill("master");
-    site.revive("master");
-    wait_until("host1's agent", || {
-        let nodes = site.root().topcluster(&["nodes", "--json"]).stdout;
-        serde_json::from_str::<Value>(&nodes).is_ok_and(|nodes| nodes[0]["state"] == "up")
-    });
-}

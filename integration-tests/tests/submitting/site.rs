@@ -172,9 +172,7 @@ fn a_shell_outlasts_the_master(site: &Sandbox) {
     let mut screen = BufReader::new(shell.stdout.take().unwrap()).lines().map(Result::unwrap);
     writeln!(keys, "before").unwrap();
     assert_eq!(screen.next().unwrap(), "before");
-    site.kill("master");
-    site.revive("master");
-    site.await_master();
+    site.restart_master();
     writeln!(keys, "after").unwrap();
     drop(keys);
     assert_eq!(screen.last().unwrap(), "after");

@@ -8,7 +8,7 @@ use topcluster_server::views::{Cancelled, JobList, JobState, JobStatus, MAX_PAGE
 use crate::client::{Body, Client, ClientError, query};
 use crate::error::CliError;
 use crate::follow;
-use crate::output::{Format, cut, listed};
+use crate::output::{Format, cut, listed, word};
 use crate::pages::Pages;
 
 /// In the order in which a job passes them, so that one that moves on meanwhile is still found.
@@ -69,13 +69,13 @@ impl Cancel {
         Err(ClientError::BadInput(Problem::at(0, message)).into())
     }
 
-    /// As with `scancel`, a job must meet all that is given.
+    /// As with `scancel`, a job must meet all that is given, and a state selects an array's members.
     async fn select(&self, client: &Client) -> Result<BTreeSet<JobId>, CliError> {
-        let (mut found, named) = (BTreeSet::new(), BTreeSet::from_iter(&self.ids));
-        for state in OPEN_STATES
-            .into_iter()
-            .filter(|it| self.state.as_ref().is_none_or(|wanted| wanted == it))
-        {
+        let mut found = BTreeSet::new();
+        for id in &self.ids {
+            self.add(client, &client.get(&format!("/jobs/{id}")).await?, &mut found).await?;
+        }
+        for state in OPEN_STATES.into_iter().filter(|_| self.ids.is_empty()) {
             let filter = [
                 ("state", Some(state.into())),
                 ("name", self.name.clone()),
@@ -83,14 +83,37 @@ impl Cancel {
             ];
             let mut pages = Pages::new(client, query(&filter));
             while let Some(jobs) = pages.next().await? {
-                let is_meant = |job: &&JobStatus| {
-                    self.name.as_ref().is_none_or(|name| *name == job.name)
-                        && (named.is_empty() || named.contains(&job.id))
-                };
-                found.extend(jobs.iter().filter(is_meant).map(|job| job.id));
+                for job in &jobs {
+                    self.add(client, job, &mut found).await?;
+                }
             }
         }
         Ok(found)
+    }
+
+    async fn add(
+        &self,
+        client: &Client,
+        job: &JobStatus,
+        found: &mut BTreeSet<JobId>,
+    ) -> Result<(), CliError> {
+        if job.state.has_ended()
+            || self.name.as_ref().is_some_and(|name| *name != job.name)
+            || self.owner.as_ref().is_some_and(|owner| *owner != job.owner)
+        {
+            return Ok(());
+        }
+        match &self.state {
+            Some(state) if job.sweep.is_some() && job.state != JobState::Queued => {
+                let mut members = Pages::new(client, format!("sweep={}&state={state}", job.id));
+                while let Some(members) = members.next().await? {
+                    found.extend(members.iter().map(|member| member.id));
+                }
+            }
+            Some(state) if *state != word(job.state) => {}
+            _ => drop(found.insert(job.id)),
+        }
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::{AttemptId, NodeId, Tier, VmId};
+use topcluster_model::{AttemptId, Exit, NodeId, Tier, VmId};
 
 use crate::{BuildKey, HostChoice, HostId, Job, Name, Time, VmKind};
 
@@ -21,6 +21,10 @@ pub enum Action {
         hosts: HostChoice,
     },
     CancelHold {
+        attempt: AttemptId,
+        id: Name,
+    },
+    RequeueHold {
         attempt: AttemptId,
         id: Name,
     },
@@ -67,7 +71,7 @@ pub enum Action {
     Dismiss {
         host: HostId,
         attempt: AttemptId,
-        exit_code: u8,
+        exit: Exit,
     },
 
     /// Answer with `Installed` or `NodeFailed`.

@@ -97,6 +97,9 @@ impl Engine {
             Event::InnerLost { attempt, reason } => {
                 self.with_attempt(attempt, |engine, job| engine.inner_lost(job, reason));
             }
+            Event::InnerEnded { attempt, end } => {
+                self.with_attempt(attempt, |engine, job| engine.inner_ended(job, end));
+            }
             Event::InnerRuns { attempt } => self.with_attempt(attempt, Self::inner_runs),
             Event::Unregistered { attempt } => self.with_attempt(attempt, Self::unregistered),
             Event::HostConnected(arrival) => self.host_connected(*arrival),

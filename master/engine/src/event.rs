@@ -51,10 +51,15 @@ pub enum Event {
         attempt: AttemptId,
         id: Name,
     },
-    /// The inner job was refused, or has ended.
+    /// The inner job was refused.
     InnerLost {
         attempt: AttemptId,
         reason: String,
+    },
+    /// Also if it was requeued.
+    InnerEnded {
+        attempt: AttemptId,
+        end: HoldEnd,
     },
     /// The payload may yet wait a long time for its files.
     InnerRuns {
@@ -146,6 +151,8 @@ pub struct Sighting {
     pub owner: Name,
     pub state: HoldState,
     pub restarts: u32,
+    /// It runs, but only for a grace time.
+    pub is_preempted: bool,
     pub time_limit: Option<Duration>,
     /// Of one that has exited.
     pub exit_code: Option<u8>,

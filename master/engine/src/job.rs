@@ -26,6 +26,9 @@ pub struct Job {
     /// It was open in a backup that has been restored, and nothing has shown what became of it.
     #[serde(default)]
     pub in_doubt: bool,
+    /// The scheduler gave hosts to an earlier attempt, and so had let it past its dependencies.
+    #[serde(default)]
+    pub was_started: bool,
 }
 
 /// Which of a hold's requests go beyond the job's own.
@@ -299,6 +302,7 @@ impl Job {
             requeues: 0,
             unpadded: Padding::default(),
             in_doubt: false,
+            was_started: false,
         }
     }
 
@@ -312,14 +316,14 @@ impl Ending {
     /// `EX_TEMPFAIL`.
     pub(crate) const TRY_AGAIN: u8 = 75;
 
-    /// What the placeholder exits with.
-    pub fn exit_code(&self) -> u8 {
+    /// How the placeholder exits.
+    pub fn exit(&self) -> Exit {
         match self {
-            Self::Exited(exit) => exit.code(),
-            Self::Prepared => 0,
-            Self::Failed(_) => 1,
-            Self::Cancelled => 143,
-            Self::Fault(_) | Self::HoldLost | Self::Withdrawn => Self::TRY_AGAIN,
+            Self::Exited(exit) => *exit,
+            Self::Prepared => Exit::Code(0),
+            Self::Failed(_) => Exit::Code(1),
+            Self::Cancelled => Exit::Code(143),
+            Self::Fault(_) | Self::HoldLost | Self::Withdrawn => Exit::Code(Self::TRY_AGAIN),
         }
     }
 }

@@ -13,19 +13,21 @@ use crate::{Action, Demand, Engine, Job, Padding, Phase};
 impl Engine {
     /// Per node or per core, as the job counts it.
     pub(crate) fn payload_memory_mib(&self, demand: &Demand) -> u64 {
-        let default =
-            self.site.queues_of(&demand.needs).find_map(|it| it.default_memory_per_core_mib);
-        let per_core = default.unwrap_or(self.config.default_memory_per_core_mib);
+        let per_core = self.default_memory_per_core_mib(demand);
         demand.memory_mib.unwrap_or(per_core.saturating_mul(demand.cores_per_memory().into()))
     }
 
     /// What a job that names no memory has on each core, if its hold does not leave that to the
     /// scheduler.
     pub fn implied_memory_per_core_mib(&self, job: &Job) -> Option<u64> {
-        let default =
-            self.site.queues_of(&job.demand.needs).find_map(|it| it.default_memory_per_core_mib);
         let is_implied = job.demand.memory_mib.is_none() && job.attempt.hold.memory_mib.is_some();
-        is_implied.then_some(default.unwrap_or(self.config.default_memory_per_core_mib))
+        is_implied.then(|| self.default_memory_per_core_mib(&job.demand))
+    }
+
+    fn default_memory_per_core_mib(&self, demand: &Demand) -> u64 {
+        let queues =
+            self.site.queues_of(&demand.needs).find_map(|it| it.default_memory_per_core_mib);
+        queues.unwrap_or(self.config.default_memory_per_core_mib)
     }
 
     /// Never so much that a host which could run the job is ruled out, or that it costs cores.

@@ -29,6 +29,9 @@ pub struct JobDescription {
     pub sizing: Option<Sizing>,
     /// Whether a fault of the site may start the job again.
     pub rerunnable: bool,
+    /// Whether the site's default overrides that.
+    #[serde(skip)]
+    pub leaves_rerun_to_site: bool,
     pub closeness: Closeness,
     pub setup: Setup,
     /// Jobs that must have ended before this one is queued.
@@ -141,6 +144,7 @@ impl Default for JobDescription {
             resources: Resources::default(),
             sizing: None,
             rerunnable: true,
+            leaves_rerun_to_site: false,
             closeness: Closeness::default(),
             setup: Setup::default(),
             dependencies: Vec::new(),

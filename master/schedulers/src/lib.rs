@@ -17,7 +17,7 @@ mod waiting;
 pub use local::Local;
 pub use pbs::{Pbs, PbsSettings};
 pub use scheduler::{
-    GuestNode, HoldRequest, HostChoice, InnerRequest, JobRole, KeeperCommand, Scheduler,
+    EndMail, GuestNode, HoldRequest, HostChoice, InnerRequest, JobRole, KeeperCommand, Scheduler,
     SchedulerError, SchedulerHost, SchedulerJobId, SchedulerQueue, Sighting, SightingState,
     SiteLimits, Trim, Watch,
 };

@@ -29,9 +29,19 @@ pub trait Scheduler: Send + Sync {
     /// Ends jobs. One that has ended or is unknown is not an error.
     async fn cancel(&self, ids: &[SchedulerJobId]) -> Result<(), SchedulerError>;
 
+    /// Stops a hold and queues it again. Only a scheduler that requeues inner jobs is asked.
+    async fn requeue_hold(&self, _id: &str) -> Result<(), SchedulerError> {
+        Ok(())
+    }
+
     /// Makes a running hold end at `end`, if that is sooner and its limit is still `padded`.
     /// Only a scheduler that times batch jobs is asked.
     async fn trim_hold(&self, _trim: &Trim) -> Result<(), SchedulerError> {
+        Ok(())
+    }
+
+    /// Has the scheduler send its mail for a job's end. Only one that takes `--mail-type` is asked.
+    async fn mail_end(&self, _mail: &EndMail) -> Result<(), SchedulerError> {
         Ok(())
     }
 
@@ -79,6 +89,8 @@ pub struct SiteLimits {
     pub hosts: Vec<SchedulerHost>,
     /// The listed queues; the first is the default.
     pub queues: Vec<SchedulerQueue>,
+    /// Whether a script that does not say otherwise may be started again.
+    pub requeues_by_default: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -159,7 +171,18 @@ pub struct InnerRequest {
     pub attempt: AttemptId,
     pub owner: String,
     pub name: String,
+    pub rerunnable: bool,
     pub nodes: Vec<GuestNode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EndMail {
+    pub owner: String,
+    pub name: String,
+    pub project: Option<String>,
+    pub queue: Option<String>,
+    pub arguments: Vec<String>,
+    pub exit_code: u8,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -187,6 +210,8 @@ pub struct Sighting {
     pub state: SightingState,
     /// How often it was requeued.
     pub restarts: u32,
+    /// It runs, but only for a grace time.
+    pub is_preempted: bool,
     /// `Duration::MAX` if it has none.
     pub time_limit: Option<Duration>,
     /// Of one whose script has exited.

@@ -3,7 +3,7 @@
 //! The master and the scheduler both number jobs from 1. An id that only one of them knows is that
 //! one's, and the id of a placeholder stands for its job. One that could mean two jobs is refused.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 
 use topcluster_jsdl::{Located, Numbering, Order, Term};
 use topcluster_model::{Condition, Dependency, JobId};
@@ -13,14 +13,16 @@ use crate::state::State;
 use crate::store::StoreError;
 use crate::submission::{SubmitError, refused};
 
-/// The owners of the scheduler's jobs, by their ids.
-pub(crate) type SchedulerJobs = HashMap<u64, String>;
+/// The ids that the scheduler knows.
+pub(crate) type SchedulerJobs = BTreeSet<u64>;
 
 #[derive(Default)]
 pub(crate) struct Waits {
     /// The master waits for all of these, and for one of the next.
     pub(crate) all: Vec<Dependency>,
     pub(crate) any: Vec<Dependency>,
+    /// It also waits for its owner's earlier jobs of the same name.
+    pub(crate) singleton: bool,
     /// The scheduler waits for these, given in its own words.
     pub(crate) in_scheduler: Option<String>,
 }
@@ -30,9 +32,9 @@ pub(crate) async fn look_up(
     order: &Order,
 ) -> Result<SchedulerJobs, SchedulerError> {
     let mut found = SchedulerJobs::new();
-    for term in order.terms.iter().filter(|term| term.numbering != Some(Numbering::TopCluster)) {
-        let owner = scheduler.owner_of(&term.id.to_string()).await?;
-        found.extend(owner.map(|owner| (term.id, owner)));
+    let terms = order.terms.iter().filter(|term| term.numbering != Some(Numbering::TopCluster));
+    for id in BTreeSet::from_iter(terms.map(|term| term.id)) {
+        found.extend(scheduler.owner_of(&id.to_string()).await?.map(|_| id));
     }
     Ok(found)
 }
@@ -45,9 +47,15 @@ impl State {
         known: &SchedulerJobs,
     ) -> Result<Waits, SubmitError> {
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        let open = self.open_scheduler_ids();
         for term in &order.terms {
+            let placeholder = match term.numbering {
+                Some(Numbering::TopCluster) => None,
+                _ => self.job_with_scheduler_id(&open, &term.scheduler_id())?,
+            };
+            let named = self.job_named(owner, term, placeholder, known.contains(&term.id))?;
             let refuse = |cause: &str| refused(*line, format!("`{}` {cause}", term.text));
-            match self.job_named(owner, term, known.get(&term.id))?.map_err(|it| refuse(&it))? {
+            match named.map_err(|it| refuse(&it))? {
                 Some(job) => ours.push(self.dependency_on(job, term)?.map_err(refuse)?),
                 None if term.condition == Some(Condition::Corresponds) => {
                     return Err(refuse("must name an array that was submitted through TopCluster"));
@@ -65,7 +73,7 @@ impl State {
         let in_scheduler =
             (!theirs.is_empty()).then(|| theirs.join(if order.any { "?" } else { "," }));
         let (all, any) = if order.any { (Vec::new(), ours) } else { (ours, Vec::new()) };
-        Ok(Waits { all, any, in_scheduler })
+        Ok(Waits { all, any, singleton: order.singleton && !order.any, in_scheduler })
     }
 
     /// Nothing for a job of the scheduler's own.
@@ -73,7 +81,8 @@ impl State {
         &self,
         owner: &str,
         term: &Term,
-        scheduler_owner: Option<&String>,
+        placeholder_of: Option<JobId>,
+        is_schedulers: bool,
     ) -> Result<Result<Option<JobId>, String>, StoreError> {
         let owned = |id: Option<JobId>| {
             let job = id.map(|id| self.job(id)).transpose()?.flatten();
@@ -82,23 +91,17 @@ impl State {
         let id = term.id;
         let by_our_id =
             owned(Some(JobId(id)).filter(|_| term.numbering != Some(Numbering::Scheduler)))?;
-        let by_placeholder = match term.numbering {
-            Some(Numbering::TopCluster) => None,
-            _ => owned(self.job_with_scheduler_id(&id.to_string())?)?,
-        };
-        let is_owners = scheduler_owner.is_some_and(|other| other == owner);
+        let by_placeholder = owned(placeholder_of)?;
         let array = by_placeholder.map(|job| self.sweep_of(job)).transpose()?.flatten();
         Ok(match (by_our_id, by_placeholder) {
-            (Some(job), other) if is_owners && other != Some(job) && array != Some(job) => {
+            (Some(job), other) if is_schedulers && other != Some(job) && array != Some(job) => {
                 Err(format!(
-                    "could mean your job {id} in TopCluster or in the scheduler; write topcluster={id} or scheduler={id}"
+                    "could mean TopCluster's job {id} or the scheduler's; write topcluster={id} or scheduler={id}"
                 ))
             }
             (Some(job), _) | (None, Some(job)) => Ok(Some(job)),
             // PBS finds an array only by its whole id.
-            (None, None)
-                if scheduler_owner.is_some() || term.numbering == Some(Numbering::Scheduler) =>
-            {
+            (None, None) if is_schedulers || term.numbering == Some(Numbering::Scheduler) => {
                 Ok(None)
             }
             (None, None) => Err("names no job of yours, and none that the scheduler has".into()),

@@ -1,13 +1,18 @@
 //! What a job tells the scheduler, as far as this site's scheduler can be told it.
 
 use std::collections::HashSet;
+use std::time::UNIX_EPOCH;
 
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use topcluster_engine::{Job, Name};
 use topcluster_jsdl::{AsWritten, Directive, JobDescription, Located, Resources};
 use topcluster_model::setup::{Dialect, HoldOptions, OwnShape, TimeWarning};
 use topcluster_model::{Per, Shape};
+use topcluster_protocol::allocation::RELAYED_SIGNALS;
 
 use crate::config::SchedulerKind;
+use crate::start_times;
 use crate::state::State;
 use crate::store::StoreError;
 use crate::submission::{Submission, SubmitError, refused};
@@ -37,7 +42,10 @@ impl State {
             }
         }
         let script = job.setup.script.as_ref().filter(|_| self.dialect() == Some(Dialect::Slurm));
-        arguments.extend(script.and_then(|script| script.warning).map(signal_option));
+        // The node warns a job that it times itself.
+        let is_slurms = self.is_batch_job(job) || job.resources.wall_time.is_none();
+        let warning = script.and_then(|script| script.warning).filter(|_| is_slurms);
+        arguments.extend(warning.map(signal_option).transpose()?);
         self.refuse_what_cannot_be_said(job)?;
         let Resources { gpus_per_node, cores_per_task, .. } = job.resources;
         let own = self.as_written(&job.resources);
@@ -95,22 +103,28 @@ impl State {
             && (setup.own_hold || !is_member)
     }
 
-    /// Once a job or its array has started, the scheduler may have forgotten the jobs that it
-    /// waited for, and would refuse them.
-    pub(crate) fn dependency_arguments(&self, job: &Job) -> Result<Vec<String>, StoreError> {
+    /// The job's own arguments for a placeholder, which may be submitted long after the job was.
+    pub(crate) fn bring_up_to_date(
+        &self,
+        job: &Job,
+        arguments: &mut Vec<String>,
+    ) -> Result<(), StoreError> {
         let array = self.sweep_of(job.id)?.map(|array| self.job(array)).transpose()?.flatten();
         let submitted = array.as_deref().unwrap_or(job);
-        let Some(mut awaits) = self.description(submitted.id)?.awaits else {
-            return Ok(Vec::new());
-        };
-        if job.attempts() > 1 || submitted.attempt.marks.started.is_some() {
-            awaits = awaits.split(',').filter(|term| *term == "singleton").collect();
+        if let Ok(time) = Timestamp::try_from(UNIX_EPOCH + submitted.submitted.since_epoch()) {
+            start_times::fix(arguments, &time.to_zoned(TimeZone::system()));
         }
-        Ok(match self.dialect().filter(|_| !awaits.is_empty()) {
-            Some(Dialect::Slurm) => vec![format!("--dependency={awaits}")],
-            Some(Dialect::Pbs) => vec!["-W".into(), format!("depend={awaits}")],
-            None => Vec::new(),
-        })
+        let Some(mut awaits) = self.description(submitted.id)?.awaits else { return Ok(()) };
+        // Once a job or its array has started, the scheduler may have forgotten what it waited for.
+        if job.was_started || submitted.attempt.marks.started.is_some() {
+            awaits = awaits.split([',', '?']).filter(|term| *term == "singleton").collect();
+        }
+        match self.dialect().filter(|_| !awaits.is_empty()) {
+            Some(Dialect::Slurm) => arguments.push(format!("--dependency={awaits}")),
+            Some(Dialect::Pbs) => arguments.extend(["-W".into(), format!("depend={awaits}")]),
+            None => {}
+        }
+        Ok(())
     }
 
     pub(crate) fn needs_handle(&self, first: &Submission) -> bool {
@@ -122,7 +136,7 @@ impl State {
     /// The arguments for a placeholder that is never to start.
     pub(crate) fn held_and_silent(&self) -> &'static [&'static str] {
         match self.dialect() {
-            Some(Dialect::Slurm) => &["--hold", "--mail-type=NONE"],
+            Some(Dialect::Slurm) => &["--hold"],
             _ => &["-h", "-m", "n"],
         }
     }
@@ -161,14 +175,19 @@ impl State {
     }
 }
 
-fn signal_option(TimeWarning { signal, ahead, to_script, may_overlap }: TimeWarning) -> String {
+fn signal_option(warning: TimeWarning) -> Result<String, SubmitError> {
+    let TimeWarning { signal, ahead, to_script, may_overlap } = warning;
+    if !RELAYED_SIGNALS.contains(&signal) && i32::from(signal) != nix::libc::SIGKILL {
+        let message = format!("--signal: a placeholder cannot pass on signal {signal}; try USR1");
+        return Err(refused(0, message));
+    }
     let flags = match (may_overlap, to_script) {
         (true, true) => "RB:",
         (true, false) => "R:",
         (false, true) => "B:",
         (false, false) => "",
     };
-    format!("--signal={flags}{signal}@{}", ahead.as_secs())
+    Ok(format!("--signal={flags}{signal}@{}", ahead.as_secs()))
 }
 
 fn foreign(directive: &Directive) -> String {

@@ -25,6 +25,7 @@ mod scheduling;
 mod seal;
 mod secret;
 mod sizing;
+mod start_times;
 mod state;
 mod store;
 mod submission;

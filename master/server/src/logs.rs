@@ -82,6 +82,10 @@ impl Logs {
         shares.claim(owner, present, bytes.saturating_add(new_entries as u64 * ENTRY_BYTES))
     }
 
+    pub(crate) fn check_share(&self, owner: &str) -> Result<(), OverShare> {
+        self.shares.as_ref().map_or(Ok(()), |shares| shares.check(owner, &self.directory, 0))
+    }
+
     /// Writing the same piece twice does no harm.
     pub(crate) fn write(
         &self,

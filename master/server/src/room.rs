@@ -51,12 +51,16 @@ pub(crate) struct Shares(Arc<Mutex<HashMap<String, u64>>>);
 impl Shares {
     /// `directory` is one on the disk.
     pub(crate) fn claim(&self, owner: &str, directory: &Path, bytes: u64) -> Result<(), OverShare> {
-        let taken = self.lock().get(owner).copied().unwrap_or(0);
         if bytes > 0 {
-            check_share(directory, taken.saturating_add(bytes))?;
+            self.check(owner, directory, bytes)?;
             self.add(owner, bytes);
         }
         Ok(())
+    }
+
+    pub(crate) fn check(&self, owner: &str, directory: &Path, more: u64) -> Result<(), OverShare> {
+        let taken = self.lock().get(owner).copied().unwrap_or(0);
+        check_share(directory, taken.saturating_add(more))
     }
 
     pub(crate) fn add(&self, owner: &str, bytes: u64) {

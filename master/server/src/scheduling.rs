@@ -1,17 +1,17 @@
 //! Runs the scheduler's commands away from the state driver, and turns the answers into events.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
 use topcluster_engine::{Event, Place, SubmitFailure};
-use topcluster_model::AttemptId;
+use topcluster_model::{AttemptId, NodeId};
 use topcluster_protocol::node::NodeOrder;
 use topcluster_schedulers::{
-    GuestNode, HoldRequest, HostChoice, InnerRequest, Scheduler, SchedulerError, SchedulerJobId,
-    Trim, Watch,
+    EndMail, GuestNode, HoldRequest, HostChoice, InnerRequest, JobRole, Scheduler, SchedulerError,
+    SchedulerJobId, SightingState, Trim, Watch,
 };
 use tracing::warn;
 
@@ -20,24 +20,42 @@ use crate::state::{self, StateHandle};
 const DESCRIBE_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 const TRIES: usize = 100;
+const EXAMINATIONS: usize = 20;
 
 pub(crate) enum Task {
     Submit(Box<HoldRequest>),
     Revise(SchedulerJobId, HostChoice),
     Cancel(SchedulerJobId),
+    Requeue(SchedulerJobId),
     Trim(Trim),
+    Mail(EndMail),
     Poll(Vec<Watch>),
     Describe,
     Enrol(Place, GuestNode),
     SubmitInner(InnerRequest),
+    /// A node of this owner's inner job has failed for this reason, unless that job was ended.
+    Examine(String, NodeId, String),
     /// With an attempt, the engine is told when the nodes are gone.
     Unregister(Option<AttemptId>, Vec<String>),
 }
 
 pub(crate) struct Scheduling {
     tasks: mpsc::UnboundedSender<Task>,
-    polls: mpsc::UnboundedSender<Vec<Watch>>,
+    polls: Arc<Polls>,
     stale: Arc<Notify>,
+}
+
+/// An owner who is asked for again while waiting is asked about once.
+#[derive(Default)]
+struct Polls {
+    wanted: Mutex<BTreeMap<String, Watch>>,
+    added: Notify,
+}
+
+impl Polls {
+    fn wanted(&self) -> MutexGuard<'_, BTreeMap<String, Watch>> {
+        self.wanted.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 #[derive(Clone)]
@@ -52,13 +70,12 @@ impl Scheduling {
         scheduler: Arc<dyn Scheduler>,
         state: StateHandle,
     ) -> (Self, impl Future<Output = ()>) {
-        let ((tasks, queue), (polls, wanted)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let ((tasks, queue), polls) = (mpsc::unbounded_channel(), Arc::<Polls>::default());
         let (worker, stale) = (Worker { scheduler, state }, Arc::new(Notify::new()));
-        (Self { tasks, polls, stale: stale.clone() }, async move {
+        (Self { tasks, polls: polls.clone(), stale: stale.clone() }, async move {
             tokio::select! {
                 () = worker.serve(queue) => {}
-                () = worker.keep_polling(wanted) => {}
+                () = worker.keep_polling(&polls) => {}
                 () = worker.keep_describing(&stale) => {}
             }
         })
@@ -66,7 +83,10 @@ impl Scheduling {
 
     pub(crate) fn push(&self, task: Task) {
         match task {
-            Task::Poll(watches) => drop(self.polls.send(watches)),
+            Task::Poll(watches) => {
+                self.polls.wanted().extend(watches.into_iter().map(|it| (it.owner.clone(), it)));
+                self.polls.added.notify_one();
+            }
             Task::Describe => self.stale.notify_one(),
             task => drop(self.tasks.send(task)),
         }
@@ -84,6 +104,11 @@ impl Worker {
                 Task::Submit(hold) => self.submit(&hold).await,
                 Task::Revise(id, hosts) => log(self.scheduler.revise_hold(&id, &hosts).await),
                 Task::Cancel(id) => log(self.scheduler.cancel(&[id]).await),
+                Task::Requeue(id) => log(self.scheduler.requeue_hold(&id).await),
+                Task::Examine(owner, node, reason) => {
+                    tokio::spawn(worker.examine(owner, node, reason));
+                }
+                Task::Mail(mail) => log(self.scheduler.mail_end(&mail).await),
                 Task::Trim(trim) => drop(tokio::spawn(worker.trim(trim))),
                 Task::Poll(_) | Task::Describe => {}
                 Task::Enrol(place, node) => drop(tokio::spawn(worker.enrol(place, node))),
@@ -141,13 +166,10 @@ impl Worker {
         self.state.handle(Event::HoldSubmitted { attempt: hold.attempt, result }).await;
     }
 
-    /// An owner who is asked for again while waiting is asked about once.
-    async fn keep_polling(&self, mut wanted: mpsc::UnboundedReceiver<Vec<Watch>>) {
-        while let Some(first) = wanted.recv().await {
-            let later = std::iter::from_fn(|| wanted.try_recv().ok()).flatten();
-            let by_owner: BTreeMap<_, _> =
-                first.into_iter().chain(later).map(|it| (it.owner.clone(), it)).collect();
-            let watches = Vec::from_iter(by_owner.into_values());
+    async fn keep_polling(&self, polls: &Polls) {
+        loop {
+            polls.added.notified().await;
+            let watches = Vec::from_iter(std::mem::take(&mut *polls.wanted()).into_values());
             for watches in watches.chunks(self.scheduler.owners_per_poll()) {
                 self.poll(watches).await;
             }
@@ -192,6 +214,30 @@ impl Worker {
             Err(error) => Event::InnerLost { attempt, reason: error.to_string() },
         };
         self.state.handle(event).await;
+    }
+
+    /// The node cannot tell a fault from an `scancel` or a requeue of the inner job, and the
+    /// scheduler tells only once that job's processes have gone.
+    async fn examine(self, owner: String, node: NodeId, reason: String) {
+        let watches = [Watch { owner, holds: Vec::new() }];
+        for _ in 0..EXAMINATIONS {
+            let Ok(mut found) = self.scheduler.poll(&watches).await else { break };
+            found.retain(|it| (it.role, it.attempt) == (JobRole::Inner, node.attempt));
+            found.retain(|it| it.owner == watches[0].owner);
+            let still_runs =
+                found.iter().any(|it| it.state == SightingState::Running && it.restarts == 0);
+            self.state.tell(|state| state.polled(state::now(), Vec::new(), found)).await;
+            if !still_runs {
+                break;
+            }
+            tokio::time::sleep(RETRY_INTERVAL / 4).await;
+        }
+        let fail = move |state: &mut state::State| {
+            if state.engine.job_at(node.attempt).is_some_and(|job| job.attempt.ending.is_none()) {
+                state.handle(Event::NodeFailed { node, reason, site_fault: true });
+            }
+        };
+        self.state.tell(fail).await;
     }
 
     async fn unregister(self, attempt: Option<AttemptId>, nodes: Vec<String>) {

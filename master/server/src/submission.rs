@@ -122,7 +122,7 @@ impl State {
             memory_mib: own.map_or(value(&resources.memory_mib), |own| own.memory_mib),
             wall_time: value(&resources.wall_time),
             exclusive: resources.exclusive,
-            rerunnable: job.rerunnable,
+            rerunnable: job.rerunnable && (self.requeues_by_default || !job.leaves_rerun_to_site),
             lane: lane(owner, job, &submission),
             is_batch_job: self.is_batch_job(job),
             needs: Arc::new(Needs {
@@ -173,8 +173,7 @@ fn payload(job: &JobDescription, default_command: Option<String>) -> Result<Payl
 }
 
 /// Limits belong to a user's account, QOS and queue. A job that waits for a time, a reservation or
-/// another job
-/// is kept apart too, since it stays pending however many cores are free.
+/// another job is kept apart too, since it stays pending however many cores are free.
 fn lane(owner: &str, job: &JobDescription, submission: &Submission) -> Name {
     let terms = submission.hold.arguments.iter().filter_map(|argument| {
         match argument.split('=').next()? {

@@ -23,13 +23,14 @@ use super::dir::Phase;
 use super::{Vm, VmError};
 use crate::destination::Destination;
 use crate::file_server::FileServer;
-use crate::files::OnFile;
+use crate::files::{FileError, OnFile};
 use crate::packet_filter::PacketFilter;
-use crate::process::Process;
+use crate::process::{Process, offset_in};
 
 const PID_FILES: &str = "/run/libvirt/qemu";
 /// Only a process's parent is told that it has been stopped.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+const LOAD_INTERVAL: Duration = Duration::from_millis(5);
 const USAGE_INTERVAL: Duration = Duration::from_secs(30);
 /// A scheduler that kills a job may reach QEMU this much sooner than the keeper.
 const KILL_SKEW: Duration = Duration::from_millis(300);
@@ -90,11 +91,12 @@ impl Vm {
     /// For a VM that has failed: whether that was the doing of its job's scheduler or limits.
     pub(super) async fn loss_by_its_hold(&self) -> Option<VmLoss> {
         let Confinement { keeper, cgroups, .. } = &self.record.confinement;
-        if cgroups.ran_out_of_memory() {
-            return Some(VmLoss::OutOfMemory);
-        }
         if !cgroups.is_empty() {
             sleep(KILL_SKEW).await;
+        }
+        // Where the scheduler makes no cgroup for each job, the kill may have been in another.
+        if cgroups.ran_out_of_memory() && self.processes().any(|it| it.pid().is_none()) {
+            return Some(VmLoss::OutOfMemory);
         }
         keeper.is_some_and(|keeper| keeper.pid().is_none()).then_some(VmLoss::KeeperLeft)
     }
@@ -125,11 +127,41 @@ impl Vm {
 
     /// For a domain that has just started. Until now, a successor could not know whether it would.
     pub(super) fn find_qemu(&mut self) -> Result<(), VmError> {
+        self.record.confinement.qemu = self.qemu()?;
+        Ok(self.instance.dir.store(&self.record)?)
+    }
+
+    fn qemu(&self) -> Result<Option<Process>, FileError> {
         let file = Path::new(PID_FILES).join(format!("{}.pid", self.record.name));
         let pid =
             fs::read_to_string(&file).and_then(|pid| pid.trim().parse().map_err(io::Error::other));
-        self.record.confinement.qemu = Process::find(pid.on("read", &file)?);
-        Ok(self.instance.dir.store(&self.record)?)
+        Ok(Process::find(pid.on("read", &file)?))
+    }
+
+    /// Memory is charged to the cgroup in which it is first touched, so QEMU enters the job's as
+    /// it begins to read the saved state. Any sooner, and libvirt could not place its threads.
+    pub(super) async fn restore_confined(&mut self) -> Result<(), VmError> {
+        let (memory, cgroups) = (self.instance.dir.memory(), &self.record.confinement.cgroups);
+        let admit = async {
+            let mut start = None;
+            while !cgroups.is_empty() {
+                sleep(LOAD_INTERVAL).await;
+                let pid = self.qemu().ok().flatten().and_then(Process::pid);
+                if let Some((pid, offset)) = pid.and_then(|it| Some((it, offset_in(it, &memory)?)))
+                    && offset > *start.get_or_insert(offset)
+                {
+                    // If this fails, so does `run_confined`.
+                    let _ = cgroups.admit(pid);
+                    break;
+                }
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            restored = self.instance.domain.restore(memory.clone(), self.pinning()) => restored?,
+            () = admit => {}
+        }
+        self.find_qemu()
     }
 
     /// Lets a paused domain run.

@@ -362,8 +362,7 @@ impl Vm {
 
     async fn wake(&mut self, is_saved: bool) -> Result<(), VmError> {
         if is_saved {
-            self.instance.domain.restore(self.instance.dir.memory(), self.pinning()).await?;
-            self.find_qemu()?;
+            self.restore_confined().await?;
         }
         self.run_confined().await
     }

@@ -1,34 +1,38 @@
 //! Hears the scheduler's signals, and works out whom it meant.
 //!
 //! Slurm takes the placeholder's shell for the job's script. The shell relays what it gets, so the
-//! first keeper can tell the two ways in which a signal is sent:
+//! first keeper can tell the ways in which a signal is sent:
 //!
 //! ```text
 //! scancel --batch   shell ----------- relay --> keeper            for the script
 //! scancel --full    shell and keeper, then the relay              for its process group
-//! scancel           steps, and so the other keepers               for neither
+//! scancel           the other keepers, and the `signals` step     for its steps
 //! ```
 //!
 //! A SIGTERM may be any of these, or the allocation's end. Only the controller knows.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use nix::unistd::getppid;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
-use topcluster_protocol::allocation::{RELAYED_SIGNALS, Signalling, relay_of};
+use topcluster_protocol::allocation::{
+    DIED_OF_SIGNAL, EndCause, RELAYED_SIGNALS, Signalling, relay_of,
+};
 
+use super::signal_step::{SignalStep, slurm_command};
 use crate::processes::Processes;
 
 const TERM: u8 = libc::SIGTERM as u8;
 /// With these, anything but Slurm ends a runner.
 const FATAL: [u8; 3] = [libc::SIGHUP as u8, libc::SIGINT as u8, TERM];
-/// A controller that is silent for this long counts as having ended the allocation.
-const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+/// How long a SIGTERM is kept from the script while the controller is asked what it means.
+const ANSWER_LIMIT: Duration = Duration::from_secs(3);
 
 pub(super) enum Role {
     /// The keeper that the shell of a Slurm placeholder has started.
@@ -42,6 +46,7 @@ pub(super) enum Role {
 pub(super) struct Listener {
     role: Role,
     lines: Vec<Line>,
+    step: Option<SignalStep>,
 }
 
 struct Line {
@@ -53,18 +58,24 @@ struct Line {
 #[derive(Clone, Copy)]
 pub(super) struct Heard {
     number: u8,
-    /// Whether the scheduler signalled the runner itself, and not only the shell.
-    is_direct: bool,
+    way: Way,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    /// The scheduler signalled the runner itself.
+    Direct,
+    /// It signalled only the shell.
+    Relayed,
+    Step,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Meaning {
-    Nothing,
-    Pass(Signalling),
+    /// With `may_be_the_end`, the controller did not say whether the allocation goes on.
+    Pass { signalling: Option<Signalling>, may_be_the_end: bool },
     /// With `reached_all`, Slurm has sent its SIGTERM to every process on this host.
-    End {
-        reached_all: bool,
-    },
+    End { reached_all: bool, cause: EndCause },
 }
 
 impl Heard {
@@ -75,68 +86,147 @@ impl Heard {
 
 impl Listener {
     pub(super) fn new(role: Role) -> io::Result<Self> {
-        let listen = |number: u8| signal(SignalKind::from_raw(number.into()));
         let line = |number| {
             Ok(Line { number, direct: listen(number)?, relayed: listen(relay_of(number))? })
         };
-        Ok(Self { role, lines: RELAYED_SIGNALS.into_iter().map(line).collect::<io::Result<_>>()? })
+        let lines = RELAYED_SIGNALS.into_iter().map(line).collect::<io::Result<_>>()?;
+        Ok(Self { role, lines, step: None })
+    }
+
+    /// For a keeper whose job runs in a VM.
+    pub(super) fn hear_steps(&mut self) {
+        if let (Role::First { squeue, .. }, None) = (&self.role, &self.step) {
+            self.step = Some(SignalStep::new(squeue.with_file_name("srun")));
+        }
     }
 
     /// Safe to cancel.
-    pub(super) async fn next(&mut self) -> Heard {
+    pub(super) async fn next(&mut self, processes: &Processes) -> Heard {
         let awaits_relay = matches!(self.role, Role::First { .. });
-        std::future::poll_fn(|context| {
+        let own = std::future::poll_fn(|context| {
             for Line { number, direct, relayed } in &mut self.lines {
                 let is_relayed = relayed.poll_recv(context).is_ready();
                 // The script may be dying of the same SIGTERM, so that cannot wait for the shell.
                 let is_direct = (is_relayed || !awaits_relay || *number == TERM)
                     && direct.poll_recv(context).is_ready();
                 if is_relayed || is_direct {
-                    return Poll::Ready(Heard { number: *number, is_direct });
+                    let way = if is_direct { Way::Direct } else { Way::Relayed };
+                    return Poll::Ready(Heard { number: *number, way });
                 }
             }
             Poll::Pending
-        })
-        .await
+        });
+        tokio::select! {
+            biased;
+            heard = own => heard,
+            Some(number) = async { self.step.as_mut()?.next(processes).await } => {
+                Heard { number, way: Way::Step }
+            }
+        }
     }
 
     pub(super) async fn interpret(&mut self, heard: Heard, processes: &Processes) -> Meaning {
-        let Heard { number, mut is_direct } = heard;
-        let ends = match &self.role {
+        let Heard { number, mut way } = heard;
+        let end = match &self.role {
             Role::First { squeue, .. } | Role::Step { squeue } if number == TERM => {
-                let answer = timeout(ANSWER_LIMIT, still_runs(squeue, processes)).await;
+                let answer = match timeout(ANSWER_LIMIT, ask_for_end(squeue, processes)).await {
+                    Ok(answer) => answer.unwrap_or(Answer::Ends(EndCause::Cancellation)),
+                    Err(_) => Answer::None,
+                };
                 // By now the signal has also come the other way, if it was sent to both.
-                for line in self.lines.iter_mut().filter(|line| line.number == TERM) {
-                    is_direct |= line.direct.recv().now_or_never().is_some();
+                let is_the_same = way != Way::Step || matches!(answer, Answer::Ends(_));
+                for line in self.lines.iter_mut().filter(|line| is_the_same && line.number == TERM)
+                {
+                    if line.direct.recv().now_or_never().is_some() {
+                        way = Way::Direct;
+                    }
                     line.relayed.recv().now_or_never();
                 }
-                !matches!(answer, Ok(Ok(true)))
+                answer
             }
-            Role::First { .. } | Role::Step { .. } => false,
-            Role::Alone => FATAL.contains(&number),
+            Role::Alone if heard.may_be_the_end() => Answer::Ends(EndCause::Cancellation),
+            _ => Answer::GoesOn,
         };
-        match self.role {
-            Role::First { tracks_group_only, .. } if ends => {
-                Meaning::End { reached_all: is_direct && !tracks_group_only }
+        let signalling = match (&self.role, end, way) {
+            (Role::First { tracks_group_only, .. }, Answer::Ends(cause), _) => {
+                let reached_all = way == Way::Direct && !tracks_group_only;
+                return Meaning::End { reached_all, cause };
             }
-            _ if ends => Meaning::End { reached_all: false },
-            Role::First { .. } if is_direct => Meaning::Pass(Signalling::Group(number)),
-            Role::First { .. } | Role::Alone => Meaning::Pass(Signalling::Script(number)),
-            Role::Step { .. } => Meaning::Nothing,
+            (_, Answer::Ends(cause), _) => return Meaning::End { reached_all: false, cause },
+            (Role::Step { .. }, ..) => None,
+            (_, _, Way::Step) => Some(Signalling::Steps(number)),
+            (Role::First { .. }, _, Way::Direct) => Some(Signalling::Group(number)),
+            _ => Some(Signalling::Script(number)),
+        };
+        Meaning::Pass { signalling, may_be_the_end: end == Answer::None }
+    }
+
+    /// With `died_of_signal`, the placeholder's shell is made to die as the payload did, so that
+    /// Slurm's accounts show the signal.
+    pub(super) async fn close(self, died_of_signal: bool) {
+        if let Some(step) = self.step {
+            step.end().await;
+        }
+        // A shell can lose its child's status if a signal comes with it, so its answer is awaited.
+        if let (Role::First { .. }, true) = (self.role, died_of_signal)
+            && let Ok(mut answer) = listen(DIED_OF_SIGNAL)
+        {
+            super::signals::send(getppid().as_raw(), DIED_OF_SIGNAL);
+            let _ = timeout(ANSWER_LIMIT, answer.recv()).await;
         }
     }
 }
 
-/// A job that is being pre-empted still runs during its grace time, but will not get to its end.
-async fn still_runs(squeue: &Path, processes: &Processes) -> io::Result<bool> {
-    let mut command = Command::new(squeue);
-    let configuration = std::env::vars_os().filter(|(name, _)| name == "SLURM_CONF");
-    command.env_clear().envs(configuration).stdout(Stdio::piped()).stderr(Stdio::null());
-    command.args(["--noheader", "--Format=State,PreemptTime", "--jobs"]);
-    command.arg(std::env::var_os("SLURM_JOB_ID").unwrap_or_default());
+fn listen(number: u8) -> io::Result<Signal> {
+    signal(SignalKind::from_raw(number.into()))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Answer {
+    GoesOn,
+    Ends(EndCause),
+    None,
+}
+
+async fn ask_for_end(squeue: &Path, processes: &Processes) -> io::Result<Answer> {
+    let mut command = slurm_command(squeue);
+    command.args(["--noheader", "--Format=State:|,Reason:|,PreemptTime:|,RestartCnt:", "--jobs"]);
+    command.arg(std::env::var_os("SLURM_JOB_ID").unwrap_or_default()).stdout(Stdio::piped());
     let (child, exit) = processes.spawn(command)?;
-    exit.await;
-    let mut answer = String::new();
-    child.stdout.ok_or(io::ErrorKind::BrokenPipe)?.read_to_string(&mut answer)?;
-    Ok(answer.split_whitespace().eq(["RUNNING", "N/A"]))
+    if exit.await.code() != 0 {
+        return Ok(Answer::None);
+    }
+    let mut row = String::new();
+    child.stdout.ok_or(io::ErrorKind::BrokenPipe)?.read_to_string(&mut row)?;
+    Ok(read_answer(&row, &std::env::var("SLURM_RESTART_COUNT").unwrap_or("0".into())))
+}
+
+/// A job that is being pre-empted still runs during its grace time.
+fn read_answer(row: &str, restarts: &str) -> Answer {
+    Answer::Ends(match Vec::from_iter(row.trim().split('|'))[..] {
+        ["RUNNING", .., count] if count == restarts => return Answer::GoesOn,
+        [_, _, preempted, _] if preempted != "N/A" => EndCause::Preemption,
+        [_, "TimeLimit", ..] => EndCause::TimeLimit,
+        [_, _, _, count] if count != restarts => EndCause::Requeue,
+        _ => EndCause::Cancellation,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_job_that_no_longer_runs_has_ended() {
+        for (row, answer) in [
+            ("RUNNING|None|2026-01-01T00:00:00|0\n", Answer::GoesOn),
+            ("COMPLETING|None|2026-01-01T00:00:00|0\n", Answer::Ends(EndCause::Preemption)),
+            ("COMPLETING|TimeLimit|N/A|0\n", Answer::Ends(EndCause::TimeLimit)),
+            ("COMPLETING|None|N/A|1\n", Answer::Ends(EndCause::Requeue)),
+            ("COMPLETING|None|N/A|0\n", Answer::Ends(EndCause::Cancellation)),
+            ("", Answer::Ends(EndCause::Cancellation)),
+        ] {
+            assert_eq!(read_answer(row, "0"), answer, "{row}");
+        }
+    }
 }

@@ -24,6 +24,7 @@ mod program;
 mod rules;
 mod script;
 mod shared_paths;
+mod signal_step;
 mod signals;
 mod staging;
 mod streams;
@@ -35,11 +36,11 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 use tokio::net::UnixStream;
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use topcluster_model::AttemptId;
-use topcluster_protocol::allocation::{Allocation, Signalling};
+use topcluster_model::{AttemptId, Exit};
+use topcluster_protocol::allocation::{Allocation, EndCause, Signalling};
 use topcluster_protocol::guest::RUNNER_SOCKET;
 use topcluster_protocol::node::{
     AgentToWorker, Keeper, NodeOrder, NodeReport, TOKEN_VARIABLE, WorkerToAgent,
@@ -61,7 +62,9 @@ const FIRST_CONTACT: Duration = Duration::from_secs(60);
 const LAST_WORDS: Duration = Duration::from_secs(3);
 /// Taken from the scheduler's wait, at whose end it kills the keeper too.
 const CLEANING_UP: Duration = Duration::from_millis(500);
-const SIGNALLED: u8 = 143;
+const SIGNALLED: Exit = Exit::Code(143);
+/// Signals for the steps that may wait to be sent.
+const STEP_SIGNALS: usize = 16;
 
 #[derive(clap::Args)]
 pub(crate) struct Keep {
@@ -161,7 +164,7 @@ enum Place {
 enum Ending {
     Finish,
     /// The scheduler is taking the hold away, so the payload's end is not its own doing.
-    Signalled(Unwarned),
+    Signalled(Unwarned, EndCause),
 }
 
 /// What the runner shares with its job.
@@ -174,10 +177,11 @@ struct Node {
     allocation: OnceLock<Allocation>,
     /// While it runs.
     payload: Mutex<Option<Pid>>,
+    step_signals: broadcast::Sender<u8>,
     /// The last barrier passed, and the members' remote-start ports.
     passed: watch::Sender<(u32, Vec<u16>)>,
     ending: watch::Sender<Option<Ending>>,
-    /// Set while the scheduler is being asked whether its signal ends the hold.
+    /// Set while it is not known whether the scheduler's signal ends the hold.
     in_doubt: watch::Sender<bool>,
     /// The answer to a repeated `Launch`.
     progress: Mutex<Option<NodeReport>>,
@@ -203,7 +207,7 @@ impl Node {
     }
 
     fn is_signalled(&self) -> bool {
-        matches!(*self.ending.borrow(), Some(Ending::Signalled(_)))
+        matches!(*self.ending.borrow(), Some(Ending::Signalled(..)))
     }
 
     async fn ended(&self) {
@@ -211,7 +215,7 @@ impl Node {
     }
 
     async fn signalled(&self) {
-        let is_signalled = |now: &Option<Ending>| matches!(now, Some(Ending::Signalled(_)));
+        let is_signalled = |now: &Option<Ending>| matches!(now, Some(Ending::Signalled(..)));
         let _ = self.ending.subscribe().wait_for(is_signalled).await;
     }
 
@@ -247,6 +251,7 @@ impl Runner {
             processes: Processes::adopt()?,
             allocation: OnceLock::new(),
             payload: Mutex::default(),
+            step_signals: broadcast::Sender::new(STEP_SIGNALS),
             in_doubt: watch::Sender::default(),
             passed: watch::Sender::default(),
             ending: watch::Sender::default(),
@@ -268,22 +273,24 @@ impl Runner {
         role: Role,
         link: impl Future<Output = RunnerError>,
     ) -> Result<u8, RunnerError> {
+        let mut listener = Listener::new(role).doing("watch for signals")?;
         let result = tokio::select! {
             biased;
-            status = self.obey(orders, role) => status,
+            exit = self.obey(orders, &mut listener) => Ok(exit),
             error = link => Err(error),
         };
+        listener.close(matches!(result, Ok(Exit::Signal(_)))).await;
         // The processes go first, or they could refill the directory that the job removes.
         processes::kill_descendants(&Spared::default());
         self.job.shutdown().await;
         self.node.processes.set_shared(false);
         self.node.processes.kill(&Spared::default()).await;
-        result
+        result.map(Exit::code)
     }
 
-    async fn obey(&mut self, mut orders: Orders, role: Role) -> Result<u8, RunnerError> {
-        let mut listener = Listener::new(role).doing("watch for signals")?;
+    async fn obey(&mut self, mut orders: Orders, listener: &mut Listener) -> Exit {
         let node = self.node.clone();
+        let mut doubt = std::pin::pin!(sleep(Duration::ZERO));
         let mut time_is_up = std::pin::pin!(async {
             node.signalled().await;
             sleep(node.kill_wait()).await;
@@ -296,23 +303,35 @@ impl Runner {
         loop {
             let finished = tokio::select! {
                 biased;
-                heard = listener.next(), if !node.is_signalled() => {
-                    node.in_doubt.send_replace(heard.may_be_the_end());
+                heard = listener.next(&node.processes), if !node.is_signalled() => {
+                    node.in_doubt.send_modify(|in_doubt| *in_doubt |= heard.may_be_the_end());
                     let meaning = listener.interpret(heard, &node.processes).await;
                     self.act_on(meaning);
+                    match meaning {
+                        // If it was the end, the scheduler's SIGKILL comes before the doubt is over.
+                        Meaning::Pass { may_be_the_end: true, .. } => {
+                            doubt.set(sleep(node.kill_wait()));
+                        }
+                        Meaning::Pass { .. } => {}
+                        Meaning::End { .. } => doubt.set(sleep(Duration::ZERO)),
+                    }
+                    None
+                }
+                () = &mut doubt, if *node.in_doubt.borrow() => {
                     node.in_doubt.send_replace(false);
                     None
                 }
-                () = &mut time_is_up, if self.has_vms => return Ok(SIGNALLED),
-                () = &mut last_words, if !self.has_vms => return Ok(SIGNALLED),
+                () = &mut time_is_up, if self.has_vms => return SIGNALLED,
+                () = &mut last_words, if !self.has_vms => return SIGNALLED,
                 Some(status) = self.job.join_next() => Some(status.unwrap_or(1)),
                 Some(message) = orders.recv() => match message {
-                    AgentToWorker::Dismiss { exit_code } => return Ok(exit_code),
+                    AgentToWorker::Dismiss { exit } => return exit,
                     AgentToWorker::Hosting => {
                         self.has_vms = true;
+                        listener.hear_steps();
                         None
                     }
-                    AgentToWorker::Vacated => return Ok(SIGNALLED),
+                    AgentToWorker::Vacated => return SIGNALLED,
                     AgentToWorker::Order(order) => self.carry_out(order).then_some(0),
                     AgentToWorker::Errand { call, errand } => {
                         if let Some(errands) = &mut self.errands {
@@ -323,11 +342,11 @@ impl Runner {
                 },
             };
             if node.is_signalled() && self.job.is_empty() && !self.has_vms {
-                return Ok(SIGNALLED);
+                return SIGNALLED;
             }
             match (finished, node.place) {
                 (None, _) => {}
-                (Some(status), Place::Guest(_)) => return Ok(status),
+                (Some(status), Place::Guest(_)) => return Exit::Code(status),
                 (Some(_), Place::Host) => {
                     self.phase = Phase::Finished;
                     node.uplink.report(NodeReport::Finished);
@@ -338,9 +357,9 @@ impl Runner {
 
     fn act_on(&self, meaning: Meaning) {
         match meaning {
-            Meaning::Nothing => {}
-            Meaning::Pass(signalling) => self.signal(signalling, Unwarned::Nobody),
-            Meaning::End { reached_all } => {
+            Meaning::Pass { signalling: None, .. } => {}
+            Meaning::Pass { signalling: Some(it), .. } => self.signal(it, Unwarned::Nobody),
+            Meaning::End { reached_all, cause } => {
                 let spares_children = self.node.allocation().rules.spares_children && !reached_all;
                 // The scheduler signals the steps on hosts itself.
                 let unwarned = match (reached_all, spares_children) {
@@ -348,7 +367,7 @@ impl Runner {
                     (false, true) => Unwarned::Script,
                     (false, false) => Unwarned::All,
                 };
-                self.signal(Signalling::End { spares_children }, unwarned);
+                self.signal(Signalling::End { spares_children, cause }, unwarned);
             }
         }
     }
@@ -359,9 +378,10 @@ impl Runner {
             self.node.uplink.report(NodeReport::Signal(signalling));
         }
         match (signalling, *lock(&self.node.payload)) {
-            (Signalling::End { .. }, _) => {
-                self.node.ending.send_replace(Some(Ending::Signalled(unwarned)));
+            (Signalling::End { cause, .. }, _) => {
+                self.node.ending.send_replace(Some(Ending::Signalled(unwarned, cause)));
             }
+            (Signalling::Steps(signal), _) => drop(self.node.step_signals.send(signal)),
             (Signalling::Script(signal), Some(pid)) => signals::send(pid.as_raw(), signal),
             (Signalling::Group(signal), Some(pid)) => signals::send(-pid.as_raw(), signal),
             (_, None) => {}
@@ -401,7 +421,8 @@ impl Runner {
                 return self.phase != Phase::Launched;
             }
             NodeOrder::Signal(signalling) => {
-                let is_script_only = signalling == Signalling::End { spares_children: true };
+                let is_script_only =
+                    matches!(signalling, Signalling::End { spares_children: true, .. });
                 let unwarned =
                     if is_script_only { Unwarned::ScriptAndSteps } else { Unwarned::All };
                 self.signal(signalling, unwarned);

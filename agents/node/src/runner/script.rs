@@ -1,14 +1,17 @@
 //! The variables that a scheduler would give a batch script. Each layer overrides the one before:
 //!
 //! 1. the allocation's own, which may be those of a login,
-//! 2. the submitter's,
+//! 2. the submitter's, and then those that Slurm's `TaskProlog` has set,
 //! 3. the scheduler's, or ours in their forms if the site has another scheduler,
 //! 4. in a guest, those that name the job's nodes and its inner job.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
+use nix::unistd::{AccessFlags, access};
 use topcluster_model::NodeKind;
 use topcluster_model::escaping::unescape;
 use topcluster_model::setup::{Dialect, Script};
@@ -28,6 +31,9 @@ const NOT_INHERITED: [&str; 6] = [
     "ENVIRONMENT",
     "HOSTNAME",
 ];
+/// What a placeholder without a login's variables has from its own script and from Slurm.
+const PLACEHOLDERS_OWN: [&str; 10] =
+    ["HOME", "LOGNAME", "SHELL", "USER", "PATH", "PWD", "OLDPWD", "SHLVL", "_", "HOSTNAME"];
 /// By these, the commands in a registered guest find the inner job and its nodes.
 const SLURMS_INNER_JOB: [&str; 9] = [
     "SLURM_JOB_ID",
@@ -72,7 +78,14 @@ pub(super) fn add_variables(
     let inherited = script.inherited.iter().filter(|(name, _)| !NOT_INHERITED.contains(&&**name));
     let inherited = inherited.map(|(name, value)| (unescape(name), unescape(value)));
     let holds_here = |(name, value): &(OsString, OsString)| holds_here(script, here, name, value);
-    environment.extend(own.into_iter().chain(inherited).filter(holds_here));
+    let is_prologs = |(name, value): &(OsString, OsString)| {
+        allocation.rules.slurm_release.is_some()
+            && script.export.is_none()
+            && !PLACEHOLDERS_OWN.iter().any(|it| name == it)
+            && (name != "TMPDIR" || value != "/tmp")
+    };
+    let (prologs, own): (Vec<_>, Vec<_>) = own.into_iter().partition(is_prologs);
+    environment.extend(own.into_iter().chain(inherited).chain(prologs).filter(holds_here));
 
     let layout = Layout::of(launch, allocation);
     let mut ours = Vec::new();
@@ -119,10 +132,16 @@ fn discount_padding(script: &Script, environment: &mut Environment) {
 
 fn holds_here(script: &Script, here: &Member, name: &OsStr, value: &OsStr) -> bool {
     match name.to_str() {
-        Some("TMPDIR") => script.dialect == Dialect::Slurm && Path::new(value).is_dir(),
+        Some("TMPDIR") => script.dialect == Dialect::Slurm && is_usable_as_tmpdir(value.as_ref()),
         Some("SHELL") => here.kind == NodeKind::Physical || Path::new(value).exists(),
         _ => true,
     }
+}
+
+/// Like Slurm, it makes the directory, but not its parents.
+fn is_usable_as_tmpdir(path: &Path) -> bool {
+    let _ = DirBuilder::new().mode(0o700).create(path);
+    path.is_dir() && access(path, AccessFlags::W_OK | AccessFlags::X_OK).is_ok()
 }
 
 /// `is_native` tells that Slurm has set the others, for the hosts under the job's nodes.

@@ -2,11 +2,10 @@
 
 use std::ffi::OsStr;
 use std::process::Stdio;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use nix::unistd::Pid;
 use tokio::time::{sleep, timeout};
-use topcluster_model::setup::TimeWarning;
 
 use crate::processes::{Process, Processes, Spared, descendants};
 use crate::steps::Setting;
@@ -14,8 +13,6 @@ use crate::steps::Setting;
 const TERM: u8 = libc::SIGTERM as u8;
 /// The programs that start parallel steps.
 const LAUNCHERS: [&str; 4] = ["srun", "mpiexec", "mpirun", "prterun"];
-/// A warning that is overdue still lets the script set its trap.
-const LEAST_DELAY: Duration = Duration::from_secs(2);
 const RECHECK: Duration = Duration::from_millis(100);
 
 /// A payload that has started.
@@ -52,16 +49,6 @@ fn is_launcher(pid: Pid) -> bool {
 }
 
 impl Running<'_> {
-    /// Sends the signal that the script asked for, some time before `end`.
-    pub(super) async fn warn_in_time(&self, warning: TimeWarning, end: SystemTime) {
-        let left = end.duration_since(SystemTime::now()).unwrap_or_default();
-        sleep(left.saturating_sub(warning.ahead).max(LEAST_DELAY)).await;
-        match warning.to_script {
-            true => send(self.pid.as_raw(), warning.signal),
-            false => self.signal_steps(warning.signal),
-        }
-    }
-
     /// Returns when what was warned has ended, or its time is up. Others may still run.
     pub(super) async fn terminate(&self, unwarned: Unwarned, grace: Duration) {
         match unwarned {
@@ -85,7 +72,7 @@ impl Running<'_> {
         .await;
     }
 
-    fn signal_steps(&self, signal: u8) {
+    pub(super) fn signal_steps(&self, signal: u8) {
         // srun has a helper of its own name, and Hydra starts one.
         let all = descendants(self.daemons).into_iter();
         let outermost = all.filter(|it| is_launcher(it.pid) && !is_launcher(it.parent));

@@ -6,7 +6,7 @@ use nix::sched::CpuSet;
 use nix::unistd::Pid;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
-use topcluster_model::{NodeId, VmId};
+use topcluster_model::{Exit, NodeId, VmId};
 use topcluster_protocol::allocation::Allocation;
 use topcluster_protocol::host::{HostToMaster, SeenKeeper};
 use topcluster_protocol::node::{
@@ -152,8 +152,8 @@ impl State {
         }
     }
 
-    pub(super) fn dismiss(&mut self, key: KeeperKey, exit_code: u8) {
-        self.order_keeper(&key, AgentToWorker::Dismiss { exit_code });
+    pub(super) fn dismiss(&mut self, key: KeeperKey, exit: Exit) {
+        self.order_keeper(&key, AgentToWorker::Dismiss { exit });
         if !self.keepers.contains_key(&key) && self.vms_of(&key).next().is_none() {
             self.tell(HostToMaster::KeeperLeft { attempt: key.attempt, user: key.user });
         }
@@ -166,7 +166,7 @@ impl State {
                 key.attempt
             );
             self.destroy_vms_of(&key);
-            self.dismiss(key, 1);
+            self.dismiss(key, Exit::Code(1));
         }
     }
 

@@ -133,8 +133,8 @@ impl State {
             MasterToHost::Shelve { vm, tier } => self.shelve(vm, tier),
             MasterToHost::Destroy { vm } => self.destroy(vm, VmLoss::Ordered),
             MasterToHost::Order { node, vm, owner, order } => self.route(node, vm, owner, order),
-            MasterToHost::Dismiss { attempt, user, exit_code } => {
-                self.dismiss(KeeperKey { attempt, user }, exit_code);
+            MasterToHost::Dismiss { attempt, user, exit } => {
+                self.dismiss(KeeperKey { attempt, user }, exit);
             }
             MasterToHost::Measure(order) => {
                 if !std::mem::replace(&mut self.is_measuring, true) {

@@ -29,8 +29,8 @@ async fn served_keeper(rig: &mut Rig) -> KeeperLink {
 async fn a_keepers_last_report_comes_before_its_leaving() {
     let mut rig = Rig::new(None).await;
     let mut keeper = served_keeper(&mut rig).await;
-    rig.send(MasterToHost::Dismiss { attempt: ATTEMPT, user: me(), exit_code: 3 }).await;
-    assert_eq!(next(&mut keeper).await, Some(AgentToWorker::Dismiss { exit_code: 3 }));
+    rig.send(MasterToHost::Dismiss { attempt: ATTEMPT, user: me(), exit: Exit::Code(3) }).await;
+    assert_eq!(next(&mut keeper).await, Some(AgentToWorker::Dismiss { exit: Exit::Code(3) }));
     keeper.send(WorkerToAgent::Report(NodeReport::Exited(Exit::Code(3)))).await.unwrap();
     drop(keeper);
     assert_eq!(rig.hear().await, reported(NodeReport::Exited(Exit::Code(3))));

@@ -10,7 +10,7 @@ use tokio::io::{DuplexStream, duplex};
 use tokio::net::UnixStream;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
-use topcluster_model::{AttemptId, JobId, NodeId};
+use topcluster_model::{AttemptId, Exit, JobId, NodeId};
 use topcluster_protocol::host::{HostReport, HostToMaster, MasterToHost};
 use topcluster_protocol::node::{AgentToWorker, Keeper, NodeOrder, NodeReport, WorkerToAgent};
 use topcluster_protocol::{FrameError, Link, link};
@@ -125,7 +125,7 @@ impl Rig {
     /// Shows that all that was sent so far has been handled, and was not answered.
     pub(crate) async fn expect_silence(&mut self) {
         let attempt = AttemptId { job: JobId(999), number: 1 };
-        self.send(MasterToHost::Dismiss { attempt, user: me(), exit_code: 0 }).await;
+        self.send(MasterToHost::Dismiss { attempt, user: me(), exit: Exit::Code(0) }).await;
         assert_eq!(self.hear().await, HostToMaster::KeeperLeft { attempt, user: me() });
     }
 

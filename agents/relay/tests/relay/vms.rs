@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use topcluster_model::{Tier, VmId};
+use topcluster_model::{Exit, Tier, VmId};
 use topcluster_protocol::host::{HostToMaster, MasterToHost, VmLoss, VmOrder, VmReport, VmSpec};
 use topcluster_protocol::node::NodeOrder;
 use topcluster_relay::{Machines, Offer, Standing, VmEvent, VmPort};
@@ -44,7 +44,7 @@ async fn a_keeper_has_left_only_when_its_vm_has_stopped() {
     let (mut rig, keeper, port) = kept_vm().await;
     drop(keeper);
     assert_eq!(port.destroy.await, Ok(VmLoss::KeeperLeft));
-    rig.send(MasterToHost::Dismiss { attempt: ATTEMPT, user: me(), exit_code: 0 }).await;
+    rig.send(MasterToHost::Dismiss { attempt: ATTEMPT, user: me(), exit: Exit::Code(0) }).await;
     rig.expect_silence().await;
     port.events.gone(VmLoss::KeeperLeft);
     assert_eq!(rig.hear().await, gone(VmLoss::KeeperLeft));

@@ -16,8 +16,7 @@ impl Engine {
         if job.is_some_and(|job| expects(job, keeper, self.site.host_count())) {
             self.with_job(attempt.job, |engine, job| engine.add_share(job, host, keeper));
         } else {
-            let exit_code = Ending::Cancelled.exit_code();
-            self.act(Action::Dismiss { host, attempt, exit_code });
+            self.act(Action::Dismiss { host, attempt, exit: Ending::Cancelled.exit() });
         }
     }
 

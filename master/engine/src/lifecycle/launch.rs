@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use topcluster_model::{Exit, RunMode};
+use topcluster_model::{Exit, HoldEnd, RunMode};
 
 use crate::job::Step;
 use crate::timers::Timer;
-use crate::{Action, Ending, Engine, Job, Phase, RecordKey};
+use crate::{Action, Ending, Engine, Job, Phase, RecordKey, Time};
 
 impl Engine {
     pub(super) fn join(&mut self, job: &mut Job) {
@@ -52,6 +52,28 @@ impl Engine {
     pub(crate) fn inner_lost(&mut self, job: &mut Job, reason: String) {
         if job.attempt.phase == Phase::Launching {
             self.end(job, Ending::Fault(reason));
+        }
+    }
+
+    /// The script knows only the inner job's id, so what is done to that is done to the job.
+    pub(crate) fn inner_ended(&mut self, job: &mut Job, end: HoldEnd) {
+        let attempt = &job.attempt;
+        let Some(started) = attempt.marks.started else {
+            return self.inner_lost(job, "its inner job ended before the payload started".into());
+        };
+        let is_its_own = matches!(attempt.ending, None | Some(Ending::Exited(_)));
+        match (end, &attempt.hold_id) {
+            (HoldEnd::Requeued, Some(id)) if is_its_own && attempt.hold.end.is_none() => {
+                self.act(Action::RequeueHold { attempt: attempt.id, id: id.clone() });
+                self.hold_ended(job, end);
+            }
+            // A controller that lost its state has started it a second time.
+            (HoldEnd::CancelledAtOnce { started: again }, _)
+                if Time::after_epoch(Duration::from_secs(again)) > started => {}
+            (HoldEnd::Cancelled | HoldEnd::CancelledAtOnce { .. }, _) => {
+                self.end(job, Ending::Cancelled);
+            }
+            _ => {}
         }
     }
 

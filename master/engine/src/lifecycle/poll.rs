@@ -174,7 +174,7 @@ impl Engine {
         job.attempt.hold_id.is_none()
             || job.in_doubt
             || hold.end.is_none() && end_of(job, sighting).is_some()
-            || confirms_exit(job, asked)
+            || confirms_exit(job, asked, sighting)
             || !hold.retimed && is_retimed(job, sighting)
             || self.withdrawal(job, sighting).is_some()
     }
@@ -186,7 +186,7 @@ impl Engine {
         if job.in_doubt {
             self.settle_doubt(job, sighting);
         }
-        job.attempt.hold.unconfirmed &= !confirms_exit(job, asked);
+        job.attempt.hold.unconfirmed &= !confirms_exit(job, asked, sighting);
         job.attempt.hold.retimed |= is_retimed(job, sighting);
         if let Some(end) = end_of(job, sighting) {
             self.hold_ended(job, end);
@@ -242,8 +242,11 @@ fn end_of(job: &Job, sighting: &Sighting) -> Option<HoldEnd> {
     }
 }
 
-fn confirms_exit(job: &Job, asked: Time) -> bool {
-    job.attempt.hold.unconfirmed && Some(asked) >= job.attempt.marks.stopped
+/// Slurm may requeue a job that exits during the grace time of its pre-emption.
+fn confirms_exit(job: &Job, asked: Time, sighting: &Sighting) -> bool {
+    job.attempt.hold.unconfirmed
+        && Some(asked) >= job.attempt.marks.stopped
+        && !sighting.is_preempted
 }
 
 /// Schedulers round a limit up, to a minute at most.

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use topcluster_model::VmId;
+use topcluster_model::{Exit, VmId};
 
 use crate::job::{Step, Submission};
 use crate::{Action, Attempt, Ending, Engine, HostId, Job, Phase, RecordKey, VmState};
@@ -159,8 +159,8 @@ impl Engine {
     }
 
     pub(super) fn send_dismiss(&mut self, job: &Job, host: HostId) {
-        let exit_code = job.attempt.ending.as_ref().map_or(1, Ending::exit_code);
-        self.act(Action::Dismiss { host, attempt: job.attempt.id, exit_code });
+        let exit = job.attempt.ending.as_ref().map_or(Exit::Code(1), Ending::exit);
+        self.act(Action::Dismiss { host, attempt: job.attempt.id, exit });
     }
 
     /// The hold ended so long ago that a host which we cannot reach has stopped the job itself.

@@ -62,6 +62,7 @@ impl Engine {
     /// It has a new number, so that whatever is left of the old one is known for a stray.
     fn next_attempt(&mut self, job: &mut Job) -> Attempt {
         self.forget_hold(job);
+        job.was_started |= job.attempt.marks.bound.is_some() || !job.attempt.shares.is_empty();
         self.enter(job, Phase::Waiting);
         let id = AttemptId { job: job.id, number: job.attempt.id.number + 1 };
         std::mem::replace(&mut job.attempt, Attempt::new(id, self.now))

@@ -23,7 +23,11 @@ fn the_placeholder_ends_with_the_payloads_status() {
     let attempt = site.start(job());
     site.hosts[0].exit(attempt.node(0), Exit::Signal(9));
     assert_eq!(site.ending(attempt.job), Ending::Exited(Exit::Signal(9)));
-    assert!(site.log.iter().any(|action| matches!(action, Action::Dismiss { exit_code: 137, .. })));
+    assert!(
+        site.log
+            .iter()
+            .any(|action| matches!(action, Action::Dismiss { exit: Exit::Signal(9), .. }))
+    );
 }
 
 #[test]

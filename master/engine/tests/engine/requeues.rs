@@ -70,3 +70,34 @@ fn a_job_that_is_cancelled_as_it_is_requeued_leaves_no_placeholder() {
     let ends = site.scheduler.holds.values().map(|hold| hold.end.map(|(end, _)| end));
     assert_eq!(Vec::from_iter(ends), [Some(HoldEnd::Cancelled)]);
 }
+
+#[test]
+fn what_is_done_to_an_inner_job_is_done_to_its_job() {
+    let mut site = stalled_site();
+    let attempt = site.start(script(registered_job(), 600));
+    site.scheduler.is_busy = true;
+    for _ in 0..2 {
+        site.tell(Event::InnerEnded { attempt, end: HoldEnd::Requeued });
+    }
+    site.reach(attempt.job, Phase::Holding);
+    site.scheduler.is_busy = false;
+    let attempt = site.reach(attempt.job, Phase::Running);
+    assert_eq!((site.count("RequeueHold"), site.count("SubmitHold")), (1, 1));
+    site.tell(Event::InnerEnded { attempt, end: HoldEnd::Cancelled });
+    assert_eq!(site.ending(attempt.job), Ending::Cancelled);
+}
+
+#[test]
+fn a_job_counts_as_started_only_once_a_placeholder_got_hosts() {
+    let mut site = stalled_site();
+    site.scheduler.is_busy = true;
+    let id = site.submit(job());
+    for (phase, was_started) in [(Phase::Holding, false), (Phase::Running, true)] {
+        let attempt = site.reach(id, phase);
+        site.settle();
+        site.end_hold(attempt, HoldEnd::NodeFailed);
+        site.run_until(|site| site.job(id).attempt.id != attempt);
+        assert_eq!(site.job(id).was_started, was_started);
+        site.scheduler.is_busy = false;
+    }
+}

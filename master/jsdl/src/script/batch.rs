@@ -4,8 +4,8 @@ use std::path::Path;
 
 use topcluster_model::setup::{Dialect, Script};
 
-use super::as_written;
 use super::inheritance::Inheritance;
+use super::{as_written, values};
 use crate::settings::Settings;
 use crate::{Command, JobDescription};
 
@@ -27,7 +27,10 @@ pub(crate) struct Batch {
 
 impl Batch {
     pub(super) fn export(&mut self, list: &str) {
-        for item in list.split(',').map(str::trim_start).filter(|item| !item.is_empty()) {
+        for item in values::list(list) {
+            // Slurm removes only those quotes that enclose a whole item.
+            let inside = |quote| item.strip_prefix(quote)?.strip_suffix(quote);
+            let item = inside('\'').or(inside('"')).unwrap_or(item);
             match item.to_ascii_uppercase().as_str() {
                 "ALL" => self.exports_all = Some(true),
                 "NONE" | "NIL" => {}
@@ -91,8 +94,12 @@ impl Batch {
         let foreign = if script.dialect == Dialect::Slurm { "PBS_ARRAY" } else { "SLURM_ARRAY" };
         variables.extend(command.environment.drain(..).filter(|it| !it.0.starts_with(foreign)));
         command.environment = variables;
-        // A warning is sent once, before the end of a hold.
-        job.setup.own_hold = is_array && (self.uses_job_id(command) || script.warning.is_some());
+        // A warning and a mail are each sent once for a hold.
+        let mut words = job.directives.iter().flat_map(|directive| &directive.value.words);
+        let mails_each = words.any(|word| word.to_uppercase().contains("ARRAY_TASKS"));
+        job.setup.own_hold =
+            is_array && (self.uses_job_id(command) || script.warning.is_some() || mails_each);
+        job.leaves_rerun_to_site = settings.rerunnable.is_none();
         job.setup.script = Some(script);
     }
 

@@ -38,28 +38,46 @@ fn expand(list: &str) -> std::result::Result<Vec<String>, Flaw> {
     });
     let mut names = Vec::new();
     for mut pattern in patterns.filter(|pattern| !pattern.is_empty()) {
-        let mut stems = vec![String::new()];
+        // Each part is a text and the numbers that may follow it.
+        let (mut parts, mut count, mut length) = (Vec::new(), 1, 0);
         while !pattern.is_empty() {
             let (text, rest) = pattern.split_once('[').unzip();
             let (ranges, rest) = match rest {
                 Some(rest) => rest.split_once(']').ok_or(Flaw::Syntax)?,
                 None => ("", ""),
             };
-            let room = (MAX_LISTED_HOSTS - names.len()) / stems.len();
+            let room = (MAX_LISTED_HOSTS - names.len()) / count;
             let numbers = if text.is_some() { numbers(ranges, room)? } else { vec![String::new()] };
             let text = text.unwrap_or(pattern);
-            if text.contains(']') || stems[0].len() + text.len() > MAX_NAME_BYTES {
+            length += text.len() + numbers[0].len();
+            if text.contains(']') || length > MAX_NAME_BYTES {
                 return Err(Flaw::Syntax);
             }
             if numbers.len() > room {
                 return Err(Flaw::TooMany);
             }
-            let longer = |stem| numbers.iter().map(move |number| format!("{stem}{text}{number}"));
-            (stems, pattern) = (stems.iter().flat_map(longer).collect(), rest);
+            (count, pattern) = (count * numbers.len(), rest);
+            parts.push((text, numbers));
         }
-        names.append(&mut stems);
+        names.extend(combinations(parts));
     }
     Ok(names)
+}
+
+/// A part with one number joins the text of the next, so the names at least double at each step.
+fn combinations(parts: Vec<(&str, Vec<String>)>) -> impl Iterator<Item = String> {
+    let (mut stems, mut fixed) = (vec![String::new()], String::new());
+    for (text, numbers) in parts {
+        fixed += text;
+        if let [only] = &numbers[..] {
+            fixed += only;
+            continue;
+        }
+        let text = &std::mem::take(&mut fixed);
+        let longer = |stem| numbers.iter().map(move |number| format!("{stem}{text}{number}"));
+        stems = stems.iter().flat_map(longer).collect();
+    }
+    stems.into_iter().map(move |stem| stem + &fixed)
 }
 
 /// At least one, and at most `room`.

@@ -49,6 +49,12 @@ impl Order {
 }
 
 impl Term {
+    /// The id as the scheduler prints it, which for PBS has the server's name.
+    pub fn scheduler_id(&self) -> String {
+        let server = self.text.split('+').next().and_then(|named| named.split_once('.'));
+        server.map_or(self.id.to_string(), |(_, server)| format!("{}.{server}", self.id))
+    }
+
     fn parse(kind: &str, job: &str) -> Option<Self> {
         let condition = match kind {
             "after" => Some(Condition::Started),

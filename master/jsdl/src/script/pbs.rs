@@ -53,12 +53,12 @@ impl Reader {
                 self.batch.script.interpreter_option = None;
             }
             'V' => self.batch.exports_all = Some(true),
-            'v' => self.batch.exports.extend(values::pbs_list(value).into_iter().map(unquoted)),
+            'v' => self.batch.exports.extend(values::list(value).into_iter().map(unquoted)),
             'h' => settings.held = true,
             'r' if ["y", "n"].contains(&value) => settings.rerunnable = Some(value == "y"),
             'r' => return Err(given.bad("y or n")),
             'l' => {
-                let mut pairs = values::pbs_list(value).into_iter();
+                let mut pairs = values::list(value).into_iter();
                 return pairs.try_for_each(|pair| self.resource(given, pair.trim_end()));
             }
             'W' => return self.attribute(given),

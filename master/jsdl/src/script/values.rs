@@ -112,7 +112,7 @@ pub(super) fn asks_for_no_device(list: &str) -> bool {
 }
 
 /// PBS's lists, in which quotes keep a comma within a value.
-pub(super) fn pbs_list(text: &str) -> Vec<&str> {
+pub(super) fn list(text: &str) -> Vec<&str> {
     let mut open_quote = None;
     let items = text.split(|c| {
         match open_quote {

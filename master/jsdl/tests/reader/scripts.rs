@@ -31,6 +31,13 @@ fn variable(job: &JobDescription, name: &str) -> String {
 }
 
 #[test]
+fn a_name_of_many_brackets_is_built_once() {
+    let list = format!("h[1-50000]{}x[1-2]", "[1]".repeat(200));
+    let hosts = job(&format!("#SBATCH -x {list}")).resources.excluded_hosts;
+    assert_eq!((hosts.len(), &hosts[3]), (100_000, &format!("h2{}x2", "1".repeat(200))));
+}
+
+#[test]
 fn nodes_tasks_and_memory_are_counted_as_the_schedulers_count_them() {
     let nodes = |nodes, cores_each| Shape::Nodes { nodes, cores_each };
     for (directive, shape, memory_mib) in [

@@ -144,7 +144,7 @@ impl Scheduler for Local {
             ..SchedulerHost::default()
         };
         let queue = SchedulerQueue { name: QUEUE.into(), ..SchedulerQueue::default() };
-        Ok(SiteLimits { hosts: vec![host], queues: vec![queue] })
+        Ok(SiteLimits { hosts: vec![host], queues: vec![queue], requeues_by_default: true })
     }
 
     async fn examine(&self, report: &mut Report) {
@@ -168,6 +168,7 @@ impl Scheduler for Local {
                     obstacle: Obstacle::Resources,
                 },
                 restarts: 0,
+                is_preempted: false,
                 time_limit: None,
                 exit_code: None,
             };

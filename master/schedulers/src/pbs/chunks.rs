@@ -150,10 +150,19 @@ impl Chunks {
             return 0;
         }
         let amounts = if when == When::Now { &host.free } else { &host.total };
-        let most = if self.is_placed("scatter") { 1 } else { self.count };
+        let most = match () {
+            () if self.is_placed("scatter") => 1,
+            () if self.is_placed("vscatter") => self.count.min(host.vnodes.len() as u32),
+            () => self.count,
+        };
         let fitting = self.consumed().map(|(name, each)| amounts.get(name).unwrap_or(&0) / each);
         let mut labels = self.resources.iter().filter(|(_, it)| records::amount(it).is_none());
-        if !labels.all(|label| label.1 == "False" || host.labels.contains(label)) {
+        let is_there = |(name, value): &(String, String)| match &*value.to_lowercase() {
+            "false" | "f" | "n" => true,
+            "true" | "t" | "y" if host.labels.contains(&(name.clone(), "True".into())) => true,
+            _ => host.labels.contains(&(name.clone(), value.clone())),
+        };
+        if !labels.all(is_there) {
             return 0;
         }
         let room = fitting.fold(most.into(), i64::min).try_into().unwrap_or(0);
@@ -194,7 +203,7 @@ mod tests {
     fn laid_out(select: &str, place: &str, when: When) -> Option<String> {
         let nodes = [
             "a ncpus=4 mem=4gb resources_assigned.ncpus=3",
-            "b ncpus=4 mem=1gb ngpus=1 model=x",
+            "b ncpus=4 mem=1gb ngpus=1 model=x big=True",
             "c ncpus=4 mem=4gb state=offline",
         ];
         let (chunks, _) = read(select, place).unwrap();
@@ -221,6 +230,8 @@ mod tests {
         assert_eq!(now("3:ncpus=1", "free").unwrap(), "1:ncpus=1:host=a+2:ncpus=1:host=b");
         assert_eq!(now("1:ncpus=1", "scatter:exclhost").unwrap(), "1:ncpus=1:host=b");
         assert_eq!(now("1:ngpus=1:model=x", "scatter").unwrap(), "1:ngpus=1:model=x:host=b");
+        assert_eq!(now("1:ncpus=1:big=true", "free").unwrap(), "1:ncpus=1:big=true:host=b");
+        assert_eq!(now("3:ncpus=1", "vscatter"), None);
         assert_eq!(now("1:ncpus=2:mem=2gb", "scatter"), None);
         assert_eq!(now("3:ncpus=1", "scatter"), None);
         assert!(laid_out("3:ncpus=4", "scatter", When::Ever).is_some());

@@ -87,6 +87,7 @@ impl Inventory {
         SiteLimits {
             hosts: self.hosts.iter().map(host).collect(),
             queues: self.queues.iter().map(queue).collect(),
+            requeues_by_default: true,
         }
     }
 }

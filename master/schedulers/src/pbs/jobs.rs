@@ -131,6 +131,7 @@ pub(super) fn sighting(job: &Record, site: &str) -> Option<Sighting> {
         owner: owner(job)?,
         state: state(job),
         restarts: 0,
+        is_preempted: false,
         time_limit: records::duration(job.get("Resource_List.walltime")),
         exit_code: job.get("Exit_status").parse().ok(),
     })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use topcluster_model::setup::OwnShape;
 use topcluster_model::{Per, Shape};
-use topcluster_protocol::allocation::{RELAYED_SIGNALS, relay_of};
+use topcluster_protocol::allocation::{DIED_OF_SIGNAL, RELAYED_SIGNALS, relay_of};
 use topcluster_protocol::guest::AGENT_PATH;
 
 use super::client::Call;
@@ -12,7 +12,7 @@ use super::hostlist;
 use super::inventory::GUEST_FEATURE;
 use crate::mark::mark;
 use crate::owner::{JOB_PATH, Owner};
-use crate::{HoldRequest, InnerRequest, JobRole, SchedulerError, SchedulerJobId};
+use crate::{EndMail, HoldRequest, InnerRequest, JobRole, SchedulerError, SchedulerJobId};
 use crate::{refused, script, unanswered};
 
 /// Slurm's accounting keeps 255 bytes.
@@ -62,7 +62,7 @@ pub(super) fn hold_options(hold: &HoldRequest, site: &str, partition: &str) -> V
     let mut options = vec![format!("--comment={}", mark(site, JobRole::Hold, hold.attempt))];
     options.extend(hold.options.arguments.clone());
     options.extend(common_options(&hold.name, partition));
-    options.push(if hold.rerunnable { "--requeue" } else { "--no-requeue" }.into());
+    options.push(requeue_option(hold.rerunnable));
     options.extend(hold.options.export.iter().map(|export| format!("--export={export}")));
     options.extend(hold.options.gpus_per_node.map(|gpus| format!("--gres=gpu:{gpus}")));
     match &hold.options.own_shape {
@@ -77,6 +77,10 @@ pub(super) fn hold_options(hold: &HoldRequest, site: &str, partition: &str) -> V
     options.extend(hold.exclusive.then(|| "--exclusive".into()));
     options.extend(hold.background.then(|| format!("--nice={BACKGROUND_NICE}")));
     options
+}
+
+fn requeue_option(rerunnable: bool) -> String {
+    if rerunnable { "--requeue" } else { "--no-requeue" }.into()
 }
 
 fn shape_options(hold: &HoldRequest) -> Vec<String> {
@@ -110,7 +114,15 @@ pub(super) fn hold_script(
     let (job, number) = (hold.attempt.job, hold.attempt.number);
     let attempt = format!("{job}.$(({number} + ${{SLURM_RESTART_COUNT:-0}}))");
     let (keeper, rest) = (script::keeper(hold, &attempt)?, include_str!("placeholder.sh"));
-    Ok(format!("{preamble}{keeper}set -- \"$@\" {rules}\ntools={tools} relays='{relays}'\n{rest}"))
+    let variables = format!("tools={tools} relays='{relays}' died={DIED_OF_SIGNAL}");
+    Ok(format!("{preamble}{keeper}set -- \"$@\" {rules}\n{variables}\n{rest}"))
+}
+
+pub(super) fn mail_options(mail: &EndMail, partition: &str) -> Vec<String> {
+    let mut options = [mail.arguments.clone(), common_options(&mail.name, partition)].concat();
+    options.extend(["--mail-type=END,FAIL", "--time=1"].map(Into::into));
+    options.extend(mail.project.as_ref().map(|project| format!("--account={project}")));
+    options
 }
 
 pub(super) fn inner_options(job: &InnerRequest, site: &str, partition: &str) -> Vec<String> {
@@ -118,7 +130,7 @@ pub(super) fn inner_options(job: &InnerRequest, site: &str, partition: &str) -> 
     let names = job.nodes.iter().map(|node| node.name.as_str());
     options.extend([
         format!("--comment={}", mark(site, JobRole::Inner, job.attempt)),
-        "--no-requeue".into(),
+        requeue_option(job.rerunnable),
         format!("--nodelist={}", hostlist::compress(names)),
         format!("--nodes={}", job.nodes.len()),
         format!("--ntasks={}", job.nodes.iter().map(|node| u64::from(node.cores)).sum::<u64>()),

@@ -24,6 +24,10 @@ pub(super) async fn cancel(client: &Client, ids: &[SchedulerJobId]) -> Result<()
     Ok(())
 }
 
+pub(super) async fn requeue(client: &Client, id: &str) -> Result<(), SchedulerError> {
+    control(client, id, &["requeue", id]).await
+}
+
 pub(super) async fn exclude(client: &Client, id: &str, hosts: &str) -> Result<(), SchedulerError> {
     update(client, id, format!("ExcNodeList={hosts}")).await
 }
@@ -74,13 +78,16 @@ async fn show(client: &Client, id: &str, format: &str) -> Result<Option<String>,
 }
 
 async fn update(client: &Client, id: &str, change: String) -> Result<(), SchedulerError> {
+    control(client, id, &["update", &format!("JobId={id}"), &change]).await
+}
+
+async fn control(client: &Client, id: &str, words: &[&str]) -> Result<(), SchedulerError> {
     let mut actor = None;
     if !geteuid().is_root() {
         let Some(owner) = owner_of(client, id).await? else { return Ok(()) };
         actor = Some(Owner::look_up(&owner).await?);
     }
-    let update = ["update", &format!("JobId={id}"), &change];
-    unless_too_late(client.call_as(actor.as_ref(), "scontrol").args(update).run().await).map(drop)
+    unless_too_late(client.call_as(actor.as_ref(), "scontrol").args(words).run().await).map(drop)
 }
 
 pub(super) fn unless_too_late(

@@ -58,10 +58,10 @@ pub(super) fn setting<'a>(config: &'a str, key: &str) -> &'a str {
 
 pub(super) async fn queues(
     client: &Client,
+    config: &str,
     listed: &[String],
 ) -> Result<Vec<SchedulerQueue>, SchedulerError> {
-    let (partitions, config) = tokio::try_join!(show(client, "partitions"), config(client))?;
-    parse_queues(&partitions, &config, listed)
+    parse_queues(&show(client, "partitions").await?, config, listed)
 }
 
 /// The nodes of the listed partitions.

@@ -75,6 +75,7 @@ fn sighting(
         owner: owner.into(),
         state: state(row, runs_others),
         restarts: row.restarts.parse().unwrap_or(0),
+        is_preempted: row.state == "RUNNING" && row.preempted.parse::<u64>().is_ok(),
         time_limit: unlimited.or(parse_time(&row.time_limit)),
         exit_code: exit_code(row),
     })

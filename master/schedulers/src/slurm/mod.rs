@@ -4,6 +4,7 @@ mod account;
 mod batch;
 mod client;
 mod control;
+mod dependencies;
 mod doctor;
 mod guest_config;
 mod guests;
@@ -27,7 +28,9 @@ use topcluster_protocol::node::Enrolment;
 use crate::narrowing::{Confinement, Narrowing};
 use crate::owner::Owner;
 use crate::turns::Turns;
-use crate::{GuestNode, HoldRequest, HostChoice, InnerRequest, JobRole, Scheduler, SchedulerError};
+use crate::{
+    EndMail, GuestNode, HoldRequest, HostChoice, InnerRequest, JobRole, Scheduler, SchedulerError,
+};
 use crate::{
     SchedulerHost, SchedulerJobId, Sighting, SiteLimits, Trim, Watch, listed_queue, refused,
 };
@@ -131,9 +134,20 @@ impl Slurm {
         let mut rules = self.rules.lock().await;
         let known = match rules.take().filter(|(_, read)| read.elapsed() < HOSTS_FRESH_FOR) {
             Some(known) => known,
-            None => (rules::keeper_options(&self.client).await?, Instant::now()),
+            None => {
+                let config = inventory::config(&self.client).await?;
+                (rules::keeper_options(&self.client, &config), Instant::now())
+            }
         };
         Ok(rules.insert(known).0.clone())
+    }
+
+    fn partitions<'a>(&'a self, asked: Option<&'a str>) -> Result<&'a str, SchedulerError> {
+        let listed = |name| listed_queue(&self.settings.partitions, name);
+        match asked {
+            Some(all) => all.split(',').try_fold(all, |all, it| listed(Some(it)).and(Ok(all))),
+            None => listed(None),
+        }
     }
 
     async fn submit_placeholder(
@@ -141,17 +155,15 @@ impl Slurm {
         hold: &HoldRequest,
         fresh_for: Duration,
     ) -> Result<SchedulerJobId, SchedulerError> {
-        let listed = |name| listed_queue(&self.settings.partitions, name);
-        let partition = match hold.queue.as_deref() {
-            Some(all) => all.split(',').try_fold(all, |all, it| listed(Some(it)).and(Ok(all)))?,
-            None => listed(None)?,
-        };
+        let partition = self.partitions(hold.queue.as_deref())?;
         let owner = Owner::look_up(&hold.owner).await?;
         let rules = self.keeper_options().await?;
         let script = batch::hold_script(hold, &owner, &self.client.job_path(), &rules)?;
         let script = marked(&script, &self.settings.site, (JobRole::Hold, hold.attempt));
+        let mut options = batch::hold_options(hold, &self.settings.site, partition);
+        dependencies::settle(&self.client, &mut options).await?;
         let submit = async |excluded: String| {
-            let mut options = batch::hold_options(hold, &self.settings.site, partition);
+            let mut options = options.clone();
             options.extend((!excluded.is_empty()).then(|| format!("--exclude={excluded}")));
             batch::submit(self.client.call_as(Some(&owner), "sbatch"), &options, &script).await
         };
@@ -177,13 +189,17 @@ fn names_lost_host<T>(outcome: &Result<T, SchedulerError>) -> bool {
 impl Scheduler for Slurm {
     async fn describe(&self) -> Result<SiteLimits, SchedulerError> {
         let (client, listed) = (&*self.client, &self.settings.partitions);
-        let (mut nodes, queues) =
-            tokio::try_join!(inventory::nodes(client), inventory::queues(client, listed))?;
+        let (mut nodes, config) =
+            tokio::try_join!(inventory::nodes(client), inventory::config(client))?;
+        let queues = inventory::queues(client, &config, listed).await?;
         nodes.retain(|node| node.partitions.iter().any(|it| listed.contains(it)));
         control::resume_after_repeated_starts(client, &mut nodes).await;
         let hosts = inventory::hosts(&nodes, listed);
         *self.hosts.lock().await = Some(KnownHosts::new(&hosts));
-        Ok(SiteLimits { hosts, queues })
+        *self.rules.lock().await = Some((rules::keeper_options(client, &config), Instant::now()));
+        let requeues_by_default =
+            !["0", "no", "No"].contains(&inventory::setting(&config, "JobRequeue"));
+        Ok(SiteLimits { hosts, queues, requeues_by_default })
     }
 
     async fn examine(&self, report: &mut Report) {
@@ -218,8 +234,20 @@ impl Scheduler for Slurm {
         control::cancel(&self.client, ids).await
     }
 
+    async fn requeue_hold(&self, id: &str) -> Result<(), SchedulerError> {
+        control::requeue(&self.client, id).await
+    }
+
     async fn trim_hold(&self, trim: &Trim) -> Result<(), SchedulerError> {
         control::trim(&self.client, trim).await
+    }
+
+    async fn mail_end(&self, mail: &EndMail) -> Result<(), SchedulerError> {
+        let options = batch::mail_options(mail, self.partitions(mail.queue.as_deref())?);
+        let sbatch = self.client.call_as(Some(&Owner::look_up(&mail.owner).await?), "sbatch");
+        batch::submit(sbatch, &options, &format!("#!/bin/sh\nexit {}\n", mail.exit_code))
+            .await
+            .map(drop)
     }
 
     async fn poll(&self, watches: &[Watch]) -> Result<Vec<Sighting>, SchedulerError> {

@@ -1,4 +1,5 @@
-# "$@" is the keeper's command, $tools a PATH with Slurm's commands, and $relays pairs of signals.
+# "$@" is the keeper's command, $tools a PATH with Slurm's commands, $relays pairs of signals, and
+# $died the signal by which the keeper says that the payload died of one.
 
 # Arguments: the job's CPUs per node, as in 4(x2),1; the index of the host that runs this script,
 # whose keeper has position 0; this host's index; then the keeper's command.
@@ -39,10 +40,17 @@ fi
 /bin/sh -c "$keep" keeper "$layout" "$first" "$first" "$@" &
 keeper=$!
 for pair in $relays; do trap "signalled=yes; kill -${pair#*:} $keeper" "${pair%:*}"; done
+has_died=
+trap "signalled=yes has_died=yes; kill -$died $keeper" "$died"
 # A signal interrupts the wait, and then the keeper's status is yet to come.
 while signalled=; wait $keeper; status=$?; [ -n "$signalled" ] && [ $status -gt 128 ]; do :; done
 
 # Slurm kills what is left when this script ends.
 PATH=$tools patience=100
 while [ $((patience -= 1)) -gt 0 ] && kill -0 $step 2>/dev/null; do sleep 0.05; done
+if [ -n "$has_died" ] && [ $status -gt 128 ]; then
+    ulimit -c 0
+    trap - $((status - 128))
+    kill -$((status - 128)) $$
+fi
 exit $status

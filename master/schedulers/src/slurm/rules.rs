@@ -2,17 +2,15 @@
 
 use super::client::Client;
 use super::inventory::setting;
-use crate::SchedulerError;
 
 const LIMITS: [&str; 10] =
     ["AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK"];
 /// slurmd waits this many seconds, however short `KillWait` is.
 const LEAST_KILL_WAIT: u16 = 5;
 
-pub(super) async fn keeper_options(client: &Client) -> Result<Vec<String>, SchedulerError> {
-    let config = client.call("scontrol").args(["show", "config"]).run().await?;
+pub(super) fn keeper_options(client: &Client, config: &str) -> Vec<String> {
     let squeue = format!("--squeue={}", client.path_of("squeue").display());
-    Ok([options(&config), vec![squeue]].concat())
+    [options(config), vec![squeue]].concat()
 }
 
 fn options(config: &str) -> Vec<String> {

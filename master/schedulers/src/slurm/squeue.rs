@@ -4,19 +4,22 @@ use super::client::Client;
 use crate::owner::Owner;
 use crate::{SchedulerError, unanswered};
 
-const FIELDS: [&str; 12] = [
-    "JobID",
-    "State",
-    "Reason",
-    "NodeList",
-    "exit_code",
-    "TimeUsed",
-    "TimeLimit",
-    "SubmitTime",
-    "StartTime",
-    "RestartCnt",
-    "WorkDir",
-    "Comment",
+type Field = (&'static str, fn(&mut Row) -> &mut String);
+
+const FIELDS: [Field; 13] = [
+    ("JobID", |row| &mut row.id),
+    ("State", |row| &mut row.state),
+    ("Reason", |row| &mut row.reason),
+    ("NodeList", |row| &mut row.hosts),
+    ("exit_code", |row| &mut row.status),
+    ("TimeUsed", |row| &mut row.time_used),
+    ("TimeLimit", |row| &mut row.time_limit),
+    ("SubmitTime", |row| &mut row.submitted),
+    ("StartTime", |row| &mut row.started),
+    ("PreemptTime", |row| &mut row.preempted),
+    ("RestartCnt", |row| &mut row.restarts),
+    ("WorkDir", |row| &mut row.directory),
+    ("Comment", |row| &mut row.comment),
 ];
 
 #[derive(Clone, Debug, Default)]
@@ -31,6 +34,7 @@ pub(super) struct Row {
     pub time_limit: String,
     pub submitted: String,
     pub started: String,
+    pub preempted: String,
     pub restarts: String,
     pub directory: String,
     pub comment: String,
@@ -45,7 +49,7 @@ pub(super) async fn of(client: &Client, owner: &Owner) -> Result<Vec<Row>, Sched
     let output = client
         .call("squeue")
         .args(["--noheader", "--all", "--states=all", &format!("--user={}", owner.uid)])
-        .env("SQUEUE_FORMAT2", &FIELDS.map(|field| format!("{field}:{separator}")).join(","))
+        .env("SQUEUE_FORMAT2", &FIELDS.map(|(name, _)| format!("{name}:{separator}")).join(","))
         .env("SLURM_TIME_FORMAT", "%s")
         .run()
         .await?;
@@ -59,35 +63,12 @@ fn parse(output: &str, separator: &str) -> Result<Vec<Row>, SchedulerError> {
     if !matches!(rest, [end] if end.trim().is_empty()) {
         return Err(unanswered("squeue's output is cut short or not in the format asked for"));
     }
-    let row = |fields: &[&str; FIELDS.len()]| {
-        let [
-            id,
-            state,
-            reason,
-            hosts,
-            status,
-            time_used,
-            time_limit,
-            submitted,
-            started,
-            restarts,
-            directory,
-            comment,
-        ] = fields.map(|field| field.trim().to_owned());
-        Row {
-            id,
-            state,
-            reason,
-            hosts,
-            status,
-            time_used,
-            time_limit,
-            submitted,
-            started,
-            restarts,
-            directory,
-            comment,
+    let row = |values: &[&str; FIELDS.len()]| {
+        let mut row = Row::default();
+        for ((_, field), value) in FIELDS.iter().zip(values) {
+            *field(&mut row) = value.trim().into();
         }
+        row
     };
     Ok(jobs.iter().map(row).collect())
 }
@@ -99,7 +80,7 @@ mod tests {
     #[test]
     fn a_comment_may_hold_line_breaks() {
         let line = |id, comment| {
-            format!("{id}<>RUNNING<>None<>n1<>0<>0:00<>1:00<>8<>9<>0<>/<>{comment}<>\n")
+            format!("{id}<>RUNNING<>None<>n1<>0<>0:00<>1:00<>8<>9<>N/A<>0<>/<>{comment}<>\n")
         };
         let rows = parse(&(line(1, "two\nlines|") + &line(2, "")), "<>").unwrap();
         let read = Vec::from_iter(rows.iter().map(|row| (&*row.id, &*row.comment)));

@@ -9,7 +9,7 @@ use axum::{Extension, Json};
 use topcluster_engine::NotPooled;
 
 use crate::applications::{PackageError, RepositoryError};
-use crate::room::DiskFull;
+use crate::room::{DiskFull, OverShare};
 use crate::state::Stopped;
 use crate::store::StoreError;
 use crate::submission::SubmitError;
@@ -33,6 +33,8 @@ pub(crate) enum ApiError {
     TooFast(NonZeroU32),
     #[error(transparent)]
     DiskFull(#[from] DiskFull),
+    #[error(transparent)]
+    OverShare(#[from] OverShare),
     #[error("cannot tell whose jobs its dependencies name: {0}")]
     Dependencies(#[from] topcluster_schedulers::SchedulerError),
     #[error(transparent)]
@@ -58,7 +60,7 @@ impl IntoResponse for ApiError {
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::OverLimit(_) | Self::TooFast(_) => StatusCode::TOO_MANY_REQUESTS,
-            Self::DiskFull(_) => StatusCode::INSUFFICIENT_STORAGE,
+            Self::DiskFull(_) | Self::OverShare(_) => StatusCode::INSUFFICIENT_STORAGE,
             Self::Stopped(_) | Self::Dependencies(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Store(_) | Self::Io(_) => {
                 tracing::error!("{self}");

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use topcluster_engine::{Name, Purpose};
 use topcluster_jsdl::{Document, MAX_DOCUMENT_BYTES, without_submitter};
+use topcluster_model::staging::Target;
 use topcluster_model::{Condition, Dependency, JobId};
 
 use super::ApiError;
@@ -97,6 +98,16 @@ pub(super) async fn submit(
     let document = read.await.map_err(std::io::Error::from)?;
     let document = Arc::new(document.map_err(|error| ApiError::BadInput(error.into()))?);
     super::files::vet(&master, &caller, document.clone()).await?;
+    // Or its results could not be kept once it has run.
+    if document
+        .first()
+        .setup
+        .staging
+        .iter()
+        .any(|it| matches!(it.target, Some(Target::Submitter(_))))
+    {
+        master.logs.check_share(&caller.name)?;
+    }
     let groups = match master.role {
         Role::Site => caller.groups().await?,
         Role::Embedded => Vec::new(),
@@ -172,6 +183,7 @@ impl Request {
                 "you have {most} jobs that have not ended, which is the site's limit; a sweep counts as one"
             )));
         }
+        state.room_for_records(&caller.name)??;
         let mut job = document.first().clone();
         warnings.extend(run_here(state, &mut job));
         let waits = self.waits(state)?;
@@ -180,7 +192,7 @@ impl Request {
             state.admit(&caller.name, &self.groups, Purpose::Payload, &job)?;
         let submission = Submission {
             forecast,
-            awaits: waits.in_scheduler,
+            awaits: waits.in_scheduler.clone(),
             indices: document.array().cloned(),
             ..submission
         };
@@ -191,7 +203,7 @@ impl Request {
         } else {
             state.accept(demand, &submission)?
         };
-        state.gate(id, terms.hold || job.held, waits.all, waits.any)?;
+        state.gate(id, terms.hold || job.held, waits)?;
         Ok(id)
     }
 

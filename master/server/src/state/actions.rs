@@ -17,7 +17,7 @@ use crate::store::StoreError;
 
 impl State {
     pub(super) fn take_actions(&mut self) -> Result<(), StoreError> {
-        self.sweeps.look_for_handles();
+        self.sweeps.look_at_waiting();
         loop {
             while let Some(action) = self.engine.poll_action() {
                 self.translate(action)?;
@@ -35,6 +35,7 @@ impl State {
                 self.ask_scheduler(Task::Revise(id.to_string(), self.host_names(&hosts)));
             }
             Action::CancelHold { id, .. } => self.ask_scheduler(Task::Cancel(id.to_string())),
+            Action::RequeueHold { id, .. } => self.ask_scheduler(Task::Requeue(id.to_string())),
             Action::TrimHold { id, padded, end, .. } => {
                 let end = SystemTime::UNIX_EPOCH + end.since_epoch();
                 self.ask_scheduler(Task::Trim(Trim { id: id.to_string(), padded, end }));
@@ -55,9 +56,9 @@ impl State {
             Action::Obtain { host, node, vm, create } => self.obtain(host, node, vm, create),
             Action::Shelve { host, vm, tier } => self.send(host, MasterToHost::Shelve { vm, tier }),
             Action::Destroy { host, vm } => self.send(host, MasterToHost::Destroy { vm }),
-            Action::Dismiss { host, attempt, exit_code } => {
+            Action::Dismiss { host, attempt, exit } => {
                 if let Some(user) = self.owner_of(attempt) {
-                    self.send(host, MasterToHost::Dismiss { attempt, user, exit_code });
+                    self.send(host, MasterToHost::Dismiss { attempt, user, exit });
                 }
             }
             Action::Install { place, order } => {
@@ -114,7 +115,8 @@ impl State {
         let missing = || StoreError::Missing(format!("attempt {attempt}"));
         let job = self.engine.job(attempt.job).ok_or_else(missing)?;
         let demand = &job.demand;
-        submission.hold.arguments.extend(self.dependency_arguments(job)?);
+        self.bring_up_to_date(job, &mut submission.hold.arguments)?;
+        self.limit_mail(job, &mut submission.hold.arguments);
         if self.sweeps.is_handle(job.id) {
             self.describe_handle(&mut submission);
         }
@@ -159,6 +161,7 @@ impl State {
             attempt,
             owner: job.demand.owner.to_string(),
             name: self.submission(attempt.job)?.name,
+            rerunnable: job.demand.rerunnable,
             nodes: job.attempt.nodes.iter().filter_map(|node| self.guest_node(node.vm?)).collect(),
         };
         self.ask_scheduler(Task::SubmitInner(request));

@@ -3,7 +3,7 @@
 
 use tokio::sync::mpsc;
 use topcluster_engine::{
-    self as engine, Ending, Event, HostArrival, HostFacts, HostId, Image, Job, Place,
+    self as engine, Ending, Event, HostArrival, HostFacts, HostId, Image, Job, Phase, Place,
 };
 use topcluster_model::{NodeId, VmId};
 use topcluster_protocol::host::{HostReport, HostToMaster, MasterToHost, SeenKeeper, VmLoss};
@@ -132,8 +132,7 @@ impl State {
             return Some(engine::Keeper { attempt, position, hosts, cores });
         }
         info!(job = %attempt, user, "dismissing a keeper that belongs to no current attempt");
-        let exit_code = Ending::Cancelled.exit_code();
-        self.send(host, MasterToHost::Dismiss { attempt, user, exit_code });
+        self.send(host, MasterToHost::Dismiss { attempt, user, exit: Ending::Cancelled.exit() });
         None
     }
 
@@ -162,8 +161,9 @@ impl State {
     }
 
     fn node_said(&mut self, host: HostId, node: NodeId, report: NodeReport) {
-        let Some((_, place)) = self.job_with_node(host, node) else { return };
+        let Some((job, place)) = self.job_with_node(host, node) else { return };
         let attempt = node.attempt;
+        let runs_inner_job = job.attempt.phase == Phase::Running && job.attempt.inner_id.is_some();
         let failed = |reason: &str, site_fault| Event::NodeFailed {
             node,
             reason: printable_end(reason),
@@ -181,6 +181,10 @@ impl State {
             }
             NodeReport::InstallFailed { digest, reason } => {
                 failed(&self.install_failure(node, &digest, &reason), false)
+            }
+            NodeReport::Failed { reason, site_fault: true } if runs_inner_job => {
+                let owner = job.demand.owner.to_string();
+                return self.ask_scheduler(Task::Examine(owner, node, printable_end(&reason)));
             }
             NodeReport::Failed { reason, site_fault } => failed(&reason, site_fault),
             NodeReport::Console(text) if place.vm.is_some() => {

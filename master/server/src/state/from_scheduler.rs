@@ -3,7 +3,7 @@
 use topcluster_engine::{
     self as engine, Event, HoldState, Listing, Name, Phase, Place, Queue, Time,
 };
-use topcluster_model::VmId;
+use topcluster_model::{HoldEnd, VmId};
 use topcluster_protocol::node::NodeOrder;
 use topcluster_schedulers::{JobRole, SchedulerQueue, Sighting, SightingState, SiteLimits};
 
@@ -28,6 +28,7 @@ impl State {
         };
         let queues = limits.queues.into_iter().map(queue).collect();
         self.handle(Event::SiteListed { hosts, queues });
+        self.requeues_by_default = limits.requeues_by_default;
     }
 
     /// A VM's name is never used again, so one that we have forgotten cannot be about to join.
@@ -54,6 +55,7 @@ impl State {
             id: sighting.id.into(),
             owner: sighting.owner.into(),
             restarts: sighting.restarts,
+            is_preempted: sighting.is_preempted,
             time_limit: sighting.time_limit,
             exit_code: sighting.exit_code,
             state: match sighting.state {
@@ -68,25 +70,16 @@ impl State {
     }
 
     fn inner_job_seen(&mut self, sighting: Sighting) {
-        let Sighting { attempt, id, state, .. } = sighting;
-        let current = self.engine.job_at(attempt).map(|job| &job.attempt);
+        let Sighting { attempt, id, state, restarts, .. } = sighting;
+        let current = self.engine.job_at(attempt).map(|job| job.attempt.inner_id.as_deref());
         match (current, state) {
-            (Some(current), SightingState::Ended(_))
-                if current.inner_id.as_deref() == Some(&id)
-                    && current.phase == Phase::Launching =>
-            {
-                let reason = format!("its inner job {id} ended before the payload started");
-                self.handle(Event::InnerLost { attempt, reason });
-            }
-            (Some(current), SightingState::Running)
-                if current.inner_id.as_deref() == Some(&id)
-                    && current.phase == Phase::Launching =>
-            {
-                self.handle(Event::InnerRuns { attempt });
-            }
             // It was submitted just as its attempt was given up, and its nodes are gone.
             (None, SightingState::Pending { .. }) => self.ask_scheduler(Task::Cancel(id)),
-            _ => {}
+            _ if current != Some(Some(&id)) => {}
+            _ if restarts > 0 => self.handle(Event::InnerEnded { attempt, end: HoldEnd::Requeued }),
+            (_, SightingState::Ended(end)) => self.handle(Event::InnerEnded { attempt, end }),
+            (_, SightingState::Running) => self.handle(Event::InnerRuns { attempt }),
+            (_, SightingState::Pending { .. }) => {}
         }
     }
 

@@ -1,13 +1,15 @@
 //! What keeps a job out of the queue: other jobs, its owner's `hold`, and a restore.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::borrow::Cow;
+use std::collections::{BTreeSet, BinaryHeap, HashMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use topcluster_engine::Event;
+use topcluster_engine::{Event, Job};
 use topcluster_model::{Condition, Dependency, JobId};
 
 use super::State;
 use super::status::state;
+use crate::dependencies::Waits;
 use crate::store::{Store, StoreError, Table};
 use crate::submission::job_key;
 use crate::views::JobState;
@@ -25,6 +27,9 @@ struct Gate {
     /// One of these is enough.
     #[serde(default)]
     after_any: Vec<Dependency>,
+    /// It waits for its owner's earlier jobs of the same name, one at a time.
+    #[serde(default)]
+    singleton: bool,
 }
 
 #[derive(Default)]
@@ -112,15 +117,10 @@ impl Gates {
 
 impl State {
     /// For a job that was just accepted. The jobs that it depends on must exist.
-    pub(crate) fn gate(
-        &mut self,
-        job: JobId,
-        held: bool,
-        mut after: Vec<Dependency>,
-        after_any: Vec<Dependency>,
-    ) -> Result<(), StoreError> {
+    pub(crate) fn gate(&mut self, job: JobId, held: bool, waits: Waits) -> Result<(), StoreError> {
+        let Waits { all: mut after, any: after_any, singleton, .. } = waits;
         self.take_correspondences(job, &mut after)?;
-        if !held && after.is_empty() && after_any.is_empty() {
+        if !held && !singleton && after.is_empty() && after_any.is_empty() {
             return Ok(());
         }
         for other in after.iter().chain(&after_any).map(|dependency| dependency.job) {
@@ -128,7 +128,7 @@ impl State {
             self.announce_progress(other)?;
         }
         self.change_gate(job, |gate| {
-            (gate.held, gate.after, gate.after_any) = (held, after, after_any)
+            *gate = Gate { held, after, after_any, singleton, ..*gate };
         })
     }
 
@@ -178,10 +178,23 @@ impl State {
         job: JobId,
         change: impl FnOnce(&mut Gate),
     ) -> Result<(), StoreError> {
-        let open =
-            || Gate { job, held: false, restored: false, after: Vec::new(), after_any: Vec::new() };
-        let gate = self.gates.closed.entry(job).or_insert_with(open);
-        change(gate);
+        let mut gate = self.gates.closed.remove(&job).unwrap_or(Gate {
+            job,
+            held: false,
+            restored: false,
+            after: Vec::new(),
+            after_any: Vec::new(),
+            singleton: false,
+        });
+        change(&mut gate);
+        if gate.singleton
+            && gate.after.is_empty()
+            && let Some(earlier) = self.latest_namesake(job)?
+        {
+            gate.after.push(Dependency { job: earlier, condition: Condition::Ended });
+            self.gates.register(job, earlier);
+        }
+        let gate = self.gates.closed.entry(job).or_insert(gate);
         if gate.held || gate.restored || gate.awaited().next().is_some() {
             self.store.put(Table::Gates, job_key(job), gate)?;
             return self.tell_job(job, Event::Withhold(job));
@@ -192,6 +205,21 @@ impl State {
             true => Ok(()),
             false => self.tell_job(job, Event::Release(job)),
         }
+    }
+
+    /// The scheduler knows nothing of those that wait in the master.
+    fn latest_namesake(&self, id: JobId) -> Result<Option<JobId>, StoreError> {
+        let Some(job) = self.job(id)? else { return Ok(None) };
+        let is_earlier = |other: &Cow<Job>| other.id < id && other.demand.owner == job.demand.owner;
+        let mut earlier =
+            BinaryHeap::from_iter(self.open_jobs().filter(is_earlier).map(|it| it.id));
+        let name = self.description(id)?.name;
+        while let Some(other) = earlier.pop() {
+            if self.description(other)?.name == name {
+                return Ok(Some(other));
+            }
+        }
+        Ok(None)
     }
 
     pub(super) fn remove_gate(&mut self, job: JobId) {

@@ -1,6 +1,7 @@
 //! Jobs in the engine and in the store, from their acceptance to the record of their end.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use topcluster_engine::{Demand, Event, Job};
 use topcluster_model::JobId;
@@ -44,6 +45,7 @@ impl State {
         submission: &Submission,
     ) -> Result<(), StoreError> {
         self.put_submission(id, submission)?;
+        self.charge(owner, Table::Submissions, id)?;
         for name in list_entries(owner, id) {
             self.store.put(Table::Owned, name, &id)?;
         }
@@ -73,9 +75,18 @@ impl State {
         }
     }
 
-    pub(crate) fn job_with_scheduler_id(&self, wanted: &str) -> Result<Option<JobId>, StoreError> {
-        match self.engine.jobs().find(|job| scheduler_ids(job).any(|id| id == wanted)) {
-            Some(job) => Ok(Some(self.running_member(job.id))),
+    /// The engine's jobs by their ids in the scheduler, for any number of questions.
+    pub(crate) fn open_scheduler_ids(&self) -> HashMap<&str, JobId> {
+        self.engine.jobs().flat_map(|job| scheduler_ids(job).map(|id| (id, job.id))).collect()
+    }
+
+    pub(crate) fn job_with_scheduler_id(
+        &self,
+        open: &HashMap<&str, JobId>,
+        wanted: &str,
+    ) -> Result<Option<JobId>, StoreError> {
+        match open.get(wanted) {
+            Some(job) => Ok(Some(self.running_member(*job))),
             None => self.store.get(Table::SchedulerIds, wanted),
         }
     }

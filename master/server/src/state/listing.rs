@@ -64,7 +64,8 @@ impl State {
         let is_forward = filter.order == Order::Oldest;
         let after = filter.after.unwrap_or(JobId(if is_forward { 0 } else { u64::MAX }));
         if let Some(wanted) = &filter.scheduler_id {
-            return Ok(Box::new(self.job_with_scheduler_id(wanted)?.into_iter().map(Ok)));
+            let found = self.job_with_scheduler_id(&self.open_scheduler_ids(), wanted)?;
+            return Ok(Box::new(found.into_iter().map(Ok)));
         }
         if let Some(sweep) = filter.sweep {
             return self.members(sweep, filter, after);

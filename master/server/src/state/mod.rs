@@ -20,6 +20,7 @@ mod locality;
 mod node_orders;
 mod order_error;
 mod passwords;
+mod record_sizes;
 mod retention;
 mod services;
 mod status;
@@ -57,6 +58,8 @@ pub(crate) struct State {
     pub(crate) repository: Repository,
     pub(crate) survey: crate::survey::Survey,
     pub(crate) tallies: Tallies,
+    /// As the scheduler last said of scripts.
+    pub(crate) requeues_by_default: bool,
     /// How a placeholder starts the node agent.
     keeper_program: Vec<String>,
     secret: SiteSecret,
@@ -107,6 +110,7 @@ impl State {
             seal: Seal::new(config.staging_key()),
             config,
             store,
+            requeues_by_default: true,
             keeper_program,
             links: HashMap::new(),
             barriers: barriers::Barriers::default(),

@@ -78,7 +78,8 @@ impl State {
         if let Some(receipt) = self.store.get::<String>(Table::ReceiptKeys, key)? {
             self.store.delete(Table::Receipts, receipt_key(owner, &receipt));
         }
-        for table in [Table::Submissions, Table::Ended, Table::Sweeps, Table::ReceiptKeys] {
+        self.delete_charged(owner, Table::Submissions, job.id)?;
+        for table in [Table::Ended, Table::Sweeps, Table::ReceiptKeys] {
             self.store.delete(table, key);
         }
         for id in scheduler_ids(job) {

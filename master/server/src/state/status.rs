@@ -7,6 +7,7 @@ use topcluster_model::{Exit, NodeKind, RunMode};
 
 use super::gates::HELD_AFTER_RESTORE;
 use super::{State, now};
+use crate::room::OverShare;
 use crate::store::StoreError;
 use crate::views::{Explanation, Installed, JobNode, JobState, JobStatus, Seconds, SweepSummary};
 
@@ -20,14 +21,16 @@ impl State {
         };
         let sweep = self.sweep_summary(job.id)?;
         let description = self.description(job.id)?;
+        let mut detail = sweep.and_then(|it| progress(job, it)).unwrap_or_else(|| self.detail(job));
+        if self.sweeps.lacks_room(job.id) {
+            detail += &format!("; the others wait, since {OverShare}");
+        }
         Ok(JobStatus {
             id: job.id,
             name: description.name,
             owner: job.demand.owner.to_string(),
             state: state(job),
-            detail: sweep
-                .and_then(|sweep| progress(job, sweep))
-                .unwrap_or_else(|| self.detail(job)),
+            detail,
             exit_code,
             attempts: job.attempts(),
             submitted: SystemTime::UNIX_EPOCH + job.submitted.since_epoch(),

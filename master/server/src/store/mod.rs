@@ -62,6 +62,8 @@ pub(crate) enum Table {
     Tokens,
     /// What each host has measured, by its id.
     Readings,
+    /// What the jobs of each owner take here.
+    RecordBytes,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -118,6 +120,7 @@ impl Table {
             Self::Catalog => "catalog/",
             Self::Tokens => "token/",
             Self::Readings => "readings/",
+            Self::RecordBytes => "record-bytes/",
         };
         [prefix.as_bytes(), name].concat()
     }
@@ -155,6 +158,19 @@ impl Store {
             None => self.db.get(key)?.map(|value| serde_json::from_slice(&value)),
         };
         Ok(record.transpose()?)
+    }
+
+    /// Of a record as it is stored. Sees uncommitted writes.
+    pub(crate) fn length(
+        &self,
+        table: Table,
+        name: impl AsRef<[u8]>,
+    ) -> Result<Option<usize>, StoreError> {
+        let key = table.key(name.as_ref());
+        match self.uncommitted.get(&key) {
+            Some(value) => Ok(value.as_ref().map(Vec::len)),
+            None => Ok(self.db.get(key)?.map(|value| value.len())),
+        }
     }
 
     /// The committed records whose names begin with `prefix` and sort after `prefix + after`.

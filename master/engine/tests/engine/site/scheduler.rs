@@ -90,6 +90,7 @@ impl Site {
                 return;
             }
             Action::Poll(watches) => self.list_holds(watches),
+            Action::RequeueHold { attempt, .. } => return self.requeue_hold(attempt),
             Action::TrimHold { .. } | Action::ListSite => return,
             Action::SubmitInner { attempt } => {
                 scheduler.inner_jobs.insert(attempt);
@@ -112,6 +113,7 @@ impl Site {
             attempt: hold.marked(*attempt),
             id: hold.marked(*attempt).to_string().into(),
             restarts: hold.restarts,
+            is_preempted: false,
             time_limit: hold.plan.wall_time,
             exit_code: hold.exit_code,
             owner: self.demands[&attempt.job].owner.clone(),

@@ -19,11 +19,6 @@ impl Sweeps {
     pub(in crate::state) fn is_handle(&self, id: JobId) -> bool {
         self.open.contains_key(&id)
     }
-
-    /// Any event may have brought a handle's id.
-    pub(in crate::state) fn look_for_handles(&mut self) {
-        self.untended.append(&mut self.awaiting_handles);
-    }
 }
 
 impl State {
@@ -48,7 +43,7 @@ impl State {
                 self.engine.enqueue(now(), id, demand);
             }
         }
-        self.sweeps.awaiting_handles.insert(id);
+        self.sweeps.waiting.insert(id);
         Ok(false)
     }
 

@@ -12,6 +12,7 @@
 
 mod handle;
 mod handover;
+mod mail;
 mod members;
 mod order;
 
@@ -89,7 +90,8 @@ pub(super) struct Sweeps {
     carriers: HashMap<JobId, JobId>,
     /// Those that may need more carriers, or be over.
     untended: BTreeSet<JobId>,
-    awaiting_handles: BTreeSet<JobId>,
+    /// Those that wait for their handle's id, or for room in the store.
+    waiting: BTreeSet<JobId>,
 }
 
 impl OpenSweep {
@@ -140,6 +142,15 @@ impl Sweeps {
         self.seats.get(&id).map(|seat| seat.sweep)
     }
 
+    pub(super) fn lacks_room(&self, id: JobId) -> bool {
+        self.waiting.contains(&id) && self.open.get(&id).is_some_and(|it| !it.record.needs_handle)
+    }
+
+    /// Any event may have brought what they wait for.
+    pub(super) fn look_at_waiting(&mut self) {
+        self.untended.append(&mut self.waiting);
+    }
+
     pub(super) fn carrier_started(&mut self, id: JobId) {
         self.untended.extend(self.carried_for(id));
     }
@@ -158,6 +169,7 @@ impl State {
         let id = self.engine.reserve_ids(count + 1);
         self.file(id, &demand.owner, &first)?;
         self.put_source(id, source, &first)?;
+        self.charge(&demand.owner, Table::Sources, id)?;
         let most = self.config.jobs.max_sweep_holds.max(1);
         let record = Sweep {
             id,
@@ -241,7 +253,7 @@ impl State {
         let wanted = record.max_running.min(running + running.max(WAITING_CARRIERS));
         for _ in carriers.len()..wanted {
             let Some((member, demand, submission)) = self.next_unmade(id)? else { break };
-            self.make(id, member, &submission)?;
+            self.make(id, member, &demand.owner, &submission)?;
             let seat = Seat {
                 carrier: member,
                 sweep: id,
@@ -276,9 +288,16 @@ impl State {
                 self.change_sweep(id, |sweep| sweep.made += 1)?;
                 continue;
             }
+            if self.room_for_records(&owner)?.is_err() {
+                self.sweeps.waiting.insert(id);
+                break;
+            }
             let described =
                 self.document(id)?.and_then(|it| it.job(index).map_err(|error| error.to_string()));
             let reason = match described.map(|mut job| {
+                // A script's members are alike, so what was accepted of the first holds for all,
+                // also under a later release that would refuse it.
+                job.unsupported.retain(|_| job.setup.script.is_none());
                 crate::embedded::run_here(self, &mut job);
                 self.admit(&owner, &groups, Purpose::Payload, &job)
             }) {
@@ -305,9 +324,11 @@ impl State {
         &mut self,
         id: JobId,
         member: JobId,
+        owner: &str,
         submission: &Submission,
     ) -> Result<(), StoreError> {
         self.put_submission(member, submission)?;
+        self.charge(owner, Table::Submissions, member)?;
         self.change_sweep(id, |sweep| sweep.made += 1)
     }
 
@@ -351,9 +372,11 @@ impl State {
             sweep.cancelled = sweep.count - sweep.completed - sweep.failed;
             sweep.ended = Some(now());
         })?;
-        self.store.delete(Table::Sources, job_key(id));
         let Some(OpenSweep { record, .. }) = self.sweeps.open.remove(&id) else { return Ok(()) };
+        self.delete_charged(&record.demand.owner, Table::Sources, id)?;
         self.effects.push(Effect::Wake(record.member(record.made)..record.member(record.count)));
-        self.close(&record.as_job())
+        let ended = record.as_job();
+        self.mail_end(&ended)?;
+        self.close(&ended)
     }
 }

@@ -2,6 +2,7 @@
 
 use topcluster_model::{Condition, Dependency, JobId};
 
+use crate::dependencies::Waits;
 use crate::state::State;
 use crate::store::StoreError;
 
@@ -44,6 +45,6 @@ impl State {
                 condition: Condition::Completed,
             });
         }
-        self.gate(member, false, after, Vec::new())
+        self.gate(member, false, Waits { all: after, ..Waits::default() })
     }
 }

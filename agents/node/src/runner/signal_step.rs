@@ -1,0 +1,91 @@
+//! A step of the placeholder that stands in for those in a guest.
+//!
+//! Slurm sends a plain `scancel --signal`, and a `--signal` without `B:`, to a job's steps, and knows
+//! nothing of those in a VM. This step's one task prints the number of each signal that it gets.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::process::{ChildStdin, Command, Stdio};
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::net::unix::pipe::Receiver;
+use tokio::time::{Instant, sleep_until, timeout};
+use topcluster_model::Exit;
+use topcluster_protocol::allocation::RELAYED_SIGNALS;
+
+use crate::processes::{GRACE, Processes};
+
+/// A job that is over sooner costs the controller no step.
+const DELAY: Duration = Duration::from_secs(2);
+/// Ends with its standard input. A signal interrupts `read` in some shells, and not in others.
+const TASK: &str = r#"for number; do trap "echo $number; heard=yes" "$number"; done
+    while heard=; read -r _ || [ -n "$heard" ]; do :; done"#;
+
+pub(super) enum SignalStep {
+    Due { srun: PathBuf, at: Instant },
+    Running { input: ChildStdin, heard: Lines<BufReader<Receiver>>, exit: Ended },
+    Over,
+}
+
+type Ended = Pin<Box<dyn Future<Output = Exit>>>;
+
+/// One of Slurm's commands, which takes no options from the job's variables.
+pub(super) fn slurm_command(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    let configuration = std::env::vars_os().filter(|(name, _)| name == "SLURM_CONF");
+    command.env_clear().envs(configuration).stderr(Stdio::null());
+    command
+}
+
+impl SignalStep {
+    pub(super) fn new(srun: PathBuf) -> Self {
+        Self::Due { srun, at: Instant::now() + DELAY }
+    }
+
+    /// Nothing once the step has ended. Safe to cancel.
+    pub(super) async fn next(&mut self, processes: &Processes) -> Option<u8> {
+        if let Self::Due { srun, at } = self {
+            sleep_until(*at).await;
+            *self = Self::start(srun, processes).unwrap_or_else(|error| {
+                crate::warn(format_args!("cannot start the step that hears signals: {error}"));
+                Self::Over
+            });
+        }
+        let Self::Running { heard, .. } = self else { return None };
+        loop {
+            // A site's prolog may print something too.
+            if let Ok(number) = heard.next_line().await.ok()??.parse() {
+                return Some(number);
+            }
+        }
+    }
+
+    fn start(srun: &Path, processes: &Processes) -> io::Result<Self> {
+        let variable = |name| std::env::var(name).unwrap_or_default();
+        let mut command = slurm_command(srun);
+        command
+            .arg(format!("--jobid={}", variable("SLURM_JOB_ID")))
+            .arg(format!("--nodelist={}", variable("SLURMD_NODENAME")))
+            .args(["--job-name=signals", "--overlap", "--whole", "--mem=0", "--nodes=1"])
+            .args(["--ntasks=1", "--cpu-bind=none", "--mpi=none", "--export=ALL"])
+            .args(["/bin/sh", "-c", TASK, "signals"])
+            .args(RELAYED_SIGNALS.map(|number| number.to_string()))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let (child, exit) = processes.spawn(command)?;
+        let (input, output) = child.stdin.zip(child.stdout).ok_or(io::ErrorKind::BrokenPipe)?;
+        let heard = BufReader::new(Receiver::from_owned_fd(OwnedFd::from(output))?).lines();
+        Ok(Self::Running { input, heard, exit: Box::pin(exit) })
+    }
+
+    /// Or Slurm's accounts would show it as cancelled.
+    pub(super) async fn end(self) {
+        if let Self::Running { input, exit, .. } = self {
+            drop(input);
+            let _ = timeout(GRACE, exit).await;
+        }
+    }
+}
