@@ -1,7 +1,7 @@
 //! A whole site on OpenPBS.
 
 use serde_json::Value;
-use topcluster_integration_tests::{Jsdl, Sandbox, eventually, example_job, wait_until};
+use topcluster_integration_tests::{Jsdl, Sandbox, eventually, example_job, other_os, wait_until};
 
 use super::support::Findings;
 
@@ -18,6 +18,43 @@ fn a_site_runs_the_demo_and_parallel_jobs_and_doctor_repairs_it() {
         root.sh("pbsnodes -a | grep '^[a-z]'; qstat -Qf | grep ^Queue"),
         "host1\nhost2\nQueue: batch\n"
     );
+}
+
+#[test]
+#[ignore = "needs OpenPBS"]
+fn a_script_does_what_it_does_under_qsub() {
+    let site = Sandbox::up(&["--scheduler", "pbs"]);
+    let alice = site.alice();
+    let note = "cd $PBS_O_WORKDIR; echo $PBS_JOBID >id; {
+        echo $NCPUS $OMP_NUM_THREADS $L $PBS_JOBNAME $PBS_QUEUE $(umask)
+        sort $PBS_NODEFILE | uniq -c | cut -c7; } >found";
+    let asked =
+        "qstat -xfw $(cat id) | grep -E 'Mail_Points|List.(ncpus|nodect|place)|Exit_status'";
+    for (line, in_vm) in [
+        ("-l select=4:ncpus=1 -m abe -v \"L='a,b'\"", false),
+        ("-l select=1:ncpus=2:mpiprocs=1 -W umask=027 -N own", true),
+        ("-l select=2:ncpus=1 -l place=scatter", true),
+    ] {
+        alice.write("job.sh", format!("#!/bin/sh\n#PBS {line}\n{note}\nexit 3"));
+        let observe = |submit: &str| {
+            alice.run(&["sh", "-c", &format!("rm -f id found; {submit} job.sh")]).assert_code(3);
+            wait_until("PBS to have no job", || alice.sh("qselect").is_empty());
+            alice.sh(&format!("cat found; {asked}"))
+        };
+        let plain = observe("qsub -W block=true");
+        assert_eq!(observe("topcluster submit --wait"), plain, "{line}");
+        if in_vm {
+            let submit = format!("topcluster submit --wait --os {}", other_os());
+            assert_eq!(observe(&submit), plain, "{line}");
+        }
+    }
+
+    let first = alice.submit_script("#PBS -N first\nuntil [ -e go ]; do sleep 0.1; done", &[]);
+    let id = first.running()["placeholder"].as_str().unwrap().to_owned();
+    let second = alice.submit_script(&format!("#PBS -W depend=afterok:{id}"), &[]);
+    assert_eq!(second.status()["detail"], format!("waiting for job {}", first.id));
+    alice.sh("touch go");
+    second.completed();
 }
 
 fn doctors_lines_repair_the_server(site: &Sandbox) {

@@ -4,6 +4,9 @@ use topcluster_model::setup::{Dialect, Script};
 
 use crate::Submitter;
 
+/// Whatever the submitter's is.
+const PBS_UMASK: u32 = 0o077;
+
 /// What the script's options say of it.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Inheritance {
@@ -57,12 +60,12 @@ impl Inheritance {
         };
         let chosen = submitter.environment.iter().filter(|(name, _)| is_exported(name));
         script.inherited = chosen.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let mask = submitter.environment.get("SLURM_UMASK").filter(|_| is_slurm);
-        let mask = mask.and_then(|mask| u32::from_str_radix(mask, 8).ok());
-        script.umask = script.umask.or(mask).or(submitter.umask);
         if !is_slurm {
+            script.umask = script.umask.or(Some(PBS_UMASK));
             return;
         }
+        let mask = submitter.environment.get("SLURM_UMASK");
+        script.umask = mask.and_then(|mask| u32::from_str_radix(mask, 8).ok()).or(submitter.umask);
         if !self.from_login {
             script.limits.clone_from(&submitter.limits);
             script.propagated.clone_from(&self.propagated);

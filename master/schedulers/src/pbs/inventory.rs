@@ -114,7 +114,9 @@ impl Host {
         let states = || vnode.get("state").split(',');
         let is_usable = states().all(|state| USABLE.contains(&state));
         self.asleep |= states().any(|state| state == "sleep");
-        if !self.asleep && states().any(|state| ["offline", "down"].contains(&state)) {
+        // A node is `down` without a comment for a moment, as the server starts or gains a guest.
+        let is_closed = |state| state == "offline" || state == "down" && !vnode.is("comment", "");
+        if !self.asleep && states().any(is_closed) {
             let reason = format!("{} {}", vnode.get("state"), vnode.get("comment"));
             self.closed = Some(reason.trim_end().into());
         }

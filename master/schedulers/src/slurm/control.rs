@@ -46,11 +46,11 @@ pub(super) async fn trim(client: &Client, trim: &Trim) -> Result<(), SchedulerEr
 }
 
 /// A controller that lost its last starts repeats them, and drains each host that says it has the
-/// job already. Nothing is wrong with such a host, and only root may resume it.
+/// job already. Nothing is wrong with such a host.
 pub(super) async fn resume_after_repeated_starts(client: &Client, nodes: &mut [Node]) {
     let is_innocent =
         |node: &&mut Node| node.is("DRAIN") && node.reason.as_deref() == Some("Duplicate jobid");
-    for node in nodes.iter_mut().filter(is_innocent).filter(|_| geteuid().is_root()) {
+    for node in nodes.iter_mut().filter(is_innocent) {
         let resume = ["update", &format!("NodeName={}", node.name), "State=UNDRAIN"];
         match client.call("scontrol").args(resume).run().await {
             Ok(_) => {
