@@ -143,13 +143,13 @@ fn a_member_that_the_site_cannot_run_fails_alone() {
 fn a_state_picks_an_arrays_members_for_cancel() {
     let site = Sandbox::up(&["--hosts", "1"]);
     let alice = site.alice();
-    let script = "#SBATCH -a 1-40%1\nuntil [ -e go ]; do sleep 0.1; done";
+    let script = "#SBATCH -a 1-10000000%1\nuntil [ -e go ]; do sleep 0.1; done";
     let array = alice.submit_script(script, &[]);
     array.reach("a running member", |status| status["sweep"]["running"] == 1);
     let first = alice.job(&array.status()["sweep"]["first"]);
     first.running();
     assert_eq!(alice.json(&["cancel", &first.id, "--state", "queued"]), json!([]));
-    assert_eq!(alice.json(&["cancel", "--state", "queued"]).as_array().unwrap().len(), 39);
+    assert_eq!(alice.json(&["cancel", "--state", "queued"])[0]["sweep"]["cancelled"], 9_999_999);
     alice.sh("touch go");
-    assert_eq!(array.ended()["detail"], "1 of 40 members completed, 39 cancelled");
+    assert_eq!(array.ended()["detail"], "1 of 10000000 members completed, 9999999 cancelled");
 }

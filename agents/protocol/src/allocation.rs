@@ -1,6 +1,7 @@
 //! What the scheduler gave a keeper, which a script must find on a host and in a guest alike.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,7 @@ pub struct Rules {
     pub propagated: Vec<String>,
     /// Whether output files are appended to unless the job says otherwise.
     pub appends: bool,
+    pub task_prolog: Option<PathBuf>,
 }
 
 /// A resource limit, by its name in `slurm.conf`, such as `STACK`.
@@ -46,6 +48,8 @@ pub enum Signalling {
     Group(u8),
     /// For the steps that the script has started.
     Steps(u8),
+    /// The next SIGTERM may be the allocation's end, for the scheduler does not say.
+    Doubt,
     /// The allocation is being taken away: SIGTERM, and SIGKILL after the site's wait.
     End {
         spares_children: bool,

@@ -190,6 +190,14 @@ pub(super) const CASES: &[Case] = &[
         ..CASE
     },
     Case {
+        name: "shape-of-steps",
+        options: "-N2 -c2",
+        script: "timeout 200 srun echo all; timeout 200 srun -N1 echo one",
+        shows: &["2:all", "3:one", "COMPLETED"],
+        works: Works::WithSlurm,
+        ..CASE
+    },
+    Case {
         name: "shape-exclusive",
         before: BRING_MPIEXEC,
         options: "-N2 --exclusive",

@@ -53,16 +53,16 @@ fn a_master_with_a_full_disk_refuses_new_jobs_and_loses_no_output() {
 }
 
 #[test]
-fn one_users_scripts_and_arrays_leave_room_in_the_store_for_others() {
+fn one_users_jobs_leave_room_in_the_store_for_others() {
     let site = site_with("1", &[]);
     let (alice, bob, root) = (site.alice(), site.user("bob"), site.root());
     site.kill("master");
-    root.sh("mount -t tmpfs -o size=96m,mode=700 small /var/lib/topcluster");
+    root.sh("mount -t tmpfs -o size=256m,mode=700 small /var/lib/topcluster");
     site.revive("master");
     wait_until("the host to join anew", || alice.topcluster(&["nodes"]).stdout.contains(" up "));
-    let script =
-        format!("#SBATCH -o /dev/null\nexit\n{}", "# A line of a long script.\n".repeat(20_000));
-    let array = bob.submit_script(&script, &["--array", "1-1000"]);
+    let word = "x".repeat(50_000);
+    let options = [&["--array", "1-1000", "--"][..], &[word.as_str(); 10]].concat();
+    let array = bob.submit_script("#SBATCH -o /dev/null", &options);
     array.reach("its share", |status| status["detail"].as_str().unwrap().contains("disk"));
     let refusal = bob.topcluster(&["submit", "job.sh"]);
     assert!(refusal.stderr.contains("as much of the master's disk as is left"), "{refusal:?}");

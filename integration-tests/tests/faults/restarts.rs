@@ -104,7 +104,8 @@ fn a_host_that_is_cut_off_reports_later_or_stops_its_job_before_that_starts_else
     site.revive(&format!("{host}-agent"));
     assert_ne!(running_again(&job, 2)["nodes"][0]["host"], *host);
     job.await_output("started");
-    root.sh(&format!("ip link set {host} up; scontrol update NodeName={host} State=RESUME"));
+    // Slurm refuses to resume a host that has come back by itself.
+    root.sh(&format!("ip link set {host} up; scontrol update NodeName={host} State=RESUME || :"));
     alice.sh("touch job.go");
     assert_eq!(job.result(), "started\nended\n");
     assert_eq!(alice.sh("cat job.runs"), "run\nrun\n");

@@ -133,18 +133,19 @@ fn neither_jobs_that_cannot_start_nor_an_array_keep_another_user_waiting() {
 fn a_sites_task_prolog_and_its_rule_against_requeues_hold_for_scripts() {
     let site = Sandbox::up(&["--hosts", "1"]);
     let (alice, root) = (site.alice(), site.root());
-    root.write("/home/prolog", "#!/bin/sh\necho export THREADS=site");
+    root.write("/home/prolog", "#!/bin/sh\necho export THREADS=site+$THREADS; echo unset GONE");
     root.sh("chmod 755 /home/prolog");
     site.add_to_slurm("TaskProlog=/home/prolog\nJobRequeue=0");
     root.sh("scontrol reconfigure");
     site.restart_master();
-    let script = "echo $THREADS $OTHER; scontrol show job $SLURM_JOB_ID | grep -o Requeue=.";
+    let script = "echo $THREADS $OTHER $GONE; scontrol show job $SLURM_JOB_ID | grep -o Requeue=.";
     for (option, requeue) in [("-n1", 0), ("--requeue", 1)] {
         alice.write("job.sh", format!("#!/bin/sh\n#SBATCH {option} -o out\n{script}"));
         for submit in ["sbatch", "topcluster submit"] {
-            let output = alice
-                .sh(&format!("THREADS=own OTHER=own {submit} --wait job.sh >/dev/null; cat out"));
-            assert_eq!(output, format!("site own\nRequeue={requeue}\n"), "{submit}");
+            let output = alice.sh(&format!(
+                "THREADS=own OTHER=own GONE=1 {submit} --wait job.sh >/dev/null; cat out"
+            ));
+            assert_eq!(output, format!("site+own own\nRequeue={requeue}\n"), "{submit}");
         }
     }
 }

@@ -42,16 +42,20 @@ impl Cancel {
         } else {
             self.ids.iter().copied().collect()
         };
-        let mut all = Cancelled::default();
+        let (mut all, only_queued) =
+            (Cancelled::default(), self.state.as_deref() == Some("queued"));
         // The newest first: they may depend on older ones, or start on the cores that those free.
         for ids in Vec::from_iter(ids).rchunks(MAX_PAGE) {
-            let list = Body::json(&JobList { ids: ids.into() })?;
+            let list = Body::json(&JobList { ids: ids.into(), only_queued })?;
             let Cancelled { jobs, unknown } = client.post("/jobs/cancel", list).await?;
             all.jobs.extend(jobs);
             all.unknown.extend(unknown);
         }
         all.jobs.sort_by_key(|job| job.id);
-        for job in all.jobs.iter_mut().filter(|job| !self.no_wait && !job.state.has_ended()) {
+        let outcome = |job: &JobStatus| outcome(job, only_queued);
+        let is_spared = |job: &JobStatus| only_queued && job.state != JobState::Queued;
+        let is_ending = |job: &&mut JobStatus| !job.state.has_ended() && !is_spared(job);
+        for job in all.jobs.iter_mut().filter(|_| !self.no_wait).filter(is_ending) {
             *job = follow::wait(client, job.id).await?;
         }
         match (&all.jobs[..], self.ids.len() == 1 && !is_filtered) {
@@ -104,6 +108,10 @@ impl Cancel {
             return Ok(());
         }
         match &self.state {
+            // The master spares those that have started.
+            Some(state) if state == "queued" && job.sweep.is_some_and(|it| it.queued > 0) => {
+                found.insert(job.id);
+            }
             Some(state) if job.sweep.is_some() && job.state != JobState::Queued => {
                 let mut members = Pages::new(client, format!("sweep={}&state={state}", job.id));
                 while let Some(members) = members.next().await? {
@@ -117,11 +125,14 @@ impl Cancel {
     }
 }
 
-fn outcome(status: &JobStatus) -> String {
+fn outcome(status: &JobStatus, only_queued: bool) -> String {
     match status.state {
         JobState::Cancelled => format!("Job {} is cancelled", status.id),
         state if state.has_ended() => {
             format!("Job {} had ended already: {}", status.id, status.detail)
+        }
+        state if only_queued && state != JobState::Queued => {
+            format!("Job {} goes on with what has started: {}", status.id, status.detail)
         }
         _ => format!("Job {} is being cancelled", status.id),
     }

@@ -151,7 +151,7 @@ pub struct Sighting {
     pub owner: Name,
     pub state: HoldState,
     pub restarts: u32,
-    /// It runs, but only for a grace time.
+    /// It may still run, for a grace time.
     pub is_preempted: bool,
     pub time_limit: Option<Duration>,
     /// Of one that has exited.

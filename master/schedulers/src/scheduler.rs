@@ -210,7 +210,7 @@ pub struct Sighting {
     pub state: SightingState,
     /// How often it was requeued.
     pub restarts: u32,
-    /// It runs, but only for a grace time.
+    /// It may still run, for a grace time.
     pub is_preempted: bool,
     /// `Duration::MAX` if it has none.
     pub time_limit: Option<Duration>,

@@ -193,6 +193,9 @@ pub struct JobList {
     /// At most 500.
     #[schema(value_type = Vec<u64>)]
     pub ids: Vec<JobId>,
+    /// Spares a job that has its hosts, and such members of a sweep.
+    #[serde(default)]
+    pub only_queued: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]

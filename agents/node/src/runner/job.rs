@@ -17,7 +17,7 @@ use super::layout::Layout;
 use super::staging::Staging;
 use super::streams::Streams;
 use super::{Node, Place, environment, file_names, file_systems};
-use super::{payload, program, working_directory};
+use super::{payload, program, task_prolog, working_directory};
 use crate::limits::Limits;
 use crate::log::Log;
 use crate::overflow::{Destination, Overflow};
@@ -150,7 +150,13 @@ impl<'a> Job<'a> {
         file_names::expand_all(&mut launch.payload, &member.name, &environment, release);
         let launch = Arc::new(launch);
         let staging = Staging::new(node.clone(), launch.clone(), working.clone(), mounts);
-        let setting = Arc::new(Setting { directory: working, environment, limits });
+        let mut setting = Setting { directory: working, environment, limits };
+        let has_script = !in_guest && rank == 0 && launch.payload.setup.script.is_some();
+        if let Some(prolog) = allocation.rules.task_prolog.as_ref().filter(|_| has_script) {
+            let applied = task_prolog::apply(prolog, &mut setting, &node.processes).await;
+            applied.doing(format_args!("run {}", prolog.display())).map_err(JobError::Site)?;
+        }
+        let setting = Arc::new(setting);
         let (mut server, mut port) = (JoinSet::new(), 0);
         if launch.members.len() > 1 {
             let listener = remote::Server::bind(member.address, key, rank).await;

@@ -28,6 +28,7 @@ mod signal_step;
 mod signals;
 mod staging;
 mod streams;
+mod task_prolog;
 mod working_directory;
 
 use std::path::{Path, PathBuf};
@@ -38,7 +39,7 @@ use nix::unistd::Pid;
 use tokio::net::UnixStream;
 use tokio::sync::{broadcast, watch};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use topcluster_model::{AttemptId, Exit};
 use topcluster_protocol::allocation::{Allocation, EndCause, Signalling};
 use topcluster_protocol::guest::RUNNER_SOCKET;
@@ -181,8 +182,8 @@ struct Node {
     /// The last barrier passed, and the members' remote-start ports.
     passed: watch::Sender<(u32, Vec<u16>)>,
     ending: watch::Sender<Option<Ending>>,
-    /// Set while it is not known whether the scheduler's signal ends the hold.
-    in_doubt: watch::Sender<bool>,
+    /// Until then it is not known whether the scheduler's signal ends the hold.
+    in_doubt: watch::Sender<Instant>,
     /// The answer to a repeated `Launch`.
     progress: Mutex<Option<NodeReport>>,
 }
@@ -220,7 +221,20 @@ impl Node {
     }
 
     async fn settled(&self) {
-        let _ = self.in_doubt.subscribe().wait_for(|in_doubt| !in_doubt).await;
+        let mut in_doubt = self.in_doubt.subscribe();
+        loop {
+            let left = in_doubt.borrow_and_update().saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                return;
+            }
+            let _ = timeout(left, in_doubt.changed()).await;
+        }
+    }
+
+    /// If a signal was the end, the scheduler's SIGKILL comes before the doubt is over.
+    /// Returns when the earlier one was to end.
+    fn doubt(&self) -> Instant {
+        self.in_doubt.send_replace(Instant::now() + self.kill_wait())
     }
 }
 
@@ -252,7 +266,7 @@ impl Runner {
             allocation: OnceLock::new(),
             payload: Mutex::default(),
             step_signals: broadcast::Sender::new(STEP_SIGNALS),
-            in_doubt: watch::Sender::default(),
+            in_doubt: watch::Sender::new(Instant::now()),
             passed: watch::Sender::default(),
             ending: watch::Sender::default(),
             progress: Mutex::default(),
@@ -290,7 +304,6 @@ impl Runner {
 
     async fn obey(&mut self, mut orders: Orders, listener: &mut Listener) -> Exit {
         let node = self.node.clone();
-        let mut doubt = std::pin::pin!(sleep(Duration::ZERO));
         let mut time_is_up = std::pin::pin!(async {
             node.signalled().await;
             sleep(node.kill_wait()).await;
@@ -304,21 +317,12 @@ impl Runner {
             let finished = tokio::select! {
                 biased;
                 heard = listener.next(&node.processes), if !node.is_signalled() => {
-                    node.in_doubt.send_modify(|in_doubt| *in_doubt |= heard.may_be_the_end());
+                    let earlier = heard.may_be_the_end().then(|| node.doubt());
                     let meaning = listener.interpret(heard, &node.processes).await;
-                    self.act_on(meaning);
-                    match meaning {
-                        // If it was the end, the scheduler's SIGKILL comes before the doubt is over.
-                        Meaning::Pass { may_be_the_end: true, .. } => {
-                            doubt.set(sleep(node.kill_wait()));
-                        }
-                        Meaning::Pass { .. } => {}
-                        Meaning::End { .. } => doubt.set(sleep(Duration::ZERO)),
+                    if let Some(earlier) = earlier {
+                        node.in_doubt.send_replace(earlier);
                     }
-                    None
-                }
-                () = &mut doubt, if *node.in_doubt.borrow() => {
-                    node.in_doubt.send_replace(false);
+                    self.act_on(meaning);
                     None
                 }
                 () = &mut time_is_up, if self.has_vms => return SIGNALLED,
@@ -357,8 +361,10 @@ impl Runner {
 
     fn act_on(&self, meaning: Meaning) {
         match meaning {
-            Meaning::Pass { signalling: None, .. } => {}
-            Meaning::Pass { signalling: Some(it), .. } => self.signal(it, Unwarned::Nobody),
+            Meaning::Pass { signalling, may_be_the_end } => {
+                let all = may_be_the_end.then_some(Signalling::Doubt).into_iter().chain(signalling);
+                all.for_each(|signalling| self.signal(signalling, Unwarned::Nobody));
+            }
             Meaning::End { reached_all, cause } => {
                 let spares_children = self.node.allocation().rules.spares_children && !reached_all;
                 // The scheduler signals the steps on hosts itself.
@@ -380,7 +386,9 @@ impl Runner {
         match (signalling, *lock(&self.node.payload)) {
             (Signalling::End { cause, .. }, _) => {
                 self.node.ending.send_replace(Some(Ending::Signalled(unwarned, cause)));
+                self.node.in_doubt.send_replace(Instant::now());
             }
+            (Signalling::Doubt, _) => _ = self.node.doubt(),
             (Signalling::Steps(signal), _) => drop(self.node.step_signals.send(signal)),
             (Signalling::Script(signal), Some(pid)) => signals::send(pid.as_raw(), signal),
             (Signalling::Group(signal), Some(pid)) => signals::send(-pid.as_raw(), signal),

@@ -28,6 +28,9 @@ pub(super) struct RuleOptions {
     /// Slurm's squeue
     #[arg(long)]
     squeue: Option<PathBuf>,
+    /// Slurm's TaskProlog
+    #[arg(long)]
+    task_prolog: Option<PathBuf>,
     /// Slurm's ProctrackType, such as cgroup
     #[arg(long, default_value = "")]
     proctrack: String,
@@ -51,6 +54,7 @@ impl RuleOptions {
             spares_children: self.proctrack == "cgroup",
             propagated: self.propagate.clone(),
             appends: self.append,
+            task_prolog: self.task_prolog.clone(),
         };
         let own = std::env::vars_os().filter(|(name, _)| name != TOKEN_VARIABLE);
         let variables = own.chain(shell_functions().filter(|_| self.squeue.is_some())).collect();

@@ -1,7 +1,7 @@
 //! The variables that a scheduler would give a batch script. Each layer overrides the one before:
 //!
 //! 1. the allocation's own, which may be those of a login,
-//! 2. the submitter's, and then those that Slurm's `TaskProlog` has set,
+//! 2. the submitter's,
 //! 3. the scheduler's, or ours in their forms if the site has another scheduler,
 //! 4. in a guest, those that name the job's nodes and its inner job.
 
@@ -31,9 +31,6 @@ const NOT_INHERITED: [&str; 6] = [
     "ENVIRONMENT",
     "HOSTNAME",
 ];
-/// What a placeholder without a login's variables has from its own script and from Slurm.
-const PLACEHOLDERS_OWN: [&str; 10] =
-    ["HOME", "LOGNAME", "SHELL", "USER", "PATH", "PWD", "OLDPWD", "SHLVL", "_", "HOSTNAME"];
 /// By these, the commands in a registered guest find the inner job and its nodes.
 const SLURMS_INNER_JOB: [&str; 9] = [
     "SLURM_JOB_ID",
@@ -78,14 +75,7 @@ pub(super) fn add_variables(
     let inherited = script.inherited.iter().filter(|(name, _)| !NOT_INHERITED.contains(&&**name));
     let inherited = inherited.map(|(name, value)| (unescape(name), unescape(value)));
     let holds_here = |(name, value): &(OsString, OsString)| holds_here(script, here, name, value);
-    let is_prologs = |(name, value): &(OsString, OsString)| {
-        allocation.rules.slurm_release.is_some()
-            && script.export.is_none()
-            && !PLACEHOLDERS_OWN.iter().any(|it| name == it)
-            && (name != "TMPDIR" || value != "/tmp")
-    };
-    let (prologs, own): (Vec<_>, Vec<_>) = own.into_iter().partition(is_prologs);
-    environment.extend(own.into_iter().chain(inherited).chain(prologs).filter(holds_here));
+    environment.extend(own.into_iter().chain(inherited).filter(holds_here));
 
     let layout = Layout::of(launch, allocation);
     let mut ours = Vec::new();

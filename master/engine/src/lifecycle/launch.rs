@@ -61,7 +61,9 @@ impl Engine {
         let Some(started) = attempt.marks.started else {
             return self.inner_lost(job, "its inner job ended before the payload started".into());
         };
-        let is_its_own = matches!(attempt.ending, None | Some(Ending::Exited(_)));
+        // Only the first word after an exit can tell of a script that requeued itself and left.
+        let is_its_own =
+            attempt.ending.is_none() || attempt.hold.unconfirmed && job.demand.is_batch_job;
         match (end, &attempt.hold_id) {
             (HoldEnd::Requeued, Some(id)) if is_its_own && attempt.hold.end.is_none() => {
                 self.act(Action::RequeueHold { attempt: attempt.id, id: id.clone() });
@@ -92,7 +94,9 @@ impl Engine {
         if job.attempt.phase == Phase::Running {
             self.end(job, Ending::Exited(exit));
             // Scripts requeue themselves and exit, and the scheduler's signal may come too late.
-            if job.demand.is_batch_job && job.demand.rerunnable {
+            // Any payload may fail because a pre-emption has ended its steps.
+            let may_be_preempted = exit.code() != 0 && self.config.poll_interval.is_some();
+            if job.demand.rerunnable && (job.demand.is_batch_job || may_be_preempted) {
                 job.attempt.hold.unconfirmed = true;
                 self.poll_owner_within(&job.demand.owner, Duration::ZERO);
             }

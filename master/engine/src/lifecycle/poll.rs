@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use topcluster_model::{HoldEnd, JobId, Obstacle};
 
 use super::START_PATIENCE;
+use super::hold::verdict;
 use crate::job::Submission;
 use crate::timers::Timer;
 use crate::{
@@ -186,6 +187,9 @@ impl Engine {
         if job.in_doubt {
             self.settle_doubt(job, sighting);
         }
+        if confirms_exit(job, asked, sighting) && sighting.is_preempted {
+            job.attempt.ending = Some(verdict(job, HoldEnd::Preempted));
+        }
         job.attempt.hold.unconfirmed &= !confirms_exit(job, asked, sighting);
         job.attempt.hold.retimed |= is_retimed(job, sighting);
         if let Some(end) = end_of(job, sighting) {
@@ -242,11 +246,11 @@ fn end_of(job: &Job, sighting: &Sighting) -> Option<HoldEnd> {
     }
 }
 
-/// Slurm may requeue a job that exits during the grace time of its pre-emption.
+/// Slurm itself may requeue a batch job that exits during the grace time of its pre-emption.
 fn confirms_exit(job: &Job, asked: Time, sighting: &Sighting) -> bool {
     job.attempt.hold.unconfirmed
         && Some(asked) >= job.attempt.marks.stopped
-        && !sighting.is_preempted
+        && !(sighting.is_preempted && job.demand.is_batch_job)
 }
 
 /// Schedulers round a limit up, to a minute at most.

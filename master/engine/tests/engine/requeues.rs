@@ -1,7 +1,7 @@
 //! The scheduler stops a placeholder and queues it again.
 
 use topcluster_engine::{Ending, Event, Phase};
-use topcluster_model::{HoldEnd, Obstacle};
+use topcluster_model::{Exit, HoldEnd, Obstacle};
 
 use crate::fixtures::*;
 use crate::site::{Site, Task};
@@ -99,5 +99,17 @@ fn a_job_counts_as_started_only_once_a_placeholder_got_hosts() {
         site.run_until(|site| site.job(id).attempt.id != attempt);
         assert_eq!(site.job(id).was_started, was_started);
         site.scheduler.is_busy = false;
+    }
+}
+
+#[test]
+fn a_payload_that_fails_in_the_grace_time_of_a_preemption_runs_again() {
+    for (code, attempts) in [(0, 1), (143, 2)] {
+        let mut site = stalled_site();
+        let attempt = site.start(job());
+        site.scheduler.preempts = true;
+        site.stalls = |_| false;
+        site.hosts[0].exit(attempt.node(0), Exit::Code(code));
+        assert_eq!(site.succeed(attempt.job).attempts(), attempts);
     }
 }

@@ -10,6 +10,7 @@ use topcluster_protocol::guest::AGENT_PATH;
 use super::client::Call;
 use super::hostlist;
 use super::inventory::GUEST_FEATURE;
+use super::rules::Rules;
 use crate::mark::mark;
 use crate::owner::{JOB_PATH, Owner};
 use crate::{EndMail, HoldRequest, InnerRequest, JobRole, SchedulerError, SchedulerJobId};
@@ -99,12 +100,15 @@ pub(super) fn hold_script(
     hold: &HoldRequest,
     owner: &Owner,
     path: &str,
-    rules: &[String],
+    rules: &Rules,
 ) -> Result<String, SchedulerError> {
     let quoted = |words: &[&str]| {
         shlex::try_join(words.iter().copied()).map_err(|error| refused(error.to_string()))
     };
-    let (tools, rules) = (quoted(&[path])?, quoted(&Vec::from_iter(rules.iter().map(|it| &**it)))?);
+    // From 23.11, an `srun` without a number of tasks waits for hosts that have no ordinary step.
+    let apart = if rules.release >= 2311 { "--external-launcher" } else { "--overlap" };
+    let rules = quoted(&Vec::from_iter(rules.keeper_options.iter().map(String::as_str)))?;
+    let tools = quoted(&[path])?;
     let relays = RELAYED_SIGNALS.map(|signal| format!("{signal}:{}", relay_of(signal))).join(" ");
     // Since a command comes first, sbatch looks for no `#SBATCH` line in what follows.
     let preamble = match hold.options.export {
@@ -114,7 +118,7 @@ pub(super) fn hold_script(
     let (job, number) = (hold.attempt.job, hold.attempt.number);
     let attempt = format!("{job}.$(({number} + ${{SLURM_RESTART_COUNT:-0}}))");
     let (keeper, rest) = (script::keeper(hold, &attempt)?, include_str!("placeholder.sh"));
-    let variables = format!("tools={tools} relays='{relays}' died={DIED_OF_SIGNAL}");
+    let variables = format!("tools={tools} relays='{relays}' died={DIED_OF_SIGNAL} apart={apart}");
     Ok(format!("{preamble}{keeper}set -- \"$@\" {rules}\n{variables}\n{rest}"))
 }
 
@@ -229,7 +233,8 @@ mod tests {
         }
         let owner = Owner::look_up("root").await.unwrap();
         let path = format!("{}:{JOB_PATH}", bin.path().display());
-        let script = hold_script(&hold(Shape::Cores(17)), &owner, &path, &["--a=b c".into()]);
+        let rules = Rules { keeper_options: vec!["--a=b c".into()], ..Rules::default() };
+        let script = hold_script(&hold(Shape::Cores(17)), &owner, &path, &rules);
 
         let output = std::process::Command::new("/bin/sh")
             .args(["-c", &script.unwrap()])

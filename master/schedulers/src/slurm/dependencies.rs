@@ -61,7 +61,11 @@ async fn judge(client: &Client, term: &str) -> Result<Verdict, SchedulerError> {
     }
     let sacct = client.call("sacct").args(["--allocations", "--noheader", "--parsable2"]);
     let jobs = format!("--jobs={}", job.trim_end_matches("_*"));
-    let states = sacct.args(["--format=State", &jobs]).run().await.unwrap_or_default();
+    let states = match sacct.args(["--format=State", &jobs]).run().await {
+        // The site keeps no accounts.
+        Err(SchedulerError::Refused { .. }) => String::new(),
+        states => states?,
+    };
     let is_failure = |state: &&str| FAILURES.iter().any(|it| state.starts_with(it));
     let (failed, others): (Vec<_>, Vec<_>) = states.lines().partition(is_failure);
     Ok(if states.is_empty() || others.iter().any(|state| *state != "COMPLETED") {

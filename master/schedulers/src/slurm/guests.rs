@@ -127,18 +127,19 @@ async fn delete(
     Ok(())
 }
 
-/// Setting a node down ends its jobs without waiting to hear from it.
+/// Setting a node down ends its jobs without waiting to hear from it. It would requeue one that has
+/// not been cancelled.
 async fn evict(
     client: &Client,
     nodes: &str,
     reservations: &[String],
 ) -> Result<(), SchedulerError> {
+    for name in reservations {
+        client.call("scancel").args(["--quiet", &format!("--reservation={name}")]).run().await?;
+    }
     if !nodes.is_empty() {
         let down = ["update", &format!("NodeName={nodes}"), "State=DOWN", "Reason=released"];
         client.call("scontrol").args(down).run().await?;
-    }
-    for name in reservations {
-        client.call("scancel").args(["--quiet", &format!("--reservation={name}")]).run().await?;
     }
     Ok(())
 }

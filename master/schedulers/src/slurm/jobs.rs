@@ -75,7 +75,7 @@ fn sighting(
         owner: owner.into(),
         state: state(row, runs_others),
         restarts: row.restarts.parse().unwrap_or(0),
-        is_preempted: row.state == "RUNNING" && row.preempted.parse::<u64>().is_ok(),
+        is_preempted: row.preempted.parse::<u64>().is_ok(),
         time_limit: unlimited.or(parse_time(&row.time_limit)),
         exit_code: exit_code(row),
     })
@@ -86,8 +86,9 @@ fn exit_code(row: &Row) -> Option<u8> {
         Some((code, signal)) => (code.parse().ok()?, signal.parse().ok()?),
         None => row.status.parse::<u16>().ok()?.to_be_bytes().into(),
     };
-    let agrees = (code == 0) == (row.state == "COMPLETED");
-    (signal == 0_u8 && agrees).then_some(code)
+    // As a shell gives it: 128 more than the signal, whose own highest bit tells of a core dump.
+    let code = if signal == 0_u8 { code } else { signal | 0x80 };
+    ((code == 0) == (row.state == "COMPLETED")).then_some(code)
 }
 
 /// Of a job that had hosts. slurmd cancels one that it cannot launch, just as an admin would.
@@ -182,7 +183,11 @@ mod tests {
             |state, status: &str| exit_code(&Row { status: status.into(), ..row(state, "") });
         assert_eq!([code("FAILED", "768"), code("FAILED", "3:0")], [Some(3); 2]);
         assert_eq!(code("COMPLETED", "0:0"), Some(0));
-        assert_eq!([code("FAILED", "9"), code("FAILED", "0:9"), code("FAILED", "0")], [None; 3]);
+        assert_eq!(
+            [code("FAILED", "11"), code("FAILED", "139"), code("FAILED", "0:11")],
+            [Some(139); 3]
+        );
+        assert_eq!(code("FAILED", "0"), None);
     }
 
     #[test]

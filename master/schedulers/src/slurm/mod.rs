@@ -37,6 +37,7 @@ use crate::{
 use client::{Client, SLURM};
 use marks::{Marks, marked};
 use placement::Placer;
+use rules::Rules;
 
 /// A host that Slurm gains is excluded from new holds after at most this long.
 const HOSTS_FRESH_FOR: Duration = Duration::from_secs(30);
@@ -66,8 +67,8 @@ pub struct Slurm {
     inner_jobs: Turns,
     marks: Marks,
     hosts: tokio::sync::Mutex<Option<KnownHosts>>,
-    /// The options that tell keepers of Slurm's configuration, and when that was read.
-    rules: tokio::sync::Mutex<Option<(Vec<String>, Instant)>>,
+    /// With when they were read.
+    rules: tokio::sync::Mutex<Option<(Rules, Instant)>>,
 }
 
 /// The hosts of the listed partitions, from which exclusions are made.
@@ -130,13 +131,13 @@ impl Slurm {
         Ok(Placer::exclusions(&names, choice))
     }
 
-    async fn keeper_options(&self) -> Result<Vec<String>, SchedulerError> {
+    async fn rules(&self) -> Result<Rules, SchedulerError> {
         let mut rules = self.rules.lock().await;
         let known = match rules.take().filter(|(_, read)| read.elapsed() < HOSTS_FRESH_FOR) {
             Some(known) => known,
             None => {
                 let config = inventory::config(&self.client).await?;
-                (rules::keeper_options(&self.client, &config), Instant::now())
+                (Rules::new(&self.client, &config), Instant::now())
             }
         };
         Ok(rules.insert(known).0.clone())
@@ -157,7 +158,7 @@ impl Slurm {
     ) -> Result<SchedulerJobId, SchedulerError> {
         let partition = self.partitions(hold.queue.as_deref())?;
         let owner = Owner::look_up(&hold.owner).await?;
-        let rules = self.keeper_options().await?;
+        let rules = self.rules().await?;
         let script = batch::hold_script(hold, &owner, &self.client.job_path(), &rules)?;
         let script = marked(&script, &self.settings.site, (JobRole::Hold, hold.attempt));
         let mut options = batch::hold_options(hold, &self.settings.site, partition);
@@ -196,7 +197,7 @@ impl Scheduler for Slurm {
         control::resume_after_repeated_starts(client, &mut nodes).await;
         let hosts = inventory::hosts(&nodes, listed);
         *self.hosts.lock().await = Some(KnownHosts::new(&hosts));
-        *self.rules.lock().await = Some((rules::keeper_options(client, &config), Instant::now()));
+        *self.rules.lock().await = Some((Rules::new(client, &config), Instant::now()));
         let requeues_by_default =
             !["0", "no", "No"].contains(&inventory::setting(&config, "JobRequeue"));
         Ok(SiteLimits { hosts, queues, requeues_by_default })

@@ -1,5 +1,6 @@
-# "$@" is the keeper's command, $tools a PATH with Slurm's commands, $relays pairs of signals, and
-# $died the signal by which the keeper says that the payload died of one.
+# "$@" is the keeper's command, $tools a PATH with Slurm's commands, $relays pairs of signals,
+# $died the signal by which the keeper says that the payload died of one, and $apart srun's option
+# for a step that no other step waits for.
 
 # Arguments: the job's CPUs per node, as in 4(x2),1; the index of the host that runs this script,
 # whose keeper has position 0; this host's index; then the keeper's command.
@@ -20,13 +21,13 @@ set -- "$@" --hosts "$hosts"
 if [ "$hosts" -gt 1 ]; then
     first=$(PATH=$tools; scontrol show hostnames | grep -nxF "$SLURMD_NODENAME")
     first=$((${first%%:*} - 1))
-    # The step spans all hosts and overlaps, so it fits any allocation and takes nothing from the
-    # payload's steps. It is in a session of its own, since srun dies of most signals.
+    # The step spans all hosts, so it fits any allocation. It is in a session of its own, since srun
+    # dies of most signals.
     (
         PATH=$tools job=$SLURM_JOB_ID
         # srun would take the job's options from these.
         unset $(env | sed -n '/^SLURM_CONF/d; s/^\(\(SLURM\|SRUN\)_[A-Z0-9_]*\)=.*/\1/p')
-        exec setsid srun --jobid="$job" --job-name=keepers --overlap --whole --mem=0 \
+        exec setsid srun --jobid="$job" --job-name=keepers "$apart" --whole --mem=0 \
             --nodes="$hosts" --ntasks="$hosts" --ntasks-per-node=1 --cpu-bind=none --mpi=none \
             --distribution=block --kill-on-bad-exit=0 --wait=0 --export=ALL --input=none \
             /bin/sh -c '[ "$SLURM_NODEID" != "$2" ] || exit 0

@@ -8,15 +8,28 @@ const LIMITS: [&str; 10] =
 /// slurmd waits this many seconds, however short `KillWait` is.
 const LEAST_KILL_WAIT: u16 = 5;
 
-pub(super) fn keeper_options(client: &Client, config: &str) -> Vec<String> {
-    let squeue = format!("--squeue={}", client.path_of("squeue").display());
-    [options(config), vec![squeue]].concat()
+#[derive(Clone, Default)]
+pub(super) struct Rules {
+    /// Such as 2411.
+    pub release: u32,
+    pub keeper_options: Vec<String>,
+}
+
+impl Rules {
+    pub(super) fn new(client: &Client, config: &str) -> Self {
+        let squeue = format!("--squeue={}", client.path_of("squeue").display());
+        Self { release: release(config), keeper_options: [options(config), vec![squeue]].concat() }
+    }
+}
+
+fn release(config: &str) -> u32 {
+    let digits: String = setting(config, "SLURM_VERSION").split('.').take(2).collect();
+    digits.parse().unwrap_or(u32::MAX)
 }
 
 fn options(config: &str) -> Vec<String> {
     let setting = |key| setting(config, key);
     let seconds = setting("KillWait").split(' ').next().and_then(|it| it.parse().ok());
-    let release: String = setting("SLURM_VERSION").split('.').take(2).collect();
     let lists = |key, limit: &str| {
         let names = setting(key).split(',').map(|name| name.trim().trim_start_matches("RLIMIT_"));
         names.into_iter().any(|name| name == limit || name == "ALL")
@@ -27,13 +40,15 @@ fn options(config: &str) -> Vec<String> {
     };
     let propagated = Vec::from_iter(LIMITS.into_iter().filter(is_propagated));
     let mut options = vec![
-        format!("--slurm-release={}", release.parse::<u32>().unwrap_or(u32::MAX)),
+        format!("--slurm-release={}", release(config)),
         format!("--kill-wait={}", seconds.unwrap_or(0).max(LEAST_KILL_WAIT)),
         format!("--proctrack={}", setting("ProctrackType").trim_start_matches("proctrack/")),
         format!("--propagate={}", propagated.join(",")),
     ];
     options
         .extend(["1", "yes", "Yes"].contains(&setting("JobFileAppend")).then(|| "--append".into()));
+    let prolog = Some(setting("TaskProlog")).filter(|path| path.starts_with('/'));
+    options.extend(prolog.map(|path| format!("--task-prolog={path}")));
     options
 }
 

@@ -125,7 +125,7 @@ pub(super) async fn cancel(
 pub(super) async fn cancel_many(
     State(master): State<Master>,
     caller: Caller,
-    Json(JobList { ids }): Json<JobList>,
+    Json(JobList { ids, only_queued }): Json<JobList>,
 ) -> Result<Json<Cancelled>, ApiError> {
     if ids.len() > MAX_PAGE {
         return Err(ApiError::bad_input(&format!("one request cancels at most {MAX_PAGE} jobs")));
@@ -140,7 +140,12 @@ pub(super) async fn cancel_many(
                 Err(error) => return Err(error),
             }
         }
-        known.iter().try_for_each(|id| state.cancel(*id))?;
+        let cancel = if only_queued {
+            crate::state::State::cancel_if_queued
+        } else {
+            crate::state::State::cancel
+        };
+        known.iter().try_for_each(|id| cancel(state, *id))?;
         Ok((known, unknown))
     });
     let (known, unknown) = sorted.await??;

@@ -7,8 +7,9 @@ use topcluster_model::{HoldEnd, VmId};
 use topcluster_protocol::node::NodeOrder;
 use topcluster_schedulers::{JobRole, SchedulerQueue, Sighting, SightingState, SiteLimits};
 
-use super::State;
+use super::{REQUEUES_BY_DEFAULT, State};
 use crate::scheduling::Task;
+use crate::store::Table;
 
 impl State {
     pub(crate) fn site_listed(&mut self, limits: SiteLimits) {
@@ -28,7 +29,11 @@ impl State {
         };
         let queues = limits.queues.into_iter().map(queue).collect();
         self.handle(Event::SiteListed { hosts, queues });
-        self.requeues_by_default = limits.requeues_by_default;
+        if self.requeues_by_default != limits.requeues_by_default {
+            self.requeues_by_default = limits.requeues_by_default;
+            // A flag always serialises.
+            let _ = self.store.put(Table::Meta, REQUEUES_BY_DEFAULT, &limits.requeues_by_default);
+        }
     }
 
     /// A VM's name is never used again, so one that we have forgotten cannot be about to join.

@@ -1,10 +1,9 @@
 //! What keeps a job out of the queue: other jobs, its owner's `hold`, and a restore.
 
-use std::borrow::Cow;
-use std::collections::{BTreeSet, BinaryHeap, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use topcluster_engine::{Event, Job};
+use topcluster_engine::{Event, Name};
 use topcluster_model::{Condition, Dependency, JobId};
 
 use super::State;
@@ -40,6 +39,8 @@ pub(super) struct Gates {
     /// Starts and ends that dependents have yet to hear of. A queue, as a chain can be longer than
     /// a stack.
     news: VecDeque<(JobId, JobState)>,
+    /// The open jobs of each owner who uses `singleton`.
+    names: HashMap<Name, BTreeSet<(String, JobId)>>,
 }
 
 /// Nothing while the job's state leaves it open.
@@ -208,18 +209,36 @@ impl State {
     }
 
     /// The scheduler knows nothing of those that wait in the master.
-    fn latest_namesake(&self, id: JobId) -> Result<Option<JobId>, StoreError> {
-        let Some(job) = self.job(id)? else { return Ok(None) };
-        let is_earlier = |other: &Cow<Job>| other.id < id && other.demand.owner == job.demand.owner;
-        let mut earlier =
-            BinaryHeap::from_iter(self.open_jobs().filter(is_earlier).map(|it| it.id));
-        let name = self.description(id)?.name;
-        while let Some(other) = earlier.pop() {
-            if self.description(other)?.name == name {
-                return Ok(Some(other));
-            }
+    fn latest_namesake(&mut self, id: JobId) -> Result<Option<JobId>, StoreError> {
+        let Some(owner) = self.job(id)?.map(|job| job.demand.owner.clone()) else {
+            return Ok(None);
+        };
+        if !self.gates.names.contains_key(&owner) {
+            let own = self.open_jobs().filter(|job| job.demand.owner == owner);
+            let names = own.map(|job| Ok((self.description(job.id)?.name, job.id)));
+            let names = names.collect::<Result<_, StoreError>>()?;
+            self.gates.names.insert(owner.clone(), names);
         }
-        Ok(None)
+        let own = (self.description(id)?.name, id);
+        let before = self.gates.names.get(&owner).and_then(|names| names.range(..&own).next_back());
+        Ok(before.filter(|(name, _)| *name == own.0).map(|(_, earlier)| *earlier))
+    }
+
+    /// For a job that has been filed or closed.
+    pub(super) fn note_name(
+        &mut self,
+        owner: &str,
+        id: JobId,
+        is_open: bool,
+    ) -> Result<(), StoreError> {
+        let Some((owner, mut names)) = self.gates.names.remove_entry(owner) else { return Ok(()) };
+        let entry = (self.description(id)?.name, id);
+        match is_open {
+            true => names.insert(entry),
+            false => names.remove(&entry),
+        };
+        self.gates.names.extend((!names.is_empty()).then_some((owner, names)));
+        Ok(())
     }
 
     pub(super) fn remove_gate(&mut self, job: JobId) {

@@ -11,6 +11,7 @@ use super::status::state;
 use super::{State, now};
 use crate::store::{StoreError, Table};
 use crate::submission::{Submission, job_key};
+use crate::views::JobState;
 
 /// The empty owner's list is everybody's.
 pub(super) fn owner_prefix(owner: &str) -> Vec<u8> {
@@ -46,6 +47,7 @@ impl State {
     ) -> Result<(), StoreError> {
         self.put_submission(id, submission)?;
         self.charge(owner, Table::Submissions, id)?;
+        self.note_name(owner, id, true)?;
         for name in list_entries(owner, id) {
             self.store.put(Table::Owned, name, &id)?;
         }
@@ -93,7 +95,14 @@ impl State {
 
     /// What the engine's job of this id runs now.
     pub(crate) fn submission(&self, id: JobId) -> Result<Submission, StoreError> {
-        self.description(self.running_member(id))
+        let mut submission = self.description(self.running_member(id))?;
+        if let Some(script) = &mut submission.payload.setup.script
+            && let Some(sweep) = self.sweeps.carried_for(id)
+            && let Some(shared) = self.description(sweep)?.payload.setup.script
+        {
+            (script.text, script.inherited) = (shared.text, shared.inherited);
+        }
+        Ok(submission)
     }
 
     /// Of the job that users know by this id. A member that was never made has its sweep's.
@@ -123,11 +132,21 @@ impl State {
         Ok(())
     }
 
+    pub(crate) fn cancel_if_queued(&mut self, id: JobId) -> Result<(), StoreError> {
+        for id in self.give_up_unmade(id)?.unwrap_or(vec![id]) {
+            if self.job(id)?.is_some_and(|job| state(&job) == JobState::Queued) {
+                self.cancel(id)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Records the end of what was filed.
     pub(super) fn close(&mut self, job: &Job) -> Result<(), StoreError> {
         if let Some(count) = self.open_counts.get_mut(&job.demand.owner) {
             *count = count.saturating_sub(1);
         }
+        self.note_name(&job.demand.owner, job.id, false)?;
         self.learn_from(job)?;
         self.record_end(job)
     }

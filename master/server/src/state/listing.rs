@@ -42,7 +42,7 @@ impl State {
             return Ok(Box::new(std::iter::empty()));
         };
         let whole = self.status(&job)?;
-        let unmade = if whole.state.has_ended() { JobState::Cancelled } else { JobState::Queued };
+        let unmade = if summary.queued == 0 { JobState::Cancelled } else { JobState::Queued };
         let all_match = !filter.made
             && filter.state.is_none_or(|wanted| wanted == unmade)
             && filter.name.as_ref().is_none_or(|part| whole.name.contains(part))

@@ -50,6 +50,8 @@ use crate::secret::SiteSecret;
 use crate::store::{Store, StoreError, Table};
 
 const IDS_SKIPPED_AFTER_RESTORE: u64 = 10_000_000;
+/// In [`Table::Meta`].
+const REQUEUES_BY_DEFAULT: &str = "requeues-by-default";
 
 pub(crate) struct State {
     pub(crate) config: Arc<Config>,
@@ -108,9 +110,9 @@ impl State {
             tallies: Tallies::load(&store)?,
             secret: SiteSecret::load_or_create(&mut store)?,
             seal: Seal::new(config.staging_key()),
+            requeues_by_default: store.get(Table::Meta, REQUEUES_BY_DEFAULT)?.unwrap_or(true),
             config,
             store,
-            requeues_by_default: true,
             keeper_program,
             links: HashMap::new(),
             barriers: barriers::Barriers::default(),

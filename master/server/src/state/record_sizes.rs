@@ -10,6 +10,8 @@ use crate::submission::job_key;
 
 /// About what a job's other records take, which do not grow with its document.
 const BESIDES_BYTES: u64 = 2 << 10;
+/// sled keeps earlier copies of a page for a while.
+const COPIES: u64 = 4;
 
 impl State {
     /// For a record that was just put.
@@ -50,6 +52,9 @@ impl State {
     }
 
     fn weight(&self, table: Table, id: JobId) -> Result<u64, StoreError> {
-        Ok(self.store.length(table, job_key(id))?.map_or(0, |bytes| bytes as u64 + BESIDES_BYTES))
+        Ok(self
+            .store
+            .length(table, job_key(id))?
+            .map_or(0, |bytes| COPIES * (bytes as u64 + BESIDES_BYTES)))
     }
 }

@@ -23,6 +23,8 @@ pub(crate) struct Scheduler {
     pub(crate) inner_jobs: BTreeSet<AttemptId>,
     /// It starts nothing.
     pub(crate) is_busy: bool,
+    /// Whether its running holds are in the grace time of a pre-emption.
+    pub(crate) preempts: bool,
     /// What it says of a pending hold. It starts only those that wait for resources.
     pub(crate) obstacle: Option<fn(&HoldPlan) -> Obstacle>,
     /// How the next submissions go wrong.
@@ -113,7 +115,7 @@ impl Site {
             attempt: hold.marked(*attempt),
             id: hold.marked(*attempt).to_string().into(),
             restarts: hold.restarts,
-            is_preempted: false,
+            is_preempted: self.scheduler.preempts,
             time_limit: hold.plan.wall_time,
             exit_code: hold.exit_code,
             owner: self.demands[&attempt.job].owner.clone(),

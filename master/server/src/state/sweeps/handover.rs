@@ -52,7 +52,7 @@ impl State {
         };
         let next = match self.next_unmade(seat.sweep)? {
             Some((member, demand, submission)) if demand == ended.demand => {
-                self.make(seat.sweep, member, &demand.owner, &submission)?;
+                self.make(seat.sweep, member, &demand.owner, submission)?;
                 Some(member)
             }
             _ => self.take_waiting_member(seat.sweep, &ended.demand)?,

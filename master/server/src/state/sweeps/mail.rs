@@ -1,7 +1,7 @@
 //! An array's mail under Slurm: one when it begins and one when it has ended, however many
 //! placeholders it takes. Only Slurm can send them, so the second comes from a job that just exits.
 
-use topcluster_engine::{Ending, Job};
+use topcluster_engine::Job;
 use topcluster_model::JobId;
 use topcluster_schedulers::EndMail;
 
@@ -39,7 +39,7 @@ impl State {
     pub(super) fn mail_end(&mut self, array: &Job) -> Result<(), StoreError> {
         let submission = self.description(array.id)?;
         let mut arguments = submission.hold.arguments;
-        let exit_code = array.attempt.ending.as_ref().map_or(1, |it| Ending::exit(it).code());
+        let exit_code = array.attempt.ending.as_ref().map_or(1, |it| it.exit().code().min(1));
         let is_wanted =
             asks_for(&arguments, "END") || exit_code != 0 && asks_for(&arguments, "FAIL");
         if is_wanted && !asks_for(&arguments, "ARRAY_TASKS") {

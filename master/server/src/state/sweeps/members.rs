@@ -29,7 +29,7 @@ impl Sweep {
     pub(super) fn unmade(&self, id: JobId) -> Job {
         let mut job = Job::new(id, self.demand.clone(), self.submitted);
         job.withheld = self.withheld;
-        if let Some(time) = self.ended {
+        if let Some(time) = self.ended.or(self.stop.as_ref().map(|_| now())) {
             end(&mut job, Ending::Cancelled, time);
         }
         job
@@ -132,9 +132,16 @@ impl State {
         };
         let carriers = self.sweeps.open.get(&id).into_iter().flat_map(|open| &open.carriers);
         let carriers = carriers.filter_map(|carrier| self.engine.job(*carrier));
+        let carried = carriers
+            .clone()
+            .filter(|job| self.sweeps.seats.get(&job.id).is_some_and(|it| it.member.is_some()))
+            .count() as u64;
         let running = carriers.filter(|job| job.attempt.marks.bound.is_some()).count() as u64;
         Ok(sweep.map(|sweep| {
-            let Sweep { count, made, completed, failed, cancelled, .. } = *sweep;
+            let Sweep { count, made, completed, failed, mut cancelled, .. } = *sweep;
+            if sweep.stop.is_some() {
+                cancelled = count.saturating_sub(completed + failed + carried);
+            }
             let queued = count.saturating_sub(running + completed + failed + cancelled);
             let first = sweep.member(0);
             SweepSummary {

@@ -237,6 +237,18 @@ impl State {
         Ok(true)
     }
 
+    /// Returns the members that are left, or nothing if `id` is no open sweep.
+    pub(super) fn give_up_unmade(&mut self, id: JobId) -> Result<Option<Vec<JobId>>, StoreError> {
+        self.change_sweep(id, |sweep| {
+            if sweep.made < sweep.count {
+                sweep.stop.get_or_insert(Ending::Cancelled);
+            }
+        })?;
+        let Some(sweep) = self.sweeps.open.get(&id) else { return Ok(None) };
+        self.sweeps.untended.insert(id);
+        Ok(Some(sweep.carriers.iter().filter_map(|it| self.sweeps.seats.get(it)?.member).collect()))
+    }
+
     /// Gives one sweep the carriers that it may have, or ends it. Returns false if none is due.
     pub(super) fn tend_a_sweep(&mut self) -> Result<bool, StoreError> {
         let Some(id) = self.sweeps.untended.pop_first() else { return Ok(false) };
@@ -253,7 +265,7 @@ impl State {
         let wanted = record.max_running.min(running + running.max(WAITING_CARRIERS));
         for _ in carriers.len()..wanted {
             let Some((member, demand, submission)) = self.next_unmade(id)? else { break };
-            self.make(id, member, &demand.owner, &submission)?;
+            self.make(id, member, &demand.owner, submission)?;
             let seat = Seat {
                 carrier: member,
                 sweep: id,
@@ -325,9 +337,13 @@ impl State {
         id: JobId,
         member: JobId,
         owner: &str,
-        submission: &Submission,
+        mut submission: Submission,
     ) -> Result<(), StoreError> {
-        self.put_submission(member, submission)?;
+        // These are the bulk of it, and the sweep's own description has them.
+        if let Some(script) = &mut submission.payload.setup.script {
+            (script.text, script.inherited) = Default::default();
+        }
+        self.put_submission(member, &submission)?;
         self.charge(owner, Table::Submissions, member)?;
         self.change_sweep(id, |sweep| sweep.made += 1)
     }
