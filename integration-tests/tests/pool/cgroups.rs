@@ -116,3 +116,28 @@ fn vms_and_installations_run_in_their_jobs_cgroups_and_the_pool_outlives_those()
     let status = job.ended();
     assert!(status["detail"].as_str().unwrap().contains("out of the job's memory"), "{status:#}");
 }
+
+/// Slurm cannot use version 2 on a machine whose controllers are in version 1, so slurmd is put there.
+#[test]
+fn a_vm_enters_and_leaves_its_keepers_cgroup_of_version_2() {
+    let site = Sandbox::up(&["--hosts", "1"]);
+    let host = site.root().on("host1");
+    // A mount from the machine's own cgroup namespace would change the hierarchy's options.
+    let made = host.sh("mkdir /sys/fs/cgroup/unified
+        unshare --cgroup mount -t cgroup2 none /sys/fs/cgroup/unified
+        cd $(mktemp -d -p /sys/fs/cgroup/unified topcluster-test.XXXXXX)
+        cat /run/sandbox/host1-slurmd.pid >cgroup.procs; pwd");
+    let (cgroup, outside) = (made.trim(), cgroups(&site, "topcluster-hos[t] "));
+
+    for obtained in ["cold", "paused"] {
+        let job = start(&site, "true", obtained);
+        assert_ne!(cgroups(&site, "qemu-syste[m]"), outside);
+        site.alice().sh("touch go");
+        job.completed();
+        await_pool(&site, "sandbox-vm1 paused");
+        assert_eq!(cgroups(&site, "qemu-syste[m]"), outside);
+    }
+    site.assert_nothing_is_left();
+    host.sh(&format!("cat /run/sandbox/host1-slurmd.pid >{cgroup}/../cgroup.procs"));
+    wait_until("an empty cgroup", || host.run(&["rmdir", cgroup]).code == Some(0));
+}
