@@ -33,7 +33,7 @@ impl Guest {
         let models_dir = format!("/var/lib/topcluster-host/host1/vms/{number}");
         let (name, dir) = (format!("hand{number}"), format!("/var/lib/topcluster-host/{number}"));
         sh(&format!(
-            "mkdir {dir}; cd {dir}; cp {models_dir}/agent.tar .
+            "mkdir {dir}; cd {dir}; cp {models_dir}/agent.tar {models_dir}/keys.raw .
             base=$(qemu-img info -U {models_dir}/disk.qcow2 | sed -n 's/^backing file: //p')
             qemu-img create -q -f qcow2 -F qcow2 -b $base empty.qcow2; cp empty.qcow2 disk.qcow2
             virsh dumpxml --migratable {model} | sed 's|{models_dir}|{dir}|; s|>{model}<|>{name}<|' |
