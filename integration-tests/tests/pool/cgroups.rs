@@ -31,6 +31,13 @@ fn start<'a>(site: &'a Sandbox, script: &str, obtained: &str) -> Job<'a> {
     job
 }
 
+#[track_caller]
+fn finish(site: &Sandbox, job: &Job) {
+    site.alice().sh("touch go");
+    job.completed();
+    site.assert_nothing_is_left();
+}
+
 fn hold(job: &Job) -> String {
     job.status()["placeholder"].as_str().unwrap().into()
 }
@@ -60,21 +67,16 @@ fn a_job_can_use_all_of_its_memory_and_its_vm_stays_within_the_limit() {
 fn vms_and_installations_run_in_their_jobs_cgroups_and_the_pool_outlives_those() {
     let site = Sandbox::up(&["--hosts", "1", "--realistic"]);
     let (alice, root) = (site.alice(), site.root());
-    let finish = |job: &Job| {
-        alice.sh("touch go");
-        job.completed();
-        site.assert_nothing_is_left();
-    };
 
     let job = start(&site, "true", "cold");
     assert!(accounted_mib(&alice, "sstat -a", &job) > 256);
-    finish(&job);
+    finish(&site, &job);
     wait_until("Slurm's record", || accounted_mib(&alice, "sacct", &job) > 256);
     await_pool(&site, "sandbox-vm1 paused");
 
     let job = start(&site, "true", "paused");
     root.sh(&format!("scontrol suspend {0}; sleep 3; scontrol resume {0}", hold(&job)));
-    finish(&job);
+    finish(&site, &job);
     set_budget(&site, "paused_memory_mib", "0");
     await_pool(&site, "sandbox-vm1 saved");
 
@@ -84,12 +86,12 @@ fn vms_and_installations_run_in_their_jobs_cgroups_and_the_pool_outlives_those()
         root.sh("ps -o rss= -p $(pgrep -f qemu-syste[m])").trim().parse::<u64>().unwrap() >> 10;
     let accounted = accounted_mib(&alice, "sstat -a", &job);
     assert!(accounted * 2 > resident, "{accounted} of {resident} MiB");
-    finish(&job);
+    finish(&site, &job);
     await_pool(&site, "sandbox-vm1 saved");
 
     let job = start(&site, "dd if=/dev/zero of=/dev/shm/data bs=1M count=300", "saved");
     assert!(accounted_mib(&alice, "sstat -a", &job) >= 200);
-    finish(&job);
+    finish(&site, &job);
 
     // No VM outgrows its hold by itself, so the limit is lowered.
     let script = format!("{AWAIT_GO}; tail /dev/zero");
@@ -132,12 +134,10 @@ fn a_vm_enters_and_leaves_its_keepers_cgroup_of_version_2() {
     for obtained in ["cold", "paused"] {
         let job = start(&site, "true", obtained);
         assert_ne!(cgroups(&site, "qemu-syste[m]"), outside);
-        site.alice().sh("touch go");
-        job.completed();
+        finish(&site, &job);
         await_pool(&site, "sandbox-vm1 paused");
         assert_eq!(cgroups(&site, "qemu-syste[m]"), outside);
     }
-    site.assert_nothing_is_left();
     host.sh(&format!("cat /run/sandbox/host1-slurmd.pid >{cgroup}/../cgroup.procs"));
     wait_until("an empty cgroup", || host.run(&["rmdir", cgroup]).code == Some(0));
 }
