@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use crate::error::{Cause, Error};
 use crate::stack::Stack;
 use crate::template::Template;
-use crate::version::{Requirement, compare, compare_to_bound, is_prerelease};
+use crate::version::{Requirement, compare_to_bound, compare_versions, is_prerelease};
 
-/// Choosing versions is a search, which these bound.
+/// These limits bound the search for compatible versions.
 const MAX_TRIES: usize = 10_000;
 const MAX_MEMBERS: usize = 256;
 
@@ -44,19 +44,19 @@ impl Catalog {
         versions.push(template);
         versions.sort_by(|a, b| {
             let (a, b) = (a.version(), b.version());
-            is_prerelease(a).cmp(&is_prerelease(b)).then(compare(b, a)).then(b.cmp(a))
+            is_prerelease(a).cmp(&is_prerelease(b)).then(compare_versions(b, a)).then(b.cmp(a))
         });
         replaced
     }
 
-    /// `version` is exact.
+    /// Removes the template with exactly this version.
     pub fn remove(&mut self, name: &str, version: &str) -> Option<Template> {
         let versions = self.applications.get_mut(&name.to_lowercase())?;
         let index = versions.iter().position(|template| template.version() == version)?;
         Some(versions.remove(index))
     }
 
-    /// By name, then the preferred first.
+    /// Lists the templates by name, and the preferred version of each name first.
     pub fn iter(&self) -> impl Iterator<Item = &Template> {
         self.applications.values().flatten()
     }
@@ -96,7 +96,7 @@ fn offer<'a>(templates: impl IntoIterator<Item = &'a Template>) -> String {
     if labels.is_empty() { "none".to_owned() } else { labels.join(", ") }
 }
 
-/// Backtracking, newest versions first.
+/// A backtracking search that tries the newest versions first.
 struct Search<'a> {
     catalog: &'a Catalog,
     chosen: Vec<&'a Template>,

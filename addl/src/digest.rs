@@ -33,7 +33,7 @@ impl Hasher {
     }
 }
 
-/// Covers the definitions and the contents of local packages, but not where anything was written.
+/// Hashes the definitions and the contents of local packages, but not their file names or lines.
 pub(crate) fn fingerprint(definitions: &Definitions, bundle: &Bundle) -> String {
     let mut hasher = Hasher::default();
     // A model describes the application and changes nothing in it.

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use topcluster_xml::{Element, Limits};
 
 use crate::error::{At, Cause, Error, Origin};
-use crate::expand::is_property_name;
 
 pub(crate) const MAX_BYTES: usize = 1 << 20;
 const LIMITS: Limits = Limits { bytes: MAX_BYTES, depth: 32, elements: 20_000 };
@@ -24,7 +24,7 @@ pub(crate) const SOFTWARE: &[&str] = &[
     "architecture",
 ];
 const EDITOR_HINTS: &[&str] = &["schemaLocation", "noNamespaceSchemaLocation"];
-/// Attributes of any step.
+/// The attributes that any step may have.
 const COMMON: &[&str] = &["os", "architecture", "location", "root", "outside"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,14 +55,12 @@ const STEPS: &[(&str, Kind, &[&str], &[&str])] = &[
     ("unsupported", Kind::Unsupported, &[], &[]),
 ];
 
-/// A step as written.
 #[derive(Clone, Debug)]
 pub(crate) struct Statement {
     pub element: &'static str,
     pub kind: Kind,
     pub attributes: BTreeMap<String, String>,
     pub text: String,
-    /// The two branches of an `<if>`.
     pub then: Vec<Statement>,
     pub otherwise: Vec<Statement>,
     pub at: At,
@@ -78,13 +76,13 @@ impl Statement {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Property {
     pub value: String,
     pub at: At,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Action {
     pub body: Vec<Statement>,
     pub at: At,
@@ -101,7 +99,7 @@ pub(crate) enum Relation {
 pub(crate) struct Link {
     pub relation: Relation,
     pub target: String,
-    /// The actions that an import names; none stands for all.
+    /// The actions that an import names. An empty list imports all of them.
     pub actions: Vec<(String, At)>,
     pub at: At,
 }
@@ -185,12 +183,7 @@ impl Document {
         }
         match self.properties.get_mut(&name) {
             Some(first) if name == "software.require" => first.value += &format!(", {value}"),
-            Some(first) => {
-                let line = first.at.line;
-                return Err(
-                    at.invalid(format!("property `{name}` is already defined on line {line}"))
-                );
-            }
+            Some(first) => return Err(already_defined("property", &name, &first.at, &at)),
             None => drop(self.properties.insert(name, Property { value, at })),
         }
         Ok(())
@@ -223,8 +216,8 @@ impl Document {
         let at = self.place(element);
         let name = self.attributes(element, &["name"], &[])?.remove("name").unwrap_or_default();
         let name = name.trim();
-        if let Some(Action { at: At { line, .. }, .. }) = self.actions.get(name) {
-            return Err(at.invalid(format!("action `{name}` is already defined on line {line}")));
+        if let Some(first) = self.actions.get(name) {
+            return Err(already_defined("action", name, &first.at, &at));
         }
         let body = self.body(element)?;
         self.actions.insert(name.to_owned(), Action { body, at });
@@ -277,9 +270,7 @@ impl Document {
         let (at, tag) = (self.place(element), &element.name);
         let known = [required, optional].concat();
         let mut found = BTreeMap::new();
-        for attribute in
-            element.attributes.iter().filter(|a| !EDITOR_HINTS.contains(&a.name.as_str()))
-        {
+        for attribute in element.attributes.iter().filter(|a| !EDITOR_HINTS.contains(&&*a.name)) {
             if !known.contains(&attribute.name.as_str()) {
                 let what = format!("<{tag}> attribute");
                 return Err(at.error(Cause::unknown(what, &attribute.name, known)));
@@ -332,6 +323,10 @@ impl Document {
     }
 }
 
+fn already_defined(what: &str, name: &str, first: &At, again: &At) -> Error {
+    again.invalid(format!("{what} `{name}` is already defined on line {}", first.line))
+}
+
 pub(crate) fn action_name(path: &str) -> String {
     path.strip_prefix("/top/").unwrap_or(path).to_owned()
 }
@@ -343,6 +338,14 @@ fn dedent(text: &str) -> String {
     let first = lines.next().unwrap_or_default().trim_start();
     let margin = lines.clone().filter(|line| !line.trim().is_empty()).map(indent).min();
     let rest = lines.map(|line| &line[indent(line).min(margin.unwrap_or(0))..]);
-    let lines = [first].into_iter().chain(rest).skip_while(|line| line.trim().is_empty());
-    lines.collect::<Vec<_>>().join("\n")
+    [first].into_iter().chain(rest).skip_while(|line| line.trim().is_empty()).join("\n")
+}
+
+pub(crate) fn is_property_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && text.chars().all(is_name_character)
+}
+
+pub(crate) fn is_name_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "._-+".contains(c)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 /// A document, and how the root document came to use it.
 #[derive(Debug)]
 pub(crate) struct Origin {
-    /// Its place in the bundle.
+    /// The document's index in the bundle.
     pub index: usize,
     pub file: String,
     pub via: Option<(&'static str, At)>,
@@ -34,6 +34,10 @@ impl At {
         self.error(Cause::Invalid(message.into()))
     }
 
+    pub(crate) fn too_many(&self, what: &'static str, limit: usize) -> Error {
+        self.error(Cause::TooMany { what, limit })
+    }
+
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         (self.origin.index, self.line, self.column)
             == (other.origin.index, other.line, other.column)
@@ -55,6 +59,15 @@ pub(crate) enum Cause {
     Unreadable { path: String, reason: String },
     #[error("{0}")]
     Invalid(String),
+    #[error(
+        "`{0}` is not a location; write first, others, all, ranks such as 1-3, a node's name, or \
+         names such as vnode[2-5]"
+    )]
+    BadLocation(String),
+    #[error("the location is empty")]
+    EmptyLocation,
+    #[error("cannot read the requirement `{0}`; write e.g. `mpich >= 3, zlib`")]
+    BadRequirement(String),
     #[error("unknown {what} `{name}`{hint}")]
     Unknown { what: String, name: String, hint: String },
     #[error("{what} form a cycle: {}", .path.join(" -> "))]
@@ -79,22 +92,19 @@ impl Cause {
         const LISTED: usize = 24;
         let name: String = name.chars().take(100).collect();
         let known: Vec<&str> = known.into_iter().collect();
-        let distance =
-            |other: &str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
-        let nearest = known.iter().map(|other| (distance(other), other)).min();
-        let hint = match nearest {
-            None => String::new(),
-            Some((distance, other))
-                if distance <= (name.len() / 3).max(2) || known.len() > LISTED =>
-            {
-                format!("; did you mean `{other}`?")
-            }
-            Some(_) => format!("; known: {}", known.join(", ")),
+        let hint = match topcluster_spelling::nearest(&name, known.iter().copied()) {
+            Some(other) => format!("; did you mean `{other}`?"),
+            None if known.is_empty() || known.len() > LISTED => String::new(),
+            None => format!("; known: {}", known.join(", ")),
         };
         Self::Unknown { what: what.into(), name, hint }
     }
 
-    /// `stack` holds `again` somewhere; the cycle starts there.
+    pub(crate) fn unsafe_value(property: &str, place: &'static str) -> Self {
+        Self::Unsafe { property: property.to_owned(), place }
+    }
+
+    /// Reports the cycle that starts where `again` first occurs in `stack`.
     pub(crate) fn cycle<'a>(
         what: &'static str,
         stack: impl IntoIterator<Item = &'a str>,

@@ -3,28 +3,28 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use crate::document::Property;
+use crate::document::{Property, is_name_character, is_property_name};
 use crate::error::{At, Cause, Error};
 use crate::merge::Table;
 
 const MAX_DEPTH: usize = 32;
-/// For all the text of one scope, so that properties which double each other end quickly.
+/// This bounds all the text of one scope, which stops properties that double each other.
 const MAX_BYTES: usize = 8 << 20;
 const COST_OF_A_REFERENCE: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Piece {
-    /// From the document with this index.
+    /// Text that the author wrote in the document with this index.
     Written {
         text: String,
         document: usize,
     },
-    /// From the site or the node, such as the prefix: it may name a command, but stays one word.
-    Site {
+    /// A value from the site or the node, such as the prefix. It may name a command.
+    Builtin {
         property: String,
         text: String,
     },
-    /// From a job or `--set`.
+    /// A value from a job or from `--set`, which must never become code.
     Foreign {
         property: String,
         text: String,
@@ -35,27 +35,18 @@ pub(crate) enum Piece {
 impl Piece {
     pub(crate) fn text(&self) -> Option<&str> {
         match self {
-            Self::Written { text, .. } | Self::Site { text, .. } | Self::Foreign { text, .. } => {
-                Some(text)
-            }
+            Self::Written { text, .. }
+            | Self::Builtin { text, .. }
+            | Self::Foreign { text, .. } => Some(text),
             Self::Cores => None,
         }
     }
 }
 
-pub(crate) fn is_property_name(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && text.chars().all(is_name_character)
-}
-
-fn is_name_character(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "._-+".contains(c)
-}
-
-/// Everything that `${...}` can name, strongest first.
+/// Everything that `${...}` can name. Earlier fields override later ones.
 pub(crate) struct Scope<'a> {
-    /// Each is a list of words.
-    site: BTreeMap<String, Vec<String>>,
+    /// The values from the site or the node, each a list of words.
+    builtin: BTreeMap<String, Vec<String>>,
     foreign: BTreeMap<String, String>,
     properties: &'a Table<Property>,
     /// Whether any `job.*` counts as known, as it must when a template is checked.
@@ -65,12 +56,12 @@ pub(crate) struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub(crate) fn new(properties: &'a Table<Property>) -> Self {
-        let (site, foreign) = Default::default();
-        Self { site, foreign, properties, any_job: false, spent: Cell::new(0) }
+        let (builtin, foreign) = Default::default();
+        Self { builtin, foreign, properties, any_job: false, spent: Cell::new(0) }
     }
 
     pub(crate) fn define(&mut self, name: &str, words: impl IntoIterator<Item = impl ToString>) {
-        self.site.insert(name.to_owned(), words.into_iter().map(|w| w.to_string()).collect());
+        self.builtin.insert(name.to_owned(), words.into_iter().map(|w| w.to_string()).collect());
     }
 
     pub(crate) fn admit(&mut self, values: &BTreeMap<String, String>) {
@@ -114,7 +105,7 @@ impl<'a> Scope<'a> {
             } else if escaped.is_none() && name.contains('.') && !tail.contains('}') {
                 return Err(at.invalid(format!("`${{{name}` lacks its closing brace")));
             } else {
-                // The shell's own, such as ${HOME:-/tmp} or ${#}.
+                // This expansion is the shell's own, such as ${HOME:-/tmp} or ${#}.
                 written += "${";
                 rest = after;
             }
@@ -132,13 +123,13 @@ impl<'a> Scope<'a> {
         pieces: &mut Vec<Piece>,
     ) -> Result<(), Error> {
         let property = name.to_owned();
-        if let Some(words) = self.site.get(name) {
+        if let Some(words) = self.builtin.get(name) {
             for (index, word) in words.iter().enumerate() {
                 self.spend(word.len(), at)?;
                 if index > 0 {
                     pieces.push(Piece::Written { text: " ".into(), document: at.origin.index });
                 }
-                pieces.push(Piece::Site { property: property.clone(), text: word.clone() });
+                pieces.push(Piece::Builtin { property: property.clone(), text: word.clone() });
             }
         } else if let Some(text) = self.foreign.get(name) {
             self.spend(text.len(), at)?;
@@ -155,9 +146,7 @@ impl<'a> Scope<'a> {
                 return Err(at.error(Cause::cycle("properties", open.iter().copied(), name)));
             }
             if open.len() == MAX_DEPTH {
-                return Err(
-                    at.error(Cause::TooMany { what: "levels of properties", limit: MAX_DEPTH })
-                );
+                return Err(at.too_many("levels of properties", MAX_DEPTH));
             }
             open.push(name);
             self.expand(&entry.item.value, &entry.item.at, open, pieces)?;
@@ -170,14 +159,15 @@ impl<'a> Scope<'a> {
 
     fn unknown(&self, name: &str) -> Cause {
         let is_per_job = ["job.", "node.", "nodes."].iter().any(|group| name.starts_with(group));
-        let hint = if (is_per_job || name == "nodes") && !self.site.contains_key("nodes") {
+        let hint = if (is_per_job || name == "nodes") && !self.builtin.contains_key("nodes") {
             "; it is known only in steps that run for each job".to_owned()
         } else if name.starts_with("prefix.") {
             format!("; name the application in software.require, and for a trial --set {name}=DIR")
         } else if !name.contains(|c: char| c.is_lowercase() || c == '.') {
             format!("; for the shell's variable write ${name} or $${{{name}}}")
         } else {
-            let known = self.properties.keys().chain(self.site.keys()).chain(self.foreign.keys());
+            let known =
+                self.properties.keys().chain(self.builtin.keys()).chain(self.foreign.keys());
             return Cause::unknown("property", name, known.map(String::as_str).chain(["cores"]));
         };
         Cause::Unknown { what: "property".into(), name: name.to_owned(), hint }
@@ -186,9 +176,7 @@ impl<'a> Scope<'a> {
     fn spend(&self, bytes: usize, at: &At) -> Result<(), Error> {
         self.spent.set(self.spent.get() + bytes + COST_OF_A_REFERENCE);
         if self.spent.get() > MAX_BYTES {
-            return Err(
-                at.error(Cause::TooMany { what: "bytes of expanded text", limit: MAX_BYTES })
-            );
+            return Err(at.too_many("bytes of expanded text", MAX_BYTES));
         }
         Ok(())
     }

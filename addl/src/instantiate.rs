@@ -11,14 +11,16 @@ use crate::error::{At, Cause, Error};
 use crate::expand::Scope;
 use crate::location::Location;
 use crate::merge::Definitions;
-use crate::operations::{self, Context};
+use crate::operations::Context;
 use crate::plan::{EnvChange, Operation, Step};
 use crate::platform::Platform;
 
 const MAX_STEPS: usize = 10_000;
 const MAX_DEPTH: usize = 64;
+/// The steps that run for each job.
+pub(crate) const PER_JOB: [(&str, Part); 3] =
+    [("deploy", Part::AfterCut), ("start", Part::Whole), ("stop", Part::Whole)];
 
-/// Which part of an action is wanted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Part {
     Whole,
@@ -26,16 +28,16 @@ pub(crate) enum Part {
     AfterCut,
 }
 
-/// What a walk is for.
+/// The template, and the node for which its actions are instantiated.
 #[derive(Clone, Copy)]
 pub(crate) struct Walk<'a> {
     pub definitions: &'a Definitions,
     pub bundle: &'a Bundle,
     pub scope: &'a Scope<'a>,
     pub prefix: &'a Path,
-    /// None takes every branch.
+    /// Without a platform, every branch is taken.
     pub platform: Option<&'a Platform>,
-    /// Name and rank; none is every node.
+    /// The node's name and rank. Without them, the steps of every node are taken.
     pub node: Option<(&'a str, u32)>,
     /// The steps run where the bundle was gathered, so they can read files that it lacks.
     pub is_trial: bool,
@@ -116,10 +118,10 @@ impl<'a> Walk<'a> {
         let at = &statement.at;
         outline.visited += 1;
         if outline.visited > MAX_STEPS {
-            return Err(at.error(Cause::TooMany { what: "steps in one action", limit: MAX_STEPS }));
+            return Err(at.too_many("steps in one action", MAX_STEPS));
         }
         if around.depth == MAX_DEPTH {
-            return Err(at.error(Cause::TooMany { what: "levels of actions", limit: MAX_DEPTH }));
+            return Err(at.too_many("levels of actions", MAX_DEPTH));
         }
         let (on_platform, on_node, is_located) = self.conditions(statement)?;
         let can_apply = on_platform || !statement.otherwise.is_empty();
@@ -141,11 +143,8 @@ impl<'a> Walk<'a> {
             Kind::Actionref => {
                 let name = statement.text.as_str();
                 if outline.open.contains(&name) {
-                    return Err(at.error(Cause::cycle(
-                        "actions",
-                        outline.open.iter().copied(),
-                        name,
-                    )));
+                    let open = outline.open.iter().copied();
+                    return Err(at.error(Cause::cycle("actions", open, name)));
                 }
                 outline.open.push(name);
                 self.visit_all(&self.definitions.action(name, at)?.body, inner, outline)?;
@@ -162,31 +161,33 @@ impl<'a> Walk<'a> {
     /// Whether the platform and the node match, and whether the node matters at all.
     fn conditions(&self, statement: &Statement) -> Result<(bool, bool, bool), Error> {
         let at = &statement.at;
-        // The template's own properties only: the cut must not move with a job's values.
+        // Only the template's own properties count, so that a job's values cannot move the cut.
         let own = Scope::new(&self.definitions.properties);
         let value = |name| statement.get(name).map(|text| own.text(text, at)).transpose();
         let (os, architecture) = (value("os")?, value("architecture")?);
         let on_platform =
             self.platform.is_none_or(|p| p.matches(os.as_deref(), architecture.as_deref()));
         let Some(text) = value("location")? else { return Ok((on_platform, true, false)) };
-        let location = Location::parse(&text).map_err(|message| at.invalid(message))?;
+        let location = Location::parse(&text).map_err(|cause| at.error(cause))?;
         let on_node = self.node.is_none_or(|(name, rank)| location.includes(name, rank));
         Ok((on_platform, on_node, !location.is_everywhere()))
     }
 
     pub(crate) fn instantiate(&self, action: &str, part: Part) -> Result<Instance, Error> {
+        let Self { bundle, scope, prefix, platform, is_trial, .. } = *self;
         let mut instance = Instance::default();
         for chosen in self.outline(action)?.part(part) {
             let Chosen { statement, root, outside } = *chosen;
             let origin = format!("{}:{}", statement.at.origin.file, statement.at.line);
-            for operation in (Context { walk: self, statement }).operations()? {
+            let context = Context { bundle, scope, prefix, platform, is_trial, statement };
+            for operation in context.operations()? {
                 let leaves_prefix = target(&operation).is_some_and(|to| self.is_elsewhere(to));
                 let mut repeated = root || outside || leaves_prefix;
                 match &operation {
                     Operation::Env(change) if statement.flag("export") != Some(false) => {
                         instance.exports.push(change.clone());
                     }
-                    // Its source is in the working directory, which a kept build does not have.
+                    // The source is in the working directory, which a kept build does not have.
                     Operation::Copy { from, .. } | Operation::Unpack { from, .. }
                         if leaves_prefix && from.is_relative() =>
                     {
@@ -198,8 +199,7 @@ impl<'a> Walk<'a> {
                 instance.steps.push(Step { origin: origin.clone(), repeated, operation });
             }
             if instance.steps.len() > MAX_STEPS {
-                let cause = Cause::TooMany { what: "steps in one action", limit: MAX_STEPS };
-                return Err(statement.at.error(cause));
+                return Err(statement.at.too_many("steps in one action", MAX_STEPS));
             }
         }
         Ok(instance)
@@ -220,19 +220,4 @@ fn target(operation: &Operation) -> Option<&Path> {
         | Operation::Write { to, .. } => Some(to),
         _ => None,
     }
-}
-
-/// Every local path that a `<fetch>` on any branch names, with the document that it starts from.
-/// A step that cannot be expanded yet is passed over; instantiating it reports why.
-pub(crate) fn local_paths(definitions: &Definitions) -> Vec<(usize, String)> {
-    let scope = Scope::new(&definitions.properties);
-    let actions = definitions.actions.values();
-    let mut pending: Vec<&Statement> = actions.flat_map(|action| &action.item.body).collect();
-    let mut paths = Vec::new();
-    while let Some(statement) = pending.pop() {
-        pending.extend(statement.then.iter().chain(&statement.otherwise));
-        let mirrors = operations::mirrors(&scope, statement).unwrap_or_default();
-        paths.extend(mirrors.into_iter().filter_map(|mirror| mirror.local));
-    }
-    paths
 }

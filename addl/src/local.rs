@@ -12,7 +12,7 @@ const MAX_ENTRIES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LocalPackage {
-    /// Absolute, on the machine where the bundle was gathered.
+    /// The absolute path on the machine where the bundle was gathered.
     pub path: PathBuf,
     pub sha256: String,
 }
@@ -20,7 +20,7 @@ pub struct LocalPackage {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct LocalFile {
     pub package: LocalPackage,
-    /// Its path within the named directory; empty if the file itself was named.
+    /// The path within the named directory. It is empty if the file itself was named.
     pub within: PathBuf,
     pub executable: bool,
 }
@@ -29,14 +29,28 @@ pub(crate) struct LocalFile {
 pub(crate) struct Reference {
     document: usize,
     pub written: String,
-    /// The error is why it could not be read.
-    pub files: Result<Vec<LocalFile>, String>,
+    pub files: Result<Vec<LocalFile>, ScanFailure>,
+}
+
+/// The message of a `ScanError`, which a bundle stores as text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct ScanFailure(pub String);
+
+#[derive(Debug, thiserror::Error)]
+enum ScanError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it holds more than {MAX_ENTRIES} files; use an archive")]
+    TooManyFiles,
+    #[error("{} is not a regular file with a UTF-8 name", .0.display())]
+    NotRegular(PathBuf),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct LocalFiles {
     pub references: Vec<Reference>,
-    packages: Vec<LocalPackage>,
+    pub packages: Vec<LocalPackage>,
 }
 
 impl LocalFiles {
@@ -44,7 +58,7 @@ impl LocalFiles {
         if self.find(document, &written).is_some() {
             return;
         }
-        let files = scan(path).map_err(|error| error.to_string());
+        let files = scan(path).map_err(|error| ScanFailure(error.to_string()));
         for file in files.iter().flatten() {
             if self.packages.iter().all(|known| known.sha256 != file.package.sha256) {
                 self.packages.push(file.package.clone());
@@ -56,13 +70,9 @@ impl LocalFiles {
     pub(crate) fn find(&self, document: usize, written: &str) -> Option<&Reference> {
         self.references.iter().find(|known| known.document == document && known.written == written)
     }
-
-    pub(crate) fn packages(&self) -> &[LocalPackage] {
-        &self.packages
-    }
 }
 
-fn scan(top: &Path) -> io::Result<Vec<LocalFile>> {
+fn scan(top: &Path) -> Result<Vec<LocalFile>, ScanError> {
     let mut files = Vec::new();
     let mut pending = vec![(top.to_owned(), PathBuf::new())];
     let mut seen = 0;
@@ -73,8 +83,7 @@ fn scan(top: &Path) -> io::Result<Vec<LocalFile>> {
                 let name = entry?.file_name();
                 seen += 1;
                 if seen > MAX_ENTRIES {
-                    let message = format!("it holds more than {MAX_ENTRIES} files; use an archive");
-                    return Err(io::Error::other(message));
+                    return Err(ScanError::TooManyFiles);
                 }
                 if name != ".git" {
                     pending.push((path.join(&name), within.join(&name)));
@@ -87,8 +96,7 @@ fn scan(top: &Path) -> io::Result<Vec<LocalFile>> {
             let executable = metadata.permissions().mode() & 0o100 != 0;
             files.push(LocalFile { package, within, executable });
         } else {
-            let message = format!("{} is not a regular file with a UTF-8 name", path.display());
-            return Err(io::Error::other(message));
+            return Err(ScanError::NotRegular(path));
         }
     }
     files.sort_by(|a, b| a.within.cmp(&b.within));
@@ -97,11 +105,7 @@ fn scan(top: &Path) -> io::Result<Vec<LocalFile>> {
 
 /// The path in a `file:` URL or a plain path; none for any other URL.
 pub(crate) fn path_of(url: &str) -> Option<String> {
-    match url
-        .strip_prefix("file://localhost")
-        .or(url.strip_prefix("file://"))
-        .or(url.strip_prefix("file:"))
-    {
+    match ["file://localhost", "file://", "file:"].iter().find_map(|it| url.strip_prefix(it)) {
         Some(path) => Some(percent_encoding::percent_decode_str(path).decode_utf8_lossy().into()),
         None => (!url.contains("://")).then(|| url.to_owned()),
     }

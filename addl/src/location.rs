@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use crate::error::Cause;
 use crate::platform::items;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -16,17 +17,10 @@ enum Selector<'a> {
 pub(crate) struct Location<'a>(Vec<Selector<'a>>);
 
 impl<'a> Location<'a> {
-    pub(crate) fn parse(text: &'a str) -> Result<Self, String> {
-        let parse = |item| {
-            selector(item).ok_or_else(|| {
-                format!(
-                    "`{item}` is not a location; write first, others, all, ranks such as 1-3, \
-                     a node's name, or names such as vnode[2-5]"
-                )
-            })
-        };
+    pub(crate) fn parse(text: &'a str) -> Result<Self, Cause> {
+        let parse = |item| selector(item).ok_or_else(|| Cause::BadLocation(item.into()));
         let selectors: Vec<_> = items(text).map(parse).collect::<Result<_, _>>()?;
-        if selectors.is_empty() { Err("the location is empty".into()) } else { Ok(Self(selectors)) }
+        if selectors.is_empty() { Err(Cause::EmptyLocation) } else { Ok(Self(selectors)) }
     }
 
     pub(crate) fn is_everywhere(&self) -> bool {

@@ -4,23 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::bundle::Source;
 use crate::document::{Action, Document, Kind, Link, Property, Relation, Statement};
 use crate::error::{At, Cause, Error, Origin};
+use crate::source::Source;
 
 const MAX_DEPTH: usize = 32;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Entry<T> {
     pub item: Arc<T>,
-    /// A library's, which yields to anything that a template says, even one that is extended.
+    /// A library's definition is a default, which any template overrides, even an extended one.
     is_default: bool,
-}
-
-impl<T> Clone for Entry<T> {
-    fn clone(&self) -> Self {
-        Self { item: self.item.clone(), is_default: self.is_default }
-    }
 }
 
 pub(crate) type Table<T> = BTreeMap<String, Entry<T>>;
@@ -31,12 +25,11 @@ fn lay<T>(table: &mut Table<T>, name: &str, item: &Arc<T>, is_default: bool) {
     }
 }
 
-/// A document with all its links followed.
 #[derive(Clone, Debug)]
 pub(crate) struct Definitions {
     pub properties: Table<Property>,
     pub actions: Table<Action>,
-    /// Of the `<top>` element.
+    /// The position of the `<top>` element.
     pub at: At,
 }
 
@@ -52,10 +45,8 @@ impl Definitions {
 
     pub(crate) fn action(&self, name: &str, wanted_at: &At) -> Result<&Action, Error> {
         let known = self.actions.keys().map(String::as_str);
-        let entry = self.actions.get(name);
-        entry
-            .map(|e| &*e.item)
-            .ok_or_else(|| wanted_at.error(Cause::unknown("action", name, known)))
+        let action = self.actions.get(name).map(|entry| &*entry.item);
+        action.ok_or_else(|| wanted_at.error(Cause::unknown("action", name, known)))
     }
 
     /// The actions that `import` names and those that they refer to.
@@ -82,19 +73,17 @@ impl Definitions {
     }
 }
 
-/// Where linked documents come from: the disk, or a finished bundle.
-pub(crate) trait Documents {
-    fn source(&self, index: usize) -> Option<&Source>;
-    fn follow(&mut self, from: usize, link: &Link) -> Result<usize, Error>;
-}
+/// Follows a new link of the document with the given index, and returns the index that it leads to.
+type Follow = fn(&mut Vec<Source>, usize, &Link) -> Result<usize, Error>;
 
-pub(crate) fn merge(documents: &mut dyn Documents) -> Result<Definitions, Error> {
-    let mut merger = Merger { documents, open: Vec::new(), done: HashMap::new() };
+pub(crate) fn merge(documents: &mut Vec<Source>, follow: Follow) -> Result<Definitions, Error> {
+    let mut merger = Merger { documents, follow, open: Vec::new(), done: HashMap::new() };
     merger.load(0, None).map(Rc::unwrap_or_clone)
 }
 
 struct Merger<'a> {
-    documents: &'a mut dyn Documents,
+    documents: &'a mut Vec<Source>,
+    follow: Follow,
     open: Vec<(usize, String)>,
     done: HashMap<usize, Rc<Definitions>>,
 }
@@ -105,14 +94,14 @@ impl Merger<'_> {
             return Ok(done.clone());
         }
         let at = link.map_or_else(|| At::file("bundle"), |link| link.at.clone());
-        let source = self.documents.source(index);
+        let source = self.documents.get(index);
         let source = source.ok_or_else(|| at.invalid("the bundle lacks a document"))?;
         if self.open.iter().any(|(open, _)| *open == index) {
             let files = self.open.iter().map(|(_, file)| file.as_str());
             return Err(at.error(Cause::cycle("documents", files, &source.name)));
         }
         if self.open.len() == MAX_DEPTH {
-            return Err(at.error(Cause::TooMany { what: "levels of documents", limit: MAX_DEPTH }));
+            return Err(at.too_many("levels of documents", MAX_DEPTH));
         }
         let via = link.map(|link| match link.relation {
             Relation::Extend => ("extended", at),
@@ -131,7 +120,8 @@ impl Merger<'_> {
     fn combine(&mut self, index: usize, document: Document) -> Result<Definitions, Error> {
         let mut linked = Vec::new();
         for link in &document.links {
-            let target = self.documents.follow(index, link)?;
+            let known = self.documents[index].links.get(&link.target).copied();
+            let target = known.map_or_else(|| (self.follow)(self.documents, index, link), Ok)?;
             linked.push((link, self.load(target, Some(link))?));
         }
         let by = |relation| linked.iter().filter(move |(link, _)| link.relation == relation);
@@ -141,7 +131,7 @@ impl Merger<'_> {
         by(Relation::Extend).for_each(|(_, base)| merged.cover_with(base));
         let mut imported: BTreeMap<&str, &At> = BTreeMap::new();
         for (link, library) in by(Relation::Import) {
-            // What a library says of itself must not rename the template.
+            // A library's own name and version must not replace the template's.
             let is_identity = |name: &str| ["software.name", "software.version"].contains(&name);
             for (name, entry) in library.properties.iter().filter(|(name, _)| !is_identity(name)) {
                 lay(&mut merged.properties, name, &entry.item, true);

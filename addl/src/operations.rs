@@ -2,52 +2,25 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::bundle::Bundle;
 use crate::document::{Kind, Statement};
 use crate::error::{Cause, Error};
-use crate::expand::{Piece, Scope, join};
-use crate::instantiate::Walk;
+use crate::expand::Scope;
 use crate::local::{self, LocalFile};
+use crate::mirrors::{Mirror, mirrors};
 use crate::plan::{EnvChange, Operation, Package};
+use crate::platform::Platform;
 use crate::shell;
 
 /// The kernel's bound on one argument, less room for the installer's preamble.
 const MAX_SCRIPT_BYTES: usize = 120 << 10;
 
-pub(crate) struct Mirror {
-    url: String,
-    /// The document that a local path starts from, and the path.
-    pub local: Option<(usize, String)>,
-}
-
-/// The words of a `url` attribute. A word belongs to the document in which it begins.
-pub(crate) fn mirrors(scope: &Scope<'_>, statement: &Statement) -> Result<Vec<Mirror>, Error> {
-    let at = &statement.at;
-    let mut words: Vec<(usize, String)> = Vec::new();
-    let mut in_word = false;
-    for piece in scope.pieces(statement.get("url").unwrap_or_default(), at)? {
-        let written_in = match piece {
-            Piece::Written { document, .. } => Some(document),
-            _ => None,
-        };
-        for c in join(&[piece], at)?.chars() {
-            let is_gap = written_in.is_some() && c.is_whitespace();
-            match words.last_mut() {
-                _ if is_gap => {}
-                Some((_, word)) if in_word => word.push(c),
-                _ => words.push((written_in.unwrap_or(0), c.into())),
-            }
-            in_word = !is_gap;
-        }
-    }
-    let mirror = |(document, url): (usize, String)| Mirror {
-        local: local::path_of(&url).map(|path| (document, path)),
-        url,
-    };
-    Ok(words.into_iter().map(mirror).collect())
-}
-
 pub(crate) struct Context<'a> {
-    pub walk: &'a Walk<'a>,
+    pub bundle: &'a Bundle,
+    pub scope: &'a Scope<'a>,
+    pub prefix: &'a Path,
+    pub platform: Option<&'a Platform>,
+    pub is_trial: bool,
     pub statement: &'a Statement,
 }
 
@@ -69,14 +42,14 @@ impl Context<'_> {
                     return Err(at.invalid("`mode` is at most 777"));
                 }
                 let end = if text.is_empty() { "" } else { "\n" };
-                let text = self.walk.scope.text(text, at)? + end;
+                let text = self.scope.text(text, at)? + end;
                 Operation::Write { to: self.path("to")?, text, mode }
             }
             Kind::Env => Operation::Env(self.env()?),
             Kind::Barrier => Operation::Barrier,
             Kind::Unsupported => {
-                let reason = self.walk.scope.text(text, at)?;
-                let Some(platform) = self.walk.platform else { return Ok(Vec::new()) };
+                let reason = self.scope.text(text, at)?;
+                let Some(platform) = self.platform else { return Ok(Vec::new()) };
                 return Err(at.error(Cause::Unsupported { platform: platform.to_string(), reason }));
             }
             Kind::Actionref | Kind::If => return Ok(Vec::new()),
@@ -85,12 +58,10 @@ impl Context<'_> {
 
     fn run(&self) -> Result<Operation, Error> {
         let Statement { text, at, .. } = self.statement;
-        let pieces = self.walk.scope.pieces(text, at)?;
+        let pieces = self.scope.pieces(text, at)?;
         let shell::Script { script, values } = shell::compose(&pieces).map_err(|c| at.error(c))?;
         if script.len() > MAX_SCRIPT_BYTES {
-            return Err(
-                at.error(Cause::TooMany { what: "bytes in a <run>", limit: MAX_SCRIPT_BYTES })
-            );
+            return Err(at.too_many("bytes in a <run>", MAX_SCRIPT_BYTES));
         }
         Ok(Operation::Run { script, values, directory: self.path_or("dir", "")? })
     }
@@ -104,9 +75,7 @@ impl Context<'_> {
         match (name, self.value("value")?, self.value("prepend")?, self.value("file")?) {
             (Some(name), Some(value), None, None) => Ok(EnvChange::Set { name, value }),
             (Some(name), None, Some(value), None) => Ok(EnvChange::Prepend { name, value }),
-            (None, None, None, Some(file)) => {
-                Ok(EnvChange::Load { file: self.walk.prefix.join(file) })
-            }
+            (None, None, None, Some(file)) => Ok(EnvChange::Load { file: self.prefix.join(file) }),
             _ => Err(at.invalid("<env> takes `name` with `value` or `prepend`, or else `file`")),
         }
     }
@@ -119,7 +88,7 @@ impl Context<'_> {
             let (list, to) = (self.path("list")?, self.path_or("to", ".")?);
             return Ok(vec![Operation::FetchList { list, to, optional }]);
         }
-        let mirrors = mirrors(self.walk.scope, self.statement)?;
+        let mirrors = mirrors(self.scope, self.statement)?;
         let Some(first) = mirrors.first().filter(|_| !has("list") && !has("optional")) else {
             return Err(at.invalid("<fetch> takes `url` with `sha256`, or `list` with `optional`"));
         };
@@ -165,7 +134,7 @@ impl Context<'_> {
         }
     }
 
-    /// None for a path that only a trial's values gave, and that is read when the step runs.
+    /// Returns `None` for a path from a trial's values, which is read when the step runs.
     fn local_files(
         &self,
         document: usize,
@@ -173,10 +142,10 @@ impl Context<'_> {
         expected: Option<&str>,
     ) -> Result<Option<&[LocalFile]>, Cause> {
         let path = written.to_owned();
-        let files = match self.walk.bundle.local.find(document, written).map(|found| &found.files) {
+        let files = match self.bundle.local.find(document, written).map(|found| &found.files) {
             Some(Ok(files)) => files,
-            Some(Err(reason)) => return Err(Cause::Unreadable { path, reason: reason.clone() }),
-            None if self.walk.is_trial => return Ok(None),
+            Some(Err(why)) => return Err(Cause::Unreadable { path, reason: why.0.clone() }),
+            None if self.is_trial => return Ok(None),
             None => {
                 return Err(Cause::Invalid(format!(
                     "the local path {path} depends on the node or the job; choose files with <if>"
@@ -197,11 +166,11 @@ impl Context<'_> {
     }
 
     fn beside(&self, document: usize, path: &str) -> Option<String> {
-        Some(local::url_of(&self.walk.bundle.documents.get(document)?.beside(path)?))
+        Some(local::url_of(&self.bundle.documents.get(document)?.beside(path)?))
     }
 
     fn value(&self, attribute: &str) -> Result<Option<String>, Error> {
-        let expand = |text| self.walk.scope.text(text, &self.statement.at);
+        let expand = |text| self.scope.text(text, &self.statement.at);
         self.statement.get(attribute).map(expand).transpose()
     }
 
@@ -211,11 +180,7 @@ impl Context<'_> {
     }
 
     fn path_or(&self, attribute: &str, default: &str) -> Result<PathBuf, Error> {
-        if self.statement.get(attribute).is_some() {
-            self.path(attribute)
-        } else {
-            Ok(default.into())
-        }
+        self.statement.get(attribute).map_or(Ok(default.into()), |_| self.path(attribute))
     }
 
     fn number(&self, attribute: &str, radix: u32, default: u32) -> Result<u32, Error> {

@@ -14,7 +14,6 @@ pub struct Plan {
     pub title: String,
     /// What the author should know before the steps run.
     pub notes: Vec<String>,
-    /// Applied before the first step.
     pub environment: Vec<EnvChange>,
     pub steps: Vec<Step>,
 }
@@ -27,48 +26,26 @@ impl Plan {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
-    /// `file:line`.
+    /// Where the step is written, as `file:line`.
     pub origin: String,
-    /// Also runs on a node that unpacks a kept build.
+    /// Whether the step also runs on a node that unpacks a kept build.
     pub repeated: bool,
     pub operation: Operation,
 }
 
 /// Relative paths start in the plan's working directory.
+///
+/// `Run`'s `values` are environment variables that carry the text which must not become shell code.
+/// `FetchList` fetches what each `URL PATH [SHA256]` line of `list` names into the directory `to`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Operation {
-    /// `values` are environment variables that carry the text which must not become shell code.
-    Run {
-        script: String,
-        values: Vec<(String, String)>,
-        directory: PathBuf,
-    },
-    Fetch {
-        package: Package,
-        to: PathBuf,
-        executable: bool,
-    },
-    /// Fetches what each `URL PATH [SHA256]` line of `list` names into the directory `to`.
-    FetchList {
-        list: PathBuf,
-        to: PathBuf,
-        optional: bool,
-    },
-    Unpack {
-        from: PathBuf,
-        to: PathBuf,
-        strip: u32,
-    },
-    Copy {
-        from: PathBuf,
-        to: PathBuf,
-    },
-    Write {
-        to: PathBuf,
-        text: String,
-        mode: u32,
-    },
+    Run { script: String, values: Vec<(String, String)>, directory: PathBuf },
+    Fetch { package: Package, to: PathBuf, executable: bool },
+    FetchList { list: PathBuf, to: PathBuf, optional: bool },
+    Unpack { from: PathBuf, to: PathBuf, strip: u32 },
+    Copy { from: PathBuf, to: PathBuf },
+    Write { to: PathBuf, text: String, mode: u32 },
     MakeDirectory(PathBuf),
     Env(EnvChange),
     Barrier,
@@ -86,33 +63,25 @@ pub struct Installation {
     pub deploy: Plan,
     pub verify: Plan,
     pub undeploy: Plan,
-    /// What using the application takes, that of its dependencies first.
+    /// The variables that the application needs, with those of its dependencies first.
     pub environment: Vec<EnvChange>,
 }
 
 /// A file that a `<fetch>` step needs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Package {
-    /// Mirrors, tried in order.
     pub urls: Vec<String>,
     pub sha256: Option<String>,
 }
 
 /// A change that an application makes to the environment of jobs and of dependent builds.
+///
+/// `Prepend` puts `value` first in a colon-separated list. `Load` reads the `NAME=value` and
+/// `NAME+=value` lines of a file that the installation wrote.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EnvChange {
-    Set {
-        name: String,
-        value: String,
-    },
-    /// Puts `value` first in a colon-separated list.
-    Prepend {
-        name: String,
-        value: String,
-    },
-    /// The `NAME=value` and `NAME+=value` lines of a file that the installation wrote.
-    Load {
-        file: PathBuf,
-    },
+    Set { name: String, value: String },
+    Prepend { name: String, value: String },
+    Load { file: PathBuf },
 }

@@ -1,15 +1,16 @@
 //! The system that a template is instantiated for, and conditions on it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Platform {
     /// Such as `debian-13`.
-    pub os: String,
+    pub os: Arc<str>,
     /// As `uname -m` prints it.
-    pub architecture: String,
+    pub architecture: Arc<str>,
 }
 
 impl Platform {

@@ -6,31 +6,28 @@ use std::path::PathBuf;
 use crate::digest::Hasher;
 use crate::error::{At, Error};
 use crate::expand::Scope;
-use crate::instantiate::{Instance, Part, Walk};
+use crate::instantiate::{Instance, PER_JOB, Part, Walk};
 use crate::plan::{EnvChange, Installation, Plan};
 use crate::platform::Platform;
 use crate::template::{Template, define_node, path_change};
 
-/// How much of the digest a prefix shows.
 const SHORT_DIGEST: usize = 12;
 
-/// Where applications are installed.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub platform: Platform,
     pub root: PathBuf,
-    /// They override properties. Any value makes another build, so with some an installation's
-    /// digest differs from its member's.
+    /// These override properties. They also change the digest, since they make another build.
     pub values: BTreeMap<String, String>,
 }
 
 /// A job's nodes, as one of them sees them.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
-    /// By rank.
+    /// The names of the nodes, in the order of their ranks.
     pub names: Vec<String>,
     pub rank: u32,
-    /// Such as `job.id`. They reach only the steps that run for each job.
+    /// Values such as `job.id`, which reach only the steps that run for each job.
     pub values: BTreeMap<String, String>,
 }
 
@@ -47,9 +44,9 @@ pub struct Session {
 #[derive(Clone, Debug)]
 pub struct Member {
     pub template: Template,
-    /// Of the resolved template and of all that it requires, in hex.
+    /// The hex digest of the resolved template and of all that it requires.
     pub digest: String,
-    /// The members that it requires, directly or not.
+    /// The indices of the members that this one requires, directly or indirectly.
     below: BTreeSet<usize>,
 }
 
@@ -75,12 +72,12 @@ impl Stack {
         stack
     }
 
-    /// Dependencies first; the last is the application that was asked for.
+    /// Dependencies come first, and the application that was asked for comes last.
     pub fn members(&self) -> &[Member] {
         &self.members
     }
 
-    /// The same on every node of one platform, whatever its rank.
+    /// The result is the same on every node of one platform, whatever the node's rank.
     pub fn installation(&self, index: usize, target: &Target) -> Result<Installation, Error> {
         let missing = || At::file("stack").invalid(format!("there is no member {index}"));
         let member = self.members.get(index).ok_or_else(missing)?;
@@ -122,9 +119,7 @@ impl Stack {
             define_node(&mut scope, &cluster.names, cluster.rank);
             let walk = template.walk(&scope, &prefix, Some(&target.platform));
             let walk = Walk { node: Some((name, cluster.rank)), ..walk };
-            for (action, part) in
-                [("deploy", Part::AfterCut), ("start", Part::Whole), ("stop", Part::Whole)]
-            {
+            for (action, part) in PER_JOB {
                 let Instance { steps, exports } = walk.instantiate(action, part)?;
                 if steps.is_empty() {
                     continue;

@@ -4,19 +4,21 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use crate::bundle::Bundle;
 use crate::digest::fingerprint;
 use crate::document::{Kind, SOFTWARE, Statement, action_name};
 use crate::error::{At, Cause, Error};
 use crate::expand::Scope;
-use crate::instantiate::{Part, Walk};
+use crate::instantiate::{PER_JOB, Part, Walk};
 use crate::location::rank_of;
 use crate::merge::Definitions;
 use crate::plan::{EnvChange, Operation, Plan, Step};
 use crate::platform::Platform;
 use crate::version::{Requirement, is_name};
 
-/// Cheap to clone.
+/// A resolved template, which is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Template(Arc<Resolved>);
 
@@ -24,7 +26,6 @@ pub struct Template(Arc<Resolved>);
 struct Resolved {
     bundle: Bundle,
     definitions: Definitions,
-    /// The `software` group, filled in.
     software: BTreeMap<&'static str, String>,
     requires: Vec<Requirement>,
     fingerprint: String,
@@ -37,7 +38,7 @@ pub struct Trial {
     pub prefix: PathBuf,
     /// A node's name (it is the first node), a role or a rank. The default is the first node.
     pub node: Option<String>,
-    /// From `--set`. `prefix.NAME` says where a required application is.
+    /// The values of `--set`. `prefix.NAME` says where a required application is.
     pub values: BTreeMap<String, String>,
 }
 
@@ -69,7 +70,7 @@ impl Template {
                     );
                 }
                 "require" => {
-                    requires = Requirement::parse_list(&value).map_err(|m| at.invalid(m))?
+                    requires = Requirement::parse_list(&value).map_err(|cause| at.error(cause))?
                 }
                 _ => {}
             }
@@ -110,12 +111,11 @@ impl Template {
         self.0.bundle.model.as_ref().map(|model| (model.name.as_str(), model.bytes.as_slice()))
     }
 
-    /// What the author expects an installation to take.
+    /// The disk space that the author expects an installation to take.
     pub fn size_mib(&self) -> Option<u64> {
         self.software("size")?.parse().ok()
     }
 
-    /// The names of the actions, in alphabetical order.
     pub fn actions(&self) -> impl Iterator<Item = &str> {
         self.0.definitions.actions.keys().map(String::as_str)
     }
@@ -164,15 +164,15 @@ impl Template {
         self.actions().try_for_each(|action| walk.instantiate(action, Part::Whole).map(drop))
     }
 
-    /// Otherwise it is a part of others, such as a library or a node's profile.
+    /// Whether this is a whole application, as opposed to a library or a node's profile.
     pub fn is_application(&self) -> bool {
         self.software("name").is_some()
             && self.software("version").is_some()
             && self.actions().any(|action| action == "deploy")
     }
 
-    /// `check`, and what a site's repository asks beyond it: a name, a version, a `deploy` action,
-    /// and only steps that can run where a cluster runs them.
+    /// Runs `check`, and then the checks of a site's repository: the template needs a name, a
+    /// version and a `deploy` action, and its steps must be able to run in a cluster.
     pub fn check_deployable(&self) -> Result<(), Error> {
         self.check()?;
         let definitions = &self.0.definitions;
@@ -191,9 +191,7 @@ impl Template {
                 )));
             }
         }
-        for (action, part) in
-            [("deploy", Part::AfterCut), ("start", Part::Whole), ("stop", Part::Whole)]
-        {
+        for (action, part) in PER_JOB {
             for step in walk.outline(action)?.part(part) {
                 let at = &step.statement.at;
                 if step.root {
@@ -211,14 +209,14 @@ impl Template {
         Ok(())
     }
 
-    /// All of `action` for one machine. The environment is what `deploy` exports.
+    /// Plans all of `action` for one machine, in the environment that `deploy` exports.
     pub fn plan(&self, action: &str, trial: &Trial) -> Result<Plan, Error> {
         let (action, top) = (action_name(action), &self.0.definitions.at);
         self.0.definitions.action(&action, top)?;
         self.plan_if_defined(&action, trial)
     }
 
-    /// What a job would get of this trial's installation, with what that requires.
+    /// The variables that a job would get from this trial's installation and its dependencies.
     pub fn exports(&self, trial: &Trial) -> Result<Vec<EnvChange>, Error> {
         Ok(self.plan_if_defined("", trial)?.environment)
     }
@@ -272,16 +270,15 @@ impl Template {
         if platform.matches(limits[0], limits[1]) {
             return Ok(());
         }
-        let wanted: Vec<&str> = limits.into_iter().flatten().collect();
-        let reason = format!("{} is for {}", self.label(), wanted.join(" on "));
+        let reason = format!("{} is for {}", self.label(), limits.iter().flatten().join(" on "));
         Err(self.at().error(Cause::Unsupported { platform: platform.to_string(), reason }))
     }
 
     pub(crate) fn scope(&self, prefix: &Path, platform: &Platform) -> Scope<'_> {
         let mut scope = Scope::new(&self.0.definitions.properties);
         scope.define("prefix", [prefix.display()]);
-        scope.define("platform.os", [&platform.os]);
-        scope.define("platform.architecture", [&platform.architecture]);
+        scope.define("platform.os", [&*platform.os]);
+        scope.define("platform.architecture", [&*platform.architecture]);
         scope
     }
 
@@ -320,8 +317,8 @@ impl Template {
     }
 }
 
-/// Of an application that a trial requires. One that no trial installed has no template at hand,
-/// and is taken to be laid out as the build libraries do it.
+/// The variables of an application that a trial requires. If no trial installed it, it is assumed
+/// to be laid out as the build libraries would do it.
 fn exports_of(prefix: &Path, platform: &Platform) -> Result<Vec<EnvChange>, Error> {
     let file = prefix.join(Trial::EXPORTS);
     if file.exists() {

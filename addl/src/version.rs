@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::fmt;
 
+use crate::error::Cause;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Part {
     /// Sorts before the release: `2.0rc1` is older than `2.0`.
@@ -41,7 +43,8 @@ pub(crate) fn is_prerelease(version: &str) -> bool {
     parts(version).iter().any(|part| matches!(part, Part::Prerelease(_)))
 }
 
-pub(crate) fn compare(a: &str, b: &str) -> Ordering {
+/// Orders versions by their numbers, with a prerelease such as `2.0rc1` before its release.
+pub fn compare_versions(a: &str, b: &str) -> Ordering {
     let (mut a, mut b) = (parts(a), parts(b));
     let length = a.len().max(b.len());
     a.resize(length, Part::Number(0));
@@ -56,7 +59,7 @@ pub(crate) fn compare_to_bound(version: &str, bound: &str) -> Ordering {
     version.cmp(&bound)
 }
 
-/// Names and versions become parts of paths.
+/// Whether the text is safe as a name or a version, both of which become parts of paths.
 pub(crate) fn is_name(text: &str) -> bool {
     text.len() <= 100
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -92,10 +95,9 @@ impl Requirement {
         self.bounds.iter().all(|(_, test, bound)| test(compare_to_bound(version, bound)))
     }
 
-    pub(crate) fn parse_list(text: &str) -> Result<Vec<Self>, String> {
+    pub(crate) fn parse_list(text: &str) -> Result<Vec<Self>, Cause> {
         let is_gap = |c: char| c == ',' || c.is_whitespace();
-        let refusal =
-            || format!("cannot read the requirement `{text}`; write e.g. `mpich >= 3, zlib`");
+        let refusal = || Cause::BadRequirement(text.into());
         let mut list: Vec<Self> = Vec::new();
         let mut rest = text.trim_start_matches(is_gap);
         while !rest.is_empty() {
@@ -135,7 +137,7 @@ mod tests {
         let order = "1.1.1 1.1.1b 1.1.1w 1.9 1.10a3 1.10b1 1.10beta2 1.10rc1 1.10 1.10.1 1.10.1p1";
         let order = Vec::from_iter(order.split(' '));
         for pair in order.windows(2) {
-            assert_eq!(compare(pair[0], pair[1]), Ordering::Less, "{pair:?}");
+            assert_eq!(compare_versions(pair[0], pair[1]), Ordering::Less, "{pair:?}");
         }
     }
 

@@ -7,7 +7,7 @@ use topcluster_integration_tests::{Jsdl, Sandbox};
 
 const TARGET: f64 = 10.0;
 
-/// From the hold's start until the application is verified, as the job's status reports it.
+/// From the placeholder's start until the application is verified, as the job's status reports it.
 fn deploy_seconds(site: &Sandbox, app: &str, host: &str, is_built: bool) -> f64 {
     let status = site.alice().submit(&Jsdl::sh("true").app(app).host(host)).completed();
     assert_eq!(status["nodes"][0]["installed"][0]["built"], is_built, "{status:#}");

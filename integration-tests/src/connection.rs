@@ -1,11 +1,12 @@
-//! Requests to a master's socket on one connection, for what is too many for the command line.
+//! Requests to a master's socket on one connection, for tests that make too many to start a command
+//! for each.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 
 use serde_json::Value;
 
-use crate::Jsdl;
+use crate::document::Jsdl;
 
 pub struct Connection(BufReader<UnixStream>);
 
@@ -20,13 +21,13 @@ impl Connection {
         serde_json::from_str(&self.page(&format!("/v1{path}"))).unwrap()
     }
 
-    /// Of the dashboard, or whatever else lies outside the API.
+    /// Gets a page outside the API, such as one of the dashboard.
     #[track_caller]
     pub fn page(&mut self, path: &str) -> String {
         self.ask("GET", path, "")
     }
 
-    /// The new job's id.
+    /// Returns the new job's id.
     #[track_caller]
     pub fn submit(&mut self, query: &str, job: &Jsdl) -> u64 {
         let answer = self.ask("POST", &format!("/v1/jobs?{query}"), &job.to_string());

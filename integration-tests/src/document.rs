@@ -4,7 +4,7 @@ use std::fmt;
 
 use quick_xml::escape::escape;
 
-use crate::{host_os, other_os};
+use crate::releases::{host_os, other_os};
 
 #[derive(Clone, Default)]
 pub struct Jsdl {
@@ -25,7 +25,7 @@ impl Jsdl {
         Self::command("/bin/sh", &["-ec", script.trim()])
     }
 
-    /// `name` or `name/version`.
+    /// `label` is `name` or `name/version`.
     pub fn app(mut self, label: &str) -> Self {
         let parts = ["ApplicationName", "ApplicationVersion"].into_iter().zip(label.split('/'));
         self.application.extend(parts.map(|(name, text)| element(name, text) + "\n"));
@@ -37,7 +37,7 @@ impl Jsdl {
         self.resource(&format!("<OperatingSystem>{version}</OperatingSystem>"))
     }
 
-    /// On VMs of this system, even where a host qualifies.
+    /// Asks for VMs of this system, even where a host qualifies.
     pub fn in_vm(self, os: &str) -> Self {
         self.os(os).kind("virtual")
     }
@@ -63,12 +63,12 @@ impl Jsdl {
         self.exact("TotalResourceCount", count)
     }
 
-    /// On each node.
+    /// Asks for this much on each node.
     pub fn cores(self, count: u64) -> Self {
         self.exact("IndividualCPUCount", count)
     }
 
-    /// On each node.
+    /// Asks for this much on each node.
     pub fn memory_mib(self, mib: u64) -> Self {
         self.exact("IndividualPhysicalMemory", mib << 20)
     }
@@ -101,7 +101,7 @@ impl Jsdl {
         self
     }
 
-    /// Makes a sweep whose members have 1 to `count` in the variable `N`.
+    /// Makes an array whose members have 1 to `count` in the variable `N`.
     pub fn swept(self, count: u64) -> Self {
         self.posix(r#"<posix:Environment name="N">0</posix:Environment>"#)
             .sweep("//Environment[@name='N']", count)

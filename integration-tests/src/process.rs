@@ -1,12 +1,12 @@
 //! Running a program to its end.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::PATIENCE;
+use crate::wait::PATIENCE;
 
 #[derive(Debug)]
 pub struct Output {
@@ -16,18 +16,30 @@ pub struct Output {
     pub stderr: String,
 }
 
-/// Where this build's are.
+/// A path from the top of the checkout.
+pub fn checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+}
+
+/// The directory of this build's programs.
 pub fn programs() -> PathBuf {
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
 }
 
-/// The `topcluster` of this build, ended if it outlasts all patience.
+/// The `topcluster` of this build, under a timeout.
 pub fn topcluster() -> Command {
     let program = programs().join("topcluster");
     assert!(program.exists(), "{} is missing: run scripts/build", program.display());
     let mut command = Command::new("timeout");
     // Building the images and compiling in a guest are single commands.
     command.arg("--foreground").arg((PATIENCE * 4).as_secs().to_string()).arg(program);
+    command
+}
+
+/// `topcluster sandbox VERB --dir DIR`.
+pub(crate) fn sandbox_command(verb: &str, dir: &Path) -> Command {
+    let mut command = topcluster();
+    command.args(["sandbox", verb, "--dir"]).arg(dir);
     command
 }
 

@@ -2,15 +2,15 @@
 
 use std::fs;
 
-use crate::checkout;
+use crate::process::checkout;
 
-/// What the hosts run. Its image is `registered`.
+/// The system that the hosts run. Its image is `registered`.
 pub fn host_os() -> &'static str {
     let release = fs::read_to_string("/etc/debian_version").unwrap();
     if release.starts_with("13") { "debian-13" } else { "debian-12" }
 }
 
-/// What no host runs. Its image is `direct`.
+/// The system that no host runs. Its image is `direct`.
 pub fn other_os() -> &'static str {
     if host_os() == "debian-13" { "debian-12" } else { "debian-13" }
 }
@@ -20,7 +20,8 @@ pub fn other_release() -> &'static str {
     other_os().trim_start_matches("debian-")
 }
 
-/// One of `examples/jobs`, which are written for hosts that run Debian 12, for this machine.
+/// Reads one of `examples/jobs`, and adapts it to this machine. They are written for hosts that run
+/// Debian 12.
 pub fn example_job(name: &str) -> String {
     let text = fs::read_to_string(checkout("examples/jobs").join(name)).unwrap();
     let parts = text.split("debian-12").map(|part| part.replace("debian-13", other_os()));

@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Shell, checkout, run, topcluster, wait_until};
+use crate::process::{checkout, run, sandbox_command};
+use crate::shell::Shell;
+use crate::wait::wait_until;
 
 /// Set for a test that was started again inside its sandbox.
 const INSIDE: &str = "TOPCLUSTER_TEST_INSIDE";
@@ -27,12 +28,12 @@ impl Sandbox {
 
     #[track_caller]
     pub fn resume(&self, options: &[&str]) {
-        run(self.command("up").args(options), b"").assert_code(0);
+        run(sandbox_command("up", self.dir()).args(options), b"").assert_code(0);
     }
 
     #[track_caller]
     pub fn down(&self) {
-        run(&mut self.command("down"), b"").assert_code(0);
+        run(&mut sandbox_command("down", self.dir()), b"").assert_code(0);
     }
 
     /// Runs `body` as root on the front node of a new sandbox, by starting the calling test again.
@@ -63,7 +64,7 @@ impl Sandbox {
     }
 
     pub fn user(&self, name: &str) -> Shell<'_> {
-        Shell::new(self, name)
+        Shell::new(self.dir(), name)
     }
 
     pub fn alice(&self) -> Shell<'_> {
@@ -115,7 +116,7 @@ impl Sandbox {
         });
     }
 
-    /// Returns when it answers, and all its hosts have connected.
+    /// Returns when the master answers, and all its hosts have connected.
     #[track_caller]
     pub fn await_master(&self) {
         wait_until("the master and its hosts", || {
@@ -141,12 +142,6 @@ impl Sandbox {
         });
     }
 
-    pub(crate) fn command(&self, verb: &str) -> Command {
-        let mut command = topcluster();
-        command.args(["sandbox", verb, "--dir"]).arg(self.dir());
-        command
-    }
-
     fn show_logs(&self) {
         for entry in fs::read_dir(self.dir().join("logs")).into_iter().flatten().flatten() {
             let text = fs::read_to_string(entry.path()).unwrap_or_default();
@@ -162,6 +157,6 @@ impl Drop for Sandbox {
         if std::thread::panicking() {
             self.show_logs();
         }
-        run(&mut self.command("down"), b"");
+        run(&mut sandbox_command("down", self.dir()), b"");
     }
 }

@@ -159,6 +159,7 @@ fn what_cannot_be_sized_is_refused_at_its_line(alice: &Shell) {
         ("deadline='1'", &*computing("100 / size"), "Sizing", "1 s; the fastest, 2 x 2 processes"),
         ("", "", "Sizing", "needs a <metapl> model"),
         ("", &unknown, "Parameter", "there is no parameter `m`"),
+        ("", "<metapl>\n<barier/></metapl>", "<barier", "did you mean `barrier`?"),
         ("", "<metapl><recv from='0'/></metapl>", "<recv", "the model deadlocks"),
     ] {
         let job = sized(Jsdl::sh("true"), attributes, content);

@@ -1,8 +1,7 @@
 //! The example shop behind Debian's HAProxy, on bare metal and in VMs.
 
-use std::fs;
 use std::process::{Child, Stdio};
-use std::thread;
+use std::{fs, thread};
 
 use serde_json::Value;
 use topcluster_integration_tests::{Sandbox, Shell, checkout, eventually, other_os, wait_until};

@@ -1,20 +1,20 @@
 //! The words of the simple command being read, and whether the next one would be run as code.
 
-use super::is_variable_name;
+use crate::error::Cause;
 
 /// Reserved words after which a command starts.
 const KEYWORDS: &[&str] = &["if", "then", "elif", "else", "while", "until", "do", "!", "{"];
-/// They run the command that follows their options.
+/// These commands run the command that follows their options.
 const WRAPPERS: &[&str] = &[
     "builtin", "busybox", "command", "env", "exec", "nice", "nohup", "setsid", "stdbuf", "sudo",
     "time", "timeout", "xargs",
 ];
-/// Any of their arguments may be parsed again.
+/// These commands may parse any of their arguments as code.
 const EVALUATORS: &[&str] = &[
     "alias", "declare", "eval", "let", "rsh", "runuser", "ssh", "su", "trap", "typeset", "watch",
     "[[",
 ];
-/// Their first operand, or else their input, is a program.
+/// These commands run their first operand, or else their input, as a program.
 const SHELLS: &[&str] = &["sh", "ash", "bash", "csh", "dash", "ksh", "tcsh", "zsh", ".", "source"];
 const INTERPRETERS: &[&str] =
     &["awk", "gawk", "mawk", "sed", "perl", "python", "ruby", "tclsh", "node"];
@@ -22,14 +22,14 @@ const INTERPRETERS: &[&str] =
 #[derive(Default)]
 pub(super) struct Command<'a> {
     word: Option<String>,
-    /// Without its directory; none while assignments, keywords and wrappers are read.
+    /// The command's base name. It is absent while assignments, keywords and wrappers are read.
     name: Option<String>,
     is_wrapped: bool,
-    /// The command, or one that it is told to run, awaits its program.
+    /// Whether the next word would be the program of a shell or an interpreter.
     awaits_program: bool,
     is_redirecting: bool,
     /// A foreign property in this command, and one in the commands that pipe into it.
-    holds: Option<&'a str>,
+    foreign: Option<&'a str>,
     piped: Option<&'a str>,
 }
 
@@ -54,7 +54,7 @@ impl<'a> Command<'a> {
         self.word.is_some()
     }
 
-    /// The 2 of `2>file` is no word.
+    /// Discards the 2 of `2>file`, which is not a word.
     pub(super) fn drop_descriptor(&mut self) {
         self.word.take_if(|word| word.parse::<u8>().is_ok());
     }
@@ -79,8 +79,8 @@ impl<'a> Command<'a> {
         self.word.as_deref().is_some_and(is_assignment) || self.is_one_of(&["for", "set"])
     }
 
-    /// Fails with the foreign property that is piped into a shell.
-    pub(super) fn end_word(&mut self) -> Result<(), &'a str> {
+    /// Fails if a foreign value is piped into a shell.
+    pub(super) fn end_word(&mut self) -> Result<(), Cause> {
         let Some(word) = self.word.take() else { return Ok(()) };
         let base = word.rsplit('/').next().unwrap_or_default();
         let is_option = word.starts_with('-');
@@ -105,7 +105,8 @@ impl<'a> Command<'a> {
             self.name = Some(base.to_owned());
             self.awaits_program = self.takes_programs();
         }
-        self.piped.filter(|_| self.is_one_of(SHELLS)).map_or(Ok(()), Err)
+        let piped = self.piped.filter(|_| self.is_one_of(SHELLS));
+        piped.map_or(Ok(()), |property| Err(Cause::unsafe_value(property, "piped into a shell")))
     }
 
     fn takes_programs(&self) -> bool {
@@ -114,7 +115,7 @@ impl<'a> Command<'a> {
 
     /// Notes a foreign value in the current word, and tells why it must not stand there.
     pub(super) fn receive(&mut self, property: &'a str) -> Option<&'static str> {
-        self.holds = Some(property);
+        self.foreign = Some(property);
         if self.is_one_of(EVALUATORS) {
             Some("given to a command that evaluates its arguments")
         } else if self.awaits_program {
@@ -130,9 +131,16 @@ impl<'a> Command<'a> {
     pub(super) fn end(&mut self, pipes: bool) -> bool {
         let runs_input =
             self.awaits_program || self.is_one_of(SHELLS) || self.is_one_of(EVALUATORS);
-        // A line break may follow the bar.
+        // A pipeline continues across a line break after `|`.
         let continues = pipes || self.name.is_none();
-        *self = Self { piped: self.holds.or(self.piped).filter(|_| continues), ..Self::default() };
+        *self =
+            Self { piped: self.foreign.or(self.piped).filter(|_| continues), ..Self::default() };
         runs_input
     }
+}
+
+pub(crate) fn is_variable_name(text: &str) -> bool {
+    !text.starts_with(|c: char| c.is_ascii_digit())
+        && !text.is_empty()
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

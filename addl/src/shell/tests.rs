@@ -2,7 +2,9 @@ use std::process::Command;
 
 use proptest::prelude::*;
 
-use super::*;
+use super::scanner::{Script, compose};
+use crate::error::Cause;
+use crate::expand::Piece;
 
 /// `@` stands for the value.
 fn compose_with(text: &str, value: &str) -> Result<Script, Cause> {

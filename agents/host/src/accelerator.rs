@@ -2,42 +2,27 @@
 //! test is a boot.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
+use topcluster_machine::{FileError, OnFile};
 use topcluster_protocol::guest::ImageManifest;
+use topcluster_protocol::host::Accelerator;
 
 use crate::agent_disk::AgentDisk;
 use crate::config::VmConfig;
-use crate::files::{self, FileError, OnFile};
+use crate::files;
 use crate::hypervisor::Hypervisor;
 use crate::vm::{self, VmError};
 
 const FORMAT: u32 = 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Accelerator {
-    Kvm,
-    Tcg,
-}
-
-impl fmt::Display for Accelerator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Kvm => "kvm",
-            Self::Tcg => "tcg",
-        })
-    }
-}
-
-/// Results by what they depend on, so that unlike hosts can share the file.
+/// Results are keyed by what they depend on, so that different hosts can share the file.
 #[derive(Serialize, Deserialize)]
-struct Memory {
+struct Cache {
     format: u32,
     results: BTreeMap<String, Accelerator>,
 }
@@ -51,9 +36,9 @@ pub(crate) async fn choose(
     if let Some(accelerator) = host.config.fixed_accelerator() {
         return Ok(accelerator);
     }
-    let memory = &memory_path(&host.config, &host.state_dir);
+    let cache = &cache_path(&host.config, &host.state_dir);
     let boot = |accelerator| vm::probe(host, image, agent_disk, accelerator);
-    remembered(memory, circumstances(qemu_version), async {
+    cached_or(cache, cache_key(qemu_version), async {
         tracing::info!("booting a guest to see whether KVM works");
         let Err(error) = boot(Accelerator::Kvm).await else {
             return Ok(Accelerator::Kvm);
@@ -65,30 +50,29 @@ pub(crate) async fn choose(
     .await
 }
 
-pub(crate) fn memory_path(config: &VmConfig, state_dir: &Path) -> PathBuf {
+pub(crate) fn cache_path(config: &VmConfig, state_dir: &Path) -> PathBuf {
     config.probe_memory.clone().unwrap_or_else(|| state_dir.join("accelerator.json"))
 }
 
-/// What an earlier probe found, if it still holds.
-pub(crate) fn recalled(memory: &Path, qemu_version: u32) -> Option<Accelerator> {
-    results(memory).remove(&circumstances(qemu_version))
+pub(crate) fn cached(cache: &Path, qemu_version: u32) -> Option<Accelerator> {
+    results(cache).remove(&cache_key(qemu_version))
 }
 
 fn results(path: &Path) -> BTreeMap<String, Accelerator> {
-    let stored = serde_json::from_slice::<Memory>(&std::fs::read(path).unwrap_or_default());
-    let stored = stored.ok().filter(|memory| memory.format == FORMAT);
-    stored.map(|memory| memory.results).unwrap_or_default()
+    let stored = serde_json::from_slice::<Cache>(&std::fs::read(path).unwrap_or_default());
+    let stored = stored.ok().filter(|cache| cache.format == FORMAT);
+    stored.map(|cache| cache.results).unwrap_or_default()
 }
 
-fn circumstances(qemu_version: u32) -> String {
+fn cache_key(qemu_version: u32) -> String {
     let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let cpu = topcluster_relay::this_machine().microarchitecture;
+    let cpu = topcluster_machine::this_machine().microarchitecture;
     let device = std::fs::metadata("/dev/kvm")
         .map_or("absent".into(), |kvm| format!("{:o} of group {}", kvm.mode(), kvm.gid()));
     format!("Linux {}, {cpu}, QEMU {qemu_version}, /dev/kvm {device}", kernel.trim())
 }
 
-async fn remembered(
+async fn cached_or(
     path: &Path,
     key: String,
     probe: impl Future<Output = Result<Accelerator, VmError>>,
@@ -101,8 +85,8 @@ async fn remembered(
     }
     let accelerator = probe.await?;
     results.insert(key, accelerator);
-    let text = serde_json::to_vec_pretty(&Memory { format: FORMAT, results });
-    files::replace(path, &text.map_err(Into::into).on("write", path)?)?;
+    let text = serde_json::to_vec_pretty(&Cache { format: FORMAT, results });
+    files::replace(path, &text.on("write", path)?)?;
     Ok(accelerator)
 }
 
@@ -123,13 +107,13 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let (path, probes) = (directory.path().join("accelerator.json"), Cell::new(0));
         let ask = |key: &str| {
-            remembered(&path, key.into(), async {
+            cached_or(&path, key.into(), async {
                 probes.set(probes.get() + 1);
                 tokio::task::yield_now().await;
                 Ok(Accelerator::Tcg)
             })
         };
-        assert!(remembered(&path, "a".into(), async { Err(VmError::Stopped) }).await.is_err());
+        assert!(cached_or(&path, "a".into(), async { Err(VmError::Stopped) }).await.is_err());
         let (first, second) = tokio::join!(ask("a"), ask("a"));
         assert_eq!([first.unwrap(), second.unwrap()], [Accelerator::Tcg; 2]);
         assert_eq!(probes.get(), 1);

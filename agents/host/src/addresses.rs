@@ -29,7 +29,7 @@ impl Addresses {
         self.range.clone().find_map(|address| self.claim(address))
     }
 
-    /// For a VM that has this address already, even if the range has changed since.
+    /// Leases the address that a VM already has, even if the range has changed since.
     pub(crate) fn claim(&self, address: Ipv4Addr) -> Option<Lease> {
         let was_free = self.taken.lock().unwrap_or_else(PoisonError::into_inner).insert(address);
         was_free.then(|| Lease { address, taken: self.taken.clone() })
@@ -49,7 +49,7 @@ pub(crate) fn mac_of(address: Ipv4Addr) -> String {
     format!("{x:02x}:{y:02x}:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
 }
 
-/// The host's end of the guest's cable.
+/// The name of the guest's tap device on the host.
 pub(crate) fn tap_of(address: Ipv4Addr) -> String {
     format!("guest{:08x}", address.to_bits())
 }

@@ -1,6 +1,6 @@
 //! The read-only disk that brings the node agent into a guest.
 //!
-//! Each VM has a hard link to it, so an upgrade takes nothing from VMs that exist.
+//! Each VM has a hard link to the disk, so an upgrade does not affect existing VMs.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -8,19 +8,19 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
+use topcluster_machine::{FileError, OnFile};
 
-use crate::files::{self, FileError, OnFile};
+use crate::files;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct AgentDisk {
     pub(crate) path: PathBuf,
     pub(crate) hash: String,
-    /// The program's inode and change time when it was packed.
     packed_from: (u64, i64, i64),
 }
 
 impl AgentDisk {
-    /// Packs `program` into `directory` unless `known` holds it, and removes disks older than that.
+    /// Packs `program` into `directory` unless `known` is current, and removes older disks.
     pub(crate) fn current(
         program: &Path,
         directory: &Path,
@@ -38,7 +38,7 @@ impl AgentDisk {
         files::make_passable_dir(directory)?;
         files::replace(&path, &archive(&contents).on("pack", program)?)?;
         fs::set_permissions(&path, Permissions::from_mode(0o444)).on("write", &path)?;
-        // A VM that is being created may still be about to link to the known one.
+        // A VM that is being created may be about to link to the known disk.
         for old in files::entries(directory) {
             if old != path && Some(&old) != known.as_ref() {
                 fs::remove_file(&old).on("remove", &old)?;

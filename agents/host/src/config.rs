@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
+use topcluster_machine::{FileError, OnFile, this_machine};
 use topcluster_protocol::guest::Network;
-use topcluster_relay::{Applications, Settings, this_machine};
+use topcluster_protocol::host::Accelerator;
+use topcluster_relay::{Applications, Settings};
 
-use crate::accelerator::Accelerator;
 use crate::destination::Destination;
 use crate::shared_directories::SharedDirectories;
 
@@ -18,10 +19,26 @@ const LONGEST_STATE_DIR: usize = 68;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ConfigError {
-    #[error("cannot read {}: {cause}", path.display())]
-    Unreadable { path: PathBuf, cause: std::io::Error },
+    #[error(transparent)]
+    Unreadable(#[from] FileError),
     #[error("{}:{line}: {cause}", path.display())]
-    Invalid { path: PathBuf, line: usize, cause: String },
+    Invalid { path: PathBuf, line: usize, cause: Mistake },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Mistake {
+    #[error("{}", topcluster_doctor::with_nearest_key(.0.message()))]
+    Toml(Box<toml::de::Error>),
+    #[error("prefix_length must be from 1 to 30")]
+    PrefixLength,
+    #[error("{last} comes before {first}")]
+    Backwards { first: Ipv4Addr, last: Ipv4Addr },
+    #[error("{first} to {last} are not all hosts of {subnet}/{length}")]
+    RangeOutsideSubnet { first: Ipv4Addr, last: Ipv4Addr, subnet: Ipv4Addr, length: u8 },
+    #[error("the gateway is not a host of {subnet}/{length}")]
+    GatewayOutsideSubnet { subnet: Ipv4Addr, length: u8 },
+    #[error("the gateway is among the VMs' addresses")]
+    GatewayInRange,
 }
 
 #[derive(Debug, Deserialize)]
@@ -69,7 +86,7 @@ pub(crate) struct VmConfig {
     #[serde(default)]
     pub(crate) destinations: Vec<Destination>,
     pub(crate) shared_directories: Option<SharedDirectories>,
-    /// Of `[applications]`. Guests have their own.
+    /// Copied from `[applications]`. It is never shared, since guests have their own.
     #[serde(skip, default = "default_prefix")]
     pub(crate) prefix: PathBuf,
     #[serde(default)]
@@ -88,12 +105,11 @@ enum AcceleratorChoice {
     Tcg,
 }
 
-type Fault = (Range<usize>, String);
+type Fault = (Range<usize>, Mistake);
 
 impl Config {
     pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
-        let text = std::fs::read_to_string(path)
-            .map_err(|cause| ConfigError::Unreadable { path: path.into(), cause })?;
+        let text = std::fs::read_to_string(path).on("read", path)?;
         Self::parse(&text).map_err(|(span, cause)| {
             let line = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
             ConfigError::Invalid { path: path.into(), line, cause }
@@ -101,9 +117,8 @@ impl Config {
     }
 
     fn parse(text: &str) -> Result<Self, Fault> {
-        let mut config: Self = toml::from_str(text).map_err(|error| {
-            (error.span().unwrap_or_default(), topcluster_doctor::with_nearest_key(error.message()))
-        })?;
+        let mut config: Self = toml::from_str(text)
+            .map_err(|error| (error.span().unwrap_or_default(), Mistake::Toml(error.into())))?;
         config.vms.as_ref().map(VmConfig::check).transpose()?;
         if let (Some(vms), Some(applications)) = (&mut config.vms, &config.applications) {
             vms.prefix.clone_from(&applications.prefix);
@@ -112,20 +127,19 @@ impl Config {
     }
 
     pub(crate) fn relay_settings(&self) -> Settings {
-        let site = self.applications.as_ref();
+        let applications = self.applications.as_ref();
+        let installing = applications.filter(|it| it.build_account.is_some());
         Settings {
             name: self.name.clone().unwrap_or_else(|| this_machine().name),
             os: self.os.clone(),
             socket: self.socket.clone(),
             node_agent: vec![self.node_agent.to_string_lossy().into()],
             state_dir: self.state_dir.clone(),
-            applications: site.filter(|site| site.build_account.is_some()).map(|site| {
-                Applications {
-                    prefix: site.prefix.clone(),
-                    build_account: site.build_account.clone(),
-                }
+            applications: installing.map(|it| Applications {
+                prefix: it.prefix.clone(),
+                build_account: it.build_account.clone(),
             }),
-            preinstalled: site.map(|site| site.preinstalled.clone()).unwrap_or_default(),
+            preinstalled: applications.map(|it| it.preinstalled.clone()).unwrap_or_default(),
         }
     }
 }
@@ -156,24 +170,24 @@ impl VmConfig {
         let (first, last) = self.addresses().into_inner();
         let length = *self.prefix_length.get_ref();
         if !(1..=30).contains(&length) {
-            return Err((self.prefix_length.span(), "prefix_length must be from 1 to 30".into()));
+            return Err((self.prefix_length.span(), Mistake::PrefixLength));
         }
         let mask = Ipv4Addr::from(u32::MAX << (32 - length));
         let subnet = first & mask;
         let is_host = |address| subnet < address && address < subnet | !mask;
         if last < first {
-            return Err((self.last_address.span(), format!("{last} comes before {first}")));
+            return Err((self.last_address.span(), Mistake::Backwards { first, last }));
         }
         if !is_host(first) || !is_host(last) {
-            let cause = format!("{first} to {last} are not all hosts of {subnet}/{length}");
+            let cause = Mistake::RangeOutsideSubnet { first, last, subnet, length };
             return Err((self.last_address.span(), cause));
         }
         match &self.gateway {
             Some(gateway) if !is_host(*gateway.get_ref()) => {
-                Err((gateway.span(), format!("the gateway is not a host of {subnet}/{length}")))
+                Err((gateway.span(), Mistake::GatewayOutsideSubnet { subnet, length }))
             }
             Some(gateway) if self.addresses().contains(gateway.get_ref()) => {
-                Err((gateway.span(), "the gateway is among the VMs' addresses".into()))
+                Err((gateway.span(), Mistake::GatewayInRange))
             }
             _ => Ok(()),
         }

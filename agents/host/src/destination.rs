@@ -10,7 +10,7 @@ use serde::Deserialize;
 #[serde(try_from = "String")]
 pub(crate) struct Destination {
     pub(crate) addresses: RangeInclusive<Ipv4Addr>,
-    /// Of TCP and UDP. Without them, every port and protocol is open.
+    /// TCP and UDP ports. If there are none, every port and protocol is open.
     pub(crate) ports: Option<RangeInclusive<u16>>,
 }
 
@@ -20,27 +20,33 @@ impl Destination {
     }
 }
 
-impl TryFrom<String> for Destination {
-    type Error = String;
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum DestinationError {
+    #[error("the destination `{0}` does not begin with an IPv4 address")]
+    Address(String),
+    #[error("the destination `{0}` needs a prefix length from 0 to 32")]
+    PrefixLength(String),
+    #[error("the destination `{text}` is no subnet: write {first} or {subnet}/{length}")]
+    NotASubnet { text: String, first: Ipv4Addr, subnet: Ipv4Addr, length: u32 },
+    #[error("the destination `{0}` needs a port, or a range such as 27000-27009")]
+    Ports(String),
+}
 
-    fn try_from(text: String) -> Result<Self, String> {
-        let wrong = |cause: &str| format!("the destination `{text}` {cause}");
+impl TryFrom<String> for Destination {
+    type Error = DestinationError;
+
+    fn try_from(text: String) -> Result<Self, DestinationError> {
+        use DestinationError::{Address, NotASubnet, Ports, PrefixLength};
         let (subnet, ports) = text.split_once(':').map_or((&*text, None), |(a, b)| (a, Some(b)));
         let (address, length) = subnet.split_once('/').unwrap_or((subnet, "32"));
-        let first: Ipv4Addr =
-            address.trim().parse().map_err(|_| wrong("does not begin with an IPv4 address"))?;
+        let first: Ipv4Addr = address.trim().parse().map_err(|_| Address(text.clone()))?;
         let length = length.trim().parse().ok().filter(|length| *length <= 32);
-        let length = length.ok_or_else(|| wrong("needs a prefix length from 0 to 32"))?;
+        let length = length.ok_or_else(|| PrefixLength(text.clone()))?;
         let rest = Ipv4Addr::from(u32::MAX.checked_shr(length).unwrap_or(0));
         if first & rest != Ipv4Addr::UNSPECIFIED {
-            return Err(wrong(&format!(
-                "is no subnet: write {first} or {}/{length}",
-                first & !rest
-            )));
+            return Err(NotASubnet { text, first, subnet: first & !rest, length });
         }
-        let ports = ports.map(|ports| {
-            port_range(ports).ok_or_else(|| wrong("needs a port, or a range such as 27000-27009"))
-        });
+        let ports = ports.map(|ports| port_range(ports).ok_or(Ports(text.clone())));
         Ok(Self { addresses: first..=first | rest, ports: ports.transpose()? })
     }
 }
@@ -54,7 +60,7 @@ fn port_range(text: &str) -> Option<RangeInclusive<u16>> {
 mod tests {
     use super::*;
 
-    fn read(text: &str) -> Result<Destination, String> {
+    fn read(text: &str) -> Result<Destination, DestinationError> {
         text.to_owned().try_into()
     }
 
@@ -78,7 +84,7 @@ mod tests {
             ("10.1.2.3:9-1", "needs a port"),
             ("10.1.2.3:65536", "needs a port"),
         ] {
-            assert!(read(text).unwrap_err().contains(cause), "{text}");
+            assert!(read(text).unwrap_err().to_string().contains(cause), "{text}");
         }
     }
 }

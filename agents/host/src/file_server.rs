@@ -1,13 +1,12 @@
 //! The process that serves directories to one guest, as its job's owner.
 //!
-//! It outlives a restart of this agent. Root never reads the files.
+//! The server outlives a restart of this agent. Root never reads the files.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use nix::unistd::{Gid, setgid, setgroups, setuid};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 use topcluster_protocol::guest::{Account, SHARE_TOKEN_VARIABLE, Shares};
@@ -23,12 +22,13 @@ pub(crate) struct FileServer {
 }
 
 impl FileServer {
-    /// Nothing if the host lists no directory.
+    /// Returns `None` if the host shares no directory.
     pub(crate) fn start(
         config: &VmConfig,
         node_agent: &Path,
         guest: Ipv4Addr,
         owner: &Account,
+        token: String,
     ) -> io::Result<Option<Self>> {
         let mut command = Command::new(node_agent);
         command.args(["share", "--guest", &guest.to_string()]);
@@ -44,21 +44,12 @@ impl FileServer {
         let address = address_facing(guest)?;
         let listener = TcpListener::bind((address, 0))?;
         let server = SocketAddrV4::new(address, listener.local_addr()?.port());
-        let mut token = [0; 32];
-        getrandom::fill(&mut token).map_err(|error| io::Error::other(error.to_string()))?;
-        let shares = Shares { directories, server, token: hex::encode(token) };
+        let shares = Shares { directories, server, token };
 
         command.env_clear().env(SHARE_TOKEN_VARIABLE, &shares.token).current_dir("/");
         command.stdin(OwnedFd::from(listener)).process_group(0);
-        let (uid, groups) =
-            (owner.uid, Vec::from_iter(owner.groups.iter().map(|(_, gid)| Gid::from(*gid))));
-        let become_owner = move || {
-            setgroups(&groups)?;
-            setgid(*groups.first().ok_or(io::ErrorKind::InvalidInput)?)?;
-            Ok(setuid(uid.into())?)
-        };
-        // SAFETY: `become_owner` makes system calls only, and neither allocates nor locks.
-        let child = unsafe { command.pre_exec(become_owner) }.spawn()?;
+        topcluster_machine::run_as(command.as_std_mut(), owner);
+        let child = command.spawn()?;
         let process = child.id().and_then(|pid| Process::find(pid.cast_signed()));
         Ok(Some(Self { process: process.ok_or(io::ErrorKind::NotFound)?, shares }))
     }

@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use topcluster_model::RunMode;
+use topcluster_machine::{FileError, OnFile, SlurmRelease, SlurmdRefused};
+use topcluster_model::{Image, RunMode};
 use topcluster_protocol::guest::ImageManifest;
-use topcluster_protocol::host::ImageReport;
-use topcluster_relay::{Offer, SlurmRelease, SlurmdRefused};
+use topcluster_protocol::host::Accelerator;
+use topcluster_relay::Offer;
 
-use crate::accelerator::Accelerator;
 use crate::agent_disk::AgentDisk;
-use crate::files::{self, FileError, OnFile};
+use crate::files;
 
-/// By name, with absolute paths.
 pub(crate) type Images = BTreeMap<String, ImageManifest>;
 
 #[derive(Clone)]
@@ -21,7 +20,7 @@ pub(crate) struct Catalogue {
     pub(crate) agent_disk: AgentDisk,
     pub(crate) qemu_version: u32,
     pub(crate) accelerator: Accelerator,
-    /// The host's. A saved guest goes on using the features that it found when it booted.
+    /// A saved guest goes on using the processor features that it found when it booted.
     pub(crate) microarchitecture: String,
 }
 
@@ -37,7 +36,7 @@ pub(crate) enum ImageError {
 
 #[derive(Debug, thiserror::Error)]
 #[error("`{name}` cannot join Slurm, and runs `direct`: {cause}")]
-pub(crate) struct Misfit {
+pub(crate) struct SlurmMismatch {
     name: String,
     cause: SlurmdRefused,
 }
@@ -45,24 +44,21 @@ pub(crate) struct Misfit {
 impl Catalogue {
     pub(crate) fn offer(&self) -> Offer {
         let Self { agent_disk, qemu_version, accelerator, .. } = self;
-        let processor = &self.microarchitecture;
-        let report = |(name, image): (&String, &ImageManifest)| ImageReport {
-            name: name.clone(),
-            os: image.os.clone(),
-            revision: format!(
-                "{}+{}+qemu{qemu_version}+{accelerator}+{processor}",
-                image.revision, agent_disk.hash
-            ),
+        let (agent, processor) = (&agent_disk.hash, &self.microarchitecture);
+        let platform = format!("{agent}+qemu{qemu_version}+{accelerator}+{processor}");
+        let report = |(name, image): (&String, &ImageManifest)| Image {
+            name: name.as_str().into(),
+            os: image.os.as_str().into(),
+            revision: format!("{}+{platform}", image.revision).into(),
             mode: image.mode,
             shared: image.shared,
-            groups: image.groups.clone(),
+            groups: image.groups.iter().map(|group| group.as_str().into()).collect(),
         };
         let images = self.images.iter().map(report).collect();
-        Offer { accelerator: Some(accelerator.to_string()), images }
+        Offer { accelerator: Some(*accelerator), images }
     }
 }
 
-/// The usable images, and what is wrong with the others.
 pub(crate) fn scan(directory: &Path) -> (Images, Vec<ImageError>) {
     let (mut images, mut faults) = (Images::new(), Vec::new());
     faults.extend(directory.read_dir().on("list", directory).err().map(ImageError::from));
@@ -78,19 +74,19 @@ pub(crate) fn scan(directory: &Path) -> (Images, Vec<ImageError>) {
     (images, faults)
 }
 
-/// Makes `direct` the images that cannot join `controller`, and says which they are.
-pub(crate) fn fit_to(images: &mut Images, controller: SlurmRelease) -> Vec<Misfit> {
+/// Switches the images that cannot join `controller` to `direct`, and returns them.
+pub(crate) fn fit_to(images: &mut Images, controller: SlurmRelease) -> Vec<SlurmMismatch> {
     let registered = images.iter_mut().filter(|(_, image)| image.mode == RunMode::Registered);
-    let misfits = registered.filter_map(|(name, image)| {
+    let mismatches = registered.filter_map(|(name, image)| {
         let slurmd = match &image.slurmd {
             Some(version) => SlurmRelease::of_version(version),
             None => SlurmRelease::packaged_in(&image.os),
         };
         let cause = controller.admit(slurmd?).err()?;
         image.mode = RunMode::Direct;
-        Some(Misfit { name: name.clone(), cause })
+        Some(SlurmMismatch { name: name.as_str().into(), cause })
     });
-    misfits.collect()
+    mismatches.collect()
 }
 
 pub(crate) fn read(directory: &Path) -> Result<ImageManifest, ImageError> {
@@ -150,9 +146,9 @@ mod tests {
         add_image(directory.path(), "own", 1, "file'\nslurmd = '23.11.4");
         let (mut images, _) = scan(directory.path());
         images.values_mut().for_each(|image| image.mode = RunMode::Registered);
-        let misfits = fit_to(&mut images, SlurmRelease::new(24, 5));
+        let mismatches = fit_to(&mut images, SlurmRelease::new(24, 5));
         assert_eq!(
-            Vec::from_iter(misfits.iter().map(ToString::to_string)),
+            Vec::from_iter(mismatches.iter().map(ToString::to_string)),
             [
                 "`packaged` cannot join Slurm, and runs `direct`: its slurmd 24.11 is newer than the \
               site's slurmctld 24.05"

@@ -15,7 +15,7 @@ use virt::connect::Connect;
 use virt::error::{Error, ErrorNumber};
 use virt::sys;
 
-use crate::domain_xml::METADATA_NAMESPACE;
+pub(crate) const METADATA_NAMESPACE: &str = "urn:topcluster:vm:1";
 
 /// How long an operation on a domain waits for libvirtd to come back.
 const RESTART_TIME: Duration = Duration::from_secs(15);
@@ -62,7 +62,6 @@ impl Libvirt {
         self.call("tell QEMU's version", Connect::get_hyp_version).await
     }
 
-    /// The UUIDs of the domains that bear this mark.
     pub(crate) async fn marked(&self, mark: &str) -> Result<Vec<String>, LibvirtError> {
         let content = format!(">{mark}<");
         self.call("list domains", move |connection| {
@@ -113,17 +112,9 @@ pub(crate) struct Domain {
 }
 
 impl Domain {
-    /// The domain is paused until `resume`.
-    pub(crate) async fn create(&self, xml: String) -> Result<(), LibvirtError> {
-        self.start(xml, 0).await
-    }
-
-    /// The domain ends with this process, however that ends.
-    pub(crate) async fn create_tied(&self, xml: String) -> Result<(), LibvirtError> {
-        self.start(xml, sys::VIR_DOMAIN_START_AUTODESTROY).await
-    }
-
-    async fn start(&self, xml: String, flags: u32) -> Result<(), LibvirtError> {
+    /// The domain is paused until `resume`. If `is_tied`, it ends when this process does.
+    pub(crate) async fn create(&self, xml: String, is_tied: bool) -> Result<(), LibvirtError> {
+        let flags = if is_tied { sys::VIR_DOMAIN_START_AUTODESTROY } else { 0 };
         CString::new(xml.as_str())?;
         self.change("start the domain", move |connection, _| {
             virt::domain::Domain::create_xml(connection, &xml, flags | sys::VIR_DOMAIN_START_PAUSED)
@@ -150,7 +141,7 @@ impl Domain {
         .await
     }
 
-    /// Writes the memory to a file and ends QEMU. A paused domain does not run for it.
+    /// Writes the memory to a file and ends QEMU, without resuming a paused domain.
     pub(crate) async fn save(&self, file: PathBuf) -> Result<(), LibvirtError> {
         let file = CString::new(file.into_os_string().into_vec())?;
         self.change("save the domain", move |connection, uuid| {
@@ -162,7 +153,7 @@ impl Domain {
         .await
     }
 
-    /// The domain comes back paused, as it was saved, and as `edit` changes its description.
+    /// The domain comes back paused, with its description changed by `edit`.
     pub(crate) async fn restore(
         &self,
         file: PathBuf,
@@ -179,7 +170,7 @@ impl Domain {
 
     /// Returns only when the domain is known not to exist, however long libvirtd is away.
     pub(crate) async fn destroy(&self) {
-        // This cuts a save short, while a start that is under way may still bring the domain back.
+        // This interrupts a save. A start may still bring the domain back, so it is repeated.
         if self.busy.try_lock().is_err() {
             let _ = self.try_destroy().await;
         }

@@ -3,20 +3,19 @@
 mod accelerator;
 mod addresses;
 mod agent_disk;
-mod boot;
 mod config;
 mod destination;
 mod doctor;
-mod domain_xml;
 mod file_server;
 mod files;
 mod hypervisor;
 mod images;
 mod libvirt;
 mod packet_filter;
+mod probe_command;
 mod process;
 mod shared_directories;
-mod trial;
+mod startup;
 mod vm;
 
 use std::fs::{File, TryLockError};
@@ -26,11 +25,11 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
+use topcluster_machine::{FileError, OnFile};
 use topcluster_protocol::tls::{Credential, CredentialError};
 use topcluster_relay::{RelayError, Uplink};
 
 use config::{Config, ConfigError};
-use files::{FileError, OnFile};
 
 /// Runs TopCluster's jobs on this host, on bare metal and in VMs.
 #[derive(Parser)]
@@ -60,7 +59,7 @@ enum AgentError {
     #[error(transparent)]
     Relay(#[from] RelayError),
     #[error(transparent)]
-    Trial(#[from] trial::TrialError),
+    Probe(#[from] probe_command::ProbeError),
     #[error("cannot start: {0}")]
     Runtime(#[from] io::Error),
 }
@@ -68,42 +67,32 @@ enum AgentError {
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
-    let outcome = match &arguments.probe {
-        Some(image) => probe(&arguments.config, image).map(|()| ExitCode::SUCCESS),
-        None if arguments.doctor => examine(&arguments.config),
-        None => run(&arguments.config).map(|()| ExitCode::SUCCESS),
-    };
-    let error = match outcome {
-        Ok(code) => return code,
-        Err(error) => error,
-    };
-    eprintln!("topcluster-host: {error}");
-    match error {
-        AgentError::Config(_) | AgentError::Credential(_) => ExitCode::from(2),
-        _ => ExitCode::FAILURE,
-    }
+    dispatch(&arguments).unwrap_or_else(|error| {
+        eprintln!("topcluster-host: {error}");
+        let is_bad_input = matches!(error, AgentError::Config(_) | AgentError::Credential(_));
+        ExitCode::from(if is_bad_input { 2 } else { 1 })
+    })
 }
 
-fn probe(config: &Path, image: &Path) -> Result<(), AgentError> {
-    let (config, image) = (Config::load(config)?, std::path::absolute(image)?);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    println!("{}", runtime.block_on(trial::boot(config, &image))?);
-    Ok(())
-}
-
-fn examine(config: &Path) -> Result<ExitCode, AgentError> {
-    let config = Config::load(config)?;
-    let report = tokio::runtime::Runtime::new()?.block_on(doctor::examine(&config));
-    io::Write::write_all(&mut io::stdout(), format!("{report}\n").as_bytes())?;
-    Ok(report.exit_code())
-}
-
-fn run(config: &Path) -> Result<(), AgentError> {
-    let config = Config::load(config)?;
-    let credential = Credential::load(&config.credential)?;
-    let _lock = claim(&config.state_dir)?;
+fn dispatch(arguments: &Arguments) -> Result<ExitCode, AgentError> {
+    let config = Config::load(&arguments.config)?;
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    if let Some(image) = &arguments.probe {
+        println!("{}", runtime.block_on(probe_command::run(config, &std::path::absolute(image)?))?);
+    } else if arguments.doctor {
+        let report = runtime.block_on(doctor::examine(&config));
+        io::Write::write_all(&mut io::stdout(), format!("{report}\n").as_bytes())?;
+        return Ok(report.exit_code());
+    } else {
+        run(config, runtime)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run(config: Config, runtime: tokio::runtime::Runtime) -> Result<(), AgentError> {
+    let credential = Credential::load(&config.credential)?;
+    let _lock = claim(&config.state_dir)?;
     let result = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         tokio::select! {
@@ -120,7 +109,7 @@ fn run(config: &Path) -> Result<(), AgentError> {
 async fn serve(config: Config, credential: Credential) -> Result<(), AgentError> {
     let settings = config.relay_settings();
     let machines = match config.vms {
-        Some(vms) => Some(hypervisor::start(vms, &settings, config.node_agent).await?),
+        Some(vms) => Some(startup::start(vms, &settings, config.node_agent).await?),
         None => None,
     };
     let uplink = Uplink::Tls { master: config.master, credential };
@@ -136,6 +125,6 @@ fn claim(state_dir: &Path) -> Result<File, AgentError> {
     let lock = files::private_file().open(&path).on("create", &path)?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => Err(AgentError::AlreadyRunning(state_dir.into())),
-        result => Ok(result.map_err(io::Error::from).on("lock", &path).and(Ok(lock))?),
+        result => Ok(result.on("lock", &path).and(Ok(lock))?),
     }
 }

@@ -1,4 +1,4 @@
-//! Processes that are not this agent's children, or will not be its successor's.
+//! Processes that this agent, or the next, must track without being their parent.
 
 use std::fs::{self, File};
 use std::io;
@@ -13,14 +13,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::files;
 
-/// Its time of birth tells it from a later process with the same id.
+/// The start time tells a process from a later one with the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Process {
     pid: i32,
     born: u64,
 }
 
-/// Of `/proc/PID/stat`.
+/// Some fields of `/proc/PID/stat`.
 struct Status {
     is_stopped: bool,
     has_ended: bool,
@@ -53,7 +53,7 @@ impl Process {
         Status::of(self.pid).filter(|status| status.born == self.born)
     }
 
-    /// Nothing once it has ended.
+    /// Returns `None` once the process has ended.
     pub(crate) fn pid(self) -> Option<Pid> {
         self.status().filter(|status| !status.has_ended).map(|_| Pid::from_raw(self.pid))
     }
@@ -86,7 +86,6 @@ impl Process {
             .is_some_and(|it| it.is_stopped || is_frozen(&groups(), Path::new("/sys/fs/cgroup")))
     }
 
-    /// The processors on which it may run.
     pub(crate) fn cpus(self) -> Option<CpuSet> {
         self.status().and(sched_getaffinity(Pid::from_raw(self.pid)).ok())
     }
@@ -107,7 +106,6 @@ impl Process {
     }
 }
 
-/// How far a process has read a file that it has open.
 pub(crate) fn offset_in(process: Pid, file: &Path) -> Option<u64> {
     let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
     let wanted = identity(file)?;
@@ -117,7 +115,6 @@ pub(crate) fn offset_in(process: Pid, file: &Path) -> Option<u64> {
     fs::read_to_string(state).ok()?.lines().next()?.strip_prefix("pos:")?.trim().parse().ok()
 }
 
-/// `groups` is `/proc/PID/cgroup`, of either version.
 fn is_frozen(groups: &str, root: &Path) -> bool {
     groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/")).any(
         |(controller, group)| {

@@ -6,35 +6,43 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 use topcluster_protocol::guest::SYSTEM_TREES;
 
-/// A guest needs its own of these, though not of all that is in them.
+/// A guest needs its own copy of these directories, but their subdirectories may be shared.
 const SYSTEM_TOPS: [&str; 6] = ["/", "/bin", "/lib", "/tmp", "/usr", "/var"];
-/// They belong to the host's system too, but an admin may list them.
+/// These belong to the host's system, and are shared only if an admin lists them.
 const NOT_DATA: [&str; 9] =
     ["/efi", "/lib32", "/lib64", "/libx32", "/lost+found", "/opt", "/root", "/sbin", "/snap"];
 
-/// `shared_directories`, which stands in for `data_directories` and for those that a job names.
+/// The admin's list. It replaces both `data_directories` and the directories that a job names.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "Vec<PathBuf>")]
 pub(crate) struct SharedDirectories(pub(crate) Vec<PathBuf>);
 
-impl TryFrom<Vec<PathBuf>> for SharedDirectories {
-    type Error = String;
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unshareable {
+    #[error("`{}` cannot be shared: write its whole path, from /", .0.display())]
+    NotAbsolute(PathBuf),
+    #[error("`{}` cannot be shared: a guest needs its own", .0.display())]
+    GuestsOwn(PathBuf),
+    #[error("`{}` cannot be shared: `{}` has it already", .path.display(), .outer.display())]
+    Nested { path: PathBuf, outer: PathBuf },
+}
 
-    fn try_from(listed: Vec<PathBuf>) -> Result<Self, String> {
+impl TryFrom<Vec<PathBuf>> for SharedDirectories {
+    type Error = Unshareable;
+
+    fn try_from(listed: Vec<PathBuf>) -> Result<Self, Unshareable> {
         let listed =
             Vec::from_iter(listed.iter().map(|path| PathBuf::from_iter(path.components())));
         for (index, path) in listed.iter().enumerate() {
-            let wrong =
-                |cause: &str| Err(format!("`{}` cannot be shared: {cause}", path.display()));
             if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
-                return wrong("write its whole path, from /");
+                return Err(Unshareable::NotAbsolute(path.clone()));
             }
             if is_guests_own(path) {
-                return wrong("a guest needs its own");
+                return Err(Unshareable::GuestsOwn(path.clone()));
             }
             let mut others = listed[..index].iter().chain(&listed[index + 1..]);
             if let Some(outer) = others.find(|other| path.starts_with(other)) {
-                return wrong(&format!("`{}` has it already", outer.display()));
+                return Err(Unshareable::Nested { path: path.clone(), outer: outer.clone() });
             }
         }
         Ok(Self(listed))
@@ -46,10 +54,10 @@ fn is_guests_own(path: &Path) -> bool {
         || SYSTEM_TOPS.iter().any(|top| path == Path::new(top))
 }
 
-/// The directories in `top` that are not the operating system's. A guest installs applications
-/// of its own in `prefix`, so of a directory that holds it, only the rest is taken.
+/// Lists the directories in `top` that are not the operating system's. A guest installs its own
+/// applications in `prefix`, so a directory that contains it is replaced by its other entries.
 ///
-/// Nothing is asked of the directories themselves, whose server may be away.
+/// The directories themselves are not touched, since their file server may be down.
 pub(crate) fn data_directories(top: &Path, prefix: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for entry in fs::read_dir(top).into_iter().flatten().flatten() {
@@ -74,7 +82,7 @@ pub(crate) fn data_directories(top: &Path, prefix: &Path) -> Vec<PathBuf> {
 mod tests {
     use super::*;
 
-    fn read(listed: &[&str]) -> Result<SharedDirectories, String> {
+    fn read(listed: &[&str]) -> Result<SharedDirectories, Unshareable> {
         Vec::from_iter(listed.iter().map(PathBuf::from)).try_into()
     }
 
@@ -93,7 +101,7 @@ mod tests {
             (&["/home/a", "/home"], "`/home` has it already"),
             (&["/home", "/home/"], "`/home` has it already"),
         ] {
-            assert!(read(listed).unwrap_err().contains(cause), "{listed:?}");
+            assert!(read(listed).unwrap_err().to_string().contains(cause), "{listed:?}");
         }
     }
 

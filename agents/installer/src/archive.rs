@@ -9,18 +9,18 @@ use std::time::{Duration, SystemTime};
 
 use tar::EntryType;
 
-use crate::error::naming;
+use crate::error::{StepError, naming};
 use crate::files;
 
 const TAR_BLOCK: usize = 512;
 
-/// The format is told by the first bytes, since a download's name need not tell.
-pub(crate) fn unpack(from: &Path, to: &Path, strip: u32) -> io::Result<()> {
+/// Recognises the format by the first bytes, since a download may have any name.
+pub(crate) fn unpack(from: &Path, to: &Path, strip: u32) -> Result<(), StepError> {
     let mut file = BufReader::new(File::open(from).map_err(naming(from))?);
     let target = Target::new(to, strip)?;
     let mut stream: Box<dyn Read> = match file.fill_buf()? {
-        start if is_tar(start) => return target.tar(file),
-        [b'P', b'K', 3 | 5, ..] => return target.zip(file),
+        start if is_tar(start) => return Ok(target.tar(file)?),
+        [b'P', b'K', 3 | 5, ..] => return Ok(target.zip(file)?),
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
         [0xfd, b'7', b'z', b'X', b'Z', ..] => {
             Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(file))
@@ -29,11 +29,7 @@ pub(crate) fn unpack(from: &Path, to: &Path, strip: u32) -> io::Result<()> {
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             Box::new(zstd::Decoder::with_buffer(file)?)
         }
-        _ => {
-            return Err(io::Error::other(
-                "it is neither a zip nor a tar archive, and not compressed by gzip, xz, bzip2 or zstd",
-            ));
-        }
+        _ => return Err(StepError::NotAnArchive),
     };
     let start = first_block(&mut stream)?;
     let contents = &mut start.chain(stream);
@@ -43,10 +39,10 @@ pub(crate) fn unpack(from: &Path, to: &Path, strip: u32) -> io::Result<()> {
         matches!(extension, Some("tar" | "tgz" | "txz" | "tbz" | "tbz2" | "tzst"))
     };
     if is_tar(&start) || is_named_tar(name) {
-        return target.tar(contents);
+        return Ok(target.tar(contents)?);
     }
     let file = Entry::File { contents, mode: mode_by_contents(&start), modified: None };
-    Target { strip: 0, ..target }.add(name, file)
+    Ok(Target { strip: 0, ..target }.add(name, file)?)
 }
 
 fn first_block(stream: &mut impl Read) -> io::Result<Vec<u8>> {
@@ -54,7 +50,7 @@ fn first_block(stream: &mut impl Read) -> io::Result<Vec<u8>> {
     stream.take(TAR_BLOCK as u64).read_to_end(&mut block).and(Ok(block))
 }
 
-/// By the header's checksum, since the oldest kind has no magic number.
+/// Tests the header's checksum, since the oldest tar format has no magic number.
 fn is_tar(start: &[u8]) -> bool {
     start.get(..TAR_BLOCK).map(tar::Header::from_byte_slice).is_some_and(|header| {
         let mut summed = header.clone();
@@ -69,12 +65,13 @@ fn decompressed_name(path: &Path) -> &Path {
     Path::new(if has_suffix { path.file_stem() } else { path.file_name() }.unwrap_or_default())
 }
 
-/// For a file whose format or maker records no execute bit.
+/// Guesses the mode of a file whose archive records no execute bits.
 fn mode_by_contents(start: &[u8]) -> u32 {
     if start.starts_with(b"#!") || start.starts_with(b"\x7fELF") { 0o755 } else { 0o644 }
 }
 
-/// `name` without `.`, if it cannot lead out of the directory that it is joined to.
+/// Splits `name` into its parts, and fails if it could lead out of the directory that it is joined
+/// to.
 pub(crate) fn confined(name: &Path) -> io::Result<Vec<&OsStr>> {
     let parts = name.components().filter(|part| *part != Component::CurDir);
     parts
@@ -124,7 +121,7 @@ impl<'a> Target<'a> {
                     let modified = age.and_then(|age| SystemTime::UNIX_EPOCH.checked_add(age));
                     Entry::File { mode: member.header().mode()?, modified, contents: &mut member }
                 }
-                // Devices, pipes and global headers.
+                // Devices, pipes and global headers are skipped.
                 _ => continue,
             };
             self.add(&name, entry)?;
@@ -135,7 +132,7 @@ impl<'a> Target<'a> {
 
     fn zip(&self, file: BufReader<File>) -> io::Result<()> {
         const LONGEST_LINK: u64 = 4096;
-        // One time for all, or make would take the order of the members for their age.
+        // All members get the same time, or make would take their order for their age.
         let modified = Some(SystemTime::now());
         let mut archive = zip::ZipArchive::new(file)?;
         let count = archive.len();
@@ -143,7 +140,7 @@ impl<'a> Target<'a> {
             let member = archive.by_index_raw(index);
             member.is_ok_and(|it| it.is_file() && it.unix_mode().unwrap_or(0) & 0o100 != 0)
         };
-        // Windows knows none, and some tools there write Unix's modes without them.
+        // Windows has no execute bits, and some tools there write Unix modes without them.
         let knows_execute_bits = (0..count).any(is_executable);
         for index in 0..count {
             let mut member = archive.by_index(index)?;
@@ -164,7 +161,8 @@ impl<'a> Target<'a> {
         Ok(())
     }
 
-    /// Where `name` goes, with its parents made; none if all of it is stripped.
+    /// Returns the path for `name` and makes its parents, or returns `None` if all of the name is
+    /// stripped.
     fn place(&self, name: &Path) -> io::Result<Option<PathBuf>> {
         let parts = confined(name)?;
         let Some((last, parents)) = parts.get(self.strip..).and_then(<[_]>::split_last) else {
@@ -197,7 +195,7 @@ impl<'a> Target<'a> {
             Entry::Directory => files::make_directories(&path),
             Entry::Symlink(target) => symlink(target, &path),
             Entry::HardLink(target) => {
-                // Of a symbolic link, this makes another such link and does not follow it.
+                // If the target is a symbolic link, this links to the link and does not follow it.
                 fs::hard_link(self.place(&target)?.ok_or_else(|| escape(&target))?, &path)
             }
             Entry::File { contents, mode, modified } => {

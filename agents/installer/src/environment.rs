@@ -1,4 +1,4 @@
-//! Applies what applications export.
+//! The variables that applications export: applied to an environment, or written to a file.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{fs, io};
 
-use topcluster_addl::EnvChange;
+use topcluster_addl::{EnvChange, Installation};
 
 use crate::error::naming;
 use crate::files;
@@ -37,7 +37,8 @@ pub fn apply_changes(environment: &mut BTreeMap<OsString, OsString>, changes: &[
     }
 }
 
-/// Writes a file for `EnvChange::Load`, which has no way to say a value of several lines.
+/// Writes a file for `EnvChange::Load`. Values of several lines are left out, as its format cannot
+/// hold them.
 pub fn record_changes(file: &Path, changes: &[EnvChange]) -> io::Result<()> {
     let line = |change| match change {
         EnvChange::Set { name, value } => Some(format!("{name}={value}")),
@@ -49,7 +50,7 @@ pub fn record_changes(file: &Path, changes: &[EnvChange]) -> io::Result<()> {
     files::write(file, 0o644, text.as_bytes())
 }
 
-/// The change itself, or those in the file that it loads.
+/// Expands a `Load` into the changes in its file, and returns any other change as it is.
 pub(crate) fn loaded(change: &EnvChange) -> io::Result<Vec<EnvChange>> {
     let EnvChange::Load { file } = change else { return Ok(vec![change.clone()]) };
     let text = fs::read_to_string(file).map_err(naming(file))?;
@@ -60,4 +61,27 @@ pub(crate) fn loaded(change: &EnvChange) -> io::Result<Vec<EnvChange>> {
         None => EnvChange::Set { name: name.into(), value: value.into() },
     };
     Ok(settings.map(change).collect())
+}
+
+/// The Tcl modulefile of an installation, which Environment Modules and Lmod both read.
+pub(crate) fn modulefile_text(installation: &Installation) -> io::Result<String> {
+    let Installation { name, version, description, environment, .. } = installation;
+    let summary = tcl_word(format!("{name} {version} {description}").trim());
+    let mut text = format!("#%Module1.0\nmodule-whatis {summary}\nconflict {}\n", tcl_word(name));
+    for change in environment {
+        for change in loaded(change)? {
+            let (command, name, value) = match &change {
+                EnvChange::Set { name, value } => ("setenv", name, value),
+                EnvChange::Prepend { name, value } => ("prepend-path", name, value),
+                EnvChange::Load { .. } => continue,
+            };
+            text += &format!("{command} {} {}\n", tcl_word(name), tcl_word(value));
+        }
+    }
+    Ok(text)
+}
+
+fn tcl_word(text: &str) -> String {
+    let escape = |c| ["\\\"$[]{}".contains(c).then_some('\\'), Some(c)];
+    format!("\"{}\"", text.chars().flat_map(escape).flatten().collect::<String>())
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 
 #[derive(Debug, thiserror::Error)]
 pub enum InstallError {
@@ -11,27 +12,40 @@ pub enum InstallError {
         /// `file:line`.
         origin: String,
         step: String,
-        cause: Box<io::Error>,
+        cause: Box<StepError>,
         /// The end of what the step printed.
         log: String,
     },
-    #[error("cannot {doing} {}: {cause}", .path.display())]
-    File { doing: &'static str, path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    File(#[from] topcluster_machine::FileError),
     #[error("{} is not a prefix under {}", .prefix.display(), .root.display())]
     ForeignPrefix { prefix: PathBuf, root: PathBuf },
+    #[error("cannot read {}: its format is {found}, not {expected}", .path.display())]
+    RecordFormat { path: PathBuf, found: serde_json::Value, expected: u32 },
     #[error("`{0}` is not a digest")]
     BadDigest(String),
     #[error("{0} is not installed")]
     NotInstalled(String),
 }
 
-fn with_heading(log: &str) -> String {
-    if log.is_empty() { String::new() } else { format!("\nits log ends:\n{log}") }
+#[derive(Debug, thiserror::Error)]
+pub enum StepError {
+    #[error("{0}")]
+    Exited(ExitStatus),
+    #[error("{0:?} is not `URL PATH [SHA256]`")]
+    BadListLine(String),
+    #[error("it is neither a zip nor a tar archive, and not compressed by gzip, xz, bzip2 or zstd")]
+    NotAnArchive,
+    #[error("a directory cannot be copied into itself")]
+    CopyIntoItself,
+    #[error("{} is not a regular file", .0.display())]
+    SpecialFile(PathBuf),
+    #[error(transparent)]
+    Io(#[from] io::Error),
 }
 
-/// For `map_err`.
-pub(crate) fn failed(doing: &'static str, path: &Path) -> impl FnOnce(io::Error) -> InstallError {
-    move |cause| InstallError::File { doing, path: path.to_owned(), cause }
+fn with_heading(log: &str) -> String {
+    if log.is_empty() { String::new() } else { format!("\nits log ends:\n{log}") }
 }
 
 /// For `map_err`: puts the path in the message.

@@ -1,13 +1,11 @@
 //! File operations whose result does not depend on the umask.
 
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
-use sha2::{Digest, Sha256};
-
-use crate::error::naming;
+use crate::error::{StepError, naming};
 
 pub(crate) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
@@ -44,10 +42,10 @@ pub(crate) fn write(path: &Path, mode: u32, bytes: &[u8]) -> io::Result<()> {
 }
 
 /// Visits each directory before it reads it, and follows no link.
-pub(crate) fn walk(
+pub(crate) fn walk<E: From<io::Error>>(
     top: &Path,
-    mut visit: impl FnMut(&Path, &Metadata) -> io::Result<()>,
-) -> io::Result<()> {
+    mut visit: impl FnMut(&Path, &Metadata) -> Result<(), E>,
+) -> Result<(), E> {
     let mut pending = vec![top.to_owned()];
     while let Some(path) = pending.pop() {
         let metadata = fs::symlink_metadata(&path).map_err(naming(&path))?;
@@ -63,32 +61,33 @@ pub(crate) fn walk(
 
 /// Copies a file, or a directory's contents, keeping links and times. A file goes into `to` if
 /// that is a directory or ends with a slash.
-pub(crate) fn copy(from: &Path, to: &Path) -> io::Result<()> {
+pub(crate) fn copy(from: &Path, to: &Path) -> Result<(), StepError> {
     let source = from.canonicalize().map_err(naming(from))?;
     let is_directory = to.is_dir() || to.as_os_str().as_encoded_bytes().ends_with(b"/");
     let name = from.file_name().filter(|_| is_directory && !source.is_dir());
     if source.is_dir() {
         make_directories(to)?;
         if to.canonicalize()?.starts_with(&source) {
-            return Err(io::Error::other("a directory cannot be copied into itself"));
+            return Err(StepError::CopyIntoItself);
         }
     }
     walk(&source, |path, metadata| {
         let within = name.map_or(path.strip_prefix(&source).unwrap_or(path), Path::new);
         let target: std::path::PathBuf = to.components().chain(within.components()).collect();
         if metadata.is_dir() {
-            make_directories(&target)
+            make_directories(&target)?;
         } else if metadata.is_symlink() {
             remove(&target)?;
-            symlink(fs::read_link(path)?, &target)
+            symlink(fs::read_link(path)?, &target)?;
         } else if metadata.is_file() {
             replace(&target, metadata.permissions().mode() & 0o777, |file| {
                 io::copy(&mut File::open(path).map_err(naming(path))?, file)?;
                 file.set_modified(metadata.modified()?)
-            })
+            })?;
         } else {
-            Err(io::Error::other(format!("{} is not a regular file", path.display())))
+            return Err(StepError::SpecialFile(path.into()));
         }
+        Ok(())
     })
 }
 
@@ -115,21 +114,4 @@ pub(crate) fn publish(top: &Path) -> io::Result<u64> {
         if metadata.is_symlink() || new == old { Ok(()) } else { set_mode(path, new) }
     })?;
     Ok(bytes)
-}
-
-pub(crate) fn verify(file: &mut (impl Read + Seek), sha256: Option<&str>) -> io::Result<()> {
-    let Some(expected) = sha256 else { return Ok(()) };
-    file.rewind()?;
-    let mut hasher = Sha256::new();
-    io::copy(file, &mut hasher)?;
-    matches(hasher, expected)
-}
-
-pub(crate) fn matches(hasher: Sha256, expected: &str) -> io::Result<()> {
-    let found = hex::encode(hasher.finalize());
-    if found.eq_ignore_ascii_case(expected) {
-        return Ok(());
-    }
-    let message = format!("bad checksum: the sha256 is {found}, not {expected}");
-    Err(io::Error::new(ErrorKind::InvalidData, message))
 }

@@ -8,16 +8,17 @@ use std::thread;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 
-/// How soon a step is seen to have ended while a daemon of its own keeps the pipe open.
+/// How often to check whether the command has ended, since a daemon that it started may keep the
+/// pipe open.
 const CHECK_EVERY_MS: u8 = 50;
-/// The most that a pipe holds, so all that an ended command can have left in it.
+/// The capacity of a pipe, which bounds the output that an ended command can leave unread.
 const PIPE_BYTES: usize = 1 << 20;
 
 pub(crate) fn run(mut command: Command, output: &mut dyn FnMut(&[u8])) -> io::Result<ExitStatus> {
     let (mut pipe, writer) = io::pipe()?;
     let mut child =
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
-    // It holds our copies of the writing end.
+    // `command` keeps our copies of the pipe's writing end open.
     drop(command);
     let mut buffer = vec![0; 64 << 10];
     let status = loop {

@@ -1,23 +1,35 @@
 //! Runs a plan's steps in order.
 
 use std::ffi::OsString;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use topcluster_addl::{CORES_VARIABLE, Operation, Package, Plan, Step};
+use topcluster_fetch::verify_checksum;
+use topcluster_machine::OnFile;
 
 use crate::environment::{Environment, apply_changes, loaded};
-use crate::error::{InstallError, failed, naming};
-use crate::{Surroundings, archive, files, process};
+use crate::error::{InstallError, StepError, naming};
+use crate::{archive, files, process};
 
 /// How much of a step's output its error repeats.
 const TAIL_BYTES: usize = 4096;
 const TAIL_LINES: usize = 20;
 const SUMMARY_CHARS: usize = 100;
-/// The log says how long a step took from here on.
+/// The log gives the duration of a step that takes at least this long.
 const NOTABLE_SECONDS: f64 = 1.0;
+
+/// What the steps need from beyond the node.
+pub trait Surroundings {
+    /// Writes the package to an empty file. The installer verifies its checksum.
+    fn fetch(&mut self, package: &Package, into: &mut File) -> io::Result<()>;
+    /// Returns when all of the job's nodes have reached this step.
+    fn barrier(&mut self) -> io::Result<()>;
+    fn log(&mut self, text: &[u8]);
+}
 
 /// Runs `plan` in `directory`, with `environment` and nothing of the caller's own.
 pub fn run(
@@ -26,7 +38,7 @@ pub fn run(
     environment: &[(OsString, OsString)],
     surroundings: &mut dyn Surroundings,
 ) -> Result<(), InstallError> {
-    let directory = std::path::absolute(directory).map_err(failed("use", directory))?;
+    let directory = std::path::absolute(directory).on("use", directory)?;
     let mut environment: Environment = environment.iter().cloned().collect();
     let cores = thread::available_parallelism().map_or(1, usize::from);
     environment.entry(CORES_VARIABLE.into()).or_insert_with(|| cores.to_string().into());
@@ -70,7 +82,7 @@ impl Runner<'_> {
         Ok(())
     }
 
-    fn perform(&mut self, operation: &Operation, tail: &mut Vec<u8>) -> io::Result<()> {
+    fn perform(&mut self, operation: &Operation, tail: &mut Vec<u8>) -> Result<(), StepError> {
         let base = self.directory;
         match operation {
             Operation::Run { script, values, directory } => {
@@ -78,20 +90,17 @@ impl Runner<'_> {
                 fs::metadata(&directory).map_err(naming(&directory))?;
                 let mut command = Command::new("/bin/sh");
                 command.args(["-e", "-c", "--", &format!("{}{script}", self.preamble), "sh"]);
-                command
-                    .current_dir(directory)
-                    .env_clear()
-                    .envs(&self.environment)
-                    .envs(values.clone());
+                command.current_dir(directory);
+                command.env_clear().envs(&self.environment).envs(values.clone());
                 let status = process::run(command, &mut |output| {
                     self.surroundings.log(output);
                     tail.extend(output);
                     tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
                 })?;
-                if status.success() { Ok(()) } else { Err(io::Error::other(status.to_string())) }
+                if status.success() { Ok(()) } else { Err(StepError::Exited(status)) }
             }
             Operation::Fetch { package, to, executable } => {
-                self.fetch(package, &base.join(to), if *executable { 0o755 } else { 0o644 })
+                Ok(self.fetch(package, &base.join(to), if *executable { 0o755 } else { 0o644 })?)
             }
             Operation::FetchList { list, to, optional } => {
                 self.fetch_list(&base.join(list), &base.join(to), *optional)
@@ -104,31 +113,31 @@ impl Runner<'_> {
             }
             Operation::Copy { from, to } => files::copy(&base.join(from), &base.join(to)),
             Operation::Write { to, text, mode } => {
-                files::write(&base.join(to), *mode, text.as_bytes())
+                Ok(files::write(&base.join(to), *mode, text.as_bytes())?)
             }
-            Operation::MakeDirectory(path) => files::make_directories(&base.join(path)),
+            Operation::MakeDirectory(path) => Ok(files::make_directories(&base.join(path))?),
             Operation::Env(change) => {
                 apply_changes(&mut self.environment, &loaded(change)?);
                 Ok(())
             }
-            Operation::Barrier => self.surroundings.barrier(),
+            Operation::Barrier => Ok(self.surroundings.barrier()?),
         }
     }
 
     fn fetch(&mut self, package: &Package, to: &Path, mode: u32) -> io::Result<()> {
         files::replace(to, mode, |file| {
             self.surroundings.fetch(package, file)?;
-            files::verify(file, package.sha256.as_deref())
+            verify_checksum(file, package.sha256.as_deref())
         })
     }
 
-    fn fetch_list(&mut self, list: &Path, to: &Path, optional: bool) -> io::Result<()> {
+    fn fetch_list(&mut self, list: &Path, to: &Path, optional: bool) -> Result<(), StepError> {
         for line in fs::read_to_string(list).map_err(naming(list))?.lines() {
             let (url, name, sha256) = match line.split_whitespace().collect::<Vec<_>>()[..] {
                 [] => continue,
                 [url, name] => (url, name, None),
                 [url, name, sha256] => (url, name, Some(sha256.to_owned())),
-                _ => return Err(io::Error::other(format!("{line:?} is not `URL PATH [SHA256]`"))),
+                _ => return Err(StepError::BadListLine(line.into())),
             };
             let path: PathBuf = archive::confined(Path::new(name))?.into_iter().collect();
             match self.fetch(&Package { urls: vec![url.to_owned()], sha256 }, &to.join(path), 0o644)

@@ -3,24 +3,23 @@
 
 mod common;
 
-use std::fs;
 use std::io::{self, BufRead, BufReader, Cursor, Write};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::thread;
+use std::{fs, thread};
 
 use common::{Alone, installation};
 use tar::EntryType::{self, Link, Regular, Symlink};
 use tempfile::tempdir;
-use topcluster_installer::Site;
+use topcluster_installer::InstallRoot;
 use zip::write::SimpleFileOptions;
 
 const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
-/// The prefix, or the message.
+/// Returns the prefix, or the error's message.
 fn deploy(directory: &Path, steps: &str) -> Result<PathBuf, String> {
     let app = installation(directory, &format!("<action name='deploy'>{steps}</action>"));
-    let built = Site::new(directory.join("the apps")).build(&app, 1, &mut Alone::default());
+    let built = InstallRoot::new(directory.join("the apps")).build(&app, 1, &mut Alone::default());
     built.map(|_| app.prefix).map_err(|error| error.to_string())
 }
 
@@ -184,6 +183,7 @@ fn ftp_falls_back_to_pasv_and_keeps_to_the_servers_address() {
         for line in BufReader::new(&stream).lines() {
             match line.unwrap().as_str() {
                 "USER anonymous" => say("331 Password"),
+                "PASS topcluster@" => say("230 Logged in"),
                 "EPSV" => say("500 Unknown"),
                 "PASV" => say(&format!("227 Passive (127,0,0,2,{high},{low})")),
                 "RETR pub/a b" => {

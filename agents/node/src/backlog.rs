@@ -1,4 +1,4 @@
-//! What a spool's file has no room for, kept in memory until it is sent.
+//! Keeps output in memory until it is sent, while the spool's disk is full.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -8,14 +8,14 @@ use std::sync::Mutex;
 use tokio::sync::Notify;
 use topcluster_protocol::node::CHUNK_BYTES;
 
-use crate::lock;
+use crate::sync::lock;
 
-/// For a writer that cannot wait. It also holds the last contents of the largest pipe.
+/// The limit for a writer that cannot wait. It exceeds the capacity of the largest pipe.
 const MOST_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub(crate) struct Backlog {
-    /// They come after all that is in the file.
+    /// These bytes follow all those in the file.
     bytes: Mutex<VecDeque<u8>>,
     shrunk: Notify,
 }
@@ -42,7 +42,7 @@ impl Backlog {
         }
     }
 
-    /// Nothing until the reader's `position` has reached the file's end.
+    /// Returns nothing until the reader's `position` has reached the file's end.
     pub(crate) fn take(&self, file: &File, position: u64) -> Vec<u8> {
         let mut bytes = lock(&self.bytes);
         if bytes.is_empty() || file.metadata().is_ok_and(|found| found.len() > position) {

@@ -7,35 +7,25 @@ use bytes::BytesMut;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{getpgrp, getpid};
 use topcluster_addl::{Installation, Package};
-use topcluster_installer::{InstallError, Site, Surroundings as _};
-use topcluster_model::Stream;
+use topcluster_installer::{InstallError, InstallRoot, Surroundings as _};
+use topcluster_model::{InstallMethod, Stream};
 use topcluster_protocol::node::{
-    AgentToWorker, CHUNK_BYTES, Call, Install, InstallMethod, InstalledApp, NodeOrder, NodeReport,
+    AgentToWorker, CHUNK_BYTES, Call, Install, InstalledApp, NodeOrder, NodeReport,
 };
 
+use crate::error::{Doing, WorkerError};
 use crate::log::Log;
 use crate::overflow::{Destination, Overflow};
 use crate::processes::{Processes, Spared};
 use crate::steps::{Master, Surroundings};
 use crate::uplink::{self, Orders, Uplink};
-use crate::{Cannot, Doing};
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum WorkerError {
-    #[error("the agent closed the link, so the installation was abandoned")]
-    Abandoned,
-    #[error(transparent)]
-    Install(#[from] InstallError),
-    #[error(transparent)]
-    System(#[from] Cannot),
-}
 
 pub(crate) async fn work() -> Result<u8, WorkerError> {
     let connection = uplink::take_stdin()?;
-    let (uplink, orders, mut carrier) = uplink::new();
+    let (uplink, orders, mut driver) = uplink::new();
     let processes = Processes::adopt()?;
     processes.set_shared(true);
-    let mut link = std::pin::pin!(carrier.carry(connection, None));
+    let mut link = std::pin::pin!(driver.run(connection, None));
     let report = tokio::select! {
         report = obey(&uplink, orders) => report,
         () = &mut link => None,
@@ -44,7 +34,7 @@ pub(crate) async fn work() -> Result<u8, WorkerError> {
     processes.set_shared(false);
     processes.kill(&Spared::default()).await;
     let Some(report) = report else {
-        // The installer's thread may be about to start another step, and must go with it.
+        // The installer's thread may be about to start another step, so the whole group is killed.
         if getpgrp() == getpid() {
             let _ = killpg(getpid(), Signal::SIGKILL);
         }
@@ -56,7 +46,6 @@ pub(crate) async fn work() -> Result<u8, WorkerError> {
     Ok(0)
 }
 
-/// Gives nothing if it is dismissed.
 async fn obey(uplink: &Uplink, mut orders: Orders) -> Option<NodeReport> {
     let AgentToWorker::Order(NodeOrder::Install(install)) = orders.recv().await? else {
         return None;
@@ -65,7 +54,7 @@ async fn obey(uplink: &Uplink, mut orders: Orders) -> Option<NodeReport> {
     let dismissed = async { while let Some(AgentToWorker::Order(_)) = orders.recv().await {} };
     tokio::select! {
         result = run(uplink, *install) => Some(result.unwrap_or_else(|error| {
-            NodeReport::InstallFailed { digest, reason: error.to_string() }
+            NodeReport::InstallFailed { digest, reason: error.to_string(), worker_died: false }
         })),
         () = dismissed => None,
     }
@@ -88,7 +77,7 @@ fn carry_out(
     surroundings: &mut Surroundings,
 ) -> Result<NodeReport, InstallError> {
     let Install { installation, method, root, evict, cores } = install;
-    let site = Site::new(root);
+    let site = InstallRoot::new(root);
     for digest in evict {
         if let Err(error) = site.remove(digest, surroundings) {
             surroundings.log(format!("warning: while making room: {error}\n").as_bytes());
@@ -97,10 +86,10 @@ fn carry_out(
     let mut offers_build = *method == InstallMethod::BuildAndKeep;
     let installed = if *method == InstallMethod::Unpack {
         let read = |offset| Call::ReadBuild { digest: installation.digest.clone(), offset };
-        let mut kept = surroundings.master().download(read);
+        let mut kept = surroundings.master.clone().download(read);
         site.unpack(installation, &mut kept, *cores, surroundings).or_else(|error| {
             surroundings.log(format!("warning: building afresh, because {error}\n").as_bytes());
-            // The master takes it in place of the damaged one, if it trusts this node.
+            // The new build replaces the damaged one, if the master trusts this node.
             offers_build = true;
             site.build(installation, *cores, surroundings)
         })
@@ -108,7 +97,7 @@ fn carry_out(
         site.build(installation, *cores, surroundings)
     }?;
     let build_kept = offers_build
-        && upload(&site, installation, surroundings.master())
+        && upload(&site, installation, surroundings.master.clone())
             .map_err(|error| {
                 surroundings.log(format!("warning: the build is not kept: {error}\n").as_bytes());
             })
@@ -117,7 +106,11 @@ fn carry_out(
     Ok(NodeReport::Installed { app, build_kept })
 }
 
-fn upload(site: &Site, installation: &Installation, master: Master) -> Result<(), WorkerError> {
+fn upload(
+    site: &InstallRoot,
+    installation: &Installation,
+    master: Master,
+) -> Result<(), WorkerError> {
     let digest = &installation.digest;
     let mut upload = Upload { master, digest, offset: 0, unsent: BytesMut::new() };
     site.pack(installation, &mut upload)?;
@@ -135,9 +128,8 @@ impl Upload<'_> {
     fn send(&mut self, last: bool) -> io::Result<()> {
         let (offset, data) = (self.offset, self.unsent.split().freeze());
         self.offset += data.len() as u64;
-        self.master
-            .call(Call::WriteBuild { digest: self.digest.into(), offset, data, last })
-            .map(drop)
+        let write = Call::WriteBuild { digest: self.digest.into(), offset, data, last };
+        self.master.call(write).map(drop)
     }
 }
 
@@ -157,15 +149,15 @@ impl Write for Upload<'_> {
 }
 
 pub(crate) fn uninstall(root: &Path, digest: &str) -> Result<u8, InstallError> {
-    Site::new(root).remove(digest, &mut Alone).map(|()| 0)
+    InstallRoot::new(root).remove(digest, &mut Alone).map(|()| 0)
 }
 
-/// The surroundings of an `undeploy` that belongs to no job.
 struct Alone;
 
 impl topcluster_installer::Surroundings for Alone {
     fn fetch(&mut self, _: &Package, _: &mut std::fs::File) -> io::Result<()> {
-        Err(io::Error::other("nothing can be fetched while an application is being removed"))
+        let reason = "nothing can be fetched while an application is being removed";
+        Err(io::Error::new(io::ErrorKind::Unsupported, reason))
     }
 
     fn barrier(&mut self) -> io::Result<()> {

@@ -7,7 +7,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use topcluster_model::setup::Script;
 use topcluster_protocol::allocation::{Allocation, Limit};
 
-/// Those that Slurm knows, by its names.
+/// The resources that Slurm knows, by Slurm's names.
 const RESOURCES: [(&str, Resource); 10] = [
     ("AS", Resource::RLIMIT_AS),
     ("CORE", Resource::RLIMIT_CORE),
@@ -23,7 +23,6 @@ const RESOURCES: [(&str, Resource); 10] = [
 /// The kernel's default for `fs.nr_open`, above which it refuses a limit on open files.
 const MOST_FILES: u64 = 1 << 20;
 
-/// The resource limits of this process.
 pub fn own_limits() -> Vec<Limit> {
     let read = |(name, resource): (&str, Resource)| {
         let (soft, hard) = getrlimit(resource).ok()?;
@@ -32,8 +31,8 @@ pub fn own_limits() -> Vec<Limit> {
     RESOURCES.into_iter().filter_map(read).collect()
 }
 
-/// For a guest's root, so that its children can take on any host's limits. It only makes system
-/// calls, and may run between `fork` and `exec`.
+/// A guest's root calls this so that its children can take on any host's limits. It only makes
+/// system calls, and may run between `fork` and `exec`.
 pub(crate) fn lift_hard_limits() -> nix::Result<()> {
     RESOURCES.into_iter().try_for_each(|(_, resource)| {
         let most = if resource == Resource::RLIMIT_NOFILE { MOST_FILES } else { u64::MAX };
@@ -42,7 +41,7 @@ pub(crate) fn lift_hard_limits() -> nix::Result<()> {
     })
 }
 
-/// What a job's commands start with. The runner keeps its own, or it could starve.
+/// The limits of a job's commands. The runner keeps its own, so that it cannot starve.
 #[derive(Clone)]
 pub(crate) struct Limits(Vec<(Resource, u64, u64)>);
 

@@ -17,14 +17,12 @@ use topcluster_protocol::node::CHUNK_BYTES;
 use crate::backlog::Backlog;
 use crate::overflow::Destination;
 
-/// How often a file that the payload writes by itself is looked at.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The pause after a short write, so that a chatty job does not cost the master a call per line.
-const GATHERING: Duration = Duration::from_millis(20);
+const BATCHING_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Log {
     file: Arc<File>,
-    /// The file's final length, once nothing more will be written.
     end: watch::Sender<Option<u64>>,
     shipper: JoinSet<()>,
 }
@@ -64,7 +62,6 @@ impl Log {
         Self { file, end, shipper }
     }
 
-    /// Returns once the master has all that was written so far.
     pub(crate) async fn finish(mut self) {
         self.end.send_replace(Some(length(&self.file)));
         self.shipper.join_next().await;
@@ -78,7 +75,7 @@ impl Spool {
         written
     }
 
-    /// After this, an `append` of a pipe's capacity cannot fail.
+    /// After this returns, appending a pipe's capacity cannot fail.
     pub(crate) async fn has_room(&self) {
         self.backlog.has_room().await;
     }
@@ -86,7 +83,7 @@ impl Spool {
 
 impl Shipper {
     async fn ship(mut self) {
-        // In the file and in the log. The payload may append to its file, or truncate it.
+        // `position` is in the file, and `offset` in the log. The payload may truncate its file.
         let (mut position, mut offset) = ((&*self.file).stream_position().unwrap_or(0), 0);
         loop {
             let end = *self.end.borrow();
@@ -109,7 +106,7 @@ impl Shipper {
                 continue;
             }
             self.destination.write(offset, data.into()).await;
-            // A spool must still be emptied.
+            // A spool is read on even then, to free its space.
             if self.destination.is_closed() && self.spool.is_none() {
                 return;
             }
@@ -117,7 +114,7 @@ impl Shipper {
             position += from_file as u64;
             offset += count as u64;
             if count < CHUNK_BYTES {
-                let _ = timeout(GATHERING, self.end.wait_for(Option::is_some)).await;
+                let _ = timeout(BATCHING_PAUSE, self.end.wait_for(Option::is_some)).await;
             }
         }
     }

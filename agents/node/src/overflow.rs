@@ -2,7 +2,6 @@
 //! job's owner.
 
 use std::fs::File;
-use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -10,27 +9,38 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use topcluster_model::{JobId, Stream};
 use topcluster_protocol::node::Call;
-use topcluster_protocol::staging::{Errand, OutputPiece, Setback};
-use topcluster_protocol::unpack;
+use topcluster_protocol::staging::{HostTask, OutputPiece};
 
-use crate::uplink::Uplink;
+use crate::error::{Cannot, Doing};
+use crate::uplink::{CallError, Uplink};
 
-/// What becomes of a log that the master takes no more of.
-pub(crate) enum Overflow {
-    Dropped,
-    /// The payload writes it to this file, which outlasts the job.
-    InFile(PathBuf),
-    Moved(Refuge),
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SaveError {
+    #[error("the job's owner has no home")]
+    NoHome,
+    #[error("the master no longer has its beginning")]
+    BeginningLost,
+    #[error(transparent)]
+    Call(#[from] CallError),
+    #[error(transparent)]
+    Write(#[from] Cannot),
 }
 
-/// Where a job's output can stay.
+/// What happens to the rest of a log once the master refuses it.
+pub(crate) enum Overflow {
+    Dropped,
+    /// The payload already writes the log to this file, which outlasts the job.
+    InFile(PathBuf),
+    Moved(Fallback),
+}
+
+/// Where output is saved when the master has no room for it.
 #[derive(Clone)]
-pub(crate) struct Refuge {
+pub(crate) struct Fallback {
     pub(crate) job: JobId,
-    /// Without one that outlasts the job, it is the owner's home on the host.
+    /// A directory that outlasts the job. The default is the owner's home on the host.
     pub(crate) directory: Option<PathBuf>,
     pub(crate) is_in_guest: bool,
-    /// Why some of the output is nowhere.
     pub(crate) loss: Arc<OnceLock<String>>,
 }
 
@@ -47,7 +57,7 @@ pub(crate) struct Destination {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Master,
-    Refuge,
+    Fallback,
     Closed,
 }
 
@@ -69,35 +79,30 @@ impl Destination {
             let (stream, source) = (self.stream, self.source.clone());
             let write = Call::WriteLog { stream, source, offset, data: data.clone() };
             let Err(reason) = self.uplink.call(write).await else { return };
-            refusal = Some(reason);
+            refusal = Some(reason.to_string());
         }
-        match (&self.overflow, refusal) {
-            (Overflow::Moved(refuge), refusal) if !self.is_closed() => {
-                self.stage = Stage::Refuge;
+        let note = match (&self.overflow, refusal) {
+            (Overflow::Moved(fallback), refusal) if !self.is_closed() => {
+                self.stage = Stage::Fallback;
                 let moved = async {
                     if let Some(refusal) = refusal {
-                        self.move_to(refuge, &refusal, offset).await?;
+                        self.move_to(fallback, &refusal, offset).await?;
                     }
-                    self.save(refuge, offset, data).await
+                    self.save(fallback, offset, data).await
                 };
-                if let Err(cause) = moved.await {
-                    let loss =
-                        format!("its {} is lost from byte {offset} on: {cause}", self.stream);
-                    self.close(format!("the master takes no more, and {loss}")).await;
-                    let _ = refuge.loss.set(loss);
-                    self.stage = Stage::Closed;
-                }
+                let Err(cause) = moved.await else { return };
+                let loss = format!("its {} is lost from byte {offset} on: {cause}", self.stream);
+                let _ = fallback.loss.set(loss.clone());
+                format!("the master takes no more, and {loss}")
             }
             (Overflow::InFile(path), Some(refusal)) => {
-                self.close(format!("{refusal}; all of it is in {}", path.display())).await;
-                self.stage = Stage::Closed;
+                format!("{refusal}; all of it is in {}", path.display())
             }
-            (_, Some(refusal)) => {
-                self.close(refusal).await;
-                self.stage = Stage::Closed;
-            }
-            (_, None) => {}
-        }
+            (_, Some(refusal)) => refusal,
+            (_, None) => return,
+        };
+        self.close(note).await;
+        self.stage = Stage::Closed;
     }
 
     async fn close(&self, note: String) {
@@ -106,8 +111,13 @@ impl Destination {
     }
 
     /// Only the master still has the first `length` bytes, so they are fetched back.
-    async fn move_to(&self, refuge: &Refuge, refusal: &str, length: u64) -> Result<(), String> {
-        let path = self.save(refuge, 0, Bytes::new()).await?;
+    async fn move_to(
+        &self,
+        fallback: &Fallback,
+        refusal: &str,
+        length: u64,
+    ) -> Result<(), SaveError> {
+        let path = self.save(fallback, 0, Bytes::new()).await?;
         self.close(format!("{refusal}; all of it is in {path}")).await;
         let mut offset = 0;
         while offset < length {
@@ -115,37 +125,39 @@ impl Destination {
             let mut data = self.uplink.call(Call::ReadLog { stream, source, offset }).await?;
             data.truncate(usize::try_from(length - offset).unwrap_or(usize::MAX));
             if data.is_empty() {
-                return Err("the master no longer has its beginning".into());
+                return Err(SaveError::BeginningLost);
             }
             let next = offset + data.len() as u64;
-            self.save(refuge, offset, data).await?;
+            self.save(fallback, offset, data).await?;
             offset = next;
         }
         Ok(())
     }
 
-    /// Returns the file's path.
-    async fn save(&self, refuge: &Refuge, offset: u64, data: Bytes) -> Result<String, String> {
+    async fn save(
+        &self,
+        fallback: &Fallback,
+        offset: u64,
+        data: Bytes,
+    ) -> Result<String, SaveError> {
         let piece =
-            OutputPiece { job: refuge.job, tag: self.tag, stream: self.stream, offset, data };
-        let path = if refuge.is_in_guest && refuge.directory.is_none() {
-            let reply = self.uplink.call(Call::Errand(Errand::SaveOutput(piece))).await?;
-            let outcome: Result<Bytes, Setback> = unpack(&reply).map_err(|it| it.to_string())?;
-            outcome.map_err(|setback| setback.message)?
+            OutputPiece { job: fallback.job, tag: self.tag, stream: self.stream, offset, data };
+        let path = if fallback.is_in_guest && fallback.directory.is_none() {
+            self.uplink.host_task(HostTask::SaveOutput(piece)).await?
         } else {
-            let directory = refuge.directory.clone();
+            let directory = fallback.directory.clone();
             let saved = tokio::task::spawn_blocking(move || save(directory.as_deref(), &piece));
-            saved.await.map_err(io::Error::from).flatten().map_err(|error| error.to_string())?
+            saved.await.doing("save the output")??
         };
         Ok(String::from_utf8_lossy(&path).into())
     }
 }
 
-/// Into `directory`, or else the home. Saving a piece twice does no harm. Returns the file's path.
-pub(crate) fn save(directory: Option<&Path>, piece: &OutputPiece) -> io::Result<Bytes> {
+/// Writes to `directory` or else the home, and returns the file's path. A repeat is harmless.
+pub(crate) fn save(directory: Option<&Path>, piece: &OutputPiece) -> Result<Bytes, SaveError> {
     let OutputPiece { job, tag, stream, offset, data } = piece;
     let directory = directory.map(Path::to_owned).or_else(std::env::home_dir);
-    let directory = directory.ok_or_else(|| io::Error::other("the job's owner has no home"))?;
+    let directory = directory.ok_or(SaveError::NoHome)?;
     let path = directory.join(format!("topcluster-{job}-{tag:04x}.{stream}"));
     let mut options = File::options();
     options.write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
@@ -155,6 +167,6 @@ pub(crate) fn save(directory: Option<&Path>, piece: &OutputPiece) -> io::Result<
         file.sync_data()
     });
     let path = path.display().to_string();
-    written.map_err(|cause| io::Error::other(format!("cannot write {path}: {cause}")))?;
+    written.doing(format_args!("write {path}"))?;
     Ok(path.into())
 }

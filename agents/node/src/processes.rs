@@ -1,4 +1,4 @@
-//! A worker's descendants. As their subreaper it keeps sight of those that daemonise.
+//! A worker's descendants. The worker is their subreaper, so it also sees those that daemonise.
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -18,12 +18,13 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 use topcluster_model::Exit;
 
-use crate::{Cannot, Doing, lock, warn};
+use crate::error::{Cannot, Doing, warn};
+use crate::sync::lock;
 
-/// Between SIGTERM and SIGKILL.
+/// The time between SIGTERM and SIGKILL.
 pub(crate) const GRACE: Duration = Duration::from_secs(2);
 /// A process that outlasts SIGKILL by this much is stuck in the kernel or is another user's.
-const KILL_PATIENCE: Duration = Duration::from_secs(10);
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Only a child's end is signalled to us, and not a grandchild's.
 const RECHECK: Duration = Duration::from_millis(50);
 
@@ -60,7 +61,7 @@ impl Processes {
     ) -> io::Result<(Child, impl Future<Output = Exit> + use<>)> {
         let parent = getpid();
         let detach = move || {
-            // One that has taken a terminal leads its session already.
+            // A process that has taken a terminal leads its session already.
             if getsid(None)? != getpid() {
                 setsid()?;
             }
@@ -74,7 +75,6 @@ impl Processes {
         Ok((child, async { exit.await.unwrap_or(Exit::Signal(Signal::SIGKILL as u8)) }))
     }
 
-    /// Whether another thread is starting children and waiting for them.
     pub(crate) fn set_shared(&self, shared: bool) {
         self.shared.store(shared, Ordering::Relaxed);
         self.reap();
@@ -95,16 +95,11 @@ impl Processes {
         self.reaped.notify_waiters();
     }
 
-    /// Whether every descendant went by itself in that time.
-    pub(crate) async fn gone_within(&self, patience: Duration, spared: &Spared) -> bool {
-        timeout(patience, self.until_gone(spared, |_| {})).await.is_ok()
+    pub(crate) async fn gone_within(&self, limit: Duration, spared: &Spared) -> bool {
+        timeout(limit, self.until_gone(spared, |_| {})).await.is_ok()
     }
 
-    /// SIGTERM, the grace, then SIGKILL.
-    pub(crate) async fn end(&self, spared: &Spared) {
-        self.end_within(GRACE, spared).await;
-    }
-
+    /// Sends SIGTERM, and SIGKILL after `grace`.
     pub(crate) async fn end_within(&self, grace: Duration, spared: &Spared) {
         Self::terminate(spared);
         if !self.gone_within(grace, spared).await {
@@ -120,7 +115,7 @@ impl Processes {
     }
 
     pub(crate) async fn kill(&self, spared: &Spared) {
-        if timeout(KILL_PATIENCE, self.until_gone(spared, Process::kill)).await.is_err() {
+        if timeout(KILL_TIMEOUT, self.until_gone(spared, Process::kill)).await.is_err() {
             warn("some of the job's processes cannot be killed");
         }
     }
@@ -143,12 +138,10 @@ impl Spared {
     }
 }
 
-/// One round of SIGKILL, with no waiting.
 pub(crate) fn kill_descendants(spared: &Spared) {
     descendants(spared).iter().for_each(Process::kill);
 }
 
-/// How many processes the kernel has killed for want of memory since it booted.
 pub(crate) fn oom_kills() -> u64 {
     let counters = fs::read_to_string("/proc/vmstat").unwrap_or_default();
     counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
@@ -185,7 +178,6 @@ pub(crate) fn descendants(spared: &Spared) -> Vec<Process> {
     found
 }
 
-/// A line of `/proc/PID/stat`.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Process {
     pub(crate) pid: Pid,
@@ -194,7 +186,7 @@ pub(crate) struct Process {
     pub(crate) session: Pid,
     /// Neither a kernel thread nor a zombie whose threads have all ended.
     pub(crate) runs_user_code: bool,
-    /// With those of the children that it has waited for.
+    /// Includes the time of the children that the process has waited for.
     pub(crate) cpu_ticks: u64,
     pub(crate) resident_pages: u64,
 }

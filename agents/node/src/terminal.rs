@@ -6,7 +6,6 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use bytes::Bytes;
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::pty::{Winsize, openpty};
 use nix::sys::signal::{Signal, killpg};
@@ -16,12 +15,12 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::time::{Instant, sleep, timeout};
 use topcluster_model::setup::{TerminalInput, WindowSize};
 use topcluster_protocol::terminal::{TerminalCall, TerminalReply};
-use topcluster_protocol::unpack;
 
 use crate::processes::GRACE;
+use crate::uplink::CallError;
 
-/// How long the user may be away, as while the master restarts.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long the user may be detached, for example while the master restarts.
+const TIMEOUT: Duration = Duration::from_secs(60);
 const ABSENCE_PAUSE: Duration = Duration::from_millis(200);
 const READ_BYTES: usize = 64 << 10;
 const END_OF_FILE: u8 = 4;
@@ -72,7 +71,7 @@ impl Terminal {
 
     /// Carries input and output while `work` lasts, which must leave nothing of the session that
     /// `leader` leads. If the user stays away, that session is hung up.
-    pub(crate) async fn serve<T, F: Future<Output = Result<Bytes, String>>>(
+    pub(crate) async fn serve<T, F: Future<Output = Result<TerminalReply, CallError>>>(
         self,
         leader: Pid,
         master: impl Fn(TerminalCall) -> F,
@@ -98,7 +97,7 @@ impl Terminal {
         let printing = async {
             let overdue = async {
                 let _ = has_ended.wait_for(|ended| *ended).await.map(drop);
-                sleep(PATIENCE).await;
+                sleep(TIMEOUT).await;
             };
             tokio::select! {
                 _ = pass_output(output, &master) => {}
@@ -115,17 +114,17 @@ fn winsize(WindowSize { rows, columns }: WindowSize) -> Winsize {
     Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
 }
 
-/// Repeats a call until something comes of it. Nothing if the user stays away.
-async fn insist<F: Future<Output = Result<Bytes, String>>>(
+/// Repeats a call until it has a result. Returns `None` if the user stays detached.
+async fn call_until_ready<F: Future<Output = Result<TerminalReply, CallError>>>(
     master: &impl Fn(TerminalCall) -> F,
     call: TerminalCall,
 ) -> Option<TerminalReply> {
     let mut absent_since = None;
     loop {
-        match unpack(&master(call.clone()).await.ok()?).ok()? {
+        match master(call.clone()).await.ok()? {
             TerminalReply::NotYet => absent_since = None,
             TerminalReply::Absent => {
-                if absent_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                if absent_since.get_or_insert_with(Instant::now).elapsed() > TIMEOUT {
                     return None;
                 }
                 sleep(ABSENCE_PAUSE).await;
@@ -135,15 +134,14 @@ async fn insist<F: Future<Output = Result<Bytes, String>>>(
     }
 }
 
-/// Returns when the user has gone.
-async fn pass_input<F: Future<Output = Result<Bytes, String>>>(
+async fn pass_input<F: Future<Output = Result<TerminalReply, CallError>>>(
     into: Sender,
     is_pseudo: bool,
     master: &impl Fn(TerminalCall) -> F,
 ) {
     let (mut into, mut received) = (Some(into), 0);
     while let Some(TerminalReply::Input { mark, input }) =
-        insist(master, TerminalCall::Read { received }).await
+        call_until_ready(master, TerminalCall::Read { received }).await
     {
         received = mark;
         let Some(open) = &mut into else { continue };
@@ -160,15 +158,15 @@ async fn pass_input<F: Future<Output = Result<Bytes, String>>>(
     }
 }
 
-/// A pseudo-terminal's end is an error, and a pipe's is an empty read.
-async fn pass_output<F: Future<Output = Result<Bytes, String>>>(
+/// The end of a pseudo-terminal shows as an error, and that of a pipe as an empty read.
+async fn pass_output<F: Future<Output = Result<TerminalReply, CallError>>>(
     mut from: Receiver,
     master: &impl Fn(TerminalCall) -> F,
 ) -> Option<()> {
     for number in 1.. {
         let mut data = Vec::with_capacity(READ_BYTES);
         from.read_buf(&mut data).await.ok().filter(|count| *count > 0)?;
-        insist(master, TerminalCall::Write { number, data: data.into() }).await?;
+        call_until_ready(master, TerminalCall::Write { number, data: data.into() }).await?;
     }
     None
 }

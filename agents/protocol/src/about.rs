@@ -5,18 +5,18 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::SiteScheduler;
+use topcluster_model::SchedulerKind;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AboutMaster {
     pub release: String,
     pub protocol: u32,
     pub time: SystemTime,
-    pub scheduler: Option<SiteScheduler>,
-    /// What a hold runs on a host, and where that looks for the host agent.
+    pub scheduler: Option<SchedulerKind>,
+    /// The program that a placeholder runs on a host, and the socket to which it connects.
     pub node_agent: PathBuf,
     pub host_socket: PathBuf,
-    /// Where applications are built for.
+    /// The directory that applications are built for.
     pub prefix: PathBuf,
     pub pool_disk_mib: u64,
 }

@@ -1,4 +1,4 @@
-//! What the scheduler gave a keeper, which a script must find on a host and in a guest alike.
+//! What the scheduler gave a keeper. A script must see the same on a host and in a guest.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Allocation {
     pub rules: Rules,
     pub started: Option<SystemTime>,
-    /// The keeper's, without its token.
+    /// The keeper's environment, without its token.
     pub variables: Vec<(OsString, OsString)>,
     pub limits: Vec<Limit>,
 }
@@ -20,9 +20,9 @@ pub struct Allocation {
 pub struct Rules {
     /// Such as 2411 for 24.11. Absent if the scheduler is not Slurm.
     pub slurm_release: Option<u32>,
-    /// Between SIGTERM and SIGKILL.
+    /// The time between SIGTERM and SIGKILL.
     pub kill_wait: Duration,
-    /// Whether that SIGTERM is for a script alone, and not for what it has started.
+    /// Whether that SIGTERM goes to the script alone, and not to its children.
     pub spares_children: bool,
     /// The names of the submitter's limits that go with a job.
     pub propagated: Vec<String>,
@@ -44,12 +44,11 @@ pub struct Limit {
 #[serde(rename_all = "snake_case")]
 pub enum Signalling {
     Script(u8),
-    /// For the script's process group.
     Group(u8),
-    /// For the steps that the script has started.
     Steps(u8),
-    /// The next SIGTERM may be the allocation's end, for the scheduler does not say.
-    Doubt,
+    /// The keeper got a SIGTERM, and the scheduler did not say whether the allocation is ending.
+    #[serde(rename = "doubt")]
+    MayEnd,
     /// The allocation is being taken away: SIGTERM, and SIGKILL after the site's wait.
     End {
         spares_children: bool,
@@ -63,7 +62,7 @@ pub enum EndCause {
     TimeLimit,
     Preemption,
     Requeue,
-    /// Or anything else that the scheduler does not name.
+    /// This also stands for any cause that the scheduler does not name.
     Cancellation,
 }
 

@@ -1,6 +1,5 @@
-//! Between a host agent and the node agent in a guest, and how a guest gets that agent.
+//! Messages between a host agent and the node agent in a guest, and how that agent is delivered.
 
-use std::ffi::OsString;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -10,33 +9,31 @@ use topcluster_model::{NodeId, RunMode};
 
 use crate::node::{NodeOrder, NodeReport};
 
-/// The name of the virtio-serial port.
 pub const PORT_NAME: &str = "org.topcluster.agent";
 /// The serial number of a read-only virtio disk that holds a tar archive with the node agent.
 pub const AGENT_DISK_SERIAL: &str = "topcluster-agent";
 /// The serial number of the read-only virtio disk by which a `registered` guest gets its keys.
 pub const KEY_DISK_SERIAL: &str = "topcluster-keys";
-/// Where an image's loader unpacks that archive's one file, and then runs it with `guest`.
+/// An image's loader unpacks the node agent to this path, and runs it with `guest`.
 pub const AGENT_PATH: &str = "/run/topcluster/bin/topcluster-node";
-/// Where a runner in a guest finds the guest agent.
 pub const RUNNER_SOCKET: &str = "/run/topcluster/runner.sock";
 /// A tmpfs for an `Enrolment`'s files, emptied by `Wipe`.
 pub const ENROLMENT_DIR: &str = "/run/topcluster/scheduler";
 /// How a host agent hands `Shares::token` to the file server, out of other users' sight.
 pub const SHARE_TOKEN_VARIABLE: &str = "TOPCLUSTER_SHARE_TOKEN";
-/// A guest needs its own of these and of all that is in them, but for `SCRATCH_TREES`.
+/// A guest needs its own copy of these trees, except for `SCRATCH_TREES` within them.
 pub const SYSTEM_TREES: [&str; 6] = ["/boot", "/dev", "/etc", "/proc", "/run", "/sys"];
-/// A guest has its own of these, unless its job names them.
+/// A guest has its own copy of these trees, unless its job names them.
 pub const SCRATCH_TREES: [&str; 3] = ["/dev/shm", "/tmp", "/var/tmp"];
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HostToGuest {
-    /// After every boot, resume and reconnection. Repeating it for one node disturbs nothing.
+    /// Sent after every boot, resume and reconnection. A repeat for the same node is harmless.
     Bind(Box<Binding>),
     Order(NodeOrder),
-    /// After the VM stood still in the middle of a job.
+    /// Sent after the VM was paused in the middle of a job.
     SetClock(SystemTime),
     /// Removes every process, file and secret of the job. Answered by `Wiped` or `Failed`.
     Wipe,
@@ -47,7 +44,7 @@ pub enum HostToGuest {
 pub enum GuestToHost {
     /// The agent has opened its port. Whatever was sent before may be lost.
     Booted,
-    /// What came before this, on the port, belongs to an earlier binding.
+    /// Earlier messages on the port belong to an earlier binding.
     Bound {
         nonce: u64,
     },
@@ -94,18 +91,11 @@ pub struct Tenant {
 /// Host directories that the guest mounts at the same paths.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shares {
-    /// Those that every job has. The server knows which others a job may name.
+    /// Every job gets these. The server decides which other directories a job may name.
     pub directories: Vec<PathBuf>,
     /// Takes one connection for each directory.
     pub server: SocketAddrV4,
     pub token: String,
-}
-
-/// An absolute path that must lead to the same place in a guest as on its host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SharedPath {
-    pub path: OsString,
-    pub is_file: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,15 +112,15 @@ pub struct Account {
 pub struct ImageManifest {
     pub format: u32,
     pub os: String,
-    /// New with every build.
+    /// Changes with every build.
     pub revision: String,
     pub mode: RunMode,
-    /// The version of its `slurmd`. Without it, that is taken to be what Debian has for `os`.
+    /// The version of the image's `slurmd`. The default is the one that Debian has for `os`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurmd: Option<String>,
     #[serde(default)]
     pub shared: bool,
-    /// If there are any, only their members' jobs get the image.
+    /// If any groups are listed, only their members may use the image.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<String>,
     /// A qcow2 file that is never written.
@@ -143,15 +133,8 @@ pub struct ImageManifest {
 #[serde(untagged, deny_unknown_fields)]
 #[serde(expecting = "a key is unknown, or there is neither `firmware` nor `kernel` with its keys")]
 pub enum Boot {
-    Kernel {
-        kernel: PathBuf,
-        initrd: PathBuf,
-        command_line: String,
-    },
-    /// Through the disk's own bootloader.
-    Disk {
-        firmware: Firmware,
-    },
+    Kernel { kernel: PathBuf, initrd: PathBuf, command_line: String },
+    Disk { firmware: Firmware },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,15 +1,18 @@
-//! Between the master and a host agent.
+//! Messages between the master and a host agent.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::{AttemptId, Exit, NodeId, RunMode, Tier, VmId, VmUsage};
+use strum::Display;
+use topcluster_model::{
+    AttemptId, Exit, Image, Keeper, NodeId, SchedulerKind, Tier, VmId, VmLoss, VmUsage,
+};
 
-use crate::node::{InstalledApp, Keeper, NodeOrder, NodeReport};
+use crate::node::{InstalledApp, NodeOrder, NodeReport};
 use crate::survey::{MeasureOrder, Measurements};
 
-/// A host agent pings this often, and either side drops a link that is silent for three times it.
+/// A host agent pings this often. Either side drops a link after three silent intervals.
 pub const PING_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,7 +22,7 @@ pub enum MasterToHost {
     Refused {
         reason: String,
     },
-    /// First on a link to a master whose scheduler runs apart from it.
+    /// The first message on a link, if the site has a scheduler other than the master's own.
     Lease(Lease),
     Pong,
     About(Box<crate::about::AboutMaster>),
@@ -35,7 +38,7 @@ pub enum MasterToHost {
     Destroy {
         vm: VmId,
     },
-    /// For the guest of `vm`, or without one for the host itself: its keeper or an install worker.
+    /// Goes to the guest of `vm`, or without a VM to the host's keeper or install worker.
     Order {
         node: NodeId,
         vm: Option<VmId>,
@@ -43,21 +46,21 @@ pub enum MasterToHost {
         owner: String,
         order: NodeOrder,
     },
-    /// Lets the attempt's keeper exit with this status. Answered by `KeeperLeft`, also if it has.
+    /// Makes the attempt's keeper exit. Answered by `KeeperLeft`, even if it has already left.
     Dismiss {
         attempt: AttemptId,
-        /// Whose keeper: the job's owner, or the `SeenKeeper::user` of one that is turned away.
+        /// The keeper's user: the job's owner, or the `SeenKeeper::user` of a rejected keeper.
         user: String,
         exit: Exit,
     },
-    /// Answered by `Measured`, unless the host is still busy with the last.
+    /// Answered by `Measured`, unless the host is still busy with the previous order.
     Measure(MeasureOrder),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HostToMaster {
-    /// First on every link, and again whenever the images change or a guest's link was remade.
+    /// Sent first on every link, and again when the images change or a guest reconnects.
     Hello(Box<HostReport>),
     Ping,
     /// From a doctor, in place of `Hello`. Answered by `About`, and the link is closed.
@@ -66,7 +69,7 @@ pub enum HostToMaster {
     /// Sent only after the attempt's VMs on this host have stopped.
     KeeperLeft {
         attempt: AttemptId,
-        /// As in `SeenKeeper`. It means nothing to the attempt unless this is the job's owner.
+        /// The keeper's user. The attempt is affected only if this is the job's owner.
         user: String,
     },
     VmReady {
@@ -74,7 +77,7 @@ pub enum HostToMaster {
         vm: VmId,
         address: Ipv4Addr,
     },
-    /// Now and then, and last before `VmShelved` or `VmGone`.
+    /// Sent periodically, and once more before `VmShelved` or `VmGone`.
     VmUsed {
         vm: VmId,
         usage: VmUsage,
@@ -84,7 +87,7 @@ pub enum HostToMaster {
         tier: Tier,
         disk_mib: u64,
     },
-    /// Its domain, disk and address no longer exist.
+    /// The VM's domain, disk and address no longer exist.
     VmGone {
         vm: VmId,
         cause: VmLoss,
@@ -101,14 +104,7 @@ pub enum HostToMaster {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lease {
     pub term: Duration,
-    pub scheduler: SiteScheduler,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum SiteScheduler {
-    Slurm,
-    Pbs,
+    pub scheduler: SchedulerKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -133,30 +129,13 @@ pub struct VmSpec {
     pub memory_mib: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[serde(rename_all = "snake_case")]
-pub enum VmLoss {
-    #[error("it was destroyed as ordered")]
-    Ordered,
-    #[error("its keeper ended")]
-    KeeperLeft,
-    #[error("its agent did not answer in time after it started")]
-    BootTimedOut,
-    #[error("it went over its job's limit on memory")]
-    OutOfMemory,
-    #[error("its heartbeat stopped")]
-    HeartbeatLost,
-    #[error("{0}")]
-    Failed(String),
-}
-
-/// All that a host is and has, from which the master corrects its own records.
+/// The whole state of a host, from which the master corrects its own records.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HostReport {
     pub protocol: u32,
-    /// As the scheduler calls it.
+    /// The host's name in the scheduler.
     pub name: String,
-    /// Where the other nodes of a job reach it.
+    /// The address at which a job's other nodes reach this host.
     pub address: IpAddr,
     /// `ID-VERSION_ID` of os-release, such as `debian-12`.
     pub os: String,
@@ -168,36 +147,31 @@ pub struct HostReport {
     pub preinstalled: Vec<String>,
     /// What is under the site prefix; absent if the host installs nothing.
     pub installed: Option<Vec<InstalledApp>>,
-    /// `kvm` or `tcg`; absent if the host runs no VMs.
-    pub accelerator: Option<String>,
-    pub images: Vec<ImageReport>,
+    /// Absent if the host runs no VMs.
+    pub accelerator: Option<Accelerator>,
+    pub images: Vec<Image>,
     pub vms: Vec<VmReport>,
     pub keepers: Vec<SeenKeeper>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ImageReport {
-    pub name: String,
-    pub os: String,
-    /// Changes with the image, the node agent or the hypervisor, which retires pooled VMs.
-    pub revision: String,
-    pub mode: RunMode,
-    /// Whether a VM that has run one owner's payload may serve another.
-    pub shared: bool,
-    /// If there are any, only their members' jobs get the image.
-    pub groups: Vec<String>,
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Accelerator {
+    Kvm,
+    Tcg,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VmReport {
     pub vm: VmId,
-    /// Absent while it is bound to a node or on its way to or from the pool.
+    /// Absent while the VM is bound to a node, or on its way to or from the pool.
     pub tier: Option<Tier>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SeenKeeper {
     pub keeper: Keeper,
-    /// The socket's peer, which the keeper cannot choose.
+    /// The user at the other end of the socket, which the keeper cannot forge.
     pub user: String,
 }

@@ -22,10 +22,12 @@ mod packed;
 pub mod staging;
 pub mod survey;
 pub mod terminal;
+mod ticks;
 pub mod tls;
 
 pub use framing::{FrameError, Link, link, serial_link};
-pub use packed::{pack, unpack};
+pub use packed::{PackError, pack, unpack};
+pub use ticks::ticks;
 
 /// Raised when a message changes in a way that an older peer would misread.
 pub const VERSION: u32 = 2;

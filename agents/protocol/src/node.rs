@@ -1,4 +1,4 @@
-//! Between the master and a node, passed on by the agents in between.
+//! Messages between the master and a node, passed on by the agents in between.
 //!
 //! ```text
 //! Install* -> Join? -> Launch -> Reached/Pass ... -> Started -> Exited -> Finish -> Finished
@@ -7,6 +7,7 @@
 //! `Install` goes to an install worker, `Join` to the guest agent, and the rest to the node's
 //! runner: a process of the job's owner, which on a physical node is the keeper.
 
+use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,12 +17,11 @@ use serde::{Deserialize, Serialize};
 use topcluster_addl::{EnvChange, Installation, Package, Plan};
 use topcluster_model::service::Observation;
 use topcluster_model::setup::Setup;
-use topcluster_model::{AttemptId, Exit, JobId, NodeKind, Stream};
+use topcluster_model::{AttemptId, Exit, InstallMethod, JobId, Keeper, NodeKind, Stream};
 
 use crate::allocation::{Allocation, Signalling};
-use crate::guest::SharedPath;
-use crate::staging::{Errand, FileCall};
-use crate::terminal::{TerminalCall, Visit};
+use crate::staging::{FileCall, HostTask};
+use crate::terminal::{AdminShell, TerminalCall};
 
 /// The most data in one call or reply. A read that returns less has reached the end.
 pub const CHUNK_BYTES: usize = 512 << 10;
@@ -42,13 +42,19 @@ pub enum NodeOrder {
     /// Ends whatever of the payload still runs, sends the rest of its output, runs the `stop`
     /// actions and removes the job's directory. Answered by `Finished`, also before any `Launch`.
     Finish,
-    /// From the keeper under a guest. `End` is answered by `Vacated`.
+    /// Sent by the keeper on whose cores a guest runs. `End` is answered by `Vacated`.
     Signal(Signalling),
     /// Starts an admin's shell in a guest. A repeat is ignored.
-    Enter(Visit),
-    /// For the install worker while there is one, else for the runner.
-    Reply { call: u64, result: Result<Bytes, String> },
+    Enter(AdminShell),
+    /// Goes to the install worker while there is one, and otherwise to the runner.
+    Reply { call: u64, result: Result<Bytes, CallFailure> },
 }
+
+/// Why a call was not carried out, in words for the job's owner.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(transparent)]
+#[error("{0}")]
+pub struct CallFailure(pub String);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -61,6 +67,9 @@ pub enum NodeReport {
     InstallFailed {
         digest: String,
         reason: String,
+        /// The install worker ended without a result, so `reason` cannot name the step.
+        #[serde(default)]
+        worker_died: bool,
     },
     Joined,
     /// Barriers count from 1. A job of several nodes has one more after its `start` plans.
@@ -68,7 +77,7 @@ pub enum NodeReport {
         barrier: u32,
         port: u16,
     },
-    /// From rank 0 only, like `Exited`.
+    /// Only rank 0 sends this and `Exited`.
     Started,
     /// Sent once the master has all of the payload's output.
     Exited(Exit),
@@ -82,7 +91,7 @@ pub enum NodeReport {
     Signal(Signalling),
     /// From a guest, for its keeper: nothing of the job runs here any more.
     Vacated,
-    /// From the host, whenever it changes: the end of a guest's console.
+    /// The end of a guest's console, which the host sends whenever it changes.
     Console(Bytes),
     /// Repeated under the same random `call` until it has a `Reply`.
     Call {
@@ -90,7 +99,8 @@ pub enum NodeReport {
         request: Call,
     },
     /// From a keeper. The host agent makes it the `Reply` to its guest's call.
-    ErrandDone {
+    #[serde(rename = "errand_done")]
+    HostTaskDone {
         call: u64,
         outcome: Bytes,
     },
@@ -106,13 +116,13 @@ pub enum Call {
         offset: u64,
         data: Bytes,
     },
-    /// After a `WriteLog` was refused. `note` tells readers why, and where the rest is.
+    /// Follows a refused `WriteLog`. `note` tells readers why, and where the rest is.
     CloseLog {
         stream: Stream,
         source: String,
         note: String,
     },
-    /// The reply may be short anywhere.
+    /// A short reply does not mean that the log has ended.
     ReadLog {
         stream: Stream,
         source: String,
@@ -135,23 +145,45 @@ pub enum Call {
     },
     File(FileCall),
     /// From a guest. The host agent passes it to the keeper, not to the master.
-    Errand(Errand),
-    /// From a runner in a guest. The guest agent answers it, with a refusal or none for each path.
+    #[serde(rename = "errand")]
+    HostTask(HostTask),
+    /// From a runner in a guest. The guest agent replies with a packed `ShareReply`.
     Share(Vec<SharedPath>),
     Terminal {
         session: u64,
         call: TerminalCall,
     },
-    /// In place of `Exited`. The reply is a packed `Option<Launch>`; with none, `Exited` follows.
+    /// Sent in place of `Exited`. The reply is a packed `Option<Launch>`; after `None`, `Exited`
+    /// follows.
     NextMember {
         ended: JobId,
         exit: Exit,
     },
-    /// At the payload's wall time. The reply is a packed `bool`: whether the hold's time limit was
-    /// changed, which then takes its place.
+    /// Sent when the payload's wall time is up. The reply is a packed `bool`: whether the
+    /// placeholder's time limit was changed, and so replaces the wall time.
     IsRetimed,
-    /// From a service's node. The reply is a packed `Option<Assignment>`; with none, it stops.
+    /// From a service's node. The reply is a packed `Option<Assignment>`; `None` stops the node.
     Observe(Observation),
+}
+
+/// An absolute path that must lead to the same place in a guest as on its host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SharedPath {
+    pub path: OsString,
+    pub is_file: bool,
+}
+
+/// Has an entry for each path of a `Call::Share`, which is `None` if the guest now has the path.
+pub type ShareReply = Vec<Option<ShareRefusal>>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum ShareRefusal {
+    #[error("the host has no directory {0}")]
+    Absent(String),
+    #[error("{0} is not among the host's `shared_directories`")]
+    Unlisted(String),
+    #[error("a VM has its own {0}")]
+    GuestsOwn(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -162,18 +194,7 @@ pub struct Install {
     pub root: PathBuf,
     /// Digests of applications to remove first, to make room.
     pub evict: Vec<String>,
-    /// How many cores a build may use.
     pub cores: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum InstallMethod {
-    Build,
-    /// Build, then send the result to the master with `WriteBuild`.
-    BuildAndKeep,
-    /// Get the result from the master with `ReadBuild`.
-    Unpack,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -216,24 +237,25 @@ pub struct Launch {
     pub job: JobId,
     pub rank: u32,
     /// The job's nodes, by rank.
-    pub members: Vec<Member>,
+    #[serde(rename = "members")]
+    pub peers: Vec<Peer>,
     /// Proves to a node's remote-start port that the caller belongs to the attempt.
     pub secret: String,
     /// The runner will come from an inner job of the scheduler, so the guest agent starts none.
     pub awaits_inner_job: bool,
-    /// The job is a member of a sweep, and the node may be given another after it.
+    /// The job is a member of an array, and the node may be given another member after it.
     pub has_siblings: bool,
-    /// From the applications, dependencies first. The payload's own variables come after.
+    /// The applications' variables, dependencies first. The payload's own are applied after them.
     pub environment: Vec<EnvChange>,
     pub start: Vec<Plan>,
     pub stop: Vec<Plan>,
     pub payload: Payload,
-    /// The host agent adds the keeper's, on the way to a guest.
+    /// The host agent fills in the keeper's allocation on the way to a guest.
     pub allocation: Option<Allocation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
+pub struct Peer {
     pub name: String,
     pub address: IpAddr,
     pub cores: u32,
@@ -257,27 +279,14 @@ pub struct Payload {
     pub is_service: bool,
 }
 
-/// What a keeper knows of its hold.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Keeper {
-    pub attempt: AttemptId,
-    /// The attempt's secret, which the master wrote into the placeholder's script.
-    pub token: String,
-    /// This host's place among the hold's `hosts`, from 0.
-    pub position: u32,
-    pub hosts: u32,
-    /// Held on this host.
-    pub cores: u32,
-}
-
 /// From a keeper, a runner or an install worker to the agent above it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkerToAgent {
-    /// First on each of a keeper's connections. The other workers need no introduction.
+    /// Opens each of a keeper's connections. The other workers do not introduce themselves.
     Keeping(Keeper, Box<Allocation>),
-    /// Alone on a connection, from a keeper that has closed its own. The agent closes this one
-    /// when the attempt's VMs have stopped.
+    /// A keeper that is about to exit sends only this on a new connection. The agent closes the
+    /// connection when the attempt's VMs have stopped.
     Leaving(AttemptId),
     Report(NodeReport),
 }
@@ -286,14 +295,16 @@ pub enum WorkerToAgent {
 #[serde(rename_all = "snake_case")]
 pub enum AgentToWorker {
     Order(NodeOrder),
-    /// A VM uses the keeper's cores, so it must send `Leaving` before it yields to a signal.
+    /// A VM uses the keeper's cores, so the keeper must send `Leaving` before it exits.
     Hosting,
     /// No VM on the keeper's cores runs anything of the job.
     Vacated,
     /// For a keeper, from the VM on its cores.
-    Errand {
+    #[serde(rename = "errand")]
+    HostTask {
         call: u64,
-        errand: Errand,
+        #[serde(rename = "errand")]
+        task: HostTask,
     },
     /// Kill what is left of the payload and exit with this status.
     Dismiss {

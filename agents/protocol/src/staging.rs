@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! runner --FileCall--> master   files sent along, and files kept for `fetch`
-//! runner --Errand----> keeper   from a guest: the host's files and network, as the job's owner
+//! runner --HostTask--> keeper   from a guest: the host's files and network, as the job's owner
 //! ```
 
 use bytes::Bytes;
@@ -17,27 +17,27 @@ use topcluster_model::{JobId, Stream};
 pub enum FileCall {
     /// One of the owner's uploads. The reply is empty at its end.
     ReadSent { sha256: String, offset: u64 },
-    /// Like every call, it is answered only to the job's current attempt.
+    /// Like every call, this is answered only for the job's current attempt.
     MayStageOut,
     /// `index` is the transfer's place in the job's staging. Empty `data` ends the file.
     Keep { job: JobId, index: u16, kind: FileKind, offset: u64, data: Bytes },
 }
 
 /// A transfer is `Get Read*` or `Put Write*`, and ends with an empty piece. Each is answered with
-/// a packed `Result<Bytes, Setback>`.
+/// a packed `HostTaskResult`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Errand {
-    /// Opens the transfer's source. The answer is a packed `Label`.
+pub enum HostTask {
+    /// Opens the transfer's source. The answer is a packed `FileHeader`.
     Get(Box<Transfer>),
     Read,
-    Put(Box<Transfer>, Label),
+    Put(Box<Transfer>, FileHeader),
     Write(Bytes),
     /// Belongs to no transfer. The answer is the path of a file in the owner's home.
     SaveOutput(OutputPiece),
 }
 
-/// Of output for which the master has no room. The first three fields name its file.
+/// A piece of output for which the master has no room. The first three fields name its file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OutputPiece {
     pub job: JobId,
@@ -49,19 +49,21 @@ pub struct OutputPiece {
 
 /// What is known of a stream before its first byte.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Label {
+pub struct FileHeader {
     pub kind: FileKind,
     pub length: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Setback {
+pub type HostTaskResult = Result<Bytes, TaskFailure>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct TaskFailure {
     pub message: String,
-    /// Whether another try might do better.
-    pub may_pass: bool,
+    pub is_transient: bool,
 }
 
-/// For `Transfer::permit`. No guest knows the keeper's token, so none can make up an errand.
+/// Computes `Transfer::permit`. No guest knows the keeper's token, so none can forge a transfer.
 pub fn permit(keeper_token: &str, transfer: &Transfer) -> String {
     signed(keeper_token, transfer)
         .map(|mac| hex::encode(mac.finalize().into_bytes()))

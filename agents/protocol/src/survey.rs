@@ -5,19 +5,18 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// A host makes no more probes for one order.
 pub const MAX_PROBES: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MeasureOrder {
-    /// Each is skipped if the host's own traffic has measured it.
+    /// An address is skipped if the host's own traffic has already measured it.
     pub probes: Vec<SocketAddr>,
     pub benchmark: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Measurements {
-    /// To the probes that were answered, and to whomever the host has lately talked to.
+    /// Covers the probes that were answered, and the host's recent TCP peers.
     pub round_trips: Vec<(IpAddr, Duration)>,
     /// The processor time that one core takes for a fixed piece of work.
     pub benchmark: Option<Duration>,

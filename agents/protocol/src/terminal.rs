@@ -4,10 +4,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use topcluster_model::setup::TerminalInput;
 
-/// The session of a job's own payload.
 pub const PAYLOAD_SESSION: u64 = 0;
 
-/// Each is answered within about a second, with a packed `TerminalReply`.
+/// Each call is answered within about a second, with a packed `TerminalReply`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TerminalCall {
@@ -22,7 +21,6 @@ pub enum TerminalCall {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TerminalReply {
-    /// No user is attached.
     Absent,
     /// The user has typed nothing, or reads slowly: call again.
     NotYet,
@@ -35,7 +33,7 @@ pub enum TerminalReply {
 
 /// Root's shell in a guest.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Visit {
+pub struct AdminShell {
     pub session: u64,
     pub size: Option<topcluster_model::setup::WindowSize>,
 }

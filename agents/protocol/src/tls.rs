@@ -65,7 +65,7 @@ impl Credential {
     pub async fn connect(&self, master: &str) -> io::Result<client::TlsStream<TcpStream>> {
         let stream = TcpStream::connect(master).await?;
         stream.set_nodelay(true)?;
-        let subject = ServerName::try_from(SUBJECT).map_err(io::Error::other)?;
+        let subject = ServerName::try_from(SUBJECT).map_err(|_| io::ErrorKind::InvalidInput)?;
         self.connector.connect(subject, stream).await
     }
 }

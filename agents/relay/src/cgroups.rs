@@ -1,19 +1,13 @@
-//! The control groups in which the scheduler limits and counts a keeper, of either version.
+//! The control groups, of version 1 or 2, in which the scheduler limits and counts a keeper.
 //!
-//! What this agent or libvirt starts for a job is no descendant of the keeper, so it is moved in.
+//! Processes that this agent or libvirt starts for a job do not inherit them, and are moved in.
 
+use std::fs;
 use std::path::{Component, Path, PathBuf};
-use std::{fs, io};
 
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
-
-#[derive(Debug, thiserror::Error)]
-#[error("cannot use {}: {cause}", path.display())]
-pub struct CgroupError {
-    path: PathBuf,
-    cause: io::Error,
-}
+use topcluster_machine::{FileError, OnFile};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobCgroups {
@@ -23,14 +17,15 @@ pub struct JobCgroups {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Cgroup {
-    /// With commas between them. Version 2 names none.
+    /// A list with commas, which is empty in version 2.
     controllers: String,
     directory: PathBuf,
 }
 
 impl JobCgroups {
-    /// None of a hierarchy in which the keeper and this agent are together.
-    pub fn of(keeper: Pid) -> Result<Self, CgroupError> {
+    /// Leaves out the cgroups that the keeper shares with this agent. An unknown keeper has none.
+    pub fn of(keeper: Option<Pid>) -> Result<Self, FileError> {
+        let Some(keeper) = keeper else { return Ok(Self::default()) };
         let (mut cgroups, own) = (cgroups_of(keeper)?, cgroups_of(Pid::this())?);
         cgroups.retain(|cgroup| !own.contains(cgroup));
         Ok(Self { earlier_oom_kills: oom_kills(&cgroups), cgroups })
@@ -41,12 +36,13 @@ impl JobCgroups {
     }
 
     /// Memory that the process has touched stays charged where it was.
-    pub fn admit(&self, process: Pid) -> Result<(), CgroupError> {
+    pub fn admit(&self, process: Pid) -> Result<(), FileError> {
         self.cgroups.iter().try_for_each(|cgroup| cgroup.take(process))
     }
 
-    /// Moves a process beside this agent, since the scheduler kills what it finds at the job's end.
-    pub fn release(&self, process: Pid) -> Result<(), CgroupError> {
+    /// Moves a process to this agent's cgroups, so that the scheduler does not kill it with the
+    /// job.
+    pub fn release(&self, process: Pid) -> Result<(), FileError> {
         let was_joined =
             |own: &&Cgroup| self.cgroups.iter().any(|it| it.controllers == own.controllers);
         cgroups_of(Pid::this())?.iter().filter(was_joined).try_for_each(|own| own.take(process))
@@ -59,9 +55,9 @@ impl JobCgroups {
 }
 
 impl Cgroup {
-    fn take(&self, process: Pid) -> Result<(), CgroupError> {
+    fn take(&self, process: Pid) -> Result<(), FileError> {
         let path = self.directory.join("cgroup.procs");
-        fs::write(&path, process.to_string()).map_err(|cause| CgroupError { path, cause })
+        fs::write(&path, process.to_string()).on("use", &path)
     }
 }
 
@@ -74,16 +70,15 @@ fn oom_kills(cgroups: &[Cgroup]) -> u64 {
     cgroups.iter().flat_map(files).filter_map(count).sum()
 }
 
-fn cgroups_of(process: Pid) -> Result<Vec<Cgroup>, CgroupError> {
-    let read = |path: String| match fs::read(&path) {
-        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
-        Err(cause) => Err(CgroupError { path: path.into(), cause }),
-    };
-    Ok(locate(&read(format!("/proc/{process}/cgroup"))?, &read("/proc/self/mountinfo".into())?))
+fn cgroups_of(process: Pid) -> Result<Vec<Cgroup>, FileError> {
+    let read = |path: &str| fs::read(path).on("use", Path::new(path));
+    let memberships = read(&format!("/proc/{process}/cgroup"))?;
+    let mounts = read("/proc/self/mountinfo")?;
+    Ok(locate(&String::from_utf8_lossy(&memberships), &String::from_utf8_lossy(&mounts)))
 }
 
-/// Leaves out what is not mounted, and what neither limits nor counts. In version 1 that keeps
-/// libvirt's list of devices, which is narrower than a job's.
+/// Leaves out hierarchies that are not mounted or only name processes. It also leaves out version
+/// 1's `devices`, so QEMU keeps libvirt's list, which is narrower than a job's.
 fn locate(memberships: &str, mounts: &str) -> Vec<Cgroup> {
     let find = |line: &str| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
@@ -150,6 +145,6 @@ mod tests {
 
     #[test]
     fn a_keeper_beside_the_agent_has_none_of_its_own() {
-        assert!(JobCgroups::of(Pid::this()).unwrap().is_empty());
+        assert!(JobCgroups::of(Some(Pid::this())).unwrap().is_empty());
     }
 }

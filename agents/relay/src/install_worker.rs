@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
@@ -12,14 +13,15 @@ use tokio::net::UnixStream;
 use tokio::process::Child;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
+use topcluster_machine::FileError;
 use topcluster_protocol::link;
 use topcluster_protocol::node::{AgentToWorker, NodeOrder, NodeReport, WorkerToAgent};
 
 use crate::cgroups::JobCgroups;
-use crate::events::{Event, KeeperKey, Source};
+use crate::events::{Event, EventSender, KeeperKey};
 use crate::prefix::Prefix;
 
-/// How long a worker may outlive its result, and its socket the worker.
+/// How long a worker may outlive its result, and how long its socket may outlive the worker.
 const LINGER: Duration = Duration::from_secs(2);
 /// A scheduler that kills a job may reach the worker this much sooner than the keeper.
 const KILL_SKEW: Duration = Duration::from_millis(300);
@@ -30,30 +32,36 @@ pub(crate) struct InstallWorker {
     pub(crate) digest: String,
     pub(crate) keeper: Option<Pid>,
     pub(crate) cpus: Option<CpuSet>,
-    pub(crate) prefix: Prefix,
-    pub(crate) events: Source,
+    pub(crate) prefix: Arc<Prefix>,
+    pub(crate) events: EventSender,
 }
 
-struct ProcessGroup(Option<Pid>);
+#[derive(Debug, thiserror::Error)]
+enum SpawnError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Cgroup(#[from] FileError),
+}
+
+struct ProcessGroup(Pid);
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        if let Some(group) = self.0 {
-            // It fails only if nothing is left.
-            let _ = killpg(group, Signal::SIGKILL);
-        }
+        let _ = killpg(self.0, Signal::SIGKILL);
     }
 }
 
 impl InstallWorker {
-    /// `orders` begins with the `Install`.
     pub(crate) async fn run(self, orders: mpsc::Receiver<NodeOrder>) {
         let result = match self.spawn() {
             Ok((child, socket, cgroups)) => match self.supervise(child, socket, orders).await {
-                NodeReport::InstallFailed { digest, reason } if cgroups.ran_out_of_memory() => {
+                NodeReport::InstallFailed { digest, reason, worker_died }
+                    if cgroups.ran_out_of_memory() =>
+                {
                     // Only the end of a long reason is shown.
                     let reason = format!("{reason}\nthe installation ran out of the job's memory");
-                    NodeReport::InstallFailed { digest, reason }
+                    NodeReport::InstallFailed { digest, reason, worker_died }
                 }
                 failure @ NodeReport::InstallFailed { .. } if !cgroups.is_empty() => {
                     sleep(KILL_SKEW).await;
@@ -67,16 +75,15 @@ impl InstallWorker {
         self.events.send_now(Event::InstallerEnded { key: self.key, worker: self.id, result });
     }
 
-    fn spawn(&self) -> io::Result<(Child, UnixStream, JobCgroups)> {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        let socket = UnixStream::from_std(ours)?;
-        let cgroups = self.keeper.map(JobCgroups::of).transpose().map_err(io::Error::other)?;
-        let cgroups = cgroups.unwrap_or_default();
+    fn spawn(&self) -> Result<(Child, UnixStream, JobCgroups), SpawnError> {
+        let (socket, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let socket = socket.set_nonblocking(true).and_then(|()| UnixStream::from_std(socket))?;
+        let cgroups = JobCgroups::of(self.keeper)?;
         let child = self.prefix.node_agent("install").stdin(OwnedFd::from(theirs)).spawn()?;
-        // It does nothing until it has its order.
-        let pid = Pid::from_raw(child.id().ok_or(io::ErrorKind::NotFound)?.cast_signed());
-        cgroups.admit(pid).map_err(io::Error::other)?;
+        // The worker does nothing until it has its order, so it can still be confined.
+        let id = child.id().ok_or(io::Error::from(io::ErrorKind::NotFound))?;
+        let pid = Pid::from_raw(id.cast_signed());
+        cgroups.admit(pid)?;
         if let Some(cpus) = &self.cpus {
             // Our own cpuset may exclude the keeper's processors.
             let _ = sched_setaffinity(pid, cpus);
@@ -90,7 +97,7 @@ impl InstallWorker {
         socket: UnixStream,
         mut orders: mpsc::Receiver<NodeOrder>,
     ) -> NodeReport {
-        let _group = ProcessGroup(child.id().map(|pid| Pid::from_raw(pid.cast_signed())));
+        let _group = child.id().map(|pid| ProcessGroup(Pid::from_raw(pid.cast_signed())));
         let (mut sink, mut reports) = link::<_, WorkerToAgent, AgentToWorker>(socket).split();
         let read = async {
             while let Some(Ok(WorkerToAgent::Report(report))) = reports.next().await {
@@ -98,7 +105,7 @@ impl InstallWorker {
                     return Some(report);
                 }
                 let key = self.key.clone();
-                self.events.send(Event::InstallerSaid { key, worker: self.id, report }).await;
+                self.events.send(Event::InstallerReport { key, worker: self.id, report }).await;
             }
             None
         };
@@ -127,6 +134,6 @@ impl InstallWorker {
 
     fn failure(&self, what: &str) -> NodeReport {
         let reason = format!("the install worker {what}");
-        NodeReport::InstallFailed { digest: self.digest.clone(), reason }
+        NodeReport::InstallFailed { digest: self.digest.clone(), reason, worker_died: true }
     }
 }

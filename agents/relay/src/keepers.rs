@@ -20,8 +20,7 @@ use tokio::time::{sleep, timeout};
 use topcluster_protocol::link;
 use topcluster_protocol::node::{AgentToWorker, CHUNK_BYTES, WorkerToAgent};
 
-use crate::accounts;
-use crate::events::{Arrival, Event, KeeperKey, ORDER_QUEUE, Source};
+use crate::events::{Arrival, Event, EventSender, KeeperKey, ORDER_QUEUE};
 
 const INTRODUCTION_TIME: Duration = Duration::from_secs(5);
 const REPORT_BYTES: u64 = 2 * CHUNK_BYTES as u64;
@@ -41,11 +40,11 @@ pub(crate) fn listen(socket: &Path) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-pub(crate) async fn accept(listener: UnixListener, events: Source) {
+pub(crate) async fn accept(listener: UnixListener, events: EventSender) {
     let processors = sysconf(SysconfVar::_NPROCESSORS_CONF).ok().flatten().unwrap_or(0);
     let most_per_user = SPARE_CONNECTIONS + usize::try_from(processors).unwrap_or(0);
-    // Each connection holds a reference to its user's source, which also counts them.
-    let mut users: HashMap<u32, Arc<Source>> = HashMap::new();
+    // Each connection holds a reference to its user's sender, so the references count them.
+    let mut users: HashMap<u32, Arc<EventSender>> = HashMap::new();
     let mut connections = JoinSet::new();
     for connection in 0.. {
         let accepted = listener.accept().await;
@@ -55,7 +54,7 @@ pub(crate) async fn accept(listener: UnixListener, events: Source) {
             Ok((peer, stream)) => {
                 let user = users.entry(peer.uid()).or_insert_with(|| Arc::new(events.another()));
                 if Arc::strong_count(user) <= most_per_user {
-                    connections.spawn(converse(stream, peer, connection, user.clone()));
+                    connections.spawn(serve_connection(stream, peer, connection, user.clone()));
                 }
             }
             Err(error) => {
@@ -66,7 +65,12 @@ pub(crate) async fn accept(listener: UnixListener, events: Source) {
     }
 }
 
-async fn converse(stream: UnixStream, peer: UCred, connection: u64, arrivals: Arc<Source>) {
+async fn serve_connection(
+    stream: UnixStream,
+    peer: UCred,
+    connection: u64,
+    arrivals: Arc<EventSender>,
+) {
     let (reader, writer) = stream.into_split();
     let reader = tokio::io::join(reader.take(REPORT_BYTES), tokio::io::sink());
     let mut reports = link::<_, WorkerToAgent, ()>(reader);
@@ -74,7 +78,8 @@ async fn converse(stream: UnixStream, peer: UCred, connection: u64, arrivals: Ar
 
     let introduction = timeout(INTRODUCTION_TIME, reports.next()).await;
     let Ok(Some(Ok(introduction))) = introduction else { return };
-    let Ok(Ok(user)) = spawn_blocking(move || accounts::name_of(peer.uid())).await else {
+    let Ok(Ok(user)) = spawn_blocking(move || topcluster_machine::account_name(peer.uid())).await
+    else {
         tracing::warn!("the name of uid {} cannot be looked up", peer.uid());
         return;
     };
@@ -82,7 +87,7 @@ async fn converse(stream: UnixStream, peer: UCred, connection: u64, arrivals: Ar
         WorkerToAgent::Keeping(keeper, allocation) => (keeper, *allocation),
         WorkerToAgent::Leaving(attempt) => {
             let (key, (stopped, stop)) = (KeeperKey { attempt, user }, oneshot::channel());
-            // Without credit, which a stuck master could withhold. The connections are counted.
+            // This takes no credit, which a stuck master could withhold. Connections are limited.
             arrivals.send_now(Event::KeeperLeaving { key, stopped });
             return drop(stop.await);
         }
@@ -93,20 +98,20 @@ async fn converse(stream: UnixStream, peer: UCred, connection: u64, arrivals: Ar
     let pid = peer.pid().filter(|pid| *pid > 0).map(Pid::from_raw);
     let cpus = pid.and_then(|pid| sched_getaffinity(pid).ok());
     let (orders, mut queue) = mpsc::channel(ORDER_QUEUE);
-    let arrival = Arrival { key: key.clone(), connection, keeper, allocation, pid, cpus, orders };
-    arrivals.send(Event::KeeperArrived(Box::new(arrival))).await;
+    let arrival = Box::new(Arrival { connection, keeper, allocation, pid, cpus });
+    arrivals.send(Event::KeeperArrived { key: key.clone(), arrival, orders }).await;
 
     let events = arrivals.another();
     let read = async {
         loop {
             reports.get_mut().reader_mut().set_limit(REPORT_BYTES);
             let Some(Ok(WorkerToAgent::Report(report))) = reports.next().await else { return };
-            events.send(Event::KeeperSaid { key: key.clone(), connection, report }).await;
+            events.send(Event::KeeperReport { key: key.clone(), connection, report }).await;
         }
     };
     let write = async {
         while let Some(order) = queue.recv().await {
-            // A keeper that has gone may have last words, so the reader decides when it is over.
+            // A keeper that has gone may have left reports, so only the reader ends the connection.
             if sink.send(order).await.is_err() {
                 while queue.recv().await.is_some() {}
             }

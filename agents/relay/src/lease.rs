@@ -1,7 +1,7 @@
-//! Noticing that this host is cut off, before the master starts its jobs elsewhere.
+//! Notices that this host is cut off, before the master starts its jobs elsewhere.
 //!
-//! While the scheduler answers, it ends a placeholder that it has given up, and with it the job.
-//! So a master that is merely down costs no job.
+//! While the scheduler answers, it can end the host's jobs itself, so no job is stopped merely
+//! because the master is down.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -12,44 +12,45 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use topcluster_protocol::host::{Lease, SiteScheduler};
+use topcluster_model::SchedulerKind;
+use topcluster_protocol::host::Lease;
 
-use crate::events::{Event, Source};
-use crate::roster::store;
+use crate::events::{Event, EventSender};
+use crate::keeper_file::store;
 
 /// Lets an agent that restarts while it is cut off go on counting where the last one stopped.
 const FILE_NAME: &str = "lease.json";
 
-/// The master's terms, and when it or the scheduler was last heard.
+/// The lease, and when the master or the scheduler was last heard.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Contact {
+pub(crate) struct LastContact {
     pub(crate) lease: Lease,
     heard: Duration,
 }
 
-impl Contact {
+impl LastContact {
     pub(crate) fn now(lease: Lease) -> Self {
         Self { lease, heard: uptime() }
     }
 }
 
-/// Unlike an `Instant` it means the same to the next agent, and unlike the date it is never set.
+/// Unlike an `Instant`, uptime means the same to the next agent. Unlike the date, it never jumps.
 fn uptime() -> Duration {
     clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::ZERO, Into::into)
 }
 
-pub(crate) async fn recall(state_dir: &Path) -> Option<Contact> {
+pub(crate) async fn load(state_dir: &Path) -> Option<LastContact> {
     let text = tokio::fs::read(state_dir.join(FILE_NAME)).await.ok()?;
-    let Contact { lease, heard } = serde_json::from_slice(&text).ok()?;
-    // It may be from before a reboot, which no job outlives.
-    Some(Contact { lease, heard: heard.min(uptime()) })
+    let LastContact { lease, heard } = serde_json::from_slice(&text).ok()?;
+    // The stored time may be from before a reboot, which no job outlives.
+    Some(LastContact { lease, heard: heard.min(uptime()) })
 }
 
 /// The fractions leave the last sixth of the term for stopping the jobs.
 pub(crate) async fn watch(
-    mut master: watch::Receiver<Option<Contact>>,
+    mut master: watch::Receiver<Option<LastContact>>,
     state_dir: PathBuf,
-    events: Source,
+    events: EventSender,
 ) {
     let (path, mut stored, mut scheduler_heard) = (state_dir.join(FILE_NAME), None, Duration::ZERO);
     while let Ok(Some(mut contact)) = master.wait_for(Option::is_some).await.map(|it| *it) {
@@ -73,19 +74,19 @@ pub(crate) async fn watch(
     }
 }
 
-async fn answers(scheduler: SiteScheduler) -> bool {
+async fn answers(scheduler: SchedulerKind) -> bool {
     let (program, argument) = match scheduler {
-        SiteScheduler::Slurm => ("scontrol", "ping"),
-        SiteScheduler::Pbs => ("qstat", "-B"),
+        SchedulerKind::Slurm => ("scontrol", "ping"),
+        SchedulerKind::Pbs => ("qstat", "-B"),
     };
     let mut command = Command::new(program);
     match command.arg(argument).stdin(Stdio::null()).kill_on_drop(true).output().await {
-        // Its exit code does not tell whether any of Slurm's controllers is up.
-        Ok(output) if scheduler == SiteScheduler::Slurm => {
+        // The exit code of `scontrol ping` does not tell whether any controller is up.
+        Ok(output) if scheduler == SchedulerKind::Slurm => {
             String::from_utf8_lossy(&output.stdout).contains(" is UP")
         }
         Ok(output) => output.status.success(),
-        // Not knowing is no reason to end every job whenever the master is away.
+        // A missing command must not end every job whenever the master is away.
         Err(error) => {
             tracing::warn!("cannot run {program} to learn whether this host is cut off: {error}");
             true

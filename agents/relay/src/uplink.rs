@@ -1,19 +1,20 @@
 //! The link to the master.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use topcluster_protocol::host::{HostToMaster, MasterToHost, PING_INTERVAL};
 use topcluster_protocol::tls::Credential;
-use topcluster_protocol::{FrameError, link};
+use topcluster_protocol::{FrameError, link, ticks};
 
-use crate::RelayError;
-use crate::events::{Event, Source};
-use crate::lease::Contact;
+use crate::error::RelayError;
+use crate::events::{Event, EventSender};
+use crate::lease::LastContact;
 use crate::prefix::Prefix;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -41,16 +42,10 @@ enum LinkEnd {
 }
 
 impl Uplink {
-    pub(crate) async fn keep(
-        self,
-        events: Source,
-        prefix: Option<Prefix>,
-        contact: watch::Sender<Option<Contact>>,
-    ) -> Result<(), RelayError> {
-        let session = Session { events, prefix, contact };
+    pub(crate) async fn keep(self, session: Session) -> Result<(), RelayError> {
         match self {
             Self::Tls { master, credential } => session.redial(&master, &credential).await,
-            // Both ends stand still together when the process is stopped, so silence means nothing.
+            // Both ends stop together when the process is suspended, so there is no timeout.
             Self::InProcess(stream) => {
                 match session.run(stream, Ipv4Addr::LOCALHOST.into(), Duration::MAX).await {
                     LinkEnd::Refused(reason) => Err(RelayError::Refused(reason)),
@@ -61,10 +56,10 @@ impl Uplink {
     }
 }
 
-struct Session {
-    events: Source,
-    prefix: Option<Prefix>,
-    contact: watch::Sender<Option<Contact>>,
+pub(crate) struct Session {
+    pub(crate) events: EventSender,
+    pub(crate) prefix: Option<Arc<Prefix>>,
+    pub(crate) contact: watch::Sender<Option<LastContact>>,
 }
 
 impl Session {
@@ -73,9 +68,7 @@ impl Session {
         let mut logged = String::new();
         loop {
             let began = Instant::now();
-            let end = match self.dial(master, credential).await {
-                Ok(end) | Err(end) => end,
-            };
+            let (Ok(end) | Err(end)) = self.dial(master, credential).await;
             if began.elapsed() > LONGEST_RETRY {
                 retry = FIRST_RETRY;
                 logged.clear();
@@ -85,8 +78,8 @@ impl Session {
                 tracing::warn!("no link to the master at {master}, trying again: {cause}");
                 logged = cause;
             }
-            sleep(if matches!(end, LinkEnd::Refused(_)) { RETRY_WHEN_REFUSED } else { retry })
-                .await;
+            let is_refused = matches!(end, LinkEnd::Refused(_));
+            sleep(if is_refused { RETRY_WHEN_REFUSED } else { retry }).await;
             retry = LONGEST_RETRY.min(retry * 2);
         }
     }
@@ -112,8 +105,7 @@ impl Session {
         }
         self.events.send_now(Event::LinkUp { address, outbox });
         let write = async {
-            let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
-            pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            let mut pings = ticks(PING_INTERVAL);
             loop {
                 let (message, _credit) = tokio::select! {
                     Some(message) = outgoing.recv() => message,
@@ -133,11 +125,11 @@ impl Session {
                         return LinkEnd::Refused(reason);
                     }
                     Ok(Some(Ok(MasterToHost::Lease(lease)))) => {
-                        self.contact.send_replace(Some(Contact::now(lease)));
+                        self.contact.send_replace(Some(LastContact::now(lease)));
                     }
                     Ok(Some(Ok(order))) => {
                         self.contact
-                            .send_modify(|it| *it = it.map(|last| Contact::now(last.lease)));
+                            .send_modify(|it| *it = it.map(|last| LastContact::now(last.lease)));
                         self.events.send(Event::Master(order)).await;
                     }
                     Ok(Some(Err(error))) => return error.into(),

@@ -1,4 +1,4 @@
-//! Putting a parcel on a disk.
+//! Writes a streamed file or directory to a disk.
 
 use std::error::Error;
 use std::fs::{self, File, Permissions};
@@ -8,9 +8,7 @@ use std::path::{Path, PathBuf};
 
 use topcluster_model::staging::{Creation, FileKind};
 
-use crate::Parcel;
-
-pub(crate) const BUFFER_BYTES: usize = 256 << 10;
+use crate::file_stream::{BUFFER_BYTES, FileStream};
 
 /// The path of `name` in `directory`, unless `..` or a symbolic link would lead out of there.
 pub fn inside(directory: &Path, name: &str) -> io::Result<PathBuf> {
@@ -27,51 +25,51 @@ pub fn inside(directory: &Path, name: &str) -> io::Result<PathBuf> {
     }
 }
 
-pub(crate) fn unpack(
-    parcel: Parcel,
-    path: &Path,
-    creation: Creation,
-    sync: bool,
-) -> io::Result<()> {
-    let existing = fs::metadata(path).ok();
-    if existing.is_some() && creation == Creation::DontOverwrite {
-        return Err(io::Error::new(
-            ErrorKind::AlreadyExists,
-            "it exists, and is not to be overwritten",
-        ));
+impl FileStream<'_> {
+    /// A file appears under its name only when it is whole. A directory is merged into one that
+    /// exists.
+    pub fn unpack(self, path: &Path, creation: Creation) -> io::Result<()> {
+        self.write_to(path, creation, false)
     }
-    let kind = parcel.kind;
-    let mut contents = BufReader::with_capacity(BUFFER_BYTES, parcel);
-    match existing {
-        _ if kind == FileKind::Directory => unpack_directory(contents, path),
-        // Such as /dev/null, which must not be replaced.
-        Some(found) if !found.is_file() => {
-            io::copy(&mut contents, &mut File::options().write(true).open(path)?).map(drop)
+
+    pub(crate) fn write_to(self, path: &Path, creation: Creation, sync: bool) -> io::Result<()> {
+        let existing = fs::metadata(path).ok();
+        if existing.is_some() && creation == Creation::DontOverwrite {
+            let message = "it exists, and is not to be overwritten";
+            return Err(io::Error::new(ErrorKind::AlreadyExists, message));
         }
-        _ => {
-            let path = path.canonicalize().unwrap_or(path.into());
-            let directory = path.parent().unwrap_or(&path);
-            fs::create_dir_all(directory)?;
-            let mode = if kind == FileKind::Executable { 0o777 } else { 0o666 };
-            // What replaces a private file is private too.
-            let readers = existing.map_or(0o666, |found| found.permissions().mode() & 0o666);
-            let mut draft = tempfile::Builder::new();
-            draft
-                .prefix(".topcluster-")
-                .permissions(Permissions::from_mode(mode & (readers | 0o711)));
-            let mut draft = draft.tempfile_in(directory)?;
-            io::copy(&mut contents, draft.as_file_mut())?;
-            let file = match creation {
-                Creation::Append if path.exists() => {
-                    let mut file = File::options().append(true).open(&path)?;
-                    draft.rewind()?;
-                    io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, draft), &mut file)?;
-                    file
-                }
-                Creation::DontOverwrite => draft.persist_noclobber(&path)?,
-                _ => draft.persist(&path)?,
-            };
-            if sync { file.sync_all() } else { Ok(()) }
+        let kind = self.kind;
+        let mut contents = BufReader::with_capacity(BUFFER_BYTES, self);
+        match existing {
+            _ if kind == FileKind::Directory => unpack_directory(contents, path),
+            // A special file such as /dev/null is written to, never replaced.
+            Some(found) if !found.is_file() => {
+                io::copy(&mut contents, &mut File::options().write(true).open(path)?).map(drop)
+            }
+            _ => {
+                let path = path.canonicalize().unwrap_or(path.into());
+                let directory = path.parent().unwrap_or(&path);
+                fs::create_dir_all(directory)?;
+                let mode = if kind == FileKind::Executable { 0o777 } else { 0o666 };
+                // What replaces a private file is private too.
+                let readers = existing.map_or(0o666, |found| found.permissions().mode() & 0o666);
+                let permissions = Permissions::from_mode(mode & (readers | 0o711));
+                let mut draft = tempfile::Builder::new();
+                let mut draft =
+                    draft.prefix(".topcluster-").permissions(permissions).tempfile_in(directory)?;
+                io::copy(&mut contents, draft.as_file_mut())?;
+                let file = match creation {
+                    Creation::Append if path.exists() => {
+                        let mut file = File::options().append(true).open(&path)?;
+                        draft.rewind()?;
+                        io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, draft), &mut file)?;
+                        file
+                    }
+                    Creation::DontOverwrite => draft.persist_noclobber(&path)?,
+                    _ => draft.persist(&path)?,
+                };
+                if sync { file.sync_all() } else { Ok(()) }
+            }
         }
     }
 }

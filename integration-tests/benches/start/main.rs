@@ -88,10 +88,10 @@ impl Bench {
         let script = format!("exec {}", self.stopwatch.payload("/bin/busybox").join(" "));
         let lap = self.stopwatch.start();
         let sbatch = as_alice(&["sbatch", "--output=/dev/null", "--wrap", &script]);
-        let hold = self.stopwatch.await_payload();
+        let payload = self.stopwatch.await_payload();
         then(&self.stopwatch);
         self.record(side, lap.stop());
-        drop(hold);
+        drop(payload);
         sbatch.wait_with_output().unwrap();
     }
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::{checkout, run};
+use crate::process::{checkout, run};
 
 /// Compiles a C file of the checkout with this machine's MPICH.
 #[track_caller]

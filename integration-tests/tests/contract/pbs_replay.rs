@@ -14,10 +14,10 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use topcluster_integration_tests::{Sandbox, checkout, run};
-use topcluster_model::HoldEnd;
-use topcluster_schedulers::{GuestNode, HoldRequest, InnerRequest, Pbs, PbsSettings};
+use topcluster_model::JobEnd;
+use topcluster_schedulers::{GuestNode, InnerRequest, Pbs, PbsSettings, PlaceholderRequest};
 
-use super::support::{Site, sh};
+use super::support::{Harness, sh};
 
 const TRANSCRIPT: &str = "integration-tests/tests/contract/pbs.jsonl";
 const READERS: [&str; 3] = ["pbsnodes", "qselect", "qstat"];
@@ -41,26 +41,26 @@ struct Exchange {
     code: i32,
 }
 
-async fn conversation(site: &Site) {
-    let hold = |script: &str| {
-        let mut hold = HoldRequest { project: Some("physics".into()), ..site.hold() };
-        hold.keeper.program = ["/bin/sh", "-c", script].map(Into::into).into();
-        hold
+async fn conversation(site: &Harness) {
+    let request = |script: &str| {
+        let mut request = PlaceholderRequest { project: Some("physics".into()), ..site.request() };
+        request.keeper.program = ["/bin/sh", "-c", script].map(Into::into).into();
+        request
     };
-    let blocker = site.submit(&hold("sleep 600")).await;
+    let blocker = site.submit(&request("sleep 600")).await;
     site.await_start(&blocker).await;
-    let moved = site.submit(&hold("exit 3")).await;
-    site.scheduler.revise_hold(&moved, &site.choice(&[1], &[])).await.unwrap();
-    assert_eq!(site.end(&moved).await, HoldEnd::Exited);
+    let moved = site.submit(&request("exit 3")).await;
+    site.scheduler.revise_placeholder(&moved, &site.choice(&[1], &[])).await.unwrap();
+    assert_eq!(site.end(&moved).await, JobEnd::Exited);
     site.scheduler.cancel(&[blocker.clone(), moved, "999.front".into()]).await.unwrap();
-    assert_eq!(site.end(&blocker).await, HoldEnd::Cancelled);
+    assert_eq!(site.end(&blocker).await, JobEnd::Cancelled);
 
     let address = [10, 77, 0, 13].into();
     let guest = GuestNode { name: "test-vm1".into(), address, cores: 1, memory_mib: 256 };
-    let HoldRequest { attempt, owner, name, .. } = site.hold();
+    let PlaceholderRequest { attempt, owner, name, .. } = site.request();
     let inner = InnerRequest { attempt, owner, name, rerunnable: true, nodes: vec![guest] };
     let id = site.scheduler.submit_inner(&inner).await.unwrap();
-    assert_eq!(site.end(&id).await, HoldEnd::Exited);
+    assert_eq!(site.end(&id).await, JobEnd::Exited);
     let guests = site.scheduler.registered_guests().await.unwrap();
     assert_eq!(guests, ["test-vm1"]);
     site.scheduler.unregister(&guests).await.unwrap();
@@ -86,9 +86,9 @@ fn the_pbs_driver_sends_what_a_real_server_accepted_and_understands_its_answers(
 /// Writes the transcript anew if `TOPCLUSTER_RECORD` is set.
 #[test]
 #[ignore = "needs OpenPBS"]
-fn openpbs_holds_the_recorded_conversation() {
+fn openpbs_still_answers_as_recorded() {
     Sandbox::run_inside(&["--bare", "--scheduler", "pbs", "--hosts", "3"], || {
-        // Its MoM plays the guest.
+        // The MoM of this host plays the guest.
         sh("qmgr -c 'delete node host3'");
         let exchanges = converse(|call| {
             let mut command = Command::new("runuser");
@@ -107,7 +107,7 @@ fn openpbs_holds_the_recorded_conversation() {
         if std::env::var_os("TOPCLUSTER_RECORD").is_some() {
             let mut lines: Vec<_> =
                 exchanges.iter().map(|it| serde_json::to_string(it).unwrap() + "\n").collect();
-            // A wait repeats the same few.
+            // Waiting repeats the same few calls, so duplicates between two changes are dropped.
             let mut seen = std::collections::HashSet::new();
             let mut calls = exchanges.iter().map(|it| &it.call);
             lines.retain(|line| {
@@ -137,7 +137,7 @@ fn converse(mut answer: impl FnMut(Call) -> Exchange + Send + 'static) -> Vec<Ex
     });
     let mut settings = PbsSettings::new("test".into(), vec!["batch".into()]);
     settings.conf = Path::new(PREFIX).join("pbs.conf");
-    Site::of_sandbox(Pbs::new(settings), conversation);
+    Harness::of_sandbox(Pbs::new(settings), conversation);
     exchanges.lock().unwrap().clone()
 }
 
@@ -163,7 +163,7 @@ impl Call {
         let fields = BufReader::new(stream).split(0);
         let mut fields = fields.map(|field| String::from_utf8(field.unwrap()).unwrap());
         let [count, user, stdin] = [(); 3].map(|()| fields.next().unwrap());
-        // A poll names the time since when it looks.
+        // A poll names a time, which differs from run to run.
         let timeless = |word: String| {
             if word.starts_with("m.gt.") { "m.gt.200001010000".into() } else { word }
         };
@@ -177,7 +177,7 @@ impl Call {
 
 struct Replay {
     recorded: Vec<Exchange>,
-    /// Just after the last change that was made.
+    /// The index just after the last change that was made.
     start: usize,
     given: Vec<usize>,
 }

@@ -7,13 +7,15 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use tempfile::TempDir;
 use topcluster_integration_tests::{PATIENCE, Sandbox, run};
-use topcluster_model::{AttemptId, HoldEnd, JobId, Shape};
-use topcluster_schedulers::{HoldRequest, HostChoice, KeeperCommand, Local, Scheduler};
+use topcluster_model::{
+    AttemptId, HostChoice, JobEnd, JobId, OwnerQuery, SchedulerHost, SchedulerJob,
+    SchedulerJobState, Shape,
+};
 use topcluster_schedulers::{
-    Pbs, PbsSettings, SchedulerHost, Sighting, SightingState, Slurm, SlurmSettings, Watch,
+    KeeperCommand, Local, Pbs, PbsSettings, PlaceholderRequest, Scheduler, Slurm, SlurmSettings,
 };
 
-/// The recorded conversation with OpenPBS has this one.
+/// This must match the recorded conversation with OpenPBS.
 const WALL_TIME: Duration = Duration::from_secs(360);
 /// Reports, runs the test's `payload` at position 0, and stays until it is released.
 const KEEPER: &str = r#"
@@ -26,7 +28,7 @@ mv $attempt.new.$position $attempt.report.$position
 while [ -d "$0" ] && [ ! -e $attempt.release ]; do sleep 0.05; done
 exit 3"#;
 
-pub(crate) struct Site {
+pub(crate) struct Harness {
     pub scheduler: Box<dyn Scheduler>,
     pub hosts: Vec<SchedulerHost>,
     pub owner: String,
@@ -34,7 +36,7 @@ pub(crate) struct Site {
     jobs: AtomicU64,
 }
 
-impl Site {
+impl Harness {
     pub(crate) async fn local() -> Self {
         let user = nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().unwrap();
         let owner = if user.uid.is_root() { "nobody".into() } else { user.name };
@@ -48,8 +50,14 @@ impl Site {
         Sandbox::run_inside(&["--bare"], || Self::of_sandbox(Slurm::new(settings), test));
     }
 
-    /// With three hosts.
-    pub(crate) fn with_pbs(adjust: impl FnOnce(&mut PbsSettings), test: impl AsyncFnOnce(&Self)) {
+    pub(crate) fn with_pbs(test: impl AsyncFnOnce(&Self)) {
+        Self::with_adjusted_pbs(|_| (), test);
+    }
+
+    pub(crate) fn with_adjusted_pbs(
+        adjust: impl FnOnce(&mut PbsSettings),
+        test: impl AsyncFnOnce(&Self),
+    ) {
         Sandbox::run_inside(&["--bare", "--scheduler", "pbs", "--hosts", "3"], || {
             let name = format!("test{}", std::process::id());
             let mut settings = PbsSettings::new(name, vec!["batch".into()]);
@@ -72,13 +80,13 @@ impl Site {
 
     pub(crate) fn choice(&self, allowed: &[usize], preferred: &[usize]) -> HostChoice {
         let names = |at: &[usize]| at.iter().map(|at| self.hosts[*at].name.clone()).collect();
-        HostChoice { allowed: names(allowed), preferred: names(preferred) }
+        HostChoice { allowed: names(allowed), preferred: Some(names(preferred)) }
     }
 
-    /// For all of the first host's cores.
-    pub(crate) fn hold(&self) -> HoldRequest {
+    /// Builds a request for all of the first host's cores.
+    pub(crate) fn request(&self) -> PlaceholderRequest {
         let directory = self.files.path().to_str().unwrap();
-        HoldRequest {
+        PlaceholderRequest {
             attempt: AttemptId { job: JobId(self.jobs.fetch_add(1, Ordering::Relaxed)), number: 1 },
             owner: self.owner.clone(),
             name: "--50%j \"é\"\n#SBATCH --hold $(id)".into(),
@@ -101,52 +109,51 @@ impl Site {
         }
     }
 
-    pub(crate) async fn submit(&self, hold: &HoldRequest) -> String {
-        self.scheduler.submit_hold(hold).await.unwrap()
+    pub(crate) async fn submit(&self, request: &PlaceholderRequest) -> String {
+        self.scheduler.submit_placeholder(request).await.unwrap()
     }
 
-    pub(crate) fn write(&self, hold: &HoldRequest, name: &str, text: &str) {
-        fs::write(self.files.path().join(format!("{}.{name}", hold.attempt)), text).unwrap();
+    pub(crate) fn write(&self, request: &PlaceholderRequest, name: &str, text: &str) {
+        fs::write(self.files.path().join(format!("{}.{name}", request.attempt)), text).unwrap();
     }
 
     /// Waits for one of the keeper's files, and returns its lines.
-    pub(crate) async fn read(&self, hold: &HoldRequest, name: &str) -> Vec<String> {
-        let path = self.files.path().join(format!("{}.{name}", hold.attempt));
+    pub(crate) async fn read(&self, request: &PlaceholderRequest, name: &str) -> Vec<String> {
+        let path = self.files.path().join(format!("{}.{name}", request.attempt));
         let text = eventually(name, async || fs::read_to_string(&path).ok()).await;
         text.lines().map(Into::into).collect()
     }
 
-    pub(crate) async fn poll(&self) -> Vec<Sighting> {
-        let watch = Watch { owner: self.owner.clone(), holds: Vec::new() };
-        self.scheduler.poll(&[watch]).await.unwrap()
+    pub(crate) async fn poll(&self) -> Vec<SchedulerJob> {
+        let query = OwnerQuery { owner: self.owner.clone(), placeholders: Vec::new() };
+        self.scheduler.poll(&[query]).await.unwrap()
     }
 
-    pub(crate) async fn state(&self, id: &str) -> SightingState {
-        let sightings = self.poll().await;
-        sightings.into_iter().find(|seen| seen.id == id).expect("the job is known").state
+    pub(crate) async fn state(&self, id: &str) -> SchedulerJobState {
+        let jobs = self.poll().await;
+        jobs.into_iter().find(|seen| seen.id == id).expect("the job is known").state
     }
 
     pub(crate) async fn await_start(&self, id: &str) {
-        let runs = async || (self.state(id).await == SightingState::Running).then_some(());
+        let runs = async || (self.state(id).await == SchedulerJobState::Running).then_some(());
         eventually("the job's start", runs).await;
     }
 
-    pub(crate) async fn end(&self, id: &str) -> HoldEnd {
+    pub(crate) async fn end(&self, id: &str) -> JobEnd {
         let ended = async || match self.state(id).await {
             // How soon a test cancels is a matter of chance.
-            SightingState::Ended(HoldEnd::CancelledAtOnce { started }) => {
+            SchedulerJobState::Ended(JobEnd::CancelledAtOnce { started }) => {
                 let age = (UNIX_EPOCH + Duration::from_secs(started)).elapsed().unwrap();
                 assert!(age < Duration::from_secs(3600), "it started at {started}");
-                Some(HoldEnd::Cancelled)
+                Some(JobEnd::Cancelled)
             }
-            SightingState::Ended(end) => Some(end),
+            SchedulerJobState::Ended(end) => Some(end),
             _ => None,
         };
         eventually("the job's end", ended).await
     }
 }
 
-/// The output of a script, which must succeed.
 #[track_caller]
 pub(crate) fn sh(script: &str) -> String {
     run(std::process::Command::new("sh").args(["-ec", script]), b"").text()

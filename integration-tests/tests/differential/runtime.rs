@@ -60,7 +60,9 @@ pub(super) const CASES: &[Case] = &[
     },
     Case {
         name: "signal-of-a-step",
-        script: r#"srun bash -c 'trap "echo heard; exit 0" USR1; sleep 600 & touch ready; wait'"#,
+        // The signal may reach `sleep` first, which must not end the shell.
+        script: r#"srun bash -c 'trap "echo heard; exit 0" USR1; touch ready
+            while :; do sleep 600 & wait; done'"#,
         meanwhile: "sleep 3; scancel -s USR1 $id",
         shows: &["heard", "ended completed"],
         works: Works::WithSlurm,

@@ -1,17 +1,6 @@
 use topcluster_integration_tests::Jsdl;
 
-use super::support::{gated, site_with};
-
-/// Answers two requests, each with its own `Authorization`.
-const SERVER: &str = r#"
-    $server = IO::Socket::INET->new(LocalAddr => "127.0.0.1:8099", Listen => 2) or die;
-    for (1, 2) {
-        ($client, $/) = (scalar $server->accept, "\r\n\r\n");
-        ($login) = <$client> =~ /authorization: ([^\r]*)/i;
-        print $client "HTTP/1.1 200 OK\r\nContent-Length: ", length $login, "\r\n\r\n$login";
-        close $client;
-    }
-"#;
+use super::support::{echo_logins, gated, site_with};
 
 #[test]
 fn a_restored_site_has_its_jobs_logs_and_builds_and_runs_nothing_twice_unasked() {
@@ -61,8 +50,7 @@ fn a_restored_site_has_its_jobs_logs_and_builds_and_runs_nothing_twice_unasked()
     assert_eq!(held.status()["detail"], "held until it is released");
     alice.json(&["release", &held.id]);
     held.completed();
-    let mut server =
-        root.on("host1").command(&["perl", "-MIO::Socket::INET", "-e", SERVER]).spawn().unwrap();
+    let mut server = echo_logins(&site, 2);
     alice.json(&["release", &staged.id]);
     assert_eq!(staged.result(), "Basic bWU6aHVudGVyMg==".repeat(2));
     server.wait().unwrap();

@@ -78,7 +78,7 @@ fn a_damaged_saved_vm_is_replaced_and_orphans_are_collected_but_nothing_foreign(
     // A master that has lost its store knows nothing of the placeholder, the VM or its node record.
     alice
         .submit(&Jsdl::sh("true").cores(2))
-        .reach("its hold", |status| status["placeholder"].is_string());
+        .reach("its placeholder", |status| status["placeholder"].is_string());
     site.kill("master");
     site.kill("host1-agent");
     root.sh(&format!(

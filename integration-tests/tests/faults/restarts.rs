@@ -25,15 +25,15 @@ fn a_job_runs_once_although_the_master_is_killed_in_each_of_its_phases() {
     doing(&job, "waiting in the scheduler");
     site.kill("master");
     alice.sh(&format!("scancel {blocker}"));
-    wait_until("the hold to start", || {
+    wait_until("the placeholder to start", || {
         root.run(&["pgrep", "-f", "topcluster-node keep"]).code == Some(0)
     });
     site.revive("master");
     site.await_master();
-    for (phase, gate) in [("installing", "deploy"), ("starting", "start")] {
+    for (phase, step) in [("installing", "deploy"), ("starting", "start")] {
         doing(&job, phase);
         site.restart_master();
-        root.sh(&format!("touch /home/{gate}.go"));
+        root.sh(&format!("touch /home/{step}.go"));
     }
     job.await_output("started");
     site.kill("master");
@@ -111,4 +111,29 @@ fn a_host_that_is_cut_off_reports_later_or_stops_its_job_before_that_starts_else
     assert_eq!(alice.sh("cat job.runs"), "run\nrun\n");
     alice.submit(&Jsdl::sh("true").host(&host)).completed();
     site.assert_nothing_is_left();
+}
+
+#[test]
+fn following_a_log_misses_nothing_across_a_requeue_and_a_restart_of_the_master() {
+    let site = site_with("1", &[]);
+    let alice = site.alice();
+    let script = "echo run; [ -e again ] && echo second; touch again\n\
+                  until [ -e go ]; do sleep 0.1; done; echo end";
+    let job = alice.submit_script(script, &[]);
+    alice.sh(&format!("(topcluster logs -f {} >followed; touch done) >/dev/null 2>&1 &", job.id));
+    let follower_has =
+        |text: &str| wait_until(text, || alice.sh("cat followed || true").contains(text));
+    follower_has("run");
+    let placeholder = job.status()["placeholder"].as_str().unwrap().to_owned();
+    site.root().sh(&format!("scontrol requeue {placeholder}"));
+    wait_until("the second attempt", || {
+        // Slurm would wait two minutes before it starts a requeued job.
+        site.root().run(&["scontrol", "update", &format!("job={placeholder}"), "StartTime=now"]);
+        job.output().contains("second")
+    });
+    follower_has("second");
+    site.restart_master();
+    alice.sh("touch go");
+    wait_until("the follower's end", || alice.run(&["test", "-e", "done"]).code == Some(0));
+    assert_eq!(alice.sh("grep -v 'DUE TO JOB REQUEUE' followed"), "run\nrun\nsecond\nend\n");
 }

@@ -1,3 +1,5 @@
+use std::process::Child;
+
 use serde_json::Value;
 use topcluster_integration_tests::{Job, Jsdl, Sandbox};
 
@@ -29,4 +31,20 @@ pub(crate) fn running_again(job: &Job, attempt: u64) -> Value {
 pub(crate) fn kill_qemu(site: &Sandbox, status: &Value) {
     let domain = status["nodes"][0]["name"].as_str().unwrap();
     site.root().sh(&format!("kill -9 $(cat /run/libvirt/qemu/{domain}.pid)"));
+}
+
+/// A web server at host1's 127.0.0.1:8099, which answers so many requests, each with its own
+/// `Authorization`.
+pub(crate) fn echo_logins(site: &Sandbox, requests: u32) -> Child {
+    const SERVER: &str = r#"
+        $server = IO::Socket::INET->new(LocalAddr => "127.0.0.1:8099", Listen => 2) or die;
+        for (1 .. shift) {
+            ($client, $/) = (scalar $server->accept, "\r\n\r\n");
+            ($login) = <$client> =~ /authorization: ([^\r]*)/i;
+            print $client "HTTP/1.1 200 OK\r\nContent-Length: ", length $login, "\r\n\r\n$login";
+            close $client;
+        }
+    "#;
+    let words = ["perl", "-MIO::Socket::INET", "-e", SERVER, &requests.to_string()];
+    site.root().on("host1").command(&words).spawn().unwrap()
 }

@@ -38,13 +38,13 @@ fn finish(site: &Sandbox, job: &Job) {
     site.assert_nothing_is_left();
 }
 
-fn hold(job: &Job) -> String {
+fn placeholder(job: &Job) -> String {
     job.status()["placeholder"].as_str().unwrap().into()
 }
 
 /// The most that Slurm saw of any step, in MiB. `sstat` makes it look now.
 fn accounted_mib(user: &Shell, command: &str, job: &Job) -> u64 {
-    let ask = format!("{command} -nP --noconvert -j {} -o MaxRSS", hold(job));
+    let ask = format!("{command} -nP --noconvert -j {} -o MaxRSS", placeholder(job));
     user.sh(&ask).lines().filter_map(|bytes| bytes.parse::<u64>().ok()).max().unwrap_or(0) >> 20
 }
 
@@ -75,7 +75,7 @@ fn vms_and_installations_run_in_their_jobs_cgroups_and_the_pool_outlives_those()
     await_pool(&site, "sandbox-vm1 paused");
 
     let job = start(&site, "true", "paused");
-    root.sh(&format!("scontrol suspend {0}; sleep 3; scontrol resume {0}", hold(&job)));
+    root.sh(&format!("scontrol suspend {0}; sleep 3; scontrol resume {0}", placeholder(&job)));
     finish(&site, &job);
     set_budget(&site, "paused_memory_mib", "0");
     await_pool(&site, "sandbox-vm1 saved");
@@ -93,7 +93,7 @@ fn vms_and_installations_run_in_their_jobs_cgroups_and_the_pool_outlives_those()
     assert!(accounted_mib(&alice, "sstat -a", &job) >= 200);
     finish(&site, &job);
 
-    // No VM outgrows its hold by itself, so the limit is lowered.
+    // No VM outgrows its placeholder by itself, so the limit is lowered.
     let script = format!("{AWAIT_GO}; tail /dev/zero");
     let job = start(&site, &script, "saved");
     root.on("host1").sh("pid=$(pgrep -f qemu-syste[m]); cd /sys/fs/cgroup

@@ -49,7 +49,11 @@ fn the_four_jobs_of_the_papers_figure_2_run_where_it_shows() {
     job1.cancel();
     job2.cancel();
     site.assert_nothing_is_left();
-    assert_eq!(root.sh("squeue --noheader --states=all").lines().count(), 4, "one hold for each");
+    assert_eq!(
+        root.sh("squeue --noheader --states=all").lines().count(),
+        4,
+        "one placeholder each"
+    );
 }
 
 /// The program and MPICH lie in a shared home, since the image has neither.

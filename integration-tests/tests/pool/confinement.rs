@@ -21,7 +21,7 @@ fn processors(site: &Sandbox, job: &Job, obtained: &str) -> String {
 }
 
 #[test]
-fn a_vm_keeps_to_its_holds_cores_memory_and_time_and_its_use_is_shown() {
+fn a_vm_keeps_to_its_placeholders_cores_memory_and_time_and_its_use_is_shown() {
     let site = Sandbox::up(&["--hosts", "1", "--set", "jobs.max_requeues=0"]);
     let (alice, bob, root) = (site.alice(), site.user("bob"), site.root());
     root.sh("sed -i s,task/none,task/affinity, /etc/slurm/slurm.conf; kill $(cat /run/sandbox/host1-slurmd.pid)");
@@ -51,12 +51,12 @@ fn a_vm_keeps_to_its_holds_cores_memory_and_time_and_its_use_is_shown() {
     let began = now();
     let job = alice.submit(&in_guest(&format!("{AWAIT_GO}; date +%s.%N")));
     assert_ne!(processors(&site, &job, "paused"), first);
-    let hold = job.status()["placeholder"].as_str().unwrap().to_owned();
-    root.sh(&format!("scontrol suspend {hold}"));
+    let placeholder = job.status()["placeholder"].as_str().unwrap().to_owned();
+    root.sh(&format!("scontrol suspend {placeholder}"));
     wait_until("the VM to pause", || root.sh("virsh domstate sandbox-vm1").trim() == "paused");
     alice.sh("touch go");
     let resumed = now();
-    root.sh(&format!("scontrol resume {hold}"));
+    root.sh(&format!("scontrol resume {placeholder}"));
     assert!(
         (resumed..now() + 600.0).contains(&job.result().trim().parse().unwrap()),
         "its clock is set"

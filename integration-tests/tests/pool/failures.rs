@@ -38,7 +38,7 @@ fn a_lost_heartbeat_destroys_the_jobs_vms_and_puts_it_at_the_head_of_the_queue()
     root.sh("scontrol update PartitionName=batch State=DOWN");
     let earlier = bob.sh("sbatch --parsable --nodes=2 --exclusive --wrap 'sleep 600'");
     root.sh("virsh suspend sandbox-vm2");
-    job.reach("its second hold", |status| {
+    job.reach("its second placeholder", |status| {
         status["attempts"] == 2 && status["placeholder"].is_string()
     });
     await_pool(&site, "");

@@ -18,7 +18,7 @@ impl Axis {
         Self { logarithmic: true, ..self }
     }
 
-    /// For counts: no tick falls between whole numbers.
+    /// Puts ticks only on whole numbers, as counts need.
     pub fn whole(self) -> Self {
         Self { whole: true, ..self }
     }
@@ -67,7 +67,7 @@ pub(crate) struct Scale {
 }
 
 impl Scale {
-    /// From 0 at the first tick to 1 at the last.
+    /// A value's position, from 0 at the first tick to 1 at the last.
     pub(crate) fn fraction(&self, value: f64) -> f64 {
         let linear = |value: f64| if self.logarithmic { value.max(1e-300).log10() } else { value };
         let [first, .., last] = self.ticks[..] else { return 0.0 };

@@ -6,33 +6,28 @@ use crate::axis::Axis;
 use crate::frame::{self, Frame, LEFT, RIGHT};
 use crate::text::{self, Escaped, short_number};
 
-/// One bar in each category, in their order. A value that is not a number leaves a gap.
+/// A series with one bar in each category. A value that is not a number leaves a gap.
 #[derive(Clone, Debug)]
 pub struct Bars {
     name: String,
     values: Vec<f64>,
     ranges: Vec<(f64, f64)>,
-    colour: Option<usize>,
+    colour: usize,
 }
 
 impl Bars {
     pub fn new(name: impl Into<String>, values: impl IntoIterator<Item = f64>) -> Self {
         let values = values.into_iter().collect();
-        Self { name: name.into(), values, ranges: Vec::new(), colour: None }
+        Self { name: name.into(), values, ranges: Vec::new(), colour: 0 }
     }
 
     /// A whisker on each bar, from a low value to a high one.
     pub fn with_ranges(self, ranges: impl IntoIterator<Item = (f64, f64)>) -> Self {
         Self { ranges: ranges.into_iter().collect(), ..self }
     }
-
-    /// The palette's colour of this number, so that a series looks the same in several charts.
-    pub fn coloured(self, index: usize) -> Self {
-        Self { colour: Some(index), ..self }
-    }
 }
 
-/// It displays as SVG.
+/// `Display` writes the chart as SVG.
 #[derive(Clone, Debug)]
 pub struct BarChart {
     title: String,
@@ -55,7 +50,7 @@ impl BarChart {
 
     pub fn bars(mut self, mut bars: Bars) -> Self {
         bars.values.truncate(self.categories.len());
-        bars.colour.get_or_insert(self.series.len());
+        bars.colour = self.series.len();
         self.series.push(bars);
         self
     }
@@ -77,7 +72,7 @@ impl BarChart {
             out,
             "<rect x='{left:.1}' y='{top:.1}' width='{width:.1}' height='{height:.1}' fill='{}'>\
              <title>{name} {label}: {number}</title></rect>",
-            frame::colour(bars.colour.unwrap_or_default())
+            frame::colour(bars.colour)
         )?;
         if let Some(&(low, high)) = bars.ranges.get(category).filter(|(low, high)| low < high) {
             let (low, high) = (frame.y(low), frame.y(high));
@@ -101,8 +96,8 @@ impl BarChart {
 
 impl fmt::Display for BarChart {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let legend = (self.series.iter())
-            .map(|bars| (bars.name.as_str(), frame::colour(bars.colour.unwrap_or_default())));
+        let legend =
+            (self.series.iter()).map(|bars| (bars.name.as_str(), frame::colour(bars.colour)));
         let values = self.series.iter().flat_map(|bars| {
             bars.values.iter().copied().chain(bars.ranges.iter().flat_map(|&(a, b)| [a, b]))
         });

@@ -11,7 +11,7 @@ const LEGEND_ROW: f64 = 20.0;
 pub(crate) const LEFT: f64 = 68.0;
 pub(crate) const RIGHT: f64 = WIDTH - 24.0;
 
-/// After Okabe and Ito, whose colours stay apart for colour-blind readers.
+/// This follows Okabe and Ito's palette, whose colours stay distinct for colour-blind readers.
 const PALETTE: [&str; 8] =
     ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c", "#b5a800"];
 

@@ -20,4 +20,4 @@ mod text;
 pub use axis::Axis;
 pub use bars::{BarChart, Bars};
 pub use lines::{Line, LineChart};
-pub use text::{Escaped, short_number};
+pub use text::Escaped;

@@ -7,7 +7,7 @@ use crate::axis::Axis;
 use crate::frame::{self, Frame, LEFT, RIGHT};
 use crate::text::{Escaped, short_number};
 
-/// Points joined in the order given. One with an empty name stays out of the legend.
+/// Points joined in the order given. A line with an empty name stays out of the legend.
 #[derive(Clone, Debug, Default)]
 pub struct Line {
     name: String,
@@ -34,7 +34,7 @@ impl Line {
         Self { markers: true, ..self }
     }
 
-    /// Only the points, however many, and no line between them.
+    /// Draws only the points, with no line between them.
     pub fn as_dots(self) -> Self {
         Self { dots: true, ..self }
     }
@@ -43,13 +43,13 @@ impl Line {
         Self { dashed: true, ..self }
     }
 
-    /// The palette's colour of this number, so that a series looks the same in several charts.
+    /// Picks a palette colour by index, so that a series looks the same in several charts.
     pub fn coloured(self, index: usize) -> Self {
         Self { colour: Some(index), ..self }
     }
 }
 
-/// It displays as SVG.
+/// `Display` writes the chart as SVG.
 #[derive(Clone, Debug)]
 pub struct LineChart {
     title: String,
@@ -92,7 +92,7 @@ impl fmt::Display for LineChart {
 
 type Projection<'a> = &'a dyn Fn((f64, f64)) -> (f64, f64);
 
-/// Of dots that would cover each other, one is drawn.
+/// Skips dots that an earlier dot would cover.
 fn draw_dots(
     out: &mut Formatter<'_>,
     line: &Line,
@@ -126,7 +126,7 @@ fn draw_line(
     for (x, y) in line.points.iter().copied().map(place) {
         match pen {
             None => write!(out, "M{x:.1} {y:.1}")?,
-            // What cannot be seen would only make the file large.
+            // A step of under half a pixel would only make the file larger.
             Some(pen) if (pen.0 - x).abs() < 0.5 && (pen.1 - y).abs() < 0.5 => continue,
             Some(_) if line.steps => write!(out, "H{x:.1}V{y:.1}")?,
             Some(_) => write!(out, "L{x:.1} {y:.1}")?,

@@ -24,7 +24,7 @@ impl fmt::Display for Escaped<'_> {
 }
 
 /// At most four significant digits, with `k`, `M`, `G` or `T` from ten thousand on.
-pub fn short_number(value: f64) -> String {
+pub(crate) fn short_number(value: f64) -> String {
     let size = value.abs();
     if size != 0.0 && !(1e-4..1e15).contains(&size) {
         return format!("{value:.1e}");
@@ -41,7 +41,17 @@ pub fn short_number(value: f64) -> String {
     format!("{digits}{suffix}")
 }
 
-/// An estimate in pixels, since the font is the viewer's.
+/// Estimates a text's width in pixels, since the viewer chooses the font.
 pub(crate) fn width(text: &str) -> f64 {
     text.chars().count() as f64 * 7.0
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn numbers_are_short() {
+        let written = [0.0, -0.0, 0.1 + 0.2, 1234.0, 80_000.0, 1_500_000.0, -12.345_6]
+            .map(super::short_number);
+        assert_eq!(written, ["0", "0", "0.3", "1234", "80k", "1.5M", "-12.35"]);
+    }
 }

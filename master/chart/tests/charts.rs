@@ -1,7 +1,7 @@
 //! Charts, read back as XML.
 #![cfg(test)]
 
-use topcluster_chart::{Axis, BarChart, Bars, Line, LineChart, short_number};
+use topcluster_chart::{Axis, BarChart, Bars, Line, LineChart};
 use topcluster_xml::{Element, Limits, parse};
 
 fn read(chart: &impl ToString) -> Element {
@@ -66,13 +66,6 @@ fn a_million_steps_make_a_small_file() {
     let points = (0..1_000_000).map(|n| (f64::from(n), f64::from(n).sqrt()));
     let chart = LineChart::new("", Axis::new(""), Axis::new(""));
     assert!(chart.line(Line::new("", points).in_steps()).to_string().len() < 30_000);
-}
-
-#[test]
-fn numbers_are_short() {
-    let written =
-        [0.0, -0.0, 0.1 + 0.2, 1234.0, 80_000.0, 1_500_000.0, -12.345_6].map(short_number);
-    assert_eq!(written, ["0", "0", "0.3", "1234", "80k", "1.5M", "-12.35"]);
 }
 
 #[test]

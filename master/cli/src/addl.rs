@@ -8,7 +8,7 @@ use serde_json::json;
 use topcluster_addl::{Bundle, Package, Platform, Template, Trial};
 use topcluster_installer::Surroundings;
 
-use crate::error::CliError;
+use crate::error::Result;
 use crate::output::{Format, listed, note};
 
 #[derive(clap::Subcommand)]
@@ -55,7 +55,7 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl AddlCommand {
-    pub(crate) fn execute(self, format: Format) -> Result<(), CliError> {
+    pub(crate) fn execute(self, format: Format) -> Result<()> {
         match self {
             Self::Check { file } => check(&file, format),
             Self::Render { action, prefix, os } => {
@@ -87,7 +87,7 @@ impl AddlCommand {
     }
 }
 
-fn check(file: &Path, format: Format) -> Result<(), CliError> {
+fn check(file: &Path, format: Format) -> Result<()> {
     let template = Template::resolve(&Bundle::gather(file)?)?;
     template.check()?;
     // A library or a node's profile is sound without being an application.
@@ -114,10 +114,12 @@ fn check(file: &Path, format: Format) -> Result<(), CliError> {
 }
 
 impl Action {
-    fn trial(&self, prefix: PathBuf, os: Option<String>) -> Result<(Template, Trial), CliError> {
-        let machine = topcluster_relay::this_machine();
-        let platform =
-            Platform { os: os.unwrap_or(machine.os), architecture: machine.architecture };
+    fn trial(&self, prefix: PathBuf, os: Option<String>) -> Result<(Template, Trial)> {
+        let machine = topcluster_machine::this_machine();
+        let platform = Platform {
+            os: os.unwrap_or(machine.os).into(),
+            architecture: machine.architecture.into(),
+        };
         let (node, values) = (self.node.clone(), self.values.iter().cloned().collect());
         let template = Template::resolve(&Bundle::gather(&self.file)?)?;
         Ok((template, Trial { platform, prefix, node, values }))
@@ -131,7 +133,7 @@ struct Here {
 
 impl Surroundings for Here {
     fn fetch(&mut self, package: &Package, into: &mut File) -> io::Result<()> {
-        topcluster_installer::download(package, into).map_err(io::Error::other)
+        Ok(topcluster_fetch::download(package, into)?)
     }
 
     fn barrier(&mut self) -> io::Result<()> {

@@ -4,14 +4,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use hyper::Method;
 use topcluster_addl::{Bundle, Template};
+use topcluster_api::{ApplicationStatus, NewApplication};
 use topcluster_model::NodeKind;
-use topcluster_server::views::{ApplicationStatus, NewApplication};
 
 use crate::cache::PreparedNode;
 use crate::client::{Body, Client, escaped};
-use crate::error::CliError;
+use crate::error::{CliError, Result};
 use crate::output::{Format, listed, note, table};
 
 #[derive(clap::Subcommand, Default)]
@@ -49,11 +48,7 @@ fn name_and_version(label: &str) -> Result<(String, String), &'static str> {
 }
 
 impl AppsCommand {
-    pub(crate) async fn execute(
-        self,
-        client: &Client,
-        format: Format,
-    ) -> Result<ExitCode, CliError> {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<ExitCode> {
         match self {
             Self::List => {
                 let applications: Vec<ApplicationStatus> = client.get("/apps").await?;
@@ -63,7 +58,7 @@ impl AppsCommand {
             Self::Add { files } => add_all(client, &files, format).await?,
             Self::Remove { application: (name, version) } => {
                 let path = format!("/apps/{}/{}", escaped(&name), escaped(&version));
-                client.change(Method::DELETE, &path, Body::none()).await?;
+                client.delete(&path).await?;
                 format.done(format_args!("Removed {name}/{version}"))?;
             }
             Self::Build { application, in_vm, node } => {
@@ -89,12 +84,12 @@ fn row(application: &ApplicationStatus) -> [String; 4] {
     ]
 }
 
-async fn add_all(client: &Client, files: &[PathBuf], format: Format) -> Result<(), CliError> {
+async fn add_all(client: &Client, files: &[PathBuf], format: Format) -> Result<()> {
     let mut labels = Vec::new();
     for file in templates_among(files)? {
         labels.push(label(&add(client, &file).await?));
     }
-    // Asked afresh, because a later file may be what an earlier one requires.
+    // Ask again, because a later file may be what an earlier one requires.
     let mut added: Vec<ApplicationStatus> = client.get("/apps").await?;
     added.retain(|application| labels.contains(&label(application)));
     for problem in added.iter().filter_map(|application| application.problem.as_ref()) {
@@ -104,7 +99,7 @@ async fn add_all(client: &Client, files: &[PathBuf], format: Format) -> Result<(
 }
 
 /// A directory stands for the applications below it, without the documents that they link to.
-pub(crate) fn templates_among(paths: &[PathBuf]) -> Result<Vec<PathBuf>, CliError> {
+pub(crate) fn templates_among(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut templates = Vec::new();
     for path in paths {
         if !path.is_dir() {
@@ -121,15 +116,15 @@ pub(crate) fn templates_among(paths: &[PathBuf]) -> Result<Vec<PathBuf>, CliErro
             }
         }
         if templates.len() == before {
-            let cause = io::Error::other("no .addl file in it describes an application");
-            return Err(CliError::unreadable(path)(cause));
+            return Err(CliError::NoTemplates(path.clone()));
         }
     }
     Ok(templates)
 }
 
-/// Hidden files are editors' and version control's. A link to a directory may be a cycle.
-fn documents_below(directory: &Path) -> Result<Vec<PathBuf>, CliError> {
+/// Skips hidden files, which belong to editors and version control, and links to directories, which
+/// may form a cycle.
+fn documents_below(directory: &Path) -> Result<Vec<PathBuf>> {
     let entries = std::fs::read_dir(directory).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let mut found = Vec::new();
     for entry in entries.map_err(CliError::unreadable(directory))? {
@@ -146,13 +141,13 @@ fn documents_below(directory: &Path) -> Result<Vec<PathBuf>, CliError> {
     Ok(found)
 }
 
-pub(crate) async fn add(client: &Client, file: &Path) -> Result<ApplicationStatus, CliError> {
+pub(crate) async fn add(client: &Client, file: &Path) -> Result<ApplicationStatus> {
     let bundle = Bundle::gather(file)?;
     Template::resolve(&bundle)?.check_deployable()?;
     for package in bundle.local_packages() {
         let contents = tokio::fs::File::open(&package.path).await;
         let body = Body::file(contents.map_err(CliError::unreadable(&package.path))?);
-        client.change(Method::PUT, &format!("/packages/{}", package.sha256), body).await?;
+        client.put(&format!("/packages/{}", package.sha256), body).await?;
     }
     Ok(client.post("/apps", Body::json(&NewApplication { bundle })?).await?)
 }

@@ -3,12 +3,12 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use hyper::Method;
+use reqwest::Method;
+use topcluster_api::{CacheEntry, CachedApp, Preparation};
 use topcluster_model::NodeKind;
-use topcluster_server::views::{CacheEntry, CachedApp, Preparation};
 
 use crate::client::{Body, Client, escaped};
-use crate::error::CliError;
+use crate::error::Result;
 use crate::jobs;
 use crate::output::{Format, listed, table, word};
 
@@ -59,7 +59,7 @@ impl PreparedNode {
         application: Option<String>,
         kind: Option<NodeKind>,
         format: Format,
-    ) -> Result<ExitCode, CliError> {
+    ) -> Result<ExitCode> {
         let Self { os, host, cores, memory, wait } = self;
         let preparation = Preparation { os, application, kind, host, cores, memory_mib: memory };
         let accepted = client.post("/preparations", Body::json(&preparation)?).await?;
@@ -68,11 +68,7 @@ impl PreparedNode {
 }
 
 impl CacheCommand {
-    pub(crate) async fn execute(
-        self,
-        client: &Client,
-        format: Format,
-    ) -> Result<ExitCode, CliError> {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<ExitCode> {
         let (method, name, part, done) = match self {
             Self::List => return list(client, format).await.map(|()| ExitCode::SUCCESS),
             Self::Warm { application, node } => {
@@ -82,13 +78,13 @@ impl CacheCommand {
             Self::Unpin { name } => (Method::DELETE, name, "/pin", "Unpinned"),
             Self::Evict { name } => (Method::DELETE, name, "", "Evicted"),
         };
-        client.change(method, &format!("/cache/{}{part}", escaped(&name)), Body::none()).await?;
+        client.send(method, &format!("/cache/{}{part}", escaped(&name)), Body::none()).await?;
         format.done(format_args!("{done} {name}"))?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
-async fn list(client: &Client, format: Format) -> Result<(), CliError> {
+async fn list(client: &Client, format: Format) -> Result<()> {
     let entries: Vec<CacheEntry> = client.get("/cache").await?;
     let header =
         ["VM", "HOST", "IMAGE", "SIZE", "DISK MiB", "STATE", "OWNER", "IDLE", "VALUE", "PARTS (s)"];

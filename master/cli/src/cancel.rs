@@ -2,17 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use topcluster_api::{Cancelled, JobList, JobState, JobStatus, MAX_PAGE, Problem};
 use topcluster_model::JobId;
-use topcluster_server::views::{Cancelled, JobList, JobState, JobStatus, MAX_PAGE, Problem};
 
+use crate::choices::one_of;
 use crate::client::{Body, Client, ClientError, query};
-use crate::error::CliError;
+use crate::error::Result;
 use crate::follow;
 use crate::output::{Format, cut, listed, word};
 use crate::pages::Pages;
 
-/// In the order in which a job passes them, so that one that moves on meanwhile is still found.
-const OPEN_STATES: [&str; 3] = ["queued", "preparing", "running"];
+/// These are in the order in which a job passes them, so that a job that moves on during a search
+/// is still found.
+const OPEN_STATES: [JobState; 3] = [JobState::Queued, JobState::Preparing, JobState::Running];
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("which").required(true).multiple(true)))]
@@ -24,8 +26,8 @@ pub(crate) struct Cancel {
     #[arg(group = "which", long)]
     name: Option<String>,
     /// Only jobs in this state
-    #[arg(group = "which", long, value_parser = OPEN_STATES)]
-    state: Option<String>,
+    #[arg(group = "which", long, value_parser = one_of(&OPEN_STATES))]
+    state: Option<JobState>,
     /// Only this user's jobs
     #[arg(group = "which", long, value_name = "NAME")]
     owner: Option<String>,
@@ -35,16 +37,16 @@ pub(crate) struct Cancel {
 }
 
 impl Cancel {
-    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let is_filtered = self.name.is_some() || self.state.is_some() || self.owner.is_some();
         let ids = if is_filtered {
             self.select(client).await?
         } else {
             self.ids.iter().copied().collect()
         };
-        let (mut all, only_queued) =
-            (Cancelled::default(), self.state.as_deref() == Some("queued"));
-        // The newest first: they may depend on older ones, or start on the cores that those free.
+        let (mut all, only_queued) = (Cancelled::default(), self.state == Some(JobState::Queued));
+        // Cancel the newest first: they may depend on older jobs, or start on the cores that those
+        // free.
         for ids in Vec::from_iter(ids).rchunks(MAX_PAGE) {
             let list = Body::json(&JobList { ids: ids.into(), only_queued })?;
             let Cancelled { jobs, unknown } = client.post("/jobs/cancel", list).await?;
@@ -74,14 +76,14 @@ impl Cancel {
     }
 
     /// As with `scancel`, a job must meet all that is given, and a state selects an array's members.
-    async fn select(&self, client: &Client) -> Result<BTreeSet<JobId>, CliError> {
+    async fn select(&self, client: &Client) -> Result<BTreeSet<JobId>> {
         let mut found = BTreeSet::new();
         for id in &self.ids {
-            self.add(client, &client.get(&format!("/jobs/{id}")).await?, &mut found).await?;
+            self.add(client, &client.job(*id).await?, &mut found).await?;
         }
         for state in OPEN_STATES.into_iter().filter(|_| self.ids.is_empty()) {
             let filter = [
-                ("state", Some(state.into())),
+                ("state", Some(word(state))),
                 ("name", self.name.clone()),
                 ("owner", self.owner.clone()),
             ];
@@ -100,25 +102,26 @@ impl Cancel {
         client: &Client,
         job: &JobStatus,
         found: &mut BTreeSet<JobId>,
-    ) -> Result<(), CliError> {
+    ) -> Result<()> {
         if job.state.has_ended()
             || self.name.as_ref().is_some_and(|name| *name != job.name)
             || self.owner.as_ref().is_some_and(|owner| *owner != job.owner)
         {
             return Ok(());
         }
-        match &self.state {
-            // The master spares those that have started.
-            Some(state) if state == "queued" && job.sweep.is_some_and(|it| it.queued > 0) => {
+        match self.state {
+            // The master spares the members that have started.
+            Some(JobState::Queued) if job.sweep.is_some_and(|it| it.queued > 0) => {
                 found.insert(job.id);
             }
             Some(state) if job.sweep.is_some() && job.state != JobState::Queued => {
-                let mut members = Pages::new(client, format!("sweep={}&state={state}", job.id));
+                let mut members =
+                    Pages::new(client, format!("sweep={}&state={}", job.id, word(state)));
                 while let Some(members) = members.next().await? {
                     found.extend(members.iter().map(|member| member.id));
                 }
             }
-            Some(state) if *state != word(job.state) => {}
+            Some(state) if state != job.state => {}
             _ => drop(found.insert(job.id)),
         }
         Ok(())

@@ -1,11 +1,11 @@
 //! `topcluster check`.
 
 use serde::Serialize;
+use topcluster_api::Problem;
 use topcluster_jsdl::JobDescription;
 use topcluster_model::{Per, Shape};
-use topcluster_server::views::Problem;
 
-use crate::error::CliError;
+use crate::error::{CliError, Result};
 use crate::job_file::{JobOptions, Source};
 use crate::output::{Format, printable, word};
 
@@ -19,10 +19,10 @@ pub(crate) struct Check {
 
 #[derive(Serialize)]
 struct Report {
-    /// After sweeps.
+    /// How many jobs the document makes, counting each member of an array.
     jobs: u64,
     first: Summary,
-    /// With what would make a site refuse the job.
+    /// These include what would make a site refuse the job.
     warnings: Vec<Problem>,
 }
 
@@ -42,34 +42,30 @@ struct Summary {
     wall_time_s: Option<u64>,
 }
 
-pub(crate) fn execute(Check { source, options }: &Check, format: Format) -> Result<(), CliError> {
+pub(crate) fn execute(Check { source, options }: &Check, format: Format) -> Result<()> {
     let mut file = source.open(options)?;
     let document = file.read()?;
     let job = document.first();
-    let refusals = job
-        .unsupported
-        .iter()
-        .map(|note| (note.line, format!("{} (a site would refuse the job)", note.value)));
-    let remarks = document.warnings.iter().map(|note| (note.line, note.value.clone()));
-    let mut warnings: Vec<_> =
-        refusals.chain(remarks).map(|(line, text)| Problem::at(line, text)).collect();
+    let mut warnings = Vec::new();
+    for note in &job.unsupported {
+        let text = format!("{} (a site would refuse the job)", note.value);
+        warnings.push(Problem::at(note.line, text));
+    }
+    warnings.extend(document.warnings.iter().map(|note| Problem::at(note.line, &*note.value)));
     warnings.sort_by_key(|warning| warning.line);
     file.warn(&warnings);
     let report = Report { jobs: document.job_count(), first: summary(job), warnings };
     format.print(&report, |report| text(report, job))?;
-    job.unsupported.first().map_or(Ok(()), |note| {
-        let problem = Problem::at(note.line, "a site would refuse the job");
-        Err(CliError::Document { file: file.path, problem })
-    })
+    let refusal = |line| CliError::in_file(&file.path, line, "a site would refuse the job");
+    job.unsupported.first().map_or(Ok(()), |note| Err(refusal(note.line)))
 }
 
 fn summary(job: &JobDescription) -> Summary {
     let resources = &job.resources;
-    let application =
-        job.application.as_ref().map(|application| match &application.value.version {
-            Some(version) => format!("{}/{version}", application.value.name),
-            None => application.value.name.clone(),
-        });
+    let application = job.application.as_ref().map(|it| match &it.value.version {
+        Some(version) => format!("{}/{version}", it.value.name),
+        None => it.value.name.clone(),
+    });
     let own = resources.as_written.as_ref();
     let nodes = match own.map_or(resources.shape.value, |own| own.likely) {
         Shape::Nodes { nodes, .. } => Some(nodes),

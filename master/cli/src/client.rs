@@ -5,35 +5,33 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt};
-use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::body::{Frame, Incoming};
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER};
-use hyper::{Method, Request, Response, StatusCode, Uri};
-use hyper_util::rt::TokioIo;
+use futures_util::Stream;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
+use reqwest::{Method, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite};
-use tokio::net::UnixStream;
-use tokio_util::io::{ReaderStream, StreamReader};
+use tokio::time::{Instant, sleep};
+use tokio_util::io::ReaderStream;
+use topcluster_api::{ErrorBody, JobStatus, Problem};
+use topcluster_fetch::{HttpError, direct_client, root_cause};
+use topcluster_model::JobId;
 use topcluster_server::DEFAULT_SOCKET;
-use topcluster_server::views::{ErrorBody, Problem};
 
 use crate::remote::{Remote, RemoteError, authorization};
 
 const UPLOAD_BUFFER_BYTES: usize = 256 << 10;
-/// After the master has said that we ask too often.
+/// How long to wait after the master has said that we ask too often.
 pub(crate) const PAUSE: Duration = Duration::from_secs(1);
+pub(crate) const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ClientError {
-    #[error("no master answers at {place} ({cause}); `topcluster run` needs none")]
-    Unreachable { place: String, cause: io::Error },
+    #[error("no master answers at {place} ({}); `topcluster run` needs none", root_cause(.cause))]
+    Unreachable { place: String, cause: reqwest::Error },
     #[error(transparent)]
     Remote(#[from] RemoteError),
-    #[error("the connection to the master broke: {0}")]
-    Broken(#[from] hyper::Error),
+    #[error("the connection to the master broke: {}", root_cause(.0))]
+    Broken(#[from] reqwest::Error),
     #[error("{}", .0.message)]
     BadInput(Problem),
     #[error("{}", .0.message)]
@@ -41,10 +39,12 @@ pub(crate) enum ClientError {
     #[error("{}", .0.message)]
     TooFast(Problem),
     #[error("that cannot be part of a request: {0}")]
-    Request(#[from] hyper::http::Error),
+    Request(#[from] HttpError),
     #[error("the master's answer cannot be read: {0}")]
     Json(#[from] serde_json::Error),
 }
+
+type Result<T> = std::result::Result<T, ClientError>;
 
 /// Where the master is.
 #[derive(clap::Args)]
@@ -54,7 +54,7 @@ pub(crate) struct Destination {
     socket: PathBuf,
     /// A master on another machine; $TOPCLUSTER_TOKEN, or else MUNGE, says who you are
     #[arg(long, global = true, env = "TOPCLUSTER_MASTER", value_name = "URL")]
-    master: Option<Uri>,
+    master: Option<hyper::Uri>,
     /// That master's certificate, or its authority's
     #[arg(long, global = true, env = "TOPCLUSTER_CA", value_name = "FILE")]
     ca: Option<PathBuf>,
@@ -65,14 +65,9 @@ pub(crate) enum Client {
     Remote(Remote),
 }
 
-/// One that is read as it comes.
-pub(crate) type Answer = Box<dyn AsyncBufRead + Unpin>;
-
 pub(crate) struct Body {
     kind: &'static str,
-    data: BoxBody<Bytes, io::Error>,
-    /// For sending it again. A stream cannot be.
-    whole: Option<Bytes>,
+    data: reqwest::Body,
 }
 
 impl Body {
@@ -81,43 +76,39 @@ impl Body {
     }
 
     pub(crate) fn bytes(kind: &'static str, data: Vec<u8>) -> Self {
-        let whole = Bytes::from(data);
-        let data = Full::new(whole.clone()).map_err(|never| match never {}).boxed();
-        Self { kind, data, whole: Some(whole) }
+        Self { kind, data: data.into() }
     }
 
-    pub(crate) fn json(value: &impl Serialize) -> Result<Self, ClientError> {
+    pub(crate) fn json(value: &impl Serialize) -> Result<Self> {
         Ok(Self::bytes("application/json", serde_json::to_vec(value)?))
     }
 
     pub(crate) fn file(file: tokio::fs::File) -> Self {
-        Self::stream(
-            "application/octet-stream",
-            ReaderStream::with_capacity(file, UPLOAD_BUFFER_BYTES),
-        )
+        let pieces = ReaderStream::with_capacity(file, UPLOAD_BUFFER_BYTES);
+        Self::stream("application/octet-stream", pieces)
     }
 
     pub(crate) fn stream(
         kind: &'static str,
-        pieces: impl Stream<Item = io::Result<Bytes>> + Send + Sync + 'static,
+        pieces: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     ) -> Self {
-        Self { kind, data: BoxBody::new(StreamBody::new(pieces.map_ok(Frame::data))), whole: None }
+        Self { kind, data: reqwest::Body::wrap_stream(pieces) }
     }
 }
 
-/// A user's text as one segment of a path, or as a value in a query.
+/// Escapes a user's text as one segment of a path, or as a value in a query.
 pub(crate) fn escaped(text: &str) -> impl std::fmt::Display {
     percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC)
 }
 
-/// Of the options that have a value.
+/// Builds a query string from the options that have a value.
 pub(crate) fn query(options: &[(&str, Option<String>)]) -> String {
     let given = options.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
     given.map(|(name, value)| format!("{name}={}", escaped(value))).collect::<Vec<_>>().join("&")
 }
 
 impl Destination {
-    pub(crate) fn client(self) -> Result<Client, ClientError> {
+    pub(crate) fn client(self) -> Result<Client> {
         Ok(match self.master {
             Some(url) => Client::Remote(Remote::new(url, self.ca)?),
             None => Client::Local(self.socket),
@@ -126,100 +117,147 @@ impl Destination {
 }
 
 impl Client {
-    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ClientError> {
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         parse(self.send(Method::GET, path, Body::none()).await?).await
     }
 
-    pub(crate) async fn post<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        body: Body,
-    ) -> Result<T, ClientError> {
+    pub(crate) async fn post<T: DeserializeOwned>(&self, path: &str, body: Body) -> Result<T> {
         parse(self.send(Method::POST, path, body).await?).await
     }
 
-    pub(crate) async fn stream(&self, path: &str) -> Result<Answer, ClientError> {
-        self.send(Method::GET, path, Body::none()).await.map(answer)
+    /// Returns as soon as the answer begins.
+    pub(crate) async fn stream(&self, path: &str) -> Result<Response> {
+        self.send(Method::GET, path, Body::none()).await
     }
 
-    /// The answer comes while the body is still being sent.
-    pub(crate) async fn converse(&self, path: &str, body: Body) -> Result<Answer, ClientError> {
-        self.send(Method::POST, path, body).await.map(answer)
+    pub(crate) async fn put(&self, path: &str, body: Body) -> Result<()> {
+        self.send(Method::PUT, path, body).await.map(drop)
     }
 
-    /// For a request whose whole answer is that it worked.
-    pub(crate) async fn change(
-        &self,
-        method: Method,
-        path: &str,
-        body: Body,
-    ) -> Result<(), ClientError> {
-        self.send(method, path, body).await.map(drop)
+    pub(crate) async fn delete(&self, path: &str) -> Result<()> {
+        self.send(Method::DELETE, path, Body::none()).await.map(drop)
     }
 
-    async fn send(&self, method: Method, path: &str, body: Body) -> Result<Incoming, ClientError> {
-        let again = body.whole.clone().map(|data| (body.kind, data));
+    pub(crate) async fn job(&self, id: JobId) -> Result<JobStatus> {
+        self.get(&format!("/jobs/{id}")).await
+    }
+
+    pub(crate) async fn cancel(&self, id: JobId) -> Result<JobStatus> {
+        self.post(&format!("/jobs/{id}/cancel"), Body::none()).await
+    }
+
+    /// Returns as soon as the answer begins, even while a streamed body is still being sent.
+    pub(crate) async fn send(&self, method: Method, path: &str, body: Body) -> Result<Response> {
+        let again = body.data.as_bytes().map(|data| (body.kind, data.to_vec()));
         let mut response = self.exchange(method.clone(), path, body).await?;
         // Commands that make many requests should slow down rather than break off.
         while response.headers().contains_key(RETRY_AFTER) {
             let Some((kind, data)) = again.clone() else {
-                return Err(ClientError::TooFast(
-                    parse::<ErrorBody>(response.into_body()).await?.error,
-                ));
+                return Err(ClientError::TooFast(parse::<ErrorBody>(response).await?.error));
             };
-            tokio::time::sleep(PAUSE).await;
-            response = self.exchange(method.clone(), path, Body::bytes(kind, data.into())).await?;
+            sleep(PAUSE).await;
+            response = self.exchange(method.clone(), path, Body::bytes(kind, data)).await?;
         }
         let status = response.status();
         if status.is_success() {
-            return Ok(response.into_body());
+            return Ok(response);
         }
-        let ErrorBody { error } = parse(response.into_body()).await?;
+        let ErrorBody { error } = parse(response).await?;
         let is_bad_input =
             [StatusCode::UNPROCESSABLE_ENTITY, StatusCode::NOT_FOUND].contains(&status);
         Err(if is_bad_input { ClientError::BadInput(error) } else { ClientError::Denied(error) })
     }
 
-    async fn exchange(
-        &self,
-        method: Method,
-        path: &str,
-        body: Body,
-    ) -> Result<Response<Incoming>, ClientError> {
+    async fn exchange(&self, method: Method, path: &str, body: Body) -> Result<Response> {
         let target = format!("/v1{path}");
-        let request =
-            Request::builder().method(&method).uri(&target).header(CONTENT_TYPE, body.kind);
-        let unreachable = |place: String| |cause| ClientError::Unreachable { place, cause };
-        match self {
+        let (request, place) = match self {
             Self::Local(socket) => {
-                let stream = UnixStream::connect(socket).await;
-                let stream = stream.map_err(unreachable(socket.display().to_string()))?;
-                ask(stream, request.header(HOST, "localhost").body(body.data)?).await
+                let http = direct_client(None)?.unix_socket(socket.as_path()).build()?;
+                let url = format!("http://localhost{target}");
+                (http.request(method, url), socket.display().to_string())
             }
-            Self::Remote(remote) => {
-                let stream = remote.connect().await.map_err(unreachable(remote.address.clone()))?;
-                let request =
-                    request.header(AUTHORIZATION, authorization(method.as_str(), &target).await?);
-                ask(stream, request.header(HOST, &remote.address).body(body.data)?).await
+            Self::Remote(Remote { address, http }) => {
+                let proof = authorization(method.as_str(), &target).await?;
+                let url = format!("https://{address}{target}");
+                (http.request(method, url).header(AUTHORIZATION, proof), address.clone())
             }
+        };
+        let (http, request) = request.header(CONTENT_TYPE, body.kind).body(body.data).build_split();
+        let request = request.map_err(HttpError::from)?;
+        // A URL loses the segments `.` and `..`, even escaped ones, and would name another route.
+        if !request.url().as_str().ends_with(&target) {
+            return Err(ClientError::BadInput(Problem::at(0, "nothing is named `.` or `..`")));
+        }
+        http.execute(request).await.map_err(|cause| match cause.is_connect() {
+            true => ClientError::Unreachable { place, cause },
+            false => ClientError::Broken(cause),
+        })
+    }
+}
+
+/// Repeats a request while the master is away, as during a restart, for at most `limit`.
+pub(crate) async fn retry(
+    limit: Duration,
+    request: impl AsyncFn() -> Result<Response>,
+) -> Result<Response> {
+    let deadline = Instant::now() + limit;
+    loop {
+        match request().await {
+            Err(ClientError::Unreachable { .. } | ClientError::Broken(_))
+                if Instant::now() < deadline =>
+            {
+                sleep(RECONNECT_PAUSE).await
+            }
+            result => return result,
         }
     }
 }
 
-async fn ask(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    request: Request<BoxBody<Bytes, io::Error>>,
-) -> Result<Response<Incoming>, ClientError> {
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection.with_upgrades());
-    Ok(sender.send_request(request).await?)
+async fn parse<T: DeserializeOwned>(response: Response) -> Result<T> {
+    Ok(serde_json::from_slice(&response.bytes().await?)?)
 }
 
-fn answer(body: Incoming) -> Answer {
-    Box::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)))
-}
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-async fn parse<T: DeserializeOwned>(body: Incoming) -> Result<T, ClientError> {
-    Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
+    use super::*;
+
+    #[tokio::test]
+    async fn a_request_and_its_answer_stream_at_once() {
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("socket");
+        let listener = tokio::net::UnixListener::bind(&socket).unwrap();
+        let (keys, mut unsent) = tokio::sync::mpsc::channel(1);
+        let master = async {
+            let mut peer = listener.accept().await.unwrap().0;
+            peer.read_u8().await.unwrap();
+            peer.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n").await.unwrap();
+            while peer.read_u8().await.unwrap() != b'!' {}
+            peer.write_all(b"?").await.unwrap();
+        };
+        let user = async {
+            let body = Body::stream(
+                "text/plain",
+                futures_util::stream::poll_fn(move |cx| unsent.poll_recv(cx)),
+            );
+            let answer = Client::Local(socket).send(Method::POST, "/terminal", body).await.unwrap();
+            keys.send(Ok("!".into())).await.unwrap();
+            answer.bytes().await.unwrap()
+        };
+        assert_eq!(tokio::join!(master, user).1, "?");
+    }
+
+    #[tokio::test]
+    async fn a_name_cannot_lead_to_another_route() {
+        let directory = tempfile::tempdir().unwrap();
+        let client = Client::Local(directory.path().join("socket"));
+        let climbing = client.stream(&format!("/apps/{}/pause", escaped(".."))).await;
+        assert!(matches!(climbing, Err(ClientError::BadInput(_))));
+        let absent = client.stream("/jobs?").await.unwrap_err().to_string();
+        assert!(
+            absent.starts_with("no master answers") && absent.contains("No such file"),
+            "{absent}"
+        );
+    }
 }

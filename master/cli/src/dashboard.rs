@@ -1,10 +1,10 @@
 //! `topcluster dashboard`.
 
 use serde::Serialize;
-use topcluster_server::views::Tunnel;
+use topcluster_api::Tunnel;
 
 use crate::client::{Body, Client};
-use crate::error::CliError;
+use crate::error::Result;
 use crate::output::Format;
 
 #[derive(clap::Args)]
@@ -15,18 +15,18 @@ pub(crate) struct Dashboard {
 }
 
 #[derive(Serialize)]
-struct Directions {
+struct Instructions {
     url: String,
     #[serde(flatten)]
     tunnel: Tunnel,
 }
 
 impl Dashboard {
-    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let (tunnel, port): (Tunnel, _) = (client.post("/tunnel", Body::none()).await?, self.port);
         // A browser sends a name's cookies to all its ports, so the name is one that nobody guesses.
         let url = format!("http://{}.localhost:{port}/", tunnel.token.token.id);
-        Ok(format.print(&Directions { url, tunnel }, |Directions { url, tunnel }| {
+        Ok(format.print(&Instructions { url, tunnel }, |Instructions { url, tunnel }| {
             let Tunnel { host, socket, token } = tunnel;
             let (user, until) =
                 (&token.token.user, humantime::format_rfc3339_seconds(token.token.expires));

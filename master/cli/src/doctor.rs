@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use topcluster_api::{HostState, HostStatus};
 use topcluster_doctor::Report;
-use topcluster_server::Config;
-use topcluster_server::views::{HostState, HostStatus};
+use topcluster_server::{Config, ServeError};
 
 use crate::client::Client;
-use crate::error::CliError;
+use crate::error::Result;
 use crate::output::{Format, listed};
 
 const NAMES_SHOWN: usize = 8;
@@ -23,17 +23,15 @@ pub(crate) struct Doctor {
 }
 
 impl Doctor {
-    pub(crate) async fn execute(self, format: Format) -> Result<ExitCode, CliError> {
+    pub(crate) async fn execute(self, format: Format) -> Result<ExitCode> {
         let config = Config::load(&self.config)?;
-        let mut report = topcluster_server::examine(&config).await?;
-        match Client::Local(config.socket().into()).get::<Vec<HostStatus>>("/nodes").await {
+        let mut report = topcluster_server::examine(&config).await.map_err(ServeError::from)?;
+        let socket = config.socket();
+        match Client::Local(socket.into()).get::<Vec<HostStatus>>("/nodes").await {
             Ok(hosts) => examine_hosts(&hosts, &mut report),
             Err(_) => report.warn(
                 "hosts",
-                format!(
-                    "were not checked, since no master answers at {}",
-                    config.socket().display()
-                ),
+                format!("were not checked, since no master answers at {}", socket.display()),
                 format!("topcluster serve --config {}", self.config.display()),
             ),
         }
@@ -49,13 +47,10 @@ fn examine_hosts(hosts: &[HostStatus], report: &mut Report) {
         let more = if more > 0 { format!(" and {more} more") } else { String::new() };
         (!names.is_empty()).then(|| listed(names.iter().take(NAMES_SHOWN)) + &more)
     };
-    let up = hosts
-        .iter()
-        .filter(|host| [HostState::Up, HostState::Asleep].contains(&host.state))
-        .count();
-    match up {
+    let is_up = |host: &&HostStatus| [HostState::Up, HostState::Asleep].contains(&host.state);
+    match hosts.iter().filter(is_up).count() {
         0 => report.fail("hosts", "none can take jobs", ASK_THE_HOST),
-        _ => report.ok("hosts", format!("{up} of {} can take jobs", hosts.len())),
+        up => report.ok("hosts", format!("{up} of {} can take jobs", hosts.len())),
     }
     if let Some(names) = those(&|host| host.state == HostState::Down) {
         report.warn("hosts", format!("no agent is connected from {names}"), ASK_THE_HOST);

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-use tokio::io::AsyncBufReadExt;
+use reqwest::Response;
+use serde_json::json;
+use topcluster_api::{KeptFile, SentFile};
 use topcluster_jsdl::{Document, JobDescription};
 use topcluster_model::JobId;
 use topcluster_model::staging::{FileKind, Source, Target, Upload};
-use topcluster_server::views::{JobStatus, KeptFile, Problem, SentFile};
-use topcluster_transfer::{Parcel, inside};
+use topcluster_transfer::{FileStream, inside};
 
 use crate::client::{Body, Client, ClientError, PAUSE};
-use crate::error::CliError;
+use crate::error::{CliError, Result};
 use crate::job_file::JobFile;
 use crate::output::{Format, printable};
 use crate::pages::Pages;
@@ -28,11 +28,6 @@ pub(crate) struct Fetch {
     to: PathBuf,
 }
 
-#[derive(Serialize)]
-struct Fetched {
-    files: Vec<String>,
-}
-
 fn to_send(job: &JobDescription) -> impl Iterator<Item = String> {
     job.setup.staging.iter().filter_map(|transfer| match &transfer.source {
         Some(Source::Submitter(path, None)) => Some(path.clone()),
@@ -44,12 +39,8 @@ pub(crate) fn has_files_to_fetch(job: &JobDescription) -> bool {
     job.setup.staging.iter().any(|transfer| matches!(transfer.target, Some(Target::Submitter(_))))
 }
 
-/// Uploads what the job or any member of the sweep names, and notes that in the request.
-pub(crate) async fn send(
-    client: &Client,
-    file: &mut JobFile,
-    document: &Document,
-) -> Result<(), CliError> {
+/// Uploads the files that the job or any member of its array names, and lists them in the request.
+pub(crate) async fn send(client: &Client, file: &mut JobFile, document: &Document) -> Result<()> {
     if to_send(document.first()).next().is_none() || !document.first().unsupported.is_empty() {
         return Ok(());
     }
@@ -59,10 +50,7 @@ pub(crate) async fn send(
         if paths.len() > MAX_SENT_FILES {
             let message =
                 format!("at most {MAX_SENT_FILES} files can be sent along; send their directory");
-            return Err(CliError::Document {
-                file: file.path.clone(),
-                problem: Problem::at(0, message),
-            });
+            return Err(CliError::in_file(&file.path, 0, message));
         }
     }
     for name in paths {
@@ -82,20 +70,20 @@ pub(crate) async fn send(
 
 /// A directory is archived first, so that an unreadable file in it is named before anything is sent.
 fn open(path: &Path) -> io::Result<(FileKind, std::fs::File)> {
-    let mut parcel = Parcel::of(path)?;
-    if parcel.kind != FileKind::Directory {
-        return Ok((parcel.kind, std::fs::File::open(path)?));
+    let mut stream = FileStream::of(path)?;
+    if stream.kind != FileKind::Directory {
+        return Ok((stream.kind, std::fs::File::open(path)?));
     }
     let mut archive = tempfile::tempfile()?;
-    io::copy(&mut parcel, &mut archive)?;
+    io::copy(&mut stream, &mut archive)?;
     archive.rewind()?;
-    Ok((parcel.kind, archive))
+    Ok((stream.kind, archive))
 }
 
 impl Fetch {
-    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let files = fetch(client, self.id, &self.to, |_| true).await?;
-        Ok(format.print(&Fetched { files }, |Fetched { files }| match files.is_empty() {
+        Ok(format.print(&json!({ "files": files }), |_| match files.is_empty() {
             true => format!("The master keeps no files of job {}", self.id),
             false => files.iter().map(|file| printable(file)).collect::<Vec<_>>().join("\n"),
         })?)
@@ -108,16 +96,15 @@ pub(crate) async fn fetch(
     id: JobId,
     to: &Path,
     wanted: impl Fn(&KeptFile) -> bool,
-) -> Result<Vec<String>, CliError> {
-    if client.get::<JobStatus>(&format!("/jobs/{id}")).await?.sweep.is_none() {
+) -> Result<Vec<String>> {
+    if client.job(id).await?.sweep.is_none() {
         return fetch_one(client, id, to, &wanted).await;
     }
     let (mut pages, mut written) = (Pages::of_made_members(client, id, id), Vec::new());
     while let Some(members) = pages.next().await? {
         for member in members.iter().filter(|member| !member.nodes.is_empty()) {
-            written.extend(
-                fetch_one(client, member.id, &to.join(member.id.to_string()), &wanted).await?,
-            );
+            let directory = to.join(member.id.to_string());
+            written.extend(fetch_one(client, member.id, &directory, &wanted).await?);
         }
     }
     Ok(written)
@@ -128,37 +115,30 @@ async fn fetch_one(
     job: JobId,
     directory: &Path,
     wanted: impl Fn(&KeptFile) -> bool,
-) -> Result<Vec<String>, CliError> {
+) -> Result<Vec<String>> {
     let files: Vec<KeptFile> = client.get(&format!("/jobs/{job}/files")).await?;
     let mut written = Vec::new();
     for file in files.into_iter().filter(wanted) {
         let path = directory.join(&file.name).display().to_string();
         let download = client.stream(&format!("/jobs/{job}/files/{}", file.index)).await?;
         let saved = save(download, file, directory.into()).await;
-        saved.map_err(|cause| io::Error::other(format!("{}: {cause}", printable(&path))))?;
+        saved.map_err(|cause| CliError::Fetch { path: printable(&path), cause })?;
         written.push(path);
     }
     Ok(written)
 }
 
-async fn save(
-    mut download: crate::client::Answer,
-    file: KeptFile,
-    directory: PathBuf,
-) -> io::Result<()> {
+async fn save(mut download: Response, file: KeptFile, directory: PathBuf) -> io::Result<()> {
     let (contents, mut pipe) = io::pipe()?;
     let unpacked = tokio::task::spawn_blocking(move || {
         std::fs::create_dir_all(&directory)?;
-        let parcel = Parcel::new(file.kind, Some(file.bytes), contents);
-        parcel.unpack(&inside(&directory, &file.name)?, file.creation)
+        let stream = FileStream::new(file.kind, Some(file.bytes), contents);
+        stream.unpack(&inside(&directory, &file.name)?, file.creation)
     });
-    // If either side fails, the other sees it: the pipe breaks, or the parcel is short.
-    while let Ok(piece @ [_, ..]) = download.fill_buf().await
-        && pipe.write_all(piece).is_ok()
-    {
-        let length = piece.len();
-        download.consume(length);
-    }
+    // If either side fails, the other sees it: the pipe breaks, or the stream is short.
+    while let Ok(Some(piece)) = download.chunk().await
+        && pipe.write_all(&piece).is_ok()
+    {}
     drop(pipe);
     unpacked.await?
 }

@@ -1,18 +1,18 @@
-//! `topcluster groups`, and the reading and drawing that `place` shares with it.
+//! `topcluster groups`, and the reading that `place` shares with it.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use topcluster_api::Problem;
 use topcluster_placement::{
     GroupSummary, Grouping, MAX_FILE_BYTES, Measured, Network, ReadError, Summary, Threshold,
     clustered_svg,
 };
-use topcluster_server::views::Problem;
 
 use crate::client::Client;
-use crate::error::CliError;
+use crate::error::{CliError, Result};
+use crate::input::read_limited;
 use crate::output::{Format, listed, table};
 
 #[derive(Args)]
@@ -42,7 +42,7 @@ fn milliseconds(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Groups {
-    pub(crate) fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(crate) fn execute(self, client: &Client, format: Format) -> Result<()> {
         let summary = match &self.file {
             Some(file) => self.group(&read(file, Network::read)?, None)?,
             None => {
@@ -59,7 +59,7 @@ impl Groups {
     }
 
     /// The master's own groups, unless other thresholds are to be tried.
-    async fn of_site(&self, client: &Client) -> Result<Summary, CliError> {
+    async fn of_site(&self, client: &Client) -> Result<Summary> {
         let site: Summary = client.get("/groups").await?;
         let is_trial = self.threshold.is_some() || self.group_threshold.is_some();
         if !is_trial && self.svg.is_none() {
@@ -70,14 +70,15 @@ impl Groups {
         Ok(if is_trial { regrouped } else { site })
     }
 
-    fn group(&self, network: &Network, site: Option<&Summary>) -> Result<Summary, CliError> {
+    fn group(&self, network: &Network, site: Option<&Summary>) -> Result<Summary> {
         let site = site.filter(|_| self.threshold.is_none());
         let threshold = self.threshold.or(site.map(|site| Threshold::Fixed(site.threshold)));
         let group_threshold = self.group_threshold.or(site.map(|site| site.group_threshold));
         let grouping =
             Grouping::new(&network.latencies, threshold.unwrap_or_default(), group_threshold);
         if let Some(path) = &self.svg {
-            draw(path, network, &grouping, &[])?;
+            let svg = clustered_svg(network, &grouping, &[]);
+            std::fs::write(path, svg).map_err(CliError::unreadable(path))?;
         }
         Ok(Summary::new(network, &grouping))
     }
@@ -104,42 +105,29 @@ fn describe(summary: &Summary) -> String {
     )
 }
 
-/// To four significant digits.
+/// Rounds to four significant digits.
 pub(crate) fn figure(value: f64) -> String {
     format!("{value:.3e}").parse().unwrap_or(value).to_string()
 }
 
-pub(crate) fn read<T>(
-    file: &Path,
-    parse: impl FnOnce(&str) -> Result<T, ReadError>,
-) -> Result<T, CliError> {
-    let mut bytes = Vec::new();
-    let limited =
-        File::open(file).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-    if limited.map_err(CliError::unreadable(file))? as u64 > MAX_FILE_BYTES {
+pub(crate) fn read<T>(file: &Path, parse: impl FnOnce(&str) -> Result<T, ReadError>) -> Result<T> {
+    let bytes = read_limited(file, MAX_FILE_BYTES)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(refused(file)(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
     }
-    let located = |problem| CliError::Document { file: file.into(), problem };
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     if let Some((before, _)) = text.split_once([char::REPLACEMENT_CHARACTER, '\0']) {
         let line = before.split('\n').count() as u32;
-        return Err(located(Problem::at(line, "this is not UTF-8 text; save it as CSV in UTF-8")));
+        let message = "this is not UTF-8 text; save it as CSV in UTF-8";
+        return Err(CliError::in_file(file, line, message));
     }
     parse(&text).map_err(|error| {
-        located(Problem { column: error.column, ..Problem::at(error.line, error.to_string()) })
+        let mut problem = Problem::at(error.line, error.to_string());
+        problem.column = error.column;
+        CliError::Document { file: file.into(), problem }
     })
 }
 
-pub(crate) fn refused<E: ToString>(file: &Path) -> impl FnOnce(E) -> CliError {
-    |cause| CliError::Document { file: file.into(), problem: Problem::at(0, cause.to_string()) }
-}
-
-pub(crate) fn draw(
-    path: &Path,
-    network: &Network,
-    grouping: &Grouping,
-    chosen: &[usize],
-) -> Result<(), CliError> {
-    std::fs::write(path, clustered_svg(network, grouping, chosen))
-        .map_err(CliError::unreadable(path))
+pub(crate) fn refused<E: std::fmt::Display>(file: &Path) -> impl FnOnce(E) -> CliError {
+    |cause| CliError::in_file(file, 0, cause)
 }

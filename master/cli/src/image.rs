@@ -4,13 +4,15 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use serde_json::json;
+use topcluster_images::{
+    self as image, DebianRelease, Firmware, ImageError, ImageManifest, Import, Properties, Recipe,
+    SlurmRelease,
+};
 use topcluster_model::RunMode;
-use topcluster_site::image::{self, DebianRelease, ImageError, ImageManifest, Import};
-use topcluster_site::image::{Recipe, SlurmRelease};
 
-use crate::error::CliError;
-use crate::follow::spinner;
-use crate::output::{Format, note};
+use crate::choices::{explained, one_of};
+use crate::error::Result;
+use crate::output::{Format, note, spinner};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum ImageCommand {
@@ -19,10 +21,10 @@ pub(crate) enum ImageCommand {
         /// debian-12 or debian-13
         os: DebianRelease,
         #[command(flatten)]
-        terms: Terms,
+        options: ImageOptions,
         /// How payloads start [default: registered for debian-12 if the site's scheduler takes it, else direct]
-        #[arg(long)]
-        mode: Option<Mode>,
+        #[arg(long, value_parser = explained(&MODES))]
+        mode: Option<RunMode>,
         /// Also install this Debian package; may be repeated
         #[arg(long = "package", value_name = "PACKAGE", value_delimiter = ',')]
         packages: Vec<String>,
@@ -38,12 +40,12 @@ pub(crate) enum ImageCommand {
         /// A qcow2 or raw disk with a bootloader and systemd; it is not changed
         file: PathBuf,
         #[command(flatten)]
-        terms: Terms,
+        options: ImageOptions,
         /// The system's name, by which jobs ask for it [default: ID-VERSION_ID of its os-release]
         #[arg(long)]
         os: Option<String>,
         /// How it boots [default: bios if it has a bootloader for that]
-        #[arg(long)]
+        #[arg(long, value_parser = one_of(&[Firmware::Bios, Firmware::Uefi]))]
         firmware: Option<Firmware>,
         /// The configuration of the host agent that makes the probe boot
         #[arg(long, value_name = "FILE", default_value = "/etc/topcluster/host.toml")]
@@ -52,7 +54,7 @@ pub(crate) enum ImageCommand {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Terms {
+pub(crate) struct ImageOptions {
     /// The directory that holds the images
     #[arg(long, value_name = "DIR", default_value = "/var/lib/topcluster-images")]
     images: PathBuf,
@@ -70,68 +72,37 @@ pub(crate) struct Terms {
     size: u32,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Mode {
-    /// The node agent starts the payload
-    Direct,
-    /// The VMs join the scheduler, which starts the payload
-    Registered,
+const MODES: [(&str, RunMode, &str); 2] = [
+    ("direct", RunMode::Direct, "The node agent starts the payload"),
+    ("registered", RunMode::Registered, "The VMs join the scheduler, which starts the payload"),
+];
+
+impl ImageOptions {
+    /// Returns the directory of all images, and what this one is to be like.
+    fn split(self, default_name: String) -> (PathBuf, Properties) {
+        let Self { images, name, shared, groups, size } = self;
+        (images, Properties { name: name.unwrap_or(default_name), shared, groups, size_gib: size })
+    }
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Firmware {
-    Bios,
-    Uefi,
-}
-
-pub(crate) fn execute(command: ImageCommand, format: Format) -> Result<(), CliError> {
+pub(crate) fn execute(command: ImageCommand, format: Format) -> Result<()> {
     let (directory, manifest) = match command {
-        ImageCommand::Build { os, terms, mode, packages, mirror, pbs } => {
-            let Terms { images, name, shared, groups, size } = terms;
+        ImageCommand::Build { os: release, options, mode, packages, mirror, pbs } => {
             let controller = pbs.is_none().then(SlurmRelease::of_controller).flatten();
-            let can_join = controller.is_none_or(|controller| os.can_join(controller));
-            let mode = match mode {
-                Some(Mode::Direct) => RunMode::Direct,
-                Some(Mode::Registered) => RunMode::Registered,
-                None if os == DebianRelease::Bookworm && can_join => RunMode::Registered,
-                None => RunMode::Direct,
-            };
-            let name = name.unwrap_or_else(|| os.to_string());
-            let recipe = Recipe {
-                name,
-                mode,
-                controller,
-                shared,
-                groups,
-                packages,
-                size_gib: size,
-                mirror,
-                pbs,
-                release: os,
-            };
-            let built = watch(&recipe.name, |progress| image::build(&recipe, &images, progress));
-            (images.join(&recipe.name), built?)
+            let joins = release == DebianRelease::Bookworm
+                && controller.is_none_or(|controller| release.can_join(controller));
+            let mode = mode.unwrap_or(if joins { RunMode::Registered } else { RunMode::Direct });
+            let (images, properties) = options.split(release.to_string());
+            let recipe = Recipe { properties, release, mode, controller, packages, mirror, pbs };
+            let name = &recipe.properties.name;
+            (images.join(name), watch(name, |progress| image::build(&recipe, &images, progress))?)
         }
-        ImageCommand::Import { file, terms, os, firmware, host_config } => {
-            let Terms { images, name, shared, groups, size } = terms;
-            let stem = || file.file_stem().unwrap_or_default().to_string_lossy().into();
-            let name = name.unwrap_or_else(stem);
-            let firmware = firmware.map(|firmware| match firmware {
-                Firmware::Bios => image::Firmware::Bios,
-                Firmware::Uefi => image::Firmware::Uefi,
-            });
-            let import = Import {
-                source: file,
-                name,
-                os,
-                firmware,
-                shared,
-                groups,
-                size_gib: size,
-                host_config,
-            };
-            let made = watch(&import.name, |progress| image::import(&import, &images, progress));
-            (images.join(&import.name), made?)
+        ImageCommand::Import { file: source, options, os, firmware, host_config } => {
+            let stem = source.file_stem().unwrap_or_default().to_string_lossy();
+            let (images, properties) = options.split(stem.into());
+            let import = Import { source, properties, os, firmware, host_config };
+            let name = &import.properties.name;
+            (images.join(name), watch(name, |progress| image::import(&import, &images, progress))?)
         }
     };
     let ImageManifest { os, revision, mode, shared, groups, .. } = manifest;

@@ -1,20 +1,20 @@
 //! A job's file, with the options that override it, as one request.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{Mode, umask};
+use topcluster_api::Problem;
 use topcluster_jsdl::{
     Document, MAX_DOCUMENT_BYTES, ReadError, Request, StageIn, StageOut, Submitter,
 };
 use topcluster_model::NodeKind;
 use topcluster_model::escaping::escape;
 use topcluster_model::staging::Creation;
-use topcluster_server::views::Problem;
 
-use crate::error::{CliError, located};
+use crate::choices::one_of;
+use crate::error::{CliError, Result, located};
+use crate::input::read_limited;
 use crate::output::note;
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -27,8 +27,8 @@ pub(crate) struct JobOptions {
     #[arg(long, value_name = "NAME[/VERSION]")]
     app: Option<String>,
     /// Only on bare metal, or only in VMs
-    #[arg(long, value_parser = ["physical", "virtual"], value_name = "KIND")]
-    node_kind: Option<String>,
+    #[arg(long, value_parser = one_of(&[NodeKind::Physical, NodeKind::Virtual]), value_name = "KIND")]
+    node_kind: Option<NodeKind>,
     /// How many nodes
     #[arg(long, value_name = "N")]
     nodes: Option<u32>,
@@ -93,7 +93,7 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(crate) fn open(&self, options: &JobOptions) -> Result<JobFile, CliError> {
+    pub(crate) fn open(&self, options: &JobOptions) -> Result<JobFile> {
         let Some(command) = &self.wrap else {
             return JobFile::open(self.file.as_deref().unwrap_or(Path::new("")), options);
         };
@@ -107,26 +107,25 @@ impl Source {
 pub(crate) struct JobFile {
     pub(crate) path: PathBuf,
     pub(crate) request: Request,
-    /// Whether the file says it all, and so goes to the master as it is.
+    /// Whether nothing overrides the file, which then goes to the master as it is.
     pub(crate) is_whole: bool,
 }
 
 impl JobFile {
     /// A file past the limit is refused without being read to its end.
-    pub(crate) fn open(path: &Path, options: &JobOptions) -> Result<Self, CliError> {
-        let mut bytes = Vec::new();
-        let limit = MAX_DOCUMENT_BYTES as u64;
-        let read =
-            File::open(path).and_then(|opened| opened.take(limit + 1).read_to_end(&mut bytes));
-        if read.map_err(CliError::unreadable(path))? > MAX_DOCUMENT_BYTES {
-            let message = format!("a job document may have at most {} MiB", limit >> 20);
-            return Err(CliError::Document { file: path.into(), problem: Problem::at(0, message) });
+    pub(crate) fn open(path: &Path, options: &JobOptions) -> Result<Self> {
+        let bytes = read_limited(path, MAX_DOCUMENT_BYTES as u64)?;
+        if bytes.len() > MAX_DOCUMENT_BYTES {
+            let message =
+                format!("a job document may have at most {} MiB", MAX_DOCUMENT_BYTES >> 20);
+            return Err(CliError::in_file(path, 0, message));
         }
         Ok(Self::with(path, topcluster_jsdl::text(&bytes).map_err(unreadable(path))?, options))
     }
 
     pub(crate) fn with(path: &Path, text: String, options: &JobOptions) -> Self {
-        // What is there already may be the very file, or a later state of it.
+        // Never overwrite: a file that is there already may be this very file, or a later state of
+        // it.
         let sent = |path: &String| StageIn {
             name: name_in_job(path),
             upload: Some(path.clone()),
@@ -134,12 +133,11 @@ impl JobFile {
             ..StageIn::default()
         };
         let kept = |name: &String| StageOut { name: name.clone(), ..StageOut::default() };
-        let kind = |word| if word == "virtual" { NodeKind::Virtual } else { NodeKind::Physical };
         let request = Request {
             document: Some(text),
             os: options.os.clone(),
             application: options.app.clone(),
-            node_kind: options.node_kind.as_deref().map(kind),
+            node_kind: options.node_kind,
             nodes: options.nodes,
             cores: options.cores,
             cores_per_node: options.cores_per_node,
@@ -159,9 +157,14 @@ impl JobFile {
         Self { path: path.into(), request, is_whole: *options == JobOptions::default() }
     }
 
-    /// Reads it as the master will. Only a script is told of its submitter.
-    pub(crate) fn read(&mut self) -> Result<Document, CliError> {
+    /// Reads the file as the master will. Only a script gets its submitter's directory and
+    /// environment.
+    pub(crate) fn read(&mut self) -> Result<Document> {
         let document = topcluster_jsdl::read(&self.source()?).map_err(unreadable(&self.path))?;
+        if let Some(model) = document.first().sizing.as_ref().and_then(|it| it.model.as_ref()) {
+            topcluster_predict::Model::from_element(model)
+                .map_err(|error| CliError::in_file(&self.path, error.line, error))?;
+        }
         if document.first().setup.script.is_none() || self.request.submitter.is_some() {
             return Ok(document);
         }

@@ -3,14 +3,14 @@
 use std::io;
 use std::process::ExitCode;
 
-use hyper::Method;
-use topcluster_model::{JobId, NodeKind, Stream, VmUsage};
-use topcluster_server::views::{
-    Accepted, Explanation, JobNode, JobPage, JobStatus, Problem, Seconds, SweepSummary,
+use reqwest::Method;
+use topcluster_api::{
+    Accepted, Explanation, JobNode, JobPage, JobState, JobStatus, Problem, Seconds, SweepSummary,
 };
+use topcluster_model::{JobId, NodeKind, Stream, VmUsage};
 
-use crate::client::{Body, Client, ClientError, query};
-use crate::error::CliError;
+use crate::client::{Body, Client, ClientError, escaped};
+use crate::error::Result;
 use crate::follow;
 use crate::output::{Format, listed, note, printable, word};
 
@@ -37,7 +37,7 @@ pub(crate) struct Explain {
     scheduler_id: Option<String>,
 }
 
-/// The payload's, or 1 if it did not run to an end of its own.
+/// The payload's exit code, or 1 if the job has none.
 pub(crate) fn exit_code(status: &JobStatus) -> ExitCode {
     status.exit_code.unwrap_or(1).into()
 }
@@ -48,7 +48,7 @@ pub(crate) async fn report(
     accepted: &Accepted,
     wait: bool,
     format: Format,
-) -> Result<ExitCode, CliError> {
+) -> Result<ExitCode> {
     if !wait {
         format.print(accepted, |accepted| format!("Submitted job {}", accepted.id))?;
         return Ok(ExitCode::SUCCESS);
@@ -61,22 +61,20 @@ pub(crate) async fn report(
     Ok(exit_code(&status))
 }
 
-pub(crate) async fn status(client: &Client, id: JobId, format: Format) -> Result<(), CliError> {
-    Ok(format.print(&client.get(&format!("/jobs/{id}")).await?, describe)?)
+pub(crate) async fn status(client: &Client, id: JobId, format: Format) -> Result<()> {
+    Ok(format.print(&client.job(id).await?, describe)?)
 }
 
 impl Explain {
-    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let id = match self.id {
             Some(id) => id,
             None => {
-                let message = format!(
-                    "there is no job that you may see behind the scheduler's job {}",
-                    listed(&self.scheduler_id)
-                );
-                let page: JobPage = client
-                    .get(&format!("/jobs?{}", query(&[("scheduler_id", self.scheduler_id)])))
-                    .await?;
+                let wanted = self.scheduler_id.unwrap_or_default();
+                let page: JobPage =
+                    client.get(&format!("/jobs?scheduler_id={}", escaped(&wanted))).await?;
+                let message =
+                    format!("there is no job that you may see behind the scheduler's job {wanted}");
                 page.jobs.first().ok_or(ClientError::BadInput(Problem::at(0, message)))?.id
             }
         };
@@ -88,11 +86,7 @@ impl Explain {
     }
 }
 
-pub(crate) async fn wait(
-    client: &Client,
-    ids: &[JobId],
-    format: Format,
-) -> Result<ExitCode, CliError> {
+pub(crate) async fn wait(client: &Client, ids: &[JobId], format: Format) -> Result<ExitCode> {
     let mut ended = Vec::new();
     for id in ids {
         ended.push(follow::wait(client, *id).await?);
@@ -101,19 +95,14 @@ pub(crate) async fn wait(
     Ok(ended.iter().find(|job| job.exit_code != Some(0)).map_or(ExitCode::SUCCESS, exit_code))
 }
 
-pub(crate) async fn set_held(
-    client: &Client,
-    id: JobId,
-    held: bool,
-    format: Format,
-) -> Result<(), CliError> {
+pub(crate) async fn set_held(client: &Client, id: JobId, held: bool, format: Format) -> Result<()> {
     let method = if held { Method::PUT } else { Method::DELETE };
-    client.change(method, &format!("/jobs/{id}/hold"), Body::none()).await?;
+    client.send(method, &format!("/jobs/{id}/hold"), Body::none()).await?;
     Ok(format.done(format_args!("Job {id} is {}", if held { "held" } else { "released" }))?)
 }
 
 impl Logs {
-    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let Self { id, follow, deploy, console } = self;
         match format {
             Format::Text if deploy || console => {
@@ -139,22 +128,21 @@ fn describe(job: &JobStatus) -> String {
     let detail = if job.detail == state { String::new() } else { format!(": {}", job.detail) };
     let mut lines = vec![format!("job {} ({}) {state}{detail}", job.id, printable(&job.name))];
     if let Some(placeholder) = &job.placeholder {
-        let inner =
-            job.inner_job.as_ref().map(|id| format!(", inner job {id}")).unwrap_or_default();
-        let attempts =
-            if job.attempts > 1 { format!(", attempt {}", job.attempts) } else { String::new() };
-        lines.push(format!("  scheduler  job {placeholder}{inner}{attempts}"));
+        let mut line = format!("  scheduler  job {placeholder}");
+        line.extend(job.inner_job.as_ref().map(|id| format!(", inner job {id}")));
+        line.extend((job.attempts > 1).then(|| format!(", attempt {}", job.attempts)));
+        lines.push(line);
     }
     if let Some(SweepSummary { members, first, .. }) = job.sweep {
         lines.push(format!("  members    jobs {first} to {}", first.0 + members - 1));
     }
-    lines.extend(job.member_of.map(|sweep| format!("  member of  sweep {sweep}")));
+    lines.extend(job.member_of.map(|array| format!("  member of  sweep {array}")));
     lines.extend(job.nodes.iter().map(|node| format!("  node       {}", describe_node(node))));
     let Seconds { queued, obtain, deploy, start, run } = job.seconds;
     lines.push(format!(
         "  seconds    queued {queued:.2}, obtain {obtain:.2}, deploy {deploy:.2}, start {start:.2}, run {run:.2}"
     ));
-    lines.extend(crate::predict::beside_actual(job));
+    lines.extend(describe_prediction(job));
     lines.join("\n")
 }
 
@@ -182,4 +170,20 @@ fn describe_usage(usage: VmUsage) -> String {
         _ => format!(", {oom_kills} out-of-memory kills"),
     };
     format!("; used {cpu_seconds:.1} s of CPU, at most {peak_memory_mib} MiB{kills}{disk}")
+}
+
+fn describe_prediction(job: &JobStatus) -> Option<String> {
+    let (prediction, run) = (job.prediction?, job.seconds.run);
+    let predicted = prediction.seconds;
+    let plural = if prediction.processes == 1 { "" } else { "s" };
+    let mut line =
+        format!("  predicted  run {predicted:.2} with {} rank{plural}", prediction.processes);
+    line.extend(prediction.deadline.map(|deadline| format!(", deadline {deadline}")));
+    if job.state == JobState::Completed && predicted > 0.0 {
+        line += &format!("; actual {run:.2} ({:+.0}%)", (run / predicted - 1.0) * 100.0);
+    }
+    line.extend(prediction.overrun.then_some("; OVERRUN"));
+    let is_late = prediction.deadline.is_some_and(|deadline| run > deadline);
+    line.extend(is_late.then_some("; past its deadline"));
+    Some(line)
 }

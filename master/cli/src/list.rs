@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
+use topcluster_api::{JobState, JobStatus, MAX_PAGE};
 use topcluster_model::JobId;
-use topcluster_server::views::{JobState, JobStatus, MAX_PAGE};
 
 use crate::client::{Client, query};
-use crate::error::CliError;
+use crate::error::Result;
 use crate::output::{Format, GrowingTable, cut, listed, word};
 use crate::pages::Pages;
 
@@ -30,7 +30,7 @@ pub(crate) struct List {
 }
 
 impl List {
-    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         if format == Format::Json {
             return print_json(self.pages(client, false)).await;
         }
@@ -40,7 +40,7 @@ impl List {
         while let Some(jobs) = pages.next().await? {
             table.print(jobs.iter().map(row))?;
         }
-        // Asked again, since more may have been made and listed meanwhile.
+        // Ask again, since more members may have been made and listed meanwhile.
         let unmade = if folds { self.unmade_members(client).await? } else { None };
         table.print(unmade.map(|(_, row)| row))?;
         Ok(table.finish()?)
@@ -57,14 +57,12 @@ impl List {
         Pages::new(client, query(&filter))
     }
 
-    /// How many wait for their turn or never got it, and one row for all, if they are asked for.
-    async fn unmade_members(
-        &self,
-        client: &Client,
-    ) -> Result<Option<(u64, [String; 7])>, CliError> {
+    /// Counts the array's members that have not been made, and gives one row for them all, if they
+    /// match the filter.
+    async fn unmade_members(&self, client: &Client) -> Result<Option<(u64, [String; 7])>> {
         let Some(id) = self.sweep else { return Ok(None) };
-        let job: JobStatus = client.get(&format!("/jobs/{id}")).await?;
-        let Some(sweep) = job.sweep.filter(|sweep| sweep.made < sweep.members) else {
+        let job = client.job(id).await?;
+        let Some(array) = job.sweep.filter(|array| array.made < array.members) else {
             return Ok(None);
         };
         let state =
@@ -72,21 +70,14 @@ impl List {
         let matches = self.state.as_ref().is_none_or(|wanted| *wanted == state)
             && self.name.as_ref().is_none_or(|part| job.name.contains(part))
             && self.owner.as_ref().is_none_or(|owner| *owner == job.owner);
-        let ids = format!("{}-{}", sweep.first.0 + sweep.made, sweep.first.0 + sweep.members - 1);
-        let row = [
-            ids,
-            cut(&job.name, NAME_CHARACTERS),
-            job.owner,
-            state,
-            "-".into(),
-            "0.0".into(),
-            "-".into(),
-        ];
-        Ok(matches.then_some((sweep.members - sweep.made, row)))
+        let ids = format!("{}-{}", array.first.0 + array.made, array.first.0 + array.members - 1);
+        let name = cut(&job.name, NAME_CHARACTERS);
+        let row = [ids, name, job.owner, state, "-".into(), "0.0".into(), "-".into()];
+        Ok(matches.then_some((array.members - array.made, row)))
     }
 }
 
-async fn print_json(mut pages: Pages<'_>) -> Result<(), CliError> {
+async fn print_json(mut pages: Pages<'_>) -> Result<()> {
     let mut before = "[";
     while let Some(jobs) = pages.next().await? {
         let mut text = Vec::new();

@@ -6,15 +6,16 @@ mod backup;
 mod cache;
 mod cancel;
 mod check;
+mod choices;
 mod client;
 mod dashboard;
 mod doctor;
-mod enter;
 mod error;
 mod files;
 mod follow;
 mod groups;
 mod image;
+mod input;
 mod job_file;
 mod jobs;
 mod list;
@@ -30,9 +31,9 @@ mod run;
 mod sandbox;
 mod service;
 mod shell;
+mod signals;
 mod submit;
 mod terminal;
-mod terms;
 mod token;
 mod usage;
 
@@ -45,7 +46,7 @@ use topcluster_model::JobId;
 use topcluster_server::Config;
 
 use client::{Client, Destination};
-use error::CliError;
+use error::Result;
 use output::Format;
 
 /// Runs jobs that need an operating system or an application that a cluster's nodes lack
@@ -174,7 +175,7 @@ fn main() -> ExitCode {
     })
 }
 
-fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCode, CliError> {
+fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCode> {
     let format = if json { Format::Json } else { Format::Text };
     let threads = || tokio::runtime::Builder::new_multi_thread().enable_all().build();
     match command {
@@ -217,7 +218,7 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
 }
 
 impl SiteCommand {
-    async fn execute(self, client: &Client, format: Format) -> Result<ExitCode, CliError> {
+    async fn execute(self, client: &Client, format: Format) -> Result<ExitCode> {
         match self {
             Self::Submit(submit) => return submit.execute(client, format).await,
             Self::Shell(shell) => return shell.execute(client).await,
@@ -234,7 +235,7 @@ impl SiteCommand {
             Self::Backup(backup) => backup.execute(client, format).await?,
             Self::Dashboard(dashboard) => dashboard.execute(client, format).await?,
             Self::Usage(report) => report.execute(client, format).await?,
-            Self::Enter { vm } => enter::execute(client, &vm).await?,
+            Self::Enter { vm } => shell::enter(client, &vm).await?,
             Self::Token(command) => command.execute(client, format).await?,
             Self::Cache { command } => {
                 return command.unwrap_or_default().execute(client, format).await;

@@ -1,10 +1,9 @@
 //! `topcluster nodes`.
 
-use hyper::Method;
-use topcluster_server::views::{Drain, HostStatus};
+use topcluster_api::{Drain, HostStatus};
 
 use crate::client::{Body, Client, escaped};
-use crate::error::CliError;
+use crate::error::Result;
 use crate::output::{Format, listed, printable, table, word};
 
 #[derive(clap::Subcommand, Default)]
@@ -28,30 +27,32 @@ pub(crate) enum NodesCommand {
 }
 
 impl NodesCommand {
-    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let of = |host: &str| format!("/nodes/{}/drain", escaped(host));
-        let (method, path, body, result) = match self {
+        let result = match self {
             Self::List => return list(client, format).await,
-            Self::Drain { host, reason } => (
-                Method::PUT,
-                of(&host),
-                Body::json(&Drain { reason })?,
-                format!("{host} gets no new jobs"),
-            ),
-            Self::Resume { host } => {
-                (Method::DELETE, of(&host), Body::none(), format!("{host} is in use"))
+            Self::Drain { host, reason } => {
+                client.put(&of(&host), Body::json(&Drain { reason })?).await?;
+                format!("{host} gets no new jobs")
             }
-            Self::Pause => (Method::PUT, "/pause".into(), Body::none(), "No job will start".into()),
+            Self::Resume { host } => {
+                client.delete(&of(&host)).await?;
+                format!("{host} is in use")
+            }
+            Self::Pause => {
+                client.put("/pause", Body::none()).await?;
+                "No job will start".into()
+            }
             Self::Unpause => {
-                (Method::DELETE, "/pause".into(), Body::none(), "Jobs start again".into())
+                client.delete("/pause").await?;
+                "Jobs start again".into()
             }
         };
-        client.change(method, &path, body).await?;
         Ok(format.done(result)?)
     }
 }
 
-async fn list(client: &Client, format: Format) -> Result<(), CliError> {
+async fn list(client: &Client, format: Format) -> Result<()> {
     let hosts: Vec<HostStatus> = client.get("/nodes").await?;
     let row = |host: &HostStatus| {
         [

@@ -1,9 +1,11 @@
-//! Results as JSON or as text, on standard output.
+//! Results as JSON or as text on standard output, and progress on standard error.
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
@@ -29,7 +31,7 @@ impl Format {
         writeln!(io::stdout(), "{text}")
     }
 
-    /// For a command whose whole result is that it worked.
+    /// Reports the success of a command that has no other result.
     pub(crate) fn done(self, message: impl Display) -> io::Result<()> {
         self.print(&serde_json::json!({}), |_| message.to_string())
     }
@@ -40,6 +42,23 @@ pub(crate) fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "{message}");
 }
 
+/// The spinner clears itself when it is dropped.
+pub(crate) fn spinner() -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})")
+        .unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let spinner = ProgressBar::new_spinner().with_style(style);
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    spinner
+}
+
+/// The bar shows only on a terminal.
+pub(crate) fn progress_bar(things: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}, {elapsed}");
+    let bar = ProgressBar::no_length().with_style(style.unwrap_or(ProgressStyle::default_bar()));
+    bar.enable_steady_tick(Duration::from_millis(500));
+    bar.with_message(things)
+}
+
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -47,7 +66,7 @@ pub(crate) fn table<const N: usize>(
     table_of(header.map(Into::into), rows)
 }
 
-/// For columns that are not known beforehand.
+/// A table whose columns are known only at run time.
 pub(crate) fn table_of(
     header: impl IntoIterator<Item = String>,
     rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
@@ -65,7 +84,7 @@ pub(crate) fn table_of(
 
 /// A table that is printed in parts. A column widens when a later part needs it.
 pub(crate) struct GrowingTable<const N: usize> {
-    /// Until it is printed.
+    /// `None` once the header is printed.
     header: Option<[String; N]>,
     widths: [usize; N],
 }
@@ -102,7 +121,7 @@ impl<const N: usize> GrowingTable<N> {
     }
 }
 
-/// Printable, and with at most this many characters.
+/// Makes the text printable, and cuts it to at most this many characters.
 pub(crate) fn cut(text: &str, characters: usize) -> String {
     let text = printable(&String::from_iter(text.chars().take(characters + 1)));
     match text.chars().count() > characters {
@@ -111,7 +130,8 @@ pub(crate) fn cut(text: &str, characters: usize) -> String {
     }
 }
 
-/// Someone's text on one line, with nothing in it that a terminal would obey.
+/// Escapes control characters, so that a user's text stays on one line and cannot drive the
+/// terminal.
 pub(crate) fn printable(text: &str) -> String {
     text.chars()
         .map(|c| if c.is_control() { c.escape_default().collect() } else { c.to_string() })

@@ -1,7 +1,7 @@
 //! The jobs that a query selects, a page at a time.
 
+use topcluster_api::{JobPage, JobStatus};
 use topcluster_model::JobId;
-use topcluster_server::views::{JobPage, JobStatus};
 
 use crate::client::{Client, ClientError};
 
@@ -16,9 +16,9 @@ impl<'a> Pages<'a> {
         Self { client, query, after: Some(JobId(0)) }
     }
 
-    /// Those of a sweep's members after this one that may have run.
-    pub(crate) fn of_made_members(client: &'a Client, sweep: JobId, after: JobId) -> Self {
-        Self { client, query: format!("sweep={sweep}&made=true"), after: Some(after) }
+    /// Lists the array's members after `after` that have been made, and so may have run.
+    pub(crate) fn of_made_members(client: &'a Client, array: JobId, after: JobId) -> Self {
+        Self { client, query: format!("sweep={array}&made=true"), after: Some(after) }
     }
 
     /// A page may be empty.

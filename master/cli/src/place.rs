@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde::Serialize;
-use topcluster_placement::{self as placement, Grouping, Network, Node, Request, Threshold};
+use topcluster_placement::{
+    self as placement, Grouping, Method, Network, Node, Request, Threshold,
+};
 
-use crate::error::CliError;
-use crate::groups::{draw, figure, read, refused};
+use crate::choices::explained;
+use crate::error::{CliError, Result};
+use crate::groups::{figure, read, refused};
 use crate::output::{Format, note, printable};
 
 #[derive(Args)]
@@ -18,7 +21,7 @@ pub(crate) struct Place {
     /// How many nodes to choose
     #[arg(long, value_name = "M")]
     nodes: usize,
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_parser = explained(&METHODS), default_value = "auto")]
     method: Method,
     /// `node,time` rows: how long each node takes for one benchmark
     #[arg(long, value_name = "FILE")]
@@ -40,51 +43,39 @@ pub(crate) struct Place {
     svg: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Default, ValueEnum)]
-enum Method {
-    /// The best of `spectral` and a local search
-    #[default]
-    Auto,
-    /// `greedy` within the closest spectral clusters
-    Spectral,
-    /// Drop the node that is worst for the others, until M remain
-    Greedy,
-    /// The nodes that are best towards all others
-    Rank,
-    /// Any nodes, as a baseline
-    Random,
-}
+const METHODS: [(&str, Method, &str); 5] = [
+    ("auto", Method::Auto, "The best of `spectral` and a local search"),
+    ("spectral", Method::Spectral, "`greedy` within the closest spectral clusters"),
+    ("greedy", Method::Greedy, "Drop the node that is worst for the others, until M remain"),
+    ("rank", Method::Rank, "The nodes that are best towards all others"),
+    ("random", Method::Random, "Any nodes, as a baseline"),
+];
 
 #[derive(Serialize)]
 struct Choice {
     nodes: Vec<Node>,
-    /// In the file's unit. An unmeasured pair counts as the worst measured one.
+    /// The mean in the file's unit. An unmeasured pair counts as the worst measured one.
     mean_latency: f64,
     unmeasured_pairs: usize,
 }
 
 impl Place {
-    pub(crate) fn execute(self, format: Format) -> Result<(), CliError> {
-        let Self { nodes, lambda, clusters, alpha, seed, .. } = self;
+    pub(crate) fn execute(self, format: Format) -> Result<()> {
+        let Self { nodes, method, lambda, clusters, alpha, seed, .. } = self;
         let network = read(&self.matrix, Network::read)?;
         let times = self.benchmark.map(|file| read(&file, |text| network.read_benchmark(text)));
         let times = times.transpose()?;
         if times.is_none() && lambda != Request::new(0).lambda && (0.0..1.0).contains(&lambda) {
             note("warning: without --benchmark only latency counts, whatever --lambda is");
         }
-        let method = match self.method {
-            Method::Auto => placement::Method::Auto,
-            Method::Spectral => placement::Method::Spectral,
-            Method::Greedy => placement::Method::Greedy,
-            Method::Rank => placement::Method::Rank,
-            Method::Random => placement::Method::Random,
-        };
         let benchmark = times.as_deref();
         let request = Request { nodes, method, lambda, benchmark, clusters, alpha, seed };
         let latencies = &network.latencies;
         let chosen = placement::select(latencies, &request).map_err(refused(&self.matrix))?;
         if let Some(path) = &self.svg {
-            draw(path, &network, &Grouping::new(latencies, Threshold::Gap, None), &chosen)?;
+            let grouping = Grouping::new(latencies, Threshold::Gap, None);
+            let svg = placement::clustered_svg(&network, &grouping, &chosen);
+            std::fs::write(path, svg).map_err(CliError::unreadable(path))?;
         }
         let choice = Choice {
             nodes: chosen.iter().map(|&node| network.node(node)).collect(),

@@ -4,8 +4,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use topcluster_site::sandbox::SchedulerKind;
-use topcluster_site::sandbox::{self, Change, HostSpec, Options, Override, SandboxError};
+use topcluster_model::SchedulerKind;
+use topcluster_sandbox::{self as sandbox, Change, HostSpec, Options, Override, SandboxError};
+
+use crate::choices::one_of;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum SandboxCommand {
@@ -31,8 +33,8 @@ pub(crate) enum SandboxCommand {
         #[arg(long)]
         realistic: bool,
         /// For pbs, OpenPBS must be in $TOPCLUSTER_OPENPBS or /opt/pbs [default: as before, else slurm]
-        #[arg(long, value_parser = ["slurm", "pbs"])]
-        scheduler: Option<String>,
+        #[arg(long, value_parser = one_of(&[SchedulerKind::Slurm, SchedulerKind::Pbs]))]
+        scheduler: Option<SchedulerKind>,
     },
     /// Stop every process of a sandbox, and keep its state
     Down {
@@ -61,7 +63,7 @@ pub(crate) enum SandboxCommand {
         dir: PathBuf,
     },
     #[command(hide = true)]
-    SweepCgroups {
+    CleanUpCgroups {
         #[arg(long)]
         dir: PathBuf,
     },
@@ -75,15 +77,7 @@ pub(crate) enum SandboxCommand {
 pub(crate) fn execute(command: SandboxCommand) -> Result<ExitCode, SandboxError> {
     match command {
         SandboxCommand::Up { dir, hosts, host_specs, overrides, bare, realistic, scheduler } => {
-            let kind = |name| if name == "pbs" { SchedulerKind::Pbs } else { SchedulerKind::Slurm };
-            let options = Options {
-                hosts,
-                host_specs,
-                overrides,
-                bare,
-                realistic,
-                scheduler: scheduler.map(kind),
-            };
+            let options = Options { hosts, host_specs, overrides, bare, realistic, scheduler };
             match sandbox::up(&dir, options, &mut |step| eprintln!("{step}"))? {
                 Change::Made => report(&dir, "is up"),
                 Change::Unneeded => report(&dir, "is already running; nothing was changed"),
@@ -100,7 +94,7 @@ pub(crate) fn execute(command: SandboxCommand) -> Result<ExitCode, SandboxError>
             return Ok(code.into());
         }
         SandboxCommand::Supervise { dir } => sandbox::supervise(&dir)?,
-        SandboxCommand::SweepCgroups { dir } => sandbox::sweep_cgroups(&dir)?,
+        SandboxCommand::CleanUpCgroups { dir } => sandbox::clean_up_cgroups(&dir)?,
         SandboxCommand::SlowLink { delay_ms } => sandbox::serve_slow_link(delay_ms)?,
         SandboxCommand::Proxy => sandbox::serve_proxy()?,
     }

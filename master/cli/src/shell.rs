@@ -1,26 +1,27 @@
-//! `topcluster shell`: a job whose payload is the user's own session.
+//! Sessions: `topcluster shell`, a job whose payload is the user's own, and `topcluster enter`.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
+use topcluster_api::{JobState, JobStatus};
 use topcluster_model::setup::Terminal;
 use topcluster_model::{JobId, Stream};
-use topcluster_server::views::{JobState, JobStatus};
 
-use crate::client::{Body, Client};
-use crate::error::CliError;
+use crate::client::{Client, escaped};
+use crate::error::Result;
 use crate::job_file::{JobFile, JobOptions};
 use crate::output::note;
+use crate::signals::stop_requested;
+use crate::submit::{Terms, submit};
 use crate::terminal::{Attachment, window_size};
-use crate::terms::Terms;
-use crate::{follow, jobs, submit};
+use crate::{follow, jobs};
 
 /// Not a login shell, whose profile would replace the applications' PATH.
 const DEFAULT_COMMAND: [&str; 3] = ["/bin/sh", "-c", r#"exec "${SHELL:-/bin/sh}""#];
-/// For output that is on its way when the job has ended.
+/// How long to wait for output that is still on its way when the job has ended.
 const LAST_OUTPUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -33,10 +34,10 @@ pub(crate) struct Shell {
 }
 
 impl Shell {
-    pub(crate) async fn execute(self, client: &Client) -> Result<ExitCode, CliError> {
+    pub(crate) async fn execute(self, client: &Client) -> Result<ExitCode> {
         let mut file = match &self.file {
             Some(path) => JobFile::open(path, &self.options)?,
-            // As an empty script, it has the user's directory and variables.
+            // An empty script gives the session the user's directory and variables.
             None => JobFile::with(Path::new("shell"), "#!/bin/sh".into(), &self.options),
         };
         let request = &mut file.request;
@@ -48,33 +49,26 @@ impl Shell {
         request.environment.extend(std::env::var("TERM").map(|kind| ("TERM".into(), kind)));
         file.is_whole = false;
 
-        let [mut interrupt, mut terminate, mut hang_up] = [
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
-        ];
-        let id = submit::submit(client, file, &Terms::default()).await?.accepted.id;
+        let stop = stop_requested()?;
+        let id = submit(client, file, &Terms::default()).await?.accepted.id;
         let ended = tokio::select! {
             status = session(client, id) => Some(status),
-            _ = interrupt.recv() => None,
-            _ = terminate.recv() => None,
-            _ = hang_up.recv() => None,
+            () = stop => None,
         };
         let Some(Ok(status)) = ended else {
-            // Nobody could reach the session again.
-            let cancelled =
-                client.post::<JobStatus>(&format!("/jobs/{id}/cancel"), Body::none()).await;
+            // Cancel the job, since nobody could reach its session again.
+            let cancelled = client.cancel(id).await;
             ended.transpose()?;
             return Ok(cancelled.map(|_| ExitCode::FAILURE)?);
         };
-        if status.state != JobState::Completed && !status.detail.starts_with("exit code") {
+        if status.state != JobState::Completed && (status.exit_code.is_none() || status.killed) {
             note(format_args!("error: job {id}: {}", status.detail));
         }
         Ok(jobs::exit_code(&status))
     }
 }
 
-async fn session(client: &Client, id: JobId) -> Result<JobStatus, CliError> {
+async fn session(client: &Client, id: JobId) -> Result<JobStatus> {
     let attachment = Attachment::new(client, format!("/jobs/{id}/terminal"));
     let output = attachment.connect().await;
     let status = follow::until(client, id, |status| status.state == JobState::Running).await?;
@@ -92,4 +86,13 @@ async fn session(client: &Client, id: JobId) -> Result<JobStatus, CliError> {
         }
     }
     Ok(end.await?.0)
+}
+
+pub(crate) async fn enter(client: &Client, vm: &str) -> Result<()> {
+    let session = RandomState::new().hash_one(()).max(1);
+    let size = window_size().map(|size| format!("&rows={}&columns={}", size.rows, size.columns));
+    let path =
+        format!("/cache/{}/terminal?session={session}{}", escaped(vm), size.unwrap_or_default());
+    let attachment = Attachment::new(client, path);
+    attachment.relay(attachment.connect().await?).await
 }

@@ -3,15 +3,15 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use topcluster_server::views::Accepted;
+use topcluster_api::Accepted;
+use topcluster_model::JobId;
 
-use crate::client::{Body, Client, ClientError};
-use crate::error::CliError;
+use crate::client::{Body, Client, query};
+use crate::error::{CliError, Result};
 use crate::files;
 use crate::job_file::{JobFile, JobOptions, Source};
 use crate::jobs::report;
 use crate::output::Format;
-use crate::terms::Terms;
 
 #[derive(clap::Args)]
 pub(crate) struct Submit {
@@ -26,6 +26,44 @@ pub(crate) struct Submit {
     options: JobOptions,
 }
 
+// The options that say when a job may start, and not what it is.
+#[derive(clap::Args, Default)]
+pub(crate) struct Terms {
+    /// Start only when these jobs have completed, and fail if one does not
+    #[arg(long, value_name = "ID,...", value_delimiter = ',')]
+    after_ok: Vec<JobId>,
+    /// Start only when these jobs have ended, in whatever way
+    #[arg(long, value_name = "ID,...", value_delimiter = ',')]
+    after_any: Vec<JobId>,
+    /// Do not start until `release`
+    #[arg(long)]
+    hold: bool,
+    /// The most members of a sweep that run at once
+    #[arg(long, value_name = "N")]
+    max_running: Option<std::num::NonZeroU32>,
+    /// If you have submitted a job with this key before, return that job instead
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+}
+
+impl Terms {
+    /// The path to which a job with these options is posted.
+    pub(crate) fn path(&self) -> String {
+        let ids = |ids: &[JobId]| {
+            let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();
+            (!ids.is_empty()).then(|| ids.join(","))
+        };
+        let options = [
+            ("after_ok", ids(&self.after_ok)),
+            ("after_any", ids(&self.after_any)),
+            ("hold", self.hold.then(|| "true".into())),
+            ("max_running", self.max_running.map(|most| most.to_string())),
+            ("idempotency_key", self.idempotency_key.clone()),
+        ];
+        format!("/jobs?{}", query(&options))
+    }
+}
+
 pub(crate) struct Submitted {
     pub(crate) accepted: Accepted,
     has_files_to_fetch: bool,
@@ -33,37 +71,24 @@ pub(crate) struct Submitted {
 }
 
 impl Submit {
-    pub(crate) async fn execute(
-        self,
-        client: &Client,
-        format: Format,
-    ) -> Result<ExitCode, CliError> {
-        let submitted = submit(client, self.source.open(&self.options)?, &self.terms).await?;
-        let wait = self.wait || submitted.waits;
-        let code = report(client, &submitted.accepted, wait, format).await?;
-        if wait && submitted.has_files_to_fetch {
-            files::fetch(client, submitted.accepted.id, Path::new("."), |file| !file.undelivered)
-                .await?;
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<ExitCode> {
+        let Submitted { accepted, has_files_to_fetch, waits } =
+            submit(client, self.source.open(&self.options)?, &self.terms).await?;
+        let wait = self.wait || waits;
+        let code = report(client, &accepted, wait, format).await?;
+        if wait && has_files_to_fetch {
+            files::fetch(client, accepted.id, Path::new("."), |file| !file.undelivered).await?;
         }
         Ok(code)
     }
 }
 
-pub(crate) async fn submit(
-    client: &Client,
-    mut file: JobFile,
-    terms: &Terms,
-) -> Result<Submitted, CliError> {
+pub(crate) async fn submit(client: &Client, mut file: JobFile, terms: &Terms) -> Result<Submitted> {
     let document = file.read()?;
     files::send(client, &mut file, &document).await?;
     let body = Body::bytes("application/octet-stream", file.source()?);
-    let accepted: Accepted =
-        client.post(&terms.path(), body).await.map_err(|error| match error {
-            ClientError::BadInput(problem) => {
-                CliError::Document { file: file.path.clone(), problem }
-            }
-            other => other.into(),
-        })?;
+    let answer = client.post(&terms.path(), body).await;
+    let accepted: Accepted = answer.map_err(CliError::of_request(&file.path))?;
     file.warn(&accepted.warnings);
     let has_files_to_fetch = files::has_files_to_fetch(document.first());
     Ok(Submitted { accepted, has_files_to_fetch, waits: document.waits() })

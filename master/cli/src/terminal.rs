@@ -7,23 +7,22 @@ use std::time::Duration;
 use bytes::Bytes;
 use nix::pty::Winsize;
 use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
-use tokio::io::AsyncBufReadExt;
+use reqwest::{Method, Response};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, mpsc};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use topcluster_model::setup::{TerminalInput, WindowSize};
 
-use crate::client::{Answer, Body, Client, ClientError};
-use crate::error::CliError;
+use crate::client::{Body, Client, ClientError, RECONNECT_PAUSE, retry};
+use crate::error::Result;
 
-/// As long as the node waits for us.
-const PATIENCE: Duration = Duration::from_secs(60);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+/// This is as long as the node keeps the session for us.
+const RECONNECT_LIMIT: Duration = Duration::from_secs(60);
 const READ_BYTES: usize = 64 << 10;
 
 nix::ioctl_read_bad!(get_window_size, nix::libc::TIOCGWINSZ, Winsize);
 
-/// Nothing unless a person is at both ends of this process.
+/// Returns `None` unless both standard input and standard output are terminals.
 pub(crate) fn window_size() -> Option<WindowSize> {
     let mut size = Winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: `size` outlives the call.
@@ -35,7 +34,7 @@ pub(crate) struct Attachment<'a> {
     client: &'a Client,
     path: String,
     keys: mpsc::Sender<TerminalInput>,
-    /// Each connection in turn takes from it.
+    /// Input that is not sent yet. After a reconnection, the new request takes over this queue.
     unsent: Arc<Mutex<mpsc::Receiver<TerminalInput>>>,
 }
 
@@ -46,17 +45,19 @@ impl<'a> Attachment<'a> {
         Self { client, path, keys, unsent: Arc::new(unsent.into()) }
     }
 
-    pub(crate) async fn connect(&self) -> Result<Answer, ClientError> {
+    pub(crate) async fn connect(&self) -> Result<Response, ClientError> {
         let lines = futures_util::stream::unfold(self.unsent.clone(), async |unsent| {
             let input = unsent.lock().await.recv().await?;
             let line = serde_json::to_string(&input).map(|json| Bytes::from(json + "\n"));
             Some((line.map_err(io::Error::from), unsent))
         });
-        self.client.converse(&self.path, Body::stream("application/x-ndjson", lines)).await
+        self.client
+            .send(Method::POST, &self.path, Body::stream("application/x-ndjson", lines))
+            .await
     }
 
     /// Passes keys and output until the node closes the session, riding out a master's restart.
-    pub(crate) async fn relay(&self, mut output: Answer) -> Result<(), CliError> {
+    pub(crate) async fn relay(&self, mut output: Response) -> Result<()> {
         let _raw = window_size().map(|_| RawMode::enter()).transpose()?;
         let keys = self.keys.clone();
         // Nothing can interrupt this read, so it has a thread that is never waited for.
@@ -71,32 +72,21 @@ impl<'a> Attachment<'a> {
         };
         let print = async {
             loop {
-                match output.fill_buf().await {
-                    Ok([]) => return Ok(()),
-                    Ok(piece) => {
-                        io::stdout().write_all(piece).and_then(|()| io::stdout().flush())?;
-                        let length = piece.len();
-                        output.consume(length);
+                match output.chunk().await {
+                    Ok(None) => return Ok(()),
+                    Ok(Some(piece)) => {
+                        io::stdout().write_all(&piece).and_then(|()| io::stdout().flush())?
                     }
-                    Err(_) => output = self.reconnect().await?,
+                    Err(_) => {
+                        sleep(RECONNECT_PAUSE).await;
+                        output = retry(RECONNECT_LIMIT, async || self.connect().await).await?;
+                    }
                 }
             }
         };
         tokio::select! {
             end = print => end,
             never = follow_size => never,
-        }
-    }
-
-    async fn reconnect(&self) -> Result<Answer, ClientError> {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            sleep(RECONNECT_PAUSE).await;
-            match self.connect().await {
-                Err(ClientError::Unreachable { .. } | ClientError::Broken(_))
-                    if Instant::now() < deadline => {}
-                result => return result,
-            }
         }
     }
 }

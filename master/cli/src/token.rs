@@ -1,10 +1,9 @@
 //! `topcluster token`.
 
-use hyper::Method;
-use topcluster_server::views::{IssuedToken, NewToken, Token};
+use topcluster_api::{IssuedToken, NewToken, Token};
 
 use crate::client::{Body, Client, escaped};
-use crate::error::CliError;
+use crate::error::Result;
 use crate::output::{Format, note, table};
 
 #[derive(clap::Subcommand)]
@@ -29,18 +28,13 @@ fn expiry(token: &Token) -> String {
 }
 
 impl TokenCommand {
-    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         match self {
             Self::Create { user, lifetime, note: purpose } => {
                 let wanted = NewToken { user, lifetime: lifetime.into(), note: purpose };
                 let issued: IssuedToken = client.post("/tokens", Body::json(&wanted)?).await?;
-                let token = &issued.token;
-                note(format_args!(
-                    "Token {} stands for {} until {}",
-                    token.id,
-                    token.user,
-                    expiry(token)
-                ));
+                let Token { id, user, .. } = &issued.token;
+                note(format_args!("Token {id} stands for {user} until {}", expiry(&issued.token)));
                 format.print(&issued, |issued| issued.secret.clone())?;
             }
             Self::List => {
@@ -51,9 +45,7 @@ impl TokenCommand {
                 format.print(&tokens, |tokens| table(header, tokens.iter().map(row)))?;
             }
             Self::Revoke { id } => {
-                client
-                    .change(Method::DELETE, &format!("/tokens/{}", escaped(&id)), Body::none())
-                    .await?;
+                client.delete(&format!("/tokens/{}", escaped(&id))).await?;
                 format.done(format_args!("Token {id} is revoked"))?;
             }
         }

@@ -3,10 +3,10 @@
 use std::io;
 use std::time::SystemTime;
 
-use topcluster_server::views::Usage;
+use topcluster_api::Usage;
 
 use crate::client::{Client, query};
-use crate::error::CliError;
+use crate::error::Result;
 use crate::output::Format;
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ fn moment(text: &str) -> Result<SystemTime, &'static str> {
 }
 
 impl Report {
-    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let text = |time: Option<_>| time.map(|time| humantime::format_rfc3339(time).to_string());
         let period = query(&[("since", text(self.since)), ("until", text(self.until))]);
         let rows: Vec<Usage> = client.get(&format!("/usage?{period}")).await?;
@@ -40,23 +40,13 @@ impl Report {
 
 fn write_csv(rows: &[Usage], out: impl io::Write) -> io::Result<()> {
     let mut csv = csv::Writer::from_writer(out);
-    csv.write_record([
-        "user",
-        "project",
-        "jobs",
-        "core_hours",
-        "virtual_core_hours",
-        "preparation_core_hours",
-    ])?;
+    let hours = ["core_hours", "virtual_core_hours", "preparation_core_hours"];
+    csv.write_record(["user", "project", "jobs"].into_iter().chain(hours))?;
     for row in rows {
         let names = [&*row.user, row.project.as_deref().unwrap_or_default()].map(inert);
         let hours = [row.core_hours, row.virtual_core_hours, row.preparation_core_hours];
-        csv.write_record(
-            names
-                .into_iter()
-                .chain([row.jobs.to_string()])
-                .chain(hours.map(|it| format!("{it:.4}"))),
-        )?;
+        let hours = hours.map(|hours| format!("{hours:.4}"));
+        csv.write_record(names.into_iter().chain([row.jobs.to_string()]).chain(hours))?;
     }
     csv.flush()
 }

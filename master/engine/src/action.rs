@@ -1,136 +1,89 @@
-//! What the engine asks of its driver. Each may be repeated, and one for a host that is not
-//! connected may be dropped: the engine asks again when the host returns.
+//! What the engine asks of the scheduler and of hosts.
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use topcluster_model::{AttemptId, Exit, NodeId, Tier, VmId};
+use topcluster_model::{Exit, Name, NodeId, OwnerQuery, Tier, VmId};
 
-use crate::{BuildKey, HostChoice, HostId, Job, Name, Time, VmKind};
+use crate::{Allocation, AllocationId, HostChoice, HostId, InstallOrder, Place, Time, VmKind};
 
 #[derive(Clone, Debug)]
 pub enum Action {
-    /// Answer with `HoldSubmitted`. Never repeated.
-    SubmitHold {
-        attempt: AttemptId,
-        plan: HoldPlan,
+    Scheduler(SchedulerCall),
+    Host(HostId, HostOrder),
+    /// The allocation has given everything back, and the engine has forgotten it.
+    Ended(Box<Allocation>),
+}
+
+/// Each may be repeated, except `Submit`. The answers are [`crate::SchedulerReport`]s.
+#[derive(Clone, Debug)]
+pub enum SchedulerCall {
+    /// Answered by `Submitted`.
+    Submit {
+        allocation: AllocationId,
+        plan: PlaceholderPlan,
     },
-    ReviseHold {
-        attempt: AttemptId,
+    Revise {
+        allocation: AllocationId,
         id: Name,
         hosts: HostChoice,
     },
-    CancelHold {
-        attempt: AttemptId,
+    Cancel {
+        allocation: AllocationId,
         id: Name,
     },
-    RequeueHold {
-        attempt: AttemptId,
+    Requeue {
+        allocation: AllocationId,
         id: Name,
     },
-    /// Ends a running hold at `end`, unless somebody has changed its time limit from `padded`.
-    TrimHold {
-        attempt: AttemptId,
+    /// Makes a placeholder end at `end`, unless somebody has changed its limit from `padded`.
+    /// Answered only by `Unanswered`.
+    Trim {
+        allocation: AllocationId,
         id: Name,
         padded: Duration,
         end: Time,
     },
-    /// Answer with `Polled`.
-    Poll(Vec<Watch>),
-    /// Answer with `SiteListed`.
+    /// Answered by `Polled`.
+    Poll(Vec<OwnerQuery>),
+    /// Answered by `Listed` and `GuestsListed`, or by `ListingFailed`.
     ListSite,
-    /// Answer with `InnerSubmitted` or `InnerLost`.
-    SubmitInner {
-        attempt: AttemptId,
-    },
-    /// Answer with `Unregistered`.
+    /// Draws up what a guest needs to join the scheduler, for the guest to be ordered to.
+    Enrol(Place),
+    /// Answered by `InnerSubmitted`.
+    SubmitInner(AllocationId),
+    /// Deletes the records of guests. With an allocation, answered by `Unregistered` or `Unanswered`.
     Unregister {
-        attempt: AttemptId,
+        allocation: Option<AllocationId>,
         vms: Vec<VmId>,
     },
+}
 
-    /// Create a VM of this kind, or without one resume it. Answer with `VmReady` or `VmGone`.
-    Obtain {
-        host: HostId,
-        node: NodeId,
-        vm: VmId,
-        create: Option<VmKind>,
-    },
-    /// Answer with `VmShelved` or `VmGone`.
-    Shelve {
-        host: HostId,
-        vm: VmId,
-        tier: Tier,
-    },
-    /// Answer with `VmGone`.
-    Destroy {
-        host: HostId,
-        vm: VmId,
-    },
-    /// Answer with `KeeperLeft`.
-    Dismiss {
-        host: HostId,
-        attempt: AttemptId,
-        exit: Exit,
-    },
-
-    /// Answer with `Installed` or `NodeFailed`.
-    Install {
-        place: Place,
-        order: InstallOrder,
-    },
-    /// Answer with `Joined` or `NodeFailed`.
-    Join(Place),
-    /// Rank 0 answers with `Started` and then `Exited`; any node may with `NodeFailed`.
+/// Each may be repeated or lost, since the engine repeats all open orders when a host says hello.
+#[derive(Clone, Debug)]
+pub enum HostOrder {
+    /// Creates a VM of this kind, or without a kind resumes it. Answered by `VmReady` or `VmGone`.
+    Obtain { node: NodeId, vm: VmId, create: Option<VmKind> },
+    /// Answered by `VmShelved` or `VmGone`.
+    Shelve { vm: VmId, tier: Tier },
+    /// Answered by `VmGone`.
+    Destroy(VmId),
+    /// Lets this user's keeper exit. Answered by `KeeperLeft`.
+    Dismiss { allocation: AllocationId, user: Name, exit: Exit },
+    /// Answered by `Installed` or a failure.
+    Install { place: Place, order: InstallOrder },
+    /// Rank 0 answers with `Started` and then `Exited`, and any node may with a failure.
     Launch(Place),
-    /// Answer with `Finished`.
+    /// Answered by `Finished`.
     Finish(Place),
-
-    /// The job has ended, and the engine has forgotten it.
-    Concluded(Box<Job>),
 }
 
-/// An owner whose placeholders matter to us.
+/// What a placeholder asks for, besides the shape and the queue of its demand.
 #[derive(Clone, Debug)]
-pub struct Watch {
-    pub owner: Name,
-    /// The marks and ids of those whose end we have yet to learn.
-    pub holds: Vec<(AttemptId, Name)>,
-}
-
-/// A node and the way to it.
-#[derive(Clone, Copy, Debug)]
-pub struct Place {
-    pub node: NodeId,
-    pub host: HostId,
-    pub vm: Option<VmId>,
-}
-
-/// What a hold asks for beyond the job's own shape and queue.
-#[derive(Clone, Debug)]
-pub struct HoldPlan {
-    /// Per node or per core, as the job's own.
+pub struct PlaceholderPlan {
+    /// For each node or core, as the demand counts it.
     pub memory_mib: Option<u64>,
     pub wall_time: Option<Duration>,
     pub hosts: HostChoice,
     /// An earlier attempt has waited its turn.
     pub urgent: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct InstallOrder {
-    /// Into the job's stack.
-    pub index: usize,
-    pub method: InstallMethod,
-    pub build: BuildKey,
-    /// Digests to remove first.
-    pub evict: Vec<Name>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum InstallMethod {
-    Build,
-    BuildAndKeep,
-    Unpack,
 }

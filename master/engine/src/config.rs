@@ -10,18 +10,18 @@ pub struct Config {
     pub registers_guests: bool,
     /// Whether the driver stores builds for other nodes to unpack.
     pub keeps_builds: bool,
-    /// Absent if the driver reports every hold's end by itself.
+    /// Absent if the driver reports every placeholder's end by itself.
     pub poll_interval: Option<Duration>,
-    /// Beyond this many pending holds, only a lane with less than its share of them gets more.
-    pub max_pending_holds: usize,
+    /// Beyond this many pending placeholders, only a lane with less than its share of them gets more.
+    pub max_pending_placeholders: usize,
     /// How often a fault of the site starts a job again.
     pub max_requeues: usize,
     /// How often a VM that does not boot is replaced within one attempt.
     pub max_reboots: u8,
-    /// How long after its hold ended an unreachable node may still be running.
+    /// How long after its placeholder ended an unreachable node may still be running.
     pub lease: Duration,
-    /// Added to a hold's wall time, besides the estimated deployment.
-    pub hold_padding: Duration,
+    /// Added to a placeholder's wall time, besides the estimated deployment.
+    pub placeholder_padding: Duration,
     /// How long a communication-heavy job waits for one latency group before it takes any hosts.
     pub group_wait: Duration,
     /// For a job that may need a VM and names no memory, in a queue that has no default.
@@ -91,11 +91,11 @@ impl Default for Config {
             registers_guests: false,
             keeps_builds: true,
             poll_interval: Some(Duration::from_secs(10)),
-            max_pending_holds: 1000,
+            max_pending_placeholders: 1000,
             max_requeues: 3,
             max_reboots: 2,
             lease: Duration::from_secs(300),
-            hold_padding: Duration::from_secs(600),
+            placeholder_padding: Duration::from_secs(600),
             group_wait: Duration::from_secs(3600),
             default_memory_per_core_mib: 1024,
             guest_overhead_mib: 256,

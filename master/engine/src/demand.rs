@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::{Closeness, NodeKind, OpenShape, Per, Shape};
-
-use crate::Name;
+use topcluster_addl::Platform;
+use topcluster_model::{Closeness, Image, Name, NodeKind, OpenShape, Per, Shape};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Demand {
@@ -26,7 +25,7 @@ pub struct Demand {
     /// that jobs which cannot start keep no others from the scheduler.
     #[serde(default)]
     pub lane: Name,
-    /// Whether it is a batch script whose hold the scheduler times and requeues as it would the
+    /// Whether it is a batch script whose placeholder the scheduler times and requeues as it would the
     /// script itself. Any other payload is timed by its node.
     #[serde(default)]
     pub is_batch_job: bool,
@@ -56,7 +55,7 @@ pub struct Needs {
     pub stack: Vec<App>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct App {
     /// Of the resolved template: the application's identity.
     pub digest: Name,
@@ -70,12 +69,6 @@ pub struct App {
     pub platforms: Vec<Platform>,
     /// Whether it can be installed there by the build account too, as on a host.
     pub unprivileged_platforms: Vec<Platform>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Platform {
-    pub os: Name,
-    pub architecture: Name,
 }
 
 impl Demand {
@@ -95,6 +88,10 @@ impl Demand {
 impl Needs {
     pub fn application(&self) -> Option<&App> {
         self.stack.last()
+    }
+
+    pub(crate) fn may_use(&self, image: &Image) -> bool {
+        image.groups.is_empty() || image.groups.iter().any(|group| self.groups.contains(group))
     }
 
     pub(crate) fn accepts_os(&self, os: &Name) -> bool {

@@ -1,87 +1,47 @@
-//! What a driver tells the engine. Repeated and outdated events do no harm.
+//! What the engine is told. Repeated and outdated events do no harm.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
-use topcluster_model::{AttemptId, Exit, HoldEnd, JobId, NodeId, Obstacle, Tier, VmId, VmUsage};
+use topcluster_model::{
+    Exit, Inventory, JobEnd, Keeper, Name, NodeId, SchedulerError, SchedulerJob, SchedulerJobId,
+    Tier, VmId, VmLoss, VmUsage,
+};
 
-use crate::{HostFacts, HostId, Listing, Name, Queue, Time};
+use crate::{AllocationId, HostFacts, HostId, Time};
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    Cancel(JobId),
-    /// Takes a job that has not started out of the queue, until `Release`.
-    Withhold(JobId),
-    Release(JobId),
-    /// Ends a job that will never be released.
-    Abandon {
-        job: JobId,
+    Cancel(AllocationId),
+    /// The job cannot run, for a reason that another attempt would repeat.
+    Fail {
+        allocation: AllocationId,
         reason: String,
     },
-    /// The state is a backup's, and the job may have run since.
-    Restored(JobId),
-    /// While paused, no job starts.
+    /// The state is a backup's, so the allocation may have run and ended since.
+    Restored(AllocationId),
+    /// While paused, no allocation starts a payload.
     Pause(bool),
-    /// With a reason, the host gets no new jobs. Without, it is back in use, whatever kept it out.
+    /// With a reason, the host gets no new jobs. Without one, it is back in use.
     Drain {
         host: HostId,
         reason: Option<String>,
     },
-
-    /// All of the scheduler's hosts and queues that are ours to use. The first queue is the default.
-    SiteListed {
-        hosts: Vec<(HostId, Listing)>,
-        queues: Vec<Queue>,
-    },
-    HoldSubmitted {
-        attempt: AttemptId,
-        result: Result<Name, SubmitFailure>,
-    },
-    HoldEnded {
-        attempt: AttemptId,
-        end: HoldEnd,
-    },
-    /// Every placeholder of these owners that the scheduler knew at some time after `asked`.
-    Polled {
-        asked: Time,
-        owners: Vec<Name>,
-        holds: Vec<Sighting>,
-    },
-    InnerSubmitted {
-        attempt: AttemptId,
-        id: Name,
-    },
-    /// The inner job was refused.
-    InnerLost {
-        attempt: AttemptId,
-        reason: String,
-    },
-    /// Also if it was requeued.
-    InnerEnded {
-        attempt: AttemptId,
-        end: HoldEnd,
-    },
-    /// The payload may yet wait a long time for its files.
-    InnerRuns {
-        attempt: AttemptId,
-    },
-    Unregistered {
-        attempt: AttemptId,
-    },
+    Scheduler(SchedulerReport),
 
     HostConnected(Box<HostArrival>),
     HostDisconnected(HostId),
+    /// The keeper has been found genuine.
     KeeperArrived {
         host: HostId,
         keeper: Keeper,
     },
     KeeperLeft {
         host: HostId,
-        attempt: AttemptId,
+        allocation: AllocationId,
     },
     VmReady {
         vm: VmId,
-        address: Option<IpAddr>,
+        address: IpAddr,
     },
     VmUsed {
         vm: VmId,
@@ -102,95 +62,62 @@ pub enum Event {
         size_mib: u64,
         build_kept: bool,
     },
-    Joined {
-        node: NodeId,
-    },
-    Started {
-        attempt: AttemptId,
-    },
+    Joined(NodeId),
+    Started(AllocationId),
     Exited {
-        attempt: AttemptId,
+        allocation: AllocationId,
         exit: Exit,
     },
-    NodeFailed {
+    /// The node cannot run the job, by a fault of the site.
+    NodeFaulted {
         node: NodeId,
         reason: String,
-        site_fault: bool,
     },
-    Finished {
-        node: NodeId,
+    Finished(NodeId),
+}
+
+/// The answers to [`crate::SchedulerCall`]s.
+#[derive(Clone, Debug)]
+pub enum SchedulerReport {
+    Listed(Inventory),
+    ListingFailed,
+    /// Our VMs that were nodes of the scheduler at some time after `asked`.
+    GuestsListed {
+        asked: Time,
+        vms: Vec<VmId>,
     },
+    Submitted {
+        allocation: AllocationId,
+        result: Result<SchedulerJobId, SchedulerError>,
+    },
+    /// From a scheduler that tells of each end without being polled.
+    Ended {
+        allocation: AllocationId,
+        end: JobEnd,
+    },
+    /// Every job of these owners, with our mark, that the scheduler knew at some time after `asked`.
+    Polled {
+        asked: Time,
+        owners: Vec<String>,
+        jobs: Vec<SchedulerJob>,
+    },
+    InnerSubmitted {
+        allocation: AllocationId,
+        result: Result<SchedulerJobId, SchedulerError>,
+    },
+    Unregistered(AllocationId),
+    /// A `Trim` or an `Unregister` must be tried again.
+    Unanswered(AllocationId),
 }
 
-impl Event {
-    pub(crate) fn host(&self) -> Option<HostId> {
-        match self {
-            Self::HostConnected(arrival) => Some(arrival.host),
-            Self::HostDisconnected(host)
-            | Self::Drain { host, .. }
-            | Self::KeeperArrived { host, .. }
-            | Self::KeeperLeft { host, .. } => Some(*host),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum SubmitFailure {
-    Refused(String),
-    QueueFull(String),
-    /// It may have been submitted all the same.
-    Unanswered,
-}
-
-#[derive(Clone, Debug)]
-pub struct Sighting {
-    /// The one that it was submitted for. Each restart makes it the next one's.
-    pub attempt: AttemptId,
-    pub id: Name,
-    pub owner: Name,
-    pub state: HoldState,
-    pub restarts: u32,
-    /// It may still run, for a grace time.
-    pub is_preempted: bool,
-    pub time_limit: Option<Duration>,
-    /// Of one that has exited.
-    pub exit_code: Option<u8>,
-}
-
-#[derive(Clone, Debug)]
-pub enum HoldState {
-    Pending { reason: String, obstacle: Obstacle },
-    Running,
-    Ended(HoldEnd),
-}
-
-/// All that a host is and has when its agent connects.
+/// All that a host is and has when its agent says hello.
 #[derive(Clone, Debug)]
 pub struct HostArrival {
     pub host: HostId,
     pub facts: HostFacts,
-    /// Digests and sizes under the site prefix.
+    /// The digests and sizes of the applications under the site prefix.
     pub installed: Vec<(Name, u64)>,
-    /// With the tier of those that are in the pool.
+    /// A VM has a tier if it is in the pool.
     pub vms: Vec<(VmId, Option<Tier>)>,
     pub keepers: Vec<Keeper>,
-}
-
-/// A keeper that the driver has found genuine.
-#[derive(Clone, Copy, Debug)]
-pub struct Keeper {
-    pub attempt: AttemptId,
-    pub position: u32,
-    pub hosts: u32,
-    pub cores: u32,
-}
-
-#[derive(Clone, Debug)]
-pub enum VmLoss {
-    KeeperLeft,
-    /// The host's kernel killed it at its job's limit.
-    OutOfMemory,
-    /// Destroyed as ordered, or for the reason given.
-    Other(String),
 }

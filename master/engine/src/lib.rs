@@ -1,38 +1,44 @@
-//! Every decision about jobs, VMs and applications, without I/O, threads or a clock.
+//! Allocations, and what runs on their cores: bare metal or VMs, the VM pool and applications.
 //!
-//! A driver feeds [`Engine::handle`] with events and the time, calls [`Engine::handle_timeout`]
-//! when [`Engine::poll_timeout`] says so, and carries out what [`Engine::poll_action`] returns. A
-//! driver that must survive a crash stores [`Engine::take_changes`] before it acts, and gives the
-//! records back to [`Engine::restore`].
+//! The engine is the inner half of `control`, and like it has no I/O, threads or clock. It knows
+//! nothing of jobs. It takes a [`Request`], gets an [`Allocation`] from the scheduler, runs a
+//! payload there, gives everything back, and says how that ended.
 
 mod action;
+mod allocation;
+mod backlog;
 mod cache;
 mod config;
 mod demand;
+mod dispatch;
 mod engine;
 mod event;
-mod job;
+mod hosts;
+mod lanes;
 mod lifecycle;
+mod node;
 mod padding;
-mod records;
-mod site;
+mod placeholders;
+mod record;
+mod restore;
+mod steering;
 mod time;
+mod timer;
 mod timers;
 mod vm_memory;
 
-pub use action::{Action, HoldPlan, InstallMethod, InstallOrder, Place, Watch};
-pub use cache::{AppValue, BuildKey, InstalledApp, NotPooled, Vm, VmKind, VmState, VmValue};
-pub use config::{CachePolicy, Config, CostModel, PoolBudget, Room};
-pub use demand::{App, Demand, Needs, Platform, Purpose};
-pub use engine::{Activity, Engine};
-pub use event::{Event, HoldState, HostArrival, Keeper, Sighting, SubmitFailure, VmLoss};
-pub use job::{Attempt, Ending, Job, Marks, Node, Obtained, Padding, Phase, Placement, Wait};
-pub use lifecycle::{Health, SetAside};
-pub use records::{Record, RecordKey};
-pub use site::{
-    Host, HostChoice, HostFacts, HostId, HostSet, Image, Listing, Locality, Queue, Refusal,
+pub use action::{Action, HostOrder, PlaceholderPlan, SchedulerCall};
+pub use allocation::{
+    Allocation, AllocationId, AllocationState, Ending, Padding, ReleaseStage, Request, StepTimes,
 };
+pub use backlog::Wait;
+pub use cache::{AppValue, NotPooled, Vm, VmKind, VmState};
+pub use config::{CachePolicy, Config, CostModel, PoolBudget, Room};
+pub use demand::{App, Demand, Needs, Purpose};
+pub use engine::{Activity, Engine};
+pub use event::{Event, HostArrival, SchedulerReport};
+pub use hosts::{Host, HostChoice, HostFacts, HostId, HostSet, InstalledApp, Locality, Refusal};
+pub use node::{BuildKey, InstallOrder, Node, Place, Placement};
+pub use record::{Record, RecordKey};
 pub use time::Time;
-
-/// Text that many records share.
-pub type Name = std::sync::Arc<str>;
+pub use timers::Timers;

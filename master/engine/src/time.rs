@@ -14,6 +14,10 @@ impl Time {
         Self(0) + span
     }
 
+    pub fn earlier_by(self, span: Duration) -> Self {
+        Self::after_epoch(self.since_epoch().saturating_sub(span))
+    }
+
     pub fn since_epoch(self) -> Duration {
         Duration::from_micros(self.0)
     }

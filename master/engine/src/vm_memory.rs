@@ -78,11 +78,11 @@ mod tests {
     #[test]
     fn overheads_grow_with_the_payload() {
         let config = Config::default();
-        for (payload, guest, held) in
+        for (payload, guest, footprint) in
             [(1024, 1280, 1440), (3072, 3382, 3552), (262_144, 269_400, 271_648)]
         {
             assert_eq!(config.guest_memory_mib(payload, 1), guest);
-            assert_eq!(config.vm_footprint_mib(guest, 1), held);
+            assert_eq!(config.vm_footprint_mib(guest, 1), footprint);
             assert_eq!(config.payload_room_mib(guest, 1), payload);
         }
     }

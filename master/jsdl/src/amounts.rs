@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use itertools::Itertools;
 use topcluster_xml::Element;
 
 use crate::element::Jsdl;
@@ -10,29 +11,24 @@ use crate::limits::MAX_RANGE_ALTERNATIVES;
 
 type Span = RangeInclusive<u64>;
 
-/// The amounts that a document accepts, never none.
+/// The non-empty set of amounts that a document accepts.
 #[derive(Clone, Debug)]
 pub(crate) struct Amounts {
-    /// Ascending and disjoint.
+    /// The spans are ascending and disjoint.
     pub(crate) spans: Vec<Span>,
-    /// The one to take when nothing else decides.
+    /// The amount to take when nothing else decides.
     pub(crate) preferred: u64,
 }
 
 impl Amounts {
     /// Falls back on the least amount if `preferred` is not among them.
     fn new(spans: impl Iterator<Item = Span>, preferred: u64) -> Option<Self> {
-        let mut sorted: Vec<Span> = spans.filter(|span| !span.is_empty()).collect();
-        sorted.sort_by_key(|span| *span.start());
-        let mut spans: Vec<Span> = Vec::new();
-        for span in sorted {
-            match spans.last_mut() {
-                Some(last) if span.start() <= last.end() => {
-                    *last = *last.start()..=*span.end().max(last.end());
-                }
-                _ => spans.push(span),
-            }
-        }
+        let sorted = spans.filter(|span| !span.is_empty()).sorted_by_key(|span| *span.start());
+        let merged = sorted.coalesce(|last, next| match next.start() <= last.end() {
+            true => Ok(*last.start()..=*next.end().max(last.end())),
+            false => Err((last, next)),
+        });
+        let spans = merged.collect_vec();
         let least = *spans.first()?.start();
         let is_accepted = spans.iter().any(|span| span.contains(&preferred));
         Some(Self { spans, preferred: if is_accepted { preferred } else { least } })
@@ -123,7 +119,7 @@ fn alternatives(element: &Element, unit: &'static str) -> Result<Vec<(Span, u64)
         (Some(lower), Some(upper)) if lower > upper => {
             found.extend([(Some(lower), None), (None, Some(upper))].into_iter().filter_map(span));
         }
-        // JSDL makes a union of two that overlap, but their author means what lies between.
+        // JSDL takes the union of overlapping bounds, but their author means the range between.
         both => found.extend(span(both)),
     }
     for range in element.all(&["Range"]) {

@@ -1,13 +1,14 @@
 //! The indices of a job array, such as `1-9:2,20%4`.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Cause, ReadError, Result};
-use crate::limits::MAX_SWEEP_JOBS;
+use crate::limits::MAX_ARRAY_MEMBERS;
 
 const EXPECTED: &str = "indices such as 1-100, 0-15:4 or 1,3,7, then perhaps %LIMIT";
 
-/// Ascending, each index once.
+/// The indices of an array, ascending and without duplicates.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Array(Vec<Run>);
 
@@ -37,20 +38,20 @@ impl Run {
 }
 
 impl Array {
-    /// With the limit on members that run at once.
+    /// Returns the array, and the limit on members that run at once.
     pub(crate) fn parse(line: u32, option: &str, text: &str) -> Result<(Self, Option<u32>)> {
         let bad = || ReadError::bad_option(line, option, text, EXPECTED);
         let (list, limit) = text.split_once('%').unwrap_or((text, "0"));
         let limit = limit.trim().parse::<u32>().map_err(|_| bad())?;
         let mut runs: Vec<_> =
             list.split(',').map(Run::parse).collect::<Option<_>>().ok_or_else(bad)?;
-        if runs.iter().map(|run| run.count).sum::<u64>() > MAX_SWEEP_JOBS {
+        if runs.iter().map(|run| run.count).sum::<u64>() > MAX_ARRAY_MEMBERS {
             let what = "the number of jobs".into();
-            return Err(Cause::OverLimit { what, limit: MAX_SWEEP_JOBS }.on_line(line));
+            return Err(Cause::OverLimit { what, limit: MAX_ARRAY_MEMBERS }.on_line(line));
         }
         runs.sort_by_key(|run| run.first);
         if runs.windows(2).any(|pair| pair[0].last() >= pair[1].first) {
-            runs = disentangle(&runs);
+            runs = without_duplicates(&runs);
         }
         Ok((Self(runs), (limit > 0).then_some(limit)))
     }
@@ -59,7 +60,7 @@ impl Array {
         self.0.iter().map(|run| run.count).sum()
     }
 
-    /// Places count the members from 0.
+    /// The index of the member at `place`, which counts from 0.
     pub fn index_at(&self, mut place: u64) -> Option<u64> {
         self.0.iter().find_map(|run| {
             let found = (place < run.count).then(|| run.index(place));
@@ -92,11 +93,9 @@ impl Array {
 }
 
 /// As in Slurm, an index that is listed twice runs once.
-fn disentangle(runs: &[Run]) -> Vec<Run> {
+fn without_duplicates(runs: &[Run]) -> Vec<Run> {
     let all = runs.iter().flat_map(|run| (0..run.count).map(|place| run.index(place)));
-    let mut indices: Vec<_> = all.collect();
-    indices.sort();
-    indices.dedup();
+    let indices = all.sorted().dedup().collect_vec();
     let consecutive = indices.chunk_by(|a, b| a + 1 == *b);
     consecutive.map(|run| Run { first: run[0], step: 1, count: run.len() as u64 }).collect()
 }

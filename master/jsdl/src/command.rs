@@ -2,14 +2,19 @@
 
 use std::collections::HashMap;
 
+use topcluster_model::setup::Spmd;
 use topcluster_xml::Element;
 
-use crate::Command;
+use crate::amounts::Amounts;
+use crate::description::Command;
 use crate::element::Jsdl;
 use crate::error::{ReadError, Result, quote};
+use crate::limits::MAX_CORES;
 use crate::normalise::may_hold_indentation;
 use crate::notes::Notes;
 
+/// The variations whose `mpiexec` is Hydra or Open MPI's.
+const VARIATIONS: [&str; 6] = ["MPI", "MPICH", "MPICH2", "MVAPICH", "MVAPICH2", "OpenMPI"];
 pub(crate) const VARIABLE_NAME: &str =
     "a variable name: letters, digits and _, not starting with a digit";
 
@@ -26,6 +31,33 @@ pub(crate) fn read(program: &Element, notes: &mut Notes) -> Result<Command> {
         error: path("Error")?,
         user: program.word(&["UserName"])?,
         group: program.word(&["GroupName"])?,
+    })
+}
+
+/// How the processes of an `SPMDApplication` are started. `shape` finds their cores.
+pub(crate) fn spmd(program: &Element, notes: &mut Notes) -> Result<Spmd> {
+    if let Some(uri) = program.word(&["SPMDVariation"])? {
+        let name = uri.value.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        if !VARIATIONS.iter().any(|known| known.eq_ignore_ascii_case(name)) {
+            let (name, known) = (quote(name), VARIATIONS.join(", "));
+            let sentence =
+                format!("the SPMD variation {name} is not supported; these are: {known}");
+            notes.cannot_honour_on(uri.line, sentence);
+        }
+    }
+    if let Some(colon) = program.all(&["Argument"]).find(|argument| argument.text == ":") {
+        let sentence = "mpiexec cannot pass on an argument that is a lone colon";
+        notes.cannot_honour(colon, sentence.into());
+    }
+    let count = |name| {
+        let given = program.find(&[name])?.filter(|element| !element.text.trim().is_empty());
+        let count = given.map(|element| Amounts::read(element, "a count", 1..=MAX_CORES));
+        Ok::<_, ReadError>(count.transpose()?.map(|count| count.preferred as u32))
+    };
+    Ok(Spmd {
+        processes: count("NumberOfProcesses")?,
+        per_host: count("ProcessesPerHost")?,
+        threads: count("ThreadsPerProcess")?,
     })
 }
 
@@ -58,7 +90,7 @@ fn verbatim(element: &Element, notes: &mut Notes) -> Result<String> {
         notes.warn(element, sentence);
     }
     if element.text.contains('\u{a0}') {
-        // Text pasted from a web page has them, and a shell does not split words there.
+        // Text pasted from a web page has no-break spaces, and a shell does not split words there.
         notes.warn(element, format!("<{}> has a no-break space, which is kept", element.name));
     }
     element.exact_text().map(str::to_owned)

@@ -3,9 +3,9 @@
 use topcluster_model::Shape;
 use topcluster_model::setup::Tasks;
 
+use crate::description::{Located, Resources};
 use crate::error::{Cause, ReadError, Result};
 use crate::limits::MAX_CORES;
-use crate::{Located, Resources};
 
 /// The parts of PBS's `place` that say how chunks lie on hosts.
 pub(crate) const ARRANGEMENTS: [&str; 4] = ["free", "pack", "scatter", "vscatter"];
@@ -17,23 +17,23 @@ pub(crate) struct Counts {
     pub(crate) tasks: Option<u32>,
     pub(crate) tasks_per_node: Option<u32>,
     pub(crate) cores_per_task: Option<u32>,
-    /// `--nodes` as written if it is a range or a list, with its greatest. `nodes` is its least.
+    /// `--nodes` as written, with its maximum, if it is a range or a list. `nodes` is its minimum.
     pub(crate) node_range: Option<(String, u32)>,
     /// `--nodelist` as written, with the number of its hosts.
     pub(crate) node_list: Option<(String, u32)>,
     pub(crate) overcommits: bool,
-    /// With them, `nodes` and `tasks` are absent.
+    /// If there are chunks, `nodes` and `tasks` are absent.
     pub(crate) chunks: Option<Chunks>,
-    /// These three are PBS's.
+    /// This and the next two fields apply only to PBS.
     pub(crate) place: String,
     pub(crate) threads: Option<u32>,
     pub(crate) site_resources: Vec<(String, String)>,
-    /// Of the last count given.
+    /// The line of the last count that was given.
     pub(crate) line: u32,
     pub(crate) memory: Option<Located<Memory>>,
 }
 
-/// A `select`.
+/// The equal chunks of a PBS `select`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Chunks {
     pub(crate) count: u32,
@@ -41,7 +41,7 @@ pub(crate) struct Chunks {
     pub(crate) processes: Option<u32>,
 }
 
-/// In MiB.
+/// An amount of memory in MiB.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Memory {
     PerNode(u64),
@@ -53,7 +53,7 @@ pub(crate) enum Memory {
 }
 
 impl Counts {
-    /// Counts that override a script's.
+    /// Overrides a script's counts with those of a request.
     pub(crate) fn replace(&mut self, nodes: Option<u32>, cores: [Option<u32>; 2], line: u32) {
         let (has_cores, is_scattered) = (cores != [None, None], self.is_placed("scatter"));
         if nodes.is_none() && !has_cores {
@@ -136,7 +136,7 @@ impl Counts {
         Ok(remark)
     }
 
-    /// With the cores that must lie together.
+    /// Returns the shape, and how many cores must lie on one host together.
     fn shape_of_chunks(
         &self,
         chunks: Chunks,
@@ -181,7 +181,7 @@ impl Counts {
                     format!("{tasks} tasks do not fit on {nodes} nodes with {most} each");
                 return Err(ReadError::unusable(self.line, sentence));
             }
-            // As sbatch does, with fewer tasks than nodes.
+            // With fewer tasks than nodes, sbatch lowers the number of nodes.
             (Some(nodes), Some(tasks), _) => (Some(nodes.min(tasks)), tasks.div_ceil(nodes)),
             (None, Some(tasks), Some(most)) => (Some(tasks.div_ceil(most)), most.min(tasks)),
             (None, Some(tasks), None) => ((tasks == 1).then_some(1), tasks),
@@ -210,7 +210,7 @@ impl Counts {
         Tasks { all: self.tasks, per_node: self.tasks_per_node, cores_each: self.cores_per_task }
     }
 
-    /// What Slurm would set, which is only what the job has asked for.
+    /// The variables that Slurm would set, which cover only what the job has asked for.
     pub(crate) fn variables(&self) -> impl Iterator<Item = (&'static str, u64)> {
         let by_nodes = self.tasks_per_node.map(|each| each.saturating_mul(self.nodes.unwrap_or(1)));
         let tasks = self.tasks.or(by_nodes).map(u64::from);

@@ -1,12 +1,16 @@
 //! One job, whatever kind of document it was read from.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::setup::{Dialect, OwnShape, Setup};
-use topcluster_model::{Closeness, Dependency, NodeKind, OpenShape, Shape};
+use smart_default::SmartDefault;
+use topcluster_model::setup::{OwnShape, Setup};
+use topcluster_model::sizing::Request;
+use topcluster_model::{Closeness, Dependency, NodeKind, OpenShape, SchedulerKind, Shape};
+use topcluster_xml::Element;
 
-use crate::Sizing;
+use crate::order::Order;
 
 /// A value with the line it came from, so that the site can point at it when it refuses a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,30 +19,31 @@ pub struct Located<T> {
     pub line: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The default asks for one core, and has nothing to run.
+#[derive(Clone, Debug, PartialEq, SmartDefault, Serialize, Deserialize)]
 pub struct JobDescription {
     pub name: Option<String>,
-    /// The account that the scheduler bills.
     pub project: Option<Located<String>>,
     pub queue: Option<Located<String>>,
     pub application: Option<Located<Application>>,
     pub command: Command,
     pub resources: Resources,
-    /// With it, the shape in `resources` is replaced at submission.
+    /// If this is present, the shape in `resources` is replaced at submission.
     #[serde(skip)]
     pub sizing: Option<Sizing>,
     /// Whether a fault of the site may start the job again.
+    #[default(true)]
     pub rerunnable: bool,
-    /// Whether the site's default overrides that.
+    /// Whether the site's default overrides `rerunnable`.
     #[serde(skip)]
     pub leaves_rerun_to_site: bool,
     pub closeness: Closeness,
     pub setup: Setup,
     /// Jobs that must have ended before this one is queued.
     pub dependencies: Vec<Located<Dependency>>,
-    /// The same from a directive, whose ids may be the scheduler's.
-    pub order: Option<Located<crate::Order>>,
-    /// Whether it waits to be released.
+    /// Dependencies from a directive, whose ids may be the scheduler's.
+    pub order: Option<Located<Order>>,
+    /// Whether the job is held until a user releases it.
     pub held: bool,
     /// What the document tells the scheduler and we do not interpret.
     pub directives: Vec<Located<Directive>>,
@@ -64,12 +69,13 @@ pub struct Command {
     pub error: Option<String>,
     /// The account that the document expects to run as.
     pub user: Option<Located<String>>,
-    /// The primary group that it expects.
+    /// The primary group that the document expects.
     pub group: Option<Located<String>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, SmartDefault, Serialize, Deserialize)]
 pub struct Resources {
+    #[default(Located::nowhere(Shape::Nodes { nodes: 1, cores_each: 1 }))]
     pub shape: Located<Shape>,
     /// Per node for `Shape::Nodes`, per core for `Shape::Cores`.
     pub memory_mib: Option<Located<u64>>,
@@ -88,7 +94,7 @@ pub struct Resources {
     pub gpus_per_node: Option<Located<u32>>,
     /// What made `node_kind` physical, such as `--gres`.
     pub bare_metal_for: Option<String>,
-    /// A script's. On its own scheduler, it replaces `shape` and `memory_mib`.
+    /// A script's own request. On the script's scheduler, it replaces `shape` and `memory_mib`.
     pub as_written: Option<AsWritten>,
 }
 
@@ -98,80 +104,57 @@ pub struct AsWritten {
     /// The job has at least these nodes, and one of them at least these cores.
     pub likely: Shape,
     pub open: OpenShape,
-    /// The fewest in all.
+    /// The fewest cores that the job can get in all.
     pub cores: u64,
-    /// For each of `open.memory_per`.
+    /// The memory for each unit of `open.memory_per`.
     pub memory_mib: Option<u64>,
-    /// Whether it may have other hosts beside the named ones.
+    /// Whether the job may get other hosts besides the named ones.
     pub may_add_hosts: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Directive {
-    pub dialect: Dialect,
-    /// Arguments for `sbatch` or `qsub`.
+    pub dialect: SchedulerKind,
     pub words: Vec<String>,
-    /// Whether the job is the same without it, as when it only asks for mail.
+    /// Whether the job runs the same without the directive, as when that only asks for mail.
     pub optional: bool,
-    /// The same for the other scheduler.
+    /// The equivalent arguments for the other scheduler.
     pub translation: Option<Vec<String>>,
 }
 
 impl<T> Located<T> {
-    /// For a value that stands on no line of a document.
     pub fn nowhere(value: T) -> Self {
         Self { value, line: 0 }
     }
 }
 
 impl Application {
-    /// From `name` or `name/version`.
+    /// Reads `name` or `name/version`.
     pub fn labelled(label: &str) -> Self {
         let (name, version) = label.split_once('/').map_or((label, None), |(n, v)| (n, Some(v)));
         Self { name: name.into(), version: version.map(Into::into) }
     }
 }
 
-/// Asks for one core, and has nothing to run.
-impl Default for JobDescription {
-    fn default() -> Self {
-        Self {
-            name: None,
-            project: None,
-            queue: None,
-            application: None,
-            command: Command::default(),
-            resources: Resources::default(),
-            sizing: None,
-            rerunnable: true,
-            leaves_rerun_to_site: false,
-            closeness: Closeness::default(),
-            setup: Setup::default(),
-            dependencies: Vec::new(),
-            order: None,
-            held: false,
-            directives: Vec::new(),
-            unsupported: Vec::new(),
-        }
-    }
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sizing {
+    pub line: u32,
+    /// The request counts processes, each of which has `threads` cores.
+    pub request: Request,
+    pub threads: NonZeroU32,
+    pub parameters: Vec<Located<(String, f64)>>,
+    /// The `<metapl>` element, not yet validated. Absent if the application's template has the model.
+    pub model: Option<Element>,
+    /// The memory of the whole job, if the document gives no memory for each node.
+    pub total_memory_mib: Option<u64>,
 }
 
-impl Default for Resources {
-    fn default() -> Self {
-        Self {
-            shape: Located::nowhere(Shape::Nodes { nodes: 1, cores_each: 1 }),
-            memory_mib: None,
-            wall_time: None,
-            os: None,
-            architecture: None,
-            hosts: None,
-            node_kind: None,
-            exclusive: false,
-            excluded_hosts: Vec::new(),
-            cores_per_task: None,
-            gpus_per_node: None,
-            bare_metal_for: None,
-            as_written: None,
+impl Sizing {
+    pub fn apply(&self, resources: &mut Resources, nodes: u32, processes_each: u32) {
+        resources.shape.value =
+            Shape::Nodes { nodes, cores_each: processes_each * self.threads.get() };
+        if let (Some(total), Some(memory)) = (self.total_memory_mib, &mut resources.memory_mib) {
+            memory.value = total.div_ceil(nodes.into());
         }
     }
 }

@@ -1,15 +1,18 @@
-//! A document that has been read, in any of the three forms: one job, or a sweep of them.
+//! A document that has been read, in any of the three forms: one job, or an array of them.
 
 use topcluster_model::escaping::escape;
 use topcluster_model::staging::Upload;
 use topcluster_xml::XmlErrorKind;
 
+use crate::array::Array;
 use crate::definition::Definition;
+use crate::description::{JobDescription, Located};
 use crate::error::{Cause, ReadError, Result};
 use crate::limits::MAX_DOCUMENT_BYTES;
-use crate::script::Environment;
+use crate::request::{Keys, Request};
+use crate::script;
 use crate::settings::Settings;
-use crate::{JobDescription, Located, request, script};
+use crate::submitter::Environment;
 
 #[derive(Clone, Debug)]
 pub struct Document {
@@ -20,10 +23,10 @@ pub struct Document {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Parts {
+struct Parts {
     definition: Option<Definition>,
-    /// From directives and JSON. They override the definition.
-    pub(crate) settings: Settings,
+    /// The settings from directives and JSON, which override the definition.
+    settings: Settings,
 }
 
 /// A file's text, whichever way an editor saved it. A script need not be UTF-8, and is escaped.
@@ -38,12 +41,12 @@ pub fn text(bytes: &[u8]) -> Result<String> {
     Ok(topcluster_xml::decode(bytes)?.trim_start_matches('\u{feff}').into())
 }
 
-/// Reads JSDL, a batch script or JSON, and its first job. The other members of a sweep are read
-/// by [`Document::job`].
+/// Reads JSDL, a batch script or JSON, and its first job. The other members of an array are read by
+/// [`Document::job`].
 pub fn read(bytes: &[u8]) -> Result<Document> {
     let text = text(bytes)?;
     let parts = Parts::read(&text, None)?;
-    parts.settings.conclude(parts.definition.as_ref().map(|jsdl| !jsdl.sweeps.is_empty()))?;
+    parts.settings.check_whole(parts.definition.as_ref().map(|jsdl| !jsdl.sweeps.is_empty()))?;
     let mut notes = parts.settings.notes.clone();
     let first = parts.job(0, &mut notes.warnings)?;
     script::differences_in_a_vm(&first, &mut notes);
@@ -52,13 +55,14 @@ pub fn read(bytes: &[u8]) -> Result<Document> {
 }
 
 impl Parts {
-    /// If these are the `document` of a request, `enclosing` has its submitter's variables.
-    pub(crate) fn read(text: &str, enclosing: Option<&Environment>) -> Result<Self> {
+    /// If `text` is the `document` of a request, `enclosing` has that submitter's variables.
+    fn read(text: &str, enclosing: Option<&Environment>) -> Result<Self> {
         let start = text.trim_start();
         if script::is_script(start) {
-            Self::of_script(text, enclosing.unwrap_or(&Environment::new()))
+            let settings = script::read(text, enclosing.unwrap_or(&Environment::new()))?;
+            Ok(Self { definition: None, settings })
         } else if start.starts_with(['{', '[']) {
-            request::read(text, enclosing)
+            Self::of_request(text, enclosing)
         } else if start.starts_with('<') || start.contains("JobDefinition") {
             let (definition, warnings) = Definition::read(text)?;
             let mut parts = Self { definition: Some(definition), ..Self::default() };
@@ -69,8 +73,29 @@ impl Parts {
         }
     }
 
-    pub(crate) fn of_script(text: &str, environment: &Environment) -> Result<Self> {
-        Ok(Self { definition: None, settings: script::read(text, environment)? })
+    fn of_request(text: &str, enclosing: Option<&Environment>) -> Result<Self> {
+        let request = Request::parse(text)?;
+        let (own, none) =
+            (request.submitter.as_ref().map(|it| &it.environment), Environment::new());
+        let environment = enclosing.filter(|it| !it.is_empty()).or(own).unwrap_or(&none);
+        let refuse = |key, sentence| Err(ReadError::unusable(Keys(text).line(key), sentence));
+        let mut parts = match (&request.document, &request.script) {
+            (None, None) => Self::default(),
+            (Some(document), None) if enclosing.is_none() => {
+                Self::read(document, Some(environment))?
+            }
+            (None, Some(script)) if request.executable.is_none() => {
+                Self { definition: None, settings: script::read(script, environment)? }
+            }
+            (None, Some(_)) => return refuse("script", "give script or executable, not both"),
+            (Some(_), _) => {
+                let sentence =
+                    "a document cannot stand beside a script, or within another document";
+                return refuse("document", sentence);
+            }
+        };
+        request.apply(text, &mut parts.settings)?;
+        Ok(parts)
     }
 
     fn job(&self, index: u64, warnings: &mut Vec<Located<String>>) -> Result<JobDescription> {
@@ -82,32 +107,30 @@ impl Parts {
 }
 
 impl Document {
-    /// At least 1.
     pub fn job_count(&self) -> u64 {
         match (&self.parts.settings.array, &self.parts.definition) {
-            _ if !self.is_sweep() => 1,
+            _ if !self.is_array() => 1,
             (Some(array), _) => array.value.len(),
             (None, definition) => definition.as_ref().map_or(1, |jsdl| jsdl.sweeps.job_count()),
         }
     }
 
-    /// A job array is a sweep too. A shell stands in for the first member only.
-    pub fn is_sweep(&self) -> bool {
+    /// A JSDL sweep is an array too. An interactive session stands for the first member only.
+    pub fn is_array(&self) -> bool {
         let Parts { definition, settings } = &self.parts;
         let has_sweeps = definition.as_ref().is_some_and(|jsdl| !jsdl.sweeps.is_empty());
         (settings.array.is_some() || has_sweeps) && settings.terminal.is_none()
     }
 
-    pub fn array(&self) -> Option<&crate::Array> {
+    pub fn array(&self) -> Option<&Array> {
         self.parts.settings.array.as_ref().map(|array| &array.value)
     }
 
-    /// How many members of a sweep may run at once, if the document says.
+    /// How many members of an array may run at once, if the document says.
     pub fn max_running(&self) -> Option<u32> {
         self.parts.settings.max_running
     }
 
-    /// Whether the script asks its submitter to wait for it.
     pub fn waits(&self) -> bool {
         self.parts.settings.waits
     }
@@ -121,8 +144,8 @@ impl Document {
         &self.first
     }
 
-    /// Counts from 0. A member fails if a swept value is not valid where it lands.
-    pub fn job(&self, index: u64) -> std::result::Result<JobDescription, ReadError> {
+    /// Reads the member at `index`, from 0. This fails if a swept value is not valid in its place.
+    pub fn job(&self, index: u64) -> Result<JobDescription> {
         let count = self.job_count();
         if index >= count {
             return Err(Cause::NoSuchJob { index, count }.on_line(0));

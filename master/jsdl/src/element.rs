@@ -2,9 +2,17 @@
 
 use topcluster_xml::Element;
 
-use crate::Located;
+use crate::description::Located;
 use crate::error::{ReadError, Result};
 use crate::limits::MAX_VALUE_BYTES;
+
+/// The elements of one job that its readers start from.
+#[derive(Clone, Copy)]
+pub(crate) struct Sections<'a> {
+    pub(crate) job: &'a Element,
+    pub(crate) program: Option<&'a Element>,
+    pub(crate) resources: Option<&'a Element>,
+}
 
 pub(crate) trait Jsdl {
     fn is_vendors(&self) -> bool;

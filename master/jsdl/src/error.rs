@@ -1,6 +1,6 @@
 //! Why a document is refused.
 
-use topcluster_xml::{Element, Position, XmlError, XmlErrorKind};
+use topcluster_xml::{Element, XmlError, XmlErrorKind};
 
 /// Displays the cause alone: the caller knows the file's name and adds the position.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -11,7 +11,7 @@ pub struct ReadError {
     pub cause: Cause,
 }
 
-pub(crate) type Result<T> = std::result::Result<T, ReadError>;
+pub(crate) type Result<T, E = ReadError> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Cause {
@@ -25,9 +25,6 @@ pub enum Cause {
         "there is nothing to run: the job has neither an <Executable> nor an <ApplicationName>"
     )]
     NothingToRun,
-    /// Something required is absent, and this misspelt or misplaced element is the likely reason.
-    #[error("{0}")]
-    Stray(String),
     #[error("<{parent}> needs {needed}")]
     Missing { parent: String, needed: &'static str },
     #[error("{what} is given twice, first on line {first_line}")]
@@ -58,11 +55,9 @@ pub enum Cause {
     UnknownForm,
     #[error("the document is empty")]
     Empty,
-    #[error("{0}")]
-    Json(String),
     #[error("{option} has {found} where it needs {expected}")]
     BadOption { option: String, found: String, expected: &'static str },
-    /// A directive that cannot be taken apart, or settings that cannot be combined.
+    /// A stray element, bad JSON, a malformed directive, or settings that cannot be combined.
     #[error("{0}")]
     Unusable(String),
     #[error("there is no job {index}: the document has {count}, counted from 0")]
@@ -71,21 +66,17 @@ pub enum Cause {
 
 impl Cause {
     pub(crate) fn at(self, element: &Element) -> ReadError {
-        self.at_position(element.position)
+        ReadError { line: element.position.line, column: element.position.column, cause: self }
     }
 
     pub(crate) fn on_line(self, line: u32) -> ReadError {
-        self.at_position(Position { line, column: line.min(1) })
-    }
-
-    pub(crate) fn at_position(self, Position { line, column }: Position) -> ReadError {
-        ReadError { line, column, cause: self }
+        ReadError { line, column: line.min(1), cause: self }
     }
 }
 
 impl From<XmlError> for ReadError {
-    fn from(error: XmlError) -> Self {
-        Cause::Xml(error.kind).at_position(error.position)
+    fn from(XmlError { position, kind }: XmlError) -> Self {
+        Self { line: position.line, column: position.column, cause: Cause::Xml(kind) }
     }
 }
 
@@ -115,7 +106,6 @@ impl ReadError {
     }
 }
 
-/// The start of a user's text, short enough for a message.
 pub(crate) fn excerpt(text: &str) -> String {
     match text.char_indices().nth(120) {
         Some((end, _)) => format!("{}...", &text[..end]),

@@ -3,21 +3,15 @@
 use topcluster_model::setup::{FileSystem, Mount, Setup, Slot};
 use topcluster_xml::Element;
 
-use crate::element::Jsdl;
+use crate::element::{Jsdl, Sections};
 use crate::error::{ReadError, Result, quote};
 use crate::notes::Notes;
 use crate::posix;
 
 const MAX_FILE_SYSTEMS: usize = 64;
 
-pub(crate) fn read(
-    job: &Element,
-    program: Option<&Element>,
-    setup: &mut Setup,
-    notes: &mut Notes,
-) -> Result<()> {
-    let resources = job.find(&["Resources"])?;
-    for element in resources.into_iter().flat_map(|section| section.all(&["FileSystem"])) {
+pub(crate) fn read(sections: Sections, setup: &mut Setup, notes: &mut Notes) -> Result<()> {
+    for element in sections.resources.iter().flat_map(|section| section.all(&["FileSystem"])) {
         if setup.file_systems.len() == MAX_FILE_SYSTEMS {
             let what = "the number of file systems";
             return Err(ReadError::over_limit(element, what, MAX_FILE_SYSTEMS as u64));
@@ -25,7 +19,7 @@ pub(crate) fn read(
         setup.file_systems.push(declared(element, notes)?);
     }
     let mut arguments = 0..;
-    for element in program.iter().flat_map(|program| &program.children) {
+    for element in sections.program.iter().flat_map(|program| &program.children) {
         let slot = match element.name.as_str() {
             _ if element.is_vendors() => continue,
             "Executable" => Slot::Executable,
@@ -38,7 +32,7 @@ pub(crate) fn read(
             _ => continue,
         };
         if let Some(name) = element.setting("filesystemName").filter(|name| !name.is_empty())
-            && let Some(place) = find(&mut setup.file_systems, name, element.position.line, notes)
+            && let Some(place) = find(setup, name, element.position.line, notes)
         {
             setup.rooted.push((slot, place));
         }
@@ -54,10 +48,10 @@ fn declared(element: &Element, notes: &mut Notes) -> Result<FileSystem> {
         notes.cannot_honour_on(source.line, sentence.into());
     }
     let kind = element.word(&["FileSystemType"])?.map(|kind| kind.value.to_lowercase());
-    let is_passing = matches!(kind.as_deref(), Some("temporary" | "spool"));
+    let is_temporary = matches!(kind.as_deref(), Some("temporary" | "spool"));
     let mount = match element.word(&["MountPoint"])? {
         Some(point) => Some(Mount::At(point.value)),
-        None => well_known(name).or(is_passing.then_some(Mount::Private)),
+        None => well_known(name).or(is_temporary.then_some(Mount::Private)),
     };
     if mount.is_none() {
         let sentence = format!(
@@ -81,12 +75,8 @@ fn well_known(name: &str) -> Option<Mount> {
 }
 
 /// A well-known file system need not be declared.
-pub(crate) fn find(
-    known: &mut Vec<FileSystem>,
-    name: &str,
-    line: u32,
-    notes: &mut Notes,
-) -> Option<usize> {
+pub(crate) fn find(setup: &mut Setup, name: &str, line: u32, notes: &mut Notes) -> Option<usize> {
+    let known = &mut setup.file_systems;
     known.iter().position(|known| known.name == name).or_else(|| {
         let Some(mount) = well_known(name) else {
             notes.cannot_honour_on(line, format!("no <FileSystem> is named {}", quote(name)));

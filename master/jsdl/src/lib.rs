@@ -12,7 +12,6 @@ mod array;
 mod command;
 mod counts;
 mod definition;
-mod describe;
 mod description;
 mod document;
 mod element;
@@ -22,6 +21,7 @@ mod limits;
 mod location;
 mod normalise;
 mod notes;
+mod order;
 mod posix;
 mod request;
 mod resources;
@@ -29,18 +29,19 @@ mod script;
 mod settings;
 mod shape;
 mod sizing;
-mod spmd;
 mod staging;
+mod submitter;
 mod sweep;
 mod vocabulary;
 
 pub use array::Array;
 pub use description::{
-    Application, AsWritten, Command, Directive, JobDescription, Located, Resources,
+    Application, AsWritten, Command, Directive, JobDescription, Located, Resources, Sizing,
 };
 pub use document::{Document, read, text};
 pub use error::{Cause, ReadError};
 pub use limits::{MAX_DOCUMENT_BYTES, MAX_NAME_BYTES};
-pub use request::{Request, StageIn, StageOut, Submitter, without_submitter};
-pub use script::{Numbering, Order, Term, memory_mib, wall_time};
-pub use sizing::Sizing;
+pub use order::{Numbering, Order, Term};
+pub use request::{Request, StageIn, StageOut, without_submitter};
+pub use script::{memory_mib, wall_time};
+pub use submitter::Submitter;

@@ -3,20 +3,20 @@
 pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 pub(crate) const MAX_DEPTH: usize = 32;
 pub(crate) const MAX_ELEMENTS: usize = 200_000;
-/// Linux passes no longer string to a program (`MAX_ARG_STRLEN`, less the final NUL).
+/// The longest string that Linux passes to a program: `MAX_ARG_STRLEN`, less the final NUL.
 pub(crate) const MAX_VALUE_BYTES: usize = (128 << 10) - 1;
 pub(crate) const MAX_CORES: u64 = 1_000_000;
 pub(crate) const MAX_MEMORY_BYTES: u64 = 1 << 53;
 pub(crate) const MAX_WALL_SECONDS: u64 = 3650 * 24 * 3600;
 pub(crate) const MAX_RANGE_ALTERNATIVES: usize = 16;
-pub(crate) const MAX_SWEEP_JOBS: u64 = 10_000_000;
+pub(crate) const MAX_ARRAY_MEMBERS: u64 = 10_000_000;
 pub(crate) const MAX_SWEEP_PARAMETERS: usize = 256;
 /// Elements visited by all of a document's XPath matches together.
 pub(crate) const MAX_MATCH_VISITS: usize = 10_000_000;
-/// Of warnings, and of unsupported requirements.
+/// The most warnings, and the most unsupported requirements, that are listed.
 pub(crate) const MAX_NOTES: usize = 100;
 pub(crate) const MAX_TRANSFERS: usize = 10_000;
 pub(crate) const MAX_DIRECTIVES: usize = 1000;
 pub(crate) const MAX_LISTED_HOSTS: usize = 100_000;
-/// Of a job's name, account and queue, as in Slurm.
+/// The limit on a job's name, account and queue, which is the same as Slurm's.
 pub const MAX_NAME_BYTES: usize = 1024;

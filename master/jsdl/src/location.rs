@@ -6,40 +6,49 @@ use topcluster_model::staging::{Creation, Remote, Source, Target, Transfer};
 use crate::error::{excerpt, quote};
 use crate::notes::Notes;
 
-/// Fails with the sentence that refuses the job.
-pub(crate) type Outcome<T> = Result<T, String>;
-
-enum Place {
-    Remote(Remote),
-    Submitter(String),
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BadLocation {
+    #[error("the name {} must be a relative path inside the job's directory", quote(.0))]
+    OutsideJob(String),
+    #[error("a file URI cannot name a host: write file:///PATH, with three slashes")]
+    FileOnHost,
+    #[error("a URL has no valid host and port; percent-encode any password")]
+    NoHost,
+    #[error("staging with {0}: is not supported; use file, http, https, a path or inline data")]
+    Scheme(String),
 }
 
-/// A path that cannot leave the directory in which it is resolved.
+type Outcome<T> = Result<T, BadLocation>;
+
 pub(crate) fn name(text: &str) -> Outcome<String> {
     let parts: Vec<_> = text.split('/').filter(|part| !["", "."].contains(part)).collect();
     if text.is_empty() || text.starts_with('/') || parts.contains(&"..") || text.contains('\0') {
-        let text = quote(text);
-        return Err(format!("the name {text} must be a relative path inside the job's directory"));
+        return Err(BadLocation::OutsideJob(text.into()));
     }
     Ok(if parts.is_empty() { ".".into() } else { parts.join("/") })
 }
 
-/// `login` is `USER:PASSWORD`, and yields to one in the URI.
+/// `login` is `USER:PASSWORD`. A login in the URI overrides it.
 pub(crate) fn source(uri: &str, login: Option<&str>) -> Outcome<Source> {
     Ok(match place(uri, login)? {
-        Place::Remote(remote) => Source::Remote(remote),
-        Place::Submitter(path) => Source::Submitter(path, None),
+        Target::Remote(remote) => Source::Remote(remote),
+        Target::Submitter(path) => Source::Submitter(path, None),
     })
 }
 
 pub(crate) fn target(uri: &str, login: Option<&str>) -> Outcome<Target> {
-    Ok(match place(uri, login)? {
-        Place::Remote(remote) => Target::Remote(remote),
-        Place::Submitter(path) => Target::Submitter(name(&path)?),
-    })
+    match place(uri, login)? {
+        Target::Submitter(path) => name(&path).map(Target::Submitter),
+        remote => Ok(remote),
+    }
 }
 
-/// Notes what its ends cannot do together.
+/// A bad location does not stop the reading. It is noted, so that a site refuses the job.
+pub(crate) fn honoured<T>(outcome: Outcome<T>, line: u32, notes: &mut Notes) -> Option<T> {
+    outcome.map_err(|error| notes.cannot_honour_on(line, error.to_string())).ok()
+}
+
+/// Notes a transfer that its target cannot carry out.
 pub(crate) fn check(transfer: &Transfer, line: u32, notes: &mut Notes) {
     let is_put = matches!(transfer.target, Some(Target::Remote(Remote::Http { .. })));
     if is_put && transfer.creation == Creation::Append {
@@ -47,7 +56,7 @@ pub(crate) fn check(transfer: &Transfer, line: u32, notes: &mut Notes) {
     }
 }
 
-fn place(uri: &str, login: Option<&str>) -> Outcome<Place> {
+fn place(uri: &str, login: Option<&str>) -> Outcome<Target> {
     let uri = uri.trim();
     let is_scheme = |(scheme, _): &(&str, &str)| {
         scheme.starts_with(|first: char| first.is_ascii_alphabetic())
@@ -62,31 +71,26 @@ fn place(uri: &str, login: Option<&str>) -> Outcome<Place> {
         ("file", None) => Ok(path(&decoded(rest))),
         ("file", Some(("" | "localhost", rest))) => Ok(path(&decoded(rest))),
         ("file", Some((".", rest))) => Ok(path(&decoded(rest.trim_start_matches('/')))),
-        ("file", Some(_)) => {
-            Err("a file URI cannot name a host: write file:///PATH, with three slashes".into())
-        }
+        ("file", Some(_)) => Err(BadLocation::FileOnHost),
         ("http" | "https", Some((authority, rest))) => {
             let (written, host) = authority.rsplit_once('@').unzip();
             let host = host.unwrap_or(authority);
             let port = host.rsplit(']').next().and_then(|end| end.split_once(':'));
             if host.is_empty() || port.is_some_and(|(_, port)| port.parse::<u16>().is_err()) {
-                return Err("a URL has no valid host and port; percent-encode any password".into());
+                return Err(BadLocation::NoHost);
             }
             let url = format!("{scheme}://{host}{}", rest.replace(' ', "%20"));
             let login = written.map(decoded).or(login.map(Into::into));
-            Ok(Place::Remote(Remote::Http { url, login }))
+            Ok(Target::Remote(Remote::Http { url, login }))
         }
-        _ => Err(format!(
-            "staging with {}: is not supported; use file, http, https, a path or inline data",
-            excerpt(&scheme)
-        )),
+        _ => Err(BadLocation::Scheme(excerpt(&scheme))),
     }
 }
 
-fn path(path: &str) -> Place {
+fn path(path: &str) -> Target {
     match path.starts_with('/') {
-        true => Place::Remote(Remote::File(path.into())),
-        false => Place::Submitter(path.into()),
+        true => Target::Remote(Remote::File(path.into())),
+        false => Target::Submitter(path.into()),
     }
 }
 

@@ -25,7 +25,7 @@ pub(crate) fn may_hold_indentation(element: &Element) -> bool {
     (after_opening_tag || before_closing_tag) && !preserves_space(element)
 }
 
-/// The forum changed its name twice, and documents mix up the hosts and dates in its URIs.
+/// The Open Grid Forum changed its name twice, and documents mix up its URIs.
 fn is_read(namespace: &str) -> bool {
     let uri = namespace.trim().to_ascii_lowercase();
     let from_forum =

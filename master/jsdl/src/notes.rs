@@ -2,7 +2,7 @@
 
 use topcluster_xml::Element;
 
-use crate::Located;
+use crate::description::Located;
 use crate::limits::MAX_NOTES;
 
 #[derive(Clone, Debug, Default)]

@@ -7,15 +7,15 @@ use topcluster_model::setup::Setup;
 use topcluster_xml::Element;
 
 use crate::amounts::Amounts;
-use crate::element::Jsdl;
+use crate::description::{JobDescription, Located, Resources};
+use crate::element::{Jsdl, Sections};
 use crate::error::{ReadError, Result};
 use crate::limits::{MAX_MEMORY_BYTES, MAX_WALL_SECONDS};
 use crate::notes::Notes;
-use crate::{Located, Resources};
 
 const WHOLE_NUMBER: &str = "a number without a unit, such as 1048576";
 
-/// Each with its option of `prlimit`. Linux counts threads as processes.
+/// Each element with its option of `prlimit`. Linux counts threads as processes.
 const LIMITS: [(&str, &str); 10] = [
     ("FileSizeLimit", "fsize"),
     ("CoreDumpLimit", "core"),
@@ -29,14 +29,9 @@ const LIMITS: [(&str, &str); 10] = [
     ("VirtualMemoryLimit", "as"),
 ];
 
-pub(crate) fn read(
-    job: &Element,
-    program: Option<&Element>,
-    resources: &mut Resources,
-    setup: &mut Setup,
-    notes: &mut Notes,
-) -> Result<()> {
-    if let Some(program) = program {
+pub(crate) fn read(sections: Sections, job: &mut JobDescription, notes: &mut Notes) -> Result<()> {
+    let JobDescription { resources, setup, .. } = job;
+    if let Some(program) = sections.program {
         for (name, option) in LIMITS {
             if let Some(element) = program.find(&[name])? {
                 limit(setup, option, element.number(&element.text, WHOLE_NUMBER)? as u64);
@@ -44,25 +39,25 @@ pub(crate) fn read(
         }
         memory_limit(program, resources, notes)?;
     }
-    let Some(section) = job.find(&["Resources"])? else { return Ok(()) };
+    let Some(section) = sections.resources else { return Ok(()) };
     let shape = resources.shape.value;
     let nodes = if let Shape::Nodes { nodes, .. } = shape { nodes.into() } else { 1 };
     for (prefix, parts) in [("Individual", 1), ("Total", nodes)] {
         let share = |name| {
             let found = amount(section, &format!("{prefix}{name}"))?;
-            Ok::<_, ReadError>(found.map(|all| (all.value.shares(parts), all.line)))
+            Ok::<_, ReadError>(found.map(|all| Located { value: all.value.shares(parts), ..all }))
         };
-        if let Some((bytes, _)) = share("DiskSpace")? {
-            setup.disk_bytes = setup.disk_bytes.max(bytes.least());
+        if let Some(bytes) = share("DiskSpace")? {
+            setup.disk_bytes = setup.disk_bytes.max(bytes.value.least());
         }
-        // Address space is not short, so only an upper bound asks for anything.
-        if let Some((bytes, _)) = share("VirtualMemory")?
-            && bytes.greatest() < MAX_MEMORY_BYTES / parts
+        // Address space is plentiful, so only an upper bound has any effect.
+        if let Some(bytes) = share("VirtualMemory")?
+            && bytes.value.greatest() < MAX_MEMORY_BYTES / parts
         {
-            limit(setup, "as", bytes.greatest());
+            limit(setup, "as", bytes.value.greatest());
         }
-        if let Some((seconds, line)) = share("CPUTime")? {
-            cpu_time(&seconds, line, shape.total_cores() / nodes, resources, notes);
+        if let Some(seconds) = share("CPUTime")? {
+            cpu_time(seconds, shape.total_cores() / nodes, resources, notes);
         }
     }
     Ok(())
@@ -88,11 +83,8 @@ fn memory_limit(program: &Element, resources: &mut Resources, notes: &mut Notes)
     match resources.memory_mib {
         None => resources.memory_mib = Some(element.locate(mib)),
         Some(asked) if asked.value > mib => {
-            let line = asked.line;
-            notes.cannot_honour(
-                element,
-                format!("<MemoryLimit> is below the memory of line {line}"),
-            );
+            let sentence = format!("<MemoryLimit> is below the memory of line {}", asked.line);
+            notes.cannot_honour(element, sentence);
         }
         Some(_) => {}
     }
@@ -100,13 +92,8 @@ fn memory_limit(program: &Element, resources: &mut Resources, notes: &mut Notes)
 }
 
 /// A job gets its CPU time by running long enough, even if it keeps only one core busy.
-fn cpu_time(
-    seconds: &Amounts,
-    line: u32,
-    cores: u64,
-    resources: &mut Resources,
-    notes: &mut Notes,
-) {
+fn cpu_time(time: Located<Amounts>, cores: u64, resources: &mut Resources, notes: &mut Notes) {
+    let Located { value: seconds, line } = time;
     match resources.wall_time {
         None if seconds.preferred > 0 => {
             let value = Duration::from_secs(seconds.preferred.min(MAX_WALL_SECONDS));

@@ -12,12 +12,13 @@ use topcluster_model::{Condition, Dependency, JobId, Lambda, NodeKind};
 
 use crate::command::{VARIABLE_NAME, is_variable_name};
 use crate::counts::Memory;
-use crate::document::Parts;
+use crate::description::{Application, Located};
 use crate::error::{Cause, ReadError, Result, excerpt};
 use crate::limits::{MAX_MEMORY_BYTES, MAX_TRANSFERS, MAX_VALUE_BYTES, MAX_WALL_SECONDS};
-use crate::script::Environment;
+use crate::location::{self, BadLocation};
+use crate::resources;
 use crate::settings::Settings;
-use crate::{Application, Located, location, resources};
+use crate::submitter::Submitter;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a job, as an object")]
@@ -28,10 +29,9 @@ pub struct Request {
     pub name: Option<String>,
     pub project: Option<String>,
     pub queue: Option<String>,
-    /// `name` or `name/version`.
     pub application: Option<String>,
     pub executable: Option<String>,
-    /// After any that the enclosed document has.
+    /// These follow any arguments that the enclosed document has.
     pub arguments: Vec<String>,
     pub environment: BTreeMap<String, String>,
     pub working_directory: Option<String>,
@@ -44,14 +44,14 @@ pub struct Request {
     pub node_kind: Option<NodeKind>,
     #[serde(deserialize_with = "whole")]
     pub nodes: Option<u32>,
-    /// In all.
+    /// The cores of all nodes together.
     #[serde(deserialize_with = "whole")]
     pub cores: Option<u32>,
     #[serde(deserialize_with = "whole")]
     pub cores_per_node: Option<u32>,
     #[serde(deserialize_with = "whole")]
     pub gpus_per_node: Option<u32>,
-    /// For each node.
+    /// The memory for each node.
     #[serde(deserialize_with = "whole")]
     pub memory_mib: Option<u64>,
     #[serde(deserialize_with = "whole")]
@@ -82,7 +82,7 @@ pub struct StageIn {
     pub from: Option<String>,
     /// The file's contents, instead of `from`.
     pub data: Option<String>,
-    /// Or a key of `uploads`, which a relative `from` is too.
+    /// A key of `uploads`, instead of `from`. A relative `from` is such a key too.
     pub upload: Option<String>,
     #[serde(default)]
     pub creation: Creation,
@@ -94,7 +94,7 @@ pub struct StageIn {
 #[serde(deny_unknown_fields)]
 pub struct StageOut {
     pub name: String,
-    /// Without it, the master keeps the file.
+    /// Without a destination, the master keeps the file.
     pub to: Option<String>,
     #[serde(default)]
     pub creation: Creation,
@@ -102,24 +102,8 @@ pub struct StageOut {
     pub delete: bool,
 }
 
-/// What `sbatch` or `qsub` would have known of its caller.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Submitter {
-    pub directory: Option<String>,
-    pub host: Option<String>,
-    /// The script's, which is the job's default name.
-    pub file_name: Option<String>,
-    pub umask: Option<u32>,
-    /// Soft limits, by their names in `slurm.conf`.
-    pub limits: BTreeMap<String, u64>,
-    pub environment: BTreeMap<String, String>,
-}
-
 /// Many languages write a count that they have computed as `2.0`.
-fn whole<'de, D: Deserializer<'de>, N: TryFrom<u64>>(
-    from: D,
-) -> std::result::Result<Option<N>, D::Error> {
+fn whole<'de, D: Deserializer<'de>, N: TryFrom<u64>>(from: D) -> Result<Option<N>, D::Error> {
     let convert = |number: f64| {
         let whole = (number >= 0.0 && number.fract() == 0.0).then_some(number as u64);
         let expected = &"a whole number within the limits";
@@ -128,35 +112,6 @@ fn whole<'de, D: Deserializer<'de>, N: TryFrom<u64>>(
             .ok_or_else(|| D::Error::invalid_value(Unexpected::Float(number), expected))
     };
     Option::deserialize(from)?.map(convert).transpose()
-}
-
-pub(crate) fn read(text: &str, enclosing: Option<&Environment>) -> Result<Parts> {
-    let request: Request = serde_json::from_str(text).map_err(|error| malformed(&error, text))?;
-    let keys = Keys(if request.document.is_some() { "" } else { text });
-    let (own, none) = (request.submitter.as_ref().map(|it| &it.environment), Environment::new());
-    let environment = enclosing.filter(|it| !it.is_empty()).or(own).unwrap_or(&none);
-    let mut parts = match (&request.document, &request.script) {
-        (None, None) => Parts::default(),
-        (Some(document), None) if enclosing.is_none() => Parts::read(document, Some(environment))?,
-        (None, Some(script)) if request.executable.is_none() => {
-            Parts::of_script(script, environment)?
-        }
-        (None, Some(_)) => {
-            return Err(ReadError::unusable(
-                keys.line("script"),
-                "give script or executable, not both",
-            ));
-        }
-        (Some(_), _) => {
-            let sentence = "a document cannot stand beside a script, or within another document";
-            return Err(ReadError::unusable(Keys(text).line("document"), sentence));
-        }
-    };
-    request.check_texts(keys)?;
-    request.set_resources(keys, &mut parts.settings)?;
-    request.set_staging(keys, &mut parts.settings)?;
-    request.set_the_rest(keys, &mut parts.settings)?;
-    Ok(parts)
 }
 
 /// What two submissions of one job have in common, from whichever shells they were made.
@@ -176,23 +131,20 @@ fn malformed(error: &serde_json::Error, text: &str) -> ReadError {
     let unknown = message.strip_prefix("unknown field `").and_then(|rest| rest.split_once('`'));
     let sentence = match unknown {
         Some((key, known)) => {
-            let likeness = |known: &&str| (strsim::jaro(&key.to_lowercase(), known) * 1e3) as u32;
-            let nearest = known.split('`').skip(1).step_by(2).max_by_key(likeness);
-            let nearest = nearest.filter(|known| likeness(known) >= 750);
+            let nearest = topcluster_spelling::nearest(key, known.split('`').skip(1).step_by(2));
             let hint = nearest.map(|known| format!("; did you mean `{known}`?"));
             format!("there is no key `{}`{}", excerpt(key), hint.unwrap_or_default())
         }
         None => excerpt(message).replace("expected f64", "expected a number"),
     };
-    ReadError { line, column: column.max(1), cause: Cause::Json(sentence) }
+    ReadError { line, column: column.max(1), cause: Cause::Unusable(sentence) }
 }
 
-/// Finds the lines of a JSON text's keys.
 #[derive(Clone, Copy)]
-struct Keys<'a>(&'a str);
+pub(crate) struct Keys<'a>(pub &'a str);
 
 impl Keys<'_> {
-    fn line(self, key: &str) -> u32 {
+    pub(crate) fn line(self, key: &str) -> u32 {
         let quoted = format!("\"{key}\"");
         let mut found = self.0.match_indices(&quoted).map(|(at, _)| at);
         let at = found.find(|at| self.0[at + quoted.len()..].trim_start().starts_with(':'));
@@ -226,6 +178,19 @@ fn trimmed(text: &Option<String>) -> Option<String> {
 }
 
 impl Request {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        serde_json::from_str(text).map_err(|error| malformed(&error, text))
+    }
+
+    /// Lays the request, which was parsed from `text`, over the settings of what it encloses.
+    pub(crate) fn apply(self, text: &str, settings: &mut Settings) -> Result<()> {
+        let keys = Keys(if self.document.is_some() { "" } else { text });
+        self.check_texts(keys)?;
+        self.set_resources(keys, settings)?;
+        self.set_staging(keys, settings)?;
+        self.set_the_rest(keys, settings)
+    }
+
     fn check_texts(&self, keys: Keys) -> Result<()> {
         if let Some(name) = self.environment.keys().find(|name| !is_variable_name(name)) {
             return Err(ReadError::bad_option(keys.line(name), "environment", name, VARIABLE_NAME));
@@ -278,20 +243,16 @@ impl Request {
     fn set_staging(&self, keys: Keys, settings: &mut Settings) -> Result<()> {
         let transfers = self.stage_in.len() + self.stage_out.len();
         keys.within("stage_in", Some(transfers.max(1) as u64), MAX_TRANSFERS as u64)?;
-        let mut add =
-            |line, name: &str, ends: location::Outcome<_>, creation, delete| match location::name(
-                name,
-            )
-            .and_then(|name| Ok((name, ends?)))
-            {
-                Ok((name, (source, target))) => {
-                    let transfer =
-                        Transfer { name, source, target, creation, delete, ..Transfer::default() };
-                    location::check(&transfer, line, &mut settings.notes);
-                    settings.staging.push(transfer);
-                }
-                Err(sentence) => settings.notes.cannot_honour_on(line, sentence),
-            };
+        let mut add = |line, name: &str, ends: Result<_, BadLocation>, creation, delete| {
+            let transfer = location::name(name).and_then(|name| {
+                let (source, target) = ends?;
+                Ok(Transfer { name, source, target, creation, delete, ..Transfer::default() })
+            });
+            if let Some(transfer) = location::honoured(transfer, line, &mut settings.notes) {
+                location::check(&transfer, line, &mut settings.notes);
+                settings.staging.push(transfer);
+            }
+        };
         let line = keys.line("stage_in");
         for StageIn { name, from, data, upload, creation, delete } in &self.stage_in {
             let source = match (from, data, upload) {
@@ -299,10 +260,8 @@ impl Request {
                 (None, Some(data), None) => Ok(Source::Inline(data.clone())),
                 (None, None, Some(path)) => Ok(Source::Submitter(path.clone(), None)),
                 _ => {
-                    return Err(ReadError::unusable(
-                        line,
-                        "each of stage_in needs one of from, data and upload",
-                    ));
+                    let sentence = "each of stage_in needs one of from, data and upload";
+                    return Err(ReadError::unusable(line, sentence));
                 }
             };
             add(line, name, source.map(|source| (Some(source), None)), *creation, *delete);

@@ -5,26 +5,23 @@ use std::time::Duration;
 use topcluster_model::NodeKind;
 use topcluster_xml::Element;
 
-use crate::element::Jsdl;
+use crate::description::{Located, Resources};
+use crate::element::{Jsdl, Sections};
 use crate::error::{ReadError, Result, quote};
 use crate::limits::MAX_WALL_SECONDS;
 use crate::notes::Notes;
-use crate::{Located, Resources, shape};
+use crate::shape;
 
-pub(crate) fn read(
-    job: &Element,
-    program: Option<&Element>,
-    notes: &mut Notes,
-) -> Result<Resources> {
-    let section = job.find(&["Resources"])?;
+pub(crate) fn read(sections: Sections, notes: &mut Notes) -> Result<Resources> {
+    let Sections { job, program, .. } = sections;
     let mut resources = Resources {
-        shape: shape::shape(job, section, program)?,
+        shape: shape::shape(sections)?,
         wall_time: program.map_or(Ok(None), wall_time)?,
         node_kind: extension(job, "NodeKind")?.map(node_kind).transpose()?,
         gpus_per_node: extension(job, "GPUsPerNode")?.map(gpus).transpose()?,
         ..Resources::default()
     };
-    if let Some(section) = section {
+    if let Some(section) = sections.resources {
         resources.memory_mib = shape::memory(section, resources.shape.value, notes)?;
         resources.os = operating_system(section, notes)?;
         resources.architecture = architecture(section)?;
@@ -97,7 +94,7 @@ fn architecture(section: &Element) -> Result<Option<Located<String>>> {
 /// An architecture as `uname -m` prints it.
 pub(crate) fn machine(name: &str) -> String {
     let name = name.to_lowercase();
-    // JSDL names families of processors, and clusters have their 64-bit members.
+    // JSDL names families of processors, and clusters use their 64-bit members.
     let machine = match name.as_str() {
         "x86" | "x86_32" | "x86-64" | "amd64" => "x86_64",
         "arm" | "arm64" => "aarch64",

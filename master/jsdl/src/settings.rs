@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use topcluster_model::setup::{Dialect, Slot, Terminal};
+use topcluster_model::setup::{Slot, Terminal};
 use topcluster_model::staging::{Source, Transfer, Upload};
-use topcluster_model::{Closeness, Dependency, NodeKind};
+use topcluster_model::{Closeness, Dependency, NodeKind, SchedulerKind};
 
 use crate::array::Array;
 use crate::counts::{Counts, Memory};
+use crate::description::{Application, Command, Directive, JobDescription, Located};
 use crate::error::{Cause, ReadError, Result};
 use crate::limits::MAX_NAME_BYTES;
 use crate::notes::Notes;
+use crate::order::Order;
 use crate::script::Batch;
-use crate::{Application, Command, Directive, JobDescription, Located, Submitter};
+use crate::submitter::Submitter;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
@@ -31,14 +33,13 @@ pub(crate) struct Settings {
     pub(crate) excluded_hosts: Vec<String>,
     pub(crate) node_kind: Option<Located<NodeKind>>,
     pub(crate) gpus_per_node: Option<Located<u32>>,
-    /// What the job asks for that no VM can be given.
     pub(crate) bare_metal: Option<Located<String>>,
     pub(crate) closeness: Closeness,
     pub(crate) exclusive: Option<bool>,
     pub(crate) rerunnable: Option<bool>,
     pub(crate) held: bool,
     pub(crate) waits: bool,
-    pub(crate) order: Option<Located<crate::Order>>,
+    pub(crate) order: Option<Located<Order>>,
     pub(crate) dependencies: Vec<Located<Dependency>>,
     pub(crate) directives: Vec<Located<Directive>>,
     pub(crate) array: Option<Located<Array>>,
@@ -56,7 +57,7 @@ fn replace<T: Clone>(value: &mut Option<T>, newer: &Option<T>) {
     }
 }
 
-/// They are shown in everyone's tables, and Slurm takes no longer ones.
+/// Names are shown in everyone's tables, and Slurm refuses longer ones.
 fn check_names(job: &JobDescription) -> Result<()> {
     let located = [("account", &job.project), ("queue", &job.queue)].into_iter();
     let located = located.filter_map(|(what, it)| it.as_ref().map(|it| (what, &it.value, it.line)));
@@ -75,8 +76,8 @@ impl Settings {
         Ok(())
     }
 
-    /// Checks what only the whole can tell. `jsdl_sweeps` is absent without JSDL.
-    pub(crate) fn conclude(&self, jsdl_sweeps: Option<bool>) -> Result<()> {
+    /// Checks that the settings fit together. `jsdl_sweeps` is absent if there is no JSDL.
+    pub(crate) fn check_whole(&self, jsdl_sweeps: Option<bool>) -> Result<()> {
         let runs = self.command.executable.is_some() || self.application.is_some();
         match (&self.array, jsdl_sweeps) {
             (Some(array), Some(true)) => {
@@ -84,7 +85,7 @@ impl Settings {
             }
             (_, None) if !runs => {
                 let sentence = "there is nothing to run: give a script, executable or application";
-                Err(Cause::Json(sentence.into()).on_line(1))
+                Err(ReadError::unusable(1, sentence))
             }
             _ => Ok(()),
         }
@@ -118,7 +119,8 @@ impl Settings {
             job.command.environment.extend(variables.map(|(name, n)| (name.into(), n.to_string())));
         }
         if let Some(batch) = &self.batch {
-            batch.apply(self, job);
+            batch.apply(&self.counts, &self.submitter, self.array.is_some(), job);
+            job.leaves_rerun_to_site = self.rerunnable.is_none();
             if let Some(line) = batch.signal_line.filter(|_| job.resources.wall_time.is_none()) {
                 let value = "--signal is sent only to a job that gives its --time".into();
                 warnings.push(Located { value, line });
@@ -136,11 +138,7 @@ impl Settings {
         check_names(job)
     }
 
-    fn is_for_slurm(&self) -> bool {
-        self.batch.as_ref().is_some_and(|batch| batch.dialect() == Dialect::Slurm)
-    }
-
-    /// Keeps the place and the inputs, and takes away all that belongs to the job's own command.
+    /// Keeps the job's nodes and input files, and removes all that belongs to its own command.
     fn make_interactive(&self, JobDescription { command, setup, .. }: &mut JobDescription) {
         command.arguments.clone_from(&self.command.arguments);
         (command.input, command.output, command.error) = (None, None, None);
@@ -163,7 +161,7 @@ impl Settings {
             setup.rooted.retain(|(rooted, _)| newer.is_none() || *rooted != slot);
         }
         command.arguments.extend_from_slice(&newer.arguments);
-        // Of two with one name, the later counts.
+        // If two variables have the same name, the later one counts.
         command.environment.extend_from_slice(&newer.environment);
     }
 
@@ -180,7 +178,10 @@ impl Settings {
         replace(&mut resources.gpus_per_node, &self.gpus_per_node);
         resources.gpus_per_node.take_if(|gpus| gpus.value == 0);
         // A script's own scheduler is told of the memory as it was written.
-        warnings.extend(self.counts.apply(resources)?.filter(|_| !self.is_for_slurm()));
+        let dialect = self.batch.as_ref().map(|batch| batch.script.dialect);
+        warnings.extend(
+            self.counts.apply(resources)?.filter(|_| dialect != Some(SchedulerKind::Slurm)),
+        );
         resources.exclusive = self.exclusive.unwrap_or(resources.exclusive);
         resources.excluded_hosts.clone_from(&self.excluded_hosts);
         let gpus = resources.gpus_per_node.map(|gpus| ("a GPU", gpus.line));
@@ -188,7 +189,7 @@ impl Settings {
         let mut memory = None;
         if let Some(Located { value: Memory::Unsized(option, mib), line }) = self.counts.memory {
             memory = Some((if mib == 0 { "all of a host's memory" } else { "a GPU" }, line));
-            let (dialect, words) = (Dialect::Slurm, vec![format!("--{option}={mib}")]);
+            let (dialect, words) = (SchedulerKind::Slurm, vec![format!("--{option}={mib}")]);
             let value = Directive { dialect, words, optional: false, translation: None };
             directives.push(Located { value, line });
         }

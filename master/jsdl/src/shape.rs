@@ -1,18 +1,18 @@
 //! Reduces all that a document says about nodes, cores and memory to one shape and one amount.
 
+use itertools::Itertools;
 use topcluster_model::Shape;
 use topcluster_xml::Element;
 
-use crate::Located;
 use crate::amounts::Amounts;
-use crate::element::Jsdl;
+use crate::description::Located;
+use crate::element::{Jsdl, Sections};
 use crate::error::{Cause, ReadError, Result};
 use crate::limits::{MAX_CORES, MAX_MEMORY_BYTES};
 use crate::notes::Notes;
 
 const MIB: u64 = 1 << 20;
 
-/// What is acceptable, where the document says anything.
 #[derive(Default)]
 struct Counts {
     nodes: Option<Amounts>,
@@ -20,11 +20,7 @@ struct Counts {
     total: Option<Amounts>,
 }
 
-pub(crate) fn shape(
-    job: &Element,
-    resources: Option<&Element>,
-    program: Option<&Element>,
-) -> Result<Located<Shape>> {
+pub(crate) fn shape(Sections { job, program, resources }: Sections) -> Result<Located<Shape>> {
     let mut sources = Vec::new();
     let mut count = |parent, name| count(parent, name, &mut sources);
     let asked = Counts {
@@ -116,16 +112,13 @@ fn factorise(total: &Amounts, first: &Amounts, second: &Amounts) -> Option<(u64,
     })
 }
 
-/// In MiB, for each node of `Shape::Nodes` or each core of `Shape::Cores`.
+/// The memory in MiB for each node of `Shape::Nodes`, or each core of `Shape::Cores`.
 pub(crate) fn memory(
     resources: &Element,
     shape: Shape,
     notes: &mut Notes,
 ) -> Result<Option<Located<u64>>> {
-    let parts = match shape {
-        Shape::Nodes { nodes, .. } => u64::from(nodes),
-        Shape::Cores(cores) => u64::from(cores),
-    };
+    let (Shape::Nodes { nodes: parts, .. } | Shape::Cores(parts)) = shape;
     let mut read = |name, parts: u64| -> Result<_> {
         let Some(element) = resources.find(&[name])? else { return Ok(None) };
         let unit = "a number of bytes, such as 1073741824";
@@ -137,7 +130,7 @@ pub(crate) fn memory(
         Ok(Some((element, bytes.shares(parts * MIB))))
     };
     let each = read("IndividualPhysicalMemory", 1)?;
-    let (origin, mib) = match (each, read("TotalPhysicalMemory", parts)?) {
+    let (origin, mib) = match (each, read("TotalPhysicalMemory", parts.into())?) {
         (None, None) => return Ok(None),
         (Some((origin, mib)), None) | (None, Some((origin, mib))) => (origin, mib.preferred),
         // The number of hosts is open, so the two cannot be compared.
@@ -154,5 +147,5 @@ pub(crate) fn memory(
 
 fn contradiction(origin: &Element, sources: &[&Element]) -> ReadError {
     let name = |source: &&Element| format!("<{}> (line {})", source.name, source.position.line);
-    Cause::Contradiction(sources.iter().map(name).collect::<Vec<_>>().join(" and ")).at(origin)
+    Cause::Contradiction(sources.iter().map(name).join(" and ")).at(origin)
 }

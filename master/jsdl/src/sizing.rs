@@ -4,37 +4,15 @@ use std::num::NonZeroU32;
 
 use topcluster_model::Shape;
 use topcluster_model::setup::Spmd;
-use topcluster_predict::{Counts, Model, Request, Target};
+use topcluster_model::sizing::{Counts, Request, Target};
 use topcluster_xml::Element;
 
 use crate::amounts::Amounts;
+use crate::description::{Located, Resources, Sizing};
 use crate::element::Jsdl;
 use crate::error::{ReadError, Result, excerpt};
 use crate::limits::MAX_CORES;
-use crate::{Located, Resources, resources};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Sizing {
-    pub line: u32,
-    /// It counts processes, each of which has `threads` cores.
-    pub request: Request,
-    pub threads: NonZeroU32,
-    pub parameters: Vec<Located<(String, f64)>>,
-    /// A valid `<metapl>`. Absent if the application's template has the model.
-    pub model: Option<Element>,
-    /// The memory of the whole job, if only that is given, and not each node's.
-    pub total_memory_mib: Option<u64>,
-}
-
-impl Sizing {
-    pub fn apply(&self, resources: &mut Resources, nodes: u32, processes_each: u32) {
-        resources.shape.value =
-            Shape::Nodes { nodes, cores_each: processes_each * self.threads.get() };
-        if let (Some(total), Some(memory)) = (self.total_memory_mib, &mut resources.memory_mib) {
-            memory.value = total.div_ceil(nodes.into());
-        }
-    }
-}
+use crate::resources;
 
 pub(crate) fn read(job: &Element, asked: &Resources, spmd: Option<Spmd>) -> Result<Option<Sizing>> {
     let Some(element) = resources::extension(job, "Sizing")? else { return Ok(None) };
@@ -64,7 +42,7 @@ pub(crate) fn read(job: &Element, asked: &Resources, spmd: Option<Spmd>) -> Resu
         request,
         threads,
         parameters: parameters(element)?,
-        model: model(element)?,
+        model: element.find(&["metapl"])?.cloned(),
         total_memory_mib: memory.map(|each| each.value.saturating_mul(parts.into())),
     }))
 }
@@ -126,11 +104,4 @@ fn parameters(sizing: &Element) -> Result<Vec<Located<(String, f64)>>> {
         Ok(element.locate((name.to_owned(), value)))
     });
     parameters.collect()
-}
-
-fn model(sizing: &Element) -> Result<Option<Element>> {
-    let Some(element) = sizing.find(&["metapl"])? else { return Ok(None) };
-    Model::from_element(element)
-        .map_err(|error| ReadError::unusable(error.line, error.to_string()))?;
-    Ok(Some(element.clone()))
 }

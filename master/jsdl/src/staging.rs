@@ -1,40 +1,32 @@
 //! JSDL's `DataStaging`.
 
-use topcluster_model::setup::FileSystem;
+use topcluster_model::setup::Setup;
 use topcluster_model::staging::{Creation, Source, Target, Transfer};
 use topcluster_xml::Element;
 
 use crate::element::Jsdl;
 use crate::error::{ReadError, Result};
+use crate::file_systems;
 use crate::limits::MAX_TRANSFERS;
+use crate::location::{self, honoured};
 use crate::notes::Notes;
-use crate::{file_systems, location};
 
-pub(crate) fn read(
-    job: &Element,
-    file_systems: &mut Vec<FileSystem>,
-    notes: &mut Notes,
-) -> Result<Vec<Transfer>> {
+pub(crate) fn read(job: &Element, setup: &mut Setup, notes: &mut Notes) -> Result<Vec<Transfer>> {
     if let Some(extra) = job.all(&["DataStaging"]).nth(MAX_TRANSFERS) {
         let what = "the number of <DataStaging> elements";
         return Err(ReadError::over_limit(extra, what, MAX_TRANSFERS as u64));
     }
-    let transfers = job.all(&["DataStaging"]).map(|element| transfer(element, file_systems, notes));
-    transfers.collect()
+    job.all(&["DataStaging"]).map(|element| transfer(element, setup, notes)).collect()
 }
 
-fn transfer(
-    element: &Element,
-    file_systems: &mut Vec<FileSystem>,
-    notes: &mut Notes,
-) -> Result<Transfer> {
+fn transfer(element: &Element, setup: &mut Setup, notes: &mut Notes) -> Result<Transfer> {
     let name = element.word(&["FileName"])?;
     let name = name.ok_or_else(|| ReadError::missing(element, "a <FileName>"))?;
     let file_system = element.word(&["FilesystemName"])?;
     let mut transfer = Transfer {
         name: honoured(location::name(&name.value), name.line, notes).unwrap_or_default(),
         file_system: file_system
-            .and_then(|name| file_systems::find(file_systems, &name.value, name.line, notes)),
+            .and_then(|name| file_systems::find(setup, &name.value, name.line, notes)),
         creation: element.find(&["CreationFlag"])?.map_or(Ok(Creation::Overwrite), creation)?,
         delete: is_true(element.find(&["DeleteOnTermination"])?)?,
         ..Transfer::default()
@@ -55,7 +47,7 @@ fn transfer(
         // In ARC, a source without a URI is the submitter's file of the same name.
         (None, None) => element.find(&["Source"])?.map(|_| Source::Submitter(name.value, None)),
     };
-    // So is a target, and a file with neither end is kept for the user unless it is to be deleted.
+    // The same goes for a target. A file with neither is kept, unless it is to be deleted.
     let is_kept = element.find(&["Target"])?.is_some()
         || (source.is_none() && transfer.source.is_none() && !transfer.delete);
     transfer.target = match target {
@@ -64,10 +56,6 @@ fn transfer(
     };
     location::check(&transfer, element.position.line, notes);
     Ok(transfer)
-}
-
-fn honoured<T>(outcome: location::Outcome<T>, line: u32, notes: &mut Notes) -> Option<T> {
-    outcome.map_err(|sentence| notes.cannot_honour_on(line, sentence)).ok()
 }
 
 /// A child in any namespace.
@@ -88,7 +76,7 @@ fn creation(element: &Element) -> Result<Creation> {
     }
 }
 
-/// From the HPC File Staging Profile's `Credential`.
+/// Reads the login in a `Credential` of the HPC File Staging Profile.
 fn login(credential: &Element, notes: &mut Notes) -> Option<String> {
     let part = |name| Some(extension(extension(credential, "UsernameToken")?, name)?.text.trim());
     let login = part("Username").map(|user| format!("{user}:{}", part("Password").unwrap_or("")));

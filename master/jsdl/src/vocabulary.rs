@@ -27,7 +27,7 @@ const AMOUNTS: Names = &[
     "TotalVirtualMemory",
     "IndividualDiskSpace",
     "TotalDiskSpace",
-    // Last, because it belongs in `FileSystem` and not in `Resources`.
+    // This comes last, because it belongs in `FileSystem` and not in `Resources`.
     "DiskSpace",
 ];
 const COMMAND: Names = &[
@@ -113,21 +113,15 @@ const UNMET: &[(Names, &str)] = &[
 ];
 
 #[derive(Default)]
-pub(crate) struct Survey {
+pub(crate) struct VocabularyCheck {
     pub(crate) notes: Notes,
-    /// The first misspelt or misplaced element or text.
+    /// If something required is absent, this misspelt or misplaced element is the likely reason.
     pub(crate) first_stray: Option<ReadError>,
     strays: usize,
 }
 
-impl Survey {
-    pub(crate) fn of(root: &Element) -> Self {
-        let mut survey = Self::default();
-        survey.visit(root);
-        survey
-    }
-
-    fn visit(&mut self, parent: &Element) {
+impl VocabularyCheck {
+    pub(crate) fn visit(&mut self, parent: &Element) {
         let allowed = allowed_in(&parent.name);
         let text = parent.text.trim();
         let is_bare_amount = AMOUNTS.contains(&&*parent.name) && parent.children.is_empty();
@@ -161,7 +155,7 @@ impl Survey {
         } else if child.is_vendors() {
             let namespace = quote(&child.namespace);
             if is_allowed {
-                // Most likely a forgotten prefix, and the job would run without the element.
+                // The prefix was most likely forgotten, and the job would run without the element.
                 self.stray(child, || {
                     format!("<{name}> is in the namespace {namespace}, not JSDL's")
                 });
@@ -185,7 +179,7 @@ impl Survey {
             return;
         }
         let sentence = sentence();
-        self.first_stray.get_or_insert_with(|| Cause::Stray(sentence.clone()).at(element));
+        self.first_stray.get_or_insert_with(|| Cause::Unusable(sentence.clone()).at(element));
         self.notes.cannot_honour(element, sentence);
     }
 }
@@ -200,14 +194,8 @@ fn explain_unknown(name: &str, parent: &str, allowed: &[&str]) -> String {
     if let Some(([home, ..], _)) = home {
         return format!("<{name}> belongs in <{home}>, not in <{parent}>");
     }
-    let lower = name.to_lowercase();
-    let nearest = allowed
-        .iter()
-        .map(|known| (strsim::normalized_damerau_levenshtein(&lower, &known.to_lowercase()), known))
-        .filter(|(likeness, _)| *likeness >= 0.5)
-        .max_by(|(a, _), (b, _)| a.total_cmp(b));
-    match nearest {
-        Some((_, known)) => format!("<{parent}> has no element <{name}>; did you mean <{known}>?"),
+    match topcluster_spelling::nearest(name, allowed.iter().copied()) {
+        Some(known) => format!("<{parent}> has no element <{name}>; did you mean <{known}>?"),
         None => format!("<{parent}> has no element <{name}>"),
     }
 }

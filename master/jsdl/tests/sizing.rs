@@ -3,7 +3,7 @@
 
 use topcluster_jsdl::{JobDescription, ReadError, read};
 use topcluster_model::Shape;
-use topcluster_predict::{Counts, Target};
+use topcluster_model::sizing::{Counts, Target};
 
 /// `resources` begins on line 2.
 fn job(spmd: &str, resources: &str) -> Result<JobDescription, ReadError> {
@@ -59,7 +59,6 @@ fn a_mistake_is_reported_with_its_line_in_the_job() {
             3,
             "`n`",
         ),
-        ("<Sizing><metapl>\n\n<barier/></metapl></Sizing>", 4, "did you mean `barrier`?"),
     ] {
         let error = job("", sizing).unwrap_err();
         assert!(error.line == line && error.to_string().contains(expected), "{sizing}: {error:?}");

@@ -10,8 +10,10 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use fastrand::Rng;
+use nalgebra::DMatrix;
 use networks::Sample;
-use topcluster_placement::{Latencies, Network, Random, Request, Threshold, Topology, select};
+use topcluster_placement::{Latencies, Network, Request, Threshold, Topology, select};
 
 const RUNS: usize = 15;
 
@@ -37,7 +39,7 @@ fn best_ms<T>(work: impl Fn() -> T) -> f64 {
     (0..RUNS).map(once).fold(f64::INFINITY, f64::min)
 }
 
-/// From the bare samples on.
+/// Includes building the matrix from the samples.
 fn selection_ms(nodes: usize, samples: &[Sample]) -> f64 {
     let latencies = || Latencies::new(nodes, samples.iter().copied());
     best_ms(|| select(&latencies(), &Request::new(16)).expect("16 nodes"))
@@ -60,6 +62,15 @@ fn scikit_learn_ms(latencies: &Latencies) -> f64 {
     time.expect("$PYTHON has scikit-learn")
 }
 
+/// What finding all eigenvectors with nalgebra would cost, in place of the few that are needed.
+fn full_decomposition_ms(latencies: &Latencies) -> f64 {
+    let (nodes, worst) = (latencies.nodes(), latencies.worst());
+    let affinity = |a, b| 1.0 - latencies.between(a, b).unwrap_or(worst) / worst;
+    let weights = DMatrix::from_fn(nodes, nodes, affinity);
+    let laplacian = DMatrix::from_diagonal(&weights.column_sum()) - weights;
+    best_ms(|| laplacian.clone().symmetric_eigen())
+}
+
 fn main() {
     let corpus = std::env::var("TOPCLUSTER_CORPUS").expect("$TOPCLUSTER_CORPUS is set");
     let text = std::fs::read_to_string(format!("{corpus}/latency/PlanetLabData_1"));
@@ -67,9 +78,11 @@ fn main() {
     let ours = selection_ms(latencies.nodes(), &Vec::from_iter(latencies.pairs()));
     let theirs = scikit_learn_ms(&latencies);
     println!("16 of 490: {ours:.1} ms, scikit-learn {theirs:.1} ms: ratio {:.2}", ours / theirs);
+    let full = full_decomposition_ms(&latencies);
+    println!("nalgebra's full decomposition {full:.1} ms: ratio {:.2}", ours / full);
 
     let [small, large] = [1000, 10_000].map(|hosts| {
-        let samples = networks::sparse_racks(hosts, &mut Random::new(0));
+        let samples = networks::sparse_racks(hosts, &mut Rng::with_seed(0));
         let latencies = || Latencies::new(hosts, samples.iter().copied());
         let grouping = best_ms(|| Topology::new(latencies(), Vec::new(), Threshold::Gap, None));
         [grouping, selection_ms(hosts, &samples)]

@@ -6,51 +6,52 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use crate::{Latencies, Threshold};
+use crate::latencies::Latencies;
+use crate::threshold::Threshold;
 
 /// A visited node starts a group of its own when more than this share of its recruits would be too
 /// far from its leader.
 const REGROUPING_INDEX: f64 = 0.5;
-/// With one in this many of the pairs across two groups measured, their mean is believed.
+/// The mean latency between two groups is trusted once one in this many of their pairs is measured.
 const WELL_MEASURED_ONE_IN: usize = 4;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Group {
     pub leader: usize,
-    /// In ascending order, with the leader.
+    /// The members in ascending order, including the leader.
     pub nodes: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Grouping {
-    /// The most between two neighbours.
+    /// The highest latency between two neighbours.
     pub threshold: f64,
-    /// The most between a recruit and its leader.
+    /// The highest latency between a recruit and its leader.
     pub group_threshold: f64,
-    /// In the order of their first nodes. Every node is in exactly one.
+    /// The groups, ordered by their first nodes. Every node is in exactly one.
     pub groups: Vec<Group>,
-    /// Each node's place in `groups`.
+    /// Each node's index in `groups`.
     pub group_of: Vec<usize>,
 }
 
 #[derive(Clone, Copy)]
 struct Membership {
     leader: usize,
-    /// To the node that recruited it.
+    /// The latency to the node that recruited this one.
     link: f64,
-    /// Measured, or else summed along the recruiters.
+    /// The latency to the leader: measured, or else summed along the recruiters.
     to_leader: f64,
 }
 
 /// The measured pairs between two groups.
-#[derive(Default)]
 struct Border {
     sum: f64,
     pairs: usize,
     /// The shortest way from leader to leader.
-    span: Option<f64>,
+    span: f64,
 }
 
 type Pair = (usize, usize, f64);
@@ -60,7 +61,8 @@ fn crosses(members: &[Membership], &(a, b, _): &Pair) -> bool {
 }
 
 impl Grouping {
-    /// The group threshold defaults to twice the threshold, and for the mean to one deviation more.
+    /// The group threshold defaults to twice the threshold or, for `Mean`, to one deviation above
+    /// it.
     pub fn new(latencies: &Latencies, threshold: Threshold, group_threshold: Option<f64>) -> Self {
         let (threshold, usual) = threshold.resolve(latencies);
         let group_threshold = group_threshold.unwrap_or(usual);
@@ -83,8 +85,8 @@ impl Grouping {
         grouping
     }
 
-    /// The leaders that a node should measure next, those of the largest groups first. Only a
-    /// leader has any: so a lone node finds its group, and the halves of a split site each other.
+    /// The leaders that a leader should measure next, largest group first. This lets a lone node
+    /// find its group, and the halves of a split group find each other. Other nodes get none.
     pub fn leaders_to_probe(&self, latencies: &Latencies, node: usize, most: usize) -> Vec<usize> {
         if self.group_of.get(node).is_none_or(|&own| self.groups[own].leader != node) {
             return Vec::new();
@@ -98,9 +100,8 @@ impl Grouping {
     /// A group with no near pair across its border will never join another.
     fn drop_settled(&self, crossing: &mut Vec<Pair>, members: &[Membership]) {
         let mut is_open = vec![false; members.len()];
-        for &(a, b, _) in
-            crossing.iter().filter(|it| it.2 <= self.threshold && crosses(members, it))
-        {
+        let near = crossing.iter().filter(|it| it.2 <= self.threshold && crosses(members, it));
+        for &(a, b, _) in near {
             (is_open[members[a].leader], is_open[members[b].leader]) = (true, true);
         }
         let is_open = |node: usize| is_open[members[node].leader];
@@ -108,18 +109,18 @@ impl Grouping {
     }
 
     fn configure(&self, latencies: &Latencies) -> Vec<Membership> {
-        let mut by_rank: Vec<_> = (0..latencies.nodes()).collect();
-        by_rank.sort_by_key(|&node| Reverse(latencies.peers(node).len()));
+        let by_rank =
+            (0..latencies.nodes()).sorted_by_key(|&it| Reverse(latencies.peers(it).len()));
         let mut members: Vec<Option<Membership>> = vec![None; by_rank.len()];
-        for visit in by_rank {
-            // With a link of nothing, no one takes a leader away from its group.
-            let leading = Membership { leader: visit, link: 0.0, to_leader: 0.0 };
-            let mut own = *members[visit].get_or_insert(leading);
+        for node in by_rank {
+            // A leader's link is zero, so no recruiter can take it from its group.
+            let leading = Membership { leader: node, link: 0.0, to_leader: 0.0 };
+            let mut own = *members[node].get_or_insert(leading);
             let is_recruit = |&&(peer, link): &&(usize, f64)| {
                 link <= self.threshold
                     && members[peer].is_none_or(|it| it.leader != own.leader && link < it.link)
             };
-            let recruits: Vec<_> = latencies.peers(visit).iter().filter(is_recruit).collect();
+            let recruits: Vec<_> = latencies.peers(node).iter().filter(is_recruit).collect();
             let joined = |own: Membership, &(peer, link): &(usize, f64)| {
                 let to_leader = latencies.between(own.leader, peer).unwrap_or(own.to_leader + link);
                 (to_leader <= self.group_threshold).then_some(Membership { link, to_leader, ..own })
@@ -128,7 +129,7 @@ impl Grouping {
             let is_removable = recruits.iter().any(|recruit| recruit.1 < own.link);
             if is_removable && too_far as f64 > REGROUPING_INDEX * recruits.len() as f64 {
                 own = leading;
-                members[visit] = Some(own);
+                members[node] = Some(own);
             }
             for recruit in recruits {
                 members[recruit.0] = joined(own, recruit).or(members[recruit.0]);
@@ -137,8 +138,8 @@ impl Grouping {
         members.into_iter().flatten().collect()
     }
 
-    /// Lets groups join a near one that is no smaller, nearest first. A lone node that has measured
-    /// a leader is the simplest case. Says whether any did.
+    /// Merges each group into a near group that is no smaller, nearest first. Returns whether any
+    /// groups merged.
     fn reconfigure(
         &self,
         latencies: &Latencies,
@@ -154,8 +155,8 @@ impl Grouping {
         };
         for &(a, b, link) in crossing.iter().filter(|pair| pair.2 <= self.threshold) {
             let span = members[a].to_leader + link + members[b].to_leader;
-            let border = borders.entry(sides(a, b)).or_default();
-            border.span = Some(border.span.map_or(span, |shortest| shortest.min(span)));
+            let border = borders.entry(sides(a, b)).or_insert(Border { sum: 0.0, pairs: 0, span });
+            border.span = border.span.min(span);
         }
         for &(a, b, link) in crossing {
             if let Some(border) = borders.get_mut(&sides(a, b)) {
@@ -168,14 +169,14 @@ impl Grouping {
             let well_measured = border.pairs > 1
                 && border.pairs * WELL_MEASURED_ONE_IN >= sizes[small] * sizes[large];
             let span = latencies.between(small, large).or(well_measured.then_some(mean));
-            let span = span.or(border.span)?;
+            let span = span.unwrap_or(border.span);
             (mean <= self.threshold && span <= self.group_threshold)
                 .then_some((mean, small, large, span))
         };
         let mut mergers: Vec<_> = borders.into_iter().filter_map(merger).collect();
         mergers.sort_by(|a, b| a.0.total_cmp(&b.0).then((a.1, a.2).cmp(&(b.1, b.2))));
 
-        // A group that has moved takes no one in, nor the reverse, until its borders are summed anew.
+        // Within one pass a group either moves or grows, since its borders are then out of date.
         let (mut moved, mut grown) = (vec![None; members.len()], vec![false; members.len()]);
         for &(_, small, large, span) in &mergers {
             if moved[small].is_none() && moved[large].is_none() && !grown[small] {

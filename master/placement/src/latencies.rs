@@ -8,11 +8,11 @@ pub struct Latencies {
 }
 
 impl Latencies {
-    /// From `(from, to, latency)`. Repeats of a direction are averaged, and then the two directions.
-    /// A sample that is negative, not finite, or not between two of the nodes is left out.
+    /// Takes `(from, to, latency)` samples. Repeats are averaged, and then the two directions. A
+    /// sample that is negative, not finite, or not between two of the nodes is left out.
     pub fn new(nodes: usize, samples: impl IntoIterator<Item = (usize, usize, f64)>) -> Self {
         let samples = samples.into_iter();
-        // A quarter more than the mean, so that few rows have to be moved as they grow.
+        // Reserve a quarter more than the mean row, so that few rows are moved as they grow.
         let room = samples.size_hint().0 * 5 / 2 / nodes.max(1);
         let mut rows: Vec<_> = (0..nodes).map(|_| Vec::with_capacity(room)).collect();
         // Until the directions are averaged, a peer's lowest bit tells them apart.
@@ -58,14 +58,14 @@ impl Latencies {
         self.worst
     }
 
-    /// Over all pairs of the nodes. One that was never measured counts as the worst that was.
+    /// The mean over all pairs of the nodes. An unmeasured pair counts as the worst measured one.
     pub fn mean_among(&self, nodes: &[usize]) -> f64 {
         let (sum, unmeasured) = self.total_among(nodes);
         (sum + unmeasured as f64 * self.worst) / pairs_of(nodes.len()).max(1) as f64
     }
 
-    /// Over the measured pairs of the nodes, if there are any.
-    pub fn measured_mean_among(&self, nodes: &[usize]) -> Option<f64> {
+    /// The mean over the measured pairs of the nodes, if there are any.
+    pub(crate) fn measured_mean_among(&self, nodes: &[usize]) -> Option<f64> {
         let (sum, unmeasured) = self.total_among(nodes);
         let measured = pairs_of(nodes.len()) - unmeasured;
         (measured > 0).then(|| sum / measured as f64)
@@ -79,8 +79,8 @@ impl Latencies {
         let members: rustc_hash::FxHashSet<_> = nodes.iter().collect();
         let (mut sum, mut unmeasured) = (0.0, pairs_of(nodes.len()));
         for &a in nodes {
-            for (_, latency) in self.peers(a).iter().filter(|(b, _)| a < *b && members.contains(b))
-            {
+            let later = self.peers(a).iter().filter(|(b, _)| a < *b && members.contains(b));
+            for (_, latency) in later {
                 sum += latency;
                 unmeasured = unmeasured.saturating_sub(1);
             }

@@ -4,9 +4,9 @@
 
 mod grouping;
 mod latencies;
+mod network;
 mod picture;
 mod probes;
-mod random;
 mod read;
 mod select;
 mod summary;
@@ -16,11 +16,11 @@ mod topology;
 
 pub use grouping::{Group, Grouping};
 pub use latencies::Latencies;
+pub use network::{Network, Node};
 pub use picture::clustered_svg;
-pub use random::Random;
-pub use read::{MAX_FILE_BYTES, Network, ReadError};
+pub use read::{MAX_FILE_BYTES, ReadError};
 pub use select::{Method, Request, SelectError, select};
-pub use summary::{GroupSummary, Measured, Node, NotHostName, Summary};
+pub use summary::{GroupSummary, Measured, NotHostName, Summary};
 pub use survey::Readings;
 pub use threshold::{BadThreshold, Threshold};
 pub use topology::Topology;

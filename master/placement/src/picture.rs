@@ -2,15 +2,16 @@
 
 use std::fmt::Write;
 
-use crate::{Grouping, Network};
+use crate::grouping::Grouping;
+use crate::network::Network;
 
-/// From near to far: viridis, which survives grey print and colour blindness.
+/// The viridis shades from near to far, which survive grey print and colour blindness.
 const SHADES: [&str; 8] =
     ["#fde725", "#a0da39", "#4ac16d", "#1fa187", "#277f8e", "#365c8d", "#46327e", "#440154"];
 const UNMEASURED: &str = "#e4e4e4";
 const CHOSEN: &str = "#d62728";
 const SIDE: f64 = 720.0;
-/// Beyond this, a cell shows the mean of several pairs.
+/// With more nodes than this, a cell shows the mean of several pairs.
 const MAX_CELLS: usize = 240;
 const MAX_LABELLED: usize = 64;
 const MAX_LABEL_CHARS: usize = 40;
@@ -22,7 +23,8 @@ pub fn clustered_svg(network: &Network, grouping: &Grouping, chosen: &[usize]) -
     order.iter().enumerate().for_each(|(place, &node)| places[node] = place);
     let step = SIDE / order.len().max(1) as f64;
     let labelled = if order.len() <= MAX_LABELLED { &order[..] } else { &[] };
-    let shown = |&node: &usize| network.name(node).chars().take(MAX_LABEL_CHARS).collect();
+    let shown =
+        |&node: &usize| network.node(node).to_string().chars().take(MAX_LABEL_CHARS).collect();
     let labels: Vec<String> = labelled.iter().map(shown).collect();
     let margin = 24 + 7 * labels.iter().map(|label| label.chars().count()).max().unwrap_or(0);
     let (width, height) = (margin as f64 + SIDE + 20.0, SIDE + 120.0);
@@ -80,11 +82,8 @@ fn cells(svg: &mut String, network: &Network, places: &[usize]) {
         let mut x = 0.0;
         for run in cells.chunk_by(|a, b| shade(a) == shade(b)) {
             let width = run.len() as f64 * step;
-            rectangle(
-                svg,
-                [x, row as f64 * step, width, step],
-                &format!("fill='{}'", shade(&run[0])),
-            );
+            let fill = format!("fill='{}'", shade(&run[0]));
+            rectangle(svg, [x, row as f64 * step, width, step], &fill);
             x += width;
         }
     }

@@ -5,8 +5,10 @@ use std::fmt::Write;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::latencies::mean;
-use crate::{Group, Grouping, Latencies, Network, Topology};
+use crate::grouping::{Group, Grouping};
+use crate::latencies::{Latencies, mean};
+use crate::network::{Network, Node};
+use crate::topology::Topology;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = LatencyGroups)]
@@ -24,19 +26,11 @@ pub struct GroupSummary {
     pub leader: Node,
     #[schema(value_type = Vec<String>)]
     pub nodes: Vec<Node>,
-    /// Over its measured pairs, if it has any.
+    /// The mean over the group's measured pairs, if it has any.
     pub mean_latency: Option<f64>,
-    /// The mean of a site's benchmarked hosts, where its fastest have 1.
+    /// The mean computing power of the group's benchmarked hosts. The site's fastest have 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub power: Option<f64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Node {
-    /// Of a bare matrix, from 0.
-    Row(usize),
-    Label(String),
 }
 
 /// A site's measured pairs.
@@ -51,15 +45,6 @@ pub struct Measured {
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{0:?} cannot be a node's name in topology.conf; label the nodes as Slurm names them")]
 pub struct NotHostName(String);
-
-impl std::fmt::Display for Node {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::Row(row) => row.fmt(out),
-            Self::Label(label) => label.fmt(out),
-        }
-    }
-}
 
 impl Measured {
     /// Leaves out the nodes that have no name.

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-/// A figure is the median of this many, so that two bad samples in a row do not move it.
+/// A reading is the median of this many samples, so that two bad ones in a row do not move it.
 const SAMPLES_KEPT: usize = 5;
-/// Beyond this many, the peer that was measured longest ago gives way.
+/// Beyond this many peers, the one that was measured longest ago is dropped.
 const MAX_PEERS: usize = 64;
 
 /// Times are seconds since any fixed epoch.
@@ -34,7 +35,7 @@ impl Readings {
         self.benchmark.add(now, time);
     }
 
-    /// Says whether there was anything that old.
+    /// Returns whether any sample was dropped.
     pub fn forget_before(&mut self, time: u64) -> bool {
         let mut forgot = self.benchmark.forget_before(time);
         self.latencies.retain(|_, series| {
@@ -53,7 +54,7 @@ impl Readings {
         self.benchmark.median()
     }
 
-    /// Whether there are too few benchmark times to outvote a bad one, or none as late as this.
+    /// Whether there are too few benchmark times to outvote a bad one, or none since `since`.
     pub fn needs_benchmark(&self, since: u64) -> bool {
         self.benchmark.0.len() < 3 || self.benchmark.latest() < Some(since)
     }
@@ -75,10 +76,9 @@ impl Series {
         self.0.len() < before
     }
 
-    /// The lower of two in the middle, since a disturbance only ever adds time.
+    /// Takes the lower of two middle values, since a disturbance only ever adds time.
     fn median(&self) -> Option<f64> {
-        let mut values: Vec<_> = self.0.iter().map(|sample| sample.1).collect();
-        values.sort_by(f64::total_cmp);
-        values.get(values.len().saturating_sub(1) / 2).copied()
+        let mut values = self.0.iter().map(|sample| sample.1).sorted_by(f64::total_cmp);
+        values.nth(self.0.len().saturating_sub(1) / 2)
     }
 }

@@ -2,10 +2,10 @@
 
 use std::str::FromStr;
 
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::Latencies;
-use crate::latencies::mean;
+use crate::latencies::{Latencies, mean};
 
 /// Across a gap this wide, two latencies are surely of different kinds of link.
 const CLEAR_RATIO: f64 = 3.0;
@@ -47,7 +47,7 @@ impl FromStr for Threshold {
     }
 }
 
-/// From a number or from its text.
+/// Accepts a number or a string.
 impl<'de> Deserialize<'de> for Threshold {
     fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
@@ -56,11 +56,11 @@ impl<'de> Deserialize<'de> for Threshold {
             Number(f64),
             Text(String),
         }
-        let parsed =
-            Given::deserialize(value).or(Err(BadThreshold)).and_then(|given| match given {
-                Given::Number(number) => number.to_string().parse(),
-                Given::Text(text) => text.parse(),
-            });
+        let parsed = match Given::deserialize(value) {
+            Ok(Given::Number(number)) => number.to_string().parse(),
+            Ok(Given::Text(text)) => text.parse(),
+            Err(_) => Err(BadThreshold),
+        };
         parsed.map_err(de::Error::custom)
     }
 }
@@ -69,11 +69,7 @@ impl Threshold {
     /// The threshold, and the group threshold that goes with it.
     pub(crate) fn resolve(self, latencies: &Latencies) -> (f64, f64) {
         let values = || latencies.pairs().map(|(_, _, latency)| latency);
-        let sorted = || {
-            let mut sorted: Vec<_> = values().collect();
-            sorted.sort_unstable_by(f64::total_cmp);
-            sorted
-        };
+        let sorted = || values().sorted_unstable_by(f64::total_cmp).collect_vec();
         let threshold = match self {
             Self::Fixed(threshold) => threshold,
             _ if values().next().is_none() => 0.0,
@@ -93,8 +89,9 @@ impl Threshold {
     }
 }
 
-/// The lowest clear gap below which nearly every node has a neighbour, so that one very slow host
-/// does not make all others look alike. Failing that the widest gap, and then the best two classes.
+/// Finds the lowest clear gap below which nearly every node has a neighbour, so that one very slow
+/// host does not make all others look alike. Falls back on the widest gap, and then on the best
+/// split into two classes.
 fn gap(latencies: &Latencies, mut sorted: Vec<f64>) -> f64 {
     // A clock too coarse for the nearest pairs gives zeros, and those have no ratio.
     let least = sorted.iter().copied().find(|&latency| latency > 0.0).unwrap_or(0.0);
@@ -141,9 +138,8 @@ fn is_more_than_jitter(latencies: &Latencies, sorted: &[f64], threshold: f64) ->
     for node in (0..latencies.nodes()).step_by(latencies.nodes().div_ceil(SAMPLED)) {
         let peers = latencies.peers(node).iter().filter(|peer| peer.1 <= threshold);
         let peers: Vec<_> = peers.map(|peer| peer.0).take(SAMPLED).collect();
-        let pairs =
-            peers.iter().enumerate().flat_map(|(at, &a)| peers[..at].iter().map(move |&b| (a, b)));
-        for latency in pairs.filter_map(|(a, b)| latencies.between(a, b)) {
+        let pairs = peers.into_iter().tuple_combinations();
+        for latency in pairs.filter_map(|(b, a)| latencies.between(a, b)) {
             measured += 1.0;
             near += f64::from(latency <= threshold);
         }

@@ -3,14 +3,16 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::latencies::mean;
-use crate::{Group, Grouping, Latencies, Request, Threshold, select};
+use crate::grouping::{Group, Grouping};
+use crate::latencies::{Latencies, mean};
+use crate::select::{Request, select};
+use crate::threshold::Threshold;
 
 /// Below this, a round trip tells more of the two kernels than of the network between them.
 const RESOLUTION: f64 = 0.1;
 /// Equal processors differ by up to this factor in a short benchmark.
 const BENCHMARK_NOISE: f64 = 1.1;
-/// Of a larger set, this many nodes stand for all.
+/// The mean latency of a larger set is estimated from this many of its nodes.
 const SAMPLED_NODES: usize = 32;
 /// How many candidates a choice looks at, unless it needs more.
 const CANDIDATES: usize = 64;
@@ -21,7 +23,7 @@ const MAX_SEARCHED: usize = 128;
 pub struct Topology {
     latencies: Latencies,
     grouping: Grouping,
-    /// Of the measured pairs between two groups, the lower first, or within one.
+    /// The mean measured latency between two groups, lower index first, or within one group.
     means: FxHashMap<(usize, usize), f64>,
     tightest: f64,
     benchmarks: Vec<Option<f64>>,
@@ -67,7 +69,7 @@ impl Topology {
         self.grouping.group_of.get(node).map(|&group| &self.grouping.groups[group])
     }
 
-    /// As measured, or else the mean of the pairs that were measured between the same groups.
+    /// The measured latency, or else the mean of the measured pairs between the same groups.
     pub fn latency(&self, a: usize, b: usize) -> Option<f64> {
         let group = |node| self.grouping.group_of.get(node).copied();
         let estimate = || self.means.get(&ordered(group(a)?, group(b)?)).copied();
@@ -86,7 +88,7 @@ impl Topology {
         (1.0 - self.tightest / self.mean_latency(nodes)).max(0.0)
     }
 
-    /// 1 for the fastest nodes, and 0.5 for one that takes twice as long.
+    /// Computing power is 1 for the fastest nodes, and 0.5 for a node that takes twice as long.
     pub fn power(&self, node: usize) -> Option<f64> {
         let ratio = self.best_benchmark / (*self.benchmarks.get(node)?)?;
         Some(if ratio * BENCHMARK_NOISE < 1.0 { ratio } else { 1.0 })
@@ -108,7 +110,7 @@ impl Topology {
         places.into_iter().map(|place| candidates[place]).collect()
     }
 
-    /// Every pair once, by its places among the nodes.
+    /// Each pair once, as two indices into `nodes` and a latency.
     fn estimates(&self, nodes: &[usize]) -> impl Iterator<Item = (usize, usize, f64)> {
         let pairs = (0..nodes.len()).flat_map(|b| (0..b).map(move |a| (a, b)));
         let worst = self.latencies.worst();

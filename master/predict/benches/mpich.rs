@@ -11,7 +11,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use examples::{Example, number_after};
-use topcluster_predict::{Options, Run, Share, Site, calibrate, simulate};
+use topcluster_predict::{Network, Options, Run, Share, calibrate, simulate};
 
 /// Each with its repetitions, the sizes to calibrate on, and those to predict. One of the latter
 /// lies beyond the former.
@@ -39,7 +39,7 @@ fn measure(example: Example, processes: u32, directory: &Path) -> Run {
 }
 
 fn main() {
-    let site = Site::read(br#"hosts = [{ name = "here", cpus = 2 }]"#).unwrap();
+    let site = Network::read(br#"hosts = [{ name = "here", cpus = 2 }]"#).unwrap();
     let directory = tempfile::tempdir().unwrap();
     let mut errors = Vec::new();
     println!("model                n  ranks  measured s  predicted s   error");

@@ -1,6 +1,6 @@
 //! Why a model, a site or a request cannot be used.
 
-use topcluster_xml::{XmlError, XmlErrorKind};
+use topcluster_xml::{Element, XmlError, XmlErrorKind};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -8,7 +8,7 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{cause}")]
 pub struct Error {
-    /// 0 if no line is to blame.
+    /// This is 0 if the error belongs to no line.
     pub line: u32,
     pub cause: Cause,
 }
@@ -40,11 +40,11 @@ pub enum Cause {
     #[error("`{0}` is not known yet when this is worked out")]
     TooEarly(String),
     #[error("in {attribute}=\"{text}\": {problem}")]
-    Expression { attribute: String, text: String, problem: String },
+    Expression { attribute: String, text: String, problem: SyntaxError },
     #[error("{what} must be {expected}, not {value}")]
     Value { what: String, expected: String, value: f64 },
     #[error("{what} is over the limit of {limit}")]
-    Limit { what: &'static str, limit: u64 },
+    Limit { what: &'static str, limit: usize },
     #[error("at size {processes}, rank {rank}: {cause}")]
     InRank { processes: u32, rank: u32, cause: Box<Cause> },
     #[error("at size {processes} the model deadlocks:{waits}")]
@@ -67,13 +67,45 @@ pub enum Cause {
     OutOfTime,
 }
 
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum SyntaxError {
+    #[error("an expression may have at most {0} characters")]
+    TooLong(usize),
+    #[error("it is nested more than {0} deep")]
+    TooDeep(u32),
+    #[error("write == to compare")]
+    SingleEquals,
+    #[error("a comma only separates arguments; write numbers as 1500 or 1.5")]
+    StrayComma,
+    #[error("an operator is missing before `{0}`")]
+    MissingOperator(String),
+    #[error("a value is missing at the end")]
+    MissingValue,
+    #[error("`{0}` is neither a name nor a number such as 1500 or 1.5e-3")]
+    BadToken(String),
+    #[error("a ( is not closed")]
+    Unclosed,
+    #[error("`{function}` takes {count}")]
+    Arguments { function: String, count: &'static str },
+    #[error(transparent)]
+    Name(#[from] Box<Cause>),
+}
+
 impl Cause {
     pub(crate) fn at(self, line: u32) -> Error {
         Error { line, cause: self }
     }
 
+    pub(crate) fn at_element(self, element: &Element) -> Error {
+        self.at(element.position.line)
+    }
+
     pub(crate) fn value(what: impl Into<String>, expected: impl Into<String>, value: f64) -> Self {
         Self::Value { what: what.into(), expected: expected.into(), value }
+    }
+
+    pub(crate) fn limit(what: &'static str, limit: usize) -> Self {
+        Self::Limit { what, limit }
     }
 
     pub(crate) fn unknown<'a>(
@@ -81,10 +113,7 @@ impl Cause {
         name: &str,
         known: impl IntoIterator<Item = &'a str>,
     ) -> Self {
-        let lower: String = name.to_lowercase().chars().take(64).collect();
-        let distance = |known: &&str| strsim::osa_distance(&lower, known);
-        let near = |known: &&str| distance(known) <= lower.len().div_ceil(4);
-        let nearest = known.into_iter().filter(near).min_by_key(|known| (distance(known), *known));
+        let nearest = topcluster_spelling::nearest(name, known);
         let hint = nearest.map(|known| format!("; did you mean `{known}`?")).unwrap_or_default();
         Self::Unknown { kind, name: name.into(), hint }
     }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use strum::{Display, EnumString, VariantNames};
+
 use crate::error::{Cause, Result};
 use crate::expression::{Expression, Slot};
 
@@ -38,7 +40,7 @@ pub(crate) struct Parameter {
     pub(crate) name: String,
     pub(crate) slot: Slot,
     pub(crate) default: Expression,
-    /// Calibration fits it.
+    /// Whether calibration fits this parameter.
     pub(crate) is_cost: bool,
     pub(crate) line: u32,
 }
@@ -48,7 +50,7 @@ pub(crate) struct Loop {
     /// Absent for `<while>`.
     pub(crate) count: Option<Expression>,
     pub(crate) index: Slot,
-    /// The constants by which the body divides its index. Absent if it reads it in another way.
+    /// The constants by which the body divides the index. Absent if the index has any other use.
     pub(crate) moduli: Option<Vec<Expression>>,
     /// Whether the body changes a variable that outlives a turn.
     pub(crate) assigns: bool,
@@ -75,7 +77,7 @@ pub(crate) enum Operation {
     LeaveUnless(Expression, usize),
     Repeat(usize),
     Exchange(Box<Exchange>),
-    /// For every group, if none is named.
+    /// Waits for one group, or for all groups if none is named.
     Wait(Option<Group>),
     Collective {
         kind: Collective,
@@ -84,7 +86,6 @@ pub(crate) enum Operation {
     },
 }
 
-/// A send, a receive, or both at once.
 #[derive(Debug)]
 pub(crate) struct Exchange {
     pub(crate) send: Option<Send>,
@@ -108,7 +109,8 @@ pub(crate) struct Receive {
     pub(crate) tag_into: Option<Slot>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Collective {
     Barrier,
     Broadcast,
@@ -120,22 +122,7 @@ pub(crate) enum Collective {
     Alltoall,
 }
 
-impl Collective {
-    /// In the order of the variants.
-    pub(crate) const NAMED: [(&str, Self); 8] = [
-        ("barrier", Self::Barrier),
-        ("broadcast", Self::Broadcast),
-        ("reduce", Self::Reduce),
-        ("allreduce", Self::Allreduce),
-        ("gather", Self::Gather),
-        ("scatter", Self::Scatter),
-        ("allgather", Self::Allgather),
-        ("alltoall", Self::Alltoall),
-    ];
-}
-
 impl Model {
-    /// Replaces the default of a parameter or a cost.
     pub fn set(&mut self, name: &str, value: f64) -> Result<()> {
         let names = || self.program.parameters.iter().map(|parameter| parameter.name.as_str());
         let index = names().position(|known| known == name);
@@ -145,12 +132,11 @@ impl Model {
         Ok(())
     }
 
-    /// The same for two documents that differ only in layout and comments.
+    /// A text that is the same for two documents that differ only in layout and comments.
     pub fn outline(&self) -> &str {
         &self.program.outline
     }
 
-    /// Whether the model's requirements admit this many processes.
     pub fn admits(&self, processes: u32) -> bool {
         let slots = self.slots(processes);
         self.program.requirements.iter().all(|test| test.value(&slots).abs() > 0.0)

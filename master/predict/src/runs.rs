@@ -1,15 +1,17 @@
 //! The file of measured runs.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::Deserialize;
 use toml::Spanned;
 
 use crate::calibration::Run;
 use crate::error::{Cause, Result};
+use crate::input::{line_at, read_toml};
 use crate::model::Model;
+use crate::network::Network;
 use crate::simulator::Share;
-use crate::site::{Site, line_at, read_toml};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,7 +31,7 @@ struct Entry {
     parameters: BTreeMap<String, f64>,
 }
 
-pub fn read_runs(bytes: &[u8], model: &Model, site: &Site) -> Result<Vec<Run>> {
+pub fn read_runs(bytes: &[u8], model: &Model, network: &Network) -> Result<Vec<Run>> {
     let file: File = read_toml(bytes)?;
     if let Some(version) = file.version.filter(|version| *version != 1) {
         return Err(Cause::Version(version.to_string()).at(0));
@@ -38,14 +40,14 @@ pub fn read_runs(bytes: &[u8], model: &Model, site: &Site) -> Result<Vec<Run>> {
         return Err(Cause::NoRuns.at(0));
     }
     let runs = file.runs.iter().map(|entry| {
-        let run = entry.get_ref().run(model, site);
+        let run = entry.get_ref().run(model, network);
         run.map_err(|cause| cause.at(line_at(bytes, entry.span().start)))
     });
     runs.collect()
 }
 
 impl Entry {
-    fn run(&self, model: &Model, site: &Site) -> Result<Run, Cause> {
+    fn run(&self, model: &Model, network: &Network) -> Result<Run, Cause> {
         if !(self.seconds > 0.0 && self.seconds.is_finite()) {
             return Err(Cause::value("`seconds`", "a positive number", self.seconds));
         }
@@ -53,7 +55,7 @@ impl Entry {
         for (name, value) in &self.parameters {
             model.set(name, *value).map_err(|error| error.cause)?;
         }
-        let hosts = self.hosts(site)?;
+        let hosts = self.hosts(network)?;
         let nodes = hosts.len() as u32;
         if !(1..=self.processes).contains(&nodes) {
             let expected = "at least the number of nodes, and 1";
@@ -71,15 +73,14 @@ impl Entry {
         })
     }
 
-    /// Those named, or else the site's first: as many as stated, or as few as hold the processes.
-    fn hosts(&self, site: &Site) -> Result<Vec<usize>, Cause> {
-        let names = || site.hosts.iter().map(|host| host.name.as_str());
+    /// The named hosts, or else the site's first: as many as `nodes`, or as the processes need.
+    fn hosts(&self, network: &Network) -> Result<Vec<usize>, Cause> {
+        let names = || network.hosts.iter().map(|host| host.name.as_str());
         if let Some(hosts) = &self.hosts {
             if let Some(nodes) = self.nodes.filter(|nodes| *nodes != hosts.len()) {
                 return Err(Cause::value("`nodes`", "the number of `hosts`", nodes as f64));
             }
-            let mut seen = HashSet::new();
-            if let Some(name) = hosts.iter().find(|name| !seen.insert(*name)) {
+            if let Some(name) = hosts.iter().duplicates().next() {
                 return Err(Cause::NamedTwice(name.clone()));
             }
             let find = |name: &String| {
@@ -89,17 +90,16 @@ impl Entry {
             return hosts.iter().map(find).collect();
         }
         let mut cpus = 0;
-        let needed = site.hosts.iter().take_while(|host| {
+        let needed = network.hosts.iter().take_while(|host| {
             let before = cpus;
             cpus += host.cpus;
             before < self.processes
         });
-        match self.nodes.unwrap_or_else(|| needed.count()) {
-            nodes if nodes <= site.hosts.len() => Ok((0..nodes).collect()),
-            nodes => {
-                let expected = format!("at most the site's {}", site.hosts.len());
-                Err(Cause::value("`nodes`", expected, nodes as f64))
-            }
+        let nodes = self.nodes.unwrap_or_else(|| needed.count());
+        if nodes > network.hosts.len() {
+            let expected = format!("at most the site's {}", network.hosts.len());
+            return Err(Cause::value("`nodes`", expected, nodes as f64));
         }
+        Ok((0..nodes).collect())
     }
 }

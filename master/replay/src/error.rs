@@ -2,16 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::Model;
+use crate::model::Model;
+use crate::skip::Skipped;
+
+const SACCT: &str =
+    "sacct -a -X -P -S 2024-01-01 -o JobID,User,Submit,Start,Elapsed,Timelimit,NCPUS,State";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
     #[error("{}: {cause}", file.display())]
     Unreadable { file: PathBuf, cause: std::io::Error },
     #[error("{}:{line}: {cause}", file.display())]
-    Invalid { file: PathBuf, line: usize, cause: String },
-    #[error("{}: no job to replay{}", file.display(), if skipped.is_empty() { String::new() } else { format!("; skipped: {skipped}") })]
-    NoJobs { file: PathBuf, skipped: String },
+    Log { file: PathBuf, line: usize, cause: LogError },
+    #[error("{}:{line}: {cause}", file.display())]
+    Scenario { file: PathBuf, line: usize, cause: ScenarioError },
+    #[error("{}: no job to replay{}", file.display(), if skipped.total() == 0 { String::new() } else { format!("; skipped: {skipped}") })]
+    NoJobs { file: PathBuf, skipped: Skipped },
     #[error(
         "under `{model}`, {jobs} jobs never get the hosts they need; failures are too frequent"
     )]
@@ -20,6 +26,64 @@ pub enum ReplayError {
         "a live replay takes at most {most} jobs, and this has {jobs}; choose some with --first"
     )]
     TooManyLive { jobs: usize, most: usize },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LogError {
+    #[error(
+        "this is not a workload log; expected the Standard Workload Format, `sacct` output (if it \
+         has no header, name its columns with --columns) or a PBS accounting log, as plain text or \
+         gzip"
+    )]
+    UnknownFormat,
+    #[error("the file is damaged here: {0}")]
+    Damaged(std::io::Error),
+    #[error("a log's line may have at most {0} MiB")]
+    LineTooLong(usize),
+    #[error("a trace may have at most {0} jobs")]
+    TooManyJobs(usize),
+    #[error("{0} (--skip-unreadable passes over such lines)")]
+    Skippable(Box<LogError>),
+    #[error("{name} is `{text}`, which is not {expected}")]
+    Field { name: String, text: String, expected: &'static str },
+    #[error("an SWF record has {expected} fields, and this has {found}")]
+    SwfFieldCount { expected: usize, found: usize },
+    #[error("a PBS accounting record begins `MM/DD/YYYY HH:MM:SS;type;job;`")]
+    NotPbsRecord,
+    #[error("this `E` record has no `end`")]
+    NoPbsEnd,
+    #[error("the `sacct` columns lack {}; save them with `{SACCT}`", .0.join(", "))]
+    MissingColumns(Vec<&'static str>),
+    #[error("--columns names {0} columns, and this line has fewer")]
+    FewerColumnsThanNamed(usize),
+    #[error("expected {expected} columns, and this line has {found}")]
+    ColumnCount { expected: usize, found: usize },
+    #[error(
+        "the id {0:?} is cut short, and may be a job's or a step's; save the log with `{SACCT}`"
+    )]
+    TruncatedId(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ScenarioError {
+    #[error("a scenario may have at most {0} MiB")]
+    TooLarge(u64),
+    #[error("{}", .0.message())]
+    Toml(Box<toml::de::Error>),
+    #[error("a site may have {most} hosts, and this has {hosts}")]
+    TooManyHosts { hosts: u64, most: u32 },
+    #[error("`{0}` is listed twice")]
+    RepeatedApplication(String),
+    #[error("there is no host {host}; the {hosts} hosts count from 0")]
+    NoSuchHost { host: u32, hosts: u64 },
+    #[error("`largest_mib` is less than `smallest_mib`")]
+    SizesReversed,
+    #[error("give either `room_on_host_share` or `room_on_host_mib`")]
+    RoomGivenTwice,
+    #[error("`host_every` must be longer than `repair`, and than a minute")]
+    FailuresTooFrequent,
+    #[error("a sweep may have {0} combinations")]
+    SweepTooLarge(usize),
 }
 
 impl ReplayError {

@@ -3,57 +3,17 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use serde::{Serialize, Serializer};
-
-use crate::scenario::Cache;
-use crate::site::{Setup, simulate};
-use crate::summary::{Sample, mean_of_any};
+use crate::error::ReplayError;
+use crate::model::Model;
+use crate::results::{ModelResult, Results, SweepPoint};
+use crate::run::simulate;
+use crate::scenario::{Cache, Scenario, Setting};
+use crate::setup::Setup;
+use crate::summary::{Sample, Summary, mean_of_any};
+use crate::trace::Trace;
 use crate::workload::Requirements;
-use crate::{MeasuredCosts, Model, Outcome, ReplayError, Scenario, Setting, Summary, Trace};
 
-/// It serializes as an object for each model, keyed by the model's name.
-pub struct Results {
-    /// The jobs that were replayed, as the scenario has changed them.
-    pub trace: Trace,
-    pub models: Vec<ModelResult>,
-    pub(crate) scenario: Scenario,
-    /// The first seed's.
-    pub(crate) requirements: Requirements,
-}
-
-#[derive(Serialize)]
-pub struct ModelResult {
-    #[serde(skip)]
-    pub model: Model,
-    #[serde(flatten)]
-    pub summary: Summary,
-    /// What the same jobs waited on the machine that wrote the log.
-    pub recorded_mean_wait_s: Option<f64>,
-    /// Only in a live replay.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub costs: Option<MeasuredCosts>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub sweep: Vec<SweepPoint>,
-    /// The first seed's, one for each job.
-    #[serde(skip)]
-    pub outcomes: Vec<Outcome>,
-}
-
-#[derive(Serialize)]
-pub struct SweepPoint {
-    #[serde(flatten)]
-    pub setting: Setting,
-    #[serde(flatten)]
-    pub summary: Summary,
-}
-
-struct Run {
-    model: Model,
-    cache: Cache,
-    seed: u32,
-}
-
-/// `progress` is told how many simulations are done, and of how many.
+/// `progress` is called with the number of finished simulations and their total.
 pub fn replay(
     trace: Trace,
     scenario: Scenario,
@@ -73,11 +33,9 @@ pub fn replay(
             }
         }
     }
-    let runs = variants.iter().flat_map(|(model, cache)| {
-        seeds.iter().map(|&seed| Run { model: *model, cache: cache.clone(), seed })
-    });
-    let runs: Vec<_> = runs.collect();
-    let finished = in_parallel(&runs, progress, |&Run { model, ref cache, seed }| {
+    let runs = variants.iter().flat_map(|variant| seeds.iter().map(move |&seed| (variant, seed)));
+    let runs = Vec::from_iter(runs);
+    let finished = in_parallel(&runs, progress, |&(&(model, ref cache), seed)| {
         let requirements = &Requirements::draw(&trace, &scenario, seed);
         let setup = Setup { trace: &trace, scenario: &scenario, requirements, cache, model, seed };
         let outcomes = simulate(setup)?;
@@ -131,16 +89,4 @@ fn in_parallel<T: Sync, R: Send + Sync>(
         worker();
     });
     results.into_iter().filter_map(OnceLock::into_inner)
-}
-
-impl Results {
-    pub fn of(&self, model: Model) -> Option<&ModelResult> {
-        self.models.iter().find(|result| result.model == model)
-    }
-}
-
-impl Serialize for Results {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.models.iter().map(|result| (result.model, result)))
-    }
 }

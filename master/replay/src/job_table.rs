@@ -5,9 +5,11 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use crate::{Fate, Model, Results};
+use crate::model::Model;
+use crate::outcome::Fate;
+use crate::results::Results;
 
-/// What a job that did not complete lacks is left empty.
+/// A job that did not complete has empty times.
 #[derive(Serialize)]
 struct Row<'a> {
     model: Model,
@@ -31,7 +33,7 @@ struct Row<'a> {
     installs: u32,
 }
 
-/// A spreadsheet would take some texts for formulas.
+/// Escapes text that a spreadsheet would take for a formula.
 fn inert(text: &str) -> Cow<'_, str> {
     let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']);
     if is_formula { format!("'{text}").into() } else { text.into() }
@@ -42,20 +44,20 @@ fn to_milliseconds(seconds: f64) -> f64 {
 }
 
 impl Results {
-    /// Of the first seed.
+    /// Writes the first seed's outcomes.
     pub fn write_csv(&self, out: impl Write) -> io::Result<()> {
         let mut table = csv::Writer::from_writer(out);
         for result in &self.models {
-            let jobs = self.trace.jobs.iter().zip(&self.requirements.wishes);
-            for ((job, &wish), outcome) in jobs.zip(&result.outcomes) {
+            let jobs = self.trace.jobs.iter().zip(&self.requirements.by_job);
+            for ((job, &needs), outcome) in jobs.zip(&result.outcomes) {
                 let time = |seconds| outcome.is_completed().then(|| to_milliseconds(seconds));
                 table.serialize(Row {
                     model: result.model,
                     job: inert(&job.id),
                     user: inert(&self.trace.users[job.user as usize]),
                     cores: job.cores,
-                    os: inert(self.requirements.system(wish).unwrap_or_default()),
-                    application: inert(self.requirements.package(wish).map_or("", |it| &it.name)),
+                    os: inert(self.requirements.system(needs).unwrap_or_default()),
+                    application: inert(self.requirements.package(needs).map_or("", |it| &it.name)),
                     outcome: outcome.fate,
                     attempts: outcome.attempts,
                     submit_s: to_milliseconds(job.submit),

@@ -1,31 +1,41 @@
-//! Workload traces replayed through the engine on a simulated site.
+//! Workload traces replayed through the master's core on a simulated site.
 //!
 //! ```text
-//! log --> Trace --+--> jobs with requirements --> engine <--> scheduler and hosts --> Results
+//! log --> Trace --+--> jobs with requirements --> control <--> simulation --> Results
 //!      Scenario --+        (for each seed)          (for each model and sweep point)
 //! ```
 
 mod error;
 mod experiment;
 mod job_table;
+mod jsdl;
 mod live;
+mod measured_costs;
 mod model;
+mod observation;
 mod outcome;
 mod random;
 mod report;
+mod results;
+mod run;
 mod scenario;
-mod site;
+mod setup;
+mod skip;
 mod summary;
 mod tables;
 mod trace;
 mod workload;
 
-pub use error::ReplayError;
-pub use experiment::{ModelResult, Results, SweepPoint, replay};
-pub use live::{LiveHost, LiveJob, LiveNode, LivePlan, MeasuredCosts, Observation};
+pub use error::{LogError, ReplayError, ScenarioError};
+pub use experiment::replay;
+pub use live::{LiveJob, LivePlan};
+pub use measured_costs::MeasuredCosts;
 pub use model::{Discipline, Model};
+pub use observation::{LiveHost, LiveNode, Observation};
 pub use outcome::{Fate, Outcome};
+pub use results::{ModelResult, Results, SweepPoint};
 pub use scenario::{MAX_CORES, MAX_HOSTS, MAX_SEEDS, Overrides, Scenario, Setting};
+pub use skip::{Skip, Skipped};
 pub use summary::{Metrics, Spread, Summary};
 pub use tables::Table;
-pub use trace::{ReadOptions, Skip, Skipped, Trace, TraceJob, generate_trace};
+pub use trace::{ReadOptions, Trace, TraceJob, generate_trace};

@@ -1,38 +1,44 @@
 //! The kinds of cluster that are compared, and the order in which a scheduler starts jobs.
 
-use std::fmt;
 use std::str::FromStr;
 
 use serde::de::value::{Error, StrDeserializer};
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Serialize, Deserialize,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Model {
     Ideal,
     Physical,
     Virtual,
     Hybrid,
     Paper,
-    /// No model, but what a real site did.
+    /// What a real site did, as opposed to a simulation.
     #[serde(skip_deserializing)]
     Live,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Discipline {
     /// No job starts before an earlier one.
     #[default]
+    #[strum(to_string = "strict FIFO")]
     Fifo,
     /// A job may start out of turn if, by the time limits, it does not delay the first in the queue.
+    #[strum(to_string = "EASY backfilling")]
     Easy,
 }
 
 impl Model {
     pub(crate) const USUAL: [Self; 4] = [Self::Ideal, Self::Physical, Self::Virtual, Self::Hybrid];
 
-    /// Whether it has VMs and installs applications. If not, the site runs without TopCluster.
+    /// Whether the model has VMs and installs applications. If not, the site runs without
+    /// TopCluster.
     pub(crate) fn deploys(self) -> bool {
         !matches!(self, Self::Ideal | Self::Physical)
     }
@@ -68,20 +74,5 @@ impl FromStr for Discipline {
 
     fn from_str(name: &str) -> Result<Self, Error> {
         Self::deserialize(StrDeserializer::new(name))
-    }
-}
-
-impl fmt::Display for Model {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(out)
-    }
-}
-
-impl fmt::Display for Discipline {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Fifo => "strict FIFO",
-            Self::Easy => "EASY backfilling",
-        })
     }
 }

@@ -1,7 +1,9 @@
 //! What became of one job, in the same terms whether it was simulated or run.
 
 use serde::Serialize;
-use topcluster_engine::{Ending, Job, Marks, Obtained, Time};
+use topcluster_control::Job;
+use topcluster_engine::{StepTimes, Time};
+use topcluster_model::Obtained;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,14 +37,15 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub(crate) fn of(job: &Job) -> Self {
-        let Marks { bound, obtained, deployed, started, stopped } = job.attempt.marks;
+    pub(crate) fn of(job: &Job) -> Option<Self> {
+        let end = job.end()?;
+        let StepTimes { bound, obtained, deployed, started, stopped } = end.run.marks;
         let stopped = stopped.unwrap_or(job.submitted);
         let at = |mark: Option<Time>| mark.unwrap_or(stopped).since_epoch().as_secs_f64();
-        let nodes = &job.attempt.nodes;
+        let nodes = &end.run.nodes;
         let ways = nodes.iter().filter_map(|node| node.obtained);
-        let has_exited = matches!(job.attempt.ending, Some(Ending::Exited(_)));
-        Self {
+        let has_exited = matches!(end.outcome, topcluster_control::Outcome::Exited(_));
+        Some(Self {
             fate: if has_exited { Fate::Completed } else { Fate::Failed },
             attempts: job.attempts() as u32,
             submitted: at(Some(job.submitted)),
@@ -55,7 +58,7 @@ impl Outcome {
             vms: ways.clone().count() as u32,
             warm_vms: ways.filter(|way| *way != Obtained::Cold).count() as u32,
             installs: nodes.iter().filter(|node| !node.installed.is_empty()).count() as u32,
-        }
+        })
     }
 
     pub(crate) fn is_completed(&self) -> bool {

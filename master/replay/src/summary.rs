@@ -2,26 +2,29 @@
 
 use serde::Serialize;
 
-use crate::{Fate, Outcome, Skip, Skipped, Trace};
+use crate::outcome::{Fate, Outcome};
+use crate::skip::{Skip, Skipped};
+use crate::trace::Trace;
 
-/// Of the jobs that completed.
+/// Figures over the jobs that completed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Metrics<T = f64> {
     pub makespan_s: T,
     pub mean_wait_s: T,
     pub p95_wait_s: T,
-    /// The trace's core-seconds over the site's. Preparation and slowdown are not use.
+    /// The trace's core-seconds divided by the site's. Preparation and slowdown do not count as
+    /// use.
     pub utilization: T,
     pub jobs_per_hour: T,
     /// Obtaining VMs and deploying applications, summed over the jobs.
     pub preparation_s: T,
-    /// That, over the time that the jobs ran.
+    /// The preparation time, divided by the time that the jobs ran.
     pub preparation_share: T,
-    /// Of jobs, those with a VM.
+    /// The share of jobs that had a VM.
     pub virtual_share: T,
-    /// Of VMs, those that came from the pool.
+    /// The share of VMs that came from the pool.
     pub warm_vm_share: T,
-    /// Of nodes, those that had nothing to install.
+    /// The share of nodes that had nothing to install.
     pub equipped_share: T,
 }
 
@@ -57,7 +60,7 @@ pub(crate) struct Sample {
     restarts: f64,
 }
 
-/// Zero where there is nothing to divide by.
+/// Returns zero if `whole` is not positive.
 pub(crate) fn ratio(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }
@@ -73,7 +76,7 @@ pub(crate) fn mean_of_any(values: impl IntoIterator<Item = f64>) -> Option<f64> 
     values.peek().is_some().then(|| mean(values))
 }
 
-/// By nearest rank.
+/// Uses the nearest-rank method.
 pub(crate) fn quantile(values: &mut [f64], share: f64) -> f64 {
     let rank = ((values.len() as f64 * share).ceil() as usize).saturating_sub(1);
     if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f64::total_cmp).1 }
@@ -92,6 +95,7 @@ impl Sample {
         let work: f64 = ran.fold(0.0, |sum, (job, _)| sum + job.run * f64::from(job.cores));
         let (jobs, preparation_s) = (count(Fate::Completed), sum(|it| it.deployed - it.bound));
         let mut waits: Vec<_> = completed.clone().map(Outcome::wait).collect();
+        let equipped = sum(|it| (it.nodes - it.installs).into());
         let metrics = Metrics {
             makespan_s,
             mean_wait_s: ratio(sum(Outcome::wait), jobs),
@@ -102,10 +106,7 @@ impl Sample {
             preparation_share: ratio(preparation_s, sum(|it| it.ended - it.started)),
             virtual_share: ratio(sum(|it| it.vms.min(1).into()), jobs),
             warm_vm_share: ratio(sum(|it| it.warm_vms.into()), sum(|it| it.vms.into())),
-            equipped_share: ratio(
-                sum(|it| (it.nodes - it.installs).into()),
-                sum(|it| it.nodes.into()),
-            ),
+            equipped_share: ratio(equipped, sum(|it| it.nodes.into())),
         };
         let restarts = outcomes.iter().map(|it| f64::from(it.attempts.saturating_sub(1))).sum();
         Self { metrics, refused: count(Fate::Refused), failed: count(Fate::Failed), restarts }
@@ -136,9 +137,8 @@ impl Spread {
     fn of(values: Vec<f64>) -> Self {
         let (centre, count) = (mean(values.iter().copied()), values.len() as f64);
         let squares: f64 = values.iter().map(|value| (value - centre).powi(2)).sum();
-        let (min, max) = values
-            .into_iter()
-            .fold((centre, centre), |(min, max), value| (min.min(value), max.max(value)));
+        let min = values.iter().copied().fold(centre, f64::min);
+        let max = values.into_iter().fold(centre, f64::max);
         Self { min, max, deviation: ratio(squares, count - 1.0).sqrt() }
     }
 }

@@ -1,14 +1,15 @@
 //! The results as rows of words and figures, for the terminal and the report alike.
 
-use crate::summary::ratio;
-use crate::{Metrics, Model, Results, Spread, Summary};
+use crate::model::Model;
+use crate::results::{ModelResult, Results};
+use crate::summary::{Metrics, Spread, Summary, ratio};
 
 pub struct Table {
     pub header: Vec<String>,
     pub rows: Vec<Vec<String>>,
 }
 
-/// Three digits in the unit that suits.
+/// Formats a time with three digits, in the unit that suits it.
 pub(crate) fn time_span(seconds: f64) -> String {
     let (unit, name) = unit_for(seconds);
     format!("{} {name}", three_digits(seconds / unit))
@@ -29,6 +30,10 @@ fn three_digits(value: f64) -> String {
 
 pub(crate) fn percent(share: f64) -> String {
     format!("{:.1}%", share * 100.0)
+}
+
+pub(crate) fn change(value: f64, base: f64) -> String {
+    format!("{:+.1}%", (ratio(value, base) - 1.0) * 100.0)
 }
 
 fn with_spread(seconds: f64, spread: Spread) -> String {
@@ -53,7 +58,7 @@ const FIGURES: [&str; 9] = [
     "Warm VMs",
 ];
 
-pub(crate) fn figures(Summary { jobs, mean, spread, .. }: &Summary) -> [String; FIGURES.len()] {
+fn figures(Summary { jobs, mean, spread, .. }: &Summary) -> [String; FIGURES.len()] {
     let has_vms = mean.virtual_share > 0.0;
     [
         jobs.to_string(),
@@ -68,23 +73,19 @@ pub(crate) fn figures(Summary { jobs, mean, spread, .. }: &Summary) -> [String; 
     ]
 }
 
-impl Table {
-    pub(crate) fn of_summaries<'a>(
-        keys: &[&str],
-        rows: impl IntoIterator<Item = (Vec<String>, &'a Summary)>,
-    ) -> Self {
-        let row = |(labels, summary): (Vec<String>, _)| [labels, figures(summary).into()].concat();
-        Self {
-            header: keys.iter().chain(&FIGURES).map(|name| name.to_string()).collect(),
-            rows: rows.into_iter().map(row).collect(),
-        }
-    }
+fn summary_table<'a>(
+    keys: &[&str],
+    rows: impl Iterator<Item = (Vec<String>, &'a Summary)>,
+) -> Table {
+    let header = keys.iter().chain(&FIGURES).map(|name| name.to_string()).collect();
+    let row = |(labels, summary): (Vec<String>, _)| [labels, figures(summary).into()].concat();
+    Table { header, rows: rows.map(row).collect() }
 }
 
 impl Results {
     pub fn model_table(&self) -> Table {
         let rows = self.models.iter().map(|it| (vec![it.model.to_string()], &it.summary));
-        Table::of_summaries(&["Model"], rows)
+        summary_table(&["Model"], rows)
     }
 
     /// How `hybrid` fares against each other model that took the same jobs.
@@ -93,9 +94,9 @@ impl Results {
         let others = (self.models.iter())
             .filter(|result| result.model != Model::Hybrid && result.summary.skipped == *skipped);
         let rows = others.map(|other| {
-            let change = |pick: fn(&Metrics) -> f64| match pick(&other.summary.mean) {
+            let margin = |pick: fn(&Metrics) -> f64| match pick(&other.summary.mean) {
                 0.0 => "-".into(),
-                base => format!("{:+.1}%", (ratio(pick(hybrid), base) - 1.0) * 100.0),
+                base => change(pick(hybrid), base),
             };
             let picks: [fn(&Metrics) -> f64; 4] = [
                 |it| it.makespan_s,
@@ -103,7 +104,7 @@ impl Results {
                 |it| it.utilization,
                 |it| it.mean_wait_s,
             ];
-            std::iter::once(other.model.to_string()).chain(picks.map(change)).collect()
+            std::iter::once(other.model.to_string()).chain(picks.map(margin)).collect()
         });
         let header = ["Hybrid against", "Makespan", "Throughput", "Utilisation", "Mean wait"];
         Some(Table { header: header.map(Into::into).into(), rows: rows.collect() })
@@ -120,7 +121,7 @@ impl Results {
                 (std::iter::once(result.model.to_string()).chain(values).collect(), &point.summary)
             })
         });
-        Some(Table::of_summaries(&keys, rows))
+        Some(summary_table(&keys, rows))
     }
 
     /// What was replayed on what, in a sentence.
@@ -143,7 +144,13 @@ impl Results {
     /// What a reader of the tables must know, in sentences.
     pub fn remarks(&self) -> Vec<String> {
         let mut remarks = Vec::new();
-        remarks.extend(self.live_remarks());
+        if let (Some(live), Some(simulated)) = (self.of(Model::Live), self.of(Model::Hybrid)) {
+            let [took, predicted] = [live, simulated].map(|result| result.summary.mean.makespan_s);
+            let error = change(took, predicted);
+            let [took, predicted] = [took, predicted].map(time_span);
+            remarks.push(format!("The site took {took}, {error} on the simulation's {predicted}."));
+            remarks.extend(live.costs.map(|costs| format!("Measured: {costs}.")));
+        }
         if let Some(wait) = self.models.first().and_then(|result| result.recorded_mean_wait_s) {
             let caveat =
                 if self.scenario.jobs.are_changed() { ", for jobs as they were" } else { "" };
@@ -152,9 +159,8 @@ impl Results {
         if self.trace.skipped.total() > 0 {
             remarks.push(format!("Skipped: {}.", self.trace.skipped));
         }
-        for result in &self.models {
-            let (model, Summary { skipped, failed, restarts, .. }) =
-                (result.model, &result.summary);
+        for &ModelResult { model, ref summary, .. } in &self.models {
+            let Summary { skipped, failed, restarts, .. } = summary;
             let refused = skipped - self.trace.skipped.total();
             if refused > 0 {
                 let jobs = counted(refused, "job");
@@ -169,7 +175,7 @@ impl Results {
                 remarks.push(format!("Under {model}, failures caused {restarts} and lost {jobs}."));
             }
         }
-        if self.requirements.wishes.iter().all(|wish| *wish == Default::default())
+        if self.requirements.by_job.iter().all(|needs| *needs == Default::default())
             && self.models.iter().any(|result| result.model != Model::Ideal)
         {
             let remark =

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use crate::error::ReplayError;
 use crate::random::{Lottery, Stream, log_uniform, zipf};
-use crate::scenario::{Catalogue, Draw};
-use crate::{ReplayError, Scenario, Skip, Trace};
+use crate::scenario::{Catalogue, Draw, Scenario};
+use crate::skip::Skip;
+use crate::trace::Trace;
 
 /// The longest that a trace may last, in seconds, however its gaps are stretched.
 const HORIZON: f64 = 1e12;
@@ -22,10 +24,7 @@ impl Trace {
         self.jobs.retain(|job| u64::from(job.cores) <= cores);
         self.skipped.add(Skip::TooLarge, (before - self.jobs.len()) as u64);
         let Some(start) = self.jobs.first().map(|job| job.submit) else {
-            return Err(ReplayError::NoJobs {
-                skipped: self.skipped.to_string(),
-                file: self.source,
-            });
+            return Err(ReplayError::NoJobs { file: self.source, skipped: self.skipped });
         };
         let stretch = rules.arrival_gaps.map_or(1.0, |factor| factor.0);
         for job in &mut self.jobs {
@@ -40,18 +39,13 @@ pub(crate) struct Package {
     pub(crate) name: String,
     pub(crate) size_mib: u64,
     weight: f64,
-    preinstalled: Preinstalled,
+    is_everywhere: bool,
+    preinstalled: BTreeSet<u32>,
 }
 
-#[derive(Clone, Debug)]
-enum Preinstalled {
-    Everywhere,
-    On(BTreeSet<u32>),
-}
-
-/// Positions in the lists of [`Requirements`].
+/// One job's system and application, as indices into the lists of [`Requirements`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Wish {
+pub(crate) struct JobNeeds {
     pub(crate) system: Option<u32>,
     pub(crate) package: Option<u32>,
 }
@@ -61,16 +55,12 @@ pub(crate) struct Wish {
 pub(crate) struct Requirements {
     pub(crate) systems: Vec<String>,
     pub(crate) packages: Vec<Package>,
-    /// One for each job.
-    pub(crate) wishes: Vec<Wish>,
+    pub(crate) by_job: Vec<JobNeeds>,
 }
 
 impl Package {
     pub(crate) fn is_preinstalled_on(&self, host: u32) -> bool {
-        match &self.preinstalled {
-            Preinstalled::Everywhere => true,
-            Preinstalled::On(hosts) => hosts.contains(&host),
-        }
+        self.is_everywhere || self.preinstalled.contains(&host)
     }
 }
 
@@ -80,9 +70,8 @@ impl Requirements {
             name: application.name.get_ref().clone(),
             size_mib: application.size_mib.0.into(),
             weight: application.weight.0,
-            preinstalled: Preinstalled::On(
-                application.preinstalled.iter().map(|host| *host.get_ref()).collect(),
-            ),
+            is_everywhere: false,
+            preinstalled: application.preinstalled.iter().map(|host| *host.get_ref()).collect(),
         });
         let drawn = scenario.catalogue.iter().flat_map(|catalogue| catalogue.draw(seed));
         let packages: Vec<_> = listed.chain(drawn).collect();
@@ -90,25 +79,25 @@ impl Requirements {
         let package_odds = Lottery::new(packages.iter().map(|package| package.weight));
         let (mut for_systems, mut for_packages) =
             (Stream::Systems.seeded(seed), Stream::Applications.seeded(seed));
-        let mut wish = || Wish {
+        let mut draw = || JobNeeds {
             system: system_odds.draw(&mut for_systems).map(|at| at as u32),
             package: package_odds.draw(&mut for_packages).map(|at| at as u32),
         };
         let of_users: Vec<_> = (trace.users.iter())
-            .map(|name| (scenario.jobs.draw == Draw::PerUser && !name.is_empty()).then(&mut wish))
+            .map(|name| (scenario.jobs.draw == Draw::PerUser && !name.is_empty()).then(&mut draw))
             .collect();
-        let wishes =
-            trace.jobs.iter().map(|job| of_users[job.user as usize].unwrap_or_else(&mut wish));
-        let wishes = wishes.collect();
-        Self { systems: scenario.jobs.systems.keys().cloned().collect(), packages, wishes }
+        let by_job =
+            trace.jobs.iter().map(|job| of_users[job.user as usize].unwrap_or_else(&mut draw));
+        let by_job = by_job.collect();
+        Self { systems: scenario.jobs.systems.keys().cloned().collect(), packages, by_job }
     }
 
-    pub(crate) fn system(&self, wish: Wish) -> Option<&str> {
-        Some(&self.systems[wish.system? as usize])
+    pub(crate) fn system(&self, needs: JobNeeds) -> Option<&str> {
+        Some(&self.systems[needs.system? as usize])
     }
 
-    pub(crate) fn package(&self, wish: Wish) -> Option<&Package> {
-        Some(&self.packages[wish.package? as usize])
+    pub(crate) fn package(&self, needs: JobNeeds) -> Option<&Package> {
+        Some(&self.packages[needs.package? as usize])
     }
 }
 
@@ -120,10 +109,8 @@ impl Catalogue {
             name: format!("catalogue/{rank}"),
             size_mib: log_uniform(&mut rng, low, high).round() as u64,
             weight,
-            preinstalled: match rank <= self.preinstalled {
-                true => Preinstalled::Everywhere,
-                false => Preinstalled::On(BTreeSet::new()),
-            },
+            is_everywhere: rank <= self.preinstalled,
+            preinstalled: BTreeSet::new(),
         })
     }
 }

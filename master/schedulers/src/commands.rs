@@ -1,5 +1,6 @@
 //! Runs a scheduler's commands: in a clean environment, a few at a time, and never for long.
 
+use std::ffi::OsStr;
 use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -8,23 +9,24 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::Semaphore;
+use topcluster_model::SchedulerError;
 
+use crate::error::{Result, refused, unanswered};
 use crate::owner::{JOB_PATH, Owner};
-use crate::{SchedulerError, refused, unanswered};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
-/// More would only queue up inside the scheduler, ahead of the site's users.
+/// More commands would only queue up inside the scheduler, ahead of the site's users.
 const AT_ONCE: usize = 8;
 
 /// How one scheduler's commands are found and understood.
-pub(crate) struct Dialect {
-    /// The command beside which the others lie.
+pub(crate) struct CommandSet {
+    /// The submit command, in whose directory the other commands are.
     pub submit: &'static str,
     /// The one variable of the master's, besides `PATH`, that the commands see.
     pub configuration: &'static str,
-    /// Lower-case signs that a request may not have arrived.
+    /// Lower-case phrases that mean that a request may not have arrived.
     pub unreachable: &'static [&'static str],
-    /// Lower-case signs that a request may work later.
+    /// Lower-case phrases that mean that a request may work later.
     pub full: &'static [&'static str],
     /// A command that says one of these would go on trying for minutes, and is ended.
     pub retrying: &'static [&'static str],
@@ -33,13 +35,13 @@ pub(crate) struct Dialect {
 }
 
 pub(crate) struct Client {
-    dialect: &'static Dialect,
-    /// Where the commands are.
+    pub commands: &'static CommandSet,
+    /// The site's name, which marks our jobs.
+    pub site: String,
     directory: Option<PathBuf>,
     permits: Semaphore,
 }
 
-/// One run of a command.
 pub(crate) struct Call<'a> {
     client: &'a Client,
     program: &'static str,
@@ -47,21 +49,25 @@ pub(crate) struct Call<'a> {
     input: &'a str,
 }
 
-/// What a command that ran to its end left behind.
+/// The result of a command that ran to its end.
 pub(crate) struct Answer {
     pub output: String,
     /// The lines on standard error, also of a command that succeeded.
-    pub complaints: Vec<String>,
+    pub messages: Vec<String>,
     pub error: Option<SchedulerError>,
 }
 
 impl Client {
     /// Without a `directory`, the commands are looked for on the master's `PATH`.
-    pub(crate) fn new(dialect: &'static Dialect, directory: Option<PathBuf>) -> Self {
+    pub(crate) fn new(
+        commands: &'static CommandSet,
+        site: &str,
+        directory: Option<PathBuf>,
+    ) -> Self {
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let has_commands = |it: &PathBuf| it.is_absolute() && it.join(dialect.submit).is_file();
+        let has_commands = |it: &PathBuf| it.is_absolute() && it.join(commands.submit).is_file();
         let directory = directory.or_else(|| std::env::split_paths(&path).find(has_commands));
-        Self { dialect, directory, permits: Semaphore::new(AT_ONCE) }
+        Self { commands, site: site.into(), directory, permits: Semaphore::new(AT_ONCE) }
     }
 
     /// A job's `PATH`, on which it must find the scheduler's commands.
@@ -78,10 +84,6 @@ impl Client {
         self.directory.clone().unwrap_or_default().join(program)
     }
 
-    pub(crate) fn configuration_variable(&self) -> &'static str {
-        self.dialect.configuration
-    }
-
     pub(crate) fn call(&self, program: &'static str) -> Call<'_> {
         self.call_as(None, program)
     }
@@ -89,7 +91,7 @@ impl Client {
     pub(crate) fn call_as(&self, owner: Option<&Owner>, program: &'static str) -> Call<'_> {
         let path = self.path_of(program);
         let mut command = owner.map_or_else(|| Command::new(&path), |owner| owner.command(&path));
-        let kept = ["PATH", self.dialect.configuration];
+        let kept = ["PATH", self.commands.configuration];
         command
             .env_clear()
             .envs(kept.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
@@ -103,10 +105,8 @@ impl Client {
 }
 
 impl<'a> Call<'a> {
-    pub(crate) fn args(mut self, arguments: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        for argument in arguments {
-            self.command.arg(argument.as_ref());
-        }
+    pub(crate) fn args(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.command.args(arguments);
         self
     }
 
@@ -119,18 +119,17 @@ impl<'a> Call<'a> {
         Self { input, ..self }
     }
 
-    /// The output of a command that succeeded.
-    pub(crate) async fn run(self) -> Result<String, SchedulerError> {
+    pub(crate) async fn run(self) -> Result<String> {
         let Answer { output, error, .. } = self.answer().await?;
         error.map_or(Ok(output), Err)
     }
 
-    pub(crate) async fn answer(mut self) -> Result<Answer, SchedulerError> {
+    pub(crate) async fn answer(mut self) -> Result<Answer> {
         let program = self.program;
         let run = async {
             let _permit = self.client.permits.acquire().await;
             let child = self.command.spawn().map_err(|error| cannot_start(program, &error))?;
-            converse(child, program, self.input, self.client.dialect)
+            communicate(child, program, self.input, self.client.commands)
                 .await
                 .map_err(|error| unanswered(format!("{program}: {error}")))
         };
@@ -139,13 +138,13 @@ impl<'a> Call<'a> {
     }
 }
 
-async fn converse(
+async fn communicate(
     mut child: Child,
     program: &str,
     input: &str,
-    dialect: &Dialect,
+    commands: &CommandSet,
 ) -> io::Result<Answer> {
-    let is_retrying = |line: &str| dialect.retrying.iter().any(|sign| line.ends_with(sign));
+    let is_retrying = |line: &str| commands.retrying.iter().any(|sign| line.ends_with(sign));
     let (Some(mut stdin), Some(mut stdout), Some(stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
@@ -156,36 +155,35 @@ async fn converse(
         let _ = stdin.write_all(input.as_bytes()).await;
         Ok(())
     };
-    let read_complaints = async {
-        let (mut lines, mut complaints) = (BufReader::new(stderr).split(b'\n'), Vec::new());
+    let read_messages = async {
+        let (mut lines, mut messages) = (BufReader::new(stderr).split(b'\n'), Vec::new());
         while let Some(line) = lines.next_segment().await? {
             let line = String::from_utf8_lossy(&line).into_owned();
             if is_retrying(&line) {
                 terminate(&child);
             }
-            complaints.push(line);
+            messages.push(line);
         }
-        Ok(complaints)
+        Ok(messages)
     };
     let mut output = Vec::new();
-    let ((), _, complaints) =
-        tokio::try_join!(write, stdout.read_to_end(&mut output), read_complaints)?;
+    let ((), _, messages) =
+        tokio::try_join!(write, stdout.read_to_end(&mut output), read_messages)?;
     let status = child.wait().await?;
     let output = String::from_utf8_lossy(&output).into_owned();
-    let error = (!status.success()).then(|| match (complaints.is_empty(), status.code()) {
-        _ if complaints.iter().any(|line| is_retrying(line)) => {
-            SchedulerError::QueueFull { reason: complaints.join("; ") }
+    let error = (!status.success()).then(|| match (messages.is_empty(), status.code()) {
+        _ if messages.iter().any(|line| is_retrying(line)) => {
+            SchedulerError::QueueFull { reason: messages.join("; ") }
         }
-        (false, Some(_)) => dialect.classify(&complaints),
-        (true, Some(_)) => {
-            dialect.classify(&[format!("{program}: {}", output.lines().last().unwrap_or("failed"))])
-        }
+        (false, Some(_)) => commands.classify(&messages),
+        (true, Some(_)) => commands
+            .classify(&[format!("{program}: {}", output.lines().last().unwrap_or("failed"))]),
         (_, None) => unanswered(format!("{program} was ended by {status}")),
     });
-    Ok(Answer { output, complaints, error })
+    Ok(Answer { output, messages, error })
 }
 
-/// With SIGTERM, which sudo passes on.
+/// Sends SIGTERM, which sudo passes on to the command.
 fn terminate(child: &Child) {
     if let Some(id) = child.id().and_then(|id| i32::try_from(id).ok()) {
         let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(id), nix::sys::signal::SIGTERM);
@@ -201,7 +199,7 @@ fn cannot_start(program: &str, error: &io::Error) -> SchedulerError {
     }
 }
 
-impl Dialect {
+impl CommandSet {
     /// Exit codes say too little, or differ from one command to the next, so the words decide.
     pub(crate) fn classify(&self, lines: &[String]) -> SchedulerError {
         let reason = lines.join("; ");

@@ -3,15 +3,14 @@
 use std::ffi::{CString, OsStr};
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use nix::unistd::{self, Gid, Uid, User};
 use tokio::process::Command;
 
-use crate::{SchedulerError, refused, unanswered};
+use crate::error::{Result, refused, unanswered};
 
-/// What a job finds on `PATH`.
 pub(crate) const JOB_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-/// The master's own account.
 pub(crate) fn own_name() -> String {
     let uid = unistd::geteuid();
     User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
@@ -27,23 +26,15 @@ pub(crate) struct Owner {
     pub groups: Vec<Gid>,
 }
 
-/// How the master gets to be an owner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Way {
-    Already,
-    SetIds,
-    Sudo,
-}
-
 impl Owner {
-    /// On a thread, since NSS may ask a directory server.
-    pub(crate) async fn look_up(name: &str) -> Result<Self, SchedulerError> {
+    /// The look-up runs on a thread, since NSS may ask a directory server.
+    pub(crate) async fn look_up(name: &str) -> Result<Self> {
         let name = name.to_owned();
         let found = tokio::task::spawn_blocking(move || Self::look_up_blocking(&name)).await;
         found.map_err(|error| unanswered(error.to_string()))?
     }
 
-    fn look_up_blocking(name: &str) -> Result<Self, SchedulerError> {
+    fn look_up_blocking(name: &str) -> Result<Self> {
         let unknown = || refused(format!("there is no user `{name}`"));
         let failed = |error| unanswered(format!("cannot look up the user `{name}`: {error}"));
         let c_name = CString::new(name).map_err(|_| unknown())?;
@@ -53,25 +44,17 @@ impl Owner {
         Ok(Self { name, uid, gid, home, shell, groups })
     }
 
-    pub(crate) fn way(&self) -> Way {
-        match unistd::geteuid() {
-            master if master == self.uid => Way::Already,
-            master if master.is_root() => Way::SetIds,
-            _ => Way::Sudo,
-        }
-    }
-
-    /// It has a whole path and no `pre_exec`. Otherwise each command would fork the master, which
-    /// stands still while its page tables are copied.
+    /// The command has an absolute path and no `pre_exec`. Otherwise each command would fork the
+    /// master, which stands still while its page tables are copied.
     pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let (switch, options) = match self.way() {
-            Way::Already => return Command::new(program),
-            Way::Sudo => ("/usr/bin/sudo", ["-n".into(), "-u".into(), self.name.clone()]),
-            Way::SetIds => {
-                let groups = Vec::from_iter(self.groups.iter().map(Gid::to_string)).join(",");
-                let (uid, gid) = (format!("--reuid={}", self.uid), format!("--regid={}", self.gid));
-                ("/usr/bin/setpriv", [uid, gid, format!("--groups={groups}")])
-            }
+        let master = unistd::geteuid();
+        let (switch, options) = if master == self.uid {
+            return Command::new(program);
+        } else if master.is_root() {
+            let (uid, gid) = (format!("--reuid={}", self.uid), format!("--regid={}", self.gid));
+            ("/usr/bin/setpriv", [uid, gid, format!("--groups={}", self.groups.iter().join(","))])
+        } else {
+            ("/usr/bin/sudo", ["-n".into(), "-u".into(), self.name.clone()])
         };
         let mut command = Command::new(switch);
         command.args(options).arg("--").arg(program);

@@ -24,7 +24,7 @@ pub(crate) async fn examine(client: &Client, programs: &[&str], report: &mut Rep
             "# In /etc/sudoers.d/topcluster:
             Defaults:{user} env_keep += {}
             {user} ALL=(ALL,!root) NOPASSWD: {}",
-            client.configuration_variable(),
+            client.commands.configuration,
             paths.join(", ")
         ),
     );

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-/// Short at first, when the answer is likely to change.
+/// Sleeps between two polls. The pause is short at first, when a change is most likely.
 pub(crate) async fn pause(start: Instant) {
     let pause = (start.elapsed() / 10).clamp(Duration::from_millis(40), Duration::from_secs(1));
     tokio::time::sleep(pause).await;

@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
-use crate::store::{Dump, FORMAT, Store, StoreError, Table};
+use crate::store::{FORMAT, Store, StoreError, Table};
 
 const MANIFEST: &str = "backup.json";
 const RECORDS: &str = "records.jsonl";
 const STORE: &str = "store";
 /// Of the archive's layout.
 const BACKUP_FORMAT: u32 = 1;
-/// In [`Table::Meta`], until the master has seen it.
+/// In [`Table::META`], until the master has seen it.
 pub(crate) const RESTORED: &str = "restored";
 
 #[derive(Serialize, Deserialize)]
@@ -41,10 +41,10 @@ pub enum RestoreError {
 
 pub(crate) fn write(
     state_dir: &Path,
-    dump: Dump,
+    store: &Store,
     with_logs: bool,
     out: impl Write,
-) -> io::Result<()> {
+) -> Result<(), StoreError> {
     let mut encoder = zstd::Encoder::new(out, 0)?;
     encoder.include_checksum(true)?;
     let mut archive = tar::Builder::new(encoder);
@@ -52,7 +52,7 @@ pub(crate) fn write(
     append(&mut archive, Path::new(MANIFEST), manifest.len() as u64, &manifest[..])?;
     // An entry begins with its length.
     let mut records = tempfile::tempfile_in(state_dir)?;
-    dump.write(BufWriter::new(&mut records)).map_err(io::Error::other)?;
+    store.dump(BufWriter::new(&mut records))?;
     records.rewind()?;
     append(&mut archive, Path::new(RECORDS), records.metadata()?.len(), records)?;
     for entry in fs::read_dir(state_dir)? {
@@ -61,7 +61,7 @@ pub(crate) fn write(
             append_tree(&mut archive, state_dir, Path::new(&name))?;
         }
     }
-    archive.into_inner()?.finish()?.flush()
+    Ok(archive.into_inner()?.finish()?.flush()?)
 }
 
 fn append(
@@ -115,8 +115,8 @@ pub fn restore(config: &Config, backup: &Path) -> Result<(), RestoreError> {
         return Err(RestoreError::TooNew(format, store_format));
     }
     let records = File::open(staging.path().join(RECORDS)).map_err(damaged)?;
-    let mut store = Store::open(&staging.path().join(STORE), true)?;
-    store.put(Table::Meta, RESTORED, &true)?;
+    let store = Store::open(&staging.path().join(STORE), true)?;
+    store.write(|changes| changes.put(Table::META, RESTORED, &true))?;
     store.load(BufReader::new(records))?;
     drop(store);
     move_into_place(staging.path(), state_dir).map_err(at(state_dir))

@@ -5,9 +5,12 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::Deserialize;
-use topcluster_engine::{CachePolicy, CostModel, PoolBudget, Room};
-use topcluster_protocol::host::{Lease, PING_INTERVAL, SiteScheduler};
+use serde::{Deserialize, Deserializer, de};
+use smart_default::SmartDefault;
+use topcluster_control::{PredictionSettings, ProbeSettings, SiteSecret};
+use topcluster_engine::{CachePolicy, Config as Engine, CostModel, PoolBudget, Room};
+use topcluster_model::SchedulerKind;
+use topcluster_protocol::host::{Lease, PING_INTERVAL};
 
 pub const DEFAULT_SOCKET: &str = "/run/topcluster/master.sock";
 /// With `-vm` and a number it must still be one label of a host name.
@@ -26,6 +29,7 @@ pub enum ConfigError {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
+    /// The master serves one `run`, and nothing that it stores matters afterwards.
     #[serde(skip)]
     pub(crate) is_embedded: bool,
     #[serde(default)]
@@ -37,7 +41,7 @@ pub struct Config {
     /// Besides root and the master's own user.
     #[serde(default)]
     pub(crate) admins: Vec<String>,
-    /// Owns the holds that warm the pool and build ahead.
+    /// Owns the jobs that warm the pool and build ahead.
     pub(crate) service_account: Option<String>,
     #[serde(default)]
     pub(crate) api: Api,
@@ -53,38 +57,46 @@ pub struct Config {
     #[serde(default)]
     pub(crate) pool: Pool,
     #[serde(default)]
-    pub(crate) prediction: crate::sizing::Settings,
+    pub(crate) prediction: PredictionSettings,
     #[serde(default)]
-    pub(crate) placement: crate::survey::Settings,
+    pub(crate) placement: ProbeSettings,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct SiteName(pub(crate) String);
+pub(crate) struct SiteName(#[default("topcluster")] pub(crate) String);
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Api {
     pub(crate) listen: Option<SocketAddr>,
+    #[default("/etc/topcluster/api.crt")]
     pub(crate) certificate: PathBuf,
+    #[default("/etc/topcluster/api.key")]
     pub(crate) key: PathBuf,
     pub(crate) munge: bool,
+    #[default(const { NonZeroU32::new(500).unwrap() })]
     pub(crate) requests_per_second: NonZeroU32,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Agents {
     pub(crate) listen: Option<SocketAddr>,
+    #[default("/etc/topcluster/agents.pem")]
     pub(crate) credential: PathBuf,
+    #[default("/usr/libexec/topcluster/topcluster-node")]
     pub(crate) node_agent: String,
+    #[default("/run/topcluster/host.sock")]
     pub(crate) host_socket: PathBuf,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Scheduler {
-    pub(crate) kind: SchedulerKind,
+    /// Absent for `local`, where the master starts the keepers itself.
+    #[serde(deserialize_with = "kind")]
+    pub(crate) kind: Option<SchedulerKind>,
     #[serde(default, alias = "queues")]
     pub(crate) partitions: Vec<String>,
     pub(crate) virtual_partition: Option<String>,
@@ -97,66 +109,91 @@ pub(crate) struct Scheduler {
     pub(crate) host_set_resource: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum SchedulerKind {
-    Local,
-    Slurm,
-    Pbs,
-}
-
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Jobs {
+    #[default(Engine::default().max_pending_placeholders)]
     pub(crate) max_pending_holds: usize,
+    #[default(Engine::default().max_requeues)]
     pub(crate) max_requeues: usize,
+    #[default(1024)]
     pub(crate) max_log_mib: u64,
+    #[default(10_240)]
     pub(crate) max_files_mib: u64,
     staging_key: Option<PathBuf>,
+    #[default(500)]
     pub(crate) max_sweep_holds: usize,
+    #[default(100_000)]
     pub(crate) max_per_user: usize,
     #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(90 * 24 * 3600))]
     pub(crate) keep: Duration,
     #[serde(with = "humantime_serde")]
+    #[default(Engine::default().placeholder_padding)]
     pub(crate) hold_padding: Duration,
     #[serde(with = "humantime_serde")]
+    #[default(Engine::default().lease)]
     pub(crate) lease: Duration,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Applications {
+    #[default("/opt/topcluster")]
     pub(crate) prefix: PathBuf,
     /// What a node may ask the master to download besides what its template names.
+    #[default(vec!["http://deb.debian.org/".into(), "http://security.debian.org/".into()])]
     pub(crate) mirrors: Vec<String>,
+    #[default(Engine::default().room_in_vm.mib)]
     pub(crate) room_in_vm_mib: u64,
+    #[default(Engine::default().room_on_host.mib)]
     pub(crate) room_on_host_mib: u64,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Vms {
+    #[default(Engine::default().default_memory_per_core_mib)]
     pub(crate) default_memory_per_core_mib: u64,
+    #[default(Engine::default().guest_overhead_mib)]
     pub(crate) guest_overhead_mib: u64,
+    #[default(Engine::default().max_reboots)]
     pub(crate) max_reboots: u8,
     #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(180))]
     pub(crate) boot_timeout: Duration,
     #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(60))]
     pub(crate) heartbeat_grace: Duration,
+    #[default(Engine::default().costs.vm_slowdown)]
     pub(crate) slowdown: f64,
     #[serde(with = "humantime_serde")]
+    #[default(Engine::default().max_patience)]
     pub(crate) max_patience: Duration,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Pool {
+    #[default(Engine::default().policy)]
     pub(crate) policy: CachePolicy,
+    #[default(Engine::default().pool.paused_memory_mib)]
     pub(crate) paused_memory_mib: u64,
+    #[default(Engine::default().pool.disk_mib)]
     pub(crate) disk_mib: u64,
+    #[default(Engine::default().pool.max_vms)]
     pub(crate) max_vms: usize,
     #[serde(with = "humantime_serde")]
+    #[default(Engine::default().pool.expiry)]
     pub(crate) expiry: Option<Duration>,
+}
+
+fn default_state_dir() -> PathBuf {
+    "/var/lib/topcluster".into()
+}
+
+fn default_socket() -> PathBuf {
+    DEFAULT_SOCKET.into()
 }
 
 impl Config {
@@ -176,6 +213,11 @@ impl Config {
 
     pub fn socket(&self) -> &Path {
         &self.socket
+    }
+
+    /// Absent for `run`, whose user has the disk anyway.
+    pub(crate) fn max_files_mib(&self) -> Option<u64> {
+        (!self.is_embedded).then_some(self.jobs.max_files_mib)
     }
 
     pub(crate) fn staging_key(&self) -> PathBuf {
@@ -199,16 +241,7 @@ impl Config {
             service_account: None,
             api: Api::default(),
             agents: Agents { host_socket: directory.join("host.sock"), ..Agents::default() },
-            scheduler: Scheduler {
-                kind: SchedulerKind::Local,
-                partitions: Vec::new(),
-                virtual_partition: None,
-                guest_account: None,
-                munge_key: None,
-                requeue_at_head: false,
-                register_guests: false,
-                host_set_resource: None,
-            },
+            scheduler: Scheduler::default(),
             jobs: Jobs {
                 max_requeues: 0,
                 max_log_mib: u64::MAX,
@@ -218,30 +251,48 @@ impl Config {
             applications: Applications::default(),
             vms: Vms::default(),
             pool: Pool::default(),
-            prediction: crate::sizing::Settings::default(),
+            prediction: PredictionSettings::default(),
             placement: Default::default(),
         }
     }
 
     /// Nothing if the master starts the keepers itself.
     pub(crate) fn lease(&self) -> Option<Lease> {
-        let scheduler = match self.scheduler.kind {
-            SchedulerKind::Local => return None,
-            SchedulerKind::Slurm => SiteScheduler::Slurm,
-            SchedulerKind::Pbs => SiteScheduler::Pbs,
-        };
-        Some(Lease { term: self.jobs.lease.max(MIN_LEASE), scheduler })
+        Some(Lease { term: self.jobs.lease.max(MIN_LEASE), scheduler: self.scheduler.kind? })
     }
 
-    pub(crate) fn for_engine(&self) -> topcluster_engine::Config {
+    pub(crate) fn for_control(
+        &self,
+        secret: SiteSecret,
+    ) -> std::io::Result<topcluster_control::Config> {
+        Ok(topcluster_control::Config {
+            engine: self.for_engine(),
+            site_name: self.name.0.clone(),
+            scheduler: self.scheduler.kind,
+            run_in: self.is_embedded.then(std::env::current_dir).transpose()?,
+            secret: Some(secret),
+            max_jobs_per_user: self.jobs.max_per_user,
+            max_open_members: self.jobs.max_sweep_holds,
+            keep: Some(self.jobs.keep),
+            prefix: self.applications.prefix.clone(),
+            mirrors: self.applications.mirrors.clone(),
+            boot_timeout: self.vms.boot_timeout,
+            heartbeat_grace: self.vms.heartbeat_grace,
+            prediction: self.prediction.clone(),
+            probes: (!self.is_embedded).then(|| self.placement.clone()),
+        })
+    }
+
+    fn for_engine(&self) -> Engine {
         let Self { jobs, applications, vms, pool, .. } = self;
-        let defaults = topcluster_engine::Config::default();
-        topcluster_engine::Config {
-            max_pending_holds: jobs.max_pending_holds.max(1),
+        let defaults = Engine::default();
+        Engine {
+            keeps_builds: !self.is_embedded,
+            max_pending_placeholders: jobs.max_pending_holds.max(1),
             max_requeues: jobs.max_requeues,
             max_reboots: vms.max_reboots,
             lease: jobs.lease.max(MIN_LEASE),
-            hold_padding: jobs.hold_padding,
+            placeholder_padding: jobs.hold_padding,
             group_wait: self.placement.group_wait,
             default_memory_per_core_mib: vms.default_memory_per_core_mib,
             guest_overhead_mib: vms.guest_overhead_mib,
@@ -261,10 +312,25 @@ impl Config {
     }
 }
 
-impl TryFrom<String> for SiteName {
-    type Error = String;
+fn kind<'de, D: Deserializer<'de>>(value: D) -> Result<Option<SchedulerKind>, D::Error> {
+    match &*String::deserialize(value)? {
+        "local" => Ok(None),
+        "slurm" => Ok(Some(SchedulerKind::Slurm)),
+        "pbs" => Ok(Some(SchedulerKind::Pbs)),
+        other => Err(de::Error::unknown_variant(other, &["local", "slurm", "pbs"])),
+    }
+}
 
-    fn try_from(name: String) -> Result<Self, String> {
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "`{0}` cannot be part of a host name: use up to {MAX_NAME_LENGTH} lower-case letters, digits and hyphens, starting with a letter"
+)]
+pub(crate) struct BadSiteName(String);
+
+impl TryFrom<String> for SiteName {
+    type Error = BadSiteName;
+
+    fn try_from(name: String) -> Result<Self, BadSiteName> {
         let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
         if name.starts_with(|c: char| c.is_ascii_lowercase())
             && name.len() <= MAX_NAME_LENGTH
@@ -272,100 +338,7 @@ impl TryFrom<String> for SiteName {
         {
             return Ok(Self(name));
         }
-        Err(format!(
-            "`{name}` cannot be part of a host name: use up to {MAX_NAME_LENGTH} lower-case \
-             letters, digits and hyphens, starting with a letter"
-        ))
-    }
-}
-
-impl Default for SiteName {
-    fn default() -> Self {
-        Self("topcluster".into())
-    }
-}
-
-fn default_state_dir() -> PathBuf {
-    "/var/lib/topcluster".into()
-}
-
-fn default_socket() -> PathBuf {
-    DEFAULT_SOCKET.into()
-}
-
-impl Default for Api {
-    fn default() -> Self {
-        Self {
-            listen: None,
-            certificate: "/etc/topcluster/api.crt".into(),
-            key: "/etc/topcluster/api.key".into(),
-            munge: false,
-            requests_per_second: const { NonZeroU32::new(500).unwrap() },
-        }
-    }
-}
-
-impl Default for Agents {
-    fn default() -> Self {
-        Self {
-            listen: None,
-            credential: "/etc/topcluster/agents.pem".into(),
-            node_agent: "/usr/libexec/topcluster/topcluster-node".into(),
-            host_socket: "/run/topcluster/host.sock".into(),
-        }
-    }
-}
-
-impl Default for Jobs {
-    fn default() -> Self {
-        let engine = topcluster_engine::Config::default();
-        Self {
-            max_pending_holds: engine.max_pending_holds,
-            max_requeues: engine.max_requeues,
-            max_log_mib: 1024,
-            max_files_mib: 10_240,
-            staging_key: None,
-            max_sweep_holds: 500,
-            max_per_user: 100_000,
-            keep: Duration::from_secs(90 * 24 * 3600),
-            hold_padding: engine.hold_padding,
-            lease: engine.lease,
-        }
-    }
-}
-
-impl Default for Applications {
-    fn default() -> Self {
-        let engine = topcluster_engine::Config::default();
-        Self {
-            prefix: "/opt/topcluster".into(),
-            mirrors: vec!["http://deb.debian.org/".into(), "http://security.debian.org/".into()],
-            room_in_vm_mib: engine.room_in_vm.mib,
-            room_on_host_mib: engine.room_on_host.mib,
-        }
-    }
-}
-
-impl Default for Vms {
-    fn default() -> Self {
-        let engine = topcluster_engine::Config::default();
-        Self {
-            default_memory_per_core_mib: engine.default_memory_per_core_mib,
-            guest_overhead_mib: engine.guest_overhead_mib,
-            max_reboots: engine.max_reboots,
-            boot_timeout: Duration::from_secs(180),
-            heartbeat_grace: Duration::from_secs(60),
-            slowdown: engine.costs.vm_slowdown,
-            max_patience: engine.max_patience,
-        }
-    }
-}
-
-impl Default for Pool {
-    fn default() -> Self {
-        let engine = topcluster_engine::Config::default();
-        let PoolBudget { paused_memory_mib, disk_mib, max_vms, expiry } = engine.pool;
-        Self { policy: engine.policy, paused_memory_mib, disk_mib, max_vms, expiry }
+        Err(BadSiteName(name))
     }
 }
 

@@ -3,19 +3,20 @@
 use std::time::SystemTime;
 
 use topcluster_doctor::Report;
+use topcluster_model::SchedulerKind;
 use topcluster_protocol::about::AboutMaster;
 use topcluster_protocol::tls::Credential;
 
-use crate::config::{Config, Scheduler, SchedulerKind};
-use crate::{ServeError, master};
+use crate::config::{Config, Scheduler};
+use crate::scheduling::{NoPartitions, driver};
 
 /// Room for the store and for logs.
 const STATE_MIB: u64 = 2048;
 
 /// Needs no running master, and changes nothing.
-pub async fn examine(config: &Config) -> Result<Report, ServeError> {
+pub async fn examine(config: &Config) -> Result<Report, NoPartitions> {
     let mut report = Report::default();
-    master::scheduler(config)?.examine(&mut report).await;
+    driver(config)?.examine(&mut report).await;
     examine_keys(&config.scheduler, &mut report);
     report.check_disk(&config.state_dir, STATE_MIB);
     if let Some(account) = &config.service_account {
@@ -26,8 +27,8 @@ pub async fn examine(config: &Config) -> Result<Report, ServeError> {
 }
 
 fn examine_keys(given: &Scheduler, report: &mut Report) {
-    let not_slurm = !matches!(given.kind, SchedulerKind::Slurm);
-    let not_pbs = !matches!(given.kind, SchedulerKind::Pbs);
+    let not_slurm = given.kind != Some(SchedulerKind::Slurm);
+    let not_pbs = given.kind != Some(SchedulerKind::Pbs);
     for (key, is_stray) in [
         ("virtual_partition", not_slurm && given.virtual_partition.is_some()),
         ("guest_account", not_slurm && given.guest_account.is_some()),
@@ -46,10 +47,7 @@ fn examine_listener(config: &Config, report: &mut Report) {
     let listen = "# In master.toml, under [agents]:\nlisten = \"0.0.0.0:7411\"";
     match config.agents.listen {
         None => return report.fail("agents", "no host can connect", listen),
-        Some(address)
-            if address.ip().is_loopback()
-                && !matches!(config.scheduler.kind, SchedulerKind::Local) =>
-        {
+        Some(address) if address.ip().is_loopback() && config.scheduler.kind.is_some() => {
             report.warn("agents", format!("only this machine can connect to {address}"), listen);
         }
         Some(address) => report.ok("agents", format!("connect to {address}")),
@@ -71,7 +69,7 @@ pub(crate) fn about(config: &Config) -> AboutMaster {
         release: env!("CARGO_PKG_VERSION").into(),
         protocol: topcluster_protocol::VERSION,
         time: SystemTime::now(),
-        scheduler: config.lease().map(|lease| lease.scheduler),
+        scheduler: config.scheduler.kind,
         node_agent: config.agents.node_agent.clone().into(),
         host_socket: config.agents.host_socket.clone(),
         prefix: config.applications.prefix.clone(),

@@ -1,41 +1,45 @@
-//! The master: API, store and the loop that drives the engine.
+//! The master's I/O: the API, the store, the links to hosts and the calls to the scheduler.
 //!
 //! ```text
-//! api ------------\                    /--> hosts      a task for each host's link
-//! hosts -----------+--> state driver -+---> scheduling the scheduler's commands
-//! scheduling -----/     engine, store  \--> api        replies, once they are durable
+//! api --------+                                        +--> api         replies
+//! hosts ------+--> state task --> commit to the store -+--> hosts       a task for each link
+//! scheduling -+    owns `Control`                      +--> scheduling  the scheduler's commands
+//! tasks ------+                                        +--> tasks       slow computations, clean-up
 //! ```
 
 mod api;
-mod applications;
+mod archive;
 mod backup;
+mod clock;
 mod config;
 mod consoles;
-mod dependencies;
-mod directives;
 mod doctor;
 mod embedded;
+mod error;
 mod files;
-mod history;
 mod hosts;
+mod links;
+mod listener;
 mod logs;
 mod master;
+mod migration;
+mod rate_limit;
 mod room;
 mod scheduling;
 mod seal;
-mod secret;
-mod sizing;
-mod start_times;
+mod start;
 mod state;
+mod state_handle;
 mod store;
-mod submission;
-mod survey;
+mod tasks;
 mod terminals;
-pub mod views;
+mod tokens;
+mod turns;
 mod watchers;
 
 pub use backup::{RestoreError, restore};
 pub use config::{Config, ConfigError, DEFAULT_SOCKET};
 pub use doctor::examine;
 pub use embedded::Embedded;
-pub use master::{ServeError, serve};
+pub use scheduling::NoPartitions;
+pub use start::{ServeError, serve};

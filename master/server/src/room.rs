@@ -1,5 +1,5 @@
-//! Sharing out the master's disk. The last of it is the store's, so that jobs can still end, and no
-//! user's files may take more than is left free, so that one user leaves half and two a quarter.
+//! Quotas on the master's disk. Some space is reserved for the store, so that jobs can still end.
+//! A user's files may take no more than the space that is still free.
 
 use std::collections::HashMap;
 use std::path::Path;

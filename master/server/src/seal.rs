@@ -14,9 +14,12 @@ pub enum SealError {
     Key { path: PathBuf, cause: io::Error },
     #[error("its staging passwords were stored under another key than {}; submit it again", .0.display())]
     OtherKey(PathBuf),
+    #[error("staging passwords cannot be encrypted: {0}")]
+    Cipher(#[from] aws_lc_rs::error::Unspecified),
 }
 
-#[derive(Serialize, Deserialize)]
+/// No key opens the default.
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sealed {
     nonce: String,
     text: String,
@@ -42,17 +45,13 @@ impl Seal {
         if let Some(key) = self.key.get() {
             return Ok(key);
         }
-        let key = load_or_create(&self.path).map_err(|cause| self.unusable(cause))?;
+        let key = load_or_create(&self.path)
+            .map_err(|cause| SealError::Key { path: self.path.clone(), cause })?;
         Ok(self.key.get_or_init(|| key))
     }
 
-    fn unusable(&self, cause: io::Error) -> SealError {
-        SealError::Key { path: self.path.clone(), cause }
-    }
-
     pub(crate) fn close(&self, mut text: Vec<u8>) -> Result<Sealed, SealError> {
-        let nonce = self.key()?.seal_in_place_append_tag(Aad::empty(), &mut text);
-        let nonce = nonce.map_err(|error| self.unusable(io::Error::other(error)))?;
+        let nonce = self.key()?.seal_in_place_append_tag(Aad::empty(), &mut text)?;
         Ok(Sealed { nonce: hex::encode(nonce.as_ref()), text: hex::encode(text) })
     }
 
@@ -70,7 +69,7 @@ impl Seal {
 fn load_or_create(path: &Path) -> io::Result<RandomizedNonceKey> {
     if !path.try_exists()? {
         let mut key = [0; 32];
-        getrandom::fill(&mut key).map_err(|error| io::Error::other(error.to_string()))?;
+        getrandom::fill(&mut key)?;
         let directory = std::path::absolute(path)?.with_file_name("");
         let mut draft = tempfile::NamedTempFile::new_in(&directory)?;
         writeln!(draft, "{}", hex::encode(key))?;

@@ -23,7 +23,6 @@ impl Watchers {
         }
     }
 
-    /// For the members of a sweep, which may end with it without being touched.
     pub(crate) fn notify_all(&self, jobs: Range<JobId>) {
         self.lock().range(jobs).for_each(|(_, sender)| sender.send_replace(()));
     }

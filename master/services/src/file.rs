@@ -7,6 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use topcluster_model::service::{Health, address_variable};
 
+use crate::error::{Cause, FileError};
 use crate::flow;
 use crate::service::{Class, Component, CostWeights, LoadWeights, Nodes, Service, TrafficSettings};
 use crate::values::{Name, Positive};
@@ -19,14 +20,6 @@ const FIRST_USER_PORT: u16 = 1024;
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_INTERVAL: Duration = Duration::from_secs(300);
 const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{cause}")]
-pub struct FileError {
-    /// 0 for the file as a whole.
-    pub line: u32,
-    pub cause: String,
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -48,14 +41,14 @@ fn line_at(text: &[u8], offset: usize) -> u32 {
     text.iter().take(offset).filter(|byte| **byte == b'\n').count() as u32 + 1
 }
 
-fn unreadable(text: &str, error: &toml::de::Error) -> FileError {
+fn unreadable(text: &str, error: toml::de::Error) -> FileError {
     let line = line_at(text.as_bytes(), error.span().unwrap_or_default().start);
-    let mut cause = error.message().replace("expected f64", "expected a number without quotes");
-    // Word processors and web pages put these in, and they look like what TOML wants.
-    let deceives = |c: &char| !c.is_ascii() && c.is_whitespace() || "‘’“”".contains(*c);
+    let mut cause = Cause::Toml(error.into());
+    // Word processors and web pages insert characters that look like TOML's spaces and quotes.
+    let is_lookalike = |c: &char| !c.is_ascii() && c.is_whitespace() || "‘’“”".contains(*c);
     let mut characters = text.lines().nth(line as usize - 1).unwrap_or_default().chars();
-    if let Some(found) = characters.find(deceives) {
-        cause += &format!("; U+{:04X} on this line is no plain space or quote", u32::from(found));
+    if let Some(found) = characters.find(is_lookalike) {
+        cause = Cause::Lookalike(cause.into(), found.into());
     }
     FileError { line, cause }
 }
@@ -65,7 +58,7 @@ fn section<T: Default>(table: Option<Spanned<T>>) -> (usize, T) {
     table.map(|table| (table.span().start, table.into_inner())).unwrap_or_default()
 }
 
-fn first_broken<const N: usize>(rules: [(bool, String); N]) -> Result<(), String> {
+fn first_broken<const N: usize>(rules: [(bool, Cause); N]) -> Result<(), Cause> {
     rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(rule))
 }
 
@@ -80,19 +73,16 @@ impl TryFrom<String> for Service {
 impl Service {
     pub fn parse(bytes: &[u8]) -> Result<Self, FileError> {
         if bytes.len() > MAX_FILE_BYTES {
-            let cause = format!("a service file may have at most {} MiB", MAX_FILE_BYTES >> 20);
-            return Err(FileError { line: 0, cause });
+            return Err(FileError { line: 0, cause: Cause::TooLarge(MAX_FILE_BYTES >> 20) });
         }
-        let error =
-            |offset, cause: &str| FileError { line: line_at(bytes, offset), cause: cause.into() };
-        let text = str::from_utf8(bytes)
-            .map_err(|bad| error(bad.valid_up_to(), "this is not UTF-8, which TOML must be"))?;
-        let file: File = toml::from_str(text).map_err(|bad| unreadable(text, &bad))?;
+        let error = |offset, cause| FileError { line: line_at(bytes, offset), cause };
+        let text = str::from_utf8(bytes).map_err(|bad| error(bad.valid_up_to(), Cause::NotUtf8))?;
+        let file: File = toml::from_str(text).map_err(|bad| unreadable(text, bad))?;
         let nodes_line = file.nodes.as_ref().map_or(0, |nodes| line_at(bytes, nodes.span().start));
         let (nodes_at, nodes) = section(file.nodes);
-        check_nodes(&nodes).map_err(|cause| error(nodes_at, &cause))?;
+        check_nodes(&nodes).map_err(|cause| error(nodes_at, cause))?;
         let (traffic_at, traffic) = section(file.traffic);
-        check_traffic(&traffic).map_err(|cause| error(traffic_at, &cause))?;
+        check_traffic(&traffic).map_err(|cause| error(traffic_at, cause))?;
         let mut service = Self {
             source: text.into(),
             name: file.name.0,
@@ -120,14 +110,13 @@ impl Service {
         line_at(self.source.as_bytes(), value.span().start)
     }
 
-    pub(crate) fn blame<T>(&self, value: &Spanned<T>, cause: String) -> FileError {
+    pub(crate) fn error_at<T>(&self, value: &Spanned<T>, cause: Cause) -> FileError {
         FileError { line: self.line_of(value), cause }
     }
 
     fn check_components(&self) -> Result<(), FileError> {
         if !(1..=MAX_COMPONENTS).contains(&self.components.len()) {
-            let cause = format!("a service has from 1 to {MAX_COMPONENTS} components");
-            return Err(FileError { line: 0, cause });
+            return Err(FileError { line: 0, cause: Cause::ComponentCount(MAX_COMPONENTS) });
         }
         let (mut variables, mut ports) = (BTreeSet::new(), BTreeSet::new());
         for (index, component) in self.components.iter().enumerate() {
@@ -135,64 +124,51 @@ impl Service {
             let is_path =
                 |path: &str| path.starts_with('/') && path.chars().all(|c| c.is_ascii_graphic());
             let fits = |class| self.stated_load(class, index).is_none_or(|l| l <= self.threshold);
+            let is_unique_port = component.port.is_none_or(|port| ports.insert(port));
+            let is_user_port = component.port.is_none_or(|port| port.get() >= FIRST_USER_PORT);
+            let has_bad_path = matches!(&component.health, Health::Http(path) if !is_path(path));
+            let starts_in_time = (MIN_INTERVAL..=YEAR).contains(&component.start_within());
             first_broken([
-                (
-                    variables.insert(address_variable(name)),
-                    format!("an earlier component has the name `{name}`, or one spelt alike"),
-                ),
-                (
-                    component.port.is_none_or(|port| ports.insert(port)),
-                    format!("an earlier component has the `port` of `{name}`"),
-                ),
-                (
-                    !matches!(&component.health, Health::Http(path) if !is_path(path)),
-                    format!("the health check of `{name}` must be a path such as \"/health\""),
-                ),
-                (
-                    component.port.is_none_or(|port| port.get() >= FIRST_USER_PORT),
-                    format!("the `port` of `{name}` is below {FIRST_USER_PORT}, which needs root"),
-                ),
-                (
-                    (MIN_INTERVAL..=YEAR).contains(&component.start_within()),
-                    format!("`start_within` of `{name}` must be from {MIN_INTERVAL:?} to a year"),
-                ),
-                (
-                    (0..self.classes.len()).any(fits),
-                    format!("one `{name}` is more load than the threshold, {}", self.threshold),
-                ),
+                (variables.insert(address_variable(name)), Cause::RepeatedComponent(name.into())),
+                (is_unique_port, Cause::RepeatedPort(name.into())),
+                (!has_bad_path, Cause::HealthPath(name.into())),
+                (is_user_port, Cause::PrivilegedPort(name.into(), FIRST_USER_PORT)),
+                (starts_in_time, Cause::StartWithin(name.into(), MIN_INTERVAL)),
+                ((0..self.classes.len()).any(fits), Cause::TooHeavy(name.into(), self.threshold)),
             ])
-            .map_err(|cause| self.blame(&component.name, cause))?;
+            .map_err(|cause| self.error_at(&component.name, cause))?;
         }
         Ok(())
     }
 
     fn check_classes(&self) -> Result<(), FileError> {
         if let Some(extra) = self.classes.get(MAX_CLASSES) {
-            let cause = format!("a service has at most {MAX_CLASSES} classes of node");
-            return Err(self.blame(&extra.name, cause));
+            return Err(self.error_at(&extra.name, Cause::TooManyClasses(MAX_CLASSES)));
         }
         let mut names = BTreeSet::new();
         for class in &self.classes {
-            let blame = |cause| self.blame(&class.name, cause);
+            let error_at = |cause| self.error_at(&class.name, cause);
             if !names.insert(class.name.get_ref()) {
-                return Err(blame(format!("an earlier class has the name `{}`", class.name)));
+                return Err(error_at(Cause::RepeatedClass(class.name.to_string())));
             }
-            class.loads.keys().try_for_each(|name| self.index_of(name).map(drop)).map_err(blame)?;
+            for name in class.loads.keys() {
+                self.index_of(name).map_err(error_at)?;
+            }
         }
         Ok(())
     }
 
-    fn index_of(&self, name: &Name) -> Result<usize, String> {
+    fn index_of(&self, name: &Name) -> Result<usize, Cause> {
         self.component_names().position(|known| known == name.0).ok_or_else(|| {
-            let known: Vec<_> = self.component_names().collect();
-            format!("there is no component `{name}`; there are: {}", known.join(", "))
+            let known = self.component_names().map(String::from).collect();
+            Cause::UnknownComponent { name: name.to_string(), known }
         })
     }
 
     fn link(&mut self) -> Result<(), FileError> {
         let callees = |component: &Component| {
             let index = |name: &Spanned<Name>| {
-                self.index_of(name.get_ref()).map_err(|cause| self.blame(name, cause))
+                self.index_of(name.get_ref()).map_err(|cause| self.error_at(name, cause))
             };
             let distinct: Result<BTreeSet<_>, _> = component.calls.iter().map(index).collect();
             distinct.map(Vec::from_iter)
@@ -200,40 +176,30 @@ impl Service {
         self.callees = self.components.iter().map(callees).collect::<Result<_, _>>()?;
         self.messages = flow::messages_per_request(self).map_err(|index| {
             let name = &self.components[index].name;
-            let cause = format!("`{name}` calls itself in the end; leave replies out of `calls`");
-            self.blame(name, cause)
+            self.error_at(name, Cause::Cycle(name.to_string()))
         })?;
         Ok(())
     }
 }
 
-fn check_nodes(nodes: &Nodes) -> Result<(), String> {
+fn check_nodes(nodes: &Nodes) -> Result<(), Cause> {
     let Nodes { min, max, wall_time, lead_time, shrink_after, drain, .. } = *nodes;
+    let times = [wall_time, lead_time, shrink_after, drain];
     first_broken([
-        (min >= 1, "`min` must be at least 1".into()),
-        (min <= max, format!("`min`, {min}, is more than `max`, {max}")),
-        (max <= MAX_NODES, format!("`max` may be at most {MAX_NODES}")),
-        (
-            [wall_time, lead_time, shrink_after, drain].iter().all(|time| *time <= YEAR),
-            "no time here may be longer than a year".into(),
-        ),
-        (
-            lead_time.saturating_add(drain).saturating_mul(2) < wall_time,
-            "`wall_time` must be more than twice `lead_time` and `drain` together, or nodes would \
-             be replaced all the time"
-                .into(),
-        ),
+        (min >= 1, Cause::NoNodes),
+        (min <= max, Cause::MinAboveMax { min, max }),
+        (max <= MAX_NODES, Cause::TooManyNodes(MAX_NODES)),
+        (times.iter().all(|time| *time <= YEAR), Cause::TimeTooLong),
+        (lead_time.saturating_add(drain).saturating_mul(2) < wall_time, Cause::WallTimeTooShort),
     ])
 }
 
-fn check_traffic(traffic: &TrafficSettings) -> Result<(), String> {
+fn check_traffic(traffic: &TrafficSettings) -> Result<(), Cause> {
     let is_http = |url: &String| url.starts_with("http://") || url.starts_with("https://");
+    let intervals = MIN_INTERVAL..=MAX_INTERVAL;
     first_broken([
-        (traffic.url.iter().all(is_http), "`url` must start with http:// or https://".into()),
-        (traffic.metric.is_none() || traffic.url.is_some(), "`metric` needs a `url`".into()),
-        (
-            (MIN_INTERVAL..=MAX_INTERVAL).contains(&traffic.interval),
-            format!("`interval` must be from {MIN_INTERVAL:?} to {MAX_INTERVAL:?}"),
-        ),
+        (traffic.url.iter().all(is_http), Cause::NotHttp),
+        (traffic.metric.is_none() || traffic.url.is_some(), Cause::MetricWithoutUrl),
+        (intervals.contains(&traffic.interval), Cause::Interval(intervals)),
     ])
 }

@@ -1,18 +1,17 @@
-//! How requests spread through the graph, and what instances can do about them.
-//!
-//! A component's rates hold for each of its connections, so its busiest caller sizes it.
+//! How requests spread through the components, and how many instances they need. A component's
+//! rates apply to each of its connections, so its busiest caller sizes it.
 
 use crate::service::Service;
 
 /// Keeps sums of counts far from overflow.
 const MAX_INSTANCES: f64 = 1e7;
 
-/// Fails with a component that lies on a cycle.
+/// Fails with the index of a component that lies on a cycle.
 pub(crate) fn messages_per_request(service: &Service) -> Result<Vec<f64>, usize> {
     let count = service.components.len();
     let mut messages: Vec<Option<f64>> = vec![None; count];
     while let Some(first_open) = messages.iter().position(Option::is_none) {
-        // Walk up to a component whose callers are all done. So long a walk can only be a cycle.
+        // Walk up to a component whose callers are all done. A walk past `count` steps is a cycle.
         let open_caller = |of| service.callers(of).find(|caller| messages[*caller].is_none());
         let walk = std::iter::successors(Some(first_open), |at| open_caller(*at));
         let next = walk.take(count + 1).last().unwrap_or(first_open);
@@ -29,7 +28,7 @@ pub(crate) fn messages_per_request(service: &Service) -> Result<Vec<f64>, usize>
     Ok(messages.into_iter().flatten().collect())
 }
 
-/// Rounds up, but not for the dust of a division.
+/// Rounds up, ignoring floating-point error.
 fn whole(value: f64) -> f64 {
     (value - 1e-9).ceil().max(1.0)
 }
@@ -65,12 +64,5 @@ impl Service {
             Some(queue + processing.max(queue * self.callees[index].len() as f64))
         };
         self.work().enumerate().map(through).sum()
-    }
-}
-
-pub(crate) fn share_served(capacity: f64, hit_rate: f64) -> f64 {
-    match hit_rate > 0.0 {
-        true => (capacity / hit_rate).min(1.0),
-        false => f64::from(capacity > 0.0),
     }
 }

@@ -3,6 +3,7 @@
 //! numbered as in that paper.
 
 mod deployment;
+mod error;
 mod file;
 mod flow;
 mod forecast;
@@ -14,11 +15,12 @@ mod service;
 mod simulation;
 mod values;
 
-pub use deployment::{Answer, Deployment, NodeJob, Question, Site, Speaker, views};
-pub use file::{FileError, MAX_FILE_BYTES};
+pub use deployment::{Deployment, NodeIdentity, NodeJob, NodeJobs, PlanRequest, PlanResult, views};
+pub use error::FileError;
+pub use file::MAX_FILE_BYTES;
 pub use node_needs::NodeNeeds;
 pub use plan::{Outcome, Plan, PlannedNode};
 pub use planner::Method;
 pub use service::Service;
 pub use simulation::{Day, DayOptions, DayOutcome, Step, Traffic};
-pub use values::HitRate;
+pub use values::{HitRate, ValueError};

@@ -5,12 +5,12 @@ use std::time::Duration;
 use topcluster_model::NodeKind;
 use topcluster_model::service::Program;
 
-use crate::file::FileError;
+use crate::error::{Cause, FileError};
 use crate::service::{Component, Service};
 
 #[derive(Clone, Debug)]
 pub struct NodeNeeds {
-    /// Of the `[nodes]` table, or 0.
+    /// The line of the `[nodes]` table, or 0 if there is none.
     pub line: u32,
     pub cores: u32,
     pub memory_mib: u64,
@@ -19,17 +19,17 @@ pub struct NodeNeeds {
     pub kind: Option<NodeKind>,
     pub queue: Option<String>,
     pub project: Option<String>,
-    /// Each once, as `name` or `name/version`, with its line.
+    /// Each application once, as `name` or `name/version`, with its line.
     pub applications: Vec<(String, u32)>,
 }
 
 impl Service {
-    /// Fails for a file that is good only for planning.
+    /// Fails if a component has no command. Such a file can be planned, but not deployed.
     pub fn node_needs(&self) -> Result<NodeNeeds, FileError> {
         let mut applications: Vec<(String, u32)> = Vec::new();
         for Component { name, command, application, .. } in &self.components {
             if command.as_ref().is_none_or(|command| command.trim().is_empty()) {
-                return Err(self.blame(name, format!("`{name}` needs a `command` to be deployed")));
+                return Err(self.error_at(name, Cause::NoCommand(name.to_string())));
             }
             if let Some(label) = application
                 && applications.iter().all(|(known, _)| known != label.get_ref())

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::flow::share_served;
 use crate::planner::{Layout, Method, Planner, RoundRobin};
 use crate::service::Service;
 use crate::values::HitRate;
@@ -18,13 +17,13 @@ pub struct Plan {
     pub needed: BTreeMap<String, u32>,
     /// By class of node: the counts that best fill one (eq. 14 and 15), before truncation.
     pub best_mix: BTreeMap<String, BTreeMap<String, f64>>,
-    /// On the number of nodes, within the file's limits.
+    /// A lower bound on the number of nodes, within the file's limits.
     pub lower_bound: usize,
     #[serde(flatten)]
     pub outcome: Outcome,
-    /// With one instance of each component (eq. 2).
+    /// The response time with one instance of each component (eq. 2).
     pub unscaled_response_time_s: Option<f64>,
-    /// On the same nodes.
+    /// What round robin achieves on the same nodes.
     pub round_robin: Outcome,
     /// What the plan assumes, and why it falls short where it does.
     pub notes: Vec<String>,
@@ -35,9 +34,9 @@ pub struct Outcome {
     pub nodes: Vec<PlannedNode>,
     /// Eq. 19.
     pub reliability: f64,
-    /// The share of requests.
+    /// The share of requests that are served.
     pub served: f64,
-    /// The same if only the weakest node is left, before anything is started there.
+    /// The share served if only the weakest node is left, before it starts more instances.
     pub served_by_last_node: f64,
     /// Eq. 6. Absent if some component has no instance.
     pub response_time_s: Option<f64>,
@@ -46,18 +45,22 @@ pub struct Outcome {
 #[derive(Debug, Serialize)]
 pub struct PlannedNode {
     pub class: String,
-    /// 1 is the threshold.
+    /// The node's load, where 1 is the threshold.
     pub load: f64,
     pub instances: BTreeMap<String, u32>,
 }
 
-/// Without the dust that would make a full node look overloaded.
+/// Removes the floating-point error that would make a full node look overloaded.
 pub(crate) fn rounded(value: f64) -> f64 {
     (value * 1e6).round() / 1e6 + 0.0
 }
 
+fn share_served(capacity: f64, rate: f64) -> f64 {
+    rounded(if rate > 0.0 { (capacity / rate).min(1.0) } else { f64::from(capacity > 0.0) })
+}
+
 impl Service {
-    /// Without a `method`, it is `Mix` if the file gives every load.
+    /// The default method is `Mix` if the file gives every load, and `Genetic` otherwise.
     pub fn plan(&self, hit_rate: HitRate, method: Option<Method>, seed: u64) -> Plan {
         let rate = hit_rate.per_second();
         let planner = Planner::new(self, method, |_, _| None);
@@ -70,7 +73,6 @@ impl Service {
             let mix = planner.mix(class).filter(|_| unknown.is_empty())?;
             Some((self.class_name(class), self.by_name(mix.iter().copied().map(rounded))))
         };
-        let outcome = self.outcome(&layout, rate);
         let mut notes = self.shortfalls(&planner, &layout, rate);
         if !unknown.is_empty() {
             let unknown = unknown.join(", ");
@@ -82,7 +84,7 @@ impl Service {
             method: planner.method,
             best_mix: (0..self.classes.len().min(pool.nodes().len())).filter_map(mix).collect(),
             lower_bound: planner.lower_bound(&[], rate),
-            outcome,
+            outcome: self.outcome(&layout, rate),
             unscaled_response_time_s: self.response_time(rate, &vec![1.0; needed.len()]),
             round_robin: self.outcome(&dealt, rate),
             needed: self.by_name(needed),
@@ -96,7 +98,7 @@ impl Service {
 
     fn outcome(&self, layout: &Layout, rate: f64) -> Outcome {
         let pool = layout.pool;
-        let served = |nodes| rounded(share_served(self.capacity(&layout.effective(nodes)), rate));
+        let served = |nodes| share_served(self.capacity(&layout.effective(nodes)), rate);
         let node = |node: usize| PlannedNode {
             class: self.class_name(pool.classes[node]),
             load: rounded(layout.load(node)),
@@ -122,14 +124,13 @@ impl Service {
                 "a node of class `{}` cannot serve alone: one of each component is a load of {}, \
                  and the threshold is {}",
                 self.class_name(class),
-                rounded(planner.one_of_each(class)),
+                rounded(planner.loads[class].iter().sum()),
                 self.threshold
             )
         };
         let mut notes: Vec<_> = (0..self.classes.len()).filter(too_small).map(explain).collect();
         let capacity = self.capacity(&layout.effective(pool.nodes()));
-        let is_short = rounded(share_served(capacity, rate)) < 1.0;
-        if is_short && pool.nodes().len() >= self.nodes.max {
+        if share_served(capacity, rate) < 1.0 && pool.nodes().len() >= self.nodes.max {
             notes.push(format!(
                 "`max` allows {} nodes, which serve {capacity:.0} of {rate:.0} requests a second",
                 self.nodes.max

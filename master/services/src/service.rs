@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::time::Duration;
 
+use derive_more::Into;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 use toml::Spanned;
 use topcluster_model::NodeKind;
 use topcluster_model::service::Health;
@@ -13,11 +15,17 @@ use crate::values::{HitRate, Metric, Name, Positive, Weight};
 
 const MEMORY_PER_CORE_MIB: u64 = 1024;
 const START_WITHIN: Duration = Duration::from_secs(60);
+/// A node is silent this long after three missed reports, so that hosts have time to find a master
+/// that has restarted.
+const REPORT_GRACE: Duration = Duration::from_secs(15);
+/// Until a load is measured, this many of every component are taken to fill a node.
+const ASSUMED_SETS_PER_NODE: f64 = 4.0;
 
 /// A service whose file has been checked. It is stored as that file.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Into, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Service {
+    #[into]
     pub(crate) source: String,
     pub(crate) name: String,
     pub(crate) threshold: f64,
@@ -27,7 +35,7 @@ pub struct Service {
     /// For each component, the messages that one request brings it from its busiest caller.
     pub(crate) messages: Vec<f64>,
     pub(crate) nodes: Nodes,
-    /// Where that table starts, or 0.
+    /// The line of the `[nodes]` table, or 0 if there is none.
     pub(crate) nodes_line: u32,
     /// Never empty.
     pub(crate) classes: Vec<Class>,
@@ -58,33 +66,42 @@ pub(crate) struct Component {
     pub(crate) calls: Vec<Spanned<Name>>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Nodes {
+    #[default(2)]
     pub(crate) min: usize,
+    #[default(16)]
     pub(crate) max: usize,
+    #[default(NonZeroU32::MIN)]
     pub(crate) cores: NonZeroU32,
     pub(crate) memory_mib: Option<NonZeroU64>,
+    #[default(Positive(1000.0))]
     pub(crate) network_mbit: Positive,
     pub(crate) os: Option<String>,
     pub(crate) kind: Option<NodeKind>,
     pub(crate) queue: Option<String>,
     pub(crate) project: Option<String>,
     #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(24 * 3600))]
     pub(crate) wall_time: Duration,
-    /// From asking for a node until it serves.
+    /// The time from requesting a node until it serves.
     #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(600))]
     pub(crate) lead_time: Duration,
     #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(600))]
     pub(crate) shrink_after: Duration,
     #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(30))]
     pub(crate) drain: Duration,
 }
 
-/// Nodes on which components weigh the same.
-#[derive(Clone, Debug, Deserialize)]
+/// Nodes on which each component has the same load.
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Class {
+    #[default(Spanned::new(0..0, Name("default".into())))]
     pub(crate) name: Spanned<Name>,
     #[serde(default)]
     pub(crate) hosts: Vec<String>,
@@ -93,34 +110,42 @@ pub(crate) struct Class {
     pub(crate) loads: BTreeMap<Name, Positive>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct TrafficSettings {
     pub(crate) hit_rate: HitRate,
     pub(crate) url: Option<String>,
     pub(crate) metric: Option<Metric>,
     #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(5))]
     pub(crate) interval: Duration,
     /// A request that has waited this long is dropped.
     #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(120))]
     pub(crate) timeout: Duration,
 }
 
-/// Of eq. 4.
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// The weights of eq. 4.
+#[derive(Clone, Copy, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct CostWeights {
+    #[default(Weight(0.2))]
     pub(crate) running: Weight,
+    #[default(Weight(0.2))]
     pub(crate) relocation: Weight,
+    #[default(Weight(0.6))]
     pub(crate) load: Weight,
 }
 
-/// Of eq. 3.
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// The weights of eq. 3. The default is the plain sum, which understates none of the three.
+#[derive(Clone, Copy, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct LoadWeights {
+    #[default(Weight(1.0))]
     pub(crate) cpu: Weight,
+    #[default(Weight(1.0))]
     pub(crate) memory: Weight,
+    #[default(Weight(1.0))]
     pub(crate) network: Weight,
 }
 
@@ -140,6 +165,21 @@ impl Service {
         own.or(component.load.map(|load| load.0 * class.factor()))
     }
 
+    pub(crate) fn assumed_load(&self, class: usize) -> f64 {
+        let instances = ASSUMED_SETS_PER_NODE * self.components.len() as f64;
+        self.threshold / instances * self.classes[class].factor()
+    }
+
+    pub(crate) fn report_timeout(&self) -> Duration {
+        3 * self.traffic.interval + REPORT_GRACE
+    }
+
+    /// How long any instance may take to start and be reported.
+    pub(crate) fn start_timeout(&self) -> Duration {
+        let slowest = self.components.iter().map(Component::start_within).max();
+        slowest.unwrap_or_default() + self.report_timeout()
+    }
+
     /// The components whose load the file leaves open on some class of node.
     pub(crate) fn unknown_loads(&self) -> impl Iterator<Item = &str> {
         let is_open = |index| (0..self.classes.len()).any(|c| self.stated_load(c, index).is_none());
@@ -156,12 +196,6 @@ impl Service {
 
     pub(crate) fn by_name<T>(&self, values: impl IntoIterator<Item = T>) -> BTreeMap<String, T> {
         self.component_names().map(String::from).zip(values).collect()
-    }
-}
-
-impl From<Service> for String {
-    fn from(service: Service) -> Self {
-        service.source
     }
 }
 
@@ -188,57 +222,5 @@ impl Component {
 impl Class {
     pub(crate) fn factor(&self) -> f64 {
         self.load_factor.map_or(1.0, |factor| factor.0)
-    }
-}
-
-impl Default for Class {
-    fn default() -> Self {
-        let name = Spanned::new(0..0, Name("default".into()));
-        Self { name, hosts: Vec::new(), load_factor: None, loads: BTreeMap::new() }
-    }
-}
-
-impl Default for Nodes {
-    fn default() -> Self {
-        Self {
-            min: 2,
-            max: 16,
-            cores: NonZeroU32::MIN,
-            memory_mib: None,
-            network_mbit: Positive(1000.0),
-            os: None,
-            kind: None,
-            queue: None,
-            project: None,
-            wall_time: Duration::from_secs(24 * 3600),
-            lead_time: Duration::from_secs(600),
-            shrink_after: Duration::from_secs(600),
-            drain: Duration::from_secs(30),
-        }
-    }
-}
-
-impl Default for TrafficSettings {
-    fn default() -> Self {
-        Self {
-            hit_rate: HitRate::default(),
-            url: None,
-            metric: None,
-            interval: Duration::from_secs(5),
-            timeout: Duration::from_secs(120),
-        }
-    }
-}
-
-impl Default for CostWeights {
-    fn default() -> Self {
-        Self { running: Weight(0.2), relocation: Weight(0.2), load: Weight(0.6) }
-    }
-}
-
-/// The plain sum, which understates none of the three.
-impl Default for LoadWeights {
-    fn default() -> Self {
-        Self { cpu: Weight(1.0), memory: Weight(1.0), network: Weight(1.0) }
     }
 }

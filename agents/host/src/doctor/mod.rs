@@ -1,6 +1,5 @@
 //! `--doctor`: what this host lacks, and how to fix it. It can run beside the agent.
 
-mod selinux;
 mod vms;
 
 use std::io;
@@ -9,15 +8,16 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::{SinkExt, StreamExt};
 use topcluster_doctor::Report;
+use topcluster_model::SchedulerKind;
 use topcluster_protocol::about::AboutMaster;
-use topcluster_protocol::host::{HostToMaster, MasterToHost, SiteScheduler};
+use topcluster_protocol::host::{HostToMaster, MasterToHost};
 use topcluster_protocol::tls::Credential;
-use topcluster_protocol::{VERSION, link};
+use topcluster_protocol::{FrameError, VERSION, link};
 
 use crate::config::Config;
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
-const PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Beyond this, logs and the times of files mislead.
 const NOTICEABLE_SKEW: Duration = Duration::from_secs(5);
 /// MUNGE's credentials last five minutes, and a guest takes its clock from its host.
@@ -30,7 +30,7 @@ pub(crate) async fn examine(config: &Config) -> Report {
     let master = ask_master(config, &mut report).await;
     node_agent(&config.node_agent, &mut report).await;
     if let Some(master) = &master {
-        agreement(config, master, &mut report);
+        compare_with_master(config, master, &mut report);
     }
     if let Some(applications) = config.relay_settings().applications {
         report.check_disk(&applications.prefix, WORKING_MIB);
@@ -54,14 +54,14 @@ async fn ask_master(config: &Config, report: &mut Report) -> Option<AboutMaster>
     let copy = format!("# Copy the master's agents.pem to {path}, with mode 600");
     let credential = Credential::load(&config.credential);
     let credential = credential.map_err(|error| report.fail("master", error, &copy)).ok()?;
-    let answer = tokio::time::timeout(PATIENCE, enquire(&credential, address)).await;
-    match answer.unwrap_or_else(|late| Err(late.into())) {
+    let answer = tokio::time::timeout(ANSWER_TIMEOUT, enquire(&credential, address)).await;
+    match answer.unwrap_or_else(|late| Err(FrameError::Io(late.into()))) {
         Ok((master, skew)) => {
             report.ok("master", format!("answers at {address}"));
             clock(skew, report);
             return Some(master);
         }
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+        Err(FrameError::Io(error)) if error.kind() == io::ErrorKind::InvalidData => {
             report.fail("master", format!("{address} has another credential: {error}"), copy);
         }
         Err(error) => report.fail(
@@ -73,18 +73,21 @@ async fn ask_master(config: &Config, report: &mut Report) -> Option<AboutMaster>
     None
 }
 
-/// With how far the clocks are apart at least.
-async fn enquire(credential: &Credential, address: &str) -> io::Result<(AboutMaster, Duration)> {
+/// Also returns a lower bound on the difference between the two clocks.
+async fn enquire(
+    credential: &Credential,
+    address: &str,
+) -> Result<(AboutMaster, Duration), FrameError> {
     let mut link = link::<_, MasterToHost, HostToMaster>(credential.connect(address).await?);
     let before = SystemTime::now();
-    link.send(HostToMaster::Enquire).await.map_err(io::Error::other)?;
-    match link.next().await.transpose().map_err(io::Error::other)? {
+    link.send(HostToMaster::Enquire).await?;
+    match link.next().await.transpose()? {
         Some(MasterToHost::About(master)) => {
             let ahead = before.duration_since(master.time);
             let skew = ahead.or(master.time.duration_since(SystemTime::now()));
             Ok((*master, skew.unwrap_or_default()))
         }
-        _ => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Err(FrameError::Io(io::ErrorKind::UnexpectedEof.into())),
     }
 }
 
@@ -108,7 +111,7 @@ async fn node_agent(path: &Path, report: &mut Report) {
     }
 }
 
-fn agreement(config: &Config, master: &AboutMaster, report: &mut Report) {
+fn compare_with_master(config: &Config, master: &AboutMaster, report: &mut Report) {
     let apart = format!("the master is {}, and this agent {RELEASE}", master.release);
     let upgrade = "# Upgrade the older of the two";
     if master.protocol != VERSION {
@@ -135,8 +138,8 @@ fn agreement(config: &Config, master: &AboutMaster, report: &mut Report) {
 
     let purpose = "tells whether this host is cut off";
     match master.scheduler {
-        Some(SiteScheduler::Slurm) => report.check_program("scontrol", purpose, "Slurm's commands"),
-        Some(SiteScheduler::Pbs) => report.check_program("qstat", purpose, "PBS's commands"),
+        Some(SchedulerKind::Slurm) => report.check_program("scontrol", purpose, "Slurm's commands"),
+        Some(SchedulerKind::Pbs) => report.check_program("qstat", purpose, "PBS's commands"),
         None => {}
     }
 }

@@ -1,23 +1,25 @@
 //! Whether VMs can start here.
 
+use std::fs;
 use std::path::Path;
 
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, FsType, NFS_SUPER_MAGIC, statfs};
 use quick_xml::escape::escape;
 use topcluster_doctor::Report;
-use topcluster_relay::SlurmRelease;
+use topcluster_machine::SlurmRelease;
+use topcluster_protocol::host::Accelerator;
 use virt::connect::Connect;
 use virt::domain::Domain;
 
-use crate::accelerator::{self, Accelerator};
 use crate::config::VmConfig;
-use crate::images;
-use crate::libvirt::Libvirt;
+use crate::libvirt::{Libvirt, LibvirtError};
+use crate::{accelerator, images};
 
 pub(super) async fn examine(config: &VmConfig, state_dir: &Path, report: &mut Report) {
     report.check_program("qemu-img", "makes VMs' disks", "qemu-utils");
     report.check_program("tc", "fences in guests' networks", "iproute2");
     examine_images(&config.images, report);
-    super::selinux::examine(&[&config.images, state_dir], report);
+    examine_selinux(&[&config.images, state_dir], report);
     let libvirt = Libvirt::new(&config.libvirt);
     let qemu = match libvirt.qemu_version().await {
         Ok(version) => version,
@@ -29,16 +31,17 @@ pub(super) async fn examine(config: &VmConfig, state_dir: &Path, report: &mut Re
     let (major, minor) = (qemu / 1_000_000, qemu / 1000 % 1000);
     report.ok("libvirt", format!("{} has QEMU {major}.{minor}", config.libvirt));
     examine_bridge(&libvirt, &config.bridge, report).await;
-    examine_accelerator(config, &accelerator::memory_path(config, state_dir), qemu, report);
+    examine_accelerator(config, &accelerator::cache_path(config, state_dir), qemu, report);
 }
 
 fn examine_images(directory: &Path, report: &mut Report) {
     let build = format!("topcluster image build debian-13 --images {}", directory.display());
     let (mut images, faults) = images::scan(directory);
-    let misfits = SlurmRelease::of_controller().map(|release| images::fit_to(&mut images, release));
-    for misfit in misfits.into_iter().flatten() {
+    let mismatches =
+        SlurmRelease::of_controller().map(|release| images::fit_to(&mut images, release));
+    for mismatch in mismatches.into_iter().flatten() {
         let fix = "# Build it with `--mode direct`, or from a `--mirror` that has the site's Slurm";
-        report.warn("images", misfit, fix);
+        report.warn("images", mismatch, fix);
     }
     for fault in faults {
         report.warn("images", fault, "# Build or import it again, or delete it");
@@ -49,8 +52,8 @@ fn examine_images(directory: &Path, report: &mut Report) {
     }
 }
 
-/// Only libvirt knows whether it can plug a guest in, so it is asked to, with a domain that has no
-/// disk, never runs, and ends with the connection.
+/// Only libvirt knows whether it can use the bridge, so this starts a domain that has no disk,
+/// never runs, and ends with the connection.
 async fn examine_bridge(libvirt: &Libvirt, bridge: &str, report: &mut Report) {
     let xml = format!(
         "<domain type='qemu'><name>topcluster-doctor-{:x}</name><memory unit='MiB'>16</memory>
@@ -64,11 +67,11 @@ async fn examine_bridge(libvirt: &Libvirt, bridge: &str, report: &mut Report) {
     );
     let flags = virt::sys::VIR_DOMAIN_START_PAUSED | virt::sys::VIR_DOMAIN_START_AUTODESTROY;
     let start = move |connection: &Connect| Domain::create_xml(connection, &xml, flags)?.destroy();
-    let state = std::fs::read_to_string(format!("/sys/class/net/{bridge}/flags"));
+    let state = fs::read_to_string(format!("/sys/class/net/{bridge}/flags"));
     let flags =
         state.ok().and_then(|it| i32::from_str_radix(it.trim().strip_prefix("0x")?, 16).ok());
     match libvirt.call("start a domain", start).await {
-        Err(error) if error.to_string().contains(bridge) => report.fail(
+        Err(ref error @ LibvirtError::Refused(_, ref cause)) if cause.message().contains(bridge) => report.fail(
             "bridge",
             error,
             format!("# And the same in the host's network configuration, with its uplink as a port:\nip link add {bridge} up type bridge"),
@@ -81,12 +84,12 @@ async fn examine_bridge(libvirt: &Libvirt, bridge: &str, report: &mut Report) {
     }
 }
 
-fn examine_accelerator(config: &VmConfig, memory: &Path, qemu: u32, report: &mut Report) {
+fn examine_accelerator(config: &VmConfig, cache: &Path, qemu: u32, report: &mut Report) {
     let slow = "VMs are emulated, and many times slower";
     let enable =
         "# Turn on VT-x or AMD-V in the firmware, then:\nmodprobe kvm_intel || modprobe kvm_amd";
     let has_device = Path::new("/dev/kvm").exists();
-    match (config.fixed_accelerator(), accelerator::recalled(memory, qemu)) {
+    match (config.fixed_accelerator(), accelerator::cached(cache, qemu)) {
         (Some(Accelerator::Kvm), _) if !has_device => {
             report.fail("accelerator", "is set to kvm, but there is no /dev/kvm", enable);
         }
@@ -102,9 +105,64 @@ fn examine_accelerator(config: &VmConfig, memory: &Path, qemu: u32, report: &mut
             format!("a guest did not boot with KVM, so {slow}"),
             format!(
                 "# Let QEMU's user open /dev/kvm; inside a VM, turn on nesting. Before restarting the agent:\nrm {}",
-                memory.display()
+                cache.display()
             ),
         ),
         (None, None) => report.ok("accelerator", "/dev/kvm exists, and the agent will try it with a boot"),
+    }
+}
+
+/// Whether SELinux lets QEMU open files on a file system that holds no labels.
+fn examine_selinux(directories: &[&Path], report: &mut Report) {
+    for directory in directories {
+        if let Some(found) = directory.ancestors().find_map(|path| statfs(path).ok()) {
+            judge_selinux(Path::new("/sys/fs/selinux"), directory, found.filesystem_type(), report);
+        }
+    }
+}
+
+fn judge_selinux(selinux: &Path, directory: &Path, kind: FsType, report: &mut Report) {
+    let (name, boolean) = match kind {
+        NFS_SUPER_MAGIC => ("NFS", "virt_use_nfs"),
+        FUSE_SUPER_MAGIC => ("FUSE", "virt_use_fusefs"),
+        _ => return,
+    };
+    // A boolean's file has the value in force, and then the one that is pending.
+    let begins = |file: &str, digit| {
+        fs::read_to_string(selinux.join(file)).is_ok_and(|text| text.starts_with(digit))
+    };
+    if begins("enforce", '1') && begins(&format!("booleans/{boolean}"), '0') {
+        let directory = directory.display();
+        let detail = format!("{directory} is on {name}, which QEMU may not use without {boolean}");
+        report.fail("SELinux", detail, format!("setsebool -P {boolean} on"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::sys::statfs::EXT4_SUPER_MAGIC;
+
+    use super::*;
+
+    #[test]
+    fn only_an_enforced_policy_that_keeps_qemu_off_nfs_fails() {
+        let selinux = tempfile::tempdir().unwrap();
+        fs::create_dir(selinux.path().join("booleans")).unwrap();
+        for (enforce, boolean, kind, fails) in [
+            ("1", "0 1", NFS_SUPER_MAGIC, true),
+            ("1", "1 1", NFS_SUPER_MAGIC, false),
+            ("0", "0 0", NFS_SUPER_MAGIC, false),
+            ("1", "0 0", EXT4_SUPER_MAGIC, false),
+        ] {
+            fs::write(selinux.path().join("enforce"), enforce).unwrap();
+            fs::write(selinux.path().join("booleans/virt_use_nfs"), boolean).unwrap();
+            let mut report = Report::default();
+            judge_selinux(selinux.path(), Path::new("/images"), kind, &mut report);
+            assert_eq!(
+                report.to_string().contains("setsebool -P virt_use_nfs on"),
+                fails,
+                "{report}"
+            );
+        }
     }
 }

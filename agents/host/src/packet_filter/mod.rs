@@ -63,7 +63,7 @@ const fn word(offset: u32) -> Field {
     Field(BPF_ABS | BPF_W, offset)
 }
 
-/// That a field's bits under a mask lie in a range.
+/// Tests that a field's bits under a mask lie in a range.
 #[derive(Clone)]
 struct Test(Field, u32, RangeInclusive<u32>);
 
@@ -80,7 +80,7 @@ impl Field {
         Test(self, u32::MAX, range)
     }
 
-    /// A load past the frame's end would let it pass, so every rule tests the length first.
+    /// A load past the frame's end would pass the frame, so every rule tests the length first.
     fn is_there(self) -> Test {
         let width = match self.0 & (BPF_B | BPF_H) {
             BPF_B => 1,
@@ -104,6 +104,14 @@ fn when(tests: &[Test], then: &[Instruction]) -> Vec<Instruction> {
 
 fn drop_unless(tests: &[Test]) -> Vec<Instruction> {
     [when(tests, &[Instruction(BPF_JMP | BPF_JA, 0, 0, 1)]), vec![DROP]].concat()
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FilterError {
+    #[error(transparent)]
+    Run(#[from] io::Error),
+    #[error("{0}")]
+    Refused(String),
 }
 
 pub(crate) struct PacketFilter {
@@ -130,7 +138,7 @@ impl PacketFilter {
             ARP_SENDER.is(own),
         ];
         program.extend(when(&[arp, own_mac(ARP_SENDER_MAC)].concat(), &[PASS]));
-        // Without options, which could route it elsewhere and would move the ports.
+        // IP options are refused, since they could reroute a packet and would move the ports.
         program.extend(drop_unless(&[
             ETHER_TYPE.is(0x800),
             VERSION_AND_HEADER_LENGTH.is(0x45),
@@ -169,8 +177,7 @@ impl PacketFilter {
         Self { guest, program }
     }
 
-    /// `namespace` is the network namespace that has the device.
-    pub(crate) async fn install(&self, namespace: File) -> io::Result<()> {
+    pub(crate) async fn install(&self, namespace: File) -> Result<(), FilterError> {
         let text = |Instruction(code, yes, no, operand): &Instruction| {
             format!(",{code} {yes} {no} {operand}")
         };
@@ -181,11 +188,8 @@ impl PacketFilter {
             self.program.iter().map(text).collect::<String>()
         );
         let mut command = Command::new("tc");
-        command
-            .args(["-batch", "-"])
-            .stdin(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true);
+        command.args(["-batch", "-"]).kill_on_drop(true);
+        command.stdin(Stdio::piped()).stderr(Stdio::piped());
         // SAFETY: `setns` is a system call, and allocates nothing.
         unsafe { command.pre_exec(move || Ok(setns(&namespace, CloneFlags::CLONE_NEWNET)?)) };
         let mut child = command.spawn()?;
@@ -196,7 +200,8 @@ impl PacketFilter {
         if output.status.success() {
             return Ok(());
         }
-        Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().replace('\n', "; ")))
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        Err(FilterError::Refused(complaint.trim().replace('\n', "; ")))
     }
 }
 

@@ -1,84 +1,56 @@
-//! Keeps a VM within its hold: in the keeper's cgroups and on its processors, running only while
-//! the keeper does, and reaching only its job's nodes. No guest instruction runs before all of that
-//! is in force.
+//! Keeps a VM within its allocation: in the keeper's cgroups and on its processors, running only
+//! while the keeper does, and reaching only its job's nodes. The guest starts only after all that.
 
-use std::collections::BTreeSet;
-use std::fs;
-use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
+use std::{fs, io};
 
 use nix::sched::CpuSet;
 use nix::unistd::Pid;
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
-use topcluster_model::VmUsage;
+use topcluster_machine::{FileError, OnFile};
+use topcluster_model::{VmLoss, VmUsage};
 use topcluster_protocol::guest::{Account, HostToGuest, Shares};
-use topcluster_protocol::host::VmLoss;
 use topcluster_protocol::node::NodeOrder;
 use topcluster_relay::{JobCgroups, VmEvents};
 
-use super::dir::Phase;
-use super::{Vm, VmError};
+use super::error::VmError;
+use super::guest::random;
+use super::record::{Confinement, Phase};
+use super::state::Vm;
 use crate::destination::Destination;
 use crate::file_server::FileServer;
-use crate::files::{FileError, OnFile};
 use crate::packet_filter::PacketFilter;
 use crate::process::{Process, offset_in};
 
 const PID_FILES: &str = "/run/libvirt/qemu";
-/// Only a process's parent is told that it has been stopped.
-const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+/// Suspension is polled, since only a process's parent is told that it has been stopped.
+pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const LOAD_INTERVAL: Duration = Duration::from_millis(5);
-const USAGE_INTERVAL: Duration = Duration::from_secs(30);
 /// A scheduler that kills a job may reach QEMU this much sooner than the keeper.
 const KILL_SKEW: Duration = Duration::from_millis(300);
 const DNS: u16 = 53;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Confinement {
-    qemu: Option<Process>,
-    /// QEMU's CPU time that earlier jobs account for.
-    earlier_cpu_seconds: f64,
-    keeper: Option<Process>,
-    #[serde(default)]
-    cgroups: JobCgroups,
-    is_suspended: bool,
-    file_server: Option<FileServer>,
-    /// The job's nodes, and the scheduler's servers if the guest has joined it.
-    peers: BTreeSet<Ipv4Addr>,
-}
-
-/// When a bound VM is next looked after.
-pub(super) struct Watch {
-    pub(super) next_look: Instant,
-    next_report: Instant,
-}
-
-impl Watch {
-    pub(super) fn begin() -> Self {
-        let now = Instant::now();
-        Self { next_look: now + LOOK_INTERVAL, next_report: now + USAGE_INTERVAL }
-    }
-}
-
 impl Vm {
-    /// Begins a tenancy.
-    pub(super) fn take_in(&mut self, owner: &Account, keeper: Option<Pid>) -> Result<(), VmError> {
+    pub(super) fn begin_tenancy(
+        &mut self,
+        owner: &Account,
+        keeper: Option<Pid>,
+    ) -> Result<(), VmError> {
         self.record.confinement.keeper = keeper.and_then(|pid| Process::find(pid.as_raw()));
-        self.record.confinement.cgroups =
-            keeper.map(JobCgroups::of).transpose()?.unwrap_or_default();
+        self.record.confinement.cgroups = JobCgroups::of(keeper).map_err(VmError::Cgroups)?;
         let (host, address) = (&self.host, self.record.address);
-        let server = FileServer::start(&host.config, &host.node_agent, address, owner);
+        let token = hex::encode(random::<32>()?);
+        let server = FileServer::start(&host.config, &host.node_agent, address, owner, token);
         self.record.confinement.file_server = server.map_err(VmError::FileServer)?;
         Ok(())
     }
 
-    /// Ends a tenancy, once the VM is paused.
-    pub(super) fn see_off(&mut self) -> Result<(), VmError> {
+    pub(super) fn end_tenancy(&mut self) -> Result<(), VmError> {
         let Confinement { qemu, cgroups, .. } = &self.record.confinement;
-        cgroups.release(qemu.and_then(Process::pid).ok_or(VmError::Stopped)?)?;
+        let pid = qemu.and_then(Process::pid).ok_or(VmError::Stopped)?;
+        cgroups.release(pid).map_err(VmError::Cgroups)?;
         let Confinement { qemu, file_server, .. } = std::mem::take(&mut self.record.confinement);
         file_server.inspect(|server| server.process.kill());
         qemu.inspect(|qemu| qemu.forget_peak_memory());
@@ -88,13 +60,13 @@ impl Vm {
         Ok(())
     }
 
-    /// For a VM that has failed: whether that was the doing of its job's scheduler or limits.
-    pub(super) async fn loss_by_its_hold(&self) -> Option<VmLoss> {
+    /// Tells whether a failed VM was ended by its job's scheduler or limits.
+    pub(super) async fn loss_caused_by_allocation(&self) -> Option<VmLoss> {
         let Confinement { keeper, cgroups, .. } = &self.record.confinement;
         if !cgroups.is_empty() {
             sleep(KILL_SKEW).await;
         }
-        // Where the scheduler makes no cgroup for each job, the kill may have been in another.
+        // If jobs share a cgroup, the kernel may have killed another job's process.
         if cgroups.ran_out_of_memory() && self.processes().any(|it| it.pid().is_none()) {
             return Some(VmLoss::OutOfMemory);
         }
@@ -119,13 +91,13 @@ impl Vm {
         self.record.confinement.keeper?.cpus()
     }
 
-    /// Edits a domain's description, so that QEMU starts on the held processors.
+    /// Edits a domain's description, so that QEMU starts on the keeper's processors.
     pub(super) fn pinning(&self) -> impl FnOnce(&str) -> String + Clone + Send + use<> {
         let (cores, cpus) = (self.record.cores, self.cpus());
         move |xml| pinned(xml, cores, cpus.as_ref())
     }
 
-    /// For a domain that has just started. Until now, a successor could not know whether it would.
+    /// Records the QEMU of a domain that has just started, so that the next agent can take it over.
     pub(super) fn find_qemu(&mut self) -> Result<(), VmError> {
         self.record.confinement.qemu = self.qemu()?;
         Ok(self.instance.dir.store(&self.record)?)
@@ -133,8 +105,8 @@ impl Vm {
 
     fn qemu(&self) -> Result<Option<Process>, FileError> {
         let file = Path::new(PID_FILES).join(format!("{}.pid", self.record.name));
-        let pid =
-            fs::read_to_string(&file).and_then(|pid| pid.trim().parse().map_err(io::Error::other));
+        let pid = fs::read_to_string(&file)
+            .and_then(|pid| pid.trim().parse().map_err(|_| io::ErrorKind::InvalidData.into()));
         Ok(Process::find(pid.on("read", &file)?))
     }
 
@@ -164,17 +136,18 @@ impl Vm {
         self.find_qemu()
     }
 
-    /// Lets a paused domain run.
     pub(super) async fn run_confined(&mut self) -> Result<(), VmError> {
         self.instance.guest().await?;
         let cgroups = &self.record.confinement.cgroups;
-        self.processes().filter_map(Process::pid).try_for_each(|pid| cgroups.admit(pid))?;
+        for pid in self.processes().filter_map(Process::pid) {
+            cgroups.admit(pid).map_err(VmError::Cgroups)?;
+        }
         self.pin()?;
         self.filter_network().await?;
         Ok(self.instance.domain.resume().await?)
     }
 
-    /// Not through libvirt, whose cgroups QEMU has left.
+    /// This bypasses libvirt, whose cgroups QEMU has left.
     fn pin(&self) -> Result<(), VmError> {
         let Some(cpus) = self.cpus() else { return Ok(()) };
         self.processes().try_for_each(|it| it.confine_threads(&cpus)).map_err(VmError::Unconfined)
@@ -184,25 +157,21 @@ impl Vm {
         let (config, Confinement { qemu, peers, file_server, .. }) =
             (&self.host.config, &self.record.confinement);
         let mut open = config.destinations.clone();
-        open.extend(
-            ipv4(config.name_servers.iter().copied()).map(|server| Destination::port(server, DNS)),
-        );
-        open.extend(
-            file_server
-                .iter()
-                .map(|it| Destination::port(*it.shares.server.ip(), it.shares.server.port())),
-        );
+        let name_servers = ipv4(config.name_servers.iter().copied());
+        open.extend(name_servers.map(|server| Destination::port(server, DNS)));
+        let files = file_server.as_ref().map(|it| it.shares.server);
+        open.extend(files.map(|server| Destination::port(*server.ip(), server.port())));
         let namespace =
             qemu.and_then(|qemu| qemu.network_namespace().ok()).ok_or(VmError::Stopped)?;
         let filter = PacketFilter::new(self.record.address, peers, &open);
-        filter.install(namespace).await.map_err(VmError::Unfiltered)
+        Ok(filter.install(namespace).await?)
     }
 
     /// Lets the guest reach the machines that an order names, before it has the order.
     pub(super) async fn open_network_for(&mut self, order: &NodeOrder) -> Result<(), VmError> {
         let named: Vec<_> = match order {
             NodeOrder::Join(enrolment) => enrolment.hosts.iter().map(|(_, it)| *it).collect(),
-            NodeOrder::Launch(launch) => launch.members.iter().map(|it| it.address).collect(),
+            NodeOrder::Launch(launch) => launch.peers.iter().map(|it| it.address).collect(),
             _ => return Ok(()),
         };
         let (own, peers) = (self.record.address, &mut self.record.confinement.peers);
@@ -215,23 +184,7 @@ impl Vm {
         Ok(())
     }
 
-    /// Returns how long the VM stood still meanwhile.
-    pub(super) async fn look(
-        &mut self,
-        watch: &mut Watch,
-        events: &VmEvents,
-    ) -> Result<Duration, VmError> {
-        let standstill = self.follow_keeper().await?;
-        let now = Instant::now();
-        watch.next_look = now + LOOK_INTERVAL;
-        if now >= watch.next_report {
-            watch.next_report = now + USAGE_INTERVAL;
-            self.report_usage(events);
-        }
-        Ok(standstill)
-    }
-
-    /// Pauses the VM for as long as its hold is suspended, and returns how long that was.
+    /// Pauses the VM while its job is suspended, and returns how long that was.
     pub(super) async fn follow_keeper(&mut self) -> Result<Duration, VmError> {
         let (keeper, began) = (self.record.confinement.keeper, Instant::now());
         let is_suspended = || keeper.is_some_and(Process::is_suspended);
@@ -241,9 +194,9 @@ impl Vm {
             if !self.record.confinement.qemu.is_some_and(Process::is_suspended) {
                 self.instance.domain.pause().await?;
             }
-            tracing::info!("{} is paused, because its hold is suspended", self.record.name);
+            tracing::info!("{} is paused, because its job is suspended", self.record.name);
             while is_suspended() {
-                sleep(LOOK_INTERVAL).await;
+                sleep(CHECK_INTERVAL).await;
             }
         }
         if !self.record.confinement.is_suspended {
@@ -253,12 +206,8 @@ impl Vm {
         self.instance.domain.resume().await?;
         self.note_suspension(false)?;
         // A guest that takes no messages is about to miss its heartbeat.
-        let _ = self
-            .instance
-            .guest()
-            .await?
-            .outgoing
-            .try_send(HostToGuest::SetClock(SystemTime::now()));
+        let set_clock = HostToGuest::SetClock(SystemTime::now());
+        let _ = self.instance.guest().await?.outgoing.try_send(set_clock);
         Ok(began.elapsed())
     }
 
@@ -267,7 +216,7 @@ impl Vm {
         Ok(self.instance.dir.store(&self.record)?)
     }
 
-    /// Says nothing unless the VM is bound and its QEMU is there to be measured.
+    /// Reports nothing unless the VM is bound and its QEMU still runs.
     pub(super) fn report_usage(&self, events: &VmEvents) {
         let Confinement { qemu, earlier_cpu_seconds, .. } = self.record.confinement;
         if matches!(self.record.phase, Phase::Bound(_))
@@ -280,7 +229,7 @@ impl Vm {
     }
 }
 
-/// Guests have no other kind of address.
+/// Guests have only IPv4 addresses.
 fn ipv4(addresses: impl IntoIterator<Item = IpAddr>) -> impl Iterator<Item = Ipv4Addr> {
     addresses.into_iter().filter_map(|address| match address.to_canonical() {
         IpAddr::V4(address) => Some(address),
@@ -288,20 +237,18 @@ fn ipv4(addresses: impl IntoIterator<Item = IpAddr>) -> impl Iterator<Item = Ipv
     })
 }
 
-/// A saved domain names the processors of its last job, which may be another's by now.
+/// Replaces the pinning, since a saved domain names the processors of its last job.
 fn pinned(xml: &str, cores: u32, cpus: Option<&CpuSet>) -> String {
     let (before, after) = match xml.split_once("<cputune>") {
         Some((before, rest)) => (before, rest.split_once("</cputune>").map_or(rest, |it| it.1)),
         None => xml.split_at(xml.rfind("</domain>").unwrap_or(0)),
     };
     let Some(cpus) = cpus else { return [before, after].concat() };
-    let held = (0..CpuSet::count()).filter(|cpu| cpus.is_set(*cpu) == Ok(true));
-    let held = Vec::from_iter(held.map(|cpu| cpu.to_string())).join(",");
-    let pins = (0..cores).map(|core| format!("<vcpupin vcpu='{core}' cpuset='{held}'/>"));
-    format!(
-        "{before}<cputune>{}<emulatorpin cpuset='{held}'/></cputune>{after}",
-        pins.collect::<String>()
-    )
+    let list = (0..CpuSet::count()).filter(|cpu| cpus.is_set(*cpu) == Ok(true));
+    let list = Vec::from_iter(list.map(|cpu| cpu.to_string())).join(",");
+    let pins = (0..cores).map(|core| format!("<vcpupin vcpu='{core}' cpuset='{list}'/>"));
+    let pins = String::from_iter(pins);
+    format!("{before}<cputune>{pins}<emulatorpin cpuset='{list}'/></cputune>{after}")
 }
 
 #[cfg(test)]

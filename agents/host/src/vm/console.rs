@@ -1,4 +1,4 @@
-//! A guest's console, of which the end is kept.
+//! Keeps the end of a guest's console.
 
 use std::convert::Infallible;
 use std::fs;
@@ -18,7 +18,6 @@ const FORWARD_INTERVAL: Duration = Duration::from_secs(2);
 const TAIL_LINES: usize = 12;
 const LINE_CHARACTERS: usize = 200;
 
-/// Copies until QEMU ends.
 pub(super) async fn record(mut console: UnixStream, log: PathBuf) {
     let mut buffer = vec![0; 16 << 10];
     while let Ok(count @ 1..) = console.read(&mut buffer).await {
@@ -39,7 +38,6 @@ fn append(log: &Path, text: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// As much of the end as the master keeps.
 pub(super) fn end(log: &Path) -> Vec<u8> {
     let mut text = fs::read(log).unwrap_or_default();
     text.split_off(text.len().saturating_sub(FORWARDED_BYTES))
@@ -57,7 +55,7 @@ pub(super) async fn forward(log: PathBuf, events: &VmEvents) -> Infallible {
     }
 }
 
-/// The last lines, as an addition to a message.
+/// Formats the last lines for the end of an error message.
 pub(super) fn tail(log: &Path) -> String {
     let text = fs::read(log).unwrap_or_default();
     let text = String::from_utf8_lossy(&text);
@@ -70,7 +68,7 @@ pub(super) fn tail(log: &Path) -> String {
     lines.join("\n  ")
 }
 
-/// A guest's words reach admins' terminals.
+/// Removes control characters, since a guest's text reaches admins' terminals.
 pub(super) fn printable(text: &str, most: usize) -> String {
     text.chars().filter(|character| !character.is_control()).take(most).collect()
 }

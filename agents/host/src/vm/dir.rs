@@ -1,53 +1,15 @@
 //! One VM's files.
 
 use std::fs;
-use std::net::Ipv4Addr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use serde::{Deserialize, Serialize};
-use topcluster_model::VmId;
-use topcluster_protocol::guest::Account;
-use topcluster_protocol::host::VmOrder;
+use topcluster_machine::{FileError, OnFile};
 
-use super::VmError;
-use super::confinement::Confinement;
-use crate::files::{self, FileError, OnFile};
-
-/// What a restarted agent needs to take a VM over.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Record {
-    pub(super) format: u32,
-    /// Neither this nor the disk is synced, so both count only until the host reboots.
-    pub(super) boot_id: String,
-    pub(super) id: VmId,
-    pub(super) name: String,
-    pub(super) uuid: String,
-    pub(super) cores: u32,
-    pub(super) address: Ipv4Addr,
-    pub(super) phase: Phase,
-    #[serde(default)]
-    pub(super) confinement: Confinement,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Phase {
-    Bound(Box<Tenancy>),
-    Paused,
-    Saved,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Tenancy {
-    pub(super) order: VmOrder,
-    pub(super) owner: Account,
-}
-
-impl Record {
-    pub(super) const FORMAT: u32 = 1;
-}
+use super::error::VmError;
+use super::record::{Phase, Record};
+use crate::files;
 
 #[derive(Clone)]
 pub(crate) struct VmDir(PathBuf);
@@ -57,7 +19,7 @@ impl VmDir {
         Self(path)
     }
 
-    pub(crate) fn disk(&self) -> PathBuf {
+    pub(super) fn disk(&self) -> PathBuf {
         self.0.join("disk.qcow2")
     }
 
@@ -111,7 +73,7 @@ impl VmDir {
 
     pub(super) fn store(&self, record: &Record) -> Result<(), FileError> {
         let path = self.record();
-        files::replace(&path, &serde_json::to_vec(record).map_err(Into::into).on("write", &path)?)
+        files::replace(&path, &serde_json::to_vec(record).on("write", &path)?)
     }
 
     pub(super) fn load(&self, boot_id: &str) -> Option<Record> {
@@ -130,7 +92,7 @@ impl VmDir {
     }
 
     pub(crate) async fn remove(&self) {
-        // First, so that a half-removed VM is not taken over.
+        // The record goes first, so that a half-removed VM is not taken over.
         let _ = fs::remove_file(self.record());
         match tokio::fs::remove_dir_all(&self.0).await {
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
@@ -154,7 +116,7 @@ mod tests {
         fs::write(dir.record(), stored).unwrap();
         assert_eq!(dir.load("first"), None);
         fs::write(dir.memory(), "").unwrap();
-        assert_eq!(dir.load("first").unwrap().id, VmId(7));
+        assert_eq!(dir.load("first").unwrap().id, topcluster_model::VmId(7));
         assert_eq!(dir.load("second"), None);
 
         fs::write(dir.record(), stored.replace("saved", "paused")).unwrap();

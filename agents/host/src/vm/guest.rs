@@ -12,7 +12,8 @@ use topcluster_model::VmUsage;
 use topcluster_protocol::guest::{Binding, GuestToHost, HostToGuest, Network, Tenant};
 use topcluster_protocol::{Link, serial_link};
 
-use super::{VmError, console};
+use super::console;
+use super::error::VmError;
 
 /// A port may lose what is sent just as it is connected.
 const REPEAT_BIND: Duration = Duration::from_secs(1);
@@ -22,7 +23,7 @@ pub(super) struct Guest {
     incoming: SplitStream<Link<UnixStream, GuestToHost, HostToGuest>>,
     /// Written by a task of its own, so that a guest that does not read is still heard.
     pub(super) outgoing: mpsc::Sender<HostToGuest>,
-    /// Of memory and disk since the last binding, as the guest says.
+    /// What the guest reports of memory and disk running out since the last binding.
     pub(super) shortages: VmUsage,
     _writer: JoinSet<()>,
 }
@@ -59,7 +60,7 @@ impl Guest {
         }
     }
 
-    /// A `Bind` sent earlier would wait in the port, and set the clock back by the time of the boot.
+    /// Call this before `bind`: an early `Bind` would wait in the port, and set a stale clock.
     pub(super) async fn booted(&mut self) -> Result<(), VmError> {
         while self.next().await? != GuestToHost::Booted {}
         Ok(())
@@ -71,10 +72,7 @@ impl Guest {
         network: Option<Network>,
         tenant: Option<Tenant>,
     ) -> Result<(), VmError> {
-        let nonce = getrandom::u64().map_err(VmError::Random)?;
-        let mut seed = [0; 32];
-        getrandom::fill(&mut seed).map_err(VmError::Random)?;
-        let now = SystemTime::now();
+        let (nonce, seed, now) = (u64::from_ne_bytes(random()?), random()?, SystemTime::now());
         let binding = Binding { nonce, hostname: hostname.into(), now, seed, network, tenant };
         loop {
             let fresh = Binding { now: SystemTime::now(), ..binding.clone() };
@@ -99,6 +97,11 @@ impl Guest {
     async fn send(&self, message: HostToGuest) -> Result<(), VmError> {
         self.outgoing.send(message).await.map_err(|_| VmError::Stopped)
     }
+}
+
+pub(super) fn random<const N: usize>() -> Result<[u8; N], VmError> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(VmError::Random).and(Ok(bytes))
 }
 
 #[cfg(test)]

@@ -5,15 +5,17 @@ use std::time::Duration;
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use topcluster_machine::OnFile;
 use topcluster_model::VmUsage;
 use topcluster_protocol::guest::{Boot, ImageManifest};
+use topcluster_protocol::host::Accelerator;
 
-use super::guest::Guest;
-use super::{VmDir, VmError, console};
-use crate::accelerator::Accelerator;
+use super::console;
+use super::dir::VmDir;
+use super::domain_xml::DomainSpec;
+use super::error::VmError;
+use super::guest::{Guest, random};
 use crate::agent_disk::AgentDisk;
-use crate::domain_xml::Blueprint;
-use crate::files::OnFile;
 use crate::hypervisor::Hypervisor;
 use crate::libvirt::Domain;
 
@@ -29,7 +31,6 @@ impl Instance {
         Self { dir, domain: host.libvirt.domain(uuid), guest: None, console: JoinSet::new() }
     }
 
-    /// Connects to QEMU if that has not happened yet.
     pub(super) async fn guest(&mut self) -> Result<&mut Guest, VmError> {
         let guest = match self.guest.take() {
             Some(guest) => guest,
@@ -47,7 +48,7 @@ impl Instance {
         self.guest.as_ref().map(|guest| guest.shortages).unwrap_or_default()
     }
 
-    /// For when QEMU has ended. The console's last words are in its log afterwards.
+    /// Call this once QEMU has ended. Afterwards the console's log is complete.
     pub(super) async fn disconnect(&mut self) {
         self.guest = None;
         let _ = timeout(Duration::from_secs(1), self.console.join_next()).await;
@@ -61,9 +62,8 @@ impl Instance {
 }
 
 pub(super) fn new_uuid() -> Result<String, VmError> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(VmError::Random)?;
-    // As libvirt prints it, so that the two can be compared.
+    let bytes = random::<16>()?;
+    // This is libvirt's format, so that the two can be compared.
     Ok([0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group])).join("-"))
 }
 
@@ -82,7 +82,7 @@ pub(crate) async fn probe(
     };
     let uuid = new_uuid()?;
     let dir = VmDir::at(host.vms_dir().join(format!("probe-{}", std::process::id())));
-    let blueprint = Blueprint {
+    let domain = DomainSpec {
         name: &format!("topcluster-probe-{uuid}"),
         uuid: &uuid,
         mark: &host.mark,
@@ -96,7 +96,7 @@ pub(crate) async fn probe(
     let mut instance = Instance::new(host, dir.clone(), &uuid);
     let result = async {
         dir.create(&image.disk, &agent_disk.path).await?;
-        instance.domain.create_tied(blueprint.xml()).await?;
+        instance.domain.create(domain.xml(), true).await?;
         instance.guest().await?;
         instance.domain.resume().await?;
         let guest = instance.guest().await?;

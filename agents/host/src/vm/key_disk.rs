@@ -1,15 +1,16 @@
 //! The disk by which a `registered` guest gets the scheduler's key.
 //!
-//! What crosses the port stays in its ring and in the guest agent's heap, and would be saved with
-//! them. What is read from a disk lies only in pages that the guest's kernel frees, and so zeroes.
+//! Data sent over the port stays in its ring and in the guest agent's heap, and would be saved with
+//! the VM. Data read from a disk lies only in pages that the guest's kernel frees and zeroes.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use topcluster_machine::{FileError, OnFile};
 use topcluster_protocol::node::{Enrolment, FileSource};
 
-use crate::files::{self, FileError, OnFile};
+use crate::files;
 
 const BYTES: u64 = 1 << 20;
 
@@ -19,9 +20,9 @@ pub(super) fn blank(disk: &Path) -> Result<File, FileError> {
     file.and_then(|file| file.set_len(BYTES).and(Ok(file))).on("empty", disk)
 }
 
-/// Puts the host's files that `enrolment` names on the disk, and notes there where they are.
+/// Copies the host's files that `enrolment` names to the disk, and puts their offsets in the order.
 pub(super) fn load(disk: &Path, enrolment: &mut Enrolment) -> Result<(), FileError> {
-    // Not blanked, since the guest may be reading it for an earlier copy of this order.
+    // The disk is not blanked, since the guest may be reading it for a repeat of this order.
     let mut target = File::options().write(true).open(disk).on("open", disk)?;
     let mut offset = 0;
     for file in &mut enrolment.files {
@@ -29,7 +30,7 @@ pub(super) fn load(disk: &Path, enrolment: &mut Enrolment) -> Result<(), FileErr
         let mut key = File::open(path).on("read", path)?.take(BYTES - offset);
         let length = io::copy(&mut key, &mut target).on("copy", path)?;
         if key.limit() == 0 {
-            return Err(io::ErrorKind::FileTooLarge.into()).on("copy", path);
+            return Err(io::ErrorKind::FileTooLarge).on("copy", path);
         }
         file.source = FileSource::OnKeyDisk { offset, length };
         offset += length;

@@ -3,7 +3,7 @@ use std::io;
 use std::path::Path;
 
 use topcluster_addl::{Bundle, Catalog, Installation, Package, Platform, Target, Template};
-use topcluster_installer::{Surroundings, download};
+use topcluster_installer::Surroundings;
 
 /// A node with no master: it downloads for itself.
 #[derive(Default)]
@@ -13,7 +13,7 @@ pub(crate) struct Alone {
 
 impl Surroundings for Alone {
     fn fetch(&mut self, package: &Package, into: &mut File) -> io::Result<()> {
-        download(package, into).map_err(io::Error::other)
+        Ok(topcluster_fetch::download(package, into)?)
     }
 
     fn barrier(&mut self) -> io::Result<()> {

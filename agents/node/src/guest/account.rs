@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use topcluster_protocol::guest::Account;
 
-use super::{GuestError, etc};
-use crate::{Cannot, Doing};
+use super::error::GuestError;
+use super::etc;
+use crate::error::{Cannot, Doing};
 
 const PASSWD: &str = "/etc/passwd";
 const GROUP: &str = "/etc/group";
@@ -78,7 +79,8 @@ fn choose_home(wanted: PathBuf, name: &str, uid: u32) -> PathBuf {
     candidates.into_iter().find(|path| is_free(path)).unwrap_or(format!("/home/job-{uid}").into())
 }
 
-/// The host's is mounted on it if it can be. Otherwise, what was written here would be lost.
+/// The host's home is mounted here if possible. If not, the mode prevents writes that would be
+/// lost.
 fn make_home(home: &Path, uid: u32, gid: u32) -> io::Result<PathBuf> {
     let outermost = home.ancestors().take_while(|path| !path.exists()).last().unwrap_or(home);
     fs::create_dir_all(home.parent().unwrap_or(home))?;
@@ -108,7 +110,6 @@ impl Edit {
         (Self { set_aside: set_aside.into_iter().map(Into::into).collect(), added }, text)
     }
 
-    /// Keeps the entries that installations have made in the meantime.
     fn undo(&self, text: &str) -> String {
         let is_ours = |line: &str| self.added.iter().any(|ours| name_in(ours) == name_in(line));
         let others = text.lines().filter(|line| !is_ours(line));

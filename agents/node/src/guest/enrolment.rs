@@ -11,10 +11,10 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use topcluster_protocol::guest::ENROLMENT_DIR;
 use topcluster_protocol::node::{Enrolment, EnrolmentFile, FileSource};
 
-use super::{GuestError, etc, key_disk, worker};
-use crate::{Cannot, Doing};
+use super::error::GuestError;
+use super::{etc, key_disk, worker};
+use crate::error::{Cannot, Doing};
 
-/// How much of a failed script's output is reported.
 const TAIL_BYTES: u64 = 2048;
 
 pub(super) async fn join(enrolment: Enrolment) -> Result<(), GuestError> {
@@ -27,7 +27,7 @@ pub(super) async fn join(enrolment: Enrolment) -> Result<(), GuestError> {
     }
     etc::add_hosts(enrolment.hosts.iter().map(|(name, address)| (name.as_str(), *address)))?;
 
-    // Not a pipe, since the daemons inherit it and outlive the script.
+    // This is a file and not a pipe, since the daemons inherit it and outlive the script.
     let log = tempfile::tempfile_in(ENROLMENT_DIR).doing("make the enrolment's log")?;
     let run = async {
         let mut shell = Command::new("/bin/sh");
@@ -43,11 +43,8 @@ pub(super) async fn join(enrolment: Enrolment) -> Result<(), GuestError> {
 }
 
 fn write(file: &EnrolmentFile) -> io::Result<()> {
-    if !Path::new(&file.name)
-        .components()
-        .map(|part| matches!(part, Component::Normal(_)))
-        .eq([true])
-    {
+    let mut parts = Path::new(&file.name).components();
+    if !matches!((parts.next(), parts.next()), (Some(Component::Normal(_)), None)) {
         return Err(io::ErrorKind::InvalidFilename.into());
     }
     let path = Path::new(ENROLMENT_DIR).join(&file.name);
@@ -55,7 +52,9 @@ fn write(file: &EnrolmentFile) -> io::Result<()> {
     match &file.source {
         FileSource::Contents(contents) => target.write_all(contents),
         FileSource::OnKeyDisk { offset, length } => key_disk::copy(*offset, *length, &target),
-        FileSource::OnHost(_) => Err(io::Error::other("the host agent sent no contents")),
+        FileSource::OnHost(_) => {
+            Err(io::Error::new(io::ErrorKind::NotFound, "the host agent sent no contents"))
+        }
     }
 }
 

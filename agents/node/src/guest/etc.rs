@@ -5,12 +5,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::net::IpAddr;
 
-use crate::{Cannot, Doing};
+use crate::error::{Cannot, Doing};
 
 const HOSTS: &str = "/etc/hosts";
-/// Ends the lines of `/etc/hosts` that last as long as the job.
+/// These marks end our lines in `/etc/hosts`: the job's nodes, and the guest's own name.
 const JOB_MARK: &str = " # topcluster job";
-/// Ends the line with the guest's own name.
 const GUEST_MARK: &str = " # topcluster guest";
 
 /// A missing file is empty.

@@ -34,14 +34,14 @@ pub(super) fn copy(offset: u64, length: u64, target: &File) -> io::Result<()> {
     }
 }
 
-/// Each processor holds on to the last few pages that it touched, also those of a dead munged.
-/// Flushing a disk that has something cached makes them all let go.
+/// Each processor caches the last few pages that it touched, including those of a dead munged.
+/// Flushing a disk that has cached data drains those caches.
 pub(super) fn release_pages() -> io::Result<()> {
     let mut disk = match open() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         disk => disk?,
     };
-    // The last byte is never a key's.
+    // The last byte never belongs to a key.
     io::Seek::seek(&mut disk, io::SeekFrom::End(-1))?;
     disk.read_exact(&mut [0])?;
     // SAFETY: the request takes no argument.

@@ -1,4 +1,4 @@
-//! What `Bind` sets that is the VM's and not the job's: clock, randomness, name and network.
+//! Sets the VM's clock, randomness, name and network at each `Bind`.
 
 use std::fs::{self, File};
 use std::io;
@@ -12,8 +12,9 @@ use nix::sys::stat::{Mode, umask};
 use nix::time::{ClockId, clock_settime};
 use topcluster_protocol::guest::{Binding, Network, RUNNER_SOCKET};
 
-use super::{GuestError, etc, network};
-use crate::{Cannot, Doing, warn};
+use super::error::GuestError;
+use super::{etc, network};
+use crate::error::{Cannot, Doing, warn};
 
 #[derive(Default)]
 pub(super) struct Machine {
@@ -28,14 +29,14 @@ impl Machine {
             .doing("shield the agent from the OOM killer")?;
         fs::create_dir_all(Path::new(RUNNER_SOCKET).with_file_name(""))
             .doing("make the directory of the runner's socket")?;
-        // The wipe can find a job's message queues only through this.
+        // The wipe can find a job's message queues only through this mount.
         let (path, kind) = ("/dev/mqueue", Some("mqueue"));
         if fs::create_dir(path).is_ok()
             && let Err(error) = mount(kind, path, kind, MsFlags::MS_NOSUID, None::<&str>)
         {
             warn(format_args!("cannot mount {path}: {error}"));
         }
-        // A job may keep all of its memory there, as on a host that is larger than the job.
+        // A job may keep all of its memory in /dev/shm, as it could on a larger host.
         let flags = MsFlags::MS_REMOUNT | MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
         if let Err(error) = mount(None::<&str>, "/dev/shm", None::<&str>, flags, Some("size=100%"))
         {

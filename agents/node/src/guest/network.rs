@@ -5,12 +5,14 @@ use std::fs;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use libc::__c_anonymous_ifr_ifru as RequestValue;
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use topcluster_protocol::guest::Network;
 
-use super::{GuestError, etc};
-use crate::Doing;
+use super::error::GuestError;
+use super::etc;
+use crate::error::Doing;
 
 pub(super) fn configure(network: Option<&Network>) -> Result<(), GuestError> {
     let control = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
@@ -49,18 +51,14 @@ struct Interface<'a> {
 impl Interface<'_> {
     fn raise(&self) -> nix::Result<()> {
         let ifru_flags = (libc::IFF_UP | libc::IFF_MULTICAST) as libc::c_short;
-        self.request(libc::SIOCSIFFLAGS, libc::__c_anonymous_ifr_ifru { ifru_flags })
+        self.request(libc::SIOCSIFFLAGS, RequestValue { ifru_flags })
     }
 
     fn set(&self, request: libc::Ioctl, address: Ipv4Addr) -> nix::Result<()> {
-        self.request(request, libc::__c_anonymous_ifr_ifru { ifru_addr: socket_address(address) })
+        self.request(request, RequestValue { ifru_addr: socket_address(address) })
     }
 
-    fn request(
-        &self,
-        request: libc::Ioctl,
-        ifr_ifru: libc::__c_anonymous_ifr_ifru,
-    ) -> nix::Result<()> {
+    fn request(&self, request: libc::Ioctl, ifr_ifru: RequestValue) -> nix::Result<()> {
         let mut argument = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru };
         for (slot, byte) in argument.ifr_name.iter_mut().zip(self.name.bytes()) {
             *slot = byte as c_char;

@@ -14,8 +14,8 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use topcluster_protocol::guest::PORT_NAME;
 
-use super::GuestError;
-use crate::Doing;
+use super::error::GuestError;
+use crate::error::Doing;
 
 /// The driver learns of its ports a moment after it is loaded, and there is no udev to say when.
 const DISCOVERY_LIMIT: Duration = Duration::from_secs(30);
@@ -76,7 +76,6 @@ impl Edges {
         Ok(Self(unsafe { AsyncFd::register_with_interest(epoll, Interest::READABLE) }?))
     }
 
-    /// Tries a transfer after each change, until it moves some bytes.
     fn poll_transfer(
         &self,
         context: &mut Context<'_>,

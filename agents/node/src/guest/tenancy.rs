@@ -1,4 +1,4 @@
-//! One node's stay in the VM: routes its orders to the workers, and answers repeats itself.
+//! A VM's time as one node: routes the node's orders to the workers, and answers repeats.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::process::ExitStatus;
@@ -7,16 +7,22 @@ use std::sync::{Arc, Mutex};
 use tokio::net::UnixStream;
 use topcluster_model::NodeId;
 use topcluster_protocol::allocation::Signalling;
-use topcluster_protocol::guest::{GuestToHost, SharedPath, Tenant};
-use topcluster_protocol::node::{Call, Enrolment, Install, Launch, NodeOrder, NodeReport};
+use topcluster_protocol::guest::{GuestToHost, Tenant};
+use topcluster_protocol::node::{
+    Call, CallFailure, Enrolment, Install, Launch, NodeOrder, NodeReport, SharedPath,
+};
 use topcluster_protocol::pack;
 
 use super::account::Owner;
 use super::disk::Disk;
+use super::error::GuestError;
+use super::host::Host;
 use super::worker::{self, Event, Worker, WorkerId, Workers};
-use super::{GuestError, Host, enrolment, etc, wipe};
+use super::{enrolment, etc, wipe};
+use crate::error::{Cannot, Doing};
+use crate::own_command::OwnCommand;
 use crate::share::Mounts;
-use crate::{Cannot, Doing, OwnCommand, lock};
+use crate::sync::lock;
 
 pub(super) struct Tenancy {
     pub(super) node: NodeId,
@@ -32,13 +38,12 @@ pub(super) struct Tenancy {
     /// Set by `Join`, and holds its outcome once there is one.
     enrolled: Option<Option<NodeReport>>,
     run: Run,
-    /// Admins' shells by session, with the calls that await a reply. Ended ones stay.
-    visits: HashMap<u64, (Worker, HashSet<u64>)>,
+    /// Admins' shells by session, with their open calls. A shell stays listed after it ends.
+    admin_shells: HashMap<u64, (Worker, HashSet<u64>)>,
 }
 
 #[derive(Default)]
 struct Installs {
-    /// With the digest that it is installing.
     worker: Option<(Worker, String)>,
     queued: VecDeque<Box<Install>>,
     outcomes: HashMap<String, NodeReport>,
@@ -48,11 +53,10 @@ struct Installs {
 struct Run {
     /// Started ahead of `Launch`, because starting a program is slow under emulation.
     own_runner: Option<Worker>,
-    /// From the scheduler's inner job, which may come before `Launch` or after it.
+    /// The runner from the scheduler's inner job, which may connect before or after `Launch`.
     inner_runner: Option<Worker>,
-    /// A `Launch` that waits for the inner job's runner.
     waiting: Option<Box<Launch>>,
-    /// The one that has the job.
+    /// The runner that was given the job.
     runner: Option<Worker>,
     launched: bool,
     is_inner_job: bool,
@@ -60,7 +64,7 @@ struct Run {
     payload_began: bool,
     progress: Option<NodeReport>,
     finishing: bool,
-    /// The scheduler is taking the allocation away, so the runner's end is no news.
+    /// The scheduler is taking the allocation away, so the runner's end is not a failure.
     vacating: bool,
 }
 
@@ -70,7 +74,7 @@ impl Tenancy {
         workers.background(async {
             // `Bound` goes out first.
             tokio::task::yield_now().await;
-            Event::Settled
+            Event::Bound
         });
         let shared = tenant.shares.as_ref().map_or(&[][..], |shares| &shares.directories);
         let (owner, to_host) = (Owner::create(tenant.owner, shared)?, host.clone());
@@ -87,7 +91,7 @@ impl Tenancy {
             installs: Installs::default(),
             enrolled: None,
             run: Run::default(),
-            visits: HashMap::new(),
+            admin_shells: HashMap::new(),
         })
     }
 
@@ -95,31 +99,31 @@ impl Tenancy {
         self.workers = Workers::new();
         self.run = Run { finishing: true, ..Run::default() };
         let (owner, mounts) = (self.owner.clone(), self.mounts.clone());
-        // On a thread, so that the heartbeat goes on.
+        // The wipe runs on a thread, so that the heartbeat goes on.
         let wipe = move || wipe::everything_of(&owner, &mut lock(&mounts));
         let wiped = tokio::task::spawn_blocking(wipe).await;
         wiped.doing("wipe the guest")??;
-        if !self.visits.is_empty() {
-            return Err(GuestError::Visited);
+        if !self.admin_shells.is_empty() {
+            return Err(GuestError::AdminEntered);
         }
         if self.installs.worker.is_some() { Err(GuestError::InstallCutShort) } else { Ok(()) }
     }
 
     pub(super) fn carry_out(&mut self, order: NodeOrder) {
+        let mut shells = self.admin_shells.values_mut();
         if let NodeOrder::Reply { call, .. } = &order
-            && let Some(visitor) =
-                self.visits.values_mut().find_map(|(it, calls)| calls.remove(call).then_some(it))
+            && let Some(worker) = shells.find_map(|(it, calls)| calls.remove(call).then_some(it))
         {
-            return visitor.send(order);
+            return worker.send(order);
         }
         match order {
-            NodeOrder::Enter(visit) => {
-                if !self.visits.contains_key(&visit.session)
-                    && let Ok(visitor) =
-                        self.workers.start(worker::child(self.agent.with(&["visit"]), None))
+            NodeOrder::Enter(shell) => {
+                if !self.admin_shells.contains_key(&shell.session)
+                    && let Ok(worker) =
+                        self.workers.start(worker::child(self.agent.with(&["admin-shell"]), None))
                 {
-                    visitor.send(order);
-                    self.visits.insert(visit.session, (visitor, HashSet::new()));
+                    worker.send(order);
+                    self.admin_shells.insert(shell.session, (worker, HashSet::new()));
                 }
             }
             NodeOrder::Install(install) => self.install(install),
@@ -147,9 +151,8 @@ impl Tenancy {
                 let is_reply = matches!(order, NodeOrder::Reply { .. });
                 self.run.payload_began |= !is_reply;
                 let installer = self.installs.worker.as_ref().filter(|_| is_reply);
-                if let Some(worker) =
-                    installer.map(|(worker, _)| worker).or(self.run.runner.as_ref())
-                {
+                let installer = installer.map(|(worker, _)| worker);
+                if let Some(worker) = installer.or(self.run.runner.as_ref()) {
                     worker.send(order);
                 }
             }
@@ -162,7 +165,7 @@ impl Tenancy {
         let is_expected = !run.finishing && (!run.launched || run.waiting.is_some());
         let is_owner = connection.peer_cred().is_ok_and(|peer| peer.uid() == self.owner.uid);
         if is_expected && is_owner && run.inner_runner.is_none() {
-            run.inner_runner = Some(self.workers.attend(connection, None));
+            run.inner_runner = Some(self.workers.connect(connection, None));
             run.hand_to_inner_job();
         }
     }
@@ -172,19 +175,19 @@ impl Tenancy {
         let Some(this) = tenancy else { return std::future::pending().await };
         let event = tokio::select! {
             event = this.workers.events.recv() => event,
-            () = this.disk.is_due() => None,
+            _ = this.disk.checks.tick() => None,
         };
-        // Also before each report, after which the job's files may be removed.
+        // The disk is also checked before each report, after which the job's files may be removed.
         if this.disk.has_just_filled() {
             this.host.send(GuestToHost::DiskFilled);
         }
         match event {
-            Some(Event::Settled) if !this.run.launched && !this.run.finishing => {
+            Some(Event::Bound) if !this.run.launched && !this.run.finishing => {
                 // If this fails, `Launch` tries again and reports why.
                 this.run.own_runner = this.start_runner().ok();
             }
-            Some(Event::Report(worker, report)) => this.hear(worker, report),
-            Some(Event::Gone(worker, status)) => this.miss(worker, status),
+            Some(Event::Report(worker, report)) => this.on_report(worker, report),
+            Some(Event::Gone(worker, status)) => this.on_worker_gone(worker, status),
             Some(Event::Enrolled(outcome)) => {
                 this.enrolled = Some(Some(outcome.clone()));
                 this.host.report(outcome);
@@ -192,13 +195,13 @@ impl Tenancy {
             Some(Event::Reply(reply)) => {
                 this.run.runner.iter().for_each(|it| it.send(reply.clone()))
             }
-            Some(Event::Settled) | None => {}
+            Some(Event::Bound) | None => {}
         }
     }
 
-    fn hear(&mut self, worker: WorkerId, report: NodeReport) {
+    fn on_report(&mut self, worker: WorkerId, report: NodeReport) {
         if let NodeReport::Call { call, .. } = &report
-            && let Some((_, calls)) = self.visits.values_mut().find(|(it, _)| it.id == worker)
+            && let Some((_, calls)) = self.admin_shells.values_mut().find(|(it, _)| it.id == worker)
         {
             calls.insert(*call);
             return self.host.report(report);
@@ -233,19 +236,19 @@ impl Tenancy {
             return;
         }
         let mounts = self.mounts.clone();
-        let add = move || pack(&lock(&mounts).add(paths).map_err(|error| error.to_string())?);
+        let add = move || pack(&lock(&mounts).add(paths).map_err(failure)?).map_err(failure);
         self.workers.background(async move {
             let result = tokio::task::spawn_blocking(add).await;
-            let result = result.unwrap_or_else(|panic| Err(panic.to_string()));
+            let result = result.unwrap_or_else(|panic| Err(failure(panic)));
             Event::Reply(NodeOrder::Reply { call, result })
         });
     }
 
-    fn miss(&mut self, worker: WorkerId, status: Option<ExitStatus>) {
+    fn on_worker_gone(&mut self, worker: WorkerId, status: Option<ExitStatus>) {
         let how = status.map(|status| format!(" ({status})")).unwrap_or_default();
         if let Some((_, digest)) = self.installs.worker.take_if(|(it, _)| it.id == worker) {
             let reason = format!("the install worker ended without a result{how}");
-            self.conclude_install(digest.clone(), NodeReport::InstallFailed { digest, reason });
+            self.fail_install(digest, reason, true);
         }
         let run = &mut self.run;
         run.own_runner.take_if(|it| it.id == worker);
@@ -288,9 +291,14 @@ impl Tenancy {
             }
             Err(error) => {
                 let reason = format!("cannot start the install worker: {error}");
-                self.conclude_install(digest.clone(), NodeReport::InstallFailed { digest, reason });
+                self.fail_install(digest, reason, false);
             }
         }
+    }
+
+    fn fail_install(&mut self, digest: String, reason: String, worker_died: bool) {
+        let failure = NodeReport::InstallFailed { digest: digest.clone(), reason, worker_died };
+        self.conclude_install(digest, failure);
     }
 
     fn conclude_install(&mut self, digest: String, outcome: NodeReport) {
@@ -333,9 +341,9 @@ impl Tenancy {
     fn hand_over(&mut self, launch: Box<Launch>) -> Result<(), Cannot> {
         let own_runner = self.run.own_runner.take();
         // The guest's own name is there already.
-        let others = (0..).zip(&launch.members).filter(|(rank, _)| *rank != launch.rank);
-        if launch.members.len() > 1 {
-            etc::add_hosts(others.map(|(_, member)| (member.name.as_str(), member.address)))?;
+        let others = (0..).zip(&launch.peers).filter(|(rank, _)| *rank != launch.rank);
+        if launch.peers.len() > 1 {
+            etc::add_hosts(others.map(|(_, peer)| (peer.name.as_str(), peer.address)))?;
         }
         if launch.awaits_inner_job {
             self.run.waiting = Some(launch);
@@ -368,6 +376,10 @@ impl Run {
             self.runner = self.inner_runner.take();
         }
     }
+}
+
+fn failure(error: impl std::fmt::Display) -> CallFailure {
+    CallFailure(error.to_string())
 }
 
 fn site_fault(error: &impl ToString) -> NodeReport {

@@ -10,6 +10,7 @@ use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
 use nix::unistd::{self, Gid};
 use tokio::net::UnixStream;
+use tokio::process::Child;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use topcluster_protocol::link;
@@ -55,17 +56,15 @@ pub(super) struct WorkerId(u64);
 
 pub(super) enum Event {
     Report(WorkerId, NodeReport),
-    /// With its status, if it was our child.
+    /// The status is known only if the worker was our child.
     Gone(WorkerId, Option<ExitStatus>),
     /// The host has been told that the guest is bound.
-    Settled,
-    /// The outcome of `Join`.
+    Bound,
     Enrolled(NodeReport),
-    /// For the runner, from this agent.
     Reply(NodeOrder),
 }
 
-/// Dropping it closes the link, at which the worker exits.
+/// Dropping a worker closes its link, which makes the process exit.
 pub(super) struct Worker {
     pub(super) id: WorkerId,
     orders: mpsc::UnboundedSender<NodeOrder>,
@@ -99,18 +98,13 @@ impl Workers {
         });
     }
 
-    /// Starts a worker whose standard input is its link.
     pub(super) fn start(&mut self, mut command: tokio::process::Command) -> io::Result<Worker> {
         let (ours, theirs) = UnixStream::pair()?;
         let child = command.stdin(OwnedFd::from(theirs.into_std()?)).spawn()?;
-        Ok(self.attend(ours, Some(child)))
+        Ok(self.connect(ours, Some(child)))
     }
 
-    pub(super) fn attend(
-        &mut self,
-        connection: UnixStream,
-        child: Option<tokio::process::Child>,
-    ) -> Worker {
+    pub(super) fn connect(&mut self, connection: UnixStream, child: Option<Child>) -> Worker {
         self.count += 1;
         let id = WorkerId(self.count);
         let (orders, queued) = mpsc::unbounded_channel();

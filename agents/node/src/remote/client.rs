@@ -1,7 +1,7 @@
 //! The `rsh` subcommand.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
+use std::net::SocketAddr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -12,12 +12,12 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use topcluster_protocol::link;
 
-use super::toolkit::read_peers;
-use super::{Request, Response, read_some};
-use crate::{Cannot, Doing};
+use super::files::read_peers;
+use super::handshake::HandshakeError;
+use super::wire::{Request, Response, read_some};
+use crate::error::{Cannot, Doing};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
-/// The options of `ssh` that take a value.
 const VALUED_OPTIONS: &[u8] = b"BbcDEeFIiJLlmOoPpQRSWw";
 
 #[derive(clap::Args)]
@@ -36,8 +36,10 @@ pub(crate) enum RshError {
     Usage,
     #[error("the job's other nodes cannot be reached before the first barrier")]
     TooEarly,
-    #[error("`{host}` is not one of this job's nodes, which are {members}")]
-    NotAMember { host: String, members: String },
+    #[error("`{host}` is not one of this job's nodes, which are {names}")]
+    NotAPeer { host: String, names: String },
+    #[error("cannot reach {host} at {address}: {cause}")]
+    Unreachable { host: String, address: SocketAddr, cause: HandshakeError },
     #[error("the connection to {0} was lost")]
     Lost(String),
     #[error(transparent)]
@@ -56,8 +58,8 @@ pub(crate) async fn rsh(rsh: Rsh) -> Result<u8, RshError> {
         .zip(&peers)
         .find(|(_, peer)| peer.name == host || host.parse() == Ok(peer.address.ip()))
     else {
-        let members: Vec<_> = peers.iter().map(|peer| peer.name.as_str()).collect();
-        return Err(RshError::NotAMember { host, members: members.join(", ") });
+        let names: Vec<_> = peers.iter().map(|peer| peer.name.as_str()).collect();
+        return Err(RshError::NotAPeer { host, names: names.join(", ") });
     };
     if peer.address.port() == 0 {
         let mut shell = std::process::Command::new("/bin/sh");
@@ -70,17 +72,20 @@ pub(crate) async fn rsh(rsh: Rsh) -> Result<u8, RshError> {
         let mut connection = TcpStream::connect(peer.address).await?;
         connection.set_nodelay(true)?;
         key.enter(&mut connection, rank).await?;
-        io::Result::Ok(connection)
+        Ok(connection)
     };
     let connection = tokio::time::timeout(CONNECT_LIMIT, connect)
         .await
-        .unwrap_or_else(|elapsed| Err(elapsed.into()))
-        .doing(format_args!("reach {} at {}", peer.name, peer.address))?;
-    converse(connection, command, reads_input).await?.ok_or(RshError::Lost(host))
+        .unwrap_or_else(|elapsed| Err(HandshakeError::Io(elapsed.into())))
+        .map_err(|cause| RshError::Unreachable {
+            host: peer.name.clone(),
+            address: peer.address,
+            cause,
+        })?;
+    run_command(connection, command, reads_input).await?.ok_or(RshError::Lost(host))
 }
 
-/// Gives the command's status, unless the connection ends first.
-async fn converse(
+async fn run_command(
     connection: TcpStream,
     command: OsString,
     reads_input: bool,

@@ -8,6 +8,16 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 type Block = [u8; 32];
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HandshakeError {
+    #[error("the peer is not one of the job's")]
+    WrongProof,
+    #[error("{0}")]
+    Random(getrandom::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
 #[derive(Clone)]
 pub(crate) struct Key(pub(super) Block);
 
@@ -33,25 +43,24 @@ impl Key {
         self.mac(side).chain_update(rank.to_be_bytes()).chain_update(challenges.as_flattened())
     }
 
-    /// The server's side.
     pub(super) async fn admit(
         &self,
         peer: &mut (impl AsyncRead + AsyncWrite + Unpin),
         rank: u32,
-    ) -> io::Result<()> {
+    ) -> Result<(), HandshakeError> {
         let ours = challenge()?;
         peer.write_all(&ours).await?;
         let challenges = [ours, read_block(peer).await?];
         check(self.proof(b"client", rank, challenges), read_block(peer).await?)?;
-        peer.write_all(&self.proof(b"server", rank, challenges).finalize().into_bytes()).await
+        let proof = self.proof(b"server", rank, challenges).finalize().into_bytes();
+        Ok(peer.write_all(&proof).await?)
     }
 
-    /// The client's side.
     pub(super) async fn enter(
         &self,
         peer: &mut (impl AsyncRead + AsyncWrite + Unpin),
         rank: u32,
-    ) -> io::Result<()> {
+    ) -> Result<(), HandshakeError> {
         let challenges = [read_block(peer).await?, challenge()?];
         let proof = self.proof(b"client", rank, challenges).finalize().into_bytes();
         peer.write_all([challenges[1], proof.into()].as_flattened()).await?;
@@ -59,9 +68,9 @@ impl Key {
     }
 }
 
-fn challenge() -> io::Result<Block> {
+fn challenge() -> Result<Block, HandshakeError> {
     let mut block = Block::default();
-    getrandom::fill(&mut block).map_err(|error| io::Error::other(error.to_string()))?;
+    getrandom::fill(&mut block).map_err(HandshakeError::Random)?;
     Ok(block)
 }
 
@@ -71,15 +80,14 @@ async fn read_block(peer: &mut (impl AsyncRead + Unpin)) -> io::Result<Block> {
     Ok(block)
 }
 
-fn check(expected: Hmac<Sha256>, proof: Block) -> io::Result<()> {
-    expected.verify_slice(&proof).map_err(|_| io::Error::other("the peer is not one of the job's"))
+fn check(expected: Hmac<Sha256>, proof: Block) -> Result<(), HandshakeError> {
+    expected.verify_slice(&proof).map_err(|_| HandshakeError::WrongProof)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Whether the server, of rank 1, and the client were each satisfied.
     async fn shake(client_secret: &str, rank_called: u32) -> (bool, bool) {
         let (mut near, mut far) = tokio::io::duplex(128);
         tokio::join!(

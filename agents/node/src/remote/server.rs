@@ -17,14 +17,15 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use topcluster_protocol::{FrameError, link};
 
-use super::{FAILURE, Key, Request, Response, read_some};
+use super::handshake::Key;
+use super::wire::{FAILURE, Request, Response, read_some};
+use crate::error::{Cannot, Doing};
 use crate::processes::Processes;
-use crate::steps::Setting;
-use crate::{Cannot, Doing};
+use crate::steps::ExecContext;
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-/// How many peers may be yet to prove themselves. More wait in the kernel's backlog.
-const MAX_STRANGERS: usize = 128;
+/// How many connections may be in the handshake. More wait in the kernel's backlog.
+const MAX_HANDSHAKES: usize = 128;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Server {
@@ -42,21 +43,21 @@ impl Server {
         Ok(Self { listener, port, key, rank })
     }
 
-    pub(crate) async fn serve(self, setting: Arc<Setting>, processes: Arc<Processes>) {
-        let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
+    pub(crate) async fn serve(self, context: Arc<ExecContext>, processes: Arc<Processes>) {
+        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
         let mut sessions = JoinSet::new();
-        while let Ok(stranger) = strangers.clone().acquire_owned().await {
+        while let Ok(permit) = handshakes.clone().acquire_owned().await {
             let Ok((mut peer, _)) = self.listener.accept().await else {
                 sleep(ACCEPT_RETRY).await;
                 continue;
             };
             while sessions.try_join_next().is_some() {}
             let (key, rank) = (self.key.clone(), self.rank);
-            let (setting, processes) = (setting.clone(), processes.clone());
+            let (context, processes) = (context.clone(), processes.clone());
             sessions.spawn(async move {
                 if let Ok(Ok(())) = timeout(HANDSHAKE_LIMIT, key.admit(&mut peer, rank)).await {
-                    drop(stranger);
-                    let _ = session(peer, &setting, &processes).await;
+                    drop(permit);
+                    let _ = session(peer, &context, &processes).await;
                 }
             });
         }
@@ -66,13 +67,13 @@ impl Server {
 /// If the client goes, the command loses its streams and runs on until the job ends, as under `ssh`.
 async fn session(
     peer: TcpStream,
-    setting: &Setting,
+    context: &ExecContext,
     processes: &Processes,
 ) -> Result<(), FrameError> {
     peer.set_nodelay(true)?;
     let (mut responses, mut requests) = link::<_, Request, Response>(peer).split();
     let Some(Request::Run(text)) = requests.next().await.transpose()? else { return Ok(()) };
-    let mut shell = setting.command("/bin/sh");
+    let mut shell = context.command("/bin/sh");
     shell.arg("-c").arg(OsStr::from_bytes(&text));
     shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let started = processes.spawn(shell).and_then(|(child, exit)| Ok((pipes(child)?, exit)));
@@ -97,10 +98,8 @@ async fn session(
         }
     });
     let answer = async {
-        let both = stream::select(
-            chunks(output).map(Response::Output),
-            chunks(error).map(Response::Error),
-        );
+        let output = chunks(output).map(Response::Output);
+        let both = stream::select(output, chunks(error).map(Response::Error));
         responses.send_all(&mut std::pin::pin!(both.map(Ok))).await?;
         responses.send(Response::Exited(exit.await.code())).await
     };
@@ -115,11 +114,8 @@ fn pipes(child: Child) -> io::Result<(ChildStdin, ChildStdout, ChildStderr)> {
     let Child { stdin: Some(input), stdout: Some(output), stderr: Some(error), .. } = child else {
         return Err(io::ErrorKind::BrokenPipe.into());
     };
-    Ok((
-        ChildStdin::from_std(input)?,
-        ChildStdout::from_std(output)?,
-        ChildStderr::from_std(error)?,
-    ))
+    let (output, error) = (ChildStdout::from_std(output)?, ChildStderr::from_std(error)?);
+    Ok((ChildStdin::from_std(input)?, output, error))
 }
 
 fn chunks(source: impl AsyncRead + Unpin) -> impl Stream<Item = bytes::Bytes> {

@@ -17,12 +17,11 @@ use std::path::{Path, PathBuf};
 use topcluster_model::NodeKind;
 use topcluster_protocol::node::Launch;
 
+use crate::error::{Cannot, Doing, warn};
 use crate::remote::Key;
-use crate::{Cannot, Doing, warn};
 
 const NODE_PREFIX: &str = "node-";
 
-/// Removed when dropped.
 pub(super) struct JobDirectory {
     top: PathBuf,
     pub(super) work: PathBuf,
@@ -32,7 +31,7 @@ pub(super) struct JobDirectory {
 impl JobDirectory {
     pub(super) fn create(launch: &Launch, key: &Key) -> Result<Self, Cannot> {
         // A host's $TMPDIR means nothing in a guest.
-        let has_guests = launch.members.iter().any(|member| member.kind == NodeKind::Virtual);
+        let has_guests = launch.peers.iter().any(|peer| peer.kind == NodeKind::Virtual);
         let base = Some(std::env::temp_dir())
             .filter(|base| !has_guests && base.is_absolute() && base.is_dir())
             .unwrap_or_else(|| "/tmp".into());
@@ -48,7 +47,6 @@ impl JobDirectory {
         Ok(directory)
     }
 
-    /// For one of the job's temporary file systems.
     pub(super) fn scratch(&self, number: usize) -> io::Result<PathBuf> {
         let path = self.top.join(format!("scratch-{number}"));
         claim(&path).and(Ok(path))
@@ -65,7 +63,6 @@ impl Drop for JobDirectory {
     }
 }
 
-/// Makes a private directory, or accepts one that another of the job's nodes has made.
 fn claim(path: &Path) -> io::Result<()> {
     let Err(error) = DirBuilder::new().mode(0o700).create(path) else { return Ok(()) };
     let is_ours = fs::symlink_metadata(path).is_ok_and(|found| {

@@ -9,7 +9,7 @@ use topcluster_protocol::allocation::Allocation;
 use topcluster_protocol::node::{Launch, TOKEN_VARIABLE};
 
 use super::script;
-use crate::remote::Toolkit;
+use crate::remote::RshFiles;
 use crate::steps::Environment;
 
 pub(crate) const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -18,16 +18,16 @@ const MEMORY_VARIABLES: [&str; 2] = ["SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU"];
 pub(super) fn of_job(
     launch: &Launch,
     allocation: &Allocation,
-    toolkit: &Toolkit,
+    rsh_files: &RshFiles,
     directory: &Path,
 ) -> Environment {
     let mut environment: Environment =
         std::env::vars_os().filter(|(name, _)| name != TOKEN_VARIABLE).collect();
     fill_in_basics(&mut environment, directory);
     let scheduler_is_imitated =
-        script::add_variables(launch, allocation, toolkit, &mut environment);
+        script::add_variables(launch, allocation, rsh_files, &mut environment);
     topcluster_installer::apply_changes(&mut environment, &launch.environment);
-    // srun refuses to start with two of these, and the placeholder's may include a VM's own needs.
+    // srun refuses to start if both are set, and the placeholder's may include a VM's overhead.
     if launch.payload.environment.iter().any(|(name, _)| MEMORY_VARIABLES.contains(&&**name)) {
         environment.retain(|name, _| !MEMORY_VARIABLES.iter().any(|it| name == it));
     }
@@ -35,29 +35,29 @@ pub(super) fn of_job(
     set("PWD", directory.into());
     // SPMD places its processes by the host file.
     if !scheduler_spans(launch) || scheduler_is_imitated || launch.payload.setup.spmd.is_some() {
-        for (name, value) in mpi_variables(toolkit) {
+        for (name, value) in mpi_variables(rsh_files) {
             set(name, value.into());
         }
     }
     for (name, value) in &launch.payload.environment {
         set(name, unescape(value));
     }
-    let cores: u64 = launch.members.iter().map(|member| u64::from(member.cores)).sum();
+    let cores: u64 = launch.peers.iter().map(|peer| u64::from(peer.cores)).sum();
     set("TOPCLUSTER_JOB_ID", launch.job.to_string().into());
-    set("TOPCLUSTER_NODES", launch.members.len().to_string().into());
+    set("TOPCLUSTER_NODES", launch.peers.len().to_string().into());
     set("TOPCLUSTER_CORES", cores.to_string().into());
-    set("TOPCLUSTER_HOSTFILE", toolkit.host_file.clone().into());
-    set("TOPCLUSTER_RSH", toolkit.rsh.clone().into());
+    set("TOPCLUSTER_HOSTFILE", rsh_files.host_file.clone().into());
+    set("TOPCLUSTER_RSH", rsh_files.rsh.clone().into());
     if launch.awaits_inner_job {
         fit_memory_to_guest(launch, &mut environment);
     }
     environment
 }
 
-/// srun asks for what these say, and a guest is smaller than that if its hold could not be padded.
+/// srun asks for the memory in these variables, and a guest has less if no overhead was granted.
 fn fit_memory_to_guest(launch: &Launch, environment: &mut Environment) {
     let Ok(system) = nix::sys::sysinfo::sysinfo() else { return };
-    let cores = launch.members.first().map_or(1, |here| here.cores.max(1));
+    let cores = launch.peers.first().map_or(1, |here| here.cores.max(1));
     for (name, shares) in MEMORY_VARIABLES.into_iter().zip([1, u64::from(cores)]) {
         let most = (system.ram_total() >> 20) / shares;
         let is_more = |value: &&mut OsString| {
@@ -69,7 +69,7 @@ fn fit_memory_to_guest(launch: &Launch, environment: &mut Environment) {
     }
 }
 
-/// For a scheduler that was told to pass on no variables.
+/// These are missing if the scheduler was told to pass on no variables.
 fn fill_in_basics(environment: &mut Environment, directory: &Path) {
     let uid = nix::unistd::geteuid().to_string();
     let passwd_field = |index: usize| {
@@ -84,12 +84,12 @@ fn fill_in_basics(environment: &mut Environment, directory: &Path) {
 
 /// Whether MPI launchers can learn of all the job's nodes from the scheduler, and start there.
 fn scheduler_spans(launch: &Launch) -> bool {
-    launch.awaits_inner_job || launch.members.iter().all(|member| member.kind == NodeKind::Physical)
+    launch.awaits_inner_job || launch.peers.iter().all(|peer| peer.kind == NodeKind::Physical)
 }
 
 /// Turns MPI launchers away from the scheduler, which knows only the hosts under the job's VMs.
-fn mpi_variables(toolkit: &Toolkit) -> [(&'static str, &Path); 14] {
-    let Toolkit { task_file: host_file, rsh, .. } = toolkit;
+fn mpi_variables(rsh_files: &RshFiles) -> [(&'static str, &Path); 14] {
+    let RshFiles { task_file: host_file, rsh, .. } = rsh_files;
     let word = Path::new::<str>;
     [
         // MPICH and its derivatives. With `ssh` as the launcher, Hydra would throttle the starts.

@@ -3,8 +3,8 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use topcluster_model::SchedulerKind;
 use topcluster_model::escaping::{escape, unescape};
-use topcluster_model::setup::Dialect;
 use topcluster_protocol::node::Payload;
 
 use crate::steps::Environment;
@@ -30,8 +30,8 @@ pub(super) fn expand_all(
         _ if index == NO_INDEX => None,
         // Users look for the files under the id that `submit` told them.
         _ if !script.uses_array_id() => variable("TOPCLUSTER_ARRAY_ID"),
-        Dialect::Slurm => variable("SLURM_ARRAY_JOB_ID"),
-        Dialect::Pbs => variable("PBS_ARRAY_ID"),
+        SchedulerKind::Slurm => variable("SLURM_ARRAY_JOB_ID"),
+        SchedulerKind::Pbs => variable("PBS_ARRAY_ID"),
     };
     let array = array.and_then(|id| Some(id.split('.').next()?.to_owned()));
     let value = |letter| match letter {
@@ -45,7 +45,7 @@ pub(super) fn expand_all(
         'S' if since(2511) => variable("SLURM_JOB_SLUID").or(id.clone()),
         's' => Some("batch".into()),
         'u' => variable("SLURM_JOB_USER").or(variable("USER")),
-        'x' if dialect == Dialect::Pbs => variable("PBS_JOBNAME"),
+        'x' if dialect == SchedulerKind::Pbs => variable("PBS_JOBNAME"),
         'x' => variable("SLURM_JOB_NAME"),
         _ => None,
     };
@@ -53,19 +53,18 @@ pub(super) fn expand_all(
     {
         let pattern = path.to_string_lossy();
         let name = match dialect {
-            Dialect::Slurm if pattern.contains('\\') => without_backslashes(&pattern),
+            SchedulerKind::Slurm if pattern.contains('\\') => without_backslashes(&pattern),
             _ => expand(&pattern, value),
         };
         *path = unescape(&name).into();
     }
 }
 
-/// Two in a row stand for one.
+/// Removes backslashes, except that two in a row stand for one.
 fn without_backslashes(pattern: &str) -> String {
     Vec::from_iter(pattern.split(r"\\").map(|part| part.replace('\\', ""))).join("\\")
 }
 
-/// `%4j` pads a number with zeros.
 fn expand(mut pattern: &str, value: impl Fn(char) -> Option<String>) -> String {
     let mut name = String::new();
     while let Some((before, rest)) = pattern.split_once('%') {

@@ -1,29 +1,33 @@
-//! Finds the file systems that a job names on this node, and the paths within them.
+//! Finds what a job names on this node: file systems, paths within them, and where it starts.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
 use nix::sys::statvfs::statvfs;
+use nix::unistd::{AccessFlags, access};
+use topcluster_model::escaping::unescape;
 use topcluster_model::setup::{FileSystem, Mount, Slot};
 use topcluster_protocol::node::Payload;
 
 use super::directory::JobDirectory;
-use crate::{Cannot, Doing};
+use super::error::JobError;
+use crate::error::Doing;
 
-/// Returns where each lies, having made the payload's values within them absolute.
+/// Returns each file system's path, and makes the payload's paths within them absolute.
 pub(super) fn resolve(
     payload: &mut Payload,
     directory: &JobDirectory,
-) -> Result<Vec<PathBuf>, Cannot> {
+) -> Result<Vec<PathBuf>, JobError> {
     let find = |(place, FileSystem { name, mount, free_bytes }): (usize, &FileSystem)| {
         let path = match mount {
             Mount::At(path) => Ok(path.into()),
             Mount::Home => std::env::home_dir().ok_or(io::ErrorKind::NotFound.into()),
             Mount::Private => directory.scratch(place),
         };
-        let path = path.doing(format_args!("find the file system {name}"))?;
-        has_room(&path, *free_bytes).doing(format_args!("use {} as {name}", path.display()))?;
-        Ok(path)
+        let path =
+            path.doing(format_args!("find the file system {name}")).map_err(JobError::JobFault)?;
+        check_room(&path, *free_bytes, format!("use {} as {name}", path.display())).and(Ok(path))
     };
     let mounts: Vec<_> =
         payload.setup.file_systems.iter().enumerate().map(find).collect::<Result<_, _>>()?;
@@ -58,14 +62,37 @@ fn root(payload: &mut Payload, slot: &Slot, mount: &Path) {
     }
 }
 
-pub(super) fn has_room(path: &Path, bytes: u64) -> io::Result<()> {
-    let found = statvfs(path)?;
+pub(super) fn check_room(path: &Path, bytes: u64, action: String) -> Result<(), JobError> {
+    let found = statvfs(path).doing(&action).map_err(JobError::JobFault)?;
     let free = found.blocks_available().saturating_mul(found.fragment_size());
-    if free < bytes {
-        let (free, needed) = (free >> 20, bytes.div_ceil(1 << 20));
-        return Err(io::Error::other(format!(
-            "it has {free} MiB free, and the job asks for {needed}"
-        )));
+    let (free_mib, needed_mib) = (free >> 20, bytes.div_ceil(1 << 20));
+    if free < bytes { Err(JobError::NoRoom { action, free_mib, needed_mib }) } else { Ok(()) }
+}
+
+/// Where a payload starts. `private` is the job's own directory, which is removed with it.
+pub(super) fn working_directory(
+    payload: &Payload,
+    private: &Path,
+    in_guest: bool,
+) -> Result<PathBuf, JobError> {
+    let Some(named) = &payload.working_directory else { return Ok(private.into()) };
+    let is_script = payload.setup.script.is_some();
+    let path = private.join(unescape(&named.to_string_lossy()));
+    let made = if is_script { Ok(()) } else { std::fs::create_dir_all(&path) };
+    let usable = made.and_then(|()| Ok(access(&path.join(""), AccessFlags::X_OK)?));
+    // A job that stages its results out has said what is to outlast it.
+    let stages_out = payload.setup.staging.iter().any(|transfer| transfer.target.is_some());
+    match usable {
+        Err(_) if is_script && stages_out => Ok(private.into()),
+        Ok(()) if is_script && !stages_out && in_guest && !is_shared(&path) => {
+            return Err(JobError::OnlyInGuest(path));
+        }
+        usable => usable.map(|()| path.clone()),
     }
-    Ok(())
+    .doing(format_args!("use {} as the working directory", path.display()))
+    .map_err(JobError::JobFault)
+}
+
+pub(super) fn is_shared(path: &Path) -> bool {
+    statfs(path).is_ok_and(|found| found.filesystem_type() == FUSE_SUPER_MAGIC)
 }

@@ -4,50 +4,35 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::stat::{Mode, umask};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use topcluster_addl::Plan;
-use topcluster_model::{Exit, JobId, Stream};
+use topcluster_model::{Exit, Stream};
 use topcluster_protocol::node::{Call, Launch, NodeReport};
-use topcluster_protocol::unpack;
 
 use super::directory::JobDirectory;
+use super::error::JobError;
 use super::layout::Layout;
+use super::node::Node;
+use super::signals::Execution;
 use super::staging::Staging;
 use super::streams::Streams;
-use super::{Node, Place, environment, file_names, file_systems};
-use super::{payload, program, task_prolog, working_directory};
+use super::transfers::Transfers;
+use super::{environment, file_names, file_systems, payload, program, script, shared_paths};
+use crate::error::Doing;
 use crate::limits::Limits;
 use crate::log::Log;
 use crate::overflow::{Destination, Overflow};
 use crate::processes::{self, GRACE, Spared};
-use crate::remote::{self, Key, Toolkit};
-use crate::steps::{Arrival, Setting, Surroundings};
-use crate::{Cannot, Doing};
+use crate::remote::{self, Key, RshFiles};
+use crate::steps::{Arrival, ExecContext, Surroundings};
 
 /// A `stop` action that hangs must not keep the node for ever.
 const STOP_LIMIT: Duration = Duration::from_secs(300);
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum JobError {
-    /// Another node or another attempt might do better.
-    #[error(transparent)]
-    Site(Cannot),
-    #[error(transparent)]
-    Job(Cannot),
-    #[error("the job has no node of rank {0}")]
-    NoSuchRank(u32),
-    #[error("an application's `{action}` action failed: {reason}")]
-    Plan { action: &'static str, reason: String },
-    #[error("the payload ended with the code {code}, but: {failures}")]
-    Results { code: u8, failures: String },
-    #[error("the job was ended")]
-    Ended,
-}
-
-/// Returns the payload's status, after the job has been ended and cleaned up.
 pub(super) async fn carry_out(node: Arc<Node>, mut launch: Launch) -> u8 {
     loop {
         let mut job = match Job::prepare(&node, launch).await {
@@ -57,29 +42,21 @@ pub(super) async fn carry_out(node: Arc<Node>, mut launch: Launch) -> u8 {
         let outcome = job.run().await;
         let next = match outcome {
             Ok(Some(exit)) if job.launch.has_siblings => {
-                next_member(&node, job.launch.job, exit).await
+                let next = node.uplink.ask(Call::NextMember { ended: job.launch.job, exit });
+                node.unless_ended(next).await.ok().flatten()
             }
             _ => None,
         };
         let Some(next) = next else {
             let status = conclude(&node, outcome).await;
-            job.wind_up().await;
+            job.clean_up().await;
             return status;
         };
-        job.wind_up().await;
+        job.clean_up().await;
         launch = next;
     }
 }
 
-async fn next_member(node: &Node, ended: JobId, exit: Exit) -> Option<Launch> {
-    tokio::select! {
-        biased;
-        () = node.ended() => None,
-        reply = node.uplink.call(Call::NextMember { ended, exit }) => unpack(&reply.ok()?).ok()?,
-    }
-}
-
-/// Reports the outcome, and waits to be told to end.
 async fn conclude(node: &Node, outcome: Result<Option<Exit>, JobError>) -> u8 {
     let status = match outcome {
         Ok(None) => 0,
@@ -88,7 +65,7 @@ async fn conclude(node: &Node, outcome: Result<Option<Exit>, JobError>) -> u8 {
             exit.code()
         }
         Err(error) => {
-            let site_fault = matches!(error, JobError::Site(_) | JobError::NoSuchRank(_));
+            let site_fault = matches!(error, JobError::SiteFault(_) | JobError::NoSuchRank(_));
             node.advance(NodeReport::Failed { reason: error.to_string(), site_fault });
             1
         }
@@ -100,15 +77,14 @@ async fn conclude(node: &Node, outcome: Result<Option<Exit>, JobError>) -> u8 {
 struct Job<'a> {
     node: &'a Node,
     launch: Arc<Launch>,
-    setting: Arc<Setting>,
-    toolkit: Toolkit,
+    context: Arc<ExecContext>,
+    rsh_files: RshFiles,
     staging: Staging,
     staged_out: bool,
     /// The remote-start server and its port, which is 0 for a job of one node.
     server: JoinSet<()>,
     port: u16,
     barriers_reached: u32,
-    /// What the `start` plans left running, for the `stop` plans to find.
     daemons: Spared,
     directory: JobDirectory,
 }
@@ -116,82 +92,77 @@ struct Job<'a> {
 impl<'a> Job<'a> {
     async fn prepare(node: &'a Arc<Node>, mut launch: Launch) -> Result<Self, JobError> {
         let rank = launch.rank;
-        let member = launch.members.get(rank as usize).ok_or(JobError::NoSuchRank(rank))?.clone();
+        let peer = launch.peers.get(rank as usize).ok_or(JobError::NoSuchRank(rank))?.clone();
         let key = Key::new(&launch.secret);
-        if let Place::Guest(_) = node.place {
-            // First, since the job's directory may come to lie in one of them.
-            let shared = super::shared_paths::obtain(&node.uplink, &launch).await;
-            shared.map_err(JobError::Site)?.map_err(JobError::Job)?;
+        if node.is_guest() {
+            // This comes first, since the job's directory may lie in one of the shared paths.
+            shared_paths::obtain(&node.uplink, &launch).await?;
         }
-        let directory = JobDirectory::create(&launch, &key).map_err(JobError::Site)?;
-        let mounts =
-            file_systems::resolve(&mut launch.payload, &directory).map_err(JobError::Job)?;
-        let in_guest = matches!(node.place, Place::Guest(_));
-        let working = working_directory::find(&launch.payload, &directory.work, in_guest)
-            .map_err(JobError::Job)?;
+        let directory = JobDirectory::create(&launch, &key)?;
+        let mounts = file_systems::resolve(&mut launch.payload, &directory)?;
+        let working =
+            file_systems::working_directory(&launch.payload, &directory.work, node.is_guest())?;
         let (setup, allocation) = (&launch.payload.setup, node.allocation());
         let (slots, tasks) = (program::slots(&launch), Layout::of(&launch, allocation).tasks);
         if setup.disk_bytes > 0 {
-            let room = file_systems::has_room(&working, setup.disk_bytes);
-            room.doing(format_args!("work in {}", working.display())).map_err(JobError::Job)?;
+            let action = format!("work in {}", working.display());
+            file_systems::check_room(&working, setup.disk_bytes, action)?;
         }
-        let toolkit = Toolkit::write(&directory.private, &node.agent, &key, &slots, &tasks)
-            .doing("write the job's host file and remote-start command")
-            .map_err(JobError::Site)?;
+        let rsh_files = RshFiles::write(&directory.private, &node.agent, &key, &slots, &tasks)
+            .doing("write the job's host file and remote-start command")?;
         if let Some(mask) = setup.script.as_ref().and_then(|script| script.umask) {
             umask(Mode::from_bits_truncate(mask & 0o077));
         }
-        let mut environment = environment::of_job(&launch, allocation, &toolkit, &working);
+        let mut environment = environment::of_job(&launch, allocation, &rsh_files, &working);
         if let Some(threads) = setup.spmd.and_then(|spmd| spmd.threads) {
             environment.entry("OMP_NUM_THREADS".into()).or_insert(threads.to_string().into());
         }
         let limits = Limits::of(allocation, setup.script.as_ref());
         let release = allocation.rules.slurm_release;
-        file_names::expand_all(&mut launch.payload, &member.name, &environment, release);
+        file_names::expand_all(&mut launch.payload, &peer.name, &environment, release);
         let launch = Arc::new(launch);
-        let staging = Staging::new(node.clone(), launch.clone(), working.clone(), mounts);
-        let mut setting = Setting { directory: working, environment, limits };
-        let has_script = !in_guest && rank == 0 && launch.payload.setup.script.is_some();
+        let transfers = Transfers { node: node.clone(), runtime: Handle::current() };
+        let staging =
+            Staging { transfers, launch: launch.clone(), working: working.clone(), mounts };
+        let mut context = ExecContext { directory: working, environment, limits };
+        let has_script = !node.is_guest() && rank == 0 && launch.payload.setup.script.is_some();
         if let Some(prolog) = allocation.rules.task_prolog.as_ref().filter(|_| has_script) {
-            let applied = task_prolog::apply(prolog, &mut setting, &node.processes).await;
-            applied.doing(format_args!("run {}", prolog.display())).map_err(JobError::Site)?;
+            let applied = script::apply_task_prolog(prolog, &mut context, &node.processes).await;
+            applied.doing(format_args!("run {}", prolog.display()))?;
         }
-        let setting = Arc::new(setting);
+        let context = Arc::new(context);
         let (mut server, mut port) = (JoinSet::new(), 0);
-        if launch.members.len() > 1 {
-            let listener = remote::Server::bind(member.address, key, rank).await;
-            let listener = listener.map_err(JobError::Site)?;
+        if launch.peers.len() > 1 {
+            let listener = remote::Server::bind(peer.address, key, rank).await?;
             port = listener.port;
-            server.spawn(listener.serve(setting.clone(), node.processes.clone()));
+            server.spawn(listener.serve(context.clone(), node.processes.clone()));
         }
-        let daemons = Spared::default();
-        let barriers_reached = 0;
         Ok(Self {
             node,
             launch,
-            setting,
-            toolkit,
+            context,
+            rsh_files,
             staging,
             staged_out: false,
             server,
             port,
-            barriers_reached,
-            daemons,
+            barriers_reached: 0,
+            daemons: Spared::default(),
             directory,
         })
     }
 
-    /// Only rank 0 has a payload, and so an exit.
+    /// Only rank 0 runs the payload, so only rank 0 returns an exit.
     async fn run(&mut self) -> Result<Option<Exit>, JobError> {
         let (node, launch) = (self.node, &*self.launch.clone());
-        let claims = self.staging.bring_in(Key::new(&launch.secret).directory_tag()).await?;
+        let claims = self.staging.stage_in(Key::new(&launch.secret).directory_tag()).await?;
         if !launch.start.is_empty() {
             let started = self.run_plans(Action::Start, &launch.start, node.ended()).await;
             self.daemons = Spared::all_running();
             started?;
         }
-        if launch.members.len() > 1 {
-            self.meet_the_others().await?;
+        if launch.peers.len() > 1 {
+            self.wait_at_barrier().await?;
         }
         drop(claims);
         if node.ending.borrow().is_some() {
@@ -201,17 +172,15 @@ impl<'a> Job<'a> {
             return Ok(None);
         }
         let private = &self.directory.private;
-        let words = program::words(launch, self.staging.staged_executable(), private)
-            .map_err(JobError::Site)?;
-        let mut command = self.setting.command(&words[0]);
+        let words = program::words(launch, self.staging.staged_executable(), private)?;
+        let mut command = self.context.command(&words[0]);
         command.args(&words[1..]);
-        let rules = &node.allocation().rules;
-        let streams = Streams::open(node, launch, rules, &self.setting, private)?;
+        let streams = Streams::open(node, launch, &self.context, private)?;
         let loss = streams.loss.clone();
+        let (payload, context, daemons) = (&launch.payload, &*self.context, &self.daemons);
         let exit =
-            payload::run(node, &launch.payload, &self.setting, command, streams, &self.daemons)
-                .await;
-        self.staging.take_out(exit).await?;
+            payload::run(&Execution { node, payload, context, daemons }, command, streams).await;
+        self.staging.stage_out(exit).await?;
         self.staged_out = true;
         if let Some(loss) = loss.get() {
             return Err(JobError::Results { code: exit.code(), failures: loss.clone() });
@@ -219,7 +188,7 @@ impl<'a> Job<'a> {
         Ok(Some(exit))
     }
 
-    async fn meet_the_others(&mut self) -> Result<(), JobError> {
+    async fn wait_at_barrier(&mut self) -> Result<(), JobError> {
         self.barriers_reached += 1;
         let barrier = self.barriers_reached;
         self.node.advance(NodeReport::Reached { barrier, port: self.port });
@@ -228,13 +197,13 @@ impl<'a> Job<'a> {
             _ = passed.wait_for(|(passed, _)| *passed >= barrier) => {}
             () = self.node.ended() => return Err(JobError::Ended),
         }
-        let written = self.toolkit.write_peers(&passed.borrow().1);
-        written.doing("write the list of the job's nodes").map_err(JobError::Site)
+        let written = self.rsh_files.write_peers(&passed.borrow().1);
+        written.doing("write the list of the job's nodes").map_err(JobError::SiteFault)
     }
 
-    async fn wind_up(mut self) {
+    async fn clean_up(mut self) {
         let (node, launch) = (self.node, &*self.launch.clone());
-        // On the other nodes, what the payload started there has not been ended with it.
+        // On other ranks, the payload's remote commands still run, and get the scheduler's wait.
         let grace = if launch.rank == 0 { GRACE } else { node.kill_wait() };
         node.processes.end_within(grace, &self.daemons).await;
         if !launch.stop.is_empty() && !node.is_signalled() {
@@ -245,7 +214,7 @@ impl<'a> Job<'a> {
             let _ = self.run_plans(Action::Stop, &launch.stop, interruption).await;
         }
         self.server.shutdown().await;
-        node.processes.end(&Spared::default()).await;
+        node.processes.end_within(GRACE, &Spared::default()).await;
         self.staging.delete(self.staged_out);
     }
 
@@ -255,21 +224,19 @@ impl<'a> Job<'a> {
         plans: &[Plan],
         interruption: impl Future<Output = ()>,
     ) -> Result<(), JobError> {
-        let node = self.node;
-        let destination =
-            Destination::new(&node.uplink, Stream::Deploy, action.name(), Overflow::Dropped);
+        let (node, name) = (self.node, if action == Action::Start { "start" } else { "stop" });
+        let destination = Destination::new(&node.uplink, Stream::Deploy, name, Overflow::Dropped);
         let (log, spool) = Log::spooled(destination, &self.directory.private)
-            .doing("make a spool for the deploy log")
-            .map_err(JobError::Site)?;
+            .doing("make a spool for the deploy log")?;
         let (barriers, mut arrivals) = mpsc::channel::<Arrival>(1);
-        // Nodes finish at their own pace, and some may be gone, so `stop` has no barriers.
+        // Nodes finish at different times, and some may be gone, so `stop` has no barriers.
         let barriers = (action == Action::Start).then_some(barriers);
         let (mut surroundings, permit) = Surroundings::new(node.uplink.clone(), spool, barriers);
-        let (plans, setting) = (plans.to_vec(), self.setting.clone());
+        let (plans, context) = (plans.to_vec(), self.context.clone());
         let earlier = Spared::all_running();
         node.processes.set_shared(true);
         let mut thread = tokio::task::spawn_blocking(move || {
-            let mut results = plans.iter().map(|plan| surroundings.run(plan, &setting));
+            let mut results = plans.iter().map(|plan| surroundings.run(plan, &context));
             match action {
                 Action::Start => results.try_for_each(|result| result),
                 // One application's failure is no reason to leave the others running.
@@ -278,15 +245,15 @@ impl<'a> Job<'a> {
         });
         let barriers = async {
             while let Some(arrival) = arrivals.recv().await {
-                self.meet_the_others().await?;
+                self.wait_at_barrier().await?;
                 let _ = arrival.send(());
             }
             Ok(())
         };
         let result = tokio::select! {
             result = &mut thread => result
-                .unwrap_or_else(|panic| Err(panic.to_string()))
-                .map_err(|reason| JobError::Plan { action: action.name(), reason }),
+                .unwrap_or_else(|panic| Err(panic.into()))
+                .map_err(|cause| JobError::Plan { action: name, cause }),
             Err(error) = barriers => Err(error),
             () = interruption => Err(JobError::Ended),
         };
@@ -305,13 +272,4 @@ impl<'a> Job<'a> {
 enum Action {
     Start,
     Stop,
-}
-
-impl Action {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Start => "start",
-            Self::Stop => "stop",
-        }
-    }
 }

@@ -6,7 +6,6 @@ use topcluster_protocol::node::Launch;
 use super::program;
 
 pub(super) struct Layout {
-    /// By rank.
     pub(super) tasks: Vec<u32>,
     /// Whether Slurm laid them out, on hosts that have one of the job's nodes each.
     pub(super) is_slurms: bool,
@@ -21,18 +20,18 @@ impl Layout {
         let given = allocation.variables.iter().find(|(name, _)| name == "SLURM_TASKS_PER_NODE");
         let given = given.filter(|_| launch.rank == 0 && allocation.rules.slurm_release.is_some());
         match given.and_then(|(_, counts)| expand(counts.to_str()?)) {
-            Some(tasks) if tasks.len() == launch.members.len() => Self { tasks, is_slurms: true },
+            Some(tasks) if tasks.len() == launch.peers.len() => Self { tasks, is_slurms: true },
             _ => Self { tasks: from_the_script(launch), is_slurms: false },
         }
     }
 }
 
-/// The tasks that it asked for, dealt to the nodes in turn.
+/// Spreads the tasks that the script asked for over the nodes.
 fn from_the_script(launch: &Launch) -> Vec<u32> {
     let asked = launch.payload.setup.script.as_ref().map(|script| script.tasks).unwrap_or_default();
-    let room = launch.members.iter().map(|member| {
-        let fitting = member.cores / asked.cores_each.unwrap_or(1).max(1);
-        asked.per_node.map_or(fitting, |most| most.min(member.cores)).max(1)
+    let room = launch.peers.iter().map(|peer| {
+        let fitting = peer.cores / asked.cores_each.unwrap_or(1).max(1);
+        asked.per_node.map_or(fitting, |most| most.min(peer.cores)).max(1)
     });
     let mut tasks = Vec::from_iter(room);
     let mut surplus = asked.all.map_or(0, |all| tasks.iter().sum::<u32>().saturating_sub(all));
@@ -44,7 +43,7 @@ fn from_the_script(launch: &Launch) -> Vec<u32> {
     tasks
 }
 
-/// `4(x2),1` for 4, 4 and 1.
+/// Writes counts as Slurm does: `4(x2),1` for 4, 4 and 1.
 pub(super) fn compress(counts: &[u32]) -> String {
     let runs = counts.chunk_by(|a, b| a == b).map(|run| match run.len() {
         1 => run[0].to_string(),

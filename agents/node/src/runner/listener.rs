@@ -1,4 +1,4 @@
-//! Hears the scheduler's signals, and works out whom it meant.
+//! Receives the scheduler's signals, and works out which processes they were meant for.
 //!
 //! Slurm takes the placeholder's shell for the job's script. The shell relays what it gets, so the
 //! first keeper can tell the ways in which a signal is sent:
@@ -29,8 +29,8 @@ use super::signal_step::{SignalStep, slurm_command};
 use crate::processes::Processes;
 
 const TERM: u8 = libc::SIGTERM as u8;
-/// With these, anything but Slurm ends a runner.
-const FATAL: [u8; 3] = [libc::SIGHUP as u8, libc::SIGINT as u8, TERM];
+/// Outside Slurm, any of these signals ends a runner.
+pub(super) const FATAL: [u8; 3] = [libc::SIGHUP as u8, libc::SIGINT as u8, TERM];
 /// How long a SIGTERM is kept from the script while the controller is asked what it means.
 const ANSWER_LIMIT: Duration = Duration::from_secs(3);
 
@@ -45,27 +45,26 @@ pub(super) enum Role {
 
 pub(super) struct Listener {
     role: Role,
-    lines: Vec<Line>,
+    lines: Vec<SignalPair>,
     step: Option<SignalStep>,
 }
 
-struct Line {
+struct SignalPair {
     number: u8,
     direct: Signal,
     relayed: Signal,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Heard {
-    number: u8,
-    way: Way,
+pub(super) struct ReceivedSignal {
+    pub(super) number: u8,
+    route: Route,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Way {
-    /// The scheduler signalled the runner itself.
+enum Route {
     Direct,
-    /// It signalled only the shell.
+    /// The scheduler signalled only the placeholder's shell.
     Relayed,
     Step,
 }
@@ -78,55 +77,54 @@ pub(super) enum Meaning {
     End { reached_all: bool, cause: EndCause },
 }
 
-impl Heard {
-    pub(super) fn may_be_the_end(self) -> bool {
-        FATAL.contains(&self.number)
-    }
-}
-
 impl Listener {
     pub(super) fn new(role: Role) -> io::Result<Self> {
         let line = |number| {
-            Ok(Line { number, direct: listen(number)?, relayed: listen(relay_of(number))? })
+            Ok(SignalPair { number, direct: listen(number)?, relayed: listen(relay_of(number))? })
         };
         let lines = RELAYED_SIGNALS.into_iter().map(line).collect::<io::Result<_>>()?;
         Ok(Self { role, lines, step: None })
     }
 
-    /// For a keeper whose job runs in a VM.
-    pub(super) fn hear_steps(&mut self) {
+    /// A keeper needs this only if its job runs in a VM.
+    pub(super) fn watch_steps(&mut self) {
         if let (Role::First { squeue, .. }, None) = (&self.role, &self.step) {
             self.step = Some(SignalStep::new(squeue.with_file_name("srun")));
         }
     }
 
     /// Safe to cancel.
-    pub(super) async fn next(&mut self, processes: &Processes) -> Heard {
+    pub(super) async fn next(&mut self, processes: &Processes) -> ReceivedSignal {
         let awaits_relay = matches!(self.role, Role::First { .. });
         let own = std::future::poll_fn(|context| {
-            for Line { number, direct, relayed } in &mut self.lines {
+            for SignalPair { number, direct, relayed } in &mut self.lines {
                 let is_relayed = relayed.poll_recv(context).is_ready();
-                // The script may be dying of the same SIGTERM, so that cannot wait for the shell.
+                // The script may be dying of the same SIGTERM, so a SIGTERM does not wait for the
+                // relay.
                 let is_direct = (is_relayed || !awaits_relay || *number == TERM)
                     && direct.poll_recv(context).is_ready();
                 if is_relayed || is_direct {
-                    let way = if is_direct { Way::Direct } else { Way::Relayed };
-                    return Poll::Ready(Heard { number: *number, way });
+                    let route = if is_direct { Route::Direct } else { Route::Relayed };
+                    return Poll::Ready(ReceivedSignal { number: *number, route });
                 }
             }
             Poll::Pending
         });
         tokio::select! {
             biased;
-            heard = own => heard,
+            received = own => received,
             Some(number) = async { self.step.as_mut()?.next(processes).await } => {
-                Heard { number, way: Way::Step }
+                ReceivedSignal { number, route: Route::Step }
             }
         }
     }
 
-    pub(super) async fn interpret(&mut self, heard: Heard, processes: &Processes) -> Meaning {
-        let Heard { number, mut way } = heard;
+    pub(super) async fn interpret(
+        &mut self,
+        received: ReceivedSignal,
+        processes: &Processes,
+    ) -> Meaning {
+        let ReceivedSignal { number, mut route } = received;
         let end = match &self.role {
             Role::First { squeue, .. } | Role::Step { squeue } if number == TERM => {
                 let answer = match timeout(ANSWER_LIMIT, ask_for_end(squeue, processes)).await {
@@ -134,28 +132,28 @@ impl Listener {
                     Err(_) => Answer::None,
                 };
                 // By now the signal has also come the other way, if it was sent to both.
-                let is_the_same = way != Way::Step || matches!(answer, Answer::Ends(_));
+                let is_the_same = route != Route::Step || matches!(answer, Answer::Ends(_));
                 for line in self.lines.iter_mut().filter(|line| is_the_same && line.number == TERM)
                 {
                     if line.direct.recv().now_or_never().is_some() {
-                        way = Way::Direct;
+                        route = Route::Direct;
                     }
                     line.relayed.recv().now_or_never();
                 }
                 answer
             }
-            Role::Alone if heard.may_be_the_end() => Answer::Ends(EndCause::Cancellation),
+            Role::Alone if FATAL.contains(&number) => Answer::Ends(EndCause::Cancellation),
             _ => Answer::GoesOn,
         };
-        let signalling = match (&self.role, end, way) {
+        let signalling = match (&self.role, end, route) {
             (Role::First { tracks_group_only, .. }, Answer::Ends(cause), _) => {
-                let reached_all = way == Way::Direct && !tracks_group_only;
+                let reached_all = route == Route::Direct && !tracks_group_only;
                 return Meaning::End { reached_all, cause };
             }
             (_, Answer::Ends(cause), _) => return Meaning::End { reached_all: false, cause },
             (Role::Step { .. }, ..) => None,
-            (_, _, Way::Step) => Some(Signalling::Steps(number)),
-            (Role::First { .. }, _, Way::Direct) => Some(Signalling::Group(number)),
+            (_, _, Route::Step) => Some(Signalling::Steps(number)),
+            (Role::First { .. }, _, Route::Direct) => Some(Signalling::Group(number)),
             _ => Some(Signalling::Script(number)),
         };
         Meaning::Pass { signalling, may_be_the_end: end == Answer::None }

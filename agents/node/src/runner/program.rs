@@ -6,23 +6,17 @@ use std::path::{Path, PathBuf};
 
 use topcluster_model::escaping::unescape;
 use topcluster_model::setup::Spmd;
-use topcluster_protocol::node::{Launch, Member};
+use topcluster_protocol::node::{Launch, Peer};
 
-use crate::{Cannot, Doing};
+use crate::error::{Cannot, Doing};
 
-/// The job's nodes, each with a place for each of its processes instead of each core.
-pub(super) fn slots(launch: &Launch) -> Vec<Member> {
+/// Returns the job's nodes, with `cores` set to the number of processes on each.
+pub(super) fn slots(launch: &Launch) -> Vec<Peer> {
     let Spmd { per_host, threads, .. } = launch.payload.setup.spmd.unwrap_or_default();
-    let processes =
-        |member: &Member| per_host.unwrap_or(member.cores / threads.unwrap_or(1).max(1));
-    launch
-        .members
-        .iter()
-        .map(|member| Member { cores: processes(member).max(1), ..member.clone() })
-        .collect()
+    let processes = |peer: &Peer| per_host.unwrap_or(peer.cores / threads.unwrap_or(1).max(1));
+    launch.peers.iter().map(|it| Peer { cores: processes(it).max(1), ..it.clone() }).collect()
 }
 
-/// A script is written to the `private` directory.
 pub(super) fn words(
     launch: &Launch,
     staged_executable: Option<PathBuf>,

@@ -1,39 +1,35 @@
 //! Makes the paths that a job names lead to the host's files in a guest, or refuses the job.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use topcluster_model::escaping::unescape;
 use topcluster_model::setup::{Mount, Slot};
-use topcluster_protocol::guest::SharedPath;
-use topcluster_protocol::node::{Call, Launch};
-use topcluster_protocol::unpack;
+use topcluster_protocol::node::{Call, Launch, ShareRefusal, ShareReply, SharedPath};
 
-use crate::share::Refusal;
+use super::error::JobError;
+use crate::error::Doing;
 use crate::uplink::Uplink;
-use crate::{Cannot, Doing};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Need {
     Always,
-    /// What becomes of a job without it is the same as on bare metal.
+    /// If the host lacks the path, the job goes on as it would on bare metal.
     IfTheHostHasIt,
-    /// Without it, the job meets a directory that it cannot write to.
+    /// If the path is refused, the job finds a read-only directory there.
     IfPossible,
 }
 
-/// The outer error is the site's, and the inner the job's.
-pub(super) async fn obtain(uplink: &Uplink, launch: &Launch) -> Result<Result<(), Cannot>, Cannot> {
+pub(super) async fn obtain(uplink: &Uplink, launch: &Launch) -> Result<(), JobError> {
     let named = named_by(launch, std::env::home_dir().as_deref());
-    let reply = uplink.call(Call::Share(named.iter().map(|(path, _)| path.clone()).collect()));
-    let refusals = reply.await.and_then(|reply| unpack::<Vec<Option<Refusal>>>(&reply));
-    let refusals = refusals.map_err(io::Error::other).doing("get the job's directories")?;
-    Ok(named.iter().zip(refusals).try_for_each(|((wanted, need), refusal)| match (need, refusal) {
-        (_, None) | (Need::IfPossible, _) => Ok(()),
-        (Need::IfTheHostHasIt, Some(Refusal::Absent(_))) => Ok(()),
-        (_, Some(refusal)) => Err(io::Error::other(refusal))
-            .doing(format_args!("share {} with the job's VM", wanted.path.display())),
-    }))
+    let call = Call::Share(named.iter().map(|(path, _)| path.clone()).collect());
+    let refusals: ShareReply = uplink.ask(call).await.doing("get the job's directories")?;
+    named.into_iter().zip(refusals).try_for_each(|((wanted, need), refusal)| {
+        match (need, refusal) {
+            (_, None) | (Need::IfPossible, _) => Ok(()),
+            (Need::IfTheHostHasIt, Some(ShareRefusal::Absent(_))) => Ok(()),
+            (_, Some(refusal)) => Err(JobError::NotShared(wanted.path.into(), refusal)),
+        }
+    })
 }
 
 fn named_by(launch: &Launch, home: Option<&Path>) -> Vec<(SharedPath, Need)> {
@@ -44,7 +40,7 @@ fn named_by(launch: &Launch, home: Option<&Path>) -> Vec<(SharedPath, Need)> {
         Mount::Home => home,
         Mount::Private => None,
     };
-    // Nothing for what lies in the job's own directory.
+    // Returns `None` for a path in the job's own directory.
     let locate = |slot, value: &Option<PathBuf>, base: Option<&Path>| {
         let found = match setup.rooted.iter().find(|(rooted, _)| *rooted == slot) {
             Some((_, place)) => {
@@ -62,12 +58,9 @@ fn named_by(launch: &Launch, home: Option<&Path>) -> Vec<(SharedPath, Need)> {
     let working = locate(Slot::WorkingDirectory, &payload.working_directory, None);
     let as_working = if is_script { Need::IfTheHostHasIt } else { Need::Always };
     working.iter().for_each(|path| name(path, false, as_working));
-    let streams = [
-        (Slot::Input, &payload.input),
-        (Slot::Output, &payload.output),
-        (Slot::Error, &payload.error),
-    ];
-    for (slot, value) in streams.into_iter().filter(|_| launch.rank == 0) {
+    let streams = [Slot::Input, Slot::Output, Slot::Error].into_iter();
+    let streams = streams.zip([&payload.input, &payload.output, &payload.error]);
+    for (slot, value) in streams.filter(|_| launch.rank == 0) {
         let is_relative = value.as_ref().is_some_and(|value| value.is_relative());
         if let Some(path) = locate(slot, value, working.as_deref()) {
             name(&path, true, if is_relative { as_working } else { Need::Always });

@@ -18,21 +18,21 @@ use topcluster_protocol::allocation::RELAYED_SIGNALS;
 
 use crate::processes::{GRACE, Processes};
 
-/// A job that is over sooner costs the controller no step.
+/// A job that ends within this time never starts the step, which spares the controller.
 const DELAY: Duration = Duration::from_secs(2);
-/// Ends with its standard input. A signal interrupts `read` in some shells, and not in others.
+/// The task ends with its standard input. A signal interrupts `read` only in some shells.
 const TASK: &str = r#"for number; do trap "echo $number; heard=yes" "$number"; done
     while heard=; read -r _ || [ -n "$heard" ]; do :; done"#;
 
 pub(super) enum SignalStep {
     Due { srun: PathBuf, at: Instant },
-    Running { input: ChildStdin, heard: Lines<BufReader<Receiver>>, exit: Ended },
+    Running { input: ChildStdin, received: Lines<BufReader<Receiver>>, exit: Ended },
     Over,
 }
 
 type Ended = Pin<Box<dyn Future<Output = Exit>>>;
 
-/// One of Slurm's commands, which takes no options from the job's variables.
+/// Prepares a Slurm command so that it takes no options from the job's variables.
 pub(super) fn slurm_command(program: &Path) -> Command {
     let mut command = Command::new(program);
     let configuration = std::env::vars_os().filter(|(name, _)| name == "SLURM_CONF");
@@ -45,19 +45,21 @@ impl SignalStep {
         Self::Due { srun, at: Instant::now() + DELAY }
     }
 
-    /// Nothing once the step has ended. Safe to cancel.
+    /// Returns `None` once the step has ended. Safe to cancel.
     pub(super) async fn next(&mut self, processes: &Processes) -> Option<u8> {
         if let Self::Due { srun, at } = self {
             sleep_until(*at).await;
             *self = Self::start(srun, processes).unwrap_or_else(|error| {
-                crate::warn(format_args!("cannot start the step that hears signals: {error}"));
+                crate::error::warn(format_args!(
+                    "cannot start the step that hears signals: {error}"
+                ));
                 Self::Over
             });
         }
-        let Self::Running { heard, .. } = self else { return None };
+        let Self::Running { received, .. } = self else { return None };
         loop {
             // A site's prolog may print something too.
-            if let Ok(number) = heard.next_line().await.ok()??.parse() {
+            if let Ok(number) = received.next_line().await.ok()??.parse() {
                 return Some(number);
             }
         }
@@ -77,11 +79,11 @@ impl SignalStep {
             .stdout(Stdio::piped());
         let (child, exit) = processes.spawn(command)?;
         let (input, output) = child.stdin.zip(child.stdout).ok_or(io::ErrorKind::BrokenPipe)?;
-        let heard = BufReader::new(Receiver::from_owned_fd(OwnedFd::from(output))?).lines();
-        Ok(Self::Running { input, heard, exit: Box::pin(exit) })
+        let received = BufReader::new(Receiver::from_owned_fd(OwnedFd::from(output))?).lines();
+        Ok(Self::Running { input, received, exit: Box::pin(exit) })
     }
 
-    /// Or Slurm's accounts would show it as cancelled.
+    /// Ends the step cleanly, or Slurm's accounts would show it as cancelled.
     pub(super) async fn end(self) {
         if let Self::Running { input, exit, .. } = self {
             drop(input);

@@ -6,31 +6,23 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 use tokio::time::{sleep, timeout};
+use topcluster_protocol::node::Payload;
 
+use super::node::{Ending, Node, TermTargets};
 use crate::processes::{Process, Processes, Spared, descendants};
-use crate::steps::Setting;
+use crate::steps::ExecContext;
 
 const TERM: u8 = libc::SIGTERM as u8;
-/// The programs that start parallel steps.
 const LAUNCHERS: [&str; 4] = ["srun", "mpiexec", "mpirun", "prterun"];
 const RECHECK: Duration = Duration::from_millis(100);
 
-/// A payload that has started.
-pub(super) struct Running<'a> {
-    pub(super) pid: Pid,
-    pub(super) setting: &'a Setting,
-    pub(super) processes: &'a Processes,
+/// A payload, with the node and the context in which it runs.
+pub(super) struct Execution<'a> {
+    pub(super) node: &'a Node,
+    pub(super) payload: &'a Payload,
+    pub(super) context: &'a ExecContext,
     /// What the `start` plans left running.
     pub(super) daemons: &'a Spared,
-}
-
-/// Who is yet to be sent SIGTERM.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Unwarned {
-    Nobody,
-    Script,
-    ScriptAndSteps,
-    All,
 }
 
 /// A negative `pid` is a process group.
@@ -48,22 +40,23 @@ fn is_launcher(pid: Pid) -> bool {
     LAUNCHERS.iter().any(|launcher| name.starts_with(launcher))
 }
 
-impl Running<'_> {
-    /// Returns when what was warned has ended, or its time is up. Others may still run.
-    pub(super) async fn terminate(&self, unwarned: Unwarned, grace: Duration) {
-        match unwarned {
-            Unwarned::Nobody => {}
-            Unwarned::All => Processes::terminate(self.daemons),
-            Unwarned::Script | Unwarned::ScriptAndSteps => {
-                if unwarned == Unwarned::ScriptAndSteps {
+impl Execution<'_> {
+    /// Returns when the script and its steps have ended, or after `grace`. Others may still run.
+    pub(super) async fn terminate(&self, pid: Pid, grace: Duration) {
+        let term_targets = self.term_targets();
+        match term_targets {
+            TermTargets::Nobody => {}
+            TermTargets::All => Processes::terminate(self.daemons),
+            TermTargets::Script | TermTargets::ScriptAndSteps => {
+                if term_targets == TermTargets::ScriptAndSteps {
                     self.signal_steps(TERM);
                 }
-                send(-self.pid.as_raw(), libc::SIGCONT as u8);
-                send(self.pid.as_raw(), TERM);
+                send(-pid.as_raw(), libc::SIGCONT as u8);
+                send(pid.as_raw(), TERM);
             }
         }
         // Slurm kills the rest when the script has ended, but lets its steps have their time.
-        let is_awaited = |it: &Process| it.pid == self.pid || is_launcher(it.pid);
+        let is_awaited = |it: &Process| it.pid == pid || is_launcher(it.pid);
         let _ = timeout(grace, async {
             while descendants(self.daemons).iter().any(is_awaited) {
                 sleep(RECHECK).await;
@@ -72,20 +65,31 @@ impl Running<'_> {
         .await;
     }
 
+    fn term_targets(&self) -> TermTargets {
+        match *self.node.ending.borrow() {
+            Some(Ending::Signalled(TermTargets::Nobody, _)) => TermTargets::Nobody,
+            _ if self.payload.setup.script.is_none() => TermTargets::All,
+            Some(Ending::Signalled(term_targets, _)) => term_targets,
+            _ if self.node.allocation().rules.spares_children => TermTargets::ScriptAndSteps,
+            _ => TermTargets::All,
+        }
+    }
+
     pub(super) fn signal_steps(&self, signal: u8) {
-        // srun has a helper of its own name, and Hydra starts one.
+        // Only the outermost launchers count: srun forks a helper named srun, and Hydra starts
+        // srun.
         let all = descendants(self.daemons).into_iter();
         let outermost = all.filter(|it| is_launcher(it.pid) && !is_launcher(it.parent));
         let (sruns, others): (Vec<_>, _) = outermost.partition(|it| name(it.pid) == "srun\n");
         others.iter().for_each(|launcher| send(launcher.pid.as_raw(), signal));
         // srun passes on few signals, and kills its step outright at SIGTERM.
-        let job = self.setting.environment.get(OsStr::new("SLURM_JOB_ID"));
+        let job = self.context.environment.get(OsStr::new("SLURM_JOB_ID"));
         if let Some(job) = job.filter(|_| !sruns.is_empty()) {
-            let mut scancel = self.setting.command("scancel");
+            let mut scancel = self.context.command("scancel");
             scancel.arg(format!("--signal={signal}")).arg(job);
             scancel.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-            if let Err(error) = self.processes.spawn(scancel) {
-                crate::warn(format_args!("cannot run scancel: {error}"));
+            if let Err(error) = self.node.processes.spawn(scancel) {
+                crate::error::warn(format_args!("cannot run scancel: {error}"));
             }
         }
     }

@@ -12,40 +12,36 @@ use std::process::Command;
 use std::sync::{Arc, OnceLock};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
 use nix::unistd::{AccessFlags, access};
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use topcluster_model::Stream;
-use topcluster_model::setup::Dialect;
-use topcluster_protocol::allocation::Rules;
+use topcluster_model::{SchedulerKind, Stream};
 use topcluster_protocol::node::Launch;
 
-use super::job::JobError;
-use super::{Node, Place};
+use super::error::JobError;
+use super::file_systems::is_shared;
+use super::node::Node;
+use crate::error::{Doing, warn};
 use crate::log::{Log, Spool};
-use crate::overflow::{Destination, Overflow, Refuge};
-use crate::steps::Setting;
-use crate::{Doing, warn};
+use crate::overflow::{Destination, Fallback, Overflow};
+use crate::steps::ExecContext;
 
 /// A pipe's capacity, unless its writer has raised it.
 const READ_BYTES: usize = 64 << 10;
-/// The most that an unprivileged writer can raise it to.
+/// The largest capacity that an unprivileged writer can give a pipe.
 const MAX_PIPE_BYTES: usize = 1 << 20;
 
 pub(super) struct Streams {
     input: File,
-    output: Outlet,
-    error: Outlet,
-    /// Ours, which go to the error stream.
-    pub(super) remarks: Vec<String>,
-    /// Why some of the output could be kept nowhere.
+    output: OutputStream,
+    error: OutputStream,
+    /// Our own messages, which go to the error stream.
+    pub(super) notices: Vec<String>,
     pub(super) loss: Arc<OnceLock<String>>,
 }
 
-struct Outlet {
-    /// What the payload writes to.
+struct OutputStream {
     file: File,
     /// Absent for a device, and for an error file that is also the output file.
     log: Option<Log>,
@@ -57,39 +53,38 @@ impl Streams {
     pub(super) fn open(
         node: &Node,
         launch: &Launch,
-        rules: &Rules,
-        Setting { directory, environment, .. }: &Setting,
+        ExecContext { directory, environment, .. }: &ExecContext,
         spools: &Path,
     ) -> Result<Self, JobError> {
         let (payload, source) = (&launch.payload, &launch.job.to_string());
         let input = directory.join(payload.input.as_deref().unwrap_or(Path::new("/dev/null")));
         let input = open(&input, File::options().read(true))
             .doing(format_args!("open the input file {}", input.display()))
-            .map_err(JobError::Job)?;
-        let script = payload.setup.script.as_ref();
-        let is_slurms = script.is_some_and(|script| script.dialect == Dialect::Slurm);
+            .map_err(JobError::JobFault)?;
+        let (script, rules) = (payload.setup.script.as_ref(), &node.allocation().rules);
+        let is_slurms = script.is_some_and(|script| script.dialect == SchedulerKind::Slurm);
         let mode_is_open = is_slurms && !environment.contains_key(OsStr::new("SLURM_OPEN_MODE"));
         let append = script.is_some_and(|script| script.append) || mode_is_open && rules.appends;
         let makes_directories = is_slurms && rules.slurm_release.is_none_or(|it| it >= 2302);
-        let is_in_guest = matches!(node.place, Place::Guest(_));
+        let is_in_guest = node.is_guest();
         let lasts = |path: &Path| outlasts_job(path, spools, is_in_guest);
-        let is_refuge = lasts(directory) && access(directory, AccessFlags::W_OK).is_ok();
-        let refuge = Refuge {
+        let is_fallback = lasts(directory) && access(directory, AccessFlags::W_OK).is_ok();
+        let fallback = Fallback {
             job: launch.job,
-            directory: is_refuge.then(|| directory.into()),
+            directory: is_fallback.then(|| directory.into()),
             is_in_guest,
             loss: Arc::default(),
         };
         let destination = |stream, file: Option<&Path>| {
             let overflow = match file.filter(|file| lasts(file)) {
                 Some(file) => Overflow::InFile(file.into()),
-                None => Overflow::Moved(refuge.clone()),
+                None => Overflow::Moved(fallback.clone()),
             };
             Destination::new(&node.uplink, stream, source, overflow)
         };
-        let mut remark = None;
-        let mut outlet = |stream, name: Option<&Path>, other: Option<&File>| {
-            // Those two would be the runner's own.
+        let mut notice = None;
+        let mut open_output = |stream, name: Option<&Path>, other: Option<&File>| {
+            // These two paths would lead to the runner's own streams.
             let is_file =
                 |name: &&Path| !["/dev/stdout", "/dev/stderr"].map(Path::new).contains(name);
             if let Some(path) = name.filter(is_file).map(|name| directory.join(name)) {
@@ -98,24 +93,24 @@ impl Streams {
                     let _ = DirBuilder::new().recursive(true).mode(0o755).create(parent);
                 }
                 let opened =
-                    Outlet::named(|| destination(stream, Some(&path)), &path, other, append)
+                    OutputStream::named(|| destination(stream, Some(&path)), &path, other, append)
                         .doing(format_args!("open {} for the job's {stream}", path.display()));
                 match opened {
                     // PBS runs a job whose output it cannot deliver, and Slurm does not.
                     Err(error) if !is_slurms && script.is_some_and(|it| it.default_output) => {
-                        remark =
+                        notice =
                             Some(format!("{error}; `topcluster logs {source}` has the output"));
                     }
-                    opened => return opened.map_err(JobError::Job),
+                    opened => return opened.map_err(JobError::JobFault),
                 }
             }
-            Outlet::spooled(destination(stream, None), stream, spools)
+            OutputStream::spooled(destination(stream, None), stream, spools)
                 .doing(format_args!("make a spool in {}", spools.display()))
-                .map_err(JobError::Site)
+                .map_err(JobError::SiteFault)
         };
-        let output = outlet(Stream::Stdout, payload.output.as_deref(), None)?;
-        let error = outlet(Stream::Stderr, payload.error.as_deref(), Some(&output.file))?;
-        Ok(Self { input, output, error, remarks: remark.into_iter().collect(), loss: refuge.loss })
+        let output = open_output(Stream::Stdout, payload.output.as_deref(), None)?;
+        let error = open_output(Stream::Stderr, payload.error.as_deref(), Some(&output.file))?;
+        Ok(Self { input, output, error, notices: Vec::from_iter(notice), loss: fallback.loss })
     }
 
     pub(super) fn attach(&self, command: &mut Command) -> io::Result<()> {
@@ -124,23 +119,21 @@ impl Streams {
         Ok(())
     }
 
-    /// Writes the remarks so far.
-    pub(super) async fn speak(&mut self) {
-        let text: String = self.remarks.drain(..).map(|it| format!("topcluster: {it}\n")).collect();
+    pub(super) async fn write_notices(&mut self) {
+        let text: String = self.notices.drain(..).map(|it| format!("topcluster: {it}\n")).collect();
         if let (false, Ok(mut error)) = (text.is_empty(), self.error.file.try_clone()) {
             // The pipe may be full, and it is this thread that empties it.
             let _ = tokio::task::spawn_blocking(move || error.write_all(text.as_bytes())).await;
         }
     }
 
-    /// Returns once the master has everything.
     pub(super) async fn finish(mut self) {
-        self.speak().await;
+        self.write_notices().await;
         tokio::join!(self.output.finish(), self.error.finish());
     }
 }
 
-impl Outlet {
+impl OutputStream {
     fn named(
         destination: impl FnOnce() -> Destination,
         path: &Path,
@@ -187,10 +180,9 @@ impl Outlet {
     }
 }
 
-/// What lies beside the spools goes with the job's directory, and of a guest only the shares stay.
+/// The job's directory, which has the spools, is removed. In a guest, only shared paths last.
 fn outlasts_job(path: &Path, spools: &Path, is_in_guest: bool) -> bool {
-    let is_shared = || statfs(path).is_ok_and(|found| found.filesystem_type() == FUSE_SUPER_MAGIC);
-    spools.parent().is_none_or(|own| !path.starts_with(own)) && (!is_in_guest || is_shared())
+    spools.parent().is_none_or(|own| !path.starts_with(own)) && (!is_in_guest || is_shared(path))
 }
 
 async fn pump(

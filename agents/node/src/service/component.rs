@@ -7,18 +7,18 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use topcluster_model::service::{Assigned, Observed, Program, Usage};
 
-use super::Shared;
 use super::instance::{Failures, Instance};
 use super::proxy::{Proxy, Reach};
+use super::shared::Shared;
 use super::usage::Sample;
-use crate::{Cannot, Doing, lock};
+use crate::error::{Cannot, Doing};
+use crate::sync::lock;
 
 pub(super) struct Component {
-    program: Arc<Program>,
+    pub(super) program: Arc<Program>,
     proxy: Arc<Proxy>,
     public: SocketAddr,
     pub(super) private: SocketAddr,
-    /// An instance stops when its sender is dropped.
     instances: Vec<oneshot::Sender<()>>,
     tasks: JoinSet<()>,
     failures: Arc<Mutex<Failures>>,
@@ -44,10 +44,6 @@ impl Component {
         })
     }
 
-    pub(super) fn name(&self) -> &str {
-        &self.program.name
-    }
-
     pub(super) fn apply(&mut self, assigned: Assigned, shared: &Arc<Shared>) {
         self.claim_port();
         self.proxy.set_peers(assigned.peers);
@@ -67,7 +63,7 @@ impl Component {
         }
     }
 
-    /// The node that this one replaces may still have the port. Another serves until it is free.
+    /// The replaced node may still have the fixed port. A random port serves until it is free.
     fn claim_port(&mut self) {
         let Some(port) = self.program.port.filter(|port| *port != self.public.port()) else {
             return;

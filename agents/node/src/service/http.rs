@@ -1,84 +1,52 @@
 //! A `GET` that goes straight to its server: through no proxy, and after no redirection.
 
 use std::io::{self, Read, Seek};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::process::Command;
 use std::time::Duration;
 
+use reqwest::Response;
 use tokio::time::timeout;
-use ureq::config::Config;
-use ureq::http::Uri;
-use ureq::tls::TlsConfig;
-use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
-use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
-use ureq::{Agent, Body};
+use topcluster_fetch::{HttpError, direct_client, machine_authorities, parse_url};
 
-use super::Shared;
-use crate::Cannot;
-
-/// Fewer than ureq has room for.
-const MAX_ADDRESSES: usize = 8;
+use super::shared::Shared;
+use crate::error::Cannot;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum HttpError {
-    #[error("the URL cannot be read: {0}")]
-    Url(#[from] ureq::http::uri::InvalidUri),
+pub(super) enum GetError {
     #[error("the node cannot find the host `{0}`")]
     UnknownHost(String),
     #[error(transparent)]
-    Request(#[from] ureq::Error),
+    Request(#[from] HttpError),
     #[error(transparent)]
     System(#[from] Cannot),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
-#[derive(Debug)]
-struct Resolved(Vec<SocketAddr>);
-
-impl Resolver for Resolved {
-    fn resolve(
-        &self,
-        _: &Uri,
-        _: &Config,
-        _: NextTimeout,
-    ) -> Result<ResolvedSocketAddrs, ureq::Error> {
-        let mut addresses = self.empty();
-        self.0.iter().take(MAX_ADDRESSES).for_each(|address| addresses.push(*address));
-        Ok(addresses)
+/// A status of 400 or more is an error. `limit` covers the reading of the body too.
+pub(super) async fn get(shared: &Shared, url: &str, limit: Duration) -> Result<Response, GetError> {
+    let url = parse_url(url)?;
+    let authorities = (url.scheme() == "https").then(machine_authorities).transpose()?;
+    let mut client = direct_client(authorities)?.timeout(limit);
+    if let Some(host) = url.domain() {
+        client = client.resolve_to_addrs(host, &look_up(shared, host, limit).await?);
+    }
+    let response = async { client.build()?.get(url).send().await };
+    let response = response.await.map_err(HttpError::from)?;
+    match response.status() {
+        status if status.as_u16() >= 400 => Err(HttpError::Status(status).into()),
+        _ => Ok(response),
     }
 }
 
-/// A status of 400 or more is an error.
-pub(super) async fn get<T: Send + 'static>(
+/// Asks `getent`, since a static program cannot use the node's name services. The addresses have
+/// port 0, which stands for the URL's port.
+async fn look_up(
     shared: &Shared,
-    url: &str,
+    host: &str,
     limit: Duration,
-    read: impl FnOnce(Body) -> io::Result<T> + Send + 'static,
-) -> Result<T, HttpError> {
-    let uri: Uri = url.parse()?;
-    let is_secure = uri.scheme_str() == Some("https");
-    let port = uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
-    let found = look_up(shared, uri.host().unwrap_or_default(), limit).await?;
-    let resolved = Resolved(found.into_iter().map(|address| (address, port).into()).collect());
-    let request = move || {
-        let mut config = Agent::config_builder().proxy(None).max_redirects(0);
-        if is_secure {
-            let authorities = topcluster_installer::authorities()?;
-            config = config.tls_config(TlsConfig::builder().root_certs(authorities).build());
-        }
-        let config = config.timeout_global(Some(limit)).build();
-        let agent = Agent::with_parts(config, DefaultConnector::default(), resolved);
-        Ok(read(agent.get(uri).call()?.into_body())?)
-    };
-    tokio::task::spawn_blocking(request).await.map_err(io::Error::from)?
-}
-
-/// Through `getent`, since a static program cannot use the node's name services.
-async fn look_up(shared: &Shared, host: &str, limit: Duration) -> Result<Vec<IpAddr>, HttpError> {
-    if let Ok(address) = host.trim_matches(['[', ']']).parse() {
-        return Ok(vec![address]);
-    }
+) -> Result<Vec<SocketAddr>, GetError> {
     let (mut output, mut text) = (tempfile::tempfile()?, String::new());
     let mut getent = Command::new("getent");
     getent.args(["ahosts", "--", host]).stdout(output.try_clone()?);
@@ -86,8 +54,9 @@ async fn look_up(shared: &Shared, host: &str, limit: Duration) -> Result<Vec<IpA
     let _ = timeout(limit, exit).await;
     output.rewind()?;
     output.read_to_string(&mut text)?;
-    let address = |line: &str| line.split_whitespace().next()?.parse().ok();
-    let mut found: Vec<IpAddr> = text.lines().filter_map(address).collect();
+    let address =
+        |line: &str| Some(SocketAddr::new(line.split_whitespace().next()?.parse().ok()?, 0));
+    let mut found: Vec<_> = text.lines().filter_map(address).collect();
     found.dedup();
-    if found.is_empty() { Err(HttpError::UnknownHost(host.into())) } else { Ok(found) }
+    if found.is_empty() { Err(GetError::UnknownHost(host.into())) } else { Ok(found) }
 }

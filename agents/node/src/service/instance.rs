@@ -1,27 +1,36 @@
 //! One instance, which is started again whenever it ends or fails its health check.
 
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use topcluster_model::Exit;
-use topcluster_model::service::Program;
+use topcluster_model::service::{Health, Program};
 
-use super::Shared;
+use super::http::{self, GetError};
 use super::proxy::{Backend, Proxy};
-use crate::{Cannot, Doing, lock, warn};
+use super::shared::{Group, Shared};
+use crate::error::{Cannot, Doing, warn};
+use crate::sync::lock;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// Also how long an instance must have run for its next failure to count as a first.
+/// An instance that has run for this long is restarted after `FIRST_PAUSE` again.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// Between SIGTERM and SIGKILL.
+/// The time between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
 const DRAIN_POLL: Duration = Duration::from_millis(50);
+/// One slow answer must not shift an instance's load onto the others.
+const FAILURES_IN_A_ROW: u32 = 3;
+const CHECK_LIMIT: Duration = Duration::from_secs(5);
+const FIRST_CHECK: Duration = Duration::from_millis(50);
+/// With `Health::Process`, an instance is healthy once it has run this long.
+const MIN_UPTIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Failures {
@@ -38,35 +47,29 @@ pub(super) struct Instance {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
+enum Failure {
     #[error("it exited with code {}", .0.code())]
     Ended(Exit),
     #[error("it was not healthy within {0:?}: {1}")]
-    NeverHealthy(Duration, String),
+    NeverHealthy(Duration, CheckError),
     #[error("it failed its health check: {0}")]
-    Unhealthy(String),
+    Unhealthy(CheckError),
     #[error(transparent)]
     System(#[from] Cannot),
 }
 
-/// A process group, which is killed when this is dropped.
-pub(super) struct Group(pub(super) Pid);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        let _ = killpg(self.0, Signal::SIGKILL);
-    }
-}
-
-impl Shared {
-    pub(super) fn spawn(
-        &self,
-        command: Command,
-    ) -> Result<(Group, impl Future<Output = Exit> + use<>), Cannot> {
-        let action = format!("run {}", command.get_program().display());
-        let (child, exit) = self.processes.spawn(command).doing(action)?;
-        Ok((Group(Pid::from_raw(child.id().cast_signed())), exit))
-    }
+#[derive(Debug, thiserror::Error)]
+enum CheckError {
+    #[error("cannot connect to $PORT on 127.0.0.1: {0}")]
+    Connect(io::Error),
+    #[error("GET {0}: {1}")]
+    Get(String, GetError),
+    #[error("the command exited with code {}", .0.code())]
+    Command(Exit),
+    #[error("no answer in {CHECK_LIMIT:?}")]
+    TimedOut,
+    #[error(transparent)]
+    System(#[from] Cannot),
 }
 
 impl Instance {
@@ -78,7 +81,7 @@ impl Instance {
             warn(format_args!("`{}` {} is restarted: {failure}", self.program.name, self.number));
             let count = lock(&self.failures).count.saturating_add(1);
             *lock(&self.failures) = Failures { count, last: Some(failure.to_string()) };
-            self.shared.news.notify_one();
+            self.shared.changed.notify_one();
             if start.elapsed() > LONGEST_PAUSE {
                 pause = FIRST_PAUSE;
             }
@@ -89,7 +92,6 @@ impl Instance {
         }
     }
 
-    /// Succeeds when the instance has been stopped because it is no longer wanted.
     async fn run(&self, unwanted: &mut oneshot::Receiver<()>) -> Result<(), Failure> {
         let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|it| it.local_addr());
         let address = free.doing("find a free port")?;
@@ -102,7 +104,7 @@ impl Instance {
             failure = self.watch_health(&backend) => Err(failure),
         };
         self.proxy.remove(&backend);
-        self.shared.news.notify_one();
+        self.shared.changed.notify_one();
         if outcome.is_ok() {
             self.drain(&backend).await;
         }
@@ -110,16 +112,64 @@ impl Instance {
         outcome
     }
 
+    /// Adds the backend to the proxy once it is healthy, and returns when it no longer is.
+    async fn watch_health(&self, backend: &Arc<Backend>) -> Failure {
+        let (start, limit) = (Instant::now(), self.program.start_within);
+        sleep(if self.program.health == Health::Process { MIN_UPTIME } else { FIRST_CHECK }).await;
+        while let Err(reason) = self.check(backend.address).await {
+            if start.elapsed() > limit {
+                return Failure::NeverHealthy(limit, reason);
+            }
+            sleep((start.elapsed() / 4).min(self.shared.timing().interval)).await;
+        }
+        self.proxy.add(backend.clone());
+        self.shared.changed.notify_one();
+        let mut failures = 0;
+        loop {
+            sleep(self.shared.timing().interval).await;
+            match self.check(backend.address).await {
+                Ok(()) => failures = 0,
+                Err(_) if failures + 1 < FAILURES_IN_A_ROW => failures += 1,
+                Err(reason) => return Failure::Unhealthy(reason),
+            }
+        }
+    }
+
+    async fn check(&self, address: SocketAddr) -> Result<(), CheckError> {
+        let check = async {
+            match &self.program.health {
+                Health::Process => Ok(()),
+                Health::Port => {
+                    TcpStream::connect(address).await.map(drop).map_err(CheckError::Connect)
+                }
+                Health::Http(path) => {
+                    let url = format!("http://{address}{path}");
+                    let answer = http::get(&self.shared, &url, CHECK_LIMIT).await;
+                    answer.map(drop).map_err(|error| CheckError::Get(path.clone(), error))
+                }
+                Health::Command(script) => {
+                    let (_group, exit) = self.shared.spawn(self.command(script, address))?;
+                    match exit.await {
+                        Exit::Code(0) => Ok(()),
+                        exit => Err(CheckError::Command(exit)),
+                    }
+                }
+            }
+        };
+        timeout(CHECK_LIMIT, check).await.unwrap_or(Err(CheckError::TimedOut))
+    }
+
     /// Each open connection has a reference to its backend.
     async fn drain(&self, backend: &Arc<Backend>) {
         let start = Instant::now();
-        while Arc::strong_count(backend) > 1 && start.elapsed() < self.shared.pace().drain {
+        while Arc::strong_count(backend) > 1 && start.elapsed() < self.shared.timing().drain {
             sleep(DRAIN_POLL).await;
         }
     }
 
-    pub(super) fn command(&self, script: &str, address: SocketAddr) -> Command {
-        let mut command = self.shared.shell(script);
+    fn command(&self, script: &str, address: SocketAddr) -> Command {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", script]).envs(self.shared.variables.iter().cloned());
         command.envs(&self.program.environment).envs([
             ("PORT", address.port().to_string()),
             ("TOPCLUSTER_COMPONENT", self.program.name.clone()),
@@ -129,7 +179,7 @@ impl Instance {
     }
 }
 
-/// The shell may end before its children do, so it is the whole group that has the grace.
+/// The shell may end before its children do, so the whole group gets the grace period.
 async fn terminate(group: Group) {
     let _ = killpg(group.0, Signal::SIGTERM);
     let all_gone = async {

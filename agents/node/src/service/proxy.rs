@@ -12,20 +12,20 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::io::{InspectReader, InspectWriter};
 
-use crate::lock;
+use crate::sync::lock;
 
 const BACKLOG: u32 = 4096;
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
-/// After a failure to accept, such as for want of descriptors.
+/// The pause after a failure to accept, such as for want of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// Of each kind, for one connection.
+/// How many instances, and how many peers, one connection tries.
 const MAX_TRIES: usize = 3;
-/// A node that is destroyed closes no connection.
+/// Keep-alive is needed, since a node that is destroyed does not close its connections.
 const KEEPALIVE_S: u32 = 10;
-/// Its multiples' fractions spread evenly, however few are taken.
+/// Multiples of this spread evenly over 0..1, however few are taken.
 const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
 
-/// What another node has sent is not passed on, so that no connection goes round in a circle.
+/// A connection from another node is never passed on, so that none can loop.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
     ThisNode,
@@ -41,16 +41,16 @@ pub(super) struct Backend {
 #[derive(Default)]
 pub(super) struct Proxy {
     table: Mutex<Table>,
-    /// To and from this node's instances.
+    /// Counts traffic to and from this node's instances.
     bytes: AtomicU64,
 }
 
 #[derive(Default)]
 struct Table {
-    /// The healthy ones, the longest unused first.
+    /// The healthy instances, least recently used first.
     instances: Vec<Arc<Backend>>,
     peers: Vec<(SocketAddr, f64)>,
-    lot: f64,
+    draw: f64,
 }
 
 impl Proxy {
@@ -76,7 +76,6 @@ impl Proxy {
         lock(&self.table).peers = peers;
     }
 
-    /// Of the healthy instances.
     pub(super) fn sessions(&self) -> Vec<Pid> {
         lock(&self.table).instances.iter().map(|backend| backend.session).collect()
     }
@@ -101,7 +100,7 @@ impl Proxy {
             if let Ok(Ok(server)) = timeout(CONNECT_LIMIT, TcpStream::connect(address)).await {
                 break (server, instance);
             }
-            // The next assignment brings it back, if the master still hears from it.
+            // The next assignment restores the peer, if the master still hears from it.
             lock(&self.table).peers.retain(|(peer, _)| *peer != address);
         };
         drop(choices);
@@ -122,15 +121,15 @@ impl Proxy {
 }
 
 impl Table {
-    /// In the order to try them: a peer whose turn it is, the least busy instances, other peers.
+    /// Lists, in order: a peer whose turn it is, the least busy instances, and other peers.
     fn choices(&mut self, reach: Reach) -> Vec<(SocketAddr, Option<Arc<Backend>>)> {
         self.instances.sort_by_key(Arc::strong_count);
         let own = self.instances.iter().take(MAX_TRIES).map(|it| (it.address, Some(it.clone())));
         let mut choices: Vec<_> = own.collect();
         self.instances.rotate_left(choices.len().min(1));
         if reach == Reach::AnyNode {
-            self.lot = (self.lot + GOLDEN_RATIO).fract();
-            let mut left = self.lot;
+            self.draw = (self.draw + GOLDEN_RATIO).fract();
+            let mut left = self.draw;
             let due = self.peers.iter().position(|(_, share)| {
                 left -= share;
                 left < 0.0
@@ -155,7 +154,7 @@ mod tests {
     fn table() -> Table {
         let backend = |port| Arc::new(Backend { address: local(port), session: Pid::from_raw(1) });
         let peers = vec![(local(3), 0.0), (local(4), 0.2)];
-        Table { instances: vec![backend(1), backend(2)], peers, lot: 0.0 }
+        Table { instances: vec![backend(1), backend(2)], peers, draw: 0.0 }
     }
 
     #[test]

@@ -6,11 +6,12 @@ use std::time::Duration;
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::{UnixListener, UnixStream};
 use topcluster_model::service::{Assignment, Observation};
+use topcluster_protocol::link;
 use topcluster_protocol::node::{Call, Launch};
-use topcluster_protocol::{link, unpack};
 
+use crate::error::{Cannot, Doing, warn};
+use crate::own_command::OwnCommand;
 use crate::uplink::Uplink;
-use crate::{Cannot, Doing, OwnCommand, warn};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -30,15 +31,15 @@ pub(crate) fn make_payload(
 ) -> Result<(), Cannot> {
     let name = format!("topcluster-service-{:x}", RandomState::new().hash_one(()));
     let listener = UnixListener::bind(address(&name)).doing("listen for the supervisor")?;
-    tokio::spawn(carry(listener, uplink.clone()));
-    let node = launch.members.first().map(|member| member.address.to_string()).unwrap_or_default();
+    tokio::spawn(forward(listener, uplink.clone()));
+    let node = launch.peers.first().map(|peer| peer.address.to_string()).unwrap_or_default();
     let command = agent.with(&["supervise", "--relay", &name, "--address", &node]);
     launch.payload.executable = command.get_program().to_string_lossy().into();
     launch.payload.arguments = command.get_args().map(|it| it.to_string_lossy().into()).collect();
     Ok(())
 }
 
-async fn carry(listener: UnixListener, uplink: Uplink) {
+async fn forward(listener: UnixListener, uplink: Uplink) {
     while let Ok((stream, _)) = listener.accept().await {
         // An abstract socket has no permissions.
         if stream.peer_cred().is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw()) {
@@ -53,7 +54,7 @@ async fn carry(listener: UnixListener, uplink: Uplink) {
 /// A reply that cannot be used is no reason to stop serving.
 async fn ask(uplink: &Uplink, observation: Observation) -> Option<Assignment> {
     loop {
-        match uplink.call(Call::Observe(observation.clone())).await.and_then(|it| unpack(&it)) {
+        match uplink.ask(Call::Observe(observation.clone())).await {
             Ok(assignment) => return assignment,
             Err(reason) => warn(format_args!("the master gave no assignment: {reason}")),
         }

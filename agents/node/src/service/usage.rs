@@ -8,7 +8,7 @@ use topcluster_model::service::Usage;
 
 use crate::processes::Process;
 
-/// Over less, processor time is too coarse.
+/// Over a shorter time, the kernel's count of processor time is too coarse.
 const LEAST_SPAN: Duration = Duration::from_secs(2);
 const MIB: f64 = (1 << 20) as f64;
 
@@ -23,7 +23,7 @@ pub(super) struct Sampler {
     totals: HashMap<Pid, Totals>,
 }
 
-/// Of the sessions that have existed since the sample before.
+/// Covers the sessions that have existed since the previous sample.
 pub(super) struct Sample {
     seconds: f64,
     used: HashMap<Pid, Totals>,
@@ -52,7 +52,6 @@ impl Sampler {
 }
 
 impl Sample {
-    /// `bytes` are those of all the sessions together.
     pub(super) fn mean(&self, sessions: &[Pid], bytes: u64) -> Option<Usage> {
         let used: Vec<_> = sessions.iter().filter_map(|session| self.used.get(session)).collect();
         let count = Some(used.len() as f64).filter(|count| *count > 0.0)?;

@@ -1,4 +1,5 @@
-//! The requests that concern one file, once it has been found.
+//! The requests that concern one file, once it has been found. Those for an open file get the
+//! fields that follow its handle.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -12,21 +13,7 @@ use nix::sys::stat::{self, Mode, UtimensatFlags};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{self, Whence};
 
-use super::wire::{DATA_BYTES, Fields, Reply, opcode};
-
-/// On an open file, with the fields that follow its handle.
-type Operation = fn(&File, Fields) -> nix::Result<Reply>;
-
-pub(super) fn operation(opcode: u32) -> Option<Operation> {
-    Some(match opcode {
-        opcode::READ => read,
-        opcode::WRITE => write,
-        opcode::READDIR => list,
-        opcode::FALLOCATE => allocate,
-        opcode::FSYNC | opcode::FSYNCDIR => |file, _| unistd::fsync(file).map(|()| Reply::new()),
-        _ => return None,
-    })
-}
+use super::wire::{DATA_BYTES, Fields, Reply};
 
 fn extent(fields: &mut Fields) -> nix::Result<(u64, usize)> {
     let ([offset], [size, ..]) = (fields.u64s()?, fields.u32s::<6>()?);
@@ -34,7 +21,7 @@ fn extent(fields: &mut Fields) -> nix::Result<(u64, usize)> {
 }
 
 /// To the guest, a short read is the end of the file.
-fn read(file: &File, mut fields: Fields) -> nix::Result<Reply> {
+pub(super) fn read(file: &File, mut fields: Fields) -> nix::Result<Reply> {
     let (mut offset, size) = extent(&mut fields)?;
     let mut reply = Reply::new();
     let mut end = reply.bytes.len();
@@ -48,7 +35,7 @@ fn read(file: &File, mut fields: Fields) -> nix::Result<Reply> {
     Ok(reply)
 }
 
-fn write(file: &File, mut fields: Fields) -> nix::Result<Reply> {
+pub(super) fn write(file: &File, mut fields: Fields) -> nix::Result<Reply> {
     let (offset, size) = extent(&mut fields)?;
     let written = file.write_at(fields.bytes(size)?, offset).map_err(errno_of)?;
     Ok(Reply::new().u32s(&[written as u32, 0]))
@@ -58,14 +45,14 @@ fn errno_of(error: std::io::Error) -> Errno {
     error.try_into().unwrap_or(Errno::EIO)
 }
 
-fn allocate(file: &File, mut fields: Fields) -> nix::Result<Reply> {
+pub(super) fn allocate(file: &File, mut fields: Fields) -> nix::Result<Reply> {
     let ([offset, length], [mode]) = (fields.u64s()?.map(u64::cast_signed), fields.u32s()?);
     let mode = FallocateFlags::from_bits(mode.cast_signed()).ok_or(Errno::EOPNOTSUPP)?;
     fcntl::fallocate(file, mode, offset, length).map(|()| Reply::new())
 }
 
 /// The guest's kernel reads one open directory with one request at a time.
-fn list(directory: &File, mut fields: Fields) -> nix::Result<Reply> {
+pub(super) fn list(directory: &File, mut fields: Fields) -> nix::Result<Reply> {
     let (offset, size) = extent(&mut fields)?;
     unistd::lseek(directory, offset.cast_signed(), Whence::SeekSet)?;
     let mut buffer = vec![0_u8; size];
@@ -97,28 +84,16 @@ pub(super) fn set_attributes(
     let [given, _] = fields.u32s()?;
     let [handle, size, _, atime, mtime, _] = fields.u64s()?;
     let [atime_nsec, mtime_nsec, _, mode, _, uid, gid] = fields.u32s()?;
-    let [
-        has_mode,
-        has_uid,
-        has_gid,
-        has_size,
-        has_atime,
-        has_mtime,
-        has_handle,
-        atime_now,
-        mtime_now,
-    ] = std::array::from_fn(|bit| given & 1 << bit != 0);
+    let has = |bit: usize| given & 1 << bit != 0;
+    let [has_mode, has_uid, has_gid, has_size] = [0, 1, 2, 3].map(has);
+    let [has_atime, has_mtime, has_handle, atime_now, mtime_now] = [4, 5, 6, 7, 8].map(has);
     let path = path_of(file);
     if has_uid || has_gid {
         unistd::chown(&path, has_uid.then_some(uid.into()), has_gid.then_some(gid.into()))?;
     }
     if has_mode {
-        stat::fchmodat(
-            AT_FDCWD,
-            &path,
-            Mode::from_bits_truncate(mode),
-            stat::FchmodatFlags::FollowSymlink,
-        )?;
+        let mode = Mode::from_bits_truncate(mode);
+        stat::fchmodat(AT_FDCWD, &path, mode, stat::FchmodatFlags::FollowSymlink)?;
     }
     if has_size && has_handle {
         unistd::ftruncate(opened_as(handle)?, size.cast_signed())?;

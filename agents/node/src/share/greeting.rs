@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use topcluster_protocol::guest::SharedPath;
+use topcluster_protocol::node::SharedPath;
 use topcluster_protocol::{pack, unpack};
 
 use super::wire::MESSAGE_BYTES;
@@ -25,7 +25,7 @@ pub(super) enum Purpose {
 }
 
 pub(super) fn send(mut to: impl Write, value: &impl Serialize) -> io::Result<()> {
-    let bytes = pack(value).map_err(io::Error::other)?;
+    let bytes = pack(value)?;
     to.write_all(&[&(bytes.len() as u64).to_le_bytes()[..], &bytes].concat())
 }
 
@@ -33,5 +33,5 @@ pub(super) fn receive<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T>
     let (mut length, mut bytes) = ([0; 8], Vec::new());
     from.read_exact(&mut length)?;
     from.take(u64::from_le_bytes(length).min(MESSAGE_BYTES as u64)).read_to_end(&mut bytes)?;
-    unpack(&bytes).map_err(io::Error::other)
+    Ok(unpack(&bytes)?)
 }

@@ -1,7 +1,7 @@
 //! `flock` and `fcntl` locks, taken on the host so that other nodes and jobs see them.
 //!
-//! To the host all of a guest's processes are this one. So each owner of `fcntl` locks gets an
-//! open file description of its own, on which they are open file description locks.
+//! The host sees all of a guest's processes as this one process. So each owner of `fcntl` locks
+//! gets its own open file description, and its locks are taken as OFD locks on that.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -16,7 +16,7 @@ use nix::sys::stat::{Mode, fstat};
 use super::contents::path_of;
 use super::tree::Identity;
 use super::wire::{Fields, Reply};
-use crate::lock;
+use crate::sync::lock;
 
 /// A call that blocks could not be interrupted, so a waiter tries again after these pauses.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
@@ -27,7 +27,6 @@ const END_OF_FILE: u64 = i64::MAX.cast_unsigned();
 #[derive(Default)]
 pub(super) struct Locks {
     descriptions: Mutex<HashMap<(Identity, u64), Arc<File>>>,
-    /// The requests that wait, and have not been interrupted.
     waiting: Mutex<HashSet<u64>>,
 }
 
@@ -66,18 +65,10 @@ impl Locks {
             return Ok(known.clone());
         }
         // The owner may go on to lock through a handle that it opened for writing.
-        let description =
-            match open(&path_of(file), OFlag::O_RDWR | OFlag::O_NONBLOCK, Mode::empty()) {
-                Ok(reopened) => reopened,
-                Err(_) => {
-                    let mode = OFlag::from_bits_truncate(fcntl(file, FcntlArg::F_GETFL)?);
-                    open(
-                        &path_of(file),
-                        mode & OFlag::O_ACCMODE | OFlag::O_NONBLOCK,
-                        Mode::empty(),
-                    )?
-                }
-            };
+        let reopen = |mode| open(&path_of(file), mode | OFlag::O_NONBLOCK, Mode::empty());
+        let description = reopen(OFlag::O_RDWR).or_else(|_| {
+            reopen(OFlag::from_bits_truncate(fcntl(file, FcntlArg::F_GETFL)?) & OFlag::O_ACCMODE)
+        })?;
         Ok(lock(&self.descriptions).entry(key).or_insert(Arc::new(description.into())).clone())
     }
 
@@ -108,7 +99,6 @@ impl Locks {
         Ok(())
     }
 
-    /// Gives the reply to a request in the queue.
     pub(super) fn wait(&self, request: &Request) -> Vec<u8> {
         let mut pause = FIRST_PAUSE;
         let outcome = loop {
@@ -126,7 +116,6 @@ impl Locks {
         Reply::to(request.unique, outcome.map(|()| Reply::new()))
     }
 
-    /// Whether that request was waiting.
     pub(super) fn interrupt(&self, unique: u64) -> bool {
         lock(&self.waiting).remove(&unique)
     }
@@ -151,7 +140,6 @@ impl Request {
             .map(drop)
     }
 
-    /// The lock that stands in the way, if any.
     pub(super) fn obstacle(mut self) -> nix::Result<Reply> {
         fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut self.range))?;
         let [start, length] = [self.range.l_start, self.range.l_len].map(i64::cast_unsigned);

@@ -8,11 +8,11 @@
 //! the owner's rights, whoever is root there. QEMU knows nothing of it, and so can save the VM.
 
 mod contents;
+mod exports;
 mod greeting;
 mod locks;
 mod mounts;
 mod operations;
-mod reach;
 mod server;
 #[cfg(test)]
 mod tests;
@@ -20,5 +20,4 @@ mod tree;
 mod wire;
 
 pub(crate) use self::mounts::Mounts;
-pub(crate) use self::reach::Refusal;
 pub(crate) use self::server::Share;

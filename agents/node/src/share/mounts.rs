@@ -1,6 +1,6 @@
 //! The guest's end: mounts each directory, and carries its kernel's requests to the host.
 //!
-//! A directory is connected when it is first used, so one that a job leaves alone costs a mount.
+//! A directory is connected on first use, so an unused one costs only a mount.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
@@ -15,18 +15,18 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use topcluster_protocol::guest::{SCRATCH_TREES, SharedPath, Shares};
+use topcluster_protocol::guest::{SCRATCH_TREES, Shares};
+use topcluster_protocol::node::{ShareRefusal, ShareReply, SharedPath};
 
+use super::exports::Route;
 use super::greeting::{Greeting, Purpose, receive, send};
-use super::reach::{Refusal, Route};
 use super::wire::{DATA_BYTES, Fields, Header, MESSAGE_BYTES, Reply, opcode, read_message};
-use crate::{Cannot, Doing};
+use crate::error::{Cannot, Doing};
 
 const DEVICE: &str = "/dev/fuse";
 const CONNECT_TIME: Duration = Duration::from_secs(30);
 /// The host may have to wait for an automounter.
 const FIND_TIME: Duration = Duration::from_secs(300);
-/// Keeps several reads on their way.
 const READ_AHEAD_KIB: &str = "4096";
 
 type Lost = Arc<dyn Fn(String) + Send + Sync>;
@@ -41,9 +41,9 @@ pub(crate) struct Mounts {
 
 struct Mount {
     directory: PathBuf,
-    /// The directories that were made for it, innermost first.
+    /// The directories that were made for the mount point, innermost first.
     made: Vec<PathBuf>,
-    carrier: JoinHandle<()>,
+    forwarder: JoinHandle<()>,
 }
 
 impl Mounts {
@@ -64,13 +64,13 @@ impl Mounts {
         Ok(mounts)
     }
 
-    /// Mounts what these paths need, and says of each why it cannot be had. Blocks.
-    pub(crate) fn add(&mut self, paths: Vec<SharedPath>) -> Result<Vec<Option<Refusal>>, Cannot> {
+    /// Mounts what these paths need, and returns any refusal for each. Blocks.
+    pub(crate) fn add(&mut self, paths: Vec<SharedPath>) -> Result<ShareReply, Cannot> {
         let Some(shares) = self.shares.clone() else {
             let refusal = |wanted: &SharedPath| {
                 let path = Path::new(&wanted.path);
                 let is_device = wanted.is_file && path.parent() == Some(Path::new("/dev"));
-                (!is_device).then(|| Refusal::Unlisted(path.display().to_string()))
+                (!is_device).then(|| ShareRefusal::Unlisted(path.display().to_string()))
             };
             return Ok(paths.iter().map(refusal).collect());
         };
@@ -87,7 +87,7 @@ impl Mounts {
             };
             for directory in directories.iter().map(Path::new) {
                 if !may_cover(directory) {
-                    return Ok(Some(Refusal::GuestsOwn(directory.display().to_string())));
+                    return Ok(Some(ShareRefusal::GuestsOwn(directory.display().to_string())));
                 }
                 self.mount(&shares, directory)?;
             }
@@ -109,20 +109,20 @@ impl Mounts {
                 format!("fd={fd},rootmode=40000,user_id={uid},group_id={gid},allow_other");
             let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
             mount(Some("topcluster"), directory, Some("fuse"), flags, Some(&*options))?;
-            let carrier = Carrier { device, shares, directory: directory.into(), uid, lost };
-            thread::Builder::new().spawn(move || carrier.run())
+            let forwarder = Forwarder { device, shares, directory: directory.into(), uid, lost };
+            thread::Builder::new().spawn(move || forwarder.run())
         };
-        let carrier = attach().doing(format_args!("mount {}", directory.display()))?;
-        self.mounted.push(Mount { directory: directory.into(), made, carrier });
+        let forwarder = attach().doing(format_args!("mount {}", directory.display()))?;
+        self.mounted.push(Mount { directory: directory.into(), made, forwarder });
         Ok(())
     }
 
     pub(crate) fn remove(&mut self) -> Result<(), Cannot> {
         self.shares = None;
-        while let Some(Mount { directory, made, carrier }) = self.mounted.pop() {
+        while let Some(Mount { directory, made, forwarder }) = self.mounted.pop() {
             umount2(&directory, MntFlags::MNT_FORCE | MntFlags::MNT_DETACH)
                 .doing(format_args!("unmount {}", directory.display()))?;
-            let _ = carrier.join();
+            let _ = forwarder.join();
             for directory in made {
                 // An application may have been installed in one of these since.
                 let _ = fs::remove_dir(directory);
@@ -138,7 +138,7 @@ fn may_cover(directory: &Path) -> bool {
     !directory.ancestors().any(Path::is_symlink) && (is_scratch || !has_files(directory))
 }
 
-/// Root cannot list what is shared, so that does not count.
+/// Root cannot list a shared directory, so those count as empty.
 fn has_files(directory: &Path) -> bool {
     let mut entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.any(|it| !it.file_type().is_ok_and(|kind| kind.is_dir()) || has_files(&it.path()))
@@ -151,7 +151,7 @@ fn connect(shares: &Shares, purpose: Purpose) -> io::Result<TcpStream> {
     Ok(host)
 }
 
-struct Carrier {
+struct Forwarder {
     device: File,
     shares: Arc<Shares>,
     directory: PathBuf,
@@ -159,21 +159,23 @@ struct Carrier {
     lost: Lost,
 }
 
-impl Carrier {
-    /// Returns when the directory is unmounted.
+impl Forwarder {
     fn run(&self) {
         let mut buffer = vec![0; MESSAGE_BYTES];
         let Some(first) = self.next_for_host(&mut buffer) else { return };
-        let host = match self.connect() {
+        let host = match connect(&self.shares, Purpose::Serve(self.directory.clone().into())) {
             Ok(host) => host,
-            Err(error) => return self.lose(&error),
+            Err(error) => return self.report_lost(&error),
         };
+        if let Some(device) = device_of(&self.directory) {
+            let _ = fs::write(format!("/sys/class/bdi/{device}/read_ahead_kb"), READ_AHEAD_KIB);
+        }
         let is_unmounted = AtomicBool::new(false);
         thread::scope(|scope| {
             scope.spawn(|| {
-                let error = self.carry_replies(&host);
+                let error = self.forward_replies(&host);
                 if !is_unmounted.load(Ordering::SeqCst) {
-                    self.lose(&error);
+                    self.report_lost(&error);
                 }
             });
             let mut request = Some(first);
@@ -187,7 +189,7 @@ impl Carrier {
         });
     }
 
-    /// Answers what the host need not see, and gives the length of the next request that it must.
+    /// Answers requests locally until one must go to the host, and returns that one's length.
     fn next_for_host(&self, buffer: &mut [u8]) -> Option<usize> {
         loop {
             let length = match (&self.device).read(buffer) {
@@ -199,7 +201,7 @@ impl Carrier {
             let mut fields = Fields(&buffer[..length]);
             let Header { opcode, unique, uid, .. } = fields.header().ok()?;
             let reply = match opcode {
-                opcode::INIT => agree(fields),
+                opcode::INIT => negotiate(fields),
                 // Installations run as root, and must neither depend on these files nor harm them.
                 _ if uid != self.uid && !opcode::NEED_NO_RIGHTS.contains(&opcode) => {
                     Err(Errno::EACCES)
@@ -210,15 +212,7 @@ impl Carrier {
         }
     }
 
-    fn connect(&self) -> io::Result<TcpStream> {
-        let host = connect(&self.shares, Purpose::Serve(self.directory.clone().into()))?;
-        if let Some(device) = device_of(&self.directory) {
-            let _ = fs::write(format!("/sys/class/bdi/{device}/read_ahead_kb"), READ_AHEAD_KIB);
-        }
-        Ok(host)
-    }
-
-    fn carry_replies(&self, host: &TcpStream) -> io::Error {
+    fn forward_replies(&self, host: &TcpStream) -> io::Error {
         let (mut host, mut buffer) = (BufReader::new(host), vec![0; MESSAGE_BYTES]);
         loop {
             match read_message(&mut host, &mut buffer) {
@@ -228,12 +222,13 @@ impl Carrier {
         }
     }
 
-    /// The kernel refuses what concerns a request or a file that it has forgotten.
+    /// Errors are ignored: the kernel refuses replies about requests and files that it has
+    /// forgotten.
     fn reply(&self, message: &[u8]) {
         let _ = (&self.device).write(message);
     }
 
-    fn lose(&self, error: &io::Error) {
+    fn report_lost(&self, error: &io::Error) {
         let (directory, server) = (self.directory.display(), self.shares.server);
         let cause = match error.kind() {
             io::ErrorKind::UnexpectedEof => "it has ended".into(),
@@ -243,7 +238,7 @@ impl Carrier {
     }
 }
 
-/// As `MAJOR:MINOR`. A `stat` would be a request that this thread has to carry.
+/// Returns `MAJOR:MINOR`. A `stat` would deadlock, since this thread would have to forward it.
 fn device_of(directory: &Path) -> Option<String> {
     let mounts = fs::read_to_string("/proc/self/mountinfo").ok()?;
     let wanted = directory.to_str()?.replace(' ', "\\040");
@@ -251,7 +246,7 @@ fn device_of(directory: &Path) -> Option<String> {
     mounts.find(|fields| fields.get(4) == Some(&&*wanted)).map(|fields| fields[2].into())
 }
 
-fn agree(mut fields: Fields) -> nix::Result<Reply> {
+fn negotiate(mut fields: Fields) -> nix::Result<Reply> {
     // ASYNC_READ, POSIX_LOCKS, ATOMIC_O_TRUNC, BIG_WRITES, DONT_MASK, FLOCK_LOCKS,
     // AUTO_INVAL_DATA, ASYNC_DIO, PARALLEL_DIROPS, HANDLE_KILLPRIV and MAX_PAGES.
     const FEATURES: [u32; 11] = [0, 1, 3, 5, 6, 10, 12, 15, 18, 19, 22];

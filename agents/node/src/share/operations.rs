@@ -15,13 +15,14 @@ use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{self, AccessFlags, UnlinkatFlags};
 
 use super::contents::{self, path_of, set_attributes};
-use super::locks::{self, Locks};
+use super::locks::{Locks, Request};
 use super::tree::{Identity, Tree};
 use super::wire::{Fields, Header, Reply, opcode};
-use crate::lock;
+use crate::sync::lock;
 
 const INTERRUPT_PAUSE: Duration = Duration::from_millis(5);
 
+#[derive(Default)]
 pub(super) struct Server {
     directory: PathBuf,
     device: OnceLock<u64>,
@@ -34,18 +35,12 @@ pub(super) struct Server {
 pub(super) enum Answer {
     /// Empty for a request that takes no reply.
     Now(Vec<u8>),
-    Later(locks::Request),
+    Later(Request),
 }
 
 impl Server {
     pub(super) fn new(directory: PathBuf) -> Self {
-        Self {
-            directory,
-            device: OnceLock::new(),
-            tree: Mutex::default(),
-            names: RwLock::new(()),
-            locks: Locks::default(),
-        }
+        Self { directory, ..Self::default() }
     }
 
     pub(super) fn answer(&self, request: &[u8]) -> Answer {
@@ -58,13 +53,14 @@ impl Server {
             }
             opcode::INTERRUPT => match fields.u64s() {
                 Ok([request]) if self.locks.interrupt(request) => return silence,
-                // It may not be waiting yet. The kernel asks again while the request is open.
+                // The request may not be waiting yet. The kernel repeats the interrupt while it is
+                // open.
                 _ => {
                     std::thread::sleep(INTERRUPT_PAUSE);
                     Err(Errno::EAGAIN)
                 }
             },
-            opcode::GETLK => self.lock_request(unique, fields).and_then(locks::Request::obstacle),
+            opcode::GETLK => self.lock_request(unique, fields).and_then(Request::obstacle),
             opcode::SETLK | opcode::SETLKW => match self.lock(opcode, unique, fields) {
                 Ok(Some(waiter)) => return Answer::Later(waiter),
                 outcome => outcome.map(|_| Reply::new()),
@@ -78,17 +74,11 @@ impl Server {
         lock(&self.tree).handle(fields.u64s::<1>()?[0])
     }
 
-    fn lock_request(&self, unique: u64, mut fields: Fields) -> nix::Result<locks::Request> {
+    fn lock_request(&self, unique: u64, mut fields: Fields) -> nix::Result<Request> {
         self.locks.request(unique, self.opened_as(&mut fields)?, fields)
     }
 
-    /// Gives the request back if it has to wait.
-    fn lock(
-        &self,
-        opcode: u32,
-        unique: u64,
-        fields: Fields,
-    ) -> nix::Result<Option<locks::Request>> {
+    fn lock(&self, opcode: u32, unique: u64, fields: Fields) -> nix::Result<Option<Request>> {
         let request = self.lock_request(unique, fields)?;
         match request.try_lock() {
             Err(Errno::EAGAIN) if opcode == opcode::SETLKW => {
@@ -172,10 +162,14 @@ impl Server {
                 let unused = file.filter(|_| lock(&self.tree).any_handle(node).is_none());
                 unused.map_or(Ok(()), |file| self.locks.unused(&file)).map(done)
             }
-            _ => {
-                let operation = contents::operation(opcode).ok_or(Errno::ENOSYS)?;
-                operation(&*self.opened_as(&mut fields)?, fields)
+            opcode::READ => contents::read(&*self.opened_as(&mut fields)?, fields),
+            opcode::WRITE => contents::write(&*self.opened_as(&mut fields)?, fields),
+            opcode::READDIR => contents::list(&*self.opened_as(&mut fields)?, fields),
+            opcode::FALLOCATE => contents::allocate(&*self.opened_as(&mut fields)?, fields),
+            opcode::FSYNC | opcode::FSYNCDIR => {
+                unistd::fsync(self.opened_as(&mut fields)?).map(done)
             }
+            _ => Err(Errno::ENOSYS),
         }
     }
 
@@ -225,14 +219,14 @@ impl Server {
         stat::fstat(file).map(|file| self.as_shown(file))
     }
 
-    /// The guest sees one device, on which files of different ones must not look like hard links.
+    /// The guest sees one device, so inodes of different host devices must be kept distinct.
     fn as_shown(&self, mut file: FileStat) -> FileStat {
         let own = self.device.get_or_init(|| stat::stat(&self.directory).map_or(0, |it| it.st_dev));
         file.st_ino ^= (file.st_dev ^ own).reverse_bits();
         file
     }
 
-    /// Does something to a name in a directory, and tells the guest what has the name then.
+    /// Applies `change` to a name in a directory, and replies with the file that has the name then.
     fn make(
         &self,
         parent: u64,

@@ -14,15 +14,16 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use topcluster_protocol::guest::SHARE_TOKEN_VARIABLE;
 
+use super::exports::Exports;
 use super::greeting::{Greeting, Purpose, receive, send};
 use super::operations::{Answer, Server};
-use super::reach::Reach;
 use super::wire::{MESSAGE_BYTES, read_message};
-use crate::{Cannot, Doing, lock, warn};
+use crate::error::{Cannot, Doing, warn};
+use crate::sync::lock;
 
-/// Requests in progress at once, which hides the latency of a network file system.
+/// Several requests run at once, to hide the latency of a network file system.
 const THREADS: usize = 8;
-/// One for each directory in use.
+/// A guest has one connection for each directory in use.
 const MOST_CONNECTIONS: usize = 256;
 const GREETING_TIME: Duration = Duration::from_secs(30);
 
@@ -32,48 +33,46 @@ pub(crate) struct Share {
     #[arg(long)]
     guest: IpAddr,
     #[command(flatten)]
-    reach: Reach,
+    exports: Exports,
 }
 
 impl Share {
-    /// Serves until it is killed.
     pub(crate) fn serve(self) -> Result<u8, Cannot> {
-        let token = std::env::var(SHARE_TOKEN_VARIABLE).map_err(io::Error::other);
+        let token = std::env::var(SHARE_TOKEN_VARIABLE).map_err(|_| io::ErrorKind::NotFound);
         let token = token.doing(format_args!("read {SHARE_TOKEN_VARIABLE}"))?;
         let listener = io::stdin().as_fd().try_clone_to_owned().doing("take standard input")?;
         let listener = TcpListener::from(listener);
         getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
             .doing("raise the limit on open files")?;
-        // Slurm can be set to give a job's signals to all in its cgroup. QEMU outlives this one.
+        // Slurm can be set to signal a job's whole cgroup. QEMU survives SIGUSR1, so this must too.
         SigSet::from(Signal::SIGUSR1).thread_block().doing("block a signal")?;
-        let (reach, token) = (&self.reach, &token);
+        let (exports, token) = (&self.exports, &token);
         thread::scope(|scope| {
             let mut connections: Vec<ScopedJoinHandle<_>> = Vec::new();
             loop {
                 let (connection, peer) = listener.accept().doing("accept a guest")?;
                 connections.retain(|thread| !thread.is_finished());
                 if peer.ip() == self.guest && connections.len() < MOST_CONNECTIONS {
-                    connections.push(scope.spawn(move || attend(&connection, token, reach)));
+                    connections
+                        .push(scope.spawn(move || serve_connection(&connection, token, exports)));
                 }
             }
         })
     }
 }
 
-fn attend(guest: &TcpStream, token: &str, reach: &Reach) -> io::Result<()> {
+fn serve_connection(guest: &TcpStream, token: &str, exports: &Exports) -> io::Result<()> {
     guest.set_read_timeout(Some(GREETING_TIME))?;
     let greeting: Greeting = receive(guest)?;
     guest.set_read_timeout(None)?;
     guest.set_nodelay(true)?;
     match greeting.purpose {
         _ if greeting.token != token => {}
-        Purpose::Serve(directory) => {
-            reach.admit(Path::new(&directory)).map_err(io::Error::other)?;
-            serve_directory(directory.into(), guest);
-        }
+        Purpose::Serve(directory) if exports.admit(Path::new(&directory)).is_err() => {}
+        Purpose::Serve(directory) => serve_directory(directory.into(), guest),
         Purpose::Find { paths, mounted } => {
-            send(guest, &reach.routes(&paths, mounted.into_iter().map(Into::into).collect()))?;
+            send(guest, &exports.routes(&paths, mounted.into_iter().map(Into::into).collect()))?;
         }
     }
     Ok(())
@@ -86,11 +85,8 @@ struct Session<'a> {
 }
 
 fn serve_directory(directory: PathBuf, guest: &TcpStream) {
-    let session = &Session {
-        server: Server::new(directory),
-        requests: Mutex::new(BufReader::new(guest)),
-        replies: Mutex::new(guest),
-    };
+    let (requests, replies) = (Mutex::new(BufReader::new(guest)), Mutex::new(guest));
+    let session = &Session { server: Server::new(directory), requests, replies };
     thread::scope(|scope| {
         for _ in 0..THREADS {
             scope.spawn(move || {
@@ -114,7 +110,8 @@ impl Session<'_> {
             let request = read_message(&mut *lock(&self.requests), &mut buffer)?;
             match self.server.answer(request) {
                 Answer::Now(reply) => lock(&self.replies).write_all(&reply)?,
-                // The lock's holder may need these threads to give it up.
+                // A waiter gets its own thread, since the lock's holder needs the others to release
+                // it.
                 Answer::Later(waiter) => {
                     thread::Builder::new().spawn_scoped(scope, move || {
                         let reply = self.server.locks.wait(&waiter);

@@ -1,4 +1,4 @@
-//! Requests that no kernel would send. The integration tests cover those that one does.
+//! Requests that no kernel would send. The integration tests cover ordinary requests.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -16,7 +16,6 @@ fn ask(server: &Server, opcode: u32, node: u64, body: &[u8]) -> Vec<u8> {
     reply
 }
 
-/// The node that has this name.
 fn look_up(server: &Server, parent: u64, name: &str) -> nix::Result<u64> {
     let reply = ask(server, opcode::LOOKUP, parent, format!("{name}\0").as_bytes());
     let mut fields = Fields(&reply);

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::sys::stat::FileStat;
 
 const ROOT: u64 = 1;
-/// More than a guest's kernel caches unless it means harm.
+/// Only a hostile guest would keep more files than this.
 const MOST_NODES: usize = 1 << 22;
 const DEEPEST: usize = 2048;
 
@@ -37,7 +37,7 @@ impl Identity {
 }
 
 struct Node {
-    /// Absent once it has been removed or replaced.
+    /// Absent once the file has been removed or replaced.
     entry: Option<Entry>,
     identity: Identity,
     lookups: u64,
@@ -53,7 +53,6 @@ pub(super) struct Tree {
 }
 
 impl Tree {
-    /// The names from the root down to a node, with what each is expected to be.
     pub(super) fn path(&self, mut id: u64) -> nix::Result<Vec<(Arc<OsStr>, Identity)>> {
         let mut path = Vec::new();
         while id != ROOT {

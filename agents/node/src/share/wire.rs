@@ -8,7 +8,6 @@ use bytes::{Buf, BufMut};
 use nix::errno::Errno;
 use nix::sys::stat::FileStat;
 
-/// The most that one request reads or writes.
 pub(super) const DATA_BYTES: u32 = 1 << 20;
 pub(super) const MESSAGE_BYTES: usize = DATA_BYTES as usize + 8192;
 const REPLY_HEADER_BYTES: usize = 16;
@@ -50,7 +49,7 @@ pub(super) mod opcode {
     pub(crate) const FALLOCATE: u32 = 43;
     pub(crate) const RENAME2: u32 = 45;
 
-    /// They follow from a request that was allowed, and the kernel may send them in its own name.
+    /// These follow from an allowed request, and the kernel may send them in its own name.
     pub(crate) const NEED_NO_RIGHTS: [u32; 10] =
         [FORGET, BATCH_FORGET, INTERRUPT, READ, WRITE, FSYNC, FLUSH, SETLK, RELEASE, RELEASEDIR];
 }
@@ -62,7 +61,6 @@ pub(super) struct Header {
     pub(super) uid: u32,
 }
 
-/// Requests and replies alike begin with their length.
 pub(super) fn read_message<'a>(from: &mut impl Read, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
     let mut length = [0; 4];
     from.read_exact(&mut length)?;
@@ -73,7 +71,6 @@ pub(super) fn read_message<'a>(from: &mut impl Read, buffer: &'a mut [u8]) -> io
     from.read_exact(&mut message[4..]).and(Ok(message))
 }
 
-/// What is left of a request.
 pub(super) struct Fields<'a>(pub(super) &'a [u8]);
 
 impl<'a> Fields<'a> {
@@ -102,7 +99,7 @@ impl<'a> Fields<'a> {
         Ok(OsStr::from_bytes(&self.bytes(length + 1)?[..length]))
     }
 
-    /// One entry of a directory, and so no way out of it.
+    /// Reads one path component, and refuses any that could lead out of the directory.
     pub(super) fn name(&mut self) -> nix::Result<&'a OsStr> {
         let name = self.text()?;
         let is_path =
@@ -111,7 +108,6 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// A reply's header, and its fields so far.
 pub(super) struct Reply {
     pub(super) bytes: Vec<u8>,
     notice: Option<Box<Self>>,

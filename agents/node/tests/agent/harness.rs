@@ -13,27 +13,26 @@ use tokio::process::{Child, Command};
 use topcluster_addl::{Operation, Plan, Step};
 use topcluster_model::{Exit, JobId, NodeKind, Stream};
 use topcluster_protocol::node::{
-    AgentToWorker, Call, Launch, Member, NodeOrder, NodeReport, Payload, TOKEN_VARIABLE,
+    AgentToWorker, Call, Launch, NodeOrder, NodeReport, Payload, Peer, TOKEN_VARIABLE,
     WorkerToAgent,
 };
 use topcluster_protocol::{Link, link};
 
 pub(crate) const AGENT: &str = env!("CARGO_BIN_EXE_topcluster-node");
 
-/// Turns a hang into a failure.
 pub(crate) async fn soon<T>(work: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(60), work).await.expect("nothing happened")
 }
 
 /// The agent above a worker, with the logs that the master would keep.
-pub(crate) struct Above {
+pub(crate) struct FakeAgent {
     pub(crate) link: Link<UnixStream, WorkerToAgent, AgentToWorker>,
     pub(crate) logs: HashMap<Stream, Vec<u8>>,
     /// How much each source has written. A part is sent again if its reply was lost.
     ends: HashMap<(Stream, String), usize>,
 }
 
-impl Above {
+impl FakeAgent {
     pub(crate) fn new(connection: UnixStream) -> Self {
         Self { link: link(connection), logs: HashMap::new(), ends: HashMap::new() }
     }
@@ -46,7 +45,6 @@ impl Above {
         self.order(NodeOrder::Launch(Box::new(launch.clone()))).await;
     }
 
-    /// The next report of any kind, unless the worker has gone.
     pub(crate) async fn receive(&mut self) -> Option<NodeReport> {
         match soon(self.link.next()).await?.ok()? {
             WorkerToAgent::Report(report) => Some(report),
@@ -54,7 +52,6 @@ impl Above {
         }
     }
 
-    /// Stores and acknowledges a log's next part, and hands back any other report.
     async fn take_log(&mut self, report: NodeReport) -> Option<NodeReport> {
         let NodeReport::Call { call, request: Call::WriteLog { stream, offset, data, source } } =
             report
@@ -71,7 +68,6 @@ impl Above {
         None
     }
 
-    /// The next report that is not for a log.
     pub(crate) async fn try_next(&mut self) -> Option<NodeReport> {
         loop {
             let report = self.receive().await?;
@@ -120,7 +116,7 @@ impl Above {
 }
 
 pub(crate) struct Keeper {
-    pub(crate) above: Above,
+    pub(crate) agent: FakeAgent,
     pub(crate) process: Child,
     listener: UnixListener,
     pub(crate) scratch: TempDir,
@@ -144,20 +140,20 @@ impl Keeper {
             .kill_on_drop(true)
             .spawn()
             .unwrap();
-        Self { above: accept(&listener).await, process, listener, scratch }
+        Self { agent: accept(&listener).await, process, listener, scratch }
     }
 
     pub(crate) async fn launched(launch: &Launch) -> Self {
         let mut keeper = Self::start().await;
-        keeper.above.launch(launch).await;
+        keeper.agent.launch(launch).await;
         keeper
     }
 
     /// Drops the connection, as a restarting host agent does, and takes the next one.
     pub(crate) async fn reconnect(&mut self, meanwhile: impl Future<Output = ()>) {
-        self.above.link = link(UnixStream::pair().unwrap().0);
+        self.agent.link = link(UnixStream::pair().unwrap().0);
         meanwhile.await;
-        self.above.link = accept(&self.listener).await.link;
+        self.agent.link = accept(&self.listener).await.link;
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
@@ -173,7 +169,7 @@ impl Keeper {
     }
 
     pub(crate) fn write_script(&self, name: &str, text: &str, mode: u32) {
-        // Through another process, since a test's fork could hold our descriptor open for writing.
+        // A shell writes the file, since another test's fork could keep our descriptor open.
         let write = ["-c", r#"printf '#!/bin/sh\n%s\n' "$1" > "$0""#];
         let mut shell = std::process::Command::new("/bin/sh");
         assert!(shell.args(write).arg(self.path(name)).arg(text).status().unwrap().success());
@@ -185,24 +181,24 @@ impl Keeper {
     }
 }
 
-async fn accept(listener: &UnixListener) -> Above {
-    let mut above = Above::new(soon(listener.accept()).await.unwrap().0);
-    let Some(Ok(WorkerToAgent::Keeping(keeper, _))) = soon(above.link.next()).await else {
+async fn accept(listener: &UnixListener) -> FakeAgent {
+    let mut agent = FakeAgent::new(soon(listener.accept()).await.unwrap().0);
+    let Some(Ok(WorkerToAgent::Keeping(keeper, _))) = soon(agent.link.next()).await else {
         panic!("the keeper did not introduce itself");
     };
     assert_eq!((keeper.attempt.to_string(), &*keeper.token), ("7.1".into(), "the token"));
-    above
+    agent
 }
 
-pub(crate) fn member(name: &str, address: &str, cores: u32, kind: NodeKind) -> Member {
-    Member { name: name.into(), address: address.parse().unwrap(), cores, kind }
+pub(crate) fn peer(name: &str, address: &str, cores: u32, kind: NodeKind) -> Peer {
+    Peer { name: name.into(), address: address.parse().unwrap(), cores, kind }
 }
 
 pub(crate) fn program(executable: &str, arguments: &[&str]) -> Launch {
     Launch {
         job: JobId(7),
         rank: 0,
-        members: vec![member("host1", "127.0.0.1", 2, NodeKind::Physical)],
+        peers: vec![peer("host1", "127.0.0.1", 2, NodeKind::Physical)],
         secret: getrandom::u64().unwrap().to_string(),
         awaits_inner_job: false,
         has_siblings: false,
@@ -231,12 +227,11 @@ pub(crate) fn shell(script: &str) -> Operation {
     Operation::Run { script: script.into(), values: Vec::new(), directory: ".".into() }
 }
 
-/// Runs a job of one node to its end, and gives its exit, its output and its errors.
 pub(crate) async fn run(launch: &Launch) -> (Exit, String, String) {
     let mut keeper = Keeper::launched(launch).await;
-    let exit = keeper.above.exit().await;
-    let logs = (keeper.above.log(Stream::Stdout), keeper.above.log(Stream::Stderr));
-    keeper.above.finish().await;
+    let exit = keeper.agent.exit().await;
+    let logs = (keeper.agent.log(Stream::Stdout), keeper.agent.log(Stream::Stderr));
+    keeper.agent.finish().await;
     (exit, logs.0, logs.1)
 }
 

@@ -1,5 +1,3 @@
-//! The install worker.
-
 use std::os::fd::OwnedFd;
 
 use bytes::Bytes;
@@ -7,22 +5,22 @@ use tempfile::TempDir;
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use topcluster_addl::{Installation, Operation, Package};
-use topcluster_model::Stream;
-use topcluster_protocol::node::{CHUNK_BYTES, Call, Install, InstallMethod, NodeOrder, NodeReport};
+use topcluster_model::{InstallMethod, Stream};
+use topcluster_protocol::node::{CHUNK_BYTES, Call, CallFailure, Install, NodeOrder, NodeReport};
 
-use crate::harness::{AGENT, Above, is_running, plan, shell, soon};
+use crate::harness::{AGENT, FakeAgent, is_running, plan, shell, soon};
 
 /// A site prefix, and what the master would store.
-struct Site {
+struct Fixture {
     root: TempDir,
-    /// Random, so that its build does not fit one chunk either.
+    /// The package is random, so that its compressed build does not fit one chunk either.
     package: Vec<u8>,
     kept: Vec<u8>,
     takes_builds: bool,
     packages_read: usize,
 }
 
-impl Site {
+impl Fixture {
     fn new() -> Self {
         let mut package = vec![0; 2 * CHUNK_BYTES];
         getrandom::fill(&mut package).unwrap();
@@ -30,7 +28,6 @@ impl Site {
         Self { root, package, kept: Vec::new(), takes_builds: true, packages_read: 0 }
     }
 
-    /// An application whose prefix holds the package as `data`.
     fn order(&self, digest: &str, method: InstallMethod) -> Install {
         let prefix = self.root.path().join("app").join(digest);
         let package = Package { urls: vec!["file:///data".into()], sha256: None };
@@ -47,23 +44,22 @@ impl Site {
         data.is_ok_and(|data| data == self.package)
     }
 
-    /// Gives the worker's report and its log.
     async fn install(&mut self, install: Install) -> (NodeReport, String) {
-        let (mut above, mut worker) = start(install).await;
+        let (mut agent, mut worker) = start(install).await;
         loop {
-            match above.next().await {
+            match agent.next().await {
                 NodeReport::Call { call, request } => {
-                    above.order(NodeOrder::Reply { call, result: self.answer(request) }).await;
+                    agent.order(NodeOrder::Reply { call, result: self.answer(request) }).await;
                 }
                 report => {
                     assert!(soon(worker.wait()).await.unwrap().success());
-                    return (report, above.log(Stream::Deploy));
+                    return (report, agent.log(Stream::Deploy));
                 }
             }
         }
     }
 
-    fn answer(&mut self, request: Call) -> Result<Bytes, String> {
+    fn answer(&mut self, request: Call) -> Result<Bytes, CallFailure> {
         let chunk = |all: &[u8], offset| {
             all.iter().copied().skip(offset as usize).take(CHUNK_BYTES).collect()
         };
@@ -79,7 +75,7 @@ impl Site {
                 self.kept.extend(data);
                 Ok(Bytes::new())
             }
-            _ => Err("the store is full".into()),
+            _ => Err(CallFailure("the store is full".into())),
         }
     }
 
@@ -91,83 +87,86 @@ impl Site {
     }
 }
 
-async fn start(install: Install) -> (Above, Child) {
+async fn start(install: Install) -> (FakeAgent, Child) {
     let (ours, theirs) = UnixStream::pair().unwrap();
     let link = OwnedFd::from(theirs.into_std().unwrap());
     let worker = Command::new(AGENT).arg("install").stdin(link).kill_on_drop(true).spawn().unwrap();
-    let mut above = Above::new(ours);
-    above.order(NodeOrder::Install(Box::new(install))).await;
-    (above, worker)
+    let mut agent = FakeAgent::new(ours);
+    agent.order(NodeOrder::Install(Box::new(install))).await;
+    (agent, worker)
 }
 
 #[tokio::test]
 async fn a_kept_build_is_unpacked_without_building() {
-    let mut site = Site::new();
-    let (report, log) = site.install(site.order("aa", InstallMethod::BuildAndKeep)).await;
+    let mut fixture = Fixture::new();
+    let (report, log) = fixture.install(fixture.order("aa", InstallMethod::BuildAndKeep)).await;
     assert!(matches!(report, NodeReport::Installed { build_kept: true, .. }), "{report:?}");
-    assert!(site.has("aa") && log.contains("built on 3 cores\n"), "{log}");
+    assert!(fixture.has("aa") && log.contains("built on 3 cores\n"), "{log}");
 
-    site.uninstall("aa").await;
-    site.packages_read = 0;
-    let (report, _) = site.install(site.order("aa", InstallMethod::Unpack)).await;
+    fixture.uninstall("aa").await;
+    fixture.packages_read = 0;
+    let (report, _) = fixture.install(fixture.order("aa", InstallMethod::Unpack)).await;
     assert!(matches!(report, NodeReport::Installed { .. }), "{report:?}");
-    assert_eq!((site.has("aa"), site.packages_read), (true, 0));
+    assert_eq!((fixture.has("aa"), fixture.packages_read), (true, 0));
 }
 
 #[tokio::test]
 async fn a_damaged_kept_build_is_built_afresh_and_replaced() {
-    let mut site = Site::new();
-    site.install(site.order("aa", InstallMethod::BuildAndKeep)).await;
-    site.uninstall("aa").await;
-    site.kept.truncate(CHUNK_BYTES + 1);
-    let (report, log) = site.install(site.order("aa", InstallMethod::Unpack)).await;
+    let mut fixture = Fixture::new();
+    fixture.install(fixture.order("aa", InstallMethod::BuildAndKeep)).await;
+    fixture.uninstall("aa").await;
+    fixture.kept.truncate(CHUNK_BYTES + 1);
+    let (report, log) = fixture.install(fixture.order("aa", InstallMethod::Unpack)).await;
     assert!(matches!(report, NodeReport::Installed { build_kept: true, .. }), "{report:?}");
-    assert!(site.has("aa") && log.contains("building afresh"), "{log}");
+    assert!(fixture.has("aa") && log.contains("building afresh"), "{log}");
 
-    site.uninstall("aa").await;
-    let (_, log) = site.install(site.order("aa", InstallMethod::Unpack)).await;
-    assert!(site.has("aa") && !log.contains("building afresh"), "{log}");
+    fixture.uninstall("aa").await;
+    let (_, log) = fixture.install(fixture.order("aa", InstallMethod::Unpack)).await;
+    assert!(fixture.has("aa") && !log.contains("building afresh"), "{log}");
 }
 
 #[tokio::test]
 async fn a_refused_upload_does_not_fail_the_installation() {
-    let mut site = Site { takes_builds: false, ..Site::new() };
-    let (report, log) = site.install(site.order("aa", InstallMethod::BuildAndKeep)).await;
+    let mut fixture = Fixture { takes_builds: false, ..Fixture::new() };
+    let (report, log) = fixture.install(fixture.order("aa", InstallMethod::BuildAndKeep)).await;
     assert!(matches!(report, NodeReport::Installed { build_kept: false, .. }), "{report:?}");
-    assert!(site.has("aa") && log.contains("the store is full"), "{log}");
+    assert!(fixture.has("aa") && log.contains("the store is full"), "{log}");
 }
 
 #[tokio::test]
 async fn evicted_applications_make_room() {
-    let mut site = Site::new();
-    site.install(site.order("aa", InstallMethod::Build)).await;
-    assert!(site.has("aa"));
-    site.install(Install { evict: vec!["aa".into()], ..site.order("bb", InstallMethod::Build) })
+    let mut fixture = Fixture::new();
+    fixture.install(fixture.order("aa", InstallMethod::Build)).await;
+    assert!(fixture.has("aa"));
+    fixture
+        .install(Install { evict: vec!["aa".into()], ..fixture.order("bb", InstallMethod::Build) })
         .await;
-    assert_eq!((site.has("aa"), site.has("bb")), (false, true));
+    assert_eq!((fixture.has("aa"), fixture.has("bb")), (false, true));
 }
 
 #[tokio::test]
 async fn a_failure_names_the_step_and_ends_with_its_log() {
-    let mut site = Site::new();
-    let mut install = site.order("aa", InstallMethod::Build);
+    let mut fixture = Fixture::new();
+    let mut install = fixture.order("aa", InstallMethod::Build);
     install.installation.verify = plan([shell("expr 600 + 66; exit 1")]);
-    let (NodeReport::InstallFailed { digest, reason }, _) = site.install(install).await else {
+    let (NodeReport::InstallFailed { digest, reason, worker_died: false }, _) =
+        fixture.install(install).await
+    else {
         panic!("the installation did not fail");
     };
     assert!(reason.contains("app.addl:3") && reason.contains("666"), "{reason}");
-    assert_eq!((&*digest, site.has("aa")), ("aa", false));
+    assert_eq!((&*digest, fixture.has("aa")), ("aa", false));
 }
 
 #[tokio::test]
 async fn a_worker_that_loses_its_agent_kills_the_build() {
-    let site = Site::new();
-    let mut install = site.order("aa", InstallMethod::Build);
+    let fixture = Fixture::new();
+    let mut install = fixture.order("aa", InstallMethod::Build);
     install.installation.deploy = plan([shell("setsid sleep 600 & echo $!; wait")]);
-    let (mut above, mut worker) = start(install).await;
-    let pid = above.first_line(Stream::Deploy).await;
+    let (mut agent, mut worker) = start(install).await;
+    let pid = agent.first_line(Stream::Deploy).await;
     assert!(is_running(&pid));
-    drop(above);
+    drop(agent);
     assert_eq!(soon(worker.wait()).await.unwrap().code(), Some(1));
     assert!(!is_running(&pid));
 }

@@ -1,9 +1,7 @@
-//! The keeper's dealings with the host agent and the scheduler.
-
 use futures_util::SinkExt;
 use nix::sys::signal::Signal;
 use topcluster_model::{Exit, Stream};
-use topcluster_protocol::node::{AgentToWorker, NodeOrder, NodeReport};
+use topcluster_protocol::node::{AgentToWorker, CallFailure, NodeOrder, NodeReport};
 
 use crate::harness::{Keeper, is_running, script, until};
 
@@ -13,61 +11,62 @@ const SLEEPER: &str = "echo $$; exec sleep 600";
 async fn repeated_orders_are_answered_and_not_carried_out_again() {
     let launch = script("echo once; mkdir locked; touch locked/file; chmod 500 locked; exit 5");
     let mut keeper = Keeper::launched(&launch).await;
-    assert_eq!(keeper.above.exit().await, Exit::Code(5));
-    keeper.above.launch(&launch).await;
-    assert_eq!(keeper.above.next().await, NodeReport::Exited(Exit::Code(5)));
-    keeper.above.finish().await;
-    keeper.above.finish().await;
-    assert_eq!(keeper.above.log(Stream::Stdout), "once\n");
+    assert_eq!(keeper.agent.exit().await, Exit::Code(5));
+    keeper.agent.launch(&launch).await;
+    assert_eq!(keeper.agent.next().await, NodeReport::Exited(Exit::Code(5)));
+    keeper.agent.finish().await;
+    keeper.agent.finish().await;
+    assert_eq!(keeper.agent.log(Stream::Stdout), "once\n");
     assert!(keeper.left_no_files());
 }
 
 #[tokio::test]
 async fn a_launch_that_comes_after_finish_starts_nothing() {
     let mut keeper = Keeper::start().await;
-    keeper.above.finish().await;
-    keeper.above.launch(&script("true")).await;
-    keeper.above.finish().await;
+    keeper.agent.finish().await;
+    keeper.agent.launch(&script("true")).await;
+    keeper.agent.finish().await;
     assert!(keeper.left_no_files());
 }
 
 #[tokio::test]
 async fn a_dismissed_keeper_kills_the_payload_and_exits_as_told() {
     let mut keeper = Keeper::launched(&script(SLEEPER)).await;
-    let pid = keeper.above.first_line(Stream::Stdout).await;
-    keeper.above.link.send(AgentToWorker::Dismiss { exit: Exit::Code(9) }).await.unwrap();
+    let pid = keeper.agent.first_line(Stream::Stdout).await;
+    keeper.agent.link.send(AgentToWorker::Dismiss { exit: Exit::Code(9) }).await.unwrap();
     assert_eq!(keeper.status().await, Some(9));
     assert!(!is_running(&pid) && keeper.left_no_files());
 }
 
 #[tokio::test]
-async fn finish_lets_a_running_payload_say_its_last_words() {
+async fn finish_lets_a_running_payload_write_its_last_output() {
     let text = "trap 'echo goodbye; exit' TERM; echo $$; while :; do sleep 0.1; done";
     let mut keeper = Keeper::launched(&script(text)).await;
-    let pid = keeper.above.first_line(Stream::Stdout).await;
-    keeper.above.finish().await;
-    assert_eq!(keeper.above.log(Stream::Stdout), format!("{pid}\ngoodbye\n"));
+    let pid = keeper.agent.first_line(Stream::Stdout).await;
+    keeper.agent.finish().await;
+    assert_eq!(keeper.agent.log(Stream::Stdout), format!("{pid}\ngoodbye\n"));
     assert!(!is_running(&pid) && keeper.left_no_files());
 }
 
 #[tokio::test]
 async fn a_call_is_repeated_until_it_has_a_reply() {
     let mut keeper = Keeper::launched(&script("echo hello")).await;
-    assert_eq!(keeper.above.receive().await, Some(NodeReport::Started));
-    let unanswered = keeper.above.receive().await;
+    assert_eq!(keeper.agent.receive().await, Some(NodeReport::Started));
+    let unanswered = keeper.agent.receive().await;
     assert!(matches!(unanswered, Some(NodeReport::Call { .. })));
-    assert_eq!(keeper.above.receive().await, unanswered);
-    assert_eq!(keeper.above.exit().await, Exit::Code(0));
-    assert_eq!(keeper.above.log(Stream::Stdout), "hello\n");
+    assert_eq!(keeper.agent.receive().await, unanswered);
+    assert_eq!(keeper.agent.exit().await, Exit::Code(0));
+    assert_eq!(keeper.agent.log(Stream::Stdout), "hello\n");
 }
 
 #[tokio::test]
-async fn a_refused_log_does_not_hold_up_the_exit() {
+async fn a_refused_log_does_not_delay_the_exit() {
     let mut keeper = Keeper::launched(&script("echo hello")).await;
     loop {
-        match keeper.above.receive().await.unwrap() {
+        match keeper.agent.receive().await.unwrap() {
             NodeReport::Call { call, .. } => {
-                keeper.above.order(NodeOrder::Reply { call, result: Err("full".into()) }).await;
+                let result = Err(CallFailure("full".into()));
+                keeper.agent.order(NodeOrder::Reply { call, result }).await;
             }
             NodeReport::Started => {}
             report => break assert_eq!(report, NodeReport::Exited(Exit::Code(0))),
@@ -82,8 +81,8 @@ async fn the_payload_carries_on_while_the_host_agent_is_away() {
         "echo start; until [ -e go ]; do sleep 0.05; done; head -c 3000000 /dev/zero; touch done";
     let mut launch = script(text);
     launch.payload.working_directory = Some(keeper.path(""));
-    keeper.above.launch(&launch).await;
-    keeper.above.first_line(Stream::Stdout).await;
+    keeper.agent.launch(&launch).await;
+    keeper.agent.first_line(Stream::Stdout).await;
     let (go, done) = (keeper.path("go"), keeper.path("done"));
     keeper
         .reconnect(async {
@@ -91,29 +90,29 @@ async fn the_payload_carries_on_while_the_host_agent_is_away() {
             until(|| done.exists()).await;
         })
         .await;
-    assert_eq!(keeper.above.exit().await, Exit::Code(0));
-    assert_eq!(keeper.above.log(Stream::Stdout).len(), "start\n".len() + 3_000_000);
+    assert_eq!(keeper.agent.exit().await, Exit::Code(0));
+    assert_eq!(keeper.agent.log(Stream::Stdout).len(), "start\n".len() + 3_000_000);
 
     keeper.reconnect(async {}).await;
-    assert_eq!(keeper.above.next().await, NodeReport::Exited(Exit::Code(0)));
+    assert_eq!(keeper.agent.next().await, NodeReport::Exited(Exit::Code(0)));
 }
 
 #[tokio::test]
 async fn a_signal_from_the_scheduler_is_not_the_jobs_exit() {
     for signal in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP] {
         let mut keeper = Keeper::launched(&script(SLEEPER)).await;
-        let pid = keeper.above.first_line(Stream::Stdout).await;
+        let pid = keeper.agent.first_line(Stream::Stdout).await;
         keeper.signal(signal);
-        assert_eq!(keeper.above.try_next().await, None);
+        assert_eq!(keeper.agent.try_next().await, None);
         assert_eq!(keeper.status().await, Some(143));
         assert!(!is_running(&pid) && keeper.left_no_files());
     }
 }
 
 #[tokio::test]
-async fn nor_is_it_when_the_payload_dies_of_it_first() {
+async fn a_payload_that_dies_of_the_schedulers_signal_first_reports_no_exit() {
     let mut keeper = Keeper::launched(&script(SLEEPER)).await;
-    let pid = keeper.above.first_line(Stream::Stdout).await;
+    let pid = keeper.agent.first_line(Stream::Stdout).await;
     // While the keeper is stopped, the time between the two signals does not matter.
     keeper.signal(Signal::SIGSTOP);
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid.parse().unwrap()), Signal::SIGTERM)
@@ -121,14 +120,14 @@ async fn nor_is_it_when_the_payload_dies_of_it_first() {
     until(|| !is_running(&pid)).await;
     keeper.signal(Signal::SIGTERM);
     keeper.signal(Signal::SIGCONT);
-    assert_eq!(keeper.above.try_next().await, None);
+    assert_eq!(keeper.agent.try_next().await, None);
     assert_eq!(keeper.status().await, Some(143));
 }
 
 #[tokio::test]
 async fn the_payload_dies_with_a_killed_keeper() {
     let mut keeper = Keeper::launched(&script(SLEEPER)).await;
-    let pid = keeper.above.first_line(Stream::Stdout).await;
+    let pid = keeper.agent.first_line(Stream::Stdout).await;
     assert!(is_running(&pid));
     keeper.signal(Signal::SIGKILL);
     until(|| !is_running(&pid)).await;

@@ -5,12 +5,12 @@ use tokio::net::TcpStream;
 use topcluster_model::{Exit, NodeKind, Stream};
 use topcluster_protocol::node::{Launch, NodeOrder, NodeReport};
 
-use crate::harness::{Keeper, is_running, member, script, soon};
+use crate::harness::{Keeper, is_running, peer, script, soon};
 
 pub(crate) async fn launch_pair(mut launch: Launch) -> [Keeper; 2] {
-    launch.members = vec![
-        member("host1", "127.0.0.1", 2, NodeKind::Physical),
-        member("vm1", "127.0.0.2", 1, NodeKind::Virtual),
+    launch.peers = vec![
+        peer("host1", "127.0.0.1", 2, NodeKind::Physical),
+        peer("vm1", "127.0.0.2", 1, NodeKind::Virtual),
     ];
     let first = Keeper::launched(&launch).await;
     launch.rank = 1;
@@ -18,11 +18,10 @@ pub(crate) async fn launch_pair(mut launch: Launch) -> [Keeper; 2] {
     [first, Keeper::launched(&launch).await]
 }
 
-/// Waits for both to reach a barrier, and gives their ports.
 pub(crate) async fn gather(pair: &mut [Keeper; 2], expected: u32) -> Vec<u16> {
     let mut ports = Vec::new();
     for keeper in pair {
-        match keeper.above.next().await {
+        match keeper.agent.next().await {
             NodeReport::Reached { barrier, port } if barrier == expected => ports.push(port),
             other => panic!("unexpected {other:?}"),
         }
@@ -33,22 +32,22 @@ pub(crate) async fn gather(pair: &mut [Keeper; 2], expected: u32) -> Vec<u16> {
 pub(crate) async fn pass(pair: &mut [Keeper; 2], barrier: u32) {
     let ports = gather(pair, barrier).await;
     for keeper in pair {
-        keeper.above.order(NodeOrder::Pass { barrier, ports: ports.clone() }).await;
+        keeper.agent.order(NodeOrder::Pass { barrier, ports: ports.clone() }).await;
     }
 }
 
 pub(crate) async fn finish(pair: &mut [Keeper; 2]) {
     for keeper in pair {
-        keeper.above.finish().await;
+        keeper.agent.finish().await;
     }
 }
 
 async fn run_on_pair(text: &str) -> (Exit, String, String) {
     let mut pair = launch_pair(script(text)).await;
     pass(&mut pair, 1).await;
-    let exit = pair[0].above.exit().await;
+    let exit = pair[0].agent.exit().await;
     finish(&mut pair).await;
-    (exit, pair[0].above.log(Stream::Stdout), pair[0].above.log(Stream::Stderr))
+    (exit, pair[0].agent.log(Stream::Stdout), pair[0].agent.log(Stream::Stderr))
 }
 
 #[tokio::test]
@@ -106,5 +105,5 @@ async fn a_peer_without_the_secret_is_turned_away_and_finish_ends_the_barrier() 
     assert_eq!(heard.len(), 32, "only the challenge");
 
     finish(&mut pair).await;
-    assert_eq!(pair[0].above.log(Stream::Stdout), "");
+    assert_eq!(pair[0].agent.log(Stream::Stdout), "");
 }

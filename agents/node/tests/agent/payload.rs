@@ -1,5 +1,3 @@
-//! What a payload is given, and what comes back from it.
-
 use std::time::Duration;
 
 use topcluster_addl::EnvChange;
@@ -62,8 +60,8 @@ async fn the_executable_is_found_on_the_jobs_own_path() {
     keeper.write_script("only-here", "exit 42", 0o755);
     let mut launch = program("only-here", &[]);
     launch.payload.environment = vec![("PATH".into(), keeper.path("").display().to_string())];
-    keeper.above.launch(&launch).await;
-    assert_eq!(keeper.above.exit().await, Exit::Code(42));
+    keeper.agent.launch(&launch).await;
+    assert_eq!(keeper.agent.exit().await, Exit::Code(42));
 }
 
 #[tokio::test]
@@ -86,12 +84,12 @@ async fn an_unusable_file_fails_the_job_and_not_the_site() {
         launches.iter().zip(["absent.txt", "/etc", "absent/out", "/dev/null/work"])
     {
         let mut keeper = Keeper::launched(launch).await;
-        let report = keeper.above.next().await;
+        let report = keeper.agent.next().await;
         assert!(
             matches!(&report, NodeReport::Failed { reason, site_fault: false } if reason.contains(name)),
             "{report:?}"
         );
-        keeper.above.finish().await;
+        keeper.agent.finish().await;
         assert!(keeper.left_no_files());
     }
 }
@@ -106,12 +104,12 @@ async fn output_and_error_may_share_a_named_file() {
     launch.payload.input = Some("in".into());
     launch.payload.output = Some("both".into());
     launch.payload.error = Some("./both".into());
-    keeper.above.launch(&launch).await;
-    assert_eq!(keeper.above.exit().await, Exit::Code(0));
+    keeper.agent.launch(&launch).await;
+    assert_eq!(keeper.agent.exit().await, Exit::Code(0));
     let expected = "input\nerror\noutput\n";
     assert_eq!(std::fs::read_to_string(keeper.path("both")).unwrap(), expected);
-    assert_eq!(keeper.above.log(Stream::Stdout), expected);
-    assert_eq!(keeper.above.log(Stream::Stderr), "");
+    assert_eq!(keeper.agent.log(Stream::Stdout), expected);
+    assert_eq!(keeper.agent.log(Stream::Stderr), "");
 }
 
 #[tokio::test]
@@ -135,18 +133,19 @@ async fn large_output_is_complete_before_the_exit() {
 }
 
 #[tokio::test]
-async fn the_wall_time_ends_even_a_payload_that_ignores_sigterm_unless_the_hold_was_retimed() {
+async fn the_wall_time_ends_even_a_payload_that_ignores_sigterm_unless_the_placeholder_was_retimed()
+{
     for (is_retimed, seconds, exit) in [(false, 600, Exit::TimedOut), (true, 3, Exit::Code(0))] {
         let mut launch = script(&format!("trap '' TERM; sleep {seconds}"));
         launch.payload.wall_time = Some(Duration::from_millis(1));
         let mut keeper = Keeper::launched(&launch).await;
-        assert_eq!(keeper.above.next().await, NodeReport::Started);
-        let NodeReport::Call { call, request: Call::IsRetimed } = keeper.above.next().await else {
+        assert_eq!(keeper.agent.next().await, NodeReport::Started);
+        let NodeReport::Call { call, request: Call::IsRetimed } = keeper.agent.next().await else {
             panic!("the node did not ask");
         };
         let result = Ok(topcluster_protocol::pack(&is_retimed).unwrap());
-        keeper.above.order(NodeOrder::Reply { call, result }).await;
-        assert_eq!(keeper.above.exit().await, exit);
+        keeper.agent.order(NodeOrder::Reply { call, result }).await;
+        assert_eq!(keeper.agent.exit().await, exit);
     }
 }
 
@@ -155,8 +154,8 @@ async fn a_daemon_that_the_payload_left_is_gone_before_the_exit() {
     let daemon = r#"setsid sh -c 'trap "" TERM; echo $$ > pid; exec sleep 600' &"#;
     let text = format!("({daemon}); until [ -s pid ]; do sleep 0.05; done; cat pid");
     let mut keeper = Keeper::launched(&script(&text)).await;
-    assert_eq!(keeper.above.exit().await, Exit::Code(0));
-    assert!(!is_running(keeper.above.log(Stream::Stdout).trim()));
+    assert_eq!(keeper.agent.exit().await, Exit::Code(0));
+    assert!(!is_running(keeper.agent.log(Stream::Stdout).trim()));
 }
 
 #[tokio::test]

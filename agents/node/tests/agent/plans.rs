@@ -1,5 +1,3 @@
-//! The applications' `start` and `stop` actions around a payload.
-
 use topcluster_addl::Operation;
 use topcluster_model::{Exit, Stream};
 use topcluster_protocol::node::NodeReport;
@@ -13,10 +11,10 @@ async fn a_daemon_of_start_lives_until_stop_has_run() {
     launch.start = vec![plan([shell("sleep 600 & echo $! > pid")])];
     launch.stop = vec![plan([shell("false")]), plan([shell("kill -0 $(cat pid); echo alive$?")])];
     let mut keeper = Keeper::launched(&launch).await;
-    assert_eq!(keeper.above.exit().await, Exit::Code(0));
-    keeper.above.finish().await;
-    assert!(keeper.above.log(Stream::Deploy).contains("alive0\n"));
-    assert!(!is_running(keeper.above.log(Stream::Stdout).trim()));
+    assert_eq!(keeper.agent.exit().await, Exit::Code(0));
+    keeper.agent.finish().await;
+    assert!(keeper.agent.log(Stream::Deploy).contains("alive0\n"));
+    assert!(!is_running(keeper.agent.log(Stream::Stdout).trim()));
 }
 
 #[tokio::test]
@@ -24,12 +22,12 @@ async fn a_failed_start_fails_the_job_with_its_step_and_log() {
     let mut launch = script("echo ran");
     launch.start = vec![plan([shell("expr 600 + 66; exit 1")])];
     let mut keeper = Keeper::launched(&launch).await;
-    let NodeReport::Failed { reason, site_fault: false } = keeper.above.next().await else {
+    let NodeReport::Failed { reason, site_fault: false } = keeper.agent.next().await else {
         panic!("the job did not fail by its own fault");
     };
     assert!(reason.contains("app.addl:3") && reason.contains("666"), "{reason}");
-    keeper.above.finish().await;
-    assert_eq!(keeper.above.log(Stream::Stdout), "");
+    keeper.agent.finish().await;
+    assert_eq!(keeper.agent.log(Stream::Stdout), "");
 }
 
 #[tokio::test]
@@ -37,10 +35,10 @@ async fn finish_interrupts_a_start_step() {
     let mut launch = script("echo ran");
     launch.start = vec![plan([shell("echo $$; exec sleep 600")])];
     let mut keeper = Keeper::launched(&launch).await;
-    let pid = keeper.above.first_line(Stream::Deploy).await;
-    keeper.above.finish().await;
+    let pid = keeper.agent.first_line(Stream::Deploy).await;
+    keeper.agent.finish().await;
     assert!(!is_running(&pid) && keeper.left_no_files());
-    assert_eq!(keeper.above.log(Stream::Stdout), "");
+    assert_eq!(keeper.agent.log(Stream::Stdout), "");
 }
 
 #[tokio::test]
@@ -51,8 +49,8 @@ async fn steps_wait_at_barriers_and_can_then_reach_the_other_nodes() {
     let mut pair = launch_pair(launch).await;
     pass(&mut pair, 1).await;
     pass(&mut pair, 2).await;
-    assert_eq!(pair[0].above.exit().await, Exit::Code(0));
-    assert_eq!(pair[0].above.log(Stream::Stdout), "second\n");
+    assert_eq!(pair[0].agent.exit().await, Exit::Code(0));
+    assert_eq!(pair[0].agent.log(Stream::Stdout), "second\n");
     finish(&mut pair).await;
 }
 
@@ -63,5 +61,5 @@ async fn finish_interrupts_a_plan_at_a_barrier() {
     let mut pair = launch_pair(launch).await;
     gather(&mut pair, 1).await;
     finish(&mut pair).await;
-    assert!(!pair[0].above.log(Stream::Deploy).contains("beyond"));
+    assert!(!pair[0].agent.log(Stream::Deploy).contains("beyond"));
 }

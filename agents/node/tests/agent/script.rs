@@ -1,5 +1,3 @@
-//! What a batch script finds, on a node without its scheduler.
-
 use nix::sys::signal::Signal;
 use topcluster_model::setup::{Script, Tasks};
 use topcluster_model::{Exit, Stream};
@@ -17,7 +15,7 @@ fn batch(text: &str, script: Script) -> Launch {
 async fn a_directory_that_the_node_lacks_fails_the_job_before_it_runs() {
     let mut launch = batch("true", Script::default());
     launch.payload.working_directory = Some("/absent".into());
-    let report = Keeper::launched(&launch).await.above.next().await;
+    let report = Keeper::launched(&launch).await.agent.next().await;
     let NodeReport::Failed { reason, site_fault: false } = report else { panic!("{report:?}") };
     assert!(reason.starts_with("cannot use /absent as the working directory: No such"), "{reason}");
 }
@@ -41,7 +39,7 @@ async fn tasks_are_counted_apart_from_cores() {
 async fn a_signal_for_the_keeper_reaches_the_script_and_ends_nothing() {
     let text = "trap 'exit 7' USR1; echo ready; sleep 600 & wait";
     let mut keeper = Keeper::launched(&batch(text, Script::default())).await;
-    keeper.above.first_line(Stream::Stdout).await;
+    keeper.agent.first_line(Stream::Stdout).await;
     keeper.signal(Signal::SIGUSR1);
-    assert_eq!(keeper.above.exit().await, Exit::Code(7));
+    assert_eq!(keeper.agent.exit().await, Exit::Code(7));
 }

@@ -43,7 +43,6 @@ fn ask(address: SocketAddr) -> String {
     answer.trim().into()
 }
 
-/// A server that gives its first hundred callers this text.
 fn answering(text: &'static str) -> SocketAddr {
     let listener = TcpListener::bind(local(0)).unwrap();
     let address = listener.local_addr().unwrap();
@@ -71,13 +70,13 @@ impl Node {
         self.assignment.as_mut().unwrap()
     }
 
-    /// Answers a report, or gives the exit that came instead.
     async fn exchange(&mut self) -> Result<Observation, Exit> {
         loop {
-            match self.keeper.above.next().await {
+            match self.keeper.agent.next().await {
                 NodeReport::Call { call, request: Call::Observe(observation) } => {
-                    let reply = NodeOrder::Reply { call, result: pack(&self.assignment) };
-                    self.keeper.above.order(reply).await;
+                    let reply =
+                        NodeOrder::Reply { call, result: Ok(pack(&self.assignment).unwrap()) };
+                    self.keeper.agent.order(reply).await;
                     return Ok(observation);
                 }
                 NodeReport::Exited(exit) => return Err(exit),
@@ -188,7 +187,7 @@ async fn a_node_reports_what_its_instances_use_and_what_the_url_says() {
     node.assignment().meter = Some(meter(answering("HTTP/1.0 200 OK\r\n\r\n12.5\n")));
     assert_eq!(node.reports(|said| said.hit_rate).await, Ok(12.5));
     node.assignment().meter = Some(meter(answering("HTTP/1.0 403 Forbidden\r\n\r\n")));
-    assert!(node.reports(|said| said.hit_rate?.err()).await.contains("403"));
+    assert!(node.reports(|said| said.hit_rate?.err()).await.0.contains("403"));
     let has_run = |it: &Observed| it.usage.is_some_and(|usage| usage.busy_cores > 0.0);
     assert!(node.first_is(has_run).await.usage.unwrap().memory_mib > 0.0);
 }

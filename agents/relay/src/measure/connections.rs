@@ -11,7 +11,7 @@ use nix::sys::socket::{
     AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket,
 };
 
-/// The peers with the latest traffic are reported.
+/// Only this many peers are reported, those with the latest traffic.
 const MAX_PEERS: usize = 64;
 /// The kernel's least round trip covers five minutes, and is renewed only by sending.
 const MAX_IDLE_MS: u32 = 300_000;
@@ -34,7 +34,7 @@ const MIN_RTT: usize = 148;
 struct Connection {
     peer: IpAddr,
     idle_ms: u32,
-    /// Unlike the mean, the least is free of queueing and delayed acknowledgements.
+    /// Unlike the mean, the minimum is free of queueing and delayed acknowledgements.
     least_micros: u32,
 }
 
@@ -86,7 +86,7 @@ fn request(family: u8) -> Vec<u8> {
     bytes
 }
 
-/// Nothing for one that stays on this host.
+/// Returns `None` for a connection within this host.
 fn connection(message: &[u8]) -> Option<Connection> {
     let address = |offset| match i32::from(*message.first()?) {
         libc::AF_INET => field(message, offset).map(|it: [u8; 4]| Ipv4Addr::from(it).into()),
@@ -100,7 +100,7 @@ fn connection(message: &[u8]) -> Option<Connection> {
     Some(Connection { peer, idle_ms: number(LAST_DATA_SENT)?, least_micros: number(MIN_RTT)? })
 }
 
-/// Each begins with its own size, and is padded to four bytes.
+/// Splits netlink records. Each begins with its own size, and is padded to four bytes.
 fn records(
     mut bytes: &[u8],
     least: usize,

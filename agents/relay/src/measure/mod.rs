@@ -10,18 +10,18 @@ use std::time::{Duration, Instant};
 use nix::time::ClockId;
 use topcluster_protocol::survey::{MAX_PROBES, MeasureOrder, Measurements};
 
-use crate::events::{Event, Source};
+use crate::events::{Event, EventSender};
 
-/// The least of this many counts: the first may wait for ARP, and any for a busy processor.
+/// The best try counts, since the first may wait for ARP, and any for a busy processor.
 const TRIES: usize = 4;
-/// Short of the second after which a lost SYN is sent again.
+/// This is less than the second after which a lost SYN is sent again.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(900);
 /// Three such matrices fit in any processor's second-level cache.
 const MATRIX_SIDE: usize = 64;
-/// A few milliseconds' worth. An unoptimised build is far slower, and its times mean little.
+/// These take a few milliseconds. An unoptimised build is far slower, and its times mean little.
 const PRODUCTS: usize = if cfg!(debug_assertions) { 1 } else { 64 };
 
-pub(crate) async fn report(order: MeasureOrder, events: Source) {
+pub(crate) async fn report(order: MeasureOrder, events: EventSender) {
     if let Ok(measurements) = tokio::task::spawn_blocking(move || measure(&order)).await {
         events.send_now(Event::Measured(measurements));
     }
@@ -40,7 +40,6 @@ fn measure(order: &MeasureOrder) -> Measurements {
     Measurements { round_trips, benchmark: order.benchmark.then(|| best(benchmark)).flatten() }
 }
 
-/// Stops at the first failure.
 fn best(measure: impl FnMut() -> Option<Duration>) -> Option<Duration> {
     std::iter::from_fn(measure).take(TRIES).min()
 }

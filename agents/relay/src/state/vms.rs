@@ -1,40 +1,23 @@
-//! Which VM runs on which keeper's cores. What a VM is, only the hypervisor's side knows.
+//! Tracks which VM runs on which keeper's cores.
 
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::oneshot;
-use topcluster_model::{NodeId, Tier, VmId};
-use topcluster_protocol::host::{HostToMaster, VmLoss, VmOrder, VmReport};
+use topcluster_model::{NodeId, Tier, VmId, VmLoss};
+use topcluster_protocol::host::{HostToMaster, VmOrder};
 use topcluster_protocol::node::{AgentToWorker, Call, NodeOrder, NodeReport};
 
-use super::{Drive, State, forget_oldest};
-use crate::events::{KeeperKey, has_room_for_reply};
-use crate::machines::{self, Request, Standing, VmEvent, VmHandle};
-
-pub(super) struct Vm {
-    /// Absent while it is being destroyed.
-    handle: Option<VmHandle>,
-    /// From `Obtain` until it is in the pool again, with the keeper whose cores it uses.
-    tenancy: Option<(NodeId, KeeperKey)>,
-    /// Absent unless it rests in the pool.
-    tier: Option<Tier>,
-    /// Whether its guest may be running the job, and so listens for signals.
-    pub(super) is_launched: bool,
-}
-
-impl Vm {
-    pub(super) fn node(&self) -> Option<NodeId> {
-        self.tenancy.as_ref().map(|(node, _)| *node)
-    }
-}
+use super::records::{Drive, State, Vm, forget_oldest};
+use crate::events::{KeeperKey, VmEvent, has_room_for_reply};
+use crate::machines::{self, VmCommand, VmState};
 
 impl State {
-    pub(crate) fn run_vms(&mut self, drive: Drive, survivors: Vec<(VmId, Standing)>) {
+    pub(crate) fn run_vms(&mut self, drive: Drive, survivors: Vec<(VmId, VmState)>) {
         self.drive = Some(drive);
-        for (id, standing) in survivors {
+        for (id, state) in survivors {
             let Some(mut vm) = self.start_driver(id) else { continue };
-            match standing {
-                Standing::Pooled(tier) => vm.tier = Some(tier),
-                Standing::Bound { node, owner } => {
+            match state {
+                VmState::Pooled(tier) => vm.tier = Some(tier),
+                VmState::Bound { node, owner } => {
                     let key = KeeperKey { attempt: node.attempt, user: owner };
                     self.awaited.insert(key.clone());
                     (vm.tenancy, vm.is_launched) = (Some((node, key)), true);
@@ -46,14 +29,9 @@ impl State {
 
     fn start_driver(&mut self, id: VmId) -> Option<Vm> {
         let drive = self.drive.as_mut()?;
-        let (handle, port, forward) = machines::connect(id, self.events.another());
+        let (handle, port) = machines::connect(id, self.events.another());
         drive(id, port);
-        self.tasks.spawn(forward);
         Some(Vm { handle: Some(handle), tenancy: None, tier: None, is_launched: false })
-    }
-
-    pub(super) fn vm_reports(&self) -> Vec<VmReport> {
-        self.vms.iter().map(|(id, vm)| VmReport { vm: *id, tier: vm.tier }).collect()
     }
 
     pub(super) fn vms_of(&self, key: &KeeperKey) -> impl Iterator<Item = VmId> {
@@ -66,14 +44,14 @@ impl State {
         if self.vms.get(&id).and_then(Vm::node).is_some_and(|tenant| tenant != node) {
             return tracing::warn!("VM {id} serves another node, and is not given to {node}");
         }
-        if let Err(reason) = self.admit(node.attempt) {
-            return self.destroy(id, VmLoss::Failed(reason));
+        if let Err(stale) = self.admit(node.attempt) {
+            return self.destroy(id, VmLoss::Failed(stale.to_string()));
         }
         let key = KeeperKey { attempt: node.attempt, user: order.owner.clone() };
-        let Some(keeping) = self.keepers.get(&key).filter(|keeping| keeping.is_connected()) else {
+        let Some(kept) = self.keepers.get(&key).filter(|kept| kept.is_connected()) else {
             return self.destroy(id, VmLoss::KeeperLeft);
         };
-        let keeper = keeping.pid;
+        let keeper = kept.arrival.pid;
         let is_new = !self.vms.contains_key(&id) && !self.ended_vms.contains_key(&id);
         if is_new && order.create.is_some() {
             let Some(vm) = self.start_driver(id) else {
@@ -85,7 +63,7 @@ impl State {
             vm.tenancy = Some((node, key.clone()));
             vm.tier = None;
         }
-        self.request(id, Request::Obtain(Box::new(order), keeper));
+        self.command(id, VmCommand::Obtain { order: Box::new(order), keeper });
         self.order_keeper(&key, AgentToWorker::Hosting);
     }
 
@@ -94,21 +72,21 @@ impl State {
             vm.tier = vm.tier.filter(|current| *current == tier);
         }
         self.job_left(id);
-        self.request(id, Request::Shelve(tier));
+        self.command(id, VmCommand::Shelve(tier));
     }
 
     pub(super) fn order_guest(&mut self, node: NodeId, id: VmId, mut order: NodeOrder) {
         if let (NodeOrder::Launch(launch), Some(vm)) = (&mut order, self.vms.get_mut(&id)) {
-            let keeping = vm.tenancy.as_ref().and_then(|(_, key)| self.keepers.get(key));
-            launch.allocation = keeping.map(|keeping| keeping.allocation.clone());
+            let kept = vm.tenancy.as_ref().and_then(|(_, key)| self.keepers.get(key));
+            launch.allocation = kept.map(|kept| kept.arrival.allocation.clone());
             vm.is_launched = true;
         }
         let vm = self.vms.get(&id).filter(|vm| vm.node() == Some(node));
         match (vm.and_then(|vm| vm.handle.as_ref()), &order) {
             (None, NodeOrder::Finish) => self.report(node, NodeReport::Finished),
             (None, _) => {}
-            (Some(handle), NodeOrder::Reply { .. }) if !has_room_for_reply(&handle.requests) => {}
-            (Some(_), _) => self.request(id, Request::Order(order)),
+            (Some(handle), NodeOrder::Reply { .. }) if !has_room_for_reply(&handle.commands) => {}
+            (Some(_), _) => self.command(id, VmCommand::Order(order)),
         }
     }
 
@@ -120,11 +98,11 @@ impl State {
         }
     }
 
-    fn request(&mut self, id: VmId, request: Request) {
+    fn command(&mut self, id: VmId, command: VmCommand) {
         let failure = match self.vms.get(&id).map(|vm| &vm.handle) {
             None => "this host does not have it",
             Some(None) => return,
-            Some(Some(handle)) => match handle.requests.try_send(request) {
+            Some(Some(handle)) => match handle.commands.try_send(command) {
                 Err(TrySendError::Full(_)) => "it takes no orders",
                 _ => return,
             },
@@ -151,7 +129,6 @@ impl State {
         }
     }
 
-    /// `stopped` is dropped when no VM runs on the keeper's cores any more.
     pub(super) fn keeper_leaving(&mut self, key: KeeperKey, stopped: oneshot::Sender<()>) {
         if self.vms_of(&key).next().is_some() {
             self.destroy_vms_of(&key);
@@ -159,7 +136,7 @@ impl State {
         }
     }
 
-    pub(super) fn vm_said(&mut self, id: VmId, event: VmEvent) {
+    pub(super) fn on_vm_event(&mut self, id: VmId, event: VmEvent) {
         let Some(vm) = self.vms.get_mut(&id).filter(|vm| vm.handle.is_some()) else { return };
         match event {
             VmEvent::Ready { node, address } => {
@@ -172,18 +149,18 @@ impl State {
                 }
             }
             VmEvent::Report {
-                report: NodeReport::Call { call, request: Call::Errand(errand) },
+                report: NodeReport::Call { call, request: Call::HostTask(task) },
                 ..
             } => {
                 if let Some((_, key)) = vm.tenancy.clone() {
-                    self.pass_errand(&key, call, errand);
+                    self.pass_host_task(&key, call, task);
                 }
             }
             VmEvent::Report { report: NodeReport::Vacated, .. } => self.job_left(id),
             VmEvent::Report { node, report } => self.report(node, report),
-            VmEvent::Shelved { left, tier, disk_mib } => {
-                // Otherwise an `Obtain` is on its way, and the news is stale.
-                if vm.node().is_none() || vm.node() == left {
+            VmEvent::Shelved { last_node, tier, disk_mib } => {
+                // Otherwise an `Obtain` is on its way, and this event is stale.
+                if vm.node().is_none() || vm.node() == last_node {
                     vm.tenancy = None;
                     vm.tier = Some(tier);
                     self.tell(HostToMaster::VmShelved { vm: id, tier, disk_mib });
@@ -193,8 +170,8 @@ impl State {
     }
 
     pub(super) fn vm_gone(&mut self, id: VmId, mut cause: VmLoss) {
-        // The signal that ends a job may reach all in its cgroup, and QEMU does not outlive it.
-        if self.keepers.values().any(|keeping| keeping.vacating.contains(&id)) {
+        // The signal that ends a job may reach its whole cgroup, including QEMU.
+        if self.keepers.values().any(|kept| kept.vacating.contains(&id)) {
             cause = VmLoss::KeeperLeft;
         }
         self.job_left(id);
@@ -206,7 +183,7 @@ impl State {
         leaving.retain(|(key, _)| self.vms_of(key).next().is_some());
         self.leaving = leaving;
         if let Some((_, key)) = vm.tenancy.filter(|(_, key)| !self.awaited.contains(key)) {
-            self.see_off(&key);
+            self.report_if_left(&key);
         }
     }
 }

@@ -1,5 +1,3 @@
-#![cfg(test)]
-
 use futures_util::SinkExt;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
@@ -10,79 +8,83 @@ use topcluster_protocol::node::{
     AgentToWorker, InstalledApp, NodeOrder, NodeReport, WorkerToAgent,
 };
 use topcluster_protocol::tls::Credential;
-use topcluster_relay::{RelayError, Uplink, serve};
+use topcluster_relay::{Uplink, serve};
 
-use crate::rig::{ATTEMPT, KeeperLink, NODE, Rig, eventually, left, me, next, reported, settings};
+use crate::harness::{
+    ATTEMPT, Harness, KeeperLink, NODE, eventually, left, me, next, reported, settings,
+};
 
 fn pass() -> NodeOrder {
     NodeOrder::Pass { barrier: 1, ports: Vec::new() }
 }
 
-async fn served_keeper(rig: &mut Rig) -> KeeperLink {
-    let mut keeper = rig.keeper().await;
-    rig.order(pass()).await;
+async fn served_keeper(harness: &mut Harness) -> KeeperLink {
+    let mut keeper = harness.keeper().await;
+    harness.order(pass()).await;
     assert_eq!(next(&mut keeper).await, Some(AgentToWorker::Order(pass())));
     keeper
 }
 
 #[tokio::test]
 async fn a_keepers_last_report_comes_before_its_leaving() {
-    let mut rig = Rig::new(None).await;
-    let mut keeper = served_keeper(&mut rig).await;
-    rig.send(MasterToHost::Dismiss { attempt: ATTEMPT, user: me(), exit: Exit::Code(3) }).await;
+    let mut harness = Harness::new(None).await;
+    let mut keeper = served_keeper(&mut harness).await;
+    harness.send(MasterToHost::Dismiss { attempt: ATTEMPT, user: me(), exit: Exit::Code(3) }).await;
     assert_eq!(next(&mut keeper).await, Some(AgentToWorker::Dismiss { exit: Exit::Code(3) }));
     keeper.send(WorkerToAgent::Report(NodeReport::Exited(Exit::Code(3)))).await.unwrap();
     drop(keeper);
-    assert_eq!(rig.hear().await, reported(NodeReport::Exited(Exit::Code(3))));
-    assert_eq!(rig.hear().await, left());
+    assert_eq!(harness.hear().await, reported(NodeReport::Exited(Exit::Code(3))));
+    assert_eq!(harness.hear().await, left());
 }
 
 #[tokio::test]
-async fn a_keeper_of_another_user_gets_no_order_and_no_hearing() {
-    let mut rig = Rig::new(None).await;
-    let mut stranger = rig.keeper().await;
+async fn a_keeper_of_another_user_gets_no_order_and_is_ignored() {
+    let mut harness = Harness::new(None).await;
+    let mut stranger = harness.keeper().await;
     let order = NodeOrder::Finish;
-    rig.send(MasterToHost::Order { node: NODE, vm: None, owner: "the owner".into(), order }).await;
-    assert_eq!(rig.hear().await, reported(NodeReport::Finished));
+    harness
+        .send(MasterToHost::Order { node: NODE, vm: None, owner: "the owner".into(), order })
+        .await;
+    assert_eq!(harness.hear().await, reported(NodeReport::Finished));
     stranger.send(WorkerToAgent::Report(NodeReport::Started)).await.unwrap();
     stranger.close().await.unwrap();
-    assert_eq!(rig.hear().await, left());
+    assert_eq!(harness.hear().await, left());
     assert_eq!(next(&mut stranger).await, None);
 }
 
 #[tokio::test]
 async fn a_keeper_cannot_vouch_for_an_application() {
-    let mut rig = Rig::new(None).await;
-    let mut keeper = served_keeper(&mut rig).await;
+    let mut harness = Harness::new(None).await;
+    let mut keeper = served_keeper(&mut harness).await;
     let app = InstalledApp { digest: "ab".into(), size_mib: 1 };
     for report in [NodeReport::Installed { app, build_kept: true }, NodeReport::Started] {
         keeper.send(WorkerToAgent::Report(report)).await.unwrap();
     }
-    assert_eq!(rig.hear().await, reported(NodeReport::Started));
+    assert_eq!(harness.hear().await, reported(NodeReport::Started));
 }
 
 #[tokio::test]
 async fn a_second_keeper_does_not_displace_the_first() {
-    let mut rig = Rig::new(None).await;
-    let mut first = rig.keeper().await;
-    assert_eq!(next(&mut rig.introduce(ATTEMPT).await).await, None);
-    rig.order(pass()).await;
+    let mut harness = Harness::new(None).await;
+    let mut first = harness.keeper().await;
+    assert_eq!(next(&mut harness.introduce(ATTEMPT).await).await, None);
+    harness.order(pass()).await;
     assert_eq!(next(&mut first).await, Some(AgentToWorker::Order(pass())));
-    rig.expect_silence().await;
+    harness.expect_silence().await;
 }
 
 #[tokio::test]
-async fn a_babbling_peer_is_cut_off() {
-    let mut rig = Rig::new(None).await;
-    assert!(rig.connect().await.write_all(&vec![b'x'; 4 << 20]).await.is_err());
-    assert!(rig.keeper().await.get_mut().write_all(&vec![b'x'; 4 << 20]).await.is_err());
-    assert_eq!(rig.hear().await, left());
+async fn a_peer_that_sends_garbage_is_cut_off() {
+    let mut harness = Harness::new(None).await;
+    assert!(harness.connect().await.write_all(&vec![b'x'; 4 << 20]).await.is_err());
+    assert!(harness.keeper().await.get_mut().write_all(&vec![b'x'; 4 << 20]).await.is_err());
+    assert_eq!(harness.hear().await, left());
 }
 
 #[tokio::test]
 async fn a_flooding_keeper_does_not_starve_another() {
-    let mut rig = Rig::new(None).await;
-    let mut flooder = served_keeper(&mut rig).await;
+    let mut harness = Harness::new(None).await;
+    let mut flooder = served_keeper(&mut harness).await;
     let reason = "x".repeat(64 << 10);
     let flood = WorkerToAgent::Report(NodeReport::Failed { reason, site_fault: false });
     tokio::spawn(async move {
@@ -90,44 +92,45 @@ async fn a_flooding_keeper_does_not_starve_another() {
             flooder.send(flood.clone()).await.unwrap();
         }
     });
-    rig.hear().await;
-    let _other = rig.introduce(AttemptId { job: JobId(2), number: 1 }).await;
-    while !matches!(rig.hear().await, HostToMaster::KeeperArrived(_)) {}
-    assert!(matches!(rig.hear().await, HostToMaster::Report { .. }), "the flood goes on");
+    harness.hear().await;
+    let _other = harness.introduce(AttemptId { job: JobId(2), number: 1 }).await;
+    while !matches!(harness.hear().await, HostToMaster::KeeperArrived(_)) {}
+    assert!(matches!(harness.hear().await, HostToMaster::Report { .. }), "the flood goes on");
 }
 
 #[tokio::test]
-async fn an_older_attempt_may_only_be_wound_up() {
-    let mut rig = Rig::new(None).await;
-    let mut keeper = rig.keeper().await;
+async fn an_older_attempt_may_only_be_cleaned_up() {
+    let mut harness = Harness::new(None).await;
+    let mut keeper = harness.keeper().await;
     let node = AttemptId { number: ATTEMPT.number + 1, ..ATTEMPT }.node(0);
-    rig.send(MasterToHost::Order { node, vm: None, owner: me(), order: pass() }).await;
-    rig.order(pass()).await;
+    harness.send(MasterToHost::Order { node, vm: None, owner: me(), order: pass() }).await;
+    harness.order(pass()).await;
     let reason = "attempt 1.2 was replaced by 1.3".into();
-    assert_eq!(rig.hear().await, reported(NodeReport::Failed { reason, site_fault: true }));
-    rig.order(NodeOrder::Finish).await;
+    assert_eq!(harness.hear().await, reported(NodeReport::Failed { reason, site_fault: true }));
+    harness.order(NodeOrder::Finish).await;
     assert_eq!(next(&mut keeper).await, Some(AgentToWorker::Order(NodeOrder::Finish)));
 }
 
 #[tokio::test]
 async fn a_restarted_agent_says_hello_with_its_keepers() {
-    let mut rig = Rig::new(None).await;
-    let _keeper = rig.keeper().await;
+    let mut harness = Harness::new(None).await;
+    let _keeper = harness.keeper().await;
     eventually(|| {
-        let roster = std::fs::read_to_string(rig.path("state/keepers.json")).ok()?;
-        roster.contains("attempt").then_some(())
+        let keeper_list = std::fs::read_to_string(harness.path("state/keepers.json")).ok()?;
+        keeper_list.contains("attempt").then_some(())
     })
     .await;
-    let mut rig = Rig::start(rig.stop().await, None);
-    let _keeper = rig.introduce(ATTEMPT).await;
-    assert_eq!(rig.hello().await.keepers[0].keeper.attempt, ATTEMPT);
+    let mut harness = Harness::start(harness.stop().await, None);
+    let _keeper = harness.introduce(ATTEMPT).await;
+    assert_eq!(harness.hello().await.keepers[0].keeper.attempt, ATTEMPT);
 }
 
 #[tokio::test]
 async fn a_second_agent_does_not_take_the_socket() {
-    let rig = Rig::new(None).await;
-    let second = serve(settings(&rig.directory), Uplink::InProcess(tokio::io::duplex(1).0), None);
-    assert!(matches!(second.await, Err(RelayError::Listen { .. })));
+    let harness = Harness::new(None).await;
+    let second =
+        serve(settings(&harness.directory), Uplink::InProcess(tokio::io::duplex(1).0), None);
+    assert!(second.await.unwrap_err().to_string().starts_with("cannot listen on"));
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
+#![cfg(test)]
 //! The relay between an in-process master, real sockets and real child processes.
 
+mod harness;
 mod installs;
 mod keepers;
-mod rig;
 mod vms;

@@ -1,24 +1,22 @@
 //! `topcluster predict`.
 
 mod report;
-mod status;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use topcluster_predict::{
-    self as predict, Cause, Counts, MAX_FILE_BYTES, Model, Request, Site, calibrate, read_runs,
+    self as predict, Cause, Counts, MAX_FILE_BYTES, Model, Network, Request, Target, calibrate,
+    read_runs,
 };
-use topcluster_server::views::Problem;
 
-use crate::error::CliError;
+use crate::choices::explained;
+use crate::error::{CliError, Result};
+use crate::input::read_limited;
 use crate::output::{Format, note};
 use report::{Calibration, Report};
-pub(crate) use status::beside_actual;
 
 #[derive(Args)]
 pub(crate) struct Predict {
@@ -28,7 +26,7 @@ pub(crate) struct Predict {
     #[arg(long, value_name = "FILE")]
     site: PathBuf,
     /// What to choose by [default: cost with a deadline, else time]
-    #[arg(long, value_enum)]
+    #[arg(long, value_parser = explained(&TARGETS))]
     target: Option<Target>,
     /// The longest that the job may run, such as 7200 or 2h
     #[arg(long, value_name = "TIME", value_parser = duration, allow_hyphen_values = true)]
@@ -62,15 +60,11 @@ pub(crate) struct Predict {
     svg: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Target {
-    /// The least time
-    Time,
-    /// The best speed-up for each process
-    Efficiency,
-    /// The fewest core-hours
-    Cost,
-}
+const TARGETS: [(&str, Target, &str); 3] = [
+    ("time", Target::Time, "The least time"),
+    ("efficiency", Target::Efficiency, "The best speed-up for each process"),
+    ("cost", Target::Cost, "The fewest core-hours"),
+];
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
     let time = match text.trim().parse() {
@@ -88,24 +82,25 @@ fn setting(text: &str) -> Result<(String, f64), &'static str> {
 }
 
 impl Predict {
-    /// Fails, after printing the best that can be had, if that misses the deadline.
-    pub(crate) fn execute(self, format: Format) -> Result<ExitCode, CliError> {
+    /// Prints the best configuration, and exits with a failure if that misses the deadline.
+    pub(crate) fn execute(self, format: Format) -> Result<ExitCode> {
         let mut model = read(&self.model, Model::read)?;
-        let site = read(&self.site, Site::read)?;
+        let site = read(&self.site, Network::read)?;
         let mut calibration = None;
         if let Some(file) = &self.runs {
             let runs = read(file, |bytes| read_runs(bytes, &model, &site))?;
             let fit = calibrate(&model, &site, &runs, self.budget);
-            let fit = fit.map_err(|error| self.blame(error))?;
+            let fit = fit.map_err(|error| self.locate(error))?;
             calibration = Some(Calibration::new(&fit, &runs));
             model = fit.model;
         }
-        // After the fit, since a run that names no parameters had the document's.
+        // Apply `--set` after the fit, since a measured run that names no parameters used the
+        // document's.
         for (name, value) in &self.set {
             model.set(name, *value).map_err(refused(&self.model))?;
         }
         let outcome = predict::search(&model, &site, &self.request(), self.budget);
-        let outcome = outcome.map_err(|error| self.blame(error))?;
+        let outcome = outcome.map_err(|error| self.locate(error))?;
         let report = Report::new(&outcome, &site, calibration);
         if let Some(path) = &self.svg {
             std::fs::write(path, report.scaling_curve(self.deadline))
@@ -120,12 +115,7 @@ impl Predict {
 
     fn request(&self) -> Request {
         Request {
-            target: match self.target {
-                Some(Target::Time) => predict::Target::Time,
-                Some(Target::Efficiency) => predict::Target::Efficiency,
-                Some(Target::Cost) => predict::Target::Cost,
-                None => predict::Target::usual(self.deadline.is_some()),
-            },
+            target: self.target.unwrap_or(Target::usual(self.deadline.is_some())),
             deadline: self.deadline.map(|deadline| deadline.as_secs_f64()),
             nodes: self.nodes.clone().unwrap_or_default(),
             processes: self.processes.clone().unwrap_or_default(),
@@ -135,26 +125,16 @@ impl Predict {
         }
     }
 
-    fn blame(&self, error: predict::Error) -> CliError {
+    fn locate(&self, error: predict::Error) -> CliError {
         let is_sites = matches!(error.cause, Cause::NothingFits(_));
         refused(if is_sites { &self.site } else { &self.model })(error)
     }
 }
 
-fn read<T>(
-    file: &Path,
-    parse: impl FnOnce(&[u8]) -> Result<T, predict::Error>,
-) -> Result<T, CliError> {
-    let mut bytes = Vec::new();
-    File::open(file)
-        .and_then(|opened| opened.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(CliError::unreadable(file))?;
-    parse(&bytes).map_err(refused(file))
+fn read<T>(file: &Path, parse: impl FnOnce(&[u8]) -> Result<T, predict::Error>) -> Result<T> {
+    parse(&read_limited(file, MAX_FILE_BYTES as u64)?).map_err(refused(file))
 }
 
 fn refused(file: &Path) -> impl FnOnce(predict::Error) -> CliError {
-    |error| CliError::Document {
-        file: file.into(),
-        problem: Problem::at(error.line, error.to_string()),
-    }
+    |error| CliError::in_file(file, error.line, error)
 }

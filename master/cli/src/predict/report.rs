@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use topcluster_chart::{Axis, Line, LineChart};
-use topcluster_predict::{Configuration, Fit, Outcome, Run, Site};
+use topcluster_predict::{Configuration, Fit, Network, Outcome, Run};
 
 use crate::groups::figure;
 use crate::output::{listed, printable, table};
@@ -31,7 +31,7 @@ struct Row {
     core_hours: f64,
     efficiency: f64,
     meets_deadline: bool,
-    /// In the order of the ranks.
+    /// The hosts in the order of their ranks.
     hosts: Vec<Part>,
 }
 
@@ -56,7 +56,7 @@ struct Comparison {
 }
 
 impl Report {
-    pub(super) fn new(outcome: &Outcome, site: &Site, calibration: Option<Calibration>) -> Self {
+    pub(super) fn new(outcome: &Outcome, site: &Network, calibration: Option<Calibration>) -> Self {
         Self {
             chosen: Row::new(&outcome.chosen, site),
             evaluated: outcome.evaluated.iter().map(|it| Row::new(it, site)).collect(),
@@ -124,7 +124,7 @@ impl Report {
 }
 
 impl Row {
-    fn new(configuration: &Configuration, site: &Site) -> Self {
+    fn new(configuration: &Configuration, site: &Network) -> Self {
         let Configuration { processes, seconds, core_hours, efficiency, meets_deadline, .. } =
             *configuration;
         let hosts = configuration.shares.iter().map(|share| Part {

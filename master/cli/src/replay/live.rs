@@ -2,55 +2,40 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep, sleep_until};
+use topcluster_api::{Accepted, HostState, HostStatus, JobNode, JobState, JobStatus};
 use topcluster_model::JobId;
 use topcluster_replay::{LiveHost, LiveNode, LivePlan, Observation, Results, Scenario, Trace};
-use topcluster_server::views::{Accepted, HostState, HostStatus, JobNode, JobState, JobStatus};
 
-use super::progress_bar;
 use crate::client::{Body, Client, ClientError};
-use crate::error::CliError;
-use crate::output::{note, printable};
-use crate::terms::Terms;
+use crate::error::{CliError, Result};
+use crate::output::{note, printable, progress_bar};
+use crate::signals::stop_requested;
+use crate::submit::Terms;
 
-/// The master keeps the times, so looking late loses nothing.
-const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+/// The master records the jobs' times, so slow polling loses no precision.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) async fn run(
     client: &Client,
     trace: Trace,
     scenario: Scenario,
     speedup: f64,
-) -> Result<Results, CliError> {
-    let hosts: Vec<HostStatus> = client.get("/nodes").await?;
-    let hosts = hosts
-        .into_iter()
-        .filter(|host| [HostState::Up, HostState::Asleep].contains(&host.state))
-        .map(live_host);
-    let plan = LivePlan::new(trace, scenario, hosts.collect(), speedup)?;
+) -> Result<Results> {
+    let mut hosts: Vec<HostStatus> = client.get("/nodes").await?;
+    hosts.retain(|host| [HostState::Up, HostState::Asleep].contains(&host.state));
+    let plan = LivePlan::new(trace, scenario, hosts.into_iter().map(live_host).collect(), speedup)?;
     let least = humantime::format_duration(Duration::from_secs(plan.least_duration().as_secs()));
     let jobs = plan.jobs().len();
     note(format_args!("Submitting {jobs} jobs, which take at least {least}. Ctrl-C cancels them."));
-    let (mut interrupt, mut terminate, mut hang_up) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::hangup())?,
-    );
-    let stop = async {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hang_up.recv() => {}
-        }
-    };
+    let stop = stop_requested()?;
     let mut ids = Vec::new();
     match play(client, &plan, &mut ids, Box::pin(stop)).await {
         Ok(observations) => Ok(plan.compare(&observations)?),
         Err(error) => {
-            // The last first, so that no queued job starts in the place of a cancelled one.
+            // Cancel the last first, so that no queued job starts in the place of a cancelled one.
             for id in ids.iter().rev() {
-                client.post::<JobStatus>(&format!("/jobs/{id}/cancel"), Body::none()).await?;
+                client.cancel(*id).await?;
             }
             Err(error)
         }
@@ -63,11 +48,11 @@ async fn play(
     plan: &LivePlan,
     ids: &mut Vec<JobId>,
     mut stop: impl Future<Output = ()> + Unpin,
-) -> Result<Vec<Observation>, CliError> {
+) -> Result<Vec<Observation>> {
     let mut unless_stopped = async |pause: tokio::time::Sleep| {
         tokio::select! {
             biased;
-            () = &mut stop => Err(std::io::Error::other("interrupted; its jobs are cancelled")),
+            () = &mut stop => Err(CliError::ReplayInterrupted),
             () = pause => Ok(()),
         }
     };
@@ -83,9 +68,9 @@ async fn play(
     bar.set_message("jobs ended");
     let mut observations = Vec::new();
     while let Some(id) = ids.get(observations.len()) {
-        match client.get::<JobStatus>(&format!("/jobs/{id}")).await? {
+        match client.job(*id).await? {
             status if status.state.has_ended() => observations.push(observation(status)),
-            _ => unless_stopped(sleep(LOOK_INTERVAL)).await?,
+            _ => unless_stopped(sleep(POLL_INTERVAL)).await?,
         }
         bar.set_position(observations.len() as u64);
     }

@@ -7,16 +7,15 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args, value_parser};
-use indicatif::{ProgressBar, ProgressStyle};
 use topcluster_replay::{
     Discipline, MAX_CORES, MAX_HOSTS, MAX_SEEDS, Model, Overrides, ReadOptions, Results, Scenario,
     Table, Trace, generate_trace, replay,
 };
 
 use crate::client::Client;
-use crate::error::CliError;
+use crate::error::{CliError, Result};
 use crate::groups::refused;
-use crate::output::{Format, table_of};
+use crate::output::{Format, progress_bar, table_of};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("site").required(true).multiple(true).args(["cores", "scenario", "live"]))]
@@ -72,7 +71,7 @@ pub(crate) struct Replay {
 }
 
 impl Replay {
-    pub(crate) fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(crate) fn execute(self, client: &Client, format: Format) -> Result<()> {
         if let (Some(jobs), Some(cores)) = (self.generate, self.cores) {
             let mut out = BufWriter::new(io::stdout().lock());
             generate_trace(&mut out, jobs, cores, self.seed.unwrap_or(0))?;
@@ -106,7 +105,7 @@ impl Replay {
         Ok(format.print(&results, describe)?)
     }
 
-    fn scenario(&self) -> Result<Scenario, CliError> {
+    fn scenario(&self) -> Result<Scenario> {
         let mut scenario =
             self.scenario.as_deref().map(Scenario::load).transpose()?.unwrap_or_default();
         if let Some(cores) = self.cores {
@@ -126,7 +125,7 @@ impl Replay {
     }
 }
 
-fn create<'a>(path: &'a Path, inputs: &[PathBuf]) -> Result<(&'a Path, File), CliError> {
+fn create<'a>(path: &'a Path, inputs: &[PathBuf]) -> Result<(&'a Path, File)> {
     let is_input =
         |real: PathBuf| inputs.iter().any(|it| it.canonicalize().is_ok_and(|it| it == real));
     if path.canonicalize().is_ok_and(is_input) {
@@ -135,23 +134,13 @@ fn create<'a>(path: &'a Path, inputs: &[PathBuf]) -> Result<(&'a Path, File), Cl
     Ok((path, File::create(path).map_err(CliError::unreadable(path))?))
 }
 
-/// It shows only on a terminal.
-fn progress_bar(things: &'static str) -> ProgressBar {
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}, {elapsed}");
-    let bar = ProgressBar::no_length().with_style(style.unwrap_or(ProgressStyle::default_bar()));
-    bar.enable_steady_tick(std::time::Duration::from_millis(500));
-    bar.with_message(things)
-}
-
 fn describe(results: &Results) -> String {
     let tables = [Some(results.model_table()), results.margin_table(), results.sweep_table()];
     let tables = tables.into_iter().flatten().map(|Table { header, rows }| {
         table_of(header.iter().map(|name| name.to_uppercase()), rows)
     });
-    let remarks = Some(results.remarks().join("\n")).filter(|text| !text.is_empty());
-    std::iter::once(results.headline())
-        .chain(tables)
-        .chain(remarks)
-        .collect::<Vec<_>>()
-        .join("\n\n")
+    let mut parts = vec![results.headline()];
+    parts.extend(tables);
+    parts.extend(Some(results.remarks().join("\n")).filter(|text| !text.is_empty()));
+    parts.join("\n\n")
 }

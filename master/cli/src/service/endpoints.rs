@@ -4,16 +4,16 @@ use std::fs::Permissions;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use clap::Args;
 use tempfile::NamedTempFile;
-use topcluster_server::views::Problem;
+use topcluster_api::Problem;
 use topcluster_services::views::{Endpoint, Endpoints};
 
-use super::{POLL_INTERVAL, Whose};
+use super::common::{Owner, POLL_INTERVAL};
 use crate::client::{Client, ClientError};
-use crate::error::CliError;
+use crate::error::{CliError, Result};
 use crate::output::{Format, listed, note};
 
 const MAX_HAPROXY_WEIGHT: u32 = 256;
@@ -36,11 +36,19 @@ pub(crate) struct EndpointsCommand {
     #[arg(long, value_name = "COMMAND", requires = "write")]
     then: Option<String>,
     #[command(flatten)]
-    whose: Whose,
+    owner: Owner,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum CommandError {
+    #[error("`{script}` failed ({status}), and is tried again")]
+    Failed { script: String, status: ExitStatus },
+    #[error("cannot run /bin/sh: {0}")]
+    NoShell(io::Error),
 }
 
 impl EndpointsCommand {
-    pub(super) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(super) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let mut current = self.fetch(client).await?;
         let Some(file) = &self.write else {
             return Ok(format.print(&current, |endpoints| self.text(endpoints))?);
@@ -54,12 +62,12 @@ impl EndpointsCommand {
                     Format::Text => self.text(&current),
                 };
                 replace(file, &text).map_err(CliError::unreadable(file))?;
-                trouble = self.run_command().err();
+                trouble = self.run_command().err().map(|error| error.to_string());
                 published = trouble.is_none().then(|| current.clone());
             }
             let polls = if last_trouble.is_some() { POLLS_SKIPPED } else { 1 };
             tokio::time::sleep(POLL_INTERVAL * polls).await;
-            // While the master is away, the nodes serve on and the file stands.
+            // While the master is away, the nodes keep serving and the file stays as it is.
             match self.fetch(client).await {
                 Ok(endpoints) => current = endpoints,
                 Err(error) => trouble = Some(error.to_string()),
@@ -70,7 +78,7 @@ impl EndpointsCommand {
     }
 
     async fn fetch(&self, client: &Client) -> Result<Endpoints, ClientError> {
-        let mut all: Endpoints = client.get(&self.whose.path(&self.name, "/endpoints")).await?;
+        let mut all: Endpoints = client.get(&self.owner.path(&self.name, "/endpoints")).await?;
         if let Some(unknown) = self.components.iter().find(|name| !all.contains_key(*name)) {
             let message =
                 format!("there is no component {unknown:?}; there are: {}", listed(all.keys()));
@@ -97,12 +105,12 @@ impl EndpointsCommand {
         lines.join("\n")
     }
 
-    fn run_command(&self) -> Result<(), String> {
+    fn run_command(&self) -> Result<(), CommandError> {
         let Some(script) = &self.then else { return Ok(()) };
         match Command::new("/bin/sh").args(["-c", script]).status() {
             Ok(status) if status.success() => Ok(()),
-            Ok(status) => Err(format!("`{script}` failed ({status}), and is tried again")),
-            Err(cause) => Err(format!("cannot run /bin/sh: {cause}")),
+            Ok(status) => Err(CommandError::Failed { script: script.clone(), status }),
+            Err(cause) => Err(CommandError::NoShell(cause)),
         }
     }
 }

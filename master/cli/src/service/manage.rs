@@ -5,18 +5,19 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use hyper::Method;
 use tokio::time::sleep;
 use topcluster_services::HitRate;
 use topcluster_services::views::{self, ServiceState, ServiceStatus};
 
-use super::{POLL_INTERVAL, Whose, status};
+use super::common::{Owner, POLL_INTERVAL, read};
+use super::status;
 use crate::client::{Body, Client, ClientError};
-use crate::error::CliError;
+use crate::error::{CliError, Result};
 use crate::output::{Format, note, printable};
 
-/// With their pauses, about half a minute: time enough for what a component waits for to start.
-const HOPELESS_RESTARTS: u32 = 8;
+/// `--wait` gives up after this many restarts. They take about half a minute, in which a
+/// component's dependencies can start.
+const MAX_RESTARTS: u32 = 8;
 
 #[derive(Args)]
 pub(crate) struct Deploy {
@@ -36,7 +37,7 @@ pub(crate) struct Scale {
     #[arg(long, conflicts_with = "hit_rate")]
     auto: bool,
     #[command(flatten)]
-    whose: Whose,
+    owner: Owner,
 }
 
 #[derive(Args)]
@@ -46,24 +47,16 @@ pub(crate) struct Stop {
     #[arg(long)]
     no_wait: bool,
     #[command(flatten)]
-    whose: Whose,
+    owner: Owner,
 }
 
 impl Deploy {
-    pub(super) async fn execute(
-        self,
-        client: &Client,
-        format: Format,
-    ) -> Result<ExitCode, CliError> {
+    pub(super) async fn execute(self, client: &Client, format: Format) -> Result<ExitCode> {
         let Self { file, wait } = self;
-        let body = Body::bytes("application/toml", String::from(super::read(&file)?).into());
-        let mut status: ServiceStatus = match client.post("/services", body).await {
-            Err(ClientError::BadInput(problem)) => {
-                return Err(CliError::Document { file, problem });
-            }
-            answer => answer?,
-        };
-        let (path, mut said) = (Whose { owner: None }.path(&status.name, ""), BTreeSet::new());
+        let body = Body::bytes("application/toml", String::from(read(&file)?).into());
+        let answer = client.post("/services", body).await;
+        let mut status: ServiceStatus = answer.map_err(CliError::of_request(&file))?;
+        let (path, mut said) = (Owner::default().path(&status.name, ""), BTreeSet::new());
         while wait && status.state != ServiceState::Available && !has_failed(&status) {
             let progress = [status::headline(&status)].into_iter().chain(status::troubles(&status));
             progress.filter(|line| said.insert(line.clone())).for_each(note);
@@ -78,36 +71,34 @@ impl Deploy {
 fn has_failed(status: &ServiceStatus) -> bool {
     let mut components =
         status.nodes.iter().filter(|node| !node.is_outdated).flat_map(|node| &node.components);
-    status.setback.is_some()
-        || components
-            .any(|it| it.healthy == 0 && it.restarts >= HOPELESS_RESTARTS * it.instances.max(1))
+    status.start_failure.is_some()
+        || components.any(|it| it.healthy == 0 && it.restarts >= MAX_RESTARTS * it.instances.max(1))
 }
 
 impl Scale {
-    pub(super) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(super) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let body = Body::json(&views::Scale { hit_rate: self.hit_rate })?;
         let status: ServiceStatus =
-            client.post(&self.whose.path(&self.name, "/scale"), body).await?;
+            client.post(&self.owner.path(&self.name, "/scale"), body).await?;
         Ok(format.print(&status, status::traffic)?)
     }
 }
 
 impl Stop {
-    pub(super) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
-        let (path, name) = (self.whose.path(&self.name, ""), printable(&self.name));
-        client.change(Method::DELETE, &path, Body::none()).await?;
-        if self.no_wait {
-            return Ok(format.done(format_args!("{name} is stopping"))?);
-        }
-        loop {
+    pub(super) async fn execute(self, client: &Client, format: Format) -> Result<()> {
+        let (path, name) = (self.owner.path(&self.name, ""), printable(&self.name));
+        client.delete(&path).await?;
+        let outcome = loop {
+            if self.no_wait {
+                break "is stopping";
+            }
             match client.get::<ServiceStatus>(&path).await {
                 Ok(status) if status.state == ServiceState::Stopping => sleep(POLL_INTERVAL).await,
-                Ok(_) => return Ok(format.done(format_args!("{name} was deployed again"))?),
-                Err(ClientError::BadInput(_)) => {
-                    return Ok(format.done(format_args!("{name} has stopped"))?);
-                }
+                Ok(_) => break "was deployed again",
+                Err(ClientError::BadInput(_)) => break "has stopped",
                 Err(error) => return Err(error.into()),
             }
-        }
+        };
+        Ok(format.done(format_args!("{name} {outcome}"))?)
     }
 }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde::Serialize;
 use topcluster_services::{
     Day, DayOptions, DayOutcome, HitRate, Method, Outcome, Plan, Service, Traffic,
 };
 
-use crate::error::CliError;
+use crate::choices::one_of;
+use crate::error::{CliError, Result};
 use crate::output::{Format, listed, table, word};
 
 #[derive(Args)]
@@ -20,11 +21,12 @@ pub(crate) struct PlanCommand {
     #[arg(long, value_name = "R", allow_negative_numbers = true)]
     hit_rate: HitRate,
     /// [default: `mix` if the file gives every load, else `genetic`]
-    #[arg(long)]
-    method: Option<MethodName>,
+    #[arg(long, value_parser = one_of(&[Method::Mix, Method::Genetic]))]
+    method: Option<Method>,
     /// Also simulate a day of this traffic
     #[arg(long, value_name = "TRAFFIC", num_args = 0..=1, default_missing_value = "daily")]
-    simulate: Option<TrafficName>,
+    #[arg(value_parser = one_of(&[Traffic::Daily, Traffic::Pareto, Traffic::Weibull]))]
+    simulate: Option<Traffic>,
     /// Draw the simulated day
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
@@ -33,19 +35,6 @@ pub(crate) struct PlanCommand {
     no_forecast: bool,
     #[arg(long, default_value_t = 0)]
     seed: u64,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum MethodName {
-    Mix,
-    Genetic,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum TrafficName {
-    Daily,
-    Pareto,
-    Weibull,
 }
 
 #[derive(Serialize)]
@@ -57,19 +46,10 @@ struct Report {
 }
 
 impl PlanCommand {
-    pub(super) fn execute(self, format: Format) -> Result<(), CliError> {
+    pub(super) fn execute(self, format: Format) -> Result<()> {
         let Self { file, hit_rate, method, simulate, plot, no_forecast, seed } = self;
-        let service = super::read(&file)?;
-        let method = method.map(|method| match method {
-            MethodName::Mix => Method::Mix,
-            MethodName::Genetic => Method::Genetic,
-        });
-        let traffic = match simulate {
-            Some(TrafficName::Daily) => Some(Traffic::Daily),
-            Some(TrafficName::Pareto) => Some(Traffic::Pareto),
-            Some(TrafficName::Weibull) => Some(Traffic::Weibull),
-            None => plot.is_some().then_some(Traffic::Daily),
-        };
+        let service = super::common::read(&file)?;
+        let traffic = simulate.or(plot.is_some().then_some(Traffic::Daily));
         let forecast = !no_forecast;
         let options = |traffic| DayOptions { traffic, peak: hit_rate, method, forecast, seed };
         let day = traffic.map(|traffic| service.simulate(options(traffic)));
@@ -139,7 +119,7 @@ fn day_text(day: &Day) -> String {
     format!("\na day of {} traffic, {:.1} node-hours:\n{table}", word(day.traffic), day.node_hours)
 }
 
-/// In the file's order.
+/// Lists the components' values in the order of the service's file.
 fn counts<T, D: Display>(
     service: &Service,
     values: &BTreeMap<String, T>,

@@ -3,25 +3,25 @@
 use clap::Args;
 use topcluster_services::views::{NodeState, RateSource, ServiceNode, ServiceStatus};
 
-use super::Whose;
+use super::common::Owner;
 use crate::client::Client;
-use crate::error::CliError;
+use crate::error::Result;
 use crate::output::{Format, listed, printable, table, word};
 
 #[derive(Args)]
 pub(crate) struct Status {
     name: Option<String>,
     #[command(flatten)]
-    whose: Whose,
+    owner: Owner,
 }
 
 impl Status {
-    pub(super) async fn execute(self, client: &Client, format: Format) -> Result<(), CliError> {
+    pub(super) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let Some(name) = &self.name else {
-            let all: Vec<_> = client.get(&format!("/services?{}", self.whose.query())).await?;
+            let all: Vec<_> = client.get(&format!("/services?{}", self.owner.query())).await?;
             return Ok(format.print(&all, |all| list(all))?);
         };
-        Ok(format.print(&client.get(&self.whose.path(name, "")).await?, text)?)
+        Ok(format.print(&client.get(&self.owner.path(name, "")).await?, text)?)
     }
 }
 
@@ -59,8 +59,9 @@ pub(super) fn troubles(status: &ServiceStatus) -> impl Iterator<Item = String> {
             Some(format!("`{}` in job {}: {}", it.name, node.job, it.last_failure.as_ref()?))
         })
     });
-    let setback = status.setback.iter().map(|why| format!("a node did not come up: {why}"));
-    let notes = status.notes.iter().cloned().chain(setback).chain(failures);
+    let failed_node =
+        status.start_failure.iter().map(|why| format!("a node did not come up: {why}"));
+    let notes = status.notes.iter().cloned().chain(failed_node).chain(failures);
     notes.map(|note| format!("note: {}", printable(&note)))
 }
 

@@ -1,8 +1,9 @@
 //! The applications in a VM or under a host's site prefix, and which make room for a new one.
 
-use topcluster_model::VmId;
+use topcluster_model::{Name, VmId};
 
-use crate::{App, CachePolicy, Engine, HostId, InstalledApp, Name, RecordKey};
+use crate::hosts::InstalledApp;
+use crate::{App, CachePolicy, Engine, HostId, RecordKey};
 
 /// Where applications are installed.
 #[derive(Clone, Copy)]
@@ -20,7 +21,7 @@ impl Shelf {
 impl Engine {
     pub(crate) fn apps_on(&self, shelf: Shelf) -> &[InstalledApp] {
         match shelf {
-            Shelf::Host(host) => &self.site.host(host).installed,
+            Shelf::Host(host) => &self.cluster.host(host).installed,
             Shelf::Vm(vm) => self.pool.vms.get(&vm).map_or(&[], |vm| &vm.apps),
         }
     }
@@ -29,7 +30,7 @@ impl Engine {
         match shelf {
             Shelf::Host(host) => {
                 self.changed(RecordKey::Host(host));
-                Some(&mut self.site.host_mut(host).installed)
+                Some(&mut self.cluster.host_mut(host).installed)
             }
             Shelf::Vm(vm) => {
                 self.changed(RecordKey::Vm(vm));
@@ -55,11 +56,11 @@ impl Engine {
         }
     }
 
-    /// A bound VM is in no index; it is entered when it is shelved.
+    /// The applications of a VM enter the pool's index only when the VM is shelved.
     fn count_copy(&mut self, shelf: Shelf, digest: &Name, added: bool) {
         self.usage.count_replica(digest, if added { 1 } else { -1 });
         if let Shelf::Host(host) = shelf {
-            self.site.with_app.set(digest, host, added);
+            self.cluster.with_app.set(digest, host, added);
         }
     }
 
@@ -73,8 +74,8 @@ impl Engine {
         }
     }
 
-    /// Takes applications off the books until `incoming` fits, and returns their digests. What
-    /// is in use or required by something kept stays, even if the shelf then runs over.
+    /// Forgets applications until `incoming` fits, and returns their digests. An application stays
+    /// if it is in use or a kept one requires it, even if the shelf then runs over.
     pub(crate) fn make_room(&mut self, shelf: Shelf, incoming: &App, stack: &[App]) -> Vec<Name> {
         let room = match shelf {
             Shelf::Host(_) => self.config.room_on_host,
@@ -94,7 +95,7 @@ impl Engine {
             evicted.push(kept.remove(position));
         }
         if self.config.policy == CachePolicy::Adaptive {
-            // A large one that went last may have left room for small ones that went before it.
+            // A large application that went last may have left room for small ones before it.
             for position in (0..evicted.len().saturating_sub(1)).rev() {
                 let requires = self.requirements(evicted[position]);
                 let is_whole = evicted.iter().all(|gone| !requires.contains(&gone.digest));
@@ -115,13 +116,14 @@ impl Engine {
         self.usage.apps.get(&copy.digest).map_or(&[], |app| &app.requires)
     }
 
-    /// Its position among `apps`.
+    /// Gives the position among `apps` of the next application to evict.
     fn least_valuable(&self, shelf: Shelf, apps: &[&InstalledApp], stack: &[App]) -> Option<usize> {
         let mut needed: Vec<_> = apps.iter().flat_map(|copy| self.requirements(copy)).collect();
         needed.extend(stack.iter().map(|app| &app.digest));
         if let Shelf::Host(host) = shelf {
-            let others = self.site.host(host).jobs().filter_map(|job| self.jobs.get(&job));
-            needed.extend(others.flat_map(|job| &job.demand.needs.stack).map(|app| &app.digest));
+            let others = self.cluster.host(host).allocations().filter_map(|id| self.allocation(id));
+            needed
+                .extend(others.flat_map(|alloc| &alloc.demand.needs.stack).map(|app| &app.digest));
         }
         let spare = apps.iter().enumerate().filter(|(_, copy)| !needed.contains(&&copy.digest));
         let scored = spare.map(|(at, copy)| (self.app_value(copy).score, copy.last_used, at));

@@ -1,35 +1,23 @@
 //! Finished builds that nodes can unpack, and the nodes that wait for an unfinished one.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::{Deserialize, Serialize};
 use topcluster_model::NodeId;
 
-use crate::{Name, Place};
-
-/// Nodes with the same key can use each other's build.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct BuildKey {
-    pub digest: Name,
-    /// A host's operating system, or an image's name.
-    pub system: Name,
-    /// The image's; absent for a host.
-    pub revision: Option<Name>,
-    pub microarchitecture: Name,
-}
+use crate::{BuildKey, Place};
 
 #[derive(Default)]
 pub(crate) struct Builds {
     pub(crate) kept: FxHashSet<BuildKey>,
     /// The node that is making each build in order to keep it.
     pub(crate) builders: FxHashMap<BuildKey, Place>,
-    /// Those that the driver did not keep the last time, and that are not worth waiting for.
+    /// The builds that the driver did not keep the last time, and that are not worth waiting for.
     pub(crate) unkept: FxHashSet<BuildKey>,
     /// For a node that is installing, the nodes that decide again when it is done.
     pub(crate) waiting_for: FxHashMap<NodeId, Vec<NodeId>>,
 }
 
 impl Builds {
-    /// Whether it would be kept, and nobody has made it or is making it.
+    /// Whether the build would be kept, and nobody has made it or is making it.
     pub(crate) fn is_wanted(&self, key: &BuildKey) -> bool {
         !self.kept.contains(key) && !self.unkept.contains(key) && !self.builders.contains_key(key)
     }

@@ -7,12 +7,12 @@ mod usage;
 mod value;
 mod vm_eviction;
 mod vm_matching;
+mod vms;
 
 pub(crate) use app_eviction::Shelf;
-pub use builds::BuildKey;
 pub(crate) use builds::Builds;
 pub(crate) use pool::Pool;
-pub use pool::{InstalledApp, Vm, VmKind, VmState};
+pub use pool::{Vm, VmKind, VmState};
 pub(crate) use usage::{AppUsage, ImageUsage, Requests, Usage};
-pub use value::{AppValue, VmValue};
+pub use value::AppValue;
 pub use vm_eviction::NotPooled;

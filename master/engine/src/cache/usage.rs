@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use topcluster_model::{InstallMethod, Name, Obtained};
 
-use crate::{App, CostModel, InstallMethod, Name, Obtained, Time};
+use crate::{App, CostModel, Time};
 
 /// How much of an estimate a new measurement replaces.
 const SMOOTHING: f64 = 0.3;
@@ -29,10 +30,10 @@ pub struct AppUsage {
     unpack: Option<Duration>,
     /// Whether some node's build was kept, so that the next copy is probably unpacked.
     pub(crate) has_build: bool,
-    /// In VMs and under site prefixes.
+    /// The copies in VMs and under site prefixes.
     #[serde(skip)]
     pub(crate) replicas: u32,
-    /// Jobs that need it and have not started.
+    /// The requests and pending allocations that need the application.
     #[serde(skip)]
     pub(crate) queued: u32,
 }

@@ -9,12 +9,13 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
-use topcluster_model::Tier;
+use topcluster_model::Name;
 
 use super::{ImageUsage, Requests};
-use crate::{CachePolicy, Engine, InstalledApp, Name, Obtained, Time, Vm};
+use crate::hosts::InstalledApp;
+use crate::{CachePolicy, Engine, Time, Vm};
 
-/// A VM fits jobs of one size and mostly of one owner, and those come in bursts. One that has
+/// A VM fits jobs of one size and mostly of one owner, and those come in bursts. A VM that has
 /// been idle this long scores half.
 const BURST: Duration = Duration::from_secs(600);
 
@@ -23,7 +24,7 @@ pub struct AppValue {
     pub label: Name,
     pub deploy_seconds: f64,
     pub probability: f64,
-    /// With the copy being valued.
+    /// This includes the copy that is being valued.
     pub replicas: u32,
     /// Seconds that this copy is expected to save the next job.
     pub value: f64,
@@ -42,15 +43,6 @@ pub struct VmValue {
 impl fmt::Display for CachePolicy {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(out)
-    }
-}
-
-impl From<Tier> for Obtained {
-    fn from(tier: Tier) -> Self {
-        match tier {
-            Tier::Paused => Self::Paused,
-            Tier::Saved => Self::Saved,
-        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use topcluster_model::{NodeId, Tier, VmId};
 
-use crate::{Action, Engine, HostId, Time, Vm, VmState};
+use crate::{Engine, HostId, HostOrder, Vm, VmState};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NotPooled {
@@ -15,7 +15,7 @@ pub enum NotPooled {
 /// A VM as the budgets see it.
 struct Entry {
     id: VmId,
-    /// Idle, or just now leaving its job. One that is already on its way cannot be redirected.
+    /// The VM is idle or is the newcomer. A VM on its way into a tier cannot be redirected.
     movable: bool,
     pinned: bool,
     tier: Tier,
@@ -24,7 +24,7 @@ struct Entry {
 }
 
 impl Engine {
-    /// Makes room for a VM whose job is done, and gives its tier; nothing if it is not worth any.
+    /// Makes room for a VM whose job is done, and gives its tier unless it is not worth keeping.
     pub(crate) fn admit_to_pool(&mut self, id: VmId) -> Option<Tier> {
         let vm = self.pool.vms.get(&id).filter(|vm| self.is_current(vm))?;
         self.fit_budgets(vm.host, Some(id))
@@ -40,7 +40,7 @@ impl Engine {
 
     /// A host whose hypervisor is down lists no images, which says nothing about their revisions.
     fn is_current(&self, vm: &Vm) -> bool {
-        let host = self.site.host(vm.host);
+        let host = self.cluster.host(vm.host);
         !host.has_hypervisor()
             || host.image(&vm.kind.image).is_some_and(|image| image.revision == vm.kind.revision)
     }
@@ -80,7 +80,7 @@ impl Engine {
                 newcomers_tier = Some(tier);
             } else if tier != entry.tier {
                 self.set_vm_state(entry.id, VmState::Pooled(tier));
-                self.act(Action::Shelve { host, vm: entry.id, tier });
+                self.send(host, HostOrder::Shelve { vm: entry.id, tier });
             }
         }
         newcomers_tier
@@ -113,7 +113,7 @@ impl Engine {
     /// Should the host miss the order, it lists the VM when it returns and is told again.
     pub(crate) fn discard_vm(&mut self, id: VmId) {
         if let Some(vm) = self.forget_vm(id) {
-            self.act(Action::Destroy { host: vm.host, vm: id });
+            self.send(vm.host, HostOrder::Destroy(id));
         }
     }
 
@@ -125,8 +125,7 @@ impl Engine {
         Ok(())
     }
 
-    pub fn pin(&mut self, now: Time, id: VmId, pinned: bool) -> Result<(), NotPooled> {
-        self.now = now;
+    pub fn pin(&mut self, id: VmId, pinned: bool) -> Result<(), NotPooled> {
         let vm = self.pool.vms.get_mut(&id).ok_or(NotPooled::Unknown)?;
         vm.pinned = pinned;
         let (host, state) = (vm.host, vm.state);

@@ -2,26 +2,27 @@
 
 use std::time::Duration;
 
-use topcluster_model::Per;
+use topcluster_model::{Obtained, Per};
 
-use crate::{App, CachePolicy, Config, Demand, Engine, HostId, Job, Obtained, Vm, VmKind};
+use crate::{Allocation, App, CachePolicy, Config, Demand, Engine, HostId, Vm, VmKind};
 
 impl Engine {
-    /// Nothing if the host would run the node itself, or cannot run it.
-    pub(crate) fn vm_kind(&self, job: &Job, host: HostId, cores: u32) -> Option<VmKind> {
-        let image = self.site.host(host).facts.as_ref()?.place(&job.demand.needs)?.1?;
-        let whole = match job.demand.memory_per() {
+    /// Gives nothing if the host would run the node itself, or cannot run it.
+    pub(crate) fn vm_kind(&self, alloc: &Allocation, host: HostId, cores: u32) -> Option<VmKind> {
+        let image = self.cluster.host(host).facts.as_ref()?.place(&alloc.demand.needs)?.1?;
+        let whole = match alloc.demand.memory_per() {
             Per::Cores(each) => each,
-            Per::Node if job.demand.open_shape.is_none() => job.demand.shape.least_per_host(),
-            Per::Node => self.held_cores(job, host).unwrap_or(cores),
+            Per::Node if alloc.demand.open_shape.is_none() => alloc.demand.shape.least_per_host(),
+            Per::Node => self.allocated_cores(alloc, host).unwrap_or(cores),
         };
         let part = |each: u64| each.saturating_mul(cores.into()) / u64::from(whole.max(1));
-        let payload = part(self.payload_memory_mib(&job.demand));
+        let payload = part(self.payload_memory_mib(&alloc.demand));
         let wanted = self.config.guest_memory_mib(payload, cores);
-        // The hold may have been cut down to what a node has, and the VM must stay within it.
-        let held = job.attempt.hold.memory_mib.map_or(u64::MAX, part);
-        let room =
-            held.saturating_sub(self.config.vm_footprint_mib(wanted, cores) - wanted).max(held / 2);
+        // The placeholder may have been cut down to what a node has, and the VM must stay within it.
+        let granted = alloc.placeholder.memory_mib.map_or(u64::MAX, part);
+        let room = granted
+            .saturating_sub(self.config.vm_footprint_mib(wanted, cores) - wanted)
+            .max(granted / 2);
         Some(VmKind {
             image: image.name.clone(),
             os: image.os.clone(),
@@ -31,24 +32,24 @@ impl Engine {
         })
     }
 
-    fn held_cores(&self, job: &Job, host: HostId) -> Option<u32> {
-        let position = *self.site.host(host).keepers.get(&job.id)?;
-        Some(job.attempt.shares.get(position as usize)?.as_ref()?.cores)
+    fn allocated_cores(&self, alloc: &Allocation, host: HostId) -> Option<u32> {
+        let position = *self.cluster.host(host).keepers.get(&alloc.id)?;
+        Some(alloc.shares.get(position as usize)?.as_ref()?.cores)
     }
 
     /// Of the idle VMs that meet the hard requirements, the one that is ready soonest.
-    pub(crate) fn best_vm(&self, job: &Job, host: HostId, kind: &VmKind) -> Option<&Vm> {
-        let shared = self.site.host(host).image(&kind.image).is_some_and(|image| image.shared);
+    pub(crate) fn best_vm(&self, alloc: &Allocation, host: HostId, kind: &VmKind) -> Option<&Vm> {
+        let shared = self.cluster.host(host).image(&kind.image).is_some_and(|image| image.shared);
         let may_serve = |vm: &&Vm| {
             vm.is_idle()
                 && vm.kind == *kind
-                && !self.would_waste_a_build(vm, &job.demand)
-                && (shared || vm.tenant.as_ref().is_none_or(|tenant| *tenant == job.demand.owner))
+                && !self.would_waste_a_build(vm, &alloc.demand)
+                && (shared || vm.tenant.as_ref().is_none_or(|tenant| *tenant == alloc.demand.owner))
         };
         // Between equals, leave the unused VM: it can serve anyone.
         self.vms_on(host)
             .filter(may_serve)
-            .min_by_key(|vm| (self.time_until_ready(vm, &job.demand), vm.tenant.is_none()))
+            .min_by_key(|vm| (self.time_until_ready(vm, &alloc.demand), vm.tenant.is_none()))
     }
 
     /// What is built in a used VM cannot be kept for others. A new VM is better if its boot takes

@@ -1,115 +1,143 @@
 //! Keepers coming and going, and the late choice between bare metal and a VM.
 
-use topcluster_model::{RunMode, Shape};
+use topcluster_model::{Keeper, RunMode, Shape};
 
+use crate::allocation::KeeperCores;
 use crate::cache::Shelf;
-use crate::job::{Share, Step};
-use crate::{Action, Ending, Engine, HostId, Job, Keeper, Node, Phase, Purpose, RecordKey};
+use crate::node::Step;
+use crate::{
+    Allocation, AllocationState, Ending, Engine, HostId, HostOrder, Node, Purpose, RecordKey,
+    ReleaseStage,
+};
 
 impl Engine {
-    pub(crate) fn keeper_arrived(&mut self, host: HostId, keeper: Keeper) {
-        let attempt = keeper.attempt;
-        let job = self.job_at(attempt);
-        if job.is_some() && self.site.host(host).keepers.contains_key(&attempt.job) {
+    pub(crate) fn keeper_arrived(&mut self, host: HostId, keeper: &Keeper) {
+        let allocation = keeper.attempt;
+        let Some(alloc) = self.allocation(allocation) else { return };
+        if self.cluster.host(host).keepers.contains_key(&allocation) {
             return;
         }
-        if job.is_some_and(|job| expects(job, keeper, self.site.host_count())) {
-            self.with_job(attempt.job, |engine, job| engine.add_share(job, host, keeper));
+        if expects(alloc, keeper, self.cluster.host_count()) {
+            self.with(allocation, |engine, alloc| engine.add_share(alloc, host, keeper));
         } else {
-            self.act(Action::Dismiss { host, attempt, exit: Ending::Cancelled.exit() });
+            let (user, exit) = (alloc.demand.owner.clone(), Ending::Cancelled.exit());
+            self.send(host, HostOrder::Dismiss { allocation, user, exit });
         }
     }
 
-    fn add_share(&mut self, job: &mut Job, host: HostId, keeper: Keeper) {
-        if job.attempt.shares.is_empty() {
-            self.stop_pending(job);
-            job.attempt.shares.resize(keeper.hosts as usize, None);
-            job.attempt.open = keeper.hosts as usize;
-        }
-        let listing = self.site.host(host).listing.as_ref();
-        let most = listing.map_or(job.demand.shape.least_per_host(), |listing| listing.cores);
-        let share =
-            Share { host, cores: keeper.cores.min(most), kept: true, first_rank: 0, ranks: 0 };
-        job.attempt.shares[keeper.position as usize] = Some(share);
-        job.attempt.open -= 1;
-        self.book(job, keeper.position, &share);
-        self.set_deadline(job);
+    /// The scheduler may have started the placeholder before it learned that a host was closed.
+    pub(super) fn may_start(&self, alloc: &Allocation) -> bool {
+        let serves = |host| {
+            let host = self.cluster.host(host);
+            let placed = host.facts.as_ref().and_then(|facts| facts.place(&alloc.demand.needs));
+            host.health.serves(placed.and_then(|(_, image)| image))
+        };
+        !self.backlog.paused && alloc.kept_shares().all(|share| serves(share.host))
     }
 
-    pub(super) fn book(&mut self, job: &Job, position: u32, share: &Share) {
-        self.site.host_mut(share.host).keepers.insert(job.id, position);
-        self.site.hold_cores(share.host, share.cores.into());
-        self.holds.preferences_stale = true;
+    fn add_share(&mut self, alloc: &mut Allocation, host: HostId, keeper: &Keeper) {
+        if alloc.shares.is_empty() {
+            self.stop_pending(alloc);
+            alloc.shares.resize(keeper.hosts as usize, None);
+            alloc.awaited = keeper.hosts as usize;
+        }
+        let listing = self.cluster.host(host).listing.as_ref();
+        let most = listing.map_or(alloc.demand.shape.least_per_host(), |listing| listing.cores);
+        let share = KeeperCores {
+            host,
+            cores: keeper.cores.min(most),
+            kept: true,
+            first_rank: 0,
+            ranks: 0,
+        };
+        alloc.shares[keeper.position as usize] = Some(share);
+        alloc.awaited -= 1;
+        self.book(alloc, keeper.position, &share);
+        self.set_deadline(alloc);
+    }
+
+    pub(super) fn book(&mut self, alloc: &Allocation, position: u32, share: &KeeperCores) {
+        self.cluster.host_mut(share.host).keepers.insert(alloc.id, position);
+        self.cluster.book_cores(share.host, share.cores.into());
+        self.placeholders.preferences_stale = true;
     }
 
     /// The host has stopped the keeper's VMs by now, whether or not we heard of each.
-    pub(crate) fn keeper_left(&mut self, job: &mut Job, host: HostId) {
-        let Some(position) = self.site.host_mut(host).keepers.remove(&job.id) else { return };
-        let Some(Some(share)) = job.attempt.shares.get_mut(position as usize) else { return };
+    pub(crate) fn keeper_left(&mut self, alloc: &mut Allocation, host: HostId) {
+        let Some(position) = self.cluster.host_mut(host).keepers.remove(&alloc.id) else { return };
+        let Some(Some(share)) = alloc.shares.get_mut(position as usize) else { return };
         share.kept = false;
         let share = *share;
-        self.site.hold_cores(host, -i64::from(share.cores));
-        self.holds.preferences_stale = true;
-        if job.attempt.phase == Phase::Dismissing {
-            job.attempt.open -= 1;
+        self.cluster.book_cores(host, -i64::from(share.cores));
+        self.placeholders.preferences_stale = true;
+        if alloc.is_at(ReleaseStage::Dismissing) {
+            alloc.awaited -= 1;
         }
         for rank in share.ranks() {
-            self.lose_node(job, rank);
+            self.lose_node(alloc, rank);
         }
-        self.end(job, Ending::HoldLost);
+        self.end(alloc, Ending::PlaceholderLost);
     }
 
-    /// Turns the held cores into nodes, and starts to prepare each.
-    pub(super) fn bind(&mut self, job: &mut Job) {
-        self.enter(job, Phase::Preparing);
-        job.attempt.marks.bound = Some(self.now);
-        let held = job.attempt.shares.iter().flatten().map(|share| share.cores);
-        let used = match job.demand.open_shape {
-            Some(_) => held.map(|cores| cores.max(1)).collect(),
-            None => cores_used(job.demand.shape, held),
+    /// Turns the allocated cores into nodes, and starts to prepare each.
+    pub(super) fn bind(&mut self, alloc: &mut Allocation) {
+        self.enter(alloc, AllocationState::Preparing);
+        alloc.marks.bound = Some(self.now);
+        let granted = alloc.shares.iter().flatten().map(|share| share.cores);
+        let used = match alloc.demand.open_shape {
+            Some(_) => granted.map(|cores| cores.max(1)).collect(),
+            None => cores_used(alloc.demand.shape, granted),
         };
         for (position, cores) in used.into_iter().enumerate() {
-            if let Err(host) = self.add_nodes(job, position, cores) {
-                let reason = format!("{} can no longer run it", self.site.host(host).name);
-                return self.end(job, Ending::Fault(reason));
+            if let Err(host) = self.add_nodes(alloc, position, cores) {
+                let reason = format!("{} can no longer run it", self.cluster.host(host).name);
+                return self.end(alloc, Ending::Fault(reason));
             }
         }
         let is_registered = |node: &Node| {
-            let image = node.image.as_ref().and_then(|name| self.site.host(node.host).image(name));
+            let image =
+                node.image.as_ref().and_then(|name| self.cluster.host(node.host).image(name));
             image.is_some_and(|image| image.mode == RunMode::Registered)
         };
-        if self.config.registers_guests && job.attempt.nodes.iter().all(is_registered) {
-            job.attempt.mode = RunMode::Registered;
+        if self.config.registers_guests && alloc.nodes.iter().all(is_registered) {
+            alloc.mode = RunMode::Registered;
         }
-        match job.attempt.nodes.iter().find_map(|node| node.image.clone()) {
-            Some(_) if job.demand.purpose == Purpose::Prepare => {}
+        match alloc.nodes.iter().find_map(|node| node.image.clone()) {
+            Some(_) if alloc.demand.purpose == Purpose::Prepare => {}
             Some(image) => {
                 self.usage.image_mut(&image).requests.add(self.now, self.config.demand_half_life);
                 self.changed(RecordKey::Image(image));
             }
-            None => job.attempt.marks.obtained = Some(self.now),
+            None => alloc.marks.obtained = Some(self.now),
         }
-        job.attempt.open = job.attempt.nodes.len();
-        for rank in job.attempt.ranks() {
-            if job.attempt.nodes[rank as usize].image.is_some() {
-                self.obtain(job, rank, true);
+        alloc.awaited = alloc.nodes.len();
+        for rank in alloc.ranks() {
+            if alloc.ending().is_some() {
+                return;
+            } else if alloc.nodes[rank as usize].image.is_some() {
+                self.obtain(alloc, rank, true);
             } else {
-                self.touch_apps(Shelf::Host(job.attempt.place(rank).host), &job.demand.needs.stack);
-                self.deploy_next(job, rank);
+                self.touch_apps(Shelf::Host(alloc.place(rank).host), &alloc.demand.needs.stack);
+                self.deploy_next(alloc, rank);
             }
         }
     }
 
-    fn add_nodes(&mut self, job: &mut Job, position: usize, mut cores: u32) -> Result<(), HostId> {
-        let Some(share) = &mut job.attempt.shares[position] else { return Ok(()) };
+    fn add_nodes(
+        &mut self,
+        alloc: &mut Allocation,
+        position: usize,
+        mut cores: u32,
+    ) -> Result<(), HostId> {
+        let Some(share) = &mut alloc.shares[position] else { return Ok(()) };
         let host = share.host;
-        let facts = self.site.host(host).facts.as_ref();
+        let facts = self.cluster.host(host).facts.as_ref();
         let (placement, image) =
-            facts.and_then(|facts| facts.place(&job.demand.needs)).ok_or(host)?;
+            facts.and_then(|facts| facts.place(&alloc.demand.needs)).ok_or(host)?;
         let most_per_node = image.and(self.config.max_cores_per_vm).unwrap_or(u32::MAX).max(1);
-        share.first_rank = job.attempt.nodes.len() as u32;
+        share.first_rank = alloc.nodes.len() as u32;
         while cores > 0 {
-            job.attempt.nodes.push(Node {
+            alloc.nodes.push(Node {
                 host,
                 cores: cores.min(most_per_node),
                 placement,
@@ -130,14 +158,14 @@ impl Engine {
 }
 
 /// A keeper runs as the job's owner, who could make it say anything.
-fn expects(job: &Job, keeper: Keeper, site_hosts: usize) -> bool {
-    let shares = &job.attempt.shares;
-    let plausible = match job.demand.shape {
-        _ if job.demand.open_shape.is_some() => keeper.hosts as usize <= site_hosts,
+fn expects(alloc: &Allocation, keeper: &Keeper, site_hosts: usize) -> bool {
+    let shares = &alloc.shares;
+    let plausible = match alloc.demand.shape {
+        _ if alloc.demand.open_shape.is_some() => keeper.hosts as usize <= site_hosts,
         Shape::Nodes { nodes, .. } => keeper.hosts == nodes,
         Shape::Cores(cores) => keeper.hosts <= cores,
     };
-    job.attempt.phase == Phase::Holding
+    alloc.is_pending()
         && plausible
         && keeper.position < keeper.hosts
         && (shares.is_empty() || shares.len() == keeper.hosts as usize)
@@ -145,17 +173,17 @@ fn expects(job: &Job, keeper: Keeper, site_hosts: usize) -> bool {
 }
 
 /// A scheduler may round up to whole cores or nodes; the job uses what it asked for.
-fn cores_used(shape: Shape, held: impl Iterator<Item = u32> + Clone) -> Vec<u32> {
+fn cores_used(shape: Shape, granted: impl Iterator<Item = u32> + Clone) -> Vec<u32> {
     match shape {
-        Shape::Nodes { cores_each, .. } => held.map(|_| cores_each).collect(),
+        Shape::Nodes { cores_each, .. } => granted.map(|_| cores_each).collect(),
         Shape::Cores(total) => {
-            let mut spare = total.saturating_sub(held.clone().count() as u32);
+            let mut spare = total.saturating_sub(granted.clone().count() as u32);
             let take = |cores: u32| {
                 let extra = spare.min(cores.saturating_sub(1));
                 spare -= extra;
                 1 + extra
             };
-            held.map(take).collect()
+            granted.map(take).collect()
         }
     }
 }

@@ -1,20 +1,18 @@
 //! Installing a job's applications on each node in turn, building each only once.
 
-use topcluster_model::{NodeId, VmId};
+use topcluster_model::{InstallMethod, Name, NodeId, VmId};
 
 use crate::cache::Shelf;
-use crate::job::Step;
-use crate::{
-    App, BuildKey, Engine, HostId, InstallMethod, InstallOrder, Job, Name, Place, RecordKey,
-};
+use crate::node::Step;
+use crate::{Allocation, App, BuildKey, Engine, HostId, InstallOrder, Place, RecordKey};
 
 impl Engine {
     /// Starts on the first application that the node lacks, or counts the node as prepared.
-    pub(super) fn deploy_next(&mut self, job: &mut Job, rank: u32) {
-        let place = job.attempt.place(rank);
+    pub(super) fn deploy_next(&mut self, alloc: &mut Allocation, rank: u32) {
+        let place = alloc.place(rank);
         let shelf = Shelf::of(place.host, place.vm);
-        let needs = job.demand.needs.clone();
-        let stack = match (&self.site.host(place.host).facts, place.vm) {
+        let needs = alloc.demand.needs.clone();
+        let stack = match (&self.cluster.host(place.host).facts, place.vm) {
             (Some(facts), None) => facts.to_install(&needs),
             _ => &needs.stack,
         };
@@ -24,13 +22,13 @@ impl Engine {
         let Some((index, build)) =
             missing.and_then(|at| Some((at, self.build_key(place.host, place.vm, &stack[at])?)))
         else {
-            job.attempt.node_mut(rank).step = Step::Idle;
-            job.attempt.open -= 1;
+            alloc.node_mut(rank).step = Step::Idle;
+            alloc.awaited -= 1;
             return;
         };
         if let Some(blocker) = self.blocker(place, &build, &stack[index]) {
             self.builds.waiting_for.entry(blocker).or_default().push(place.node);
-            return self.order(job, rank, Step::Blocked);
+            return self.order(alloc, rank, Step::Blocked);
         }
         let method = if self.builds.kept.contains(&build) {
             InstallMethod::Unpack
@@ -44,11 +42,11 @@ impl Engine {
             InstallMethod::Build
         };
         let evict = self.make_room(shelf, &stack[index], stack);
-        self.order(job, rank, Step::Installing(InstallOrder { index, method, build, evict }));
+        self.order(alloc, rank, Step::Installing(InstallOrder { index, method, build, evict }));
     }
 
     pub(crate) fn build_key(&self, host: HostId, vm: Option<VmId>, app: &App) -> Option<BuildKey> {
-        let facts = self.site.host(host).facts.as_ref()?;
+        let facts = self.cluster.host(host).facts.as_ref()?;
         let kind = vm.and_then(|vm| self.pool.vms.get(&vm)).map(|vm| &vm.kind);
         Some(BuildKey {
             digest: app.digest.clone(),
@@ -65,10 +63,10 @@ impl Engine {
 
     /// The node that is making this build, or is changing this application under the same prefix.
     fn blocker(&self, place: Place, build: &BuildKey, app: &App) -> Option<NodeId> {
-        let is_up = |host| self.site.host(host).connected;
+        let is_up = |host| self.cluster.host(host).connected;
         // System packages are installed on every node, whatever build is kept.
         let is_repeated = !app.compiles && app.unprivileged_platforms.is_empty();
-        // Nobody waits for a builder that is out of reach, unless equally out of reach.
+        // Nobody waits for a builder that is out of reach, unless the waiter is so too.
         if let Some(builder) = self.builds.builders.get(build)
             && !is_repeated
             && (is_up(builder.host) || !is_up(place.host))
@@ -76,44 +74,44 @@ impl Engine {
         {
             return Some(builder.node);
         }
-        let keepers = self.site.host(place.host).keepers.iter().filter(|_| place.vm.is_none());
-        keepers.into_iter().find_map(|(job, position)| {
-            let attempt = &self.jobs.get(job)?.attempt;
-            let rank = attempt.shares.get(*position as usize)?.as_ref()?.first_rank;
-            let node = attempt.nodes.get(rank as usize).filter(|node| node.vm.is_none())?;
+        let keepers = self.cluster.host(place.host).keepers.iter().filter(|_| place.vm.is_none());
+        keepers.into_iter().find_map(|(id, position)| {
+            let alloc = self.allocation(*id)?;
+            let rank = alloc.shares.get(*position as usize)?.as_ref()?.first_rank;
+            let node = alloc.nodes.get(rank as usize).filter(|node| node.vm.is_none())?;
             let Step::Installing(order) = &node.step else { return None };
             let clashes = order.build.digest == build.digest || order.evict.contains(&build.digest);
-            clashes.then(|| attempt.id.node(rank))
+            clashes.then(|| alloc.id.node(rank))
         })
     }
 
-    pub(crate) fn wake(&mut self, job: &mut Job, rank: u32) {
-        if job.attempt.step(rank) == Some(&Step::Blocked) {
-            self.deploy_next(job, rank);
+    pub(crate) fn wake(&mut self, alloc: &mut Allocation, rank: u32) {
+        if alloc.step(rank) == Some(&Step::Blocked) {
+            self.deploy_next(alloc, rank);
         }
     }
 
     pub(crate) fn installed(
         &mut self,
-        job: &mut Job,
+        alloc: &mut Allocation,
         rank: u32,
         digest: &Name,
         size_mib: u64,
         build_kept: bool,
     ) {
-        let order = match job.attempt.step(rank) {
+        let order = match alloc.step(rank) {
             Some(Step::Installing(order)) if order.build.digest == *digest => order.clone(),
             _ => return,
         };
-        self.stop_installing(job, rank);
-        let app = &job.demand.needs.stack[order.index];
-        let is_trusted = self.is_pristine(job.attempt.place(rank));
+        self.stop_installing(alloc, rank);
+        let app = &alloc.demand.needs.stack[order.index];
+        let is_trusted = self.is_pristine(alloc.place(rank));
         let method = match order.method {
             // The kept build did not work there, so the node built another in its place.
             InstallMethod::Unpack if build_kept && is_trusted => InstallMethod::BuildAndKeep,
             ordered => ordered,
         };
-        let node = job.attempt.node_mut(rank);
+        let node = &mut alloc.nodes[rank as usize];
         node.installed.push((app.label.clone(), method));
         let usage = self.usage.app_mut(app);
         usage.measure(method, self.now - node.since);
@@ -132,13 +130,13 @@ impl Engine {
         }
         self.changed(RecordKey::App(digest.clone()));
         self.add_app(Shelf::of(node.host, node.vm), digest, size_mib);
-        self.deploy_next(job, rank);
+        self.deploy_next(alloc, rank);
     }
 
     /// Lets the nodes that waited for this one decide again, however its install has ended.
-    pub(super) fn stop_installing(&mut self, job: &Job, rank: u32) {
-        let node = job.attempt.id.node(rank);
-        if let Some(Step::Installing(order)) = job.attempt.step(rank) {
+    pub(super) fn stop_installing(&mut self, alloc: &Allocation, rank: u32) {
+        let node = alloc.id.node(rank);
+        if let Some(Step::Installing(order)) = alloc.step(rank) {
             if self.builds.builders.get(&order.build).is_some_and(|builder| builder.node == node) {
                 self.builds.builders.remove(&order.build);
             }
@@ -151,19 +149,9 @@ impl Engine {
         self.builds.kept.iter()
     }
 
-    /// For a build that the driver no longer has.
+    /// Forgets a build that the driver no longer has.
     pub fn forget_build(&mut self, key: &BuildKey) {
         self.builds.kept.remove(key);
         self.changed(RecordKey::Build(key.clone()));
-    }
-}
-
-impl Job {
-    /// What the node of this rank is installing now.
-    pub fn installing(&self, rank: u32) -> Option<&InstallOrder> {
-        match self.attempt.step(rank)? {
-            Step::Installing(order) => Some(order),
-            _ => None,
-        }
     }
 }

@@ -2,76 +2,47 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use topcluster_model::{JobId, NodeId, VmId};
+use topcluster_model::{Obtained, VmId, VmLoss};
 
-use crate::job::Step;
-use crate::timers::Timer;
-use crate::{Engine, HostId, Image, Job, Name, Obtained, Vm, VmLoss};
+use crate::hosts::{Health, SetAside};
+use crate::timer::Timer;
+use crate::{Allocation, Engine, HostId};
 
-/// Different jobs, so that one which cannot run anywhere closes no host.
+/// This many different jobs must fail, so that a job which can run nowhere closes no host.
 const FAILED_JOBS: usize = 3;
-/// A job's owner can bring about its node's failure, so no verdict lasts.
-const PROBATION: Duration = Duration::from_secs(15 * 60);
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Health {
-    /// The admin's reason.
-    pub drained: Option<String>,
-    #[serde(skip)]
-    pub set_aside: Vec<SetAside>,
-    /// The jobs that failed on an image, or on the bare metal, since one last started there.
-    #[serde(skip)]
-    failures: Vec<(Option<Name>, JobId)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SetAside {
-    /// Absent for the bare metal.
-    pub image: Option<Name>,
-    /// Of the last failure.
-    pub reason: String,
-}
-
-impl Health {
-    pub(crate) fn serves(&self, image: Option<&Image>) -> bool {
-        let image = image.map(|image| &image.name);
-        self.drained.is_none() && self.set_aside.iter().all(|it| it.image.as_ref() != image)
-    }
-}
+/// A job's owner can bring about its node's failure, so nothing is set aside for longer than this.
+const SET_ASIDE_FOR: Duration = Duration::from_secs(15 * 60);
 
 impl Engine {
     pub(crate) fn drain(&mut self, host: HostId, reason: Option<String>) {
-        self.site.host_mut(host).health = Health { drained: reason, ..Health::default() };
+        self.cluster.host_mut(host).health = Health { drained: reason, ..Health::default() };
         self.host_changed(host);
     }
 
-    pub(crate) fn pardon(&mut self, host: HostId) {
-        self.site.host_mut(host).health.set_aside.clear();
+    pub(crate) fn return_to_service(&mut self, host: HostId) {
+        self.cluster.host_mut(host).health.set_aside.clear();
         self.host_changed(host);
     }
 
-    /// A pooled VM that does not resume is replaced, and says nothing of the image.
+    /// A pooled VM that does not resume is replaced, and says nothing about its image.
     pub(crate) fn blame_for_vm(&mut self, vm: VmId, cause: &VmLoss) {
-        let (Some(id), VmLoss::Other(reason)) = (self.pool.vms.get(&vm).and_then(Vm::node), cause)
-        else {
-            return;
-        };
-        let node = self.job_at(id.attempt).and_then(|job| job.attempt.nodes.get(id.rank as usize));
-        if node.is_some_and(|it| it.step != Step::Obtaining || it.obtained == Some(Obtained::Cold))
-        {
-            self.blame(id, reason);
+        if !matches!(cause, VmLoss::KeeperLeft | VmLoss::OutOfMemory) {
+            self.with_node_of(vm, |engine, alloc, rank| {
+                let node = alloc.node_mut(rank);
+                if !node.is_being_obtained() || node.obtained == Some(Obtained::Cold) {
+                    engine.blame(alloc, rank, &cause.to_string());
+                }
+            });
         }
     }
 
-    pub(crate) fn blame(&mut self, id: NodeId, reason: &str) {
-        let job = self.job_at(id.attempt).filter(|job| job.attempt.ending.is_none());
-        let Some(node) = job.and_then(|job| job.attempt.nodes.get(id.rank as usize)) else {
+    pub(super) fn blame(&mut self, alloc: &Allocation, rank: u32, reason: &str) {
+        let Some(node) = alloc.nodes.get(rank as usize).filter(|_| alloc.ending().is_none()) else {
             return;
         };
         let (host, image) = (node.host, node.image.clone());
-        let health = &mut self.site.host_mut(host).health;
-        let failure = (image.clone(), id.attempt.job);
+        let health = &mut self.cluster.host_mut(host).health;
+        let failure = (image.clone(), alloc.id.job);
         if !health.failures.contains(&failure) {
             health.failures.push(failure);
         }
@@ -79,14 +50,14 @@ impl Engine {
             health.failures.retain(|(on, _)| *on != image);
             health.set_aside.retain(|earlier| earlier.image != image);
             health.set_aside.push(SetAside { image, reason: reason.into() });
-            self.timers.set(Timer::Pardon(host), self.now + PROBATION);
+            self.timers.set(Timer::ReturnToService(host), self.now + SET_ASIDE_FOR);
             self.host_changed(host);
         }
     }
 
-    pub(super) fn credit_hosts(&mut self, job: &Job) {
-        for node in &job.attempt.nodes {
-            self.site.host_mut(node.host).health.failures.retain(|(on, _)| *on != node.image);
+    pub(super) fn credit_hosts(&mut self, alloc: &Allocation) {
+        for node in &alloc.nodes {
+            self.cluster.host_mut(node.host).health.failures.retain(|(on, _)| *on != node.image);
         }
     }
 }

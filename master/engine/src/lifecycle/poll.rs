@@ -1,64 +1,50 @@
 //! Comparing the scheduler's list of our placeholders with our own, owner by owner.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use topcluster_model::{HoldEnd, JobId, Obstacle};
-
-use super::START_PATIENCE;
-use super::hold::verdict;
-use crate::job::Submission;
-use crate::timers::Timer;
-use crate::{
-    Action, Ending, Engine, HoldState, Job, Name, Padding, Phase, Sighting, Time, Wait, Watch,
+use topcluster_model::{
+    Exit, JobEnd, JobRole, Name, Obstacle, OwnerQuery, SchedulerJob, SchedulerJobState as State,
 };
 
-/// Between polls while a job's end waits for the scheduler's word.
-const EAGER_POLL: Duration = Duration::from_millis(500);
-/// A placeholder whose job has just ended gets this long to exit with that job's status.
+use super::advance::START_TIMEOUT;
+use super::placeholder::LATE_SUBMISSION;
+use super::verdict::verdict;
+use crate::allocation::SubmitState;
+use crate::timer::Timer;
+use crate::{Allocation, AllocationId, Ending, Engine, Padding, ReleaseStage, SchedulerCall, Time};
+
+/// Between polls while an allocation's end waits for the scheduler's word.
+pub(super) const EAGER_POLL: Duration = Duration::from_millis(500);
+/// A placeholder whose allocation has just ended gets this long to exit with the job's status.
 const STRAY_GRACE: Duration = Duration::from_secs(5);
 /// How long an owner is still asked about after the last sign of a placeholder of theirs.
-const AFTERWATCH: Duration = Duration::from_secs(120);
-
-/// What we know of one owner's placeholders.
-#[derive(Default)]
-pub(crate) struct Watched {
-    /// Jobs whose placeholder may exist.
-    pub(crate) open: BTreeSet<JobId>,
-    pub(super) last_active: Time,
-    /// Placeholders with our mark and no job, and when each was first seen.
-    strays: FxHashMap<Name, Time>,
-    /// Whether a lane has the hold that the scheduler starts next. Absent if it did not say.
-    pub(super) is_next: FxHashMap<Name, bool>,
-}
+const IDLE_OWNER_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl Engine {
     pub(crate) fn poll_scheduler(&mut self) {
-        self.poll_owners(Vec::from_iter(self.holds.owners.keys().cloned()));
+        self.poll_owners(Vec::from_iter(self.placeholders.owners.keys().cloned()));
         if let Some(interval) = self.config.poll_interval {
-            // Never at once, or the timer would be due again before the driver had its turn.
+            // With no interval at all, the timer would be due again before the driver had its turn.
             self.timers.set(Timer::Poll, self.now + interval.max(Duration::from_millis(1)));
         }
     }
 
     pub(crate) fn poll_owners(&mut self, owners: impl IntoIterator<Item = Name>) {
-        let watch = |owner: Name| {
-            let open = self.holds.owners.get(&owner).into_iter().flat_map(|it| &it.open);
-            let attempts = open.filter_map(|id| self.jobs.get(id)).map(|job| &job.attempt);
-            let unended = attempts.filter(|attempt| attempt.hold.end.is_none());
-            let holds = unended.filter_map(|it| Some((it.marked(), it.hold_id.clone()?))).collect();
-            Watch { owner, holds }
+        let query = |owner: Name| {
+            let open = self.placeholders.owners.get(&owner).into_iter().flat_map(|it| &it.open);
+            let unended = open.filter_map(|(mark, id)| {
+                let placeholder = &self.allocation(*id)?.placeholder;
+                Some((
+                    *mark,
+                    placeholder.id.as_ref().filter(|_| placeholder.end.is_none())?.to_string(),
+                ))
+            });
+            OwnerQuery { owner: owner.to_string(), placeholders: unended.collect() }
         };
-        let watches: Vec<_> = owners.into_iter().map(watch).collect();
-        if !watches.is_empty() {
-            self.act(Action::Poll(watches));
-        }
-    }
-
-    pub(crate) fn poll_soon(&mut self) {
-        if self.config.poll_interval.is_some() {
-            self.timers.set_by(Timer::Poll, self.now);
+        let queries: Vec<_> = owners.into_iter().map(query).collect();
+        if !queries.is_empty() {
+            self.call(SchedulerCall::Poll(queries));
         }
     }
 
@@ -68,194 +54,219 @@ impl Engine {
         }
     }
 
-    pub(crate) fn polled(&mut self, asked: Time, owners: Vec<Name>, sightings: Vec<Sighting>) {
-        let mut by_owner = FxHashMap::<_, Vec<_>>::default();
-        for sighting in sightings {
-            by_owner.entry(sighting.owner.clone()).or_default().push(sighting);
+    pub(crate) fn polled(&mut self, asked: Time, owners: Vec<String>, jobs: Vec<SchedulerJob>) {
+        let (mut by_owner, mut inner_running) =
+            (FxHashMap::<_, Vec<_>>::default(), FxHashSet::default());
+        for job in jobs {
+            let allocation = job.attempt;
+            match job.role {
+                JobRole::Placeholder => by_owner.entry(job.owner.clone()).or_default().push(job),
+                JobRole::Inner => inner_running.extend(self.inner_seen(job).then_some(allocation)),
+            }
         }
         for owner in owners {
-            let sightings = by_owner.remove(&owner).unwrap_or_default();
-            self.owner_polled(asked, &owner, sightings);
+            self.owner_polled(asked, &owner, by_owner.remove(&owner).unwrap_or_default());
+            let open =
+                self.placeholders.owners.get(&*owner).into_iter().flat_map(|it| it.open.values());
+            for id in Vec::from_iter(open.copied()) {
+                self.review_failure(id, asked, inner_running.contains(&id));
+            }
         }
     }
 
-    fn owner_polled(&mut self, asked: Time, owner: &Name, sightings: Vec<Sighting>) {
-        let Some(watched) = self.holds.owners.get_mut(owner) else { return };
-        let earlier_strays = std::mem::take(&mut watched.strays);
+    fn owner_polled(&mut self, asked: Time, name: &str, jobs: Vec<SchedulerJob>) {
+        let Some(owner) = self.placeholders.owners.get_mut(name) else { return };
+        let earlier_strays = std::mem::take(&mut owner.strays);
         let (mut seen, mut strays) = (FxHashSet::default(), FxHashMap::default());
         let mut is_next = FxHashMap::default();
-        for sighting in sightings {
-            match self
-                .job(sighting.attempt.job)
-                .filter(|it| it.attempt.marked() == sighting.attempt)
-            {
-                Some(job) if is_hold_of(job, &sighting) => {
-                    seen.insert(job.id);
-                    if let HoldState::Pending {
+        for job in jobs {
+            let owned = self.placeholders.owners.get(name).and_then(|it| it.open.get(&job.attempt));
+            match self.allocation(*owned.unwrap_or(&job.attempt)) {
+                Some(alloc) if is_placeholder_of(alloc, &job) => {
+                    seen.insert(job.attempt);
+                    if let State::Pending {
                         obstacle: obstacle @ (Obstacle::Resources | Obstacle::Priority),
                         ..
-                    } = sighting.state
+                    } = job.state
                     {
-                        *is_next.entry(job.demand.lane.clone()).or_default() |=
+                        *is_next.entry(alloc.demand.lane.clone()).or_default() |=
                             obstacle == Obstacle::Resources;
                     }
-                    self.hold_seen(asked, sighting);
+                    self.placeholder_seen(alloc.id, asked, job);
                 }
                 // Someone copied our mark onto a job of their own, which is not ours to end.
                 Some(_) => {}
-                None if matches!(sighting.state, HoldState::Ended(_)) => {}
+                None if matches!(job.state, State::Ended(_)) => {}
                 None => {
-                    let since = earlier_strays.get(&sighting.id).copied().unwrap_or(self.now);
-                    strays.insert(sighting.id.clone(), since);
+                    let since = earlier_strays.get(&job.id).copied().unwrap_or(self.now);
                     if self.now - since >= STRAY_GRACE {
-                        self.act(Action::CancelHold { attempt: sighting.attempt, id: sighting.id });
+                        self.call(SchedulerCall::Cancel {
+                            allocation: job.attempt,
+                            id: (*job.id).into(),
+                        });
                     }
+                    strays.insert(job.id, since);
                 }
             }
         }
-        let Some(watched) = self.holds.owners.get_mut(owner) else { return };
-        (watched.strays, watched.is_next) = (strays, is_next);
-        let unseen: Vec<_> =
-            watched.open.iter().filter(|id| !seen.contains(*id)).copied().collect();
-        if !watched.open.is_empty() || !watched.strays.is_empty() {
-            watched.last_active = self.now;
-        } else if asked - watched.last_active > AFTERWATCH {
-            self.holds.owners.remove(owner);
+        let Some(owner) = self.placeholders.owners.get_mut(name) else { return };
+        (owner.strays, owner.is_next) = (strays, is_next);
+        let unseen = owner.open.iter().filter(|(mark, _)| !seen.contains(*mark));
+        let unseen = Vec::from_iter(unseen.map(|(_, id)| *id));
+        if !owner.open.is_empty() || !owner.strays.is_empty() {
+            owner.last_active = self.now;
+        } else if asked - owner.last_active > IDLE_OWNER_TIMEOUT {
+            self.placeholders.owners.remove(name);
         }
-        for id in unseen {
-            self.hold_unseen(id, asked);
-        }
+        unseen.into_iter().for_each(|id| self.placeholder_unseen(id, asked));
     }
 
-    fn hold_seen(&mut self, asked: Time, sighting: Sighting) {
-        let id = sighting.attempt.job;
-        let Some(job) = self.job(id) else { return };
-        let has_ended = matches!(sighting.state, HoldState::Ended(_));
-        if sighting.restarts < job.attempt.hold.restarts && !has_ended {
+    fn placeholder_seen(&mut self, id: AllocationId, asked: Time, job: SchedulerJob) {
+        let Some(alloc) = self.allocation(id) else { return };
+        if job.restarts < alloc.placeholder.restarts && !matches!(job.state, State::Ended(_)) {
             return;
         }
-        if self.is_news(job, asked, &sighting) {
-            self.with_job(id, |engine, job| engine.learn(job, asked, &sighting));
+        // Most polls change nothing that is stored, and so must not mark the allocation as changed.
+        if self.changes_record(alloc, asked, &job) {
+            self.with(id, |engine, alloc| engine.learn(alloc, asked, &job));
         }
-        // Most sightings change nothing that is stored, so the job is not marked as changed.
-        let Some(attempt) = self.jobs.get_mut(&id).map(|job| &mut job.attempt) else { return };
-        if attempt.hold_id.as_ref() != Some(&sighting.id) {
-            return;
-        }
-        let is_pending = matches!(sighting.state, HoldState::Pending { .. });
-        match sighting.state {
-            HoldState::Ended(_) => return,
-            HoldState::Pending { reason, .. } if attempt.phase == Phase::Holding => {
-                attempt.wait = Some(Wait::Scheduler(reason));
-                // A requeued hold passes for running while its processes are being ended.
-                if attempt.shares.is_empty() {
+        let Some(alloc) = self.allocations.get_mut(&id) else { return };
+        let (had_hosts, waited) = (alloc.had_hosts(), self.now - alloc.since);
+        let is_pending = matches!(job.state, State::Pending { .. });
+        match (job.state, alloc.pending_mut()) {
+            (State::Ended(_), _) => return,
+            (State::Pending { reason, .. }, Some(pending)) => {
+                pending.reason = Some(reason);
+                // A requeued placeholder passes for running while its processes are being ended.
+                if !had_hosts {
                     self.timers.stop(&Timer::Deadline(id));
                 }
             }
-            HoldState::Running if attempt.phase == Phase::Holding => {
-                attempt.wait = None;
-                self.timers.set_by(Timer::Deadline(id), self.now + START_PATIENCE);
+            (State::Running, Some(pending)) => {
+                pending.reason = None;
+                self.timers.set_by(Timer::Deadline(id), self.now + START_TIMEOUT);
             }
-            _ => attempt.wait = None,
+            (_, None) => {}
         }
         let cancel_was_missed =
-            attempt.hold.cancelling && (is_pending || self.now - attempt.since > STRAY_GRACE);
-        let is_awaited = attempt.phase == Phase::Dismissing && attempt.awaits_scheduler();
-        let waited = self.now - attempt.since;
+            alloc.placeholder.cancelling && (is_pending || waited > STRAY_GRACE);
+        if alloc.is_at(ReleaseStage::Dismissing) && alloc.awaits_scheduler() {
+            self.poll_owner_within(&job.owner.into(), EAGER_POLL.max(waited / 4));
+        }
         if cancel_was_missed {
-            self.act(Action::CancelHold { attempt: sighting.attempt, id: sighting.id });
-        }
-        if is_awaited {
-            self.poll_owner_within(&sighting.owner, EAGER_POLL.max(waited / 4));
+            self.call(SchedulerCall::Cancel { allocation: id, id: job.id.into() });
         }
     }
 
-    fn is_news(&self, job: &Job, asked: Time, sighting: &Sighting) -> bool {
-        let hold = &job.attempt.hold;
-        job.attempt.hold_id.is_none()
-            || job.in_doubt
-            || hold.end.is_none() && end_of(job, sighting).is_some()
-            || confirms_exit(job, asked, sighting)
-            || !hold.retimed && is_retimed(job, sighting)
-            || self.withdrawal(job, sighting).is_some()
+    fn changes_record(&self, alloc: &Allocation, asked: Time, job: &SchedulerJob) -> bool {
+        let placeholder = &alloc.placeholder;
+        placeholder.id.is_none()
+            || alloc.in_doubt
+            || placeholder.end.is_none() && end_of(alloc, job).is_some()
+            || confirms_exit(alloc, asked, job)
+            || !placeholder.retimed && is_retimed(alloc, job)
+            || self.withdrawal(alloc, job).is_some()
     }
 
-    fn learn(&mut self, job: &mut Job, asked: Time, sighting: &Sighting) {
-        if job.attempt.hold_id.is_none() {
-            self.hold_found(job, sighting.id.clone());
+    fn learn(&mut self, alloc: &mut Allocation, asked: Time, job: &SchedulerJob) {
+        if alloc.placeholder.id.is_none() {
+            self.placeholder_found(alloc, job.id.as_str().into());
         }
-        if job.in_doubt {
-            self.settle_doubt(job, sighting);
+        if alloc.in_doubt {
+            self.settle_doubt(alloc, job);
         }
-        if confirms_exit(job, asked, sighting) && sighting.is_preempted {
-            job.attempt.ending = Some(verdict(job, HoldEnd::Preempted));
-        }
-        job.attempt.hold.unconfirmed &= !confirms_exit(job, asked, sighting);
-        job.attempt.hold.retimed |= is_retimed(job, sighting);
-        if let Some(end) = end_of(job, sighting) {
-            self.hold_ended(job, end);
-        } else if let Some((ending, unpadded)) = self.withdrawal(job, sighting) {
-            job.unpadded = unpadded;
-            self.end(job, ending);
-        }
-    }
-
-    /// How a pending hold that would never start is given up, and what the next does without.
-    fn withdrawal(&self, job: &Job, sighting: &Sighting) -> Option<(Ending, Padding)> {
-        let is_pending = job.attempt.phase == Phase::Holding && job.attempt.shares.is_empty();
-        match sighting.state {
-            HoldState::Pending { obstacle: Obstacle::LaunchFailed, .. } if is_pending => {
-                let reason = "the scheduler could not start its placeholder".into();
-                Some((Ending::Fault(reason), job.unpadded))
+        if confirms_exit(alloc, asked, job) {
+            alloc.placeholder.unconfirmed = false;
+            if job.is_preempted && !alloc.placeholder.cancelling {
+                alloc.correct_ending(verdict(alloc, JobEnd::Preempted));
             }
-            HoldState::Pending { obstacle: Obstacle::Limit { on_time, on_memory }, .. }
-                if is_pending =>
-            {
+        }
+        alloc.placeholder.retimed |= is_retimed(alloc, job);
+        if let Some(end) = end_of(alloc, job) {
+            self.placeholder_ended(alloc, end);
+        } else if let Some((ending, unpadded)) = self.withdrawal(alloc, job) {
+            alloc.unpadded = unpadded;
+            self.end(alloc, ending);
+        }
+    }
+
+    /// A placeholder exits with its job's status, so it can tell what happened after a backup.
+    fn settle_doubt(&mut self, alloc: &mut Allocation, job: &SchedulerJob) {
+        let ending = match (&job.state, job.exit_code) {
+            // A payload that must not run twice may have started since the backup.
+            (State::Running, _) if !alloc.launched && !alloc.demand.rerunnable => return,
+            (State::Pending { .. } | State::Running, _) => return alloc.in_doubt = false,
+            (State::Ended(JobEnd::Exited), Some(code)) if code != Ending::TRY_AGAIN => {
+                Ending::Exited(Exit::Code(code))
+            }
+            (State::Ended(JobEnd::TimedOut), _) => Ending::Exited(Exit::TimedOut),
+            (State::Ended(JobEnd::OutOfMemory | JobEnd::OverLimit), _) => return,
+            // We cancel placeholders too, and the job may have gone on in another.
+            (State::Ended(_), _) => Ending::Withdrawn,
+        };
+        match alloc.ending() {
+            Some(Ending::PlaceholderLost) => alloc.correct_ending(ending),
+            _ => self.end(alloc, ending),
+        }
+    }
+
+    /// How a pending placeholder that would never start is given up, and what the next must lack.
+    fn withdrawal(&self, alloc: &Allocation, job: &SchedulerJob) -> Option<(Ending, Padding)> {
+        match job.state {
+            _ if !alloc.is_pending() || alloc.had_hosts() => None,
+            State::Pending { obstacle: Obstacle::LaunchFailed, .. } => {
+                let reason = "the scheduler could not start its placeholder".into();
+                Some((Ending::Fault(reason), alloc.unpadded))
+            }
+            State::Pending { obstacle: Obstacle::Limit { on_time, on_memory }, .. } => {
                 let limited = Padding { time: on_time, memory: on_memory };
-                Some((Ending::Withdrawn, self.unpadded_for_limit(job, limited)?))
+                Some((Ending::Withdrawn, self.unpadded_for_limit(alloc, limited)?))
             }
             _ => None,
         }
     }
 
-    fn hold_unseen(&mut self, id: JobId, asked: Time) {
-        let Some(attempt) = self.jobs.get(&id).map(|job| &job.attempt) else { return };
-        match attempt.hold.submission {
-            Submission::Settled(at) if at < asked && attempt.hold.end.is_none() => {}
-            _ => return,
+    fn placeholder_unseen(&mut self, id: AllocationId, asked: Time) {
+        let Some(alloc) = self.allocations.get_mut(&id) else { return };
+        let SubmitState::Settled(at) = &mut alloc.placeholder.submission else { return };
+        // The clock may have been set back since.
+        *at = (*at).min(self.now + LATE_SUBMISSION);
+        if *at < asked && alloc.placeholder.end.is_none() {
+            self.with(id, |engine, alloc| {
+                match alloc.placeholder.id.is_some() || alloc.had_hosts() {
+                    true => engine.placeholder_ended(alloc, JobEnd::Vanished),
+                    false => engine.placeholder_never_existed(alloc, Ending::Withdrawn),
+                }
+            });
         }
-        let existed = attempt.hold_id.is_some() || !attempt.shares.is_empty();
-        self.with_job(id, |engine, job| match existed {
-            true => engine.hold_ended(job, HoldEnd::Vanished),
-            false => engine.hold_never_existed(job),
-        });
     }
 }
 
-fn is_hold_of(job: &Job, sighting: &Sighting) -> bool {
-    job.demand.owner == sighting.owner
-        && job.attempt.hold.submission != Submission::Unsent
-        && job.attempt.hold_id.as_ref().is_none_or(|id| *id == sighting.id)
+fn is_placeholder_of(alloc: &Allocation, job: &SchedulerJob) -> bool {
+    *alloc.demand.owner == job.owner
+        && alloc.submitted_as() == job.attempt
+        && alloc.placeholder.submission != SubmitState::Unsent
+        && alloc.placeholder.id.as_ref().is_none_or(|id| **id == job.id)
 }
 
-fn end_of(job: &Job, sighting: &Sighting) -> Option<HoldEnd> {
-    match sighting.state {
-        _ if sighting.restarts > job.attempt.hold.restarts => Some(HoldEnd::Requeued),
-        HoldState::Ended(end) => Some(end),
+fn end_of(alloc: &Allocation, job: &SchedulerJob) -> Option<JobEnd> {
+    match job.state {
+        _ if job.restarts > alloc.placeholder.restarts => Some(JobEnd::Requeued),
+        State::Ended(end) => Some(end),
         _ => None,
     }
 }
 
 /// Slurm itself may requeue a batch job that exits during the grace time of its pre-emption.
-fn confirms_exit(job: &Job, asked: Time, sighting: &Sighting) -> bool {
-    job.attempt.hold.unconfirmed
-        && Some(asked) >= job.attempt.marks.stopped
-        && !(sighting.is_preempted && job.demand.is_batch_job)
+fn confirms_exit(alloc: &Allocation, asked: Time, job: &SchedulerJob) -> bool {
+    alloc.placeholder.unconfirmed
+        && Some(asked) >= alloc.marks.stopped
+        && !(job.is_preempted && alloc.demand.is_batch_job)
 }
 
 /// Schedulers round a limit up, to a minute at most.
-fn is_retimed(job: &Job, sighting: &Sighting) -> bool {
+fn is_retimed(alloc: &Allocation, job: &SchedulerJob) -> bool {
     let minutes = |time: Duration| time.as_millis().div_ceil(60_000).max(1);
-    let limits = job.attempt.hold.wall_time.zip(sighting.time_limit);
+    let limits = alloc.placeholder.wall_time.zip(job.time_limit);
     limits.is_some_and(|(asked, found)| minutes(asked) != minutes(found))
 }

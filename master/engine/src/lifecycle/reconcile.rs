@@ -1,83 +1,114 @@
 //! Correcting our records from what hosts and the scheduler report, and repeating open orders.
 //! This is the only recovery path: after a restart, every host simply connects anew.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use topcluster_model::{Tier, VmId};
+use topcluster_model::{InstallMethod, Inventory, Name, Obtained, Tier, VmId, VmLoss};
 
-use super::hold::LATE_SUBMISSION;
+use super::placeholder::LATE_SUBMISSION;
+use crate::allocation::SubmitState;
 use crate::cache::Shelf;
-use crate::job::{Step, Submission};
-use crate::timers::Timer;
+use crate::node::Step;
+use crate::timer::Timer;
 use crate::{
-    Action, Engine, HostArrival, HostId, InstallMethod, Job, Listing, Name, Obtained, Phase, Queue,
-    RecordKey, Vm, VmLoss, VmState,
+    Allocation, AllocationId, AllocationState, Engine, HostArrival, HostId, HostOrder, Node,
+    RecordKey, ReleaseStage, SchedulerCall, Time, Vm, VmState,
 };
 
-/// Hosts come and go in waves, and what waits for them is looked at once for a whole wave.
+/// Hosts come and go in waves, so the requests that wait for them are reviewed once for each wave.
 const SITE_SETTLING: Duration = Duration::from_secs(3);
+const LISTING_INTERVAL: Duration = Duration::from_secs(60);
+/// The least time between two tries of a call to the scheduler.
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Engine {
-    pub(crate) fn site_listed(&mut self, hosts: Vec<(HostId, Listing)>, queues: Vec<Queue>) {
-        let queues_changed = self.site.queues != queues;
+    pub(crate) fn list_site(&mut self) {
+        self.placeholders.listed = self.now;
+        self.call(SchedulerCall::ListSite);
+        if self.config.poll_interval.is_some() {
+            self.timers.set(Timer::ListSite, self.now + LISTING_INTERVAL);
+        }
+    }
+
+    pub(crate) fn list_site_soon(&mut self) {
+        self.timers
+            .set_by(Timer::ListSite, self.now.max(self.placeholders.listed + RETRY_INTERVAL));
+    }
+
+    /// Deletes the scheduler's records of VMs that serve no job. A VM's id is never used again, so a
+    /// forgotten VM cannot be about to join. A pooled VM that has a record is destroyed first.
+    pub(crate) fn guests_listed(&mut self, asked: Time, mut vms: Vec<VmId>) {
+        vms.retain(|id| {
+            let last_used = self.vm(*id).map(|vm| vm.last_used);
+            last_used.is_none_or(|last_used| last_used < asked && self.evict(*id).is_ok())
+        });
+        if !vms.is_empty() {
+            self.call(SchedulerCall::Unregister { allocation: None, vms });
+        }
+    }
+
+    pub(crate) fn site_listed(&mut self, Inventory { hosts, queues, .. }: Inventory) {
+        let queues_changed = self.cluster.queues != queues;
         if queues_changed {
-            self.site.queues = queues;
+            self.cluster.queues = queues;
             self.changed(RecordKey::Totals);
         }
-        let mut listed: FxHashMap<_, _> = hosts.into_iter().collect();
-        for id in self.site.hosts().map(|(id, _)| id).collect::<Vec<_>>() {
+        let mut listed: FxHashMap<_, _> =
+            hosts.into_iter().map(|it| (self.host_id(&it.name), it)).collect();
+        for id in self.cluster.hosts().map(|(id, _)| id).collect::<Vec<_>>() {
             let listing = listed.remove(&id);
-            if queues_changed || self.site.host(id).listing != listing {
-                self.site.host_mut(id).listing = listing;
+            if queues_changed || self.cluster.host(id).listing != listing {
+                self.cluster.host_mut(id).listing = listing;
                 self.host_changed(id);
             }
         }
     }
 
     pub(super) fn host_changed(&mut self, host: HostId) {
-        self.site.host_changed(host);
+        self.cluster.host_changed(host);
         self.changed(RecordKey::Host(host));
         self.timers.set_by(Timer::SiteChanged, self.now + SITE_SETTLING);
     }
 
     pub(crate) fn site_settled(&mut self) {
         self.backlog.retry_short_of_hosts();
-        self.revise_holds(usize::MAX);
+        self.revise_placeholders(usize::MAX);
         self.woken.extend(self.builds.waiting_for.drain().flat_map(|(_, waiters)| waiters));
     }
 
-    /// Its jobs may well be running still. If they are not, the scheduler ends their holds.
+    /// The host's jobs may well be running still. If not, the scheduler ends their placeholders.
     pub(crate) fn host_disconnected(&mut self, host: HostId) {
-        self.site.host_mut(host).connected = false;
+        self.cluster.host_mut(host).connected = false;
         self.host_changed(host);
-        for id in self.site.host(host).jobs().collect::<Vec<_>>() {
-            self.with_job(id, |engine, job| engine.set_deadline(job));
+        for id in self.cluster.host(host).allocations().collect::<Vec<_>>() {
+            self.with(id, |engine, alloc| engine.set_deadline(alloc));
         }
     }
 
     pub(crate) fn host_connected(&mut self, arrival: HostArrival) {
         let HostArrival { host, facts, installed, vms, keepers } = arrival;
-        let record = self.site.host_mut(host);
+        let record = self.cluster.host_mut(host);
         let is_new_link = !record.connected;
         if is_new_link || record.facts.as_ref() != Some(&facts) {
             (record.connected, record.facts) = (true, Some(facts));
             self.host_changed(host);
         }
         self.reconcile_apps(host, &installed, is_new_link);
-        for id in self.site.host(host).jobs().collect::<Vec<_>>() {
-            self.with_job(id, |engine, job| {
-                if keepers.iter().all(|keeper| keeper.attempt != job.attempt.id) {
-                    engine.keeper_left(job, host);
+        for id in self.cluster.host(host).allocations().collect::<Vec<_>>() {
+            self.with(id, |engine, alloc| {
+                if keepers.iter().all(|keeper| keeper.attempt != alloc.id) {
+                    engine.keeper_left(alloc, host);
                 }
             });
         }
         self.reconcile_vms(host, &vms);
-        for id in self.site.host(host).jobs().collect::<Vec<_>>() {
-            self.with_job(id, |engine, job| engine.repeat_orders(job, host));
+        for id in self.cluster.host(host).allocations().collect::<Vec<_>>() {
+            self.with(id, |engine, alloc| engine.repeat_orders(alloc, host));
         }
         for keeper in keepers {
-            self.keeper_arrived(host, keeper);
+            self.keeper_arrived(host, &keeper);
         }
     }
 
@@ -98,8 +129,8 @@ impl Engine {
     }
 
     fn is_being_evicted(&self, host: HostId, digest: &Name) -> bool {
-        let jobs = self.site.host(host).jobs().filter_map(|id| self.jobs.get(&id));
-        jobs.flat_map(|job| &job.attempt.nodes).any(|node| {
+        let here = self.cluster.host(host).allocations().filter_map(|id| self.allocation(id));
+        here.flat_map(|alloc| &alloc.nodes).any(|node| {
             let evicts =
                 matches!(&node.step, Step::Installing(order) if order.evict.contains(digest));
             evicts && node.host == host && node.vm.is_none()
@@ -110,88 +141,100 @@ impl Engine {
         for (vm, tier) in reported {
             match self.pool.vms.get(vm).filter(|known| known.host == host).map(|known| known.state)
             {
-                None => self.act(Action::Destroy { host, vm: *vm }),
-                // The answer has its true size, which may have been lost with the link.
+                None => self.send(host, HostOrder::Destroy(*vm)),
+                // The answer has the VM's true size, which may have been lost with the link.
                 Some(VmState::Pooled(wanted)) => {
                     let tier = tier.map_or(wanted, |actual| actual.max(wanted));
                     self.set_vm_state(*vm, VmState::Pooled(tier));
-                    self.act(Action::Shelve { host, vm: *vm, tier });
+                    self.send(host, HostOrder::Shelve { vm: *vm, tier });
                 }
                 Some(_) => {}
             }
         }
         // The pool outlasts a hypervisor that is down.
-        let sees_pool = self.site.host(host).has_hypervisor();
+        let sees_pool = self.cluster.host(host).has_hypervisor();
         let is_lost = |vm: &&Vm| {
-            let is_due = if vm.is_idle() { sees_pool } else { !self.is_unborn(vm) };
-            is_due && reported.iter().all(|(id, _)| *id != vm.id)
+            let obtaining = self.node_of(vm).filter(|node| node.is_being_obtained());
+            match reported.iter().find(|(id, _)| *id == vm.id) {
+                None if vm.is_idle() => sees_pool,
+                // The order to create the VM may not have reached the host.
+                None => obtaining.is_none_or(|node| node.obtained != Some(Obtained::Cold)),
+                // Its job has gone on since the backup from which our record comes.
+                Some((_, Some(_))) => vm.tier().is_none() && obtaining.is_none(),
+                Some((_, None)) => false,
+            }
         };
         for vm in self.vms_on(host).filter(is_lost).map(|vm| vm.id).collect::<Vec<_>>() {
-            self.vm_gone(vm, VmLoss::Other("its host no longer has it".into()));
+            self.vm_gone(vm, &VmLoss::Failed("its host no longer has it".into()));
         }
         self.trim_pool(host);
     }
 
-    /// The order to create it may not have reached the host.
-    fn is_unborn(&self, vm: &Vm) -> bool {
-        let node =
-            vm.node().and_then(|id| self.job_at(id.attempt)?.attempt.nodes.get(id.rank as usize));
-        node.is_some_and(|node| {
-            node.step == Step::Obtaining && node.obtained == Some(Obtained::Cold)
-        })
+    fn node_of(&self, vm: &Vm) -> Option<&Node> {
+        vm.node().and_then(|id| self.allocation(id.attempt)?.nodes.get(id.rank as usize))
     }
 
-    fn repeat_orders(&mut self, job: &Job, host: HostId) {
-        if job.attempt.phase == Phase::Dismissing {
-            return self.send_dismiss(job, host);
+    fn repeat_orders(&mut self, alloc: &Allocation, host: HostId) {
+        if alloc.is_at(ReleaseStage::Dismissing) {
+            return self.send_dismiss(alloc, host);
         }
-        let position = self.site.host(host).keepers.get(&job.id);
-        let share = position.and_then(|position| *job.attempt.shares.get(*position as usize)?);
+        let position = self.cluster.host(host).keepers.get(&alloc.id);
+        let share = position.and_then(|position| *alloc.shares.get(*position as usize)?);
         for rank in share.iter().flat_map(|share| share.ranks()) {
-            self.send_order(job, rank);
+            self.send_order(alloc, rank);
         }
     }
 
-    /// Rebuilds what is derived from a stored job, and repeats what it asked of the scheduler.
-    pub(crate) fn resume_job(&mut self, mut job: Box<Job>) {
-        job.demand.needs = self.site.eligibility(&job.demand).needs.clone();
-        if job.attempt.hold.submission == Submission::Sent {
-            job.attempt.hold.submission = Submission::Settled(self.now + LATE_SUBMISSION);
-        }
-        let attempt = &job.attempt;
-        if attempt.phase <= Phase::Holding {
-            self.usage.count_queued(&job.demand.needs.stack, 1);
-        }
-        if attempt.phase > Phase::Waiting {
-            self.watch_hold(&job);
-            self.trim_hold(&job);
-        }
-        match attempt.phase {
-            Phase::Waiting => self.backlog.add(&job),
-            Phase::Launching if attempt.enrolled => {
-                self.act(Action::SubmitInner { attempt: attempt.id });
+    pub(crate) fn repeat_calls_soon(&mut self, id: AllocationId) {
+        self.timers.set_by(Timer::CallRetry(id), self.now + RETRY_INTERVAL);
+    }
+
+    /// Makes the calls to the scheduler that the allocation's state depends on.
+    pub(crate) fn repeat_calls(&mut self, alloc: &Allocation) {
+        match alloc.state {
+            AllocationState::Launching if alloc.enrolled => {
+                self.call(SchedulerCall::SubmitInner(alloc.id))
             }
-            Phase::Unregistering => self.send_unregister(&job),
-            _ => {}
+            AllocationState::Releasing { stage: ReleaseStage::Unregistering, .. } => {
+                let vms = alloc.nodes.iter().filter_map(|node| node.vm).collect();
+                self.call(SchedulerCall::Unregister { allocation: Some(alloc.id), vms });
+            }
+            _ => self.trim_placeholder(alloc),
         }
-        for (position, share) in (0..).zip(&attempt.shares) {
+    }
+
+    /// Rebuilds all that is derived from a stored allocation. It counts as damaged if a VM's record is.
+    pub(crate) fn resume(&mut self, mut alloc: Box<Allocation>) {
+        let in_use = alloc.nodes.iter().filter(|node| node.step != Step::Released);
+        if in_use.filter_map(|node| node.vm).any(|vm| self.vm(vm).is_none()) {
+            return;
+        }
+        self.share_needs(Arc::make_mut(&mut alloc.demand));
+        if alloc.placeholder.submission == SubmitState::Sent {
+            alloc.placeholder.submission = SubmitState::Settled(self.now + LATE_SUBMISSION);
+        }
+        if alloc.is_pending() {
+            self.usage.count_queued(&alloc.demand.needs.stack, 1);
+        }
+        for (position, share) in (0..).zip(&alloc.shares) {
             if let Some(share) = share.filter(|share| share.kept) {
-                self.book(&job, position, &share);
+                self.book(&alloc, position, &share);
             }
         }
-        for (rank, node) in (0..).zip(&attempt.nodes) {
+        for (rank, node) in (0..).zip(&alloc.nodes) {
             match &node.step {
                 Step::Installing(order) if order.method == InstallMethod::BuildAndKeep => {
-                    self.builds.builders.insert(order.build.clone(), attempt.place(rank));
+                    self.builds.builders.insert(order.build.clone(), alloc.place(rank));
                 }
-                Step::Blocked => self.woken.push_back(attempt.id.node(rank)),
+                Step::Blocked => self.woken.push_back(alloc.id.node(rank)),
                 _ => {}
             }
         }
-        if attempt.hold.end.is_some() {
-            self.timers.set(Timer::Lease(job.id), self.now + self.config.lease);
+        if alloc.placeholder.end.is_some() {
+            self.timers.set(Timer::Lease(alloc.id), self.now + self.config.lease);
         }
-        self.set_deadline(&job);
-        self.jobs.insert(job.id, job);
+        self.repeat_calls(&alloc);
+        self.set_deadline(&alloc);
+        self.add(alloc);
     }
 }

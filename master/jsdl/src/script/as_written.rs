@@ -4,13 +4,13 @@ use topcluster_model::setup::{OwnShape, Select};
 use topcluster_model::{OpenShape, Per, Shape};
 
 use crate::counts::{ARRANGEMENTS, Counts, Memory};
-use crate::{AsWritten, Resources};
+use crate::description::{AsWritten, Resources};
 
 pub(super) fn for_slurm(counts: &Counts, resources: &Resources) -> AsWritten {
     let Counts { tasks, tasks_per_node, cores_per_task, .. } = *counts;
     let range = counts.node_range.as_ref();
     let most_nodes = range.map(|(_, most)| *most).or(counts.nodes).into_iter().chain(tasks).min();
-    // Of more hosts than it can use, the job takes any.
+    // If more hosts are listed than the job can use, none of them is required.
     let required = counts.node_list.as_ref().filter(|(_, n)| most_nodes.is_none_or(|it| *n <= it));
     let text = |count: Option<u32>| count.map(|count| count.to_string());
     let words = [
@@ -36,11 +36,8 @@ pub(super) fn for_slurm(counts: &Counts, resources: &Resources) -> AsWritten {
         (Some(tasks), None, None) => ((tasks == 1).then_some((1, 1)), 1, tasks.into()),
         (Some(tasks), Some(nodes), None) => {
             let each = tasks.div_ceil(most_nodes.unwrap_or(tasks));
-            (
-                Some((nodes.min(tasks), each)),
-                if most_nodes == Some(1) { each } else { 1 },
-                tasks.into(),
-            )
+            let least = if most_nodes == Some(1) { each } else { 1 };
+            (Some((nodes.min(tasks), each)), least, tasks.into())
         }
     };
     // Overcommitted tasks share one core on each node.

@@ -2,75 +2,59 @@
 
 use std::path::Path;
 
-use topcluster_model::setup::{Dialect, Script};
+use topcluster_model::SchedulerKind;
+use topcluster_model::setup::Script;
 
+use super::as_written;
 use super::inheritance::Inheritance;
-use super::{as_written, values};
-use crate::settings::Settings;
-use crate::{Command, JobDescription};
+use crate::counts::Counts;
+use crate::description::{Command, JobDescription};
+use crate::submitter::Submitter;
 
 /// The variables that `qsub` passes on under the prefix `PBS_O_`.
 const QSUB_ORIGINALS: [&str; 7] = ["HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ"];
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Batch {
-    pub(super) script: Script,
-    /// Without it, `sbatch` exports everything and `qsub` nothing.
-    pub(super) exports_all: Option<bool>,
-    /// Each `NAME` or `NAME=VALUE`.
-    pub(super) exports: Vec<String>,
+    pub(crate) script: Script,
     pub(super) inheritance: Inheritance,
-    /// The value of `qsub -j`.
     pub(super) join: String,
     pub(crate) signal_line: Option<u32>,
 }
 
 impl Batch {
-    pub(super) fn export(&mut self, list: &str) {
-        for item in values::list(list) {
-            // Slurm removes only those quotes that enclose a whole item.
-            let inside = |quote| item.strip_prefix(quote)?.strip_suffix(quote);
-            let item = inside('\'').or(inside('"')).unwrap_or(item);
-            match item.to_ascii_uppercase().as_str() {
-                "ALL" => self.exports_all = Some(true),
-                "NONE" | "NIL" => {}
-                _ => self.exports.push(item.into()),
-            }
-        }
-    }
-
-    pub(crate) fn dialect(&self) -> Dialect {
-        self.script.dialect
-    }
-
-    pub(crate) fn apply(&self, settings: &Settings, job: &mut JobDescription) {
+    pub(crate) fn apply(
+        &self,
+        counts: &Counts,
+        submitter: &Submitter,
+        is_array: bool,
+        job: &mut JobDescription,
+    ) {
         job.resources.as_written = Some(match self.script.dialect {
-            Dialect::Slurm => as_written::for_slurm(&settings.counts, &job.resources),
-            Dialect::Pbs => as_written::for_pbs(&settings.counts, &job.resources),
+            SchedulerKind::Slurm => as_written::for_slurm(counts, &job.resources),
+            SchedulerKind::Pbs => as_written::for_pbs(counts, &job.resources),
         });
-        let submitter = &settings.submitter;
         let command = &mut job.command;
         let default_output = command.output.is_none() && command.error.is_none();
-        let tasks = settings.counts.tasks();
+        let tasks = counts.tasks();
         let wall_time = job.resources.wall_time.map(|time| time.value);
         let mut script = Script { default_output, tasks, wall_time, ..self.script.clone() };
-        self.inheritance.apply(submitter, self.exports_all, &self.exports, &mut script);
+        self.inheritance.apply(submitter, &mut script);
         job.name = job.name.take().or(submitter.file_name.clone()).or(Some("script".into()));
 
         let submitted_in = submitter.directory.as_deref();
-        let is_array = settings.array.is_some();
         let named = command.working_directory.take().map(|path| within(submitted_in, &path));
-        let mut variables = match self.script.dialect {
-            Dialect::Slurm => {
+        let (mut variables, names) = match self.script.dialect {
+            SchedulerKind::Slurm => {
                 command.working_directory = named.or(submitted_in.map(Into::into));
                 let default = if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" };
                 let output = command.output.get_or_insert(default.into());
                 command.error.get_or_insert(output.clone());
-                let counts = settings.counts.variables();
-                script.fallbacks = counts.map(|(name, it)| (name.into(), it.to_string())).collect();
-                Vec::new()
+                script.fallbacks =
+                    counts.variables().map(|(name, it)| (name.into(), it.to_string())).collect();
+                (Vec::new(), ["SLURM_SUBMIT_DIR", "SLURM_SUBMIT_HOST"])
             }
-            Dialect::Pbs => {
+            SchedulerKind::Pbs => {
                 command.working_directory = named.or(submitter.environment.get("HOME").cloned());
                 let escaped = submitted_in.map(|directory| directory.replace('%', "%%"));
                 let file =
@@ -79,31 +63,27 @@ impl Batch {
                     (file(command.output.take(), 'o'), file(command.error.take(), 'e'));
                 command.output = Some(if self.join == "eo" { &error } else { &output }.clone());
                 command.error = Some(if self.join == "oe" { output } else { error });
-                pbs_variables(settings)
+                (pbs_variables(counts, submitter), ["PBS_O_WORKDIR", "PBS_O_HOST"])
             }
-        };
-        let names = match self.script.dialect {
-            Dialect::Slurm => ["SLURM_SUBMIT_DIR", "SLURM_SUBMIT_HOST"],
-            Dialect::Pbs => ["PBS_O_WORKDIR", "PBS_O_HOST"],
         };
         let origin = names.into_iter().zip([&submitter.directory, &submitter.host]);
         variables.extend(origin.filter_map(|(name, value)| Some((name.into(), value.clone()?))));
-        let assigned = self.exports.iter().filter_map(|item| item.split_once('='));
+        let assigned = self.inheritance.exports.iter().filter_map(|item| item.split_once('='));
         variables.extend(assigned.map(|(name, value)| (name.into(), value.into())));
-        // An array's indices come under both schedulers' names.
-        let foreign = if script.dialect == Dialect::Slurm { "PBS_ARRAY" } else { "SLURM_ARRAY" };
+        // An array's indices are set under both schedulers' names. Only the script's own are kept.
+        let foreign =
+            if script.dialect == SchedulerKind::Slurm { "PBS_ARRAY" } else { "SLURM_ARRAY" };
         variables.extend(command.environment.drain(..).filter(|it| !it.0.starts_with(foreign)));
         command.environment = variables;
-        // A warning and a mail are each sent once for a hold.
+        // The scheduler sends a time warning or a mail only once for each allocation.
         let mut words = job.directives.iter().flat_map(|directive| &directive.value.words);
         let mails_each = words.any(|word| word.to_uppercase().contains("ARRAY_TASKS"));
-        job.setup.own_hold =
+        job.setup.own_allocation =
             is_array && (self.uses_job_id(command) || script.warning.is_some() || mails_each);
-        job.leaves_rerun_to_site = settings.rerunnable.is_none();
         job.setup.script = Some(script);
     }
 
-    /// Members that share a hold have the same id, and would overwrite what they name by it.
+    /// Members that share an allocation have the same job id, so files named by it would collide.
     fn uses_job_id(&self, command: &Command) -> bool {
         let is_id = |field: &str| {
             field.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['j', 'J'])
@@ -128,10 +108,9 @@ fn pbs_file(named: Option<String>, letter: char, is_array: bool) -> String {
     }
 }
 
-fn pbs_variables(settings: &Settings) -> Vec<(String, String)> {
-    let original =
-        |name| Some((format!("PBS_O_{name}"), settings.submitter.environment.get(name)?.clone()));
-    let cores = settings.counts.cores_per_task.unwrap_or(1).to_string();
+fn pbs_variables(counts: &Counts, submitter: &Submitter) -> Vec<(String, String)> {
+    let original = |name| Some((format!("PBS_O_{name}"), submitter.environment.get(name)?.clone()));
+    let cores = counts.cores_per_task.unwrap_or(1).to_string();
     let counted = ["NCPUS", "OMP_NUM_THREADS"].map(|name| (name.into(), cores.clone()));
     QSUB_ORIGINALS.into_iter().filter_map(original).chain(counted).collect()
 }

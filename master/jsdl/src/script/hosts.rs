@@ -1,8 +1,8 @@
 //! Slurm's lists of hosts, such as `r[1-2]n[01-03,7],big1`.
 
-use std::collections::HashSet;
+use itertools::Itertools;
 
-use super::Given;
+use super::reader::Given;
 use crate::error::{Cause, Result};
 use crate::limits::MAX_LISTED_HOSTS;
 
@@ -13,24 +13,21 @@ enum Flaw {
     TooMany,
 }
 
-/// Each host once, in the list's order.
 pub(super) fn names(given: Given) -> Result<Vec<String>> {
     if given.value.contains('/') {
         return Err(given.bad("host names, since the master cannot read your files"));
     }
-    let mut names = expand(given.value).map_err(|flaw| match flaw {
+    let names = expand(given.value).map_err(|flaw| match flaw {
         Flaw::Syntax => given.bad("host names, as in n[01-04],big1"),
         Flaw::TooMany => {
             let what = format!("the list of {} is too long: the number of its hosts", given.option);
             Cause::OverLimit { what, limit: MAX_LISTED_HOSTS as u64 }.on_line(given.line)
         }
     })?;
-    let mut seen = HashSet::new();
-    names.retain(|name| seen.insert(name.clone()));
-    Ok(names)
+    Ok(names.into_iter().unique().collect())
 }
 
-fn expand(list: &str) -> std::result::Result<Vec<String>, Flaw> {
+fn expand(list: &str) -> Result<Vec<String>, Flaw> {
     let mut in_brackets = false;
     let patterns = list.split(|c| {
         in_brackets = c == '[' || (in_brackets && c != ']');
@@ -80,8 +77,8 @@ fn combinations(parts: Vec<(&str, Vec<String>)>) -> impl Iterator<Item = String>
     stems.into_iter().map(move |stem| stem + &fixed)
 }
 
-/// At least one, and at most `room`.
-fn numbers(ranges: &str, room: usize) -> std::result::Result<Vec<String>, Flaw> {
+/// Expands the ranges into at least one number, and at most `room`.
+fn numbers(ranges: &str, room: usize) -> Result<Vec<String>, Flaw> {
     let mut numbers = Vec::new();
     for range in ranges.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));

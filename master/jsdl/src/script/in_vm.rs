@@ -2,10 +2,10 @@
 
 use topcluster_model::NodeKind;
 
-use crate::JobDescription;
+use crate::description::JobDescription;
 use crate::notes::Notes;
 
-/// Commands, and what becomes of them.
+/// Commands, and how each differs in a VM.
 const DIFFERENCES: [(&[&str], &str); 7] = [
     (&["srun"], "works only with a `registered` image; mpiexec works in all"),
     (

@@ -1,22 +1,28 @@
 //! What a script takes along from its submitter: variables, limits and the umask.
 
-use topcluster_model::setup::{Dialect, Script};
+use topcluster_model::SchedulerKind;
+use topcluster_model::setup::Script;
 
-use crate::Submitter;
+use super::values;
+use crate::submitter::Submitter;
 
-/// Whatever the submitter's is.
+/// PBS uses this umask, whatever the submitter's is.
 const PBS_UMASK: u32 = 0o077;
 
-/// What the script's options say of it.
+/// What the script's options say about inherited variables and limits.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Inheritance {
     /// The value of `--export`, unless that is `ALL`.
     export: Option<String>,
+    /// By default, `sbatch` exports everything and `qsub` nothing.
+    pub(super) exports_all: Option<bool>,
+    /// What `--export` or `-v` has named. Each item is `NAME` or `NAME=VALUE`.
+    pub(super) exports: Vec<String>,
     pub(super) from_login: bool,
     propagated: Option<Vec<String>>,
 }
 
-/// `sbatch` passes these on whatever it is told to export.
+/// `sbatch` passes these variables on, regardless of `--export`.
 fn is_slurms(name: &str) -> bool {
     name.starts_with("SLURM") && !name.starts_with("SLURM_RLIMIT_") && name != "SLURM_UMASK"
 }
@@ -24,6 +30,15 @@ fn is_slurms(name: &str) -> bool {
 impl Inheritance {
     pub(super) fn export(&mut self, value: &str) {
         self.export = (!value.eq_ignore_ascii_case("ALL")).then(|| value.into());
+        (self.exports_all, self.exports) = (Some(false), Vec::new());
+        // Slurm removes only those quotes that enclose a whole item.
+        for item in values::list(value).into_iter().map(values::unquoted) {
+            match item.to_ascii_uppercase().as_str() {
+                "ALL" => self.exports_all = Some(true),
+                "NONE" | "NIL" => {}
+                _ => self.exports.push(item.into()),
+            }
+        }
     }
 
     /// Fails unless `list` has `ALL`, `NONE` or the names of limits.
@@ -39,24 +54,17 @@ impl Inheritance {
         Some(())
     }
 
-    /// `exports_all` and `exports` are what `--export`, `-V` and `-v` have named.
-    pub(super) fn apply(
-        &self,
-        submitter: &Submitter,
-        exports_all: Option<bool>,
-        exports: &[String],
-        script: &mut Script,
-    ) {
-        let is_slurm = script.dialect == Dialect::Slurm;
+    pub(super) fn apply(&self, submitter: &Submitter, script: &mut Script) {
+        let is_slurm = script.dialect == SchedulerKind::Slurm;
         // A submission from within a job must not hand that job's identity on.
         let is_another_jobs = |name: &str| {
             ["SLURM", "PBS_", "TOPCLUSTER_"].iter().any(|start| name.starts_with(start))
                 && name != "TOPCLUSTER_SOCKET"
         };
         let is_exported = |name: &String| {
-            exports.contains(name)
+            self.exports.contains(name)
                 || is_slurm && is_slurms(name)
-                || exports_all.unwrap_or(is_slurm) && !is_another_jobs(name)
+                || self.exports_all.unwrap_or(is_slurm) && !is_another_jobs(name)
         };
         let chosen = submitter.environment.iter().filter(|(name, _)| is_exported(name));
         script.inherited = chosen.map(|(name, value)| (name.clone(), value.clone())).collect();

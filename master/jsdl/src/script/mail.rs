@@ -1,6 +1,5 @@
 //! One scheduler's options for mail, as the other has them.
 
-/// PBS's letters, and Slurm's words.
 const EVENTS: [(char, &str); 4] = [('a', "FAIL"), ('b', "BEGIN"), ('e', "END"), ('n', "NONE")];
 
 pub(super) fn for_slurm(letter: char, value: &str) -> Option<Vec<String>> {

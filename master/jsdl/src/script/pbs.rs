@@ -1,8 +1,9 @@
 //! `#PBS` lines, of PBS Professional, OpenPBS and Torque.
 
-use topcluster_model::setup::Dialect;
+use topcluster_model::SchedulerKind;
 
-use super::{Given, Reader, lacks_value, mail, values};
+use super::reader::{Given, Reader, lacks_value};
+use super::{mail, values};
 use crate::counts::{Chunks, Memory};
 use crate::error::{ReadError, Result, excerpt, quote};
 
@@ -52,8 +53,8 @@ impl Reader {
                 settings.command.executable = value.split(['@', ',']).next().map(Into::into);
                 self.batch.script.interpreter_option = None;
             }
-            'V' => self.batch.exports_all = Some(true),
-            'v' => self.batch.exports.extend(values::list(value).into_iter().map(unquoted)),
+            'V' => self.batch.inheritance.exports_all = Some(true),
+            'v' => self.batch.inheritance.exports.extend(variables(value)),
             'h' => settings.held = true,
             'r' if ["y", "n"].contains(&value) => settings.rerunnable = Some(value == "y"),
             'r' => return Err(given.bad("y or n")),
@@ -64,10 +65,12 @@ impl Reader {
             'W' => return self.attribute(given),
             'm' | 'M' | 'p' | 'P' => {
                 let words = vec![option.into(), value.into()];
-                self.pass(line, Dialect::Pbs, words, true).translation =
+                self.pass(line, SchedulerKind::Pbs, words, true).translation =
                     mail::for_slurm(letter, value);
             }
-            'a' => _ = self.pass(line, Dialect::Pbs, vec![option.into(), value.into()], false),
+            'a' => {
+                _ = self.pass(line, SchedulerKind::Pbs, vec![option.into(), value.into()], false)
+            }
             'k' | 'R' => {
                 self.warn(line, format!("{option} is ignored: output is written in place"))
             }
@@ -90,7 +93,8 @@ impl Reader {
             }
             "max_run_subjobs" => self.settings.max_running = Some(inner.count()?),
             "group_list" if !value.contains([',', '=']) => {
-                self.pass(given.line, Dialect::Pbs, vec!["-W".into(), given.value.into()], false);
+                let words = vec!["-W".into(), given.value.into()];
+                self.pass(given.line, SchedulerKind::Pbs, words, false);
             }
             _ => self.refuse(inner, "it would apply to the placeholder, not to the script"),
         }
@@ -120,11 +124,11 @@ impl Reader {
                 self.settings.exclusive = Some(value.split(':').any(|way| way.starts_with("excl")));
             }
             _ => {
-                // Where a site has this resource, it starts a script where it was submitted.
+                // At sites that define it, this resource starts a script where it was submitted.
                 if pair == "wd" {
                     self.settings.command.working_directory.get_or_insert(".".into());
                 }
-                self.pass(given.line, Dialect::Pbs, vec!["-l".into(), pair.into()], false);
+                self.pass(given.line, SchedulerKind::Pbs, vec!["-l".into(), pair.into()], false);
             }
         }
         Ok(())
@@ -186,11 +190,12 @@ impl Reader {
     }
 }
 
-/// `NAME='a,b'` without its quotes.
-fn unquoted(item: &str) -> String {
-    let Some((name, value)) = item.split_once('=') else { return item.into() };
-    let within = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
-    format!("{name}={}", within('\'').or(within('"')).unwrap_or(value))
+/// The items of `-v`, with `NAME='a,b'` out of its quotes.
+fn variables(list: &str) -> impl Iterator<Item = String> {
+    values::list(list).into_iter().map(|item| match item.split_once('=') {
+        Some((name, value)) => format!("{name}={}", values::unquoted(value)),
+        None => item.into(),
+    })
 }
 
 fn size(given: Given) -> Result<u64> {

@@ -1,15 +1,12 @@
 //! The options that `sbatch` would take from a script's lines and from its caller's variables.
 
-use std::collections::BTreeMap;
-
-use super::lacks_value;
+use super::reader::lacks_value;
 use super::slurm_options::{self as options, Known, Takes, VARIABLES};
 use crate::error::{ReadError, Result, quote};
-
-pub(crate) type Environment = BTreeMap<String, String>;
+use crate::submitter::Environment;
 
 const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
-/// A variable's option is dropped if the script has one of the others.
+/// If the script has any option on the right, a variable for the one on the left is dropped.
 const YIELDS: [(&str, &[&str]); 5] = [
     ("mem", &MEMORY),
     ("mem-per-cpu", &MEMORY),
@@ -19,7 +16,7 @@ const YIELDS: [(&str, &[&str]); 5] = [
 ];
 
 pub(super) struct Argument {
-    /// 0 for a variable.
+    /// The line is 0 for an option that comes from a variable.
     pub(super) line: u32,
     /// The option with its dashes, or the variable.
     pub(super) label: String,
@@ -29,10 +26,6 @@ pub(super) struct Argument {
 }
 
 impl Argument {
-    fn of(line: u32, known: Known, value: Option<String>) -> Self {
-        Self { line, label: format!("--{}", known.name), known: Some(known), value }
-    }
-
     pub(super) fn name(&self) -> &'static str {
         self.known.map_or("", |known| known.name)
     }
@@ -78,7 +71,7 @@ pub(super) fn parse(words: Vec<(u32, String)>) -> Result<Vec<Argument>> {
                 (Takes::Optional, Some("")) | (_, None) => None,
                 (_, Some(value)) => Some(value.into()),
             };
-            Ok(Argument::of(line, known, value))
+            Ok(Argument { line, label: option, known: Some(known), value })
         };
         if let Some(long) = word.strip_prefix("--").filter(|long| !long.is_empty()) {
             let (name, value) = long.split_once('=').unzip();
@@ -111,7 +104,7 @@ pub(super) fn parse(words: Vec<(u32, String)>) -> Result<Vec<Argument>> {
 }
 
 /// How `sbatch` reads a variable for an option without a value.
-pub(super) fn is_yes(value: &str) -> bool {
+fn is_yes(value: &str) -> bool {
     value.is_empty()
         || value.eq_ignore_ascii_case("yes")
         || value.parse().is_ok_and(|n: i64| n != 0)
@@ -161,18 +154,16 @@ fn settle_conflicts(arguments: &mut Vec<Argument>) -> Result<()> {
             arguments.retain(|it| it.line > 0 || it.name() != name);
         }
     }
-    // These two are one setting.
     let is_sharing = |it: &Argument| ["exclusive", "oversubscribe"].contains(&it.name());
     let last = arguments.iter().rfind(|it| is_sharing(it)).map(Argument::name);
     arguments.retain(|it| !is_sharing(it) || Some(it.name()) == last);
 
     let mut given = arguments.iter().filter(|it| MEMORY.contains(&it.name()));
-    let first = given.next();
-    match first.and_then(|first| Some((first, given.find(|it| it.name() != first.name())?))) {
-        Some((one, other)) => {
-            let sentence = format!("{} and {} exclude each other", one.label, other.label);
-            Err(ReadError::unusable(other.line, sentence))
-        }
-        None => Ok(()),
+    if let Some(one) = given.next()
+        && let Some(other) = given.find(|it| it.name() != one.name())
+    {
+        let sentence = format!("{} and {} exclude each other", one.label, other.label);
+        return Err(ReadError::unusable(other.line, sentence));
     }
+    Ok(())
 }

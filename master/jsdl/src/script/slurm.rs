@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use topcluster_model::setup::Dialect;
+use itertools::Itertools;
+use topcluster_model::SchedulerKind;
 
+use super::reader::{Given, Reader};
 use super::sbatch_arguments::Argument;
 use super::slurm_options::{self as options, Treatment};
-use super::{Given, Reader, hosts, mail, values};
+use super::{hosts, mail, values};
 use crate::counts::Memory;
 use crate::error::{Result, excerpt};
 
-/// With an empty value, as templates leave them, these are as if they were not given.
+/// These options are ignored if their value is empty, as templates often leave it.
 const MAY_BE_EMPTY: [&str; 6] =
     ["account", "array", "dependency", "exclude", "nodelist", "partition"];
 
@@ -31,7 +33,7 @@ impl Reader {
                 Treatment::Interpret if !counts => {}
                 Treatment::Interpret if is_empty && MAY_BE_EMPTY.contains(&known.name) => {}
                 Treatment::Interpret => self.interpret(known.name, given)?,
-                // Some of these add up, so sbatch gets them all.
+                // Some of these options accumulate, so sbatch gets every occurrence.
                 Treatment::Pass | Treatment::Advise | Treatment::BareMetal | Treatment::Devices => {
                     let is_idle = !counts
                         || is_empty
@@ -66,7 +68,7 @@ impl Reader {
     fn pass_to_slurm(&mut self, line: u32, name: &str, value: Option<&str>, optional: bool) {
         let word = value.map_or(format!("--{name}"), |value| format!("--{name}={value}"));
         let translation = value.and_then(|value| mail::for_pbs(name, value));
-        self.pass(line, Dialect::Slurm, vec![word], optional).translation = translation;
+        self.pass(line, SchedulerKind::Slurm, vec![word], optional).translation = translation;
     }
 
     fn interpret(&mut self, name: &str, given: Given) -> Result<()> {
@@ -81,8 +83,8 @@ impl Reader {
             "account" => settings.project = given.text(),
             "job-name" => settings.name = Some(value.into()),
             "partition" => {
-                let names: Vec<_> = value.split(',').filter(|name| !name.is_empty()).collect();
-                settings.queue = Some(given.locate(names.join(",")));
+                let names = value.split(',').filter(|name| !name.is_empty()).join(",");
+                settings.queue = Some(given.locate(names));
             }
             "array" => settings.set_array(line, option, value)?,
             "chdir" => settings.command.working_directory = Some(value.into()),
@@ -120,12 +122,7 @@ impl Reader {
                 _ => return Err(given.bad("yes or no")),
             },
             "wait" => settings.waits = true,
-            "export" => {
-                self.batch.exports.clear();
-                self.batch.exports_all = Some(false);
-                self.batch.export(value);
-                self.batch.inheritance.export(value);
-            }
+            "export" => self.batch.inheritance.export(value),
             "get-user-env" => self.batch.inheritance.from_login = true,
             "propagate" => {
                 let expected = "ALL, NONE or limits, as in STACK,NOFILE";
@@ -156,10 +153,10 @@ impl Reader {
         };
         let time = Duration::from_secs(minutes * 60);
         self.settings.wall_time = (minutes > 0).then(|| given.locate(time));
-        // Without it, the job would get the partition's default.
+        // Without this option, the job would get the partition's default.
         if minutes == 0 {
             let words = vec!["--time=UNLIMITED".into()];
-            self.pass(given.line, Dialect::Slurm, words, true).translation = Some(Vec::new());
+            self.pass(given.line, SchedulerKind::Slurm, words, true).translation = Some(Vec::new());
         }
         Ok(())
     }

@@ -8,15 +8,15 @@ use crate::error::{ReadError, Result, excerpt};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Treatment {
     Interpret,
-    /// To the placeholder.
+    /// The option is passed to the placeholder.
     Pass,
-    /// The same, but another scheduler can do without it.
+    /// The option is passed, but another scheduler can do without it.
     Advise,
-    /// The same, and it concerns something that a VM cannot be given.
+    /// The option is passed, and asks for something that a VM cannot be given.
     BareMetal,
-    /// The same, unless it asks for none.
+    /// The option is treated as `BareMetal`, unless it asks for no device.
     Devices,
-    /// It changes only what `sbatch` prints, or nothing when it stands in a script.
+    /// The option changes only what `sbatch` prints, or has no effect in a script.
     Skip,
     Refuse(&'static str),
 }
@@ -52,8 +52,7 @@ const OPTIONS: &[(Treatment, &str)] = &[
         "G:gpus= gpus-per-node= gpus-per-socket= gpus-per-task= gres= tres-per-task=",
     ),
     (Treatment::Skip, "h:help ignore-pbs parsable Q:quiet usage v:verbose V:version wrap="),
-    (Treatment::Interpret, "kill-on-invalid-dep="),
-    (Treatment::Interpret, "get-user-env? propagate?"),
+    (Treatment::Interpret, "kill-on-invalid-dep= get-user-env? propagate?"),
     (Treatment::Refuse("a job runs as its submitter"), "gid= uid="),
     (Treatment::Refuse("a job runs at the site to which it is submitted"), "M:clusters= cluster="),
     (Treatment::Refuse("name a system with --os"), "container= container-id="),
@@ -116,17 +115,13 @@ static ALL: LazyLock<Vec<Known>> = LazyLock::new(|| {
     OPTIONS.iter().flat_map(of_row).collect()
 });
 
-fn all() -> impl Iterator<Item = Known> {
-    ALL.iter().copied()
-}
-
 pub(super) fn by_letter(letter: char) -> Option<Known> {
-    all().find(|known| known.letter.starts_with(letter))
+    ALL.iter().copied().find(|known| known.letter.starts_with(letter))
 }
 
-/// Nothing for an option that only a plugin or a later Slurm could know.
+/// Returns `None` for an option that only a plug-in or a later Slurm could know.
 pub(super) fn by_name(line: u32, name: &str) -> Result<Option<Known>> {
-    let begun: Vec<_> = all().filter(|known| known.name.starts_with(name)).collect();
+    let begun: Vec<_> = ALL.iter().copied().filter(|known| known.name.starts_with(name)).collect();
     match (begun.iter().find(|known| known.name == name), &begun[..]) {
         (Some(known), _) | (None, [known]) => Ok(Some(*known)),
         (None, []) => Ok(None),
@@ -138,7 +133,5 @@ pub(super) fn by_name(line: u32, name: &str) -> Result<Option<Known>> {
 }
 
 pub(super) fn nearest(name: &str) -> Option<&'static str> {
-    let name = excerpt(name).to_lowercase().replace('_', "-");
-    let distances = all().map(|known| (strsim::damerau_levenshtein(&name, known.name), known.name));
-    distances.min().filter(|(distance, _)| *distance <= 2).map(|(_, name)| name)
+    topcluster_spelling::nearest(name, ALL.iter().copied().map(|known| known.name))
 }

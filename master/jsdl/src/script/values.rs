@@ -54,7 +54,7 @@ pub fn memory_mib(text: &str) -> Option<u64> {
     size_mib(text, 1 << 20)
 }
 
-/// Rounded up. A bare number counts in `unit` bytes.
+/// Reads a size, and rounds it up to MiB. A bare number counts in `unit` bytes.
 pub(super) fn size_mib(text: &str, unit: u64) -> Option<u64> {
     let digits = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
     let unit = match text[digits..].to_ascii_lowercase().as_str() {
@@ -123,4 +123,9 @@ pub(super) fn list(text: &str) -> Vec<&str> {
         c == ',' && open_quote.is_none()
     });
     items.map(str::trim_start).filter(|item| !item.is_empty()).collect()
+}
+
+pub(super) fn unquoted(text: &str) -> &str {
+    let inside = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    inside('\'').or(inside('"')).unwrap_or(text)
 }

@@ -1,6 +1,6 @@
 //! The values that an assignment takes.
 
-use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use topcluster_xml::Element;
 
@@ -19,7 +19,7 @@ pub(super) enum Function {
 
 #[derive(Clone, Debug)]
 pub(super) struct Loop {
-    /// In units of 10 to the power of `-MAX_DIGITS`, like `step`.
+    /// `start` and `step` count in units of 10 to the power of `-MAX_DIGITS`.
     start: i128,
     step: i128,
     length: u64,
@@ -43,7 +43,6 @@ impl Function {
         Ok(Self::Values(values))
     }
 
-    /// At least 1.
     pub(super) fn len(&self) -> u64 {
         match self {
             Self::Values(values) => values.len() as u64,
@@ -51,11 +50,10 @@ impl Function {
         }
     }
 
-    /// `index` is below `len`.
-    pub(super) fn value(&self, index: u64) -> Cow<'_, str> {
+    pub(super) fn value(&self, index: u64) -> String {
         match self {
-            Self::Values(values) => Cow::Borrowed(&values[index as usize]),
-            Self::Loop(numbers) => Cow::Owned(numbers.value(index)),
+            Self::Values(values) => values[index as usize].clone(),
+            Self::Loop(numbers) => numbers.value(index),
         }
     }
 }
@@ -75,14 +73,12 @@ impl Loop {
         }
         // A loop too long to count is far over the limit on jobs, and is refused as such.
         let steps = u64::try_from((end - start) / step + 1).unwrap_or(u64::MAX);
-        let mut skipped = Vec::new();
+        let mut skipped = BTreeSet::new();
         for exception in element.all(&["Exception"]) {
             let distance = number(exception, exception.text.trim(), is_integer)? - start;
             let index = u64::try_from(distance / step).ok();
             skipped.extend(index.filter(|index| distance % step == 0 && *index < steps));
         }
-        skipped.sort_unstable();
-        skipped.dedup();
         let length = steps - skipped.len() as u64;
         if length == 0 {
             return Err(Cause::EmptyLoop.at(element));
@@ -113,7 +109,7 @@ fn number(element: &Element, text: &str, is_integer: bool) -> Result<i128> {
 }
 
 fn fixed_point(text: &str) -> Option<i128> {
-    // Both print without an exponent, and an integer keeps digits that a double would lose.
+    // Both types print without an exponent, and an integer keeps digits that a double would lose.
     let plain = match text.parse::<i128>() {
         Ok(integer) => integer.to_string(),
         Err(_) => text.parse::<f64>().ok()?.to_string(),

@@ -17,11 +17,10 @@ use self::select::Index;
 use self::target::Target;
 use crate::element::Jsdl;
 use crate::error::{Cause, ReadError, Result};
-use crate::limits::{MAX_SWEEP_JOBS, MAX_SWEEP_PARAMETERS};
+use crate::limits::{MAX_ARRAY_MEMBERS, MAX_SWEEP_PARAMETERS};
 use crate::notes::Notes;
 use crate::vocabulary::FUNCTIONS;
 
-/// Sweeps that stand side by side.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sweeps(Vec<Sweep>);
 
@@ -51,10 +50,10 @@ impl Sweeps {
         self.0.is_empty()
     }
 
-    pub(crate) fn vary_the_hold(&self) -> bool {
+    pub(crate) fn vary_the_placeholder(&self) -> bool {
         self.0.iter().any(|Sweep { assignments, nested, .. }| {
             let mut targets = assignments.iter().flat_map(|assignment| &assignment.targets);
-            targets.any(|target| target.is_for_scheduler) || nested.vary_the_hold()
+            targets.any(|target| target.is_for_scheduler) || nested.vary_the_placeholder()
         })
     }
 
@@ -66,8 +65,8 @@ impl Sweeps {
     pub(crate) fn member<'a>(&self, template: &'a Element, index: u64) -> Cow<'a, Element> {
         let mut changes = Vec::new();
         self.collect_changes(index, &mut changes);
-        // From the right, so that a replacement does not move those still to come.
-        changes.sort_by_key(|(target, _)| std::cmp::Reverse(target.start()));
+        // Replacing from the right leaves the offsets of the other replacements valid.
+        changes.sort_by_key(|(target, _)| std::cmp::Reverse(target.bytes.start));
         let mut member = Cow::Borrowed(template);
         for (target, value) in changes {
             target.replace(member.to_mut(), &value);
@@ -75,11 +74,7 @@ impl Sweeps {
         member
     }
 
-    fn collect_changes<'a>(
-        &'a self,
-        mut index: u64,
-        changes: &mut Vec<(&'a Target, Cow<'a, str>)>,
-    ) {
+    fn collect_changes<'a>(&'a self, mut index: u64, changes: &mut Vec<(&'a Target, String)>) {
         for sweep in &self.0 {
             if index >= sweep.job_count {
                 index -= sweep.job_count;
@@ -161,8 +156,8 @@ impl Reader<'_> {
 }
 
 fn within_job_limit(element: &Element, jobs: u64) -> Result<u64> {
-    if jobs > MAX_SWEEP_JOBS {
-        return Err(ReadError::over_limit(element, "the number of jobs", MAX_SWEEP_JOBS));
+    if jobs > MAX_ARRAY_MEMBERS {
+        return Err(ReadError::over_limit(element, "the number of jobs", MAX_ARRAY_MEMBERS));
     }
     Ok(jobs)
 }

@@ -53,7 +53,7 @@ impl<'a> Index<'a> {
         route
     }
 
-    /// In document order, or `None` once the document's matches have taken too much work.
+    /// Returns the matches in document order, or `None` if they take too much work.
     pub(super) fn select(&mut self, steps: &[Step]) -> Option<Vec<usize>> {
         let mut selected = vec![0];
         for step in steps {

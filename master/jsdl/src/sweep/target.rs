@@ -15,25 +15,23 @@ use crate::notes::Notes;
 pub(super) struct Target {
     /// Which child to take at each level of the template.
     route: Vec<usize>,
-    /// Which of the element's attributes, or `None` for its text.
     attribute: Option<usize>,
-    bytes: Range<usize>,
-    /// Whether only the scheduler acts on it, so that a hold made for one value is wrong for another.
+    pub(super) bytes: Range<usize>,
+    /// Whether only the scheduler acts on the value, so that members cannot share an allocation.
     pub(super) is_for_scheduler: bool,
-    /// Of the `Match`.
+    /// The line of the `Match`.
     pub(super) line: u32,
 }
 
 impl Target {
-    /// `None` if the match names text that is not there, which is noted.
+    /// Returns `None`, and notes why, if the match names text that is not there.
     pub(super) fn read(
         path: &Element,
         index: &mut Index,
         notes: &mut Notes,
     ) -> Result<Option<Self>> {
         let source = path.exact_text()?.trim();
-        let expression =
-            xpath::parse(source).map_err(|rest| Cause::MatchSyntax(quote(rest)).at(path))?;
+        let expression = xpath::parse(source).map_err(|cause| cause.at(path))?;
         let selected = index.select(&expression.steps).ok_or_else(|| {
             let what = "the number of elements that the matches visit";
             ReadError::over_limit(path, what, MAX_MATCH_VISITS as u64)
@@ -69,17 +67,8 @@ impl Target {
         }
         let line = path.position.line;
         let is_for_scheduler = ["JobProject", "GPUsPerNode"].contains(&&*name);
-        Ok(bytes.map(|bytes| Self {
-            route: index.route(id),
-            attribute,
-            bytes,
-            is_for_scheduler,
-            line,
-        }))
-    }
-
-    pub(super) fn start(&self) -> usize {
-        self.bytes.start
+        let route = index.route(id);
+        Ok(bytes.map(|bytes| Self { route, attribute, bytes, is_for_scheduler, line }))
     }
 
     pub(super) fn overlaps(&self, other: &Self) -> bool {

@@ -1,16 +1,17 @@
 //! The part of XPath that a sweep's `Match` is written in. Prefixes are read and dropped.
 
+use crate::error::{Cause, quote};
+
 pub(super) struct Expression<'a> {
     pub(super) steps: Vec<Step<'a>>,
-    /// Of the element that the steps reach. Without one, its text is meant.
+    /// An attribute of the element that the steps reach. Without one, its text is meant.
     pub(super) attribute: Option<&'a str>,
     pub(super) substring: Option<Substring>,
 }
 
 pub(super) struct Step<'a> {
-    /// After `//`.
+    /// Whether the step follows `//`.
     pub(super) any_depth: bool,
-    /// `None` for `*`.
     pub(super) name: Option<&'a str>,
     pub(super) predicates: Vec<Predicate<'a>>,
 }
@@ -24,17 +25,16 @@ pub(super) enum Predicate<'a> {
 
 #[derive(Clone, Copy)]
 pub(super) struct Substring {
-    /// In characters, from 1.
+    /// The start counts characters, from 1.
     pub(super) start: usize,
     pub(super) length: Option<usize>,
 }
 
-/// Fails with the text from where it is not understood.
-pub(super) fn parse(text: &str) -> Result<Expression<'_>, &str> {
+pub(super) fn parse(text: &str) -> Result<Expression<'_>, Cause> {
     let mut parser = Parser { rest: text };
     match parser.expression() {
         Some(expression) if parser.rest.trim().is_empty() => Ok(expression),
-        _ => Err(parser.rest.trim()),
+        _ => Err(Cause::MatchSyntax(quote(parser.rest.trim()))),
     }
 }
 

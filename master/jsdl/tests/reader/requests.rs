@@ -75,20 +75,20 @@ fn a_file_in_none_of_the_forms_is_told_what_they_are() {
 }
 
 #[test]
-fn members_share_no_hold_if_the_scheduler_or_their_script_would_tell_them_apart() {
+fn members_share_no_allocation_if_the_scheduler_or_their_script_would_tell_them_apart() {
     let swept = |path| {
         let sweep = crate::sweeps::assign(path, "<LoopInteger start='1' end='2'/>");
         document("", "<GPUsPerNode>1</GPUsPerNode>", &format!("<Sweep>{sweep}</Sweep>"))
     };
     let array = |rest| format!("#!/bin/sh\n#SBATCH -a 1-2 {rest}");
-    for (text, own_hold) in [
+    for (text, own_allocation) in [
         (swept("//Executable"), false),
         (swept("//GPUsPerNode"), true),
         (array(""), false),
         (array("-o %4j.out"), true),
         (array("\nmkdir $SLURM_JOB_ID"), true),
     ] {
-        assert_eq!(accepted(&text).first().setup.own_hold, own_hold, "{text}");
+        assert_eq!(accepted(&text).first().setup.own_allocation, own_allocation, "{text}");
     }
 }
 

@@ -1,8 +1,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use topcluster_jsdl::JobDescription;
-use topcluster_jsdl::Term;
+use topcluster_jsdl::{JobDescription, Term};
 use topcluster_model::escaping::unescape;
 use topcluster_model::{NodeKind, Shape};
 
@@ -103,7 +102,7 @@ fn a_pbs_script_runs_at_home_and_its_output_goes_where_it_was_submitted() {
 }
 
 #[test]
-fn an_array_is_a_sweep_of_its_indices() {
+fn an_array_has_a_member_for_each_index() {
     let document = accepted(&script("#SBATCH --array=1-9:4,20,5%2"));
     assert_eq!(document.max_running(), Some(2));
     let index = |place| variable(&document.job(place).unwrap(), "SLURM_ARRAY_TASK_ID");

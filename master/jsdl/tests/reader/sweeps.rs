@@ -20,7 +20,7 @@ fn swept(content: &str) -> String {
 
 fn arguments(content: &str) -> Vec<String> {
     let document = accepted(&swept(content));
-    assert!(document.is_sweep());
+    assert!(document.is_array());
     assert_eq!(document.job(0).as_ref(), Ok(document.first()));
     assert!(document.job(document.job_count()).is_err());
     let arguments = |index| document.job(index).unwrap().command.arguments.join(" ");
@@ -30,7 +30,7 @@ fn arguments(content: &str) -> Vec<String> {
 #[test]
 fn a_plain_job_is_one_job() {
     let document = accepted(&document("", "", ""));
-    assert!(!document.is_sweep());
+    assert!(!document.is_array());
     assert_eq!(document.job_count(), 1);
     assert_eq!(document.job(0).as_ref(), Ok(document.first()));
 }

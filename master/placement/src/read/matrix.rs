@@ -2,9 +2,10 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::error::{Cause, ReadError};
 use super::table::{Row, Table};
-use super::{Cause, Network, ReadError};
-use crate::Latencies;
+use crate::latencies::Latencies;
+use crate::network::Network;
 
 const SQUARE: &str = ", one for each row of a square matrix";
 const SUMMARIES: [&str; 8] =
@@ -28,7 +29,7 @@ pub(super) fn read(table: &Table) -> Result<Network, ReadError> {
     if let Some(row) = rows.iter().find(|row| has_names && row.heading(&SUMMARIES) == Some(0)) {
         return Err(Cause::Summary(row.cell(0).into()).at(row.line, 0));
     }
-    // Where most rows have one other width, none of those is at fault.
+    // If most rows share a wrong width, blame the matrix's shape and not one row.
     let width = rows[size / 2].width();
     if most_rows(&|row| row.width() == width && row.expect_width(skip, size, SQUARE).is_err()) {
         let columns = width - skip;
@@ -78,7 +79,7 @@ pub(super) fn read(table: &Table) -> Result<Network, ReadError> {
     Ok(Network { labels, latencies: Latencies::new(size, samples) })
 }
 
-/// A row or a column too many, where the others have the same names.
+/// Finds a row without a matching column or the reverse, where the other names match.
 fn odd_name(header: &Row, rows: &[Row]) -> Option<ReadError> {
     let of_rows: FxHashSet<_> = rows.iter().map(|row| row.cell(0).to_lowercase()).collect();
     let is_row = |cell: &usize| of_rows.contains(&header.cell(*cell).to_lowercase());

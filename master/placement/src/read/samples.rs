@@ -2,9 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
+use super::error::{Cause, ReadError};
 use super::table::{Row, Table};
-use super::{Cause, Network, ReadError};
-use crate::Latencies;
+use crate::latencies::Latencies;
+use crate::network::Network;
 
 const HEADINGS: [&[&str]; 3] = [
     &["from", "source", "src"],
@@ -15,7 +16,7 @@ const MEANINGS: [&str; 3] = ["the first node", "the second node", "the latency"]
 /// How far down a header may be, below titles and notes.
 const MAX_PREAMBLE: usize = 8;
 
-/// Nothing if the table is not of this kind.
+/// Returns `None` if the table is not a list of samples.
 pub(super) fn read(table: &Table) -> Option<Result<Network, ReadError>> {
     let mut preamble = table.rows.iter().take(MAX_PREAMBLE).enumerate();
     if let Some((index, columns)) = preamble.find_map(|(index, row)| Some((index, columns(row)?))) {
@@ -29,7 +30,7 @@ pub(super) fn read(table: &Table) -> Option<Result<Network, ReadError>> {
     (is_narrow && !is_small_matrix(table)).then(|| samples(table, &table.rows, [0, 1, 2], 3))
 }
 
-/// Of a header that has the two other columns, or of rows that are only pairs of names.
+/// Detects a header with only two of the three columns, or rows that are only pairs of names.
 fn missing_column(table: &Table) -> Option<ReadError> {
     let lacks = |row: &Row, column: usize| {
         Cause::NoHeading { what: MEANINGS[column], headings: HEADINGS[column].join(", ") }
@@ -50,19 +51,17 @@ fn missing_column(table: &Table) -> Option<ReadError> {
     in_header.or_else(|| table.rows.iter().all(is_pair).then(|| lacks(&table.rows[0], 2)))
 }
 
-/// For a table three cells wide.
+/// Tells a small matrix from a list of samples, in a table that is three cells wide.
 fn is_small_matrix(table: &Table) -> bool {
     let is_value = |row: &Row, cell| table.is_value(row.cell(cell));
     let is_zero =
         |row: &Row, cell| matches!(table.value(row, cell, String::new), Ok(None | Some(0.0)));
+    let names_rows = |header: &Row, next: &Row| {
+        header.cell(1) == next.cell(0) && (header.cell(0).is_empty() || !is_value(header, 2))
+    };
     match &table.rows[..] {
-        // A header over rows with its names, and with rows too many.
-        [first, second, _, _, ..]
-            if first.cell(1) == second.cell(0)
-                && (first.cell(0).is_empty() || !is_value(first, 2)) =>
-        {
-            true
-        }
+        // The header names the rows, although there are too many of them.
+        [first, second, _, _, ..] if names_rows(first, second) => true,
         [first, last] => !is_value(last, 0) && is_value(last, 1) && is_value(first, 1),
         [first, second, last]
             if is_value(first, 2) && is_value(first, 0) && !first.cell(0).is_empty() =>

@@ -1,15 +1,17 @@
 //! Text as rows of cells, separated by tabs, semicolons, commas, bars or spaces.
 
-use csv::{ReaderBuilder, StringRecord};
+use std::io::Cursor;
 
-use super::{Cause, Fault, ReadError};
+use csv::{Reader, ReaderBuilder, StringRecord};
+
+use super::error::{Cause, Fault, ReadError};
 
 const UNMEASURED: [&str; 10] = ["", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "inf"];
-/// Beyond any latency in any unit, and far from where sums overflow.
+/// This exceeds any latency in any unit, and keeps sums far from overflow.
 const MAX_VALUE: f64 = 1e15;
 
 pub(super) struct Table {
-    /// At least one.
+    /// Never empty.
     pub(super) rows: Vec<Row>,
     decimal_comma: bool,
 }
@@ -34,11 +36,10 @@ impl Row {
         self.cells().position(|cell| names.contains(&&*letters(cell)))
     }
 
-    /// Up to its last cell that is not empty.
+    /// The number of cells, without the empty ones at the end.
     pub(super) fn width(&self) -> usize {
-        (0..self.cells.len())
-            .rfind(|&index| !self.cell(index).is_empty())
-            .map_or(0, |last| last + 1)
+        let last = (0..self.cells.len()).rfind(|&index| !self.cell(index).is_empty());
+        last.map_or(0, |last| last + 1)
     }
 
     pub(super) fn expect_width(
@@ -49,11 +50,10 @@ impl Row {
     ) -> Result<(), ReadError> {
         // Empty cells may stand for gaps, or be left over from a wider sheet.
         let found = (labels + expected).clamp(self.width(), self.cells.len()) - labels;
-        if found == expected {
-            Ok(())
-        } else {
-            Err(Cause::Width { found, expected, hint }.at(self.line, None))
+        if found != expected {
+            return Err(Cause::Width { found, expected, hint }.at(self.line, None));
         }
+        Ok(())
     }
 }
 
@@ -67,11 +67,15 @@ impl Table {
                 > lines.len()
         };
         let delimiter = b"\t;|,".iter().copied().find(is_usual);
-        let mut splitter = Splitter::new(delimiter);
+        let mut reader = delimiter.map(|delimiter| {
+            let mut builder = ReaderBuilder::new();
+            builder.delimiter(delimiter).has_headers(false).flexible(true);
+            builder.from_reader(Cursor::default())
+        });
         let mut rows = Vec::new();
         for (line, text) in lines {
-            let row =
-                Row { line, cells: splitter.split(text).ok_or(Cause::OpenQuote.at(line, None))? };
+            let cells = split_line(reader.as_mut(), text).ok_or(Cause::OpenQuote.at(line, None))?;
+            let row = Row { line, cells };
             let is_title = rows.is_empty() && is_title(&row, text, delimiter);
             if row.width() > 0 && !is_title {
                 rows.push(row);
@@ -86,7 +90,7 @@ impl Table {
         Ok(Self { rows, decimal_comma })
     }
 
-    /// A number, usable or not, or a mark for a gap.
+    /// Whether the text is a number, even an invalid one, or marks a gap.
     pub(super) fn is_value(&self, text: &str) -> bool {
         self.number(text) != Err(Fault::NotNumber)
     }
@@ -129,31 +133,19 @@ fn is_comment(line: &str) -> bool {
     line.trim_start().starts_with('#') && !line.starts_with("#N/A")
 }
 
-/// A lone cell of text, or the line with which a spreadsheet names its separator.
+/// Whether the row is a lone cell of text, or a spreadsheet's `sep=` line.
 fn is_title(row: &Row, text: &str, delimiter: Option<u8>) -> bool {
     let is_lone = row.width() == 1 && row.cell(0).parse::<f64>().is_err();
     is_lone || delimiter.is_some() && text.starts_with("sep=")
 }
 
 /// Cuts one line at a time, so that a stray quotation mark cannot swallow the following ones.
-struct Splitter(Option<csv::Reader<std::io::Cursor<Vec<u8>>>>);
-
-impl Splitter {
-    fn new(delimiter: Option<u8>) -> Self {
-        Self(delimiter.map(|delimiter| {
-            let mut builder = ReaderBuilder::new();
-            builder.delimiter(delimiter).has_headers(false).flexible(true);
-            builder.from_reader(std::io::Cursor::default())
-        }))
-    }
-
-    fn split(&mut self, line: &str) -> Option<StringRecord> {
-        let Some(reader) = &mut self.0 else {
-            return Some(line.split_whitespace().map(|cell| cell.trim_matches('"')).collect());
-        };
-        *reader.get_mut() = std::io::Cursor::new([line, "\n"].concat().into_bytes());
-        let mut cells = StringRecord::new();
-        reader.read_record(&mut cells).ok()?;
-        (!cells.as_slice().ends_with('\n')).then_some(cells)
-    }
+fn split_line(reader: Option<&mut Reader<Cursor<Vec<u8>>>>, line: &str) -> Option<StringRecord> {
+    let Some(reader) = reader else {
+        return Some(line.split_whitespace().map(|cell| cell.trim_matches('"')).collect());
+    };
+    *reader.get_mut() = Cursor::new([line, "\n"].concat().into_bytes());
+    let mut cells = StringRecord::new();
+    reader.read_record(&mut cells).ok()?;
+    (!cells.as_slice().ends_with('\n')).then_some(cells)
 }

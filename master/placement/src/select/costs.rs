@@ -1,7 +1,9 @@
 //! What each pair of nodes costs: one minus the paper's preference, so that less is better.
 
-use super::Request;
-use crate::Latencies;
+use nalgebra::DMatrixView;
+
+use super::request::Request;
+use crate::latencies::Latencies;
 
 /// Puts a whole network's latencies and benchmark times between 0 and 1.
 pub(super) struct Scale<'a> {
@@ -13,12 +15,12 @@ pub(super) struct Scale<'a> {
     slowness: Vec<f64>,
 }
 
-/// Every pair of some of the nodes, which are numbered anew.
+/// The cost of every pair in a subset of the nodes, which are renumbered from 0.
 pub(super) struct Costs {
-    nodes: usize,
-    /// Between 0 and 1, and 1 if unmeasured.
+    pub(super) nodes: usize,
+    /// Latencies scaled from 0 to 1. An unmeasured pair has 1.
     distances: Vec<f64>,
-    /// Absent where only latency counts.
+    /// Distances blended with slowness, or `None` if only latency counts.
     blended: Option<Vec<f64>>,
 }
 
@@ -71,8 +73,8 @@ impl Costs {
         Self { nodes, distances, blended }
     }
 
-    pub(super) fn nodes(&self) -> usize {
-        self.nodes
+    pub(super) fn distance_matrix(&self) -> DMatrixView<'_, f64> {
+        DMatrixView::from_slice(&self.distances, self.nodes, self.nodes)
     }
 
     pub(super) fn distances(&self, node: usize) -> &[f64] {
@@ -83,7 +85,7 @@ impl Costs {
         &self.blended.as_ref().unwrap_or(&self.distances)[node * self.nodes..][..self.nodes]
     }
 
-    /// Between one node and all of the others.
+    /// The summed cost between one node and the others.
     pub(super) fn towards(&self, node: usize, others: &[usize]) -> f64 {
         let row = self.row(node);
         others.iter().map(|&other| row[other]).sum()

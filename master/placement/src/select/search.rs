@@ -1,9 +1,10 @@
 //! Searches for the set of nodes whose pairs cost least in total.
 
-use super::Costs;
-use super::eigen::add_scaled;
+use itertools::Itertools;
 
-/// Roughly the additions that growing sets may take, and that improving them may.
+use super::costs::Costs;
+
+/// Roughly how many additions may be spent on growing sets, and on improving them.
 const GROWING_BUDGET: usize = 32 << 20;
 const SWAPPING_BUDGET: usize = 1 << 19;
 const LEAST_STARTS: usize = 16;
@@ -12,7 +13,11 @@ const MAX_FOR_PAIRS: usize = 32;
 /// A swap must gain more than rounding could.
 const LEAST_GAIN: f64 = 1e-11;
 
-/// The place of the first least value.
+pub(super) fn add_scaled(sum: &mut [f64], factor: f64, vector: &[f64]) {
+    sum.iter_mut().zip(vector).for_each(|(sum, value)| *sum += factor * value);
+}
+
+/// The index of the first least value.
 pub(super) fn least(values: impl IntoIterator<Item = f64>) -> usize {
     let mut best = (0, f64::INFINITY);
     for (place, value) in values.into_iter().enumerate() {
@@ -23,7 +28,7 @@ pub(super) fn least(values: impl IntoIterator<Item = f64>) -> usize {
     best.0
 }
 
-/// As `least` of `sums + factor * row`. Whole blocks are compared with vector instructions.
+/// Equals `least` of `sums + factor * row`, but compares whole blocks with vector instructions.
 fn least_sum(sums: &[f64], factor: f64, row: &[f64]) -> usize {
     const BLOCK: usize = 16;
     let lesser = |a: f64, b: f64| if a < b { a } else { b };
@@ -41,11 +46,8 @@ fn least_sum(sums: &[f64], factor: f64, row: &[f64]) -> usize {
 }
 
 pub(super) fn rank(costs: &Costs, count: usize) -> Vec<usize> {
-    let sums: Vec<f64> = (0..costs.nodes()).map(|node| costs.row(node).iter().sum()).collect();
-    let mut nodes: Vec<_> = (0..costs.nodes()).collect();
-    nodes.sort_by(|&a, &b| sums[a].total_cmp(&sums[b]));
-    nodes.truncate(count);
-    nodes
+    let sums: Vec<f64> = (0..costs.nodes).map(|node| costs.row(node).iter().sum()).collect();
+    (0..costs.nodes).sorted_by(|&a, &b| sums[a].total_cmp(&sums[b])).take(count).collect()
 }
 
 /// The paper's greedy selection.
@@ -63,7 +65,7 @@ pub(super) fn shrink(costs: &Costs, mut nodes: Vec<usize>, count: usize) -> Vec<
 /// Grows a set from each node, improves the given sets and the most promising grown ones by swaps,
 /// and returns the best.
 pub(super) fn best(costs: &Costs, count: usize, given: [Vec<usize>; 2]) -> Vec<usize> {
-    let nodes = costs.nodes();
+    let nodes = costs.nodes;
     let starts = |budget: usize| (budget / (nodes * count)).max(LEAST_STARTS);
     let seeds: Vec<_> = if nodes <= MAX_FOR_PAIRS && count > 1 {
         (0..nodes).flat_map(|a| (0..a).map(move |b| vec![a, b])).collect()
@@ -72,18 +74,16 @@ pub(super) fn best(costs: &Costs, count: usize, given: [Vec<usize>; 2]) -> Vec<u
         (0..nodes).step_by(step).map(|node| vec![node]).collect()
     };
     let priced = |set: Vec<usize>| (costs.total(&set), set);
-    let mut grown: Vec<_> =
-        seeds.into_iter().map(|seed| priced(grow(costs, seed, count))).collect();
-    grown.sort_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1)));
-    grown.dedup();
-    let promising = grown.into_iter().take(starts(SWAPPING_BUDGET)).map(|(_, set)| set);
+    let grown = seeds.into_iter().map(|seed| priced(grow(costs, seed, count)));
+    let grown = grown.sorted_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1))).dedup();
+    let promising = grown.take(starts(SWAPPING_BUDGET)).map(|(_, set)| set);
     let improved = given.into_iter().chain(promising).map(|set| priced(swap(costs, set)));
     improved.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, set)| set).unwrap_or_default()
 }
 
-/// What adding each node to the set would cost; for its members, infinitely much.
+/// The cost of adding each node to the set. It is infinite for members.
 fn joining_costs(costs: &Costs, set: &[usize]) -> Vec<f64> {
-    let mut sums = vec![0.0; costs.nodes()];
+    let mut sums = vec![0.0; costs.nodes];
     set.iter().for_each(|&member| join(costs, &mut sums, member));
     sums
 }
@@ -104,7 +104,7 @@ fn grow(costs: &Costs, mut set: Vec<usize>, count: usize) -> Vec<usize> {
     set
 }
 
-/// Replaces each member by the best outsider, until that gains nothing for any.
+/// Replaces each member by the best outsider, until no swap gains anything.
 fn swap(costs: &Costs, mut set: Vec<usize>) -> Vec<usize> {
     let mut sums = joining_costs(costs, &set);
     let (mut place, mut unchanged) = (0, 0);

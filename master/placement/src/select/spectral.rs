@@ -1,13 +1,17 @@
 //! Spectral clustering with starting points from dense areas, and selection within its clusters.
 
-use super::eigen::{self, add_scaled, dot};
-use super::search::{least, shrink};
-use super::{Costs, Request};
-use crate::Random;
+use fastrand::Rng;
+use itertools::Itertools;
+use nalgebra::DVector;
+
+use super::costs::Costs;
+use super::eigen;
+use super::request::Request;
+use super::search::{add_scaled, least, shrink};
 use crate::latencies::mean;
 
 const MAX_K_MEANS_ROUNDS: usize = 100;
-/// Of an eigenvector's residual, for each node. k-means needs no more.
+/// The residual that an eigenvector may have, per node. k-means needs no more precision.
 const TOLERANCE: f64 = 1e-6;
 
 type Point = Vec<f64>;
@@ -21,11 +25,9 @@ pub(super) fn select(costs: &Costs, request: &Request) -> Vec<usize> {
             size => mean(cluster.iter().map(to_others)) / (size - 1) as f64,
         }
     };
-    let clusters = clusters(costs, request).into_iter();
-    let mut clusters: Vec<_> = clusters.map(|nodes| (inner_latency(&nodes), nodes)).collect();
-    clusters.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let clusters = clusters(costs, request).into_iter().map(|it| (inner_latency(&it), it));
     let mut candidates = Vec::new();
-    for (_, cluster) in clusters {
+    for (_, cluster) in clusters.sorted_by(|a, b| a.0.total_cmp(&b.0)) {
         if candidates.len() < request.nodes {
             candidates.extend(cluster);
         }
@@ -35,10 +37,10 @@ pub(super) fn select(costs: &Costs, request: &Request) -> Vec<usize> {
 
 fn clusters(costs: &Costs, request: &Request) -> Vec<Vec<usize>> {
     // A cluster of one says nothing about who is near whom.
-    let count = request.clusters.min(costs.nodes() / 2).max(1);
+    let count = request.clusters.min(costs.nodes / 2).max(1);
     let columns = embedding(costs, count);
     let point = |node: usize| columns.iter().map(|column| column[node]).collect();
-    let points: Vec<Point> = (0..costs.nodes()).map(point).collect();
+    let points: Vec<Point> = (0..costs.nodes).map(point).collect();
     let dense = dense_nodes(&columns, request.alpha, count);
     let starts = far_apart(costs, &dense, count, request.seed);
     let centres = k_means(&points, &dense, starts.iter().map(|&it| points[it].clone()).collect());
@@ -51,23 +53,20 @@ fn clusters(costs: &Costs, request: &Request) -> Vec<Vec<usize>> {
 
 /// The lowest eigenvectors of the Laplacian D - W, where W is one minus the distance.
 fn embedding(costs: &Costs, count: usize) -> Vec<Vec<f64>> {
-    let nodes = costs.nodes();
+    let nodes = costs.nodes;
     // Counting each node as its own neighbour adds as much to D as to W.
-    let degree = |node| nodes as f64 - costs.distances(node).iter().sum::<f64>();
-    let degrees: Vec<_> = (0..nodes).map(degree).collect();
-    let laplacian = |x: &[f64]| {
-        let sum: f64 = x.iter().sum();
-        (0..nodes).map(|i| degrees[i] * x[i] - sum + dot(costs.distances(i), x)).collect()
+    let degrees =
+        DVector::from_fn(nodes, |node, _| nodes as f64 - costs.distances(node).iter().sum::<f64>());
+    let laplacian = |x: &DVector<f64>| {
+        degrees.component_mul(x).add_scalar(-x.sum()) + costs.distance_matrix().tr_mul(x)
     };
-    let diagonal: Vec<_> = degrees.iter().map(|degree| degree - 1.0).collect();
-    let constant = vec![(nodes as f64).powf(-0.5); nodes];
-    let mut columns =
-        eigen::lowest(laplacian, &diagonal, &constant, count - 1, TOLERANCE * nodes as f64);
-    columns.push(constant);
-    columns
+    let constant = DVector::repeat(nodes, (nodes as f64).powf(-0.5));
+    let (diagonal, tolerance) = (degrees.add_scalar(-1.0), TOLERANCE * nodes as f64);
+    let lowest = eigen::lowest(laplacian, &diagonal, &constant, count - 1, tolerance);
+    lowest.as_slice().chunks(nodes).chain([constant.as_slice()]).map(Vec::from).collect()
 }
 
-/// Those whose every coordinate is near its column's mean size; all, if that leaves too few.
+/// The nodes whose every coordinate is near its column's mean size, or all if too few are.
 fn dense_nodes(columns: &[Vec<f64>], alpha: f64, needed: usize) -> Vec<usize> {
     let all = 0..columns[0].len();
     let mut dense: Vec<_> = all.clone().collect();
@@ -78,9 +77,9 @@ fn dense_nodes(columns: &[Vec<f64>], alpha: f64, needed: usize) -> Vec<usize> {
     if dense.len() < needed { all.collect() } else { dense }
 }
 
-/// A random node, and then always the one with the greatest latency to the nearest of those taken.
+/// Takes a random node, and then repeatedly the node that is farthest from those taken.
 fn far_apart(costs: &Costs, nodes: &[usize], count: usize, seed: u64) -> Vec<usize> {
-    let mut taken = vec![nodes[Random::new(seed).below(nodes.len())]];
+    let mut taken = vec![nodes[Rng::with_seed(seed).usize(..nodes.len())]];
     while taken.len() < count {
         let clearance = |&node: &usize| {
             taken.iter().map(|&other| costs.distances(other)[node]).fold(f64::INFINITY, f64::min)

@@ -1,8 +1,9 @@
-use topcluster_placement::{Grouping, Latencies, Network, Random, Summary, Threshold};
+use fastrand::Rng;
+use topcluster_placement::{Grouping, Latencies, Network, Summary, Threshold};
 
 use crate::networks::{Sample, latency, sparse_racks};
 
-fn six_sites(random: &mut Random) -> Vec<Sample> {
+fn six_sites(random: &mut Rng) -> Vec<Sample> {
     let pairs = (0..48).flat_map(|a| (0..48).map(move |b| (a, b))).filter(|(a, b)| a != b);
     pairs.map(|(a, b)| (a, b, latency(random, a / 8 == b / 8))).collect()
 }
@@ -20,7 +21,7 @@ fn sites(count: usize, size: usize) -> Vec<Vec<usize>> {
 #[test]
 fn complete_data_gives_exactly_the_six_sites() {
     for seed in 0..100 {
-        let samples = six_sites(&mut Random::new(seed));
+        let samples = six_sites(&mut Rng::with_seed(seed));
         for threshold in [Threshold::Gap, Threshold::Fixed(1.0)] {
             assert_eq!(members(48, &samples, threshold), sites(6, 8), "seed {seed}");
         }
@@ -32,9 +33,9 @@ fn a_third_of_the_pairs_and_lone_nodes_probes_give_the_six_sites() {
     for threshold in [Threshold::Gap, Threshold::Fixed(1.0)] {
         let mut exact = 0;
         for seed in 0..100 {
-            let mut random = Random::new(seed);
+            let mut random = Rng::with_seed(seed);
             let all = six_sites(&mut random);
-            let mut known = random.sample(all, 830);
+            let mut known = random.choose_multiple(all, 830);
             let latencies = Latencies::new(48, known.clone());
             let first = Grouping::new(&latencies, threshold, None);
             for lone in first.groups.iter().filter(|it| it.nodes.len() == 1).map(|it| it.leader) {
@@ -54,16 +55,16 @@ fn a_third_of_the_pairs_and_lone_nodes_probes_give_the_six_sites() {
 
 #[test]
 fn one_very_slow_host_does_not_hide_the_gap_between_sites() {
-    let mut samples = six_sites(&mut Random::new(1));
+    let mut samples = six_sites(&mut Rng::with_seed(1));
     samples.extend((0..48).map(|node| (48, node, 5000.0)));
     assert_eq!(members(49, &samples, Threshold::Gap), [sites(6, 8), vec![vec![48]]].concat());
 }
 
 #[test]
 fn a_flat_network_is_one_group() {
-    let mut random = Random::new(2);
-    let flat = |(a, b, _)| (a, b, 0.1 + 0.1 * random.fraction());
-    let samples: Vec<_> = six_sites(&mut Random::new(2)).into_iter().map(flat).collect();
+    let mut random = Rng::with_seed(2);
+    let flat = |(a, b, _)| (a, b, 0.1 + 0.1 * random.f64());
+    let samples: Vec<_> = six_sites(&mut Rng::with_seed(2)).into_iter().map(flat).collect();
     assert_eq!(members(48, &samples, Threshold::Gap), sites(1, 48));
     for latency in [0.0, 0.1] {
         let equal: Vec<_> = samples.iter().map(|&(a, b, _)| (a, b, latency)).collect();
@@ -101,7 +102,7 @@ fn a_node_is_regrouped_with_a_closer_recruiter() {
 
 #[test]
 fn sparsely_measured_racks_are_found() {
-    let samples = sparse_racks(1000, &mut Random::new(3));
+    let samples = sparse_racks(1000, &mut Rng::with_seed(3));
     assert_eq!(members(1000, &samples, Threshold::Gap), sites(20, 50));
 }
 

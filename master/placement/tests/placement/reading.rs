@@ -89,8 +89,9 @@ fn a_column_that_is_missing_and_a_row_or_column_too_many_are_named() {
 #[test]
 fn no_jumble_of_cells_panics() {
     let parts = ["a", "b", "0", "1.5", "-", ",", ",", "\n", "\n", " ", ";", "\"", "from,to,ms\n"];
-    let mut random = topcluster_placement::Random::new(0);
-    let mut jumble = || (0..random.below(16)).map(|_| parts[random.below(parts.len())]).collect();
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut jumble =
+        || (0..random.usize(..16)).map(|_| parts[random.usize(..parts.len())]).collect();
     let networks = (0..20_000).filter_map(|_| Network::read(String::as_str(&jumble())).ok());
     let grouped = networks.map(|it| Grouping::new(&it.latencies, Threshold::Gap, None));
     assert!(grouped.filter(|it| !it.groups.is_empty()).count() > 0);

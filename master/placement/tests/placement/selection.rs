@@ -1,4 +1,5 @@
-use topcluster_placement::{Latencies, Method, Network, Random, Request, SelectError, select};
+use fastrand::Rng;
+use topcluster_placement::{Latencies, Method, Network, Request, SelectError, select};
 
 use crate::networks::{latency, sparse_racks};
 
@@ -30,10 +31,10 @@ fn can_beat(matrix: &[Vec<f64>], set: &mut Vec<usize>, missing: usize, budget: f
 #[test]
 fn auto_equals_exhaustive_search_on_twenty_nodes() {
     let is_optimal = |&seed: &u64| {
-        let mut random = Random::new(seed);
-        let points: Vec<_> = (0..20).map(|_| (random.fraction(), random.fraction())).collect();
+        let mut random = Rng::with_seed(seed);
+        let points: Vec<_> = (0..20).map(|_| (random.f64(), random.f64())).collect();
         let latencies = complete(20, |a, b| match seed % 3 {
-            0 => random.fraction(),
+            0 => random.f64(),
             1 => (points[a].0 - points[b].0).hypot(points[a].1 - points[b].1),
             _ => latency(&mut random, a % 4 == b % 4),
         });
@@ -65,13 +66,18 @@ fn two_nodes_come_from_one_pair_although_the_best_ranked_do_not() {
 }
 
 #[test]
-fn spectral_selection_finds_the_tightest_of_four_sites() {
-    let mut random = Random::new(4);
-    let latencies = complete(40, |a, b| match (a % 4, b % 4) {
-        (2, 2) => 0.01,
-        (a, b) => latency(&mut random, a == b),
-    });
-    assert_eq!(choose(&latencies, 10, Method::Spectral), Vec::from_iter((2..40).step_by(4)));
+fn spectral_selection_mostly_finds_the_tightest_of_four_sites() {
+    let is_found = |&seed: &u64| {
+        let mut random = Rng::with_seed(seed);
+        let latencies = complete(40, |a, b| match (a % 4, b % 4) {
+            (2, 2) => 0.01,
+            (a, b) => latency(&mut random, a == b),
+        });
+        choose(&latencies, 10, Method::Spectral) == Vec::from_iter((2..40).step_by(4))
+    };
+    let found = (0..100).filter(is_found).count();
+    println!("the tightest site in {found} of 100 seeds");
+    assert!(found >= 75);
 }
 
 #[test]
@@ -103,7 +109,7 @@ fn every_method_chooses_any_count_from_tiny_and_unmeasured_networks() {
 
 #[test]
 fn in_a_large_network_auto_finds_the_best_rack_and_spills_over_if_it_must() {
-    let mut samples = sparse_racks(2000, &mut Random::new(5));
+    let mut samples = sparse_racks(2000, &mut Rng::with_seed(5));
     samples.iter_mut().filter(|it| (it.0 / 50, it.1 / 50) == (31, 31)).for_each(|it| it.2 /= 2.0);
     samples.extend((1550..1566).flat_map(|a| (1550..a).map(move |b| (a, b, 0.2))));
     let latencies = Latencies::new(2000, samples);

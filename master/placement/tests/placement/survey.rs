@@ -1,4 +1,5 @@
-use topcluster_placement::{Latencies, Random, Readings, Threshold, Topology};
+use fastrand::Rng;
+use topcluster_placement::{Latencies, Readings, Threshold, Topology};
 
 use crate::networks::{Sample, latency};
 
@@ -12,17 +13,17 @@ fn members(topology: &Topology) -> Vec<Vec<usize>> {
 }
 
 /// Hosts that make 8 probes a round.
-struct Site {
+struct Hosts {
     racks: Vec<usize>,
     readings: Vec<Readings>,
     topology: Topology,
-    random: Random,
+    random: Rng,
     now: u64,
 }
 
-impl Site {
+impl Hosts {
     fn new(racks: Vec<usize>) -> Self {
-        let (readings, random) = (vec![Readings::default(); racks.len()], Random::new(7));
+        let (readings, random) = (vec![Readings::default(); racks.len()], Rng::with_seed(7));
         Self { racks, readings, topology: Topology::default(), random, now: 0 }
     }
 
@@ -63,9 +64,10 @@ impl Site {
 #[test]
 fn a_few_rounds_of_probes_find_the_racks_whatever_the_order_of_the_hosts() {
     let in_order = Vec::from_iter((0..1000).map(|host| host / 50));
-    let shuffled = Random::new(1).sample(in_order.clone(), 1000);
+    let mut shuffled = in_order.clone();
+    Rng::with_seed(1).shuffle(&mut shuffled);
     for (name, racks) in [("in order", in_order), ("shuffled", shuffled), ("flat", vec![0; 1000])] {
-        let mut site = Site::new(racks);
+        let mut site = Hosts::new(racks);
         let rounds = site.rounds_until_right(12);
         let pairs = site.topology.latencies().pairs().count();
         println!("{name}: {rounds} rounds, {pairs} pairs");
@@ -74,7 +76,7 @@ fn a_few_rounds_of_probes_find_the_racks_whatever_the_order_of_the_hosts() {
 
 #[test]
 fn groups_stay_right_as_samples_age_and_follow_a_host_that_is_moved() {
-    let mut site = Site::new((0..120).map(|host| host / 10).collect());
+    let mut site = Hosts::new((0..120).map(|host| host / 10).collect());
     site.rounds_until_right(12);
     for round in 0..200 {
         site.round();

@@ -1,7 +1,7 @@
 //! Reads an expression by precedence climbing.
 
-use super::{Expression, FUNCTIONS, Function, Slot};
-use crate::error::Cause;
+use super::tree::{Expression, Slot, whole};
+use crate::error::{Cause, SyntaxError};
 
 const MAX_LENGTH: usize = 1000;
 const MAX_NESTING: u32 = 40;
@@ -9,7 +9,7 @@ const NOT: u8 = 3;
 const POWER: u8 = 7;
 const WORDS: [&str; 7] = ["and", "or", "not", "lt", "le", "gt", "ge"];
 
-type Parsed = Result<Expression, String>;
+type Parsed = Result<Expression, SyntaxError>;
 type Operator = fn(f64, f64) -> f64;
 
 pub(crate) fn is_name(text: &str) -> bool {
@@ -20,22 +20,21 @@ fn in_name(character: char) -> bool {
     character.is_alphanumeric() || character == '_'
 }
 
-/// The error is the problem alone, without the text.
 pub(crate) fn parse(text: &str, resolve: &dyn Fn(&str) -> Result<Slot, Cause>) -> Parsed {
     if text.len() > MAX_LENGTH {
-        return Err(format!("an expression may have at most {MAX_LENGTH} characters"));
+        return Err(SyntaxError::TooLong(MAX_LENGTH));
     }
     let mut parser = Parser { rest: text.trim_start(), resolve, nesting: 0 };
     let expression = parser.expression(0)?;
     match parser.peek() {
         "" => Ok(expression),
-        "=" => Err("write == to compare".into()),
-        "," => Err("a comma only separates arguments; write numbers as 1500 or 1.5".into()),
-        token => Err(format!("an operator is missing before `{token}`")),
+        "=" => Err(SyntaxError::SingleEquals),
+        "," => Err(SyntaxError::StrayComma),
+        token => Err(SyntaxError::MissingOperator(token.into())),
     }
 }
 
-/// With its precedence. The words spare a document the escapes for < and &.
+/// Returns an operator with its precedence. The words spare authors from escaping < and &.
 fn operator(token: &str) -> Option<(u8, Operator)> {
     Some(match token {
         "or" | "||" => (1, |a, b| f64::from(a != 0.0 || b != 0.0)),
@@ -92,7 +91,7 @@ impl<'a> Parser<'a> {
     fn expression(&mut self, least: u8) -> Parsed {
         self.nesting += 1;
         if self.nesting > MAX_NESTING {
-            return Err(format!("it is nested more than {MAX_NESTING} deep"));
+            return Err(SyntaxError::TooDeep(MAX_NESTING));
         }
         let mut left = self.operand()?;
         while let Some((level, apply)) = operator(self.peek()).filter(|found| found.0 >= least) {
@@ -109,7 +108,7 @@ impl<'a> Parser<'a> {
 
     fn operand(&mut self) -> Parsed {
         match self.take() {
-            "" => Err("a value is missing at the end".into()),
+            "" => Err(SyntaxError::MissingValue),
             "-" => Ok(Expression::Unary(|a| -a, self.expression(POWER)?.into())),
             "+" => self.expression(POWER),
             "not" | "!" => {
@@ -121,22 +120,22 @@ impl<'a> Parser<'a> {
             }
             name if is_name(name) && self.peek() == "(" => self.call(name),
             name if is_name(name) => {
-                (self.resolve)(name).map(Expression::Variable).map_err(|cause| cause.to_string())
+                Ok(Expression::Variable((self.resolve)(name).map_err(Box::new)?))
             }
-            other => other.parse().map(Expression::Number).map_err(|_| {
-                format!("`{other}` is neither a name nor a number such as 1500 or 1.5e-3")
-            }),
+            other => Ok(Expression::Number(
+                other.parse().map_err(|_| SyntaxError::BadToken(other.into()))?,
+            )),
         }
     }
 
-    fn close(&mut self) -> Result<(), String> {
-        if self.take() == ")" { Ok(()) } else { Err("a ( is not closed".into()) }
+    fn close(&mut self) -> Result<(), SyntaxError> {
+        if self.take() == ")" { Ok(()) } else { Err(SyntaxError::Unclosed) }
     }
 
     fn call(&mut self, name: &str) -> Parsed {
         let Some((_, function)) = FUNCTIONS.iter().find(|(known, _)| *known == name) else {
             let known = FUNCTIONS.iter().map(|(known, _)| *known);
-            return Err(Cause::unknown("function", name, known).to_string());
+            return Err(Box::new(Cause::unknown("function", name, known)).into());
         };
         let mut arguments = Vec::new();
         while arguments.is_empty() || self.peek() == "," {
@@ -144,7 +143,7 @@ impl<'a> Parser<'a> {
             arguments.push(self.expression(0)?);
         }
         self.close()?;
-        let takes = |count: &'static str| move |_| format!("`{name}` takes {count}");
+        let takes = |count| move |_| SyntaxError::Arguments { function: name.into(), count };
         Ok(match *function {
             Function::Unary(apply) => {
                 let [operand]: [_; 1] = arguments.try_into().map_err(takes("one argument"))?;
@@ -158,4 +157,38 @@ impl<'a> Parser<'a> {
             }
         })
     }
+}
+
+#[derive(Clone, Copy)]
+enum Function {
+    Unary(fn(f64) -> f64),
+    Binary(fn(f64, f64) -> f64),
+    Ternary(fn(f64, f64, f64) -> f64),
+}
+
+const FUNCTIONS: [(&str, Function); 13] = [
+    ("abs", Function::Unary(f64::abs)),
+    ("ceil", Function::Unary(f64::ceil)),
+    ("floor", Function::Unary(f64::floor)),
+    ("round", Function::Unary(f64::round)),
+    ("sqrt", Function::Unary(f64::sqrt)),
+    ("log", Function::Unary(f64::ln)),
+    ("log2", Function::Unary(f64::log2)),
+    ("rows", Function::Unary(rows)),
+    ("min", Function::Binary(f64::min)),
+    ("max", Function::Binary(f64::max)),
+    ("xor", Function::Binary(|a, b| (a as u64 ^ b as u64) as f64)),
+    ("if", Function::Ternary(|test, yes, no| if test == 0.0 { no } else { yes })),
+    ("share", Function::Ternary(share)),
+];
+
+/// The rows of the squarest grid of `cells` that has no more rows than columns.
+fn rows(cells: f64) -> f64 {
+    let Some(cells) = whole(cells, 1 << 16) else { return f64::NAN };
+    (1..=cells.isqrt()).rfind(|rows| cells % rows == 0).map_or(f64::NAN, |rows| rows as f64)
+}
+
+/// How many of `items` go to `part` of `parts`, when the first parts take the remainder.
+fn share(items: f64, parts: f64, part: f64) -> f64 {
+    (items / parts).floor() + f64::from(part < items % parts)
 }

@@ -2,8 +2,9 @@
 
 use topcluster_xml::Element;
 
+use super::checks::check_leaf;
+use super::compiler::Compiler;
 use super::scope::Kind;
-use super::{Compiler, check_leaf};
 use crate::error::{Cause, Result};
 use crate::expression::{Expression, Slot};
 use crate::model::{BLOCKING, Collective, Exchange, Operation, Receive, Send};
@@ -13,7 +14,7 @@ const MAX_REQUEST_NAMES: usize = 100;
 impl Compiler {
     pub(super) fn exchange(&mut self, element: &Element) -> Result<()> {
         let name = element.name.as_str();
-        // A receive may repeat the size, as in MPI, but the sender's counts.
+        // A receive may repeat the size, as in MPI, but only the sender's size is used.
         let attributes: &[&str] = match name {
             "send" => &["to", "bytes", "tag"],
             "isend" => &["to", "bytes", "tag", "request"],
@@ -32,9 +33,8 @@ impl Compiler {
             BLOCKING
         };
         if group > MAX_REQUEST_NAMES {
-            let what = "the number of request names";
-            let cause = Cause::Limit { what, limit: MAX_REQUEST_NAMES as u64 };
-            return Err(cause.at(element.position.line));
+            let cause = Cause::limit("the number of request names", MAX_REQUEST_NAMES);
+            return Err(cause.at_element(element));
         }
         self.emit(element, Operation::Exchange(Box::new(Exchange { send, receive, group })));
         Ok(())
@@ -62,12 +62,11 @@ impl Compiler {
 
     /// The variable that `attribute` names, which is defined here if it is new.
     fn capture(&mut self, element: &Element, attribute: &str) -> Result<Option<Slot>> {
-        let slot =
-            element.attribute(attribute).map(str::trim).map(|name| match self.scope.find(name) {
-                Ok(_) => self.scope.assignable(element, name),
-                Err(_) => self.scope.define(element, name, Kind::Variable),
-            });
-        slot.transpose()
+        let Some(name) = element.attribute(attribute).map(str::trim) else { return Ok(None) };
+        match self.scope.find(name) {
+            Ok(_) => self.scope.assignable(element, name).map(Some),
+            Err(_) => self.scope.define(element, name, Kind::Variable).map(Some),
+        }
     }
 
     pub(super) fn wait(&mut self, element: &Element) -> Result<()> {
@@ -75,7 +74,7 @@ impl Compiler {
         let group = element.attribute("request").map(str::trim).map(|name| {
             self.groups.get(name).copied().ok_or_else(|| {
                 let known = self.groups.keys().map(String::as_str);
-                Cause::unknown("earlier request", name, known).at(element.position.line)
+                Cause::unknown("earlier request", name, known).at_element(element)
             })
         });
         self.emit(element, Operation::Wait(group.transpose()?));

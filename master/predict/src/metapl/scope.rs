@@ -2,7 +2,7 @@
 
 use topcluster_xml::Element;
 
-use super::required;
+use super::checks::required;
 use crate::error::{Cause, Result};
 use crate::expression::{self, Expression, Slot, is_name};
 use crate::model::{RANK, SIZE};
@@ -10,7 +10,7 @@ use crate::model::{RANK, SIZE};
 /// Every process holds every variable.
 const MAX_VARIABLES: usize = 500;
 
-/// In the order in which their values become known.
+/// The kinds are listed in the order in which their values become known.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
     Parameter,
@@ -23,12 +23,11 @@ pub(super) enum Kind {
 struct Definition {
     name: String,
     kind: Kind,
-    /// The constants by which it is divided, until it is read in another way.
+    /// The constants by which the variable is divided. Any other use of it clears this.
     moduli: Option<Vec<Expression>>,
 }
 
 pub(super) struct Scope {
-    /// By slot.
     all: Vec<Definition>,
     visible: Vec<Slot>,
 }
@@ -62,10 +61,10 @@ impl Scope {
 
     pub(super) fn define(&mut self, element: &Element, name: &str, kind: Kind) -> Result<Slot> {
         if !is_name(name) || name == "any" {
-            return Err(Cause::BadName(name.into()).at(element.position.line));
+            return Err(Cause::BadName(name.into()).at_element(element));
         }
         if self.find(name).is_ok() {
-            return Err(Cause::Redefined(name.into()).at(element.position.line));
+            return Err(Cause::Redefined(name.into()).at_element(element));
         }
         let slot = self.unnamed(element, kind)?;
         self.all[slot].name = name.into();
@@ -75,9 +74,8 @@ impl Scope {
 
     pub(super) fn unnamed(&mut self, element: &Element, kind: Kind) -> Result<Slot> {
         if self.all.len() >= MAX_VARIABLES {
-            let what = "the number of variables and loops";
-            let cause = Cause::Limit { what, limit: MAX_VARIABLES as u64 };
-            return Err(cause.at(element.position.line));
+            let cause = Cause::limit("the number of variables and loops", MAX_VARIABLES);
+            return Err(cause.at_element(element));
         }
         self.all.push(Definition { name: String::new(), kind, moduli: Some(Vec::new()) });
         Ok(self.all.len() - 1)
@@ -88,7 +86,7 @@ impl Scope {
             Kind::Variable => Ok(slot),
             _ => Err(Cause::Constant(name.into())),
         });
-        slot.map_err(|cause| cause.at(element.position.line))
+        slot.map_err(|cause| cause.at_element(element))
     }
 
     pub(super) fn take_moduli(&mut self, index: Slot) -> Option<Vec<Expression>> {
@@ -121,8 +119,7 @@ impl Scope {
         };
         let parsed = expression::parse(text, &resolve).map_err(|problem| {
             let text = text.chars().take(80).collect();
-            Cause::Expression { attribute: attribute.into(), text, problem }
-                .at(element.position.line)
+            Cause::Expression { attribute: attribute.into(), text, problem }.at_element(element)
         })?;
         parsed.visit_reads(&mut |slot, divisor| self.note_read(slot, divisor));
         Ok(parsed)

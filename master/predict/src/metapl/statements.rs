@@ -1,11 +1,13 @@
-//! Variables, computation and control flow.
+//! Definitions, variables, computation and control flow.
 
+use strum::VariantNames;
 use topcluster_xml::Element;
 
+use super::checks::{check_container, check_leaf, misplaced, required};
+use super::compiler::{Compiler, Procedure};
 use super::scope::Kind;
-use super::{Compiler, check_container, check_leaf, misplaced, required};
 use crate::error::{Cause, Result};
-use crate::model::{Collective, Loop, Operation};
+use crate::model::{Collective, Loop, Operation, Parameter};
 
 const ELEMENTS: &str = "parameter cost require procedure let set compute loop while if else call \
                         send recv isend irecv sendrecv wait";
@@ -34,19 +36,58 @@ impl Compiler {
                 "call" => self.call(element)?,
                 "send" | "recv" | "isend" | "irecv" | "sendrecv" => self.exchange(element)?,
                 "wait" => self.wait(element)?,
-                name => match Collective::NAMED.iter().find(|(known, _)| *known == name) {
-                    Some((_, kind)) => self.collective(element, *kind)?,
-                    None => {
-                        let collectives = Collective::NAMED.map(|(known, _)| known);
-                        let known = ELEMENTS.split(' ').chain(collectives);
-                        let cause = Cause::unknown("element", name, known);
-                        return Err(cause.at(element.position.line));
-                    }
-                },
+                name => {
+                    let known = ELEMENTS.split(' ').chain(Collective::VARIANTS.iter().copied());
+                    let unknown = |_| Cause::unknown("element", name, known).at_element(element);
+                    self.collective(element, name.parse().map_err(unknown)?)?;
+                }
             }
         }
         self.scope.close(outer);
         Ok(())
+    }
+
+    fn parameter(&mut self, element: &Element) -> Result<()> {
+        check_leaf(element, &["name", "value"])?;
+        let default = self.scope.constant(element, "value", None, Some(Kind::Parameter))?;
+        let name = required(element, "name")?;
+        let slot = self.scope.define(element, name, Kind::Parameter)?;
+        let (is_cost, line) = (element.name == "cost", element.position.line);
+        self.program.parameters.push(Parameter { name: name.into(), slot, default, is_cost, line });
+        Ok(())
+    }
+
+    fn requirement(&mut self, element: &Element) -> Result<()> {
+        check_leaf(element, &["test"])?;
+        let test = self.scope.constant(element, "test", None, Some(Kind::Size))?;
+        self.program.requirements.push(test);
+        Ok(())
+    }
+
+    fn procedure(&mut self, element: &Element) -> Result<()> {
+        check_container(element, &["name", "arguments"])?;
+        let name = required(element, "name")?;
+        let over = self.emit(element, Operation::Jump(0));
+        let (outer, assignments) = (self.scope.depth(), self.assignments);
+        let mut arguments = Vec::new();
+        let listed = element.attribute("arguments").unwrap_or_default();
+        for argument in listed.split([' ', ',']).filter(|argument| !argument.is_empty()) {
+            if argument == "procedure" {
+                return Err(Cause::Redefined(argument.into()).at_element(element));
+            }
+            let slot = self.scope.define(element, argument, Kind::Variable)?;
+            arguments.push((argument.into(), slot));
+        }
+        self.block(&element.children, false)?;
+        self.scope.close(outer);
+        self.emit(element, Operation::Return);
+        self.land(over);
+        let assigns = self.assignments > assignments;
+        match self.procedures.insert(name.into(), Procedure { entry: over + 1, arguments, assigns })
+        {
+            Some(_) => Err(Cause::Redefined(name.into()).at_element(element)),
+            None => Ok(()),
+        }
     }
 
     fn assignment(&mut self, element: &Element) -> Result<()> {
@@ -106,7 +147,7 @@ impl Compiler {
         let name = required(element, "procedure")?;
         let procedure = self.procedures.get(name).cloned().ok_or_else(|| {
             let known = self.procedures.keys().map(String::as_str);
-            Cause::unknown("earlier procedure", name, known).at(element.position.line)
+            Cause::unknown("earlier procedure", name, known).at_element(element)
         })?;
         let names = procedure.arguments.iter().map(|(name, _)| name.as_str());
         check_leaf(element, &names.chain(["procedure"]).collect::<Vec<_>>())?;

@@ -1,12 +1,14 @@
-//! Hosts that can stand in for each other, and allocations that tell only their classes apart.
+//! Hosts that can stand in for each other, and layouts that tell only their classes apart.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::iter::repeat_n;
 
-use super::Request;
+use itertools::Itertools;
+use topcluster_model::sizing::Request;
+
+use crate::network::Network;
 use crate::simulator::{MAX_PROCESSES, Share};
-use crate::site::Site;
 
 /// Hosts are alike if their speeds, with one process and when full, are this close.
 const SIMILAR: f64 = 0.02;
@@ -15,9 +17,9 @@ const MAX_ENUMERATION_DEPTH: usize = 512;
 
 pub(super) struct Class {
     pub(super) cluster: usize,
-    /// The fastest first.
+    /// The hosts of the class, the fastest first.
     pub(super) hosts: Vec<usize>,
-    /// The most processes that the request allows on one of them.
+    /// The most processes that the request allows on one of these hosts.
     pub(super) room: u32,
 }
 
@@ -26,13 +28,12 @@ type Part = (usize, Reverse<u32>);
 
 /// How many hosts have each part.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Allocation(BTreeMap<Part, u32>);
+pub(super) struct Layout(BTreeMap<Part, u32>);
 
-/// An allocation's hosts as the ranks fill them.
+/// A layout's hosts, in the order in which the ranks fill them.
 pub(super) struct Order(Vec<Part>);
 
 impl Order {
-    /// The next permutation, in lexical order.
     pub(super) fn next(&self) -> Option<Self> {
         let mut parts = self.0.clone();
         let pivot = parts.windows(2).rposition(|pair| pair[0] < pair[1])?;
@@ -43,8 +44,8 @@ impl Order {
     }
 }
 
-impl Allocation {
-    /// The fastest and fullest hosts first.
+impl Layout {
+    /// The order with the fastest and fullest hosts first.
     pub(super) fn first_order(&self) -> Order {
         Order(self.0.iter().flat_map(|(part, hosts)| repeat_n(*part, *hosts as usize)).collect())
     }
@@ -83,28 +84,32 @@ impl Allocation {
     }
 }
 
-/// The allocations that a request admits on a site.
+/// The layouts that a request admits on a network.
 pub(super) struct Space<'a> {
-    pub(super) site: &'a Site,
+    pub(super) network: &'a Network,
     pub(super) request: &'a Request,
-    /// By cluster, and in it the fastest first.
+    /// The classes are sorted by cluster, and then with the fastest first.
     pub(super) classes: Vec<Class>,
     /// The numbers of processes that both the model and the request admit, in order.
     pub(super) sizes: Vec<u32>,
-    /// The model rules out some that the request admits.
+    /// Whether the model rules out some sizes that the request admits.
     pub(super) is_narrowed: bool,
 }
 
 impl<'a> Space<'a> {
-    pub(super) fn new(site: &'a Site, request: &'a Request, admits: impl Fn(u32) -> bool) -> Self {
-        let speeds = |host: usize| [1, site.hosts[host].cpus].map(|each| site.speed(host, each));
+    pub(super) fn new(
+        network: &'a Network,
+        request: &'a Request,
+        admits: impl Fn(u32) -> bool,
+    ) -> Self {
+        let speeds =
+            |host: usize| [1, network.hosts[host].cpus].map(|each| network.speed(host, each));
         let kind = |host: usize| {
-            let host = &site.hosts[host];
+            let host = &network.hosts[host];
             (host.cluster, host.cpus, host.is_virtual)
         };
-        let mut order: Vec<_> = (0..site.hosts.len()).collect();
-        order.sort_by_cached_key(|host| {
-            (site.hosts[*host].cluster, Reverse(speeds(*host).map(f64::to_bits)))
+        let order = (0..network.hosts.len()).sorted_by_cached_key(|host| {
+            (network.hosts[*host].cluster, Reverse(speeds(*host).map(f64::to_bits)))
         });
         let mut classes: Vec<Class> = Vec::new();
         for host in order {
@@ -123,36 +128,33 @@ impl<'a> Space<'a> {
         let room = classes.iter().map(|class| class.room * class.hosts.len() as u32).sum::<u32>();
         let asked = request.processes.up_to(room.min(MAX_PROCESSES));
         let (sizes, ruled_out): (Vec<_>, Vec<_>) = asked.partition(|size| admits(*size));
-        Self { site, request, classes, sizes, is_narrowed: !ruled_out.is_empty() }
+        Self { network, request, classes, sizes, is_narrowed: !ruled_out.is_empty() }
     }
 
     pub(super) fn speed(&self, class: usize, each: u32) -> f64 {
-        self.site.speed(self.classes[class].hosts[0], each)
+        self.network.speed(self.classes[class].hosts[0], each)
     }
 
-    pub(super) fn clusters(&self, allocation: &Allocation) -> Vec<usize> {
-        let mut clusters: Vec<_> =
-            allocation.groups().map(|(class, ..)| self.classes[class].cluster).collect();
-        clusters.dedup();
-        clusters
+    pub(super) fn clusters(&self, layout: &Layout) -> Vec<usize> {
+        layout.groups().map(|(class, ..)| self.classes[class].cluster).dedup().collect()
     }
 
-    pub(super) fn admits(&self, allocation: &Allocation) -> bool {
+    pub(super) fn admits(&self, layout: &Layout) -> bool {
         let request = self.request;
-        let first = allocation.groups().next().map(|(_, each, _)| each);
+        let first = layout.groups().next().map(|(_, each, _)| each);
         let fits = |(class, each, _): (usize, u32, u32)| {
             each <= self.classes[class].room
-                && allocation.used(class) <= self.classes[class].hosts.len()
+                && layout.used(class) <= self.classes[class].hosts.len()
                 && request.per_node.contains(each)
                 && (!request.uniform || first == Some(each))
         };
         let are_linked = |clusters: Vec<usize>| {
-            clusters.iter().all(|a| clusters.iter().all(|b| self.site.wire(*a, *b).is_some()))
+            clusters.iter().all(|a| clusters.iter().all(|b| self.network.wire(*a, *b).is_some()))
         };
-        request.nodes.contains(allocation.nodes())
-            && self.sizes.binary_search(&allocation.processes()).is_ok()
-            && allocation.groups().all(fits)
-            && are_linked(self.clusters(allocation))
+        request.nodes.contains(layout.nodes())
+            && self.sizes.binary_search(&layout.processes()).is_ok()
+            && layout.groups().all(fits)
+            && are_linked(self.clusters(layout))
     }
 
     pub(super) fn shares(&self, order: &Order) -> Vec<Share> {
@@ -163,8 +165,8 @@ impl<'a> Space<'a> {
         order.0.iter().filter_map(share).collect()
     }
 
-    /// All of them, smallest first, unless there are more than `most`.
-    pub(super) fn enumerate(&self, most: usize) -> Option<Vec<Allocation>> {
+    /// Lists all layouts, smallest first, unless there are more than `most`.
+    pub(super) fn enumerate(&self, most: usize) -> Option<Vec<Layout>> {
         let kinds = self.classes.iter().enumerate().flat_map(|(id, class)| {
             self.request.per_node.up_to(class.room).map(move |each| (id, each))
         });
@@ -174,27 +176,27 @@ impl<'a> Space<'a> {
         }
         let largest = self.sizes.last().copied().unwrap_or(0);
         let mut found = Vec::new();
-        // Each is reached once, by adding its hosts in the order of `kinds`.
-        let mut open = vec![(Allocation::default(), 0)];
+        // Each layout is reached once, by adding its hosts in the order of `kinds`.
+        let mut open = vec![(Layout::default(), 0)];
         for _ in 0..MAX_ENUMERATION_STEPS {
-            let Some((allocation, from)) = open.pop() else {
-                found.sort_by_key(|it: &Allocation| (it.processes(), it.nodes()));
+            let Some((layout, from)) = open.pop() else {
+                found.sort_by_key(|it: &Layout| (it.processes(), it.nodes()));
                 return Some(found);
             };
-            let first = allocation.groups().next().filter(|_| self.request.uniform);
+            let first = layout.groups().next().filter(|_| self.request.uniform);
             for (at, (class, each)) in kinds.iter().copied().enumerate().skip(from) {
-                if allocation.used(class) < self.classes[class].hosts.len()
-                    && allocation.nodes() < self.request.nodes.most()
-                    && allocation.processes() + each <= largest
+                if layout.used(class) < self.classes[class].hosts.len()
+                    && layout.nodes() < self.request.nodes.most()
+                    && layout.processes() + each <= largest
                     && first.is_none_or(|(_, same, _)| same == each)
                 {
-                    let mut larger = allocation.clone();
+                    let mut larger = layout.clone();
                     larger.add(class, each, 1);
                     open.push((larger, at));
                 }
             }
-            if self.admits(&allocation) {
-                found.push(allocation);
+            if self.admits(&layout) {
+                found.push(layout);
             }
             if found.len() > most {
                 break;

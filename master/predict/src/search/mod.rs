@@ -1,27 +1,26 @@
 //! Finds the hosts on which a model best meets a request.
 //!
-//! Hosts are sorted into classes by latency and then by speed under their load, and allocations
+//! Hosts are sorted into classes by latency and then by speed under their load, and layouts
 //! that differ only within classes are simulated once. If that still leaves too many, the scaling
 //! curves of a few layouts are surveyed, and the search goes on around the best so far.
 
 mod candidates;
 mod classes;
 mod partition;
-mod request;
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-pub use request::{Counts, Request, Target};
+use topcluster_model::sizing::{Counts, Request, Target};
 
 use crate::error::{Cause, Result};
 use crate::model::Model;
+use crate::network::Network;
 use crate::simulator::{Options, Share, simulate};
-use crate::site::Site;
 use candidates::Candidates;
-use classes::{Allocation, Order, Space};
+use classes::{Layout, Order, Space};
 
-pub const MAX_SIMULATIONS: usize = 200;
+const MAX_SIMULATIONS: usize = 200;
 /// One simulation is kept for the base of efficiency.
 const MAX_CONFIGURATIONS: usize = MAX_SIMULATIONS - 1;
 const MAX_SURVEYED: usize = 100;
@@ -41,21 +40,26 @@ pub struct Configuration {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outcome {
-    /// The fastest, if none meets the deadline.
+    /// The best configuration, or the fastest if none meets the deadline.
     pub chosen: Configuration,
-    /// By size.
+    /// The configurations that were simulated, sorted by size.
     pub evaluated: Vec<Configuration>,
     pub simulations: usize,
-    /// Every class of allocations was simulated.
+    /// Whether every class of layouts was simulated.
     pub is_exhaustive: bool,
-    /// The time budget ended the search.
+    /// Whether the time budget ended the search.
     pub is_cut_short: bool,
 }
 
-pub fn search(model: &Model, site: &Site, request: &Request, budget: Duration) -> Result<Outcome> {
+pub fn search(
+    model: &Model,
+    network: &Network,
+    request: &Request,
+    budget: Duration,
+) -> Result<Outcome> {
     let options = Options::within(budget);
     let admits = |size| options.check_clock().is_ok() && model.admits(size);
-    let space = Space::new(site, request, admits);
+    let space = Space::new(network, request, admits);
     options.check_clock()?;
     let mut search =
         Search { model, space: &space, options, seen: HashSet::new(), tried: Vec::new() };
@@ -87,7 +91,7 @@ pub fn search(model: &Model, site: &Site, request: &Request, budget: Duration) -
     Ok(Outcome { chosen, evaluated, simulations, is_exhaustive, is_cut_short })
 }
 
-/// The lower the better. Figures that differ only by rounding tie.
+/// A lower rank is better. Figures that differ only by rounding tie.
 fn rank(it: &Configuration, target: Target) -> impl Ord + use<> {
     let rounded = |figure: f64| (figure.ln() * 1e6).round() as i64;
     let figure = match target {
@@ -98,14 +102,14 @@ fn rank(it: &Configuration, target: Target) -> impl Ord + use<> {
     (!it.meets_deadline, rounded(figure), rounded(it.seconds), it.processes, it.shares.len())
 }
 
-fn nothing_fits(Space { site, request, is_narrowed, .. }: &Space) -> Cause {
+fn nothing_fits(Space { network, request, is_narrowed, .. }: &Space) -> Cause {
     let Request { nodes, processes, per_node, .. } = request;
-    let cpus = || site.hosts.iter().map(|host| host.cpus);
+    let cpus = || network.hosts.iter().map(|host| host.cpus);
     Cause::NothingFits(format!(
         "no configuration has {nodes} nodes, {processes} processes and {per_node} on each node{}; \
          there are {} hosts with {} CPUs, and at most {} on one",
         if *is_narrowed { " and meets the model's <require>" } else { "" },
-        site.hosts.len(),
+        network.hosts.len(),
         cpus().sum::<u32>(),
         cpus().max().unwrap_or(0),
     ))
@@ -115,12 +119,12 @@ struct Search<'a> {
     model: &'a Model,
     space: &'a Space<'a>,
     options: Options,
-    seen: HashSet<Allocation>,
+    seen: HashSet<Layout>,
     tried: Vec<Tried>,
 }
 
 struct Tried {
-    allocation: Allocation,
+    layout: Layout,
     result: Configuration,
     is_explored: bool,
 }
@@ -129,57 +133,57 @@ impl Search<'_> {
     /// Process-seconds at the model's smallest size on the fastest hosts. The request may not
     /// include that size, so a failure there is not the request's.
     fn base(&self) -> Option<f64> {
-        let site = self.space.site;
+        let network = self.space.network;
         let size = (1..=*self.space.sizes.first()?).find(|size| self.model.admits(*size))?;
         let request = Request { processes: Counts(vec![size..=size]), ..Request::default() };
-        let space = Space::new(site, &request, |_| true);
+        let space = Space::new(network, &request, |_| true);
         let smallest = Candidates::new(&space).fastest(size)?;
         let now = Instant::now();
         let give_up_at = self.options.give_up_at.map(|end| now + (end - now) / 4);
         let options = Options { give_up_at, ..self.options };
         let simulation =
-            simulate(self.model, site, &space.shares(&smallest.first_order()), options).ok()?;
+            simulate(self.model, network, &space.shares(&smallest.first_order()), options).ok()?;
         Some(simulation.seconds * f64::from(size))
     }
 
-    fn evaluate(&mut self, allocation: &Allocation) -> Result<()> {
-        if self.tried.len() == MAX_CONFIGURATIONS || !self.seen.insert(allocation.clone()) {
+    fn evaluate(&mut self, layout: &Layout) -> Result<()> {
+        if self.tried.len() == MAX_CONFIGURATIONS || !self.seen.insert(layout.clone()) {
             return Ok(());
         }
-        self.evaluate_in(allocation, &allocation.first_order())
+        self.evaluate_in(layout, &layout.first_order())
     }
 
-    fn evaluate_in(&mut self, allocation: &Allocation, order: &Order) -> Result<()> {
-        let Space { site, request, .. } = self.space;
+    fn evaluate_in(&mut self, layout: &Layout, order: &Order) -> Result<()> {
+        let Space { network, request, .. } = self.space;
         let shares = self.space.shares(order);
-        let seconds = simulate(self.model, site, &shares, self.options)?.seconds;
-        let held =
-            |it: &Share| if request.exclusive { site.hosts[it.host].cpus } else { it.processes };
+        let seconds = simulate(self.model, network, &shares, self.options)?.seconds;
+        let charged =
+            |it: &Share| if request.exclusive { network.hosts[it.host].cpus } else { it.processes };
         let result = Configuration {
-            processes: allocation.processes(),
+            processes: layout.processes(),
             seconds,
-            core_hours: f64::from(shares.iter().map(held).sum::<u32>()) * seconds / 3600.0,
+            core_hours: f64::from(shares.iter().map(charged).sum::<u32>()) * seconds / 3600.0,
             efficiency: 0.0,
             meets_deadline: request.deadline.is_none_or(|deadline| seconds <= deadline),
             shares,
         };
-        self.tried.push(Tried { allocation: allocation.clone(), result, is_explored: false });
+        self.tried.push(Tried { layout: layout.clone(), result, is_explored: false });
         Ok(())
     }
 
-    /// Spare simulations go to other orders of the ranks, for the best allocations first.
-    fn try_all(&mut self, all: &[Allocation]) -> Result<()> {
-        all.iter().try_for_each(|allocation| self.evaluate(allocation))?;
-        let Space { site, request, .. } = self.space;
-        if request.uniform || site.hosts.len() > MOST_HOSTS_REORDERED {
+    /// Spare simulations go to other orders of the ranks, for the best layouts first.
+    fn try_all(&mut self, all: &[Layout]) -> Result<()> {
+        all.iter().try_for_each(|layout| self.evaluate(layout))?;
+        let Space { network, request, .. } = self.space;
+        if request.uniform || network.hosts.len() > MOST_HOSTS_REORDERED {
             return Ok(());
         }
         self.tried.sort_by_key(|tried| rank(&tried.result, request.target));
-        let best: Vec<_> = self.tried.iter().map(|tried| tried.allocation.clone()).collect();
-        for allocation in &best {
-            let others = std::iter::successors(allocation.first_order().next(), Order::next);
+        let best: Vec<_> = self.tried.iter().map(|tried| tried.layout.clone()).collect();
+        for layout in &best {
+            let others = std::iter::successors(layout.first_order().next(), Order::next);
             for order in others.take(MAX_CONFIGURATIONS - self.tried.len()) {
-                self.evaluate_in(allocation, &order)?;
+                self.evaluate_in(layout, &order)?;
             }
         }
         Ok(())
@@ -187,8 +191,8 @@ impl Search<'_> {
 
     fn explore(&mut self) -> Result<()> {
         let candidates = Candidates::new(self.space);
-        for allocation in candidates.survey() {
-            self.evaluate(&allocation)?;
+        for layout in candidates.survey() {
+            self.evaluate(&layout)?;
             if self.tried.len() == MAX_SURVEYED {
                 break;
             }
@@ -199,8 +203,8 @@ impl Search<'_> {
             let open = self.tried.iter_mut().filter(|tried| !tried.is_explored);
             let Some(best) = open.min_by_key(|tried| rank(&tried.result, target)) else { break };
             best.is_explored = true;
-            for allocation in candidates.around(&best.allocation, &sizes) {
-                self.evaluate(&allocation)?;
+            for layout in candidates.around(&best.layout, &sizes) {
+                self.evaluate(&layout)?;
             }
         }
         Ok(())

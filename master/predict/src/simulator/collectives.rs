@@ -2,7 +2,7 @@
 
 use crate::model::Collective;
 
-/// What one rank does in one round. It waits for both before the next.
+/// What one rank sends and receives in one round. It waits for both before the next round.
 #[derive(Default)]
 pub(super) struct Round {
     pub(super) to: Option<usize>,
@@ -12,12 +12,9 @@ pub(super) struct Round {
 }
 
 impl Round {
-    fn send(to: usize, blocks: usize) -> Self {
-        Self { to: Some(to), from: None, blocks }
-    }
-
-    fn receive(from: usize) -> Self {
-        Self { from: Some(from), ..Self::default() }
+    /// This rank's part in one message between two ranks.
+    fn pass(rank: usize, from: usize, to: usize, blocks: usize) -> Self {
+        Self { to: (rank == from).then_some(to), from: (rank == to).then_some(from), blocks }
     }
 
     fn both(to: usize, from: usize) -> Self {
@@ -25,7 +22,7 @@ impl Round {
     }
 }
 
-/// Absent after the last round.
+/// Returns `None` after the last round.
 pub(super) fn round(
     kind: Collective,
     rank: usize,
@@ -52,7 +49,7 @@ fn levels(size: usize) -> u32 {
     size.next_power_of_two().ilog2()
 }
 
-/// With rank 0 as the root.
+/// Rank 0 is the root of the tree.
 fn binomial_tree(kind: Collective, rank: usize, size: usize, number: u32) -> Option<Round> {
     let from_last = levels(size).checked_sub(number + 1)?;
     let is_outward = matches!(kind, Collective::Broadcast | Collective::Scatter);
@@ -66,7 +63,7 @@ fn binomial_tree(kind: Collective, rank: usize, size: usize, number: u32) -> Opt
         _ => 1,
     };
     let (from, to) = if is_outward { (parent, child) } else { (child, parent) };
-    Some(if rank == from { Round::send(to, blocks) } else { Round::receive(from) })
+    Some(Round::pass(rank, from, to, blocks))
 }
 
 /// Ranks beyond a power of two are paired off: the even one of a pair hands over its data first,
@@ -75,17 +72,14 @@ fn recursive_doubling(rank: usize, size: usize, number: u32) -> Option<Round> {
     let doublings = size.ilog2();
     let pairs = size - (1 << doublings);
     let is_paired = rank < 2 * pairs;
-    let sits_out = is_paired && rank.is_multiple_of(2);
-    let is_last = number == doublings + 1;
-    Some(if number > doublings + 1 || size == 1 {
+    let (even, odd) = (rank & !1, rank | 1);
+    if number > doublings + 1 || size == 1 {
         return None;
-    } else if number == 0 || is_last {
-        match (is_paired, sits_out != is_last) {
-            (false, _) => Round::default(),
-            (true, true) => Round::send(rank ^ 1, 1),
-            (true, false) => Round::receive(rank ^ 1),
-        }
-    } else if sits_out {
+    }
+    let is_handover = number == 0 || number == doublings + 1;
+    Some(if is_paired && is_handover {
+        if number == 0 { Round::pass(rank, even, odd, 1) } else { Round::pass(rank, odd, even, 1) }
+    } else if is_handover || is_paired && rank == even {
         Round::default()
     } else {
         let place = (if is_paired { rank / 2 } else { rank - pairs }) ^ (1 << (number - 1));

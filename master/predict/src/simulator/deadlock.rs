@@ -1,10 +1,11 @@
 //! Explains a simulation that has stopped with something left undone.
 
-use super::Simulator;
-use super::messages::{Stage, Tag};
+use itertools::Itertools;
+
+use super::mailboxes::{Stage, Tag};
 use super::process::State;
+use super::state::Simulator;
 use crate::error::{Cause, Result};
-use crate::model::Collective;
 
 const MOST_RANKS_LISTED: usize = 8;
 
@@ -12,11 +13,11 @@ impl Simulator<'_> {
     pub(super) fn check_end(&self) -> Result<()> {
         let is_stuck = |rank: &usize| {
             let process = &self.processes[*rank];
-            process.state != State::Ended || !self.post.mailboxes[*rank].posted.is_empty()
+            process.state != State::Ended || !self.traffic.mailboxes[*rank].posted.is_empty()
         };
         let stuck: Vec<_> = (0..self.processes.len()).filter(is_stuck).collect();
         let Some(first) = stuck.first() else {
-            let lost = self.post.messages.iter().find(|message| message.stage != Stage::Gone);
+            let lost = self.traffic.messages.iter().find(|message| message.stage != Stage::Gone);
             return lost.map_or(Ok(()), |message| {
                 let cause = Cause::NeverReceived(message.envelope.to as u32);
                 Err(self.blame(message.envelope.from, cause, message.line))
@@ -33,12 +34,8 @@ impl Simulator<'_> {
         }
         let last = chain[chain.len() - 1];
         let cause = chain.iter().position(|rank| *rank == last).unwrap_or(0);
-        let mut listed: Vec<usize> = Vec::new();
-        for rank in chain[cause..].iter().chain(&stuck) {
-            if listed.len() < MOST_RANKS_LISTED && !listed.contains(rank) {
-                listed.push(*rank);
-            }
-        }
+        let listed = chain[cause..].iter().chain(&stuck).copied().unique();
+        let listed: Vec<_> = listed.take(MOST_RANKS_LISTED).collect();
         let describe = |rank: &usize| format!("\n  rank {rank} {}", self.wait_of(*rank).1);
         let mut waits: String = listed.iter().map(describe).collect();
         if stuck.len() > listed.len() {
@@ -48,17 +45,17 @@ impl Simulator<'_> {
         Err(Cause::Deadlock { processes, waits }.at(self.processes[last].line))
     }
 
-    /// Whom the rank waits for, and in words for what.
+    /// Returns the peer that the rank waits for, and a description of the wait.
     fn wait_of(&self, rank: usize) -> (Option<usize>, String) {
         let awaits = |group| match self.processes[rank].state {
             State::Waiting(Some(awaited)) => awaited == group,
             _ => true,
         };
-        let mut receives = self.post.mailboxes[rank].posted.iter();
+        let mut receives = self.traffic.mailboxes[rank].posted.iter();
         let receive = receives.find(|posted| awaits(posted.group));
         let receive = receive.map(|it| ("to receive from", it.from, it.tag, it.line));
         let send = || {
-            let mut own = self.post.messages.iter().filter(|it| it.envelope.from == rank);
+            let mut own = self.traffic.messages.iter().filter(|it| it.envelope.from == rank);
             let it = own.find(|it| it.stage == Stage::Unsent && it.sender.is_some_and(awaits))?;
             Some(("to send to", Some(it.envelope.to), Some(it.envelope.tag), it.line))
         };
@@ -67,9 +64,7 @@ impl Simulator<'_> {
         };
         let whom = peer.map_or("any rank".into(), |peer| format!("rank {peer}"));
         let what = match tag {
-            Some(Tag::Collective(kind, _)) => {
-                format!("in <{}> for {whom}", Collective::NAMED[kind as usize].0)
-            }
+            Some(Tag::Collective(kind, _)) => format!("in <{kind}> for {whom}"),
             Some(Tag::Own(tag @ 1..)) => format!("{action} {whom} with tag {tag}"),
             _ => format!("{action} {whom}"),
         };

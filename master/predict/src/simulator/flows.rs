@@ -4,23 +4,22 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Ticks, after, seconds};
+use super::time::{Ticks, after, seconds};
 use crate::error::Cause;
-use crate::site::{Link, Site, Wire};
+use crate::network::{Link, Network, Wire};
 
 struct Path {
     wire: Wire,
     channels: Vec<usize>,
 }
 
-/// A link in use.
 #[derive(Default)]
 struct Channel {
     bandwidth: f64,
-    /// By message.
+    /// The messages that cross the link.
     flows: Vec<usize>,
     is_affected: bool,
-    /// While rates are shared out: what is left, and for how many flows.
+    /// While rates are shared out, these are the bandwidth and the number of flows that are left.
     spare: f64,
     unrated: usize,
 }
@@ -28,7 +27,7 @@ struct Channel {
 #[derive(Clone, Default)]
 struct Flow {
     path: usize,
-    /// Bytes, as of `since`.
+    /// The bytes that were still to be sent at `since`.
     left: f64,
     since: Ticks,
     rate: f64,
@@ -42,22 +41,27 @@ pub(super) struct Flows {
     path_ids: FxHashMap<(usize, usize), usize>,
     channels: Vec<Channel>,
     channel_ids: FxHashMap<Link, usize>,
-    /// By message.
+    /// The flows are indexed by message.
     flows: Vec<Flow>,
     active: Vec<usize>,
-    next_end: Option<Ticks>,
+    pub(super) next_end: Option<Ticks>,
     affected: Vec<usize>,
     unrated: Vec<usize>,
 }
 
 impl Flows {
-    pub(super) fn path(&mut self, site: &Site, from: usize, to: usize) -> Result<usize, Cause> {
+    pub(super) fn path(
+        &mut self,
+        network: &Network,
+        from: usize,
+        to: usize,
+    ) -> Result<usize, Cause> {
         if let Some(id) = self.path_ids.get(&(from, to)) {
             return Ok(*id);
         }
-        let cluster = |host: usize| site.clusters[site.hosts[host].cluster].name.clone();
+        let cluster = |host: usize| network.clusters[network.hosts[host].cluster].name.clone();
         let route =
-            site.route(from, to).ok_or_else(|| Cause::Unlinked(cluster(from), cluster(to)))?;
+            network.route(from, to).ok_or_else(|| Cause::Unlinked(cluster(from), cluster(to)))?;
         let channels = route.links.into_iter().map(|(link, bandwidth)| {
             *self.channel_ids.entry(link).or_insert_with(|| {
                 self.channels.push(Channel { bandwidth, ..Channel::default() });
@@ -75,7 +79,7 @@ impl Flows {
         wire.latency + if channels.is_empty() { bytes / wire.bandwidth } else { 0.0 }
     }
 
-    /// False if the delay was all.
+    /// Returns false if the message needs no flow, because `delay` covered all of its time.
     pub(super) fn start(&mut self, message: usize, path: usize, bytes: f64, now: Ticks) -> bool {
         if bytes == 0.0 || self.paths[path].channels.is_empty() {
             return false;
@@ -90,10 +94,6 @@ impl Flows {
             affect(&mut self.channels, &mut self.affected, *channel);
         }
         true
-    }
-
-    pub(super) fn next_end(&self) -> Option<Ticks> {
-        self.next_end
     }
 
     pub(super) fn end_of(&self, message: usize) -> Ticks {

@@ -2,15 +2,17 @@
 
 use std::cmp::Reverse;
 
-use super::messages::{Envelope, Posted, Tag};
+use super::collectives;
+use super::mailboxes::{Envelope, Posted, Tag};
 use super::process::State;
-use super::{Event, Simulator, after, collectives};
-use crate::error::{Cause, Error, Result};
+use super::state::{Event, Simulator};
+use super::time::after;
+use crate::error::{Cause, Result};
 use crate::expression::{Expression, whole};
 use crate::model::{BLOCKING, Collective, Exchange, Operation};
 
 impl Simulator<'_> {
-    /// Until the rank must wait.
+    /// Runs the rank until it must wait.
     pub(super) fn advance(&mut self, rank: usize) -> Result<()> {
         while self.processes[rank].state == State::Running {
             self.count_work()?;
@@ -23,11 +25,6 @@ impl Simulator<'_> {
             }
         }
         Ok(())
-    }
-
-    pub(super) fn blame(&self, rank: usize, cause: Cause, line: u32) -> Error {
-        let processes = self.processes.len() as u32;
-        Cause::InRank { processes, rank: rank as u32, cause: cause.into() }.at(line)
     }
 
     fn execute(&mut self, rank: usize, operation: &Operation, line: u32) -> Result<(), Cause> {
@@ -50,7 +47,7 @@ impl Simulator<'_> {
         match operation {
             Operation::Assign(slot, value) => process.slots[*slot] = value.value(&process.slots),
             Operation::Compute(seconds) => {
-                process.owed += amount("`seconds`", seconds, &process.slots)?;
+                process.deferred += amount("`seconds`", seconds, &process.slots)?;
             }
             Operation::Jump(target) => process.next = *target,
             Operation::JumpUnless(test, target) => {
@@ -80,13 +77,13 @@ impl Simulator<'_> {
 
     fn must_compute_first(&mut self, rank: usize) -> bool {
         let process = &mut self.processes[rank];
-        if process.owed == 0.0 {
+        if process.deferred == 0.0 {
             return false;
         }
-        let until = after(self.now, std::mem::take(&mut process.owed) * process.pace);
+        let until = after(self.now, std::mem::take(&mut process.deferred) * process.slowdown);
         process.state = State::Computing { until };
         process.interactions += 1;
-        self.agenda.push(Reverse((until, Event::Computed { rank: rank as u32 })));
+        self.events.push(Reverse((until, Event::Computed { rank: rank as u32 })));
         true
     }
 
@@ -108,7 +105,7 @@ impl Simulator<'_> {
         Ok(())
     }
 
-    /// One round of it. The instruction is executed again until no round is left.
+    /// Runs one round of a collective. The instruction is repeated until no round is left.
     fn collective(
         &mut self,
         rank: usize,

@@ -1,7 +1,7 @@
 //! Loops as one rank sees them. Turns that only compute are multiplied out here.
 
-use super::Simulator;
-use super::process::Turns;
+use super::process::Progress;
+use super::state::Simulator;
 use crate::error::Cause;
 use crate::expression::whole;
 use crate::model::Loop;
@@ -24,8 +24,8 @@ impl Simulator<'_> {
             return Ok(());
         }
         let period = period(shape, &process.slots).unwrap_or(0);
-        let mark = (process.interactions, process.owed);
-        process.turns[id] = Turns { entry: self.work, done: 0, count, period, mark };
+        let mark = (process.interactions, process.deferred);
+        process.turns[id] = Progress { entry: self.work, done: 0, count, period, mark };
         Ok(())
     }
 
@@ -39,9 +39,9 @@ impl Simulator<'_> {
             if turns.mark.0 == process.interactions && !shape.assigns {
                 let periods = (turns.count - turns.done) / turns.period;
                 turns.done += periods * turns.period;
-                process.owed += (process.owed - turns.mark.1) * periods as f64;
+                process.deferred += (process.deferred - turns.mark.1) * periods as f64;
             }
-            turns.mark = (process.interactions, process.owed);
+            turns.mark = (process.interactions, process.deferred);
         }
         let left = turns.count - turns.done;
         if left == 0 {
@@ -50,7 +50,7 @@ impl Simulator<'_> {
         }
         process.slots[shape.index] = turns.done as f64;
         process.next = shape.body;
-        if is_regular && self.watches[id].wants_state(rank, left) && !self.due.contains(&id) {
+        if is_regular && self.samplers[id].wants_state(rank, left) && !self.due.contains(&id) {
             self.due.push(id);
         }
         Ok(())
@@ -58,10 +58,10 @@ impl Simulator<'_> {
 
     pub(super) fn leave_loop(&mut self, rank: usize, id: usize) {
         let (shape, process) = (&self.program.loops[id], &mut self.processes[rank]);
-        process.turns[id] = Turns::default();
+        process.turns[id] = Progress::default();
         process.slots[shape.index] = 0.0;
         process.next = shape.exit;
-        self.watches[id].release(rank);
+        self.samplers[id].release(rank);
     }
 }
 
@@ -69,10 +69,6 @@ impl Simulator<'_> {
 fn period(shape: &Loop, slots: &[f64]) -> Option<u64> {
     shape.moduli.as_ref()?.iter().try_fold(1, |period: u64, modulus| {
         let modulus = whole(modulus.value(slots), MAX_COUNT).filter(|modulus| *modulus > 0)?;
-        let (mut divisor, mut rest) = (period, modulus);
-        while rest > 0 {
-            (divisor, rest) = (rest, divisor % rest);
-        }
-        (period / divisor).checked_mul(modulus)
+        (period / num_integer::gcd(period, modulus)).checked_mul(modulus)
     })
 }

@@ -6,9 +6,11 @@
 
 use std::cmp::Reverse;
 
-use super::messages::{Stage, Tag};
-use super::process::{State, Turns};
-use super::{Event, Simulator, TICKS_PER_SECOND, Ticks, seconds};
+use super::mailboxes::{Stage, Tag};
+use super::process::State;
+use super::snapshot::{Sampler, Snapshot, repeats};
+use super::state::{Event, Simulator};
+use super::time::{TICKS_PER_SECOND, Ticks};
 
 /// Two states are alike if no time in them differs by more than this part of the time between
 /// them, which is then about the error of skipping. Contention can keep a state from ever
@@ -18,83 +20,39 @@ const ROUNDING: f64 = 1e-6;
 /// States that are merely alike must lie this many turns apart. Over fewer, a difference that is
 /// still growing passes for a small one.
 const FEWEST_TURNS_APART: u64 = 4;
-const FEWEST_TURNS_LEFT: u64 = 3;
-/// Taking states must stay cheap beside simulating.
+/// Snapshots must stay cheap compared with simulating.
 const WORDS_PER_WORK: u64 = 4;
-
-/// Takes a state whenever one rank has done some more turns of one loop.
-#[derive(Default)]
-pub(super) struct Watch {
-    rank: Option<usize>,
-    /// It lets 2^sparseness turns go by between states.
-    sparseness: u32,
-    turns: u64,
-    last_work: u64,
-    earlier: Option<Snapshot>,
-    compared: u64,
-    patience: u64,
-}
-
-impl Watch {
-    pub(super) fn wants_state(&mut self, rank: usize, turns_left: u64) -> bool {
-        if turns_left < FEWEST_TURNS_LEFT || *self.rank.get_or_insert(rank) != rank {
-            return false;
-        }
-        self.turns += 1;
-        self.turns.trailing_zeros() >= self.sparseness
-    }
-
-    pub(super) fn release(&mut self, rank: usize) {
-        if self.rank == Some(rank) {
-            *self = Self::default();
-        }
-    }
-}
-
-#[derive(Default)]
-struct Snapshot {
-    now: Ticks,
-    skipped: f64,
-    /// All that must recur exactly.
-    words: Vec<u64>,
-    /// How long each message has to go in its stage.
-    messages: Vec<Ticks>,
-    /// Each rank's interactions, and how long it has to compute.
-    ranks: Vec<(u64, Ticks)>,
-    /// By rank, then by loop.
-    turns: Vec<Turns>,
-}
 
 impl Simulator<'_> {
     pub(super) fn look_for_period(&mut self, id: usize) {
-        if self.watches[id].rank.is_none() {
+        if self.samplers[id].rank.is_none() {
             return;
         }
         let state = self.snapshot();
-        let mut watch = std::mem::take(&mut self.watches[id]);
-        if (self.work - watch.last_work) * WORDS_PER_WORK < state.words.len() as u64 {
-            watch.sparseness += 1;
+        let mut sampler = std::mem::take(&mut self.samplers[id]);
+        if (self.work - sampler.last_work) * WORDS_PER_WORK < state.words.len() as u64 {
+            sampler.sparseness += 1;
         }
-        watch.last_work = self.work;
-        watch.compared += 1;
-        let is_far = watch.compared << watch.sparseness >= FEWEST_TURNS_APART;
+        sampler.last_work = self.work;
+        sampler.compared += 1;
+        let is_far = sampler.compared << sampler.sparseness >= FEWEST_TURNS_APART;
         let tolerance = if is_far { TOLERANCE } else { ROUNDING };
-        let repeats = watch.earlier.as_ref().and_then(|it| repeats(it, &state, tolerance));
-        if let (Some(earlier), Some(repeats @ 1..)) = (&watch.earlier, repeats) {
+        let repeats = sampler.earlier.as_ref().and_then(|it| repeats(it, &state, tolerance));
+        if let (Some(earlier), Some(repeats @ 1..)) = (&sampler.earlier, repeats) {
             self.skip(earlier, &state, repeats);
-            watch = Watch::default();
-        } else if watch.compared >= watch.patience {
-            (watch.earlier, watch.compared) = (Some(state), 0);
-            watch.patience += watch.patience / 2 + 1;
+            sampler = Sampler::default();
+        } else if sampler.compared >= sampler.patience {
+            (sampler.earlier, sampler.compared) = (Some(state), 0);
+            sampler.patience += sampler.patience / 2 + 1;
         }
-        self.watches[id] = watch;
+        self.samplers[id] = sampler;
     }
 
     fn snapshot(&self) -> Snapshot {
         let mut state = Snapshot { now: self.now, skipped: self.skipped, ..Snapshot::default() };
         let words = &mut state.words;
         let optional = |value: Option<usize>| value.map_or(u64::MAX, |value| value as u64);
-        for (process, mailbox) in self.processes.iter().zip(&self.post.mailboxes) {
+        for (process, mailbox) in self.processes.iter().zip(&self.traffic.mailboxes) {
             let (doing, busy) = match process.state {
                 State::Running | State::Ended => (0, 0),
                 State::Computing { until } => (1, until - self.now),
@@ -112,10 +70,11 @@ impl Simulator<'_> {
             words.extend(mailbox.posted.iter().flat_map(|posted| {
                 [optional(posted.from), posted.tag.map_or(u64::MAX, word), posted.group as u64]
             }));
-            let senders = mailbox.unmatched.iter().map(|id| self.post.messages[*id].envelope.from);
+            let senders =
+                mailbox.unmatched.iter().map(|id| self.traffic.messages[*id].envelope.from);
             words.extend(senders.map(|from| from as u64));
         }
-        let messages = self.post.messages.iter().enumerate();
+        let messages = self.traffic.messages.iter().enumerate();
         let mut open: Vec<_> = messages.filter(|(_, it)| it.stage != Stage::Gone).collect();
         open.sort_unstable_by_key(|(_, message)| (message.envelope.from, message.serial));
         for (id, message) in open {
@@ -151,7 +110,7 @@ impl Simulator<'_> {
                 *until = until.saturating_sub(passed).max(self.now + 1);
             }
         }
-        let events = std::mem::take(&mut self.agenda).into_iter();
+        let events = std::mem::take(&mut self.events).into_iter();
         let moved = events.map(|Reverse((time, event))| match event {
             Event::Computed { rank } => match self.processes[rank as usize].state {
                 State::Computing { until } => Reverse((until, event)),
@@ -159,48 +118,8 @@ impl Simulator<'_> {
             },
             Event::LatencyOver { .. } => Reverse((time, event)),
         });
-        self.agenda = moved.collect();
+        self.events = moved.collect();
     }
-}
-
-impl Snapshot {
-    fn since(&self, earlier: &Self) -> f64 {
-        seconds(self.now - earlier.now) + (self.skipped - earlier.skipped)
-    }
-
-    /// Such a rank takes no part in the period, and skipping brings its end closer.
-    fn is_in_one_computation(&self, earlier: &Self, rank: usize) -> bool {
-        self.ranks[rank].1 > 0 && self.ranks[rank].0 == earlier.ranks[rank].0
-    }
-}
-
-/// How often what happened between the two states will happen again, if they are alike.
-fn repeats(earlier: &Snapshot, state: &Snapshot, tolerance: f64) -> Option<u64> {
-    let period = state.since(earlier);
-    let is_close = |a: Ticks, b: Ticks| seconds(a.abs_diff(b)) <= period * tolerance;
-    let mut messages = earlier.messages.iter().zip(&state.messages);
-    if earlier.words != state.words || !messages.all(|(a, b)| is_close(*a, *b)) {
-        return None;
-    }
-    let mut repeats = u64::MAX;
-    for (rank, ((_, before), (_, busy))) in earlier.ranks.iter().zip(&state.ranks).enumerate() {
-        if state.is_in_one_computation(earlier, rank) {
-            repeats = repeats.min((seconds(*busy) / period) as u64);
-        } else if !is_close(*before, *busy) {
-            return None;
-        }
-    }
-    for (before, turns) in earlier.turns.iter().zip(&state.turns) {
-        if (before.done, before.count) == (turns.done, turns.count) {
-            continue;
-        }
-        let progress = turns.done.checked_sub(before.done)?;
-        if before.entry != turns.entry || progress.checked_rem(turns.period)? != 0 {
-            return None;
-        }
-        repeats = repeats.min((turns.count - turns.done - 1) / progress);
-    }
-    (repeats < u64::MAX).then_some(repeats)
 }
 
 fn word(tag: Tag) -> u64 {

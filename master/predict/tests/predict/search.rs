@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use topcluster_predict::{
-    Cause, Counts, Model, Options, Outcome, Request, Share, Site, Target, search, simulate,
+    Cause, Counts, Model, Network, Options, Outcome, Request, Share, Target, search, simulate,
 };
 
 use crate::examples::{Example, checkout};
@@ -20,7 +20,7 @@ const EXAMPLES: [Example; 4] = [
 /// 100 s that divide, and a second for each process.
 const AMDAHL: &str = r#"<compute seconds="100 / size + size"/>"#;
 
-fn example_site(name: &str) -> Site {
+fn example_site(name: &str) -> Network {
     site(&std::fs::read_to_string(checkout(&format!("examples/sites/{name}.toml"))).unwrap())
 }
 
@@ -28,14 +28,14 @@ fn counts(text: &str) -> Counts {
     text.parse().unwrap()
 }
 
-fn found(model: &Model, site: &Site, request: &Request) -> Outcome {
+fn found(model: &Model, site: &Network, request: &Request) -> Outcome {
     search(model, site, request, AMPLE).unwrap()
 }
 
 /// Processes and seconds.
 fn simulate_each(
     model: &Model,
-    site: &Site,
+    site: &Network,
     all: impl Iterator<Item = Vec<Share>>,
 ) -> Vec<(f64, f64)> {
     let simulated = all.filter_map(|shares| {
@@ -58,7 +58,7 @@ fn every_allocation() -> impl Iterator<Item = Vec<Share>> {
 
 /// For each target, how the search's choice compares with the best of `all`. The deadline lies
 /// half as far again beyond the least time.
-fn ratios_to_best(model: &Model, site: &Site, all: &[(f64, f64)]) -> [f64; 3] {
+fn ratios_to_best(model: &Model, site: &Network, all: &[(f64, f64)]) -> [f64; 3] {
     let least = all.iter().map(|it| it.1).fold(f64::INFINITY, f64::min);
     let cases =
         [(Target::Time, None), (Target::Efficiency, None), (Target::Cost, Some(least * 1.5))];

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use tempfile::TempDir;
-use topcluster_predict::{Share, Site};
+use topcluster_predict::{Network, Share};
 
 use crate::examples::{Example, number_after};
 
@@ -44,8 +44,8 @@ const SETTINGS: [&str; 13] = [
     "smpi/wtime:0",
 ];
 
-pub(crate) fn site() -> Site {
-    Site::read(SITE.as_bytes()).unwrap()
+pub(crate) fn site() -> Network {
+    Network::read(SITE.as_bytes()).unwrap()
 }
 
 pub(crate) fn shares(ranks: u32, per_host: u32) -> Vec<Share> {

@@ -1,6 +1,6 @@
 //! The site file.
 
-use topcluster_predict::{Site, Wire};
+use topcluster_predict::{Network, Wire};
 
 use crate::examples::checkout;
 use crate::support::*;
@@ -30,8 +30,8 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
         (r#"hosts = [{ name = "a", cpus = "2" }]"#, "expected a count"),
         ("version = 2", "version 1 of the format, not 2"),
     ] {
-        let message = placed(Site::read(format!("# A site.\n{text}").as_bytes()));
+        let message = placed(Network::read(format!("# A site.\n{text}").as_bytes()));
         assert!(message.starts_with("2: ") && message.contains(expected), "{text}: {message}");
     }
-    assert_eq!(placed(Site::read(b"")), "0: the site has no hosts");
+    assert_eq!(placed(Network::read(b"")), "0: the site has no hosts");
 }

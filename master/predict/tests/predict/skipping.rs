@@ -1,7 +1,7 @@
 //! Long loops cost little, and skipping their turns changes no result.
 
 use proptest::prelude::*;
-use topcluster_predict::{Model, Options, Simulation, Site, simulate};
+use topcluster_predict::{Model, Network, Options, Simulation, simulate};
 
 use crate::examples::Example;
 use crate::support::*;
@@ -9,7 +9,7 @@ use crate::support::*;
 const UNEVEN: &str =
     r#"hosts = [{ name = "a", cpus = 2, speed = 1.3 }, { name = "b", count = 3, cpus = 2 }]"#;
 
-fn both_ways(model: &Model, site: &Site, counts: &[u32]) -> [Simulation; 2] {
+fn both_ways(model: &Model, site: &Network, counts: &[u32]) -> [Simulation; 2] {
     [false, true].map(|every_turn| {
         simulate(model, site, &shares(counts), Options { every_turn, ..Options::default() })
             .unwrap()

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use topcluster_predict::{Error, Model, Options, Share, Site, simulate};
+use topcluster_predict::{Error, Model, Network, Options, Share, simulate};
 
 pub(crate) const AMPLE: Duration = Duration::from_secs(600);
 
@@ -22,8 +22,8 @@ pub(crate) fn model(body: &str) -> Model {
 }
 
 #[track_caller]
-pub(crate) fn site(text: &str) -> Site {
-    Site::read(text.as_bytes()).unwrap()
+pub(crate) fn site(text: &str) -> Network {
+    Network::read(text.as_bytes()).unwrap()
 }
 
 /// So many processes on each of the first hosts.
@@ -33,7 +33,7 @@ pub(crate) fn shares(counts: &[u32]) -> Vec<Share> {
 }
 
 #[track_caller]
-pub(crate) fn seconds_on(model: &Model, site: &Site, counts: &[u32]) -> f64 {
+pub(crate) fn seconds_on(model: &Model, site: &Network, counts: &[u32]) -> f64 {
     simulate(model, site, &shares(counts), Options::default()).unwrap().seconds
 }
 

@@ -2,14 +2,17 @@
 
 use topcluster_chart::{Axis, BarChart, Bars, Line, LineChart};
 
-use crate::summary::ratio;
+use crate::model::Model;
+use crate::outcome::Outcome;
+use crate::results::{ModelResult, Results, SweepPoint};
+use crate::summary::{Metrics, Spread, Summary, ratio};
 use crate::tables::unit_for;
-use crate::{Metrics, Model, ModelResult, Outcome, Results, Spread, Summary, SweepPoint, TraceJob};
+use crate::trace::TraceJob;
 
-/// Moments at which a curve is computed: about one for each pixel.
+/// The number of points on a curve, which is about one for each pixel.
 const STEPS: u32 = 500;
 
-/// Without a model, the series is the log's.
+/// A series without a model holds the waits that the log records.
 pub(super) fn name(model: Option<Model>) -> String {
     model.map_or("recorded".into(), |model| model.to_string())
 }
@@ -42,40 +45,35 @@ fn completed<'a>(
 
 /// One of a summary's times, in seconds.
 #[derive(Clone, Copy)]
-struct Measure {
+pub(super) struct Measure {
     name: &'static str,
     mean: fn(&Metrics) -> f64,
     spread: fn(&Metrics<Spread>) -> Spread,
 }
 
-const MAKESPAN: Measure =
+pub(super) const MAKESPAN: Measure =
     Measure { name: "Makespan", mean: |it| it.makespan_s, spread: |it| it.makespan_s };
-const MEAN_WAIT: Measure =
+pub(super) const MEAN_WAIT: Measure =
     Measure { name: "Mean wait", mean: |it| it.mean_wait_s, spread: |it| it.mean_wait_s };
-const PREPARATION: Measure =
+pub(super) const PREPARATION: Measure =
     Measure { name: "Preparation", mean: |it| it.preparation_s, spread: |it| it.preparation_s };
 
 impl Measure {
-    fn bars<'a>(
-        self,
-        name: String,
-        unit: f64,
-        of: impl Iterator<Item = &'a Summary> + Clone,
-    ) -> Bars {
-        let spreads = of.clone().map(|summary| (self.spread)(&summary.spread));
-        Bars::new(name, of.map(|summary| (self.mean)(&summary.mean) / unit))
+    fn bars(self, name: String, unit: f64, of: &[&Summary]) -> Bars {
+        let spreads = of.iter().map(|summary| (self.spread)(&summary.spread));
+        Bars::new(name, of.iter().map(|summary| (self.mean)(&summary.mean) / unit))
             .with_ranges(spreads.map(|spread| (spread.min / unit, spread.max / unit)))
     }
 
-    fn by_model(self, results: &Results) -> BarChart {
-        let summaries = results.models.iter().map(|result| &result.summary);
-        let (axis, unit) = time_axis(self.name, summaries.clone().map(|it| (self.mean)(&it.mean)));
+    pub(super) fn by_model(self, results: &Results) -> BarChart {
+        let summaries: Vec<_> = results.models.iter().map(|result| &result.summary).collect();
+        let (axis, unit) = time_axis(self.name, summaries.iter().map(|it| (self.mean)(&it.mean)));
         let models = results.models.iter().map(|result| result.model.to_string());
-        BarChart::new(self.name, "", models, axis).bars(self.bars(String::new(), unit, summaries))
+        BarChart::new(self.name, "", models, axis).bars(self.bars(String::new(), unit, &summaries))
     }
 
     /// The policies stand side by side, for each combination of the other settings.
-    fn by_setting(self, result: &ModelResult) -> BarChart {
+    pub(super) fn by_setting(self, result: &ModelResult) -> BarChart {
         let sizes = |point: &SweepPoint| {
             let entries = point.setting.entries().into_iter().filter(|(key, _)| *key != "policy");
             let (keys, values): (Vec<_>, Vec<_>) = entries.unzip();
@@ -91,57 +89,34 @@ impl Measure {
         groups.clone().take(1).flatten().enumerate().fold(chart, |chart, (position, point)| {
             let policy = point.setting.policy.map(|policy| policy.to_string()).unwrap_or_default();
             let points = groups.clone().filter_map(|group| group.get(position));
-            chart.bars(self.bars(policy, unit, points.map(|point| &point.summary)))
+            chart.bars(self.bars(policy, unit, &Vec::from_iter(points.map(|point| &point.summary))))
         })
     }
 }
 
-pub(super) fn makespans(results: &Results) -> BarChart {
-    MAKESPAN.by_model(results)
-}
-
-pub(super) fn mean_waits(results: &Results) -> BarChart {
-    MEAN_WAIT.by_model(results)
-}
-
-pub(super) fn swept_preparation(result: &ModelResult) -> BarChart {
-    PREPARATION.by_setting(result)
-}
-
-pub(super) fn swept_wait(result: &ModelResult) -> BarChart {
-    MEAN_WAIT.by_setting(result)
-}
-
-/// A curve for each model over time, from the values that `curve` gives at each step.
+/// A curve for each model over time, from the values that `curve` gives for a step length.
 fn over_time(
     results: &Results,
     title: &str,
     y: Axis,
-    curve: impl Fn(&ModelResult, Steps) -> Vec<f64>,
+    curve: impl Fn(&ModelResult, f64) -> Vec<f64>,
 ) -> LineChart {
     let end = |result| completed(results, result).map(|(_, it)| it.ended).fold(0.0, f64::max);
     let (x, unit) = time_axis("Time", results.models.iter().map(end));
     results.models.iter().fold(LineChart::new(title, x, y), |chart, result| {
-        let steps = Steps { length: end(result) / f64::from(STEPS) };
-        let times = (0..=STEPS).map(|index| f64::from(index) * steps.length / unit);
-        chart.line(line(Some(result.model), times.zip(curve(result, steps))))
+        let step = end(result) / f64::from(STEPS);
+        let times = (0..=STEPS).map(|index| f64::from(index) * step / unit);
+        chart.line(line(Some(result.model), times.zip(curve(result, step))))
     })
 }
 
-#[derive(Clone, Copy)]
-struct Steps {
-    length: f64,
-}
-
-impl Steps {
-    /// At each step, the sum of the changes that have happened by then.
-    fn sums(self, changes: impl Iterator<Item = (f64, f64)>) -> Vec<f64> {
-        let mut added = vec![0.0; STEPS as usize + 1];
-        for (time, change) in changes {
-            added[(ratio(time, self.length).ceil() as usize).min(STEPS as usize)] += change;
-        }
-        running_sum(added).collect()
+/// At each step of `step` seconds, the sum of the changes that have happened by then.
+fn sums(step: f64, changes: impl Iterator<Item = (f64, f64)>) -> Vec<f64> {
+    let mut added = vec![0.0; STEPS as usize + 1];
+    for (time, change) in changes {
+        added[(ratio(time, step).ceil() as usize).min(STEPS as usize)] += change;
     }
+    running_sum(added).collect()
 }
 
 fn running_sum(values: impl IntoIterator<Item = f64>) -> impl Iterator<Item = f64> {
@@ -152,15 +127,15 @@ fn running_sum(values: impl IntoIterator<Item = f64>) -> impl Iterator<Item = f6
 }
 
 pub(super) fn throughput(results: &Results) -> LineChart {
-    over_time(results, "Throughput", Axis::new("Jobs finished").whole(), |result, steps| {
-        steps.sums(completed(results, result).map(|(_, outcome)| (outcome.ended, 1.0)))
+    over_time(results, "Throughput", Axis::new("Jobs finished").whole(), |result, step| {
+        sums(step, completed(results, result).map(|(_, outcome)| (outcome.ended, 1.0)))
     })
 }
 
 pub(super) fn queue_length(results: &Results) -> LineChart {
-    over_time(results, "Queue", Axis::new("Jobs waiting").whole(), |result, steps| {
+    over_time(results, "Queue", Axis::new("Jobs waiting").whole(), |result, step| {
         let outcomes = completed(results, result).map(|(_, outcome)| outcome);
-        steps.sums(outcomes.flat_map(|it| [(it.submitted, 1.0), (it.started, -1.0)]))
+        sums(step, outcomes.flat_map(|it| [(it.submitted, 1.0), (it.started, -1.0)]))
     })
 }
 
@@ -168,15 +143,15 @@ pub(super) fn utilization(results: &Results) -> LineChart {
     let cores = results.scenario.cores() as f64;
     let work = |job: &TraceJob| job.run * f64::from(job.cores) / cores;
     let (y, unit) = time_axis("Work done", [results.trace.jobs.iter().map(work).sum()]);
-    over_time(results, "Accumulated utilisation", y, |result, steps| {
+    over_time(results, "Accumulated utilisation", y, |result, step| {
         let changes = completed(results, result).flat_map(|(job, outcome)| {
-            let pace = ratio(work(job), outcome.ended - outcome.started) / unit;
-            [(outcome.started, pace), (outcome.ended, -pace)]
+            let rate = ratio(work(job), outcome.ended - outcome.started) / unit;
+            [(outcome.started, rate), (outcome.ended, -rate)]
         });
-        // Each change of pace at time t has added `change * (now - t)` by now.
-        let offsets = steps.sums(changes.clone().map(|(time, change)| (time, time * change)));
-        let at_steps = (0..).zip(steps.sums(changes).into_iter().zip(offsets));
-        let done = |(index, (pace, offset))| f64::from(index) * steps.length * pace - offset;
+        // Each change of rate at time t has added `change * (now - t)` by now.
+        let offsets = sums(step, changes.clone().map(|(time, change)| (time, time * change)));
+        let at_steps = (0..).zip(sums(step, changes).into_iter().zip(offsets));
+        let done = |(index, (rate, offset))| f64::from(index) * step * rate - offset;
         at_steps.map(done).map(|work: f64| work.max(0.0)).collect()
     })
 }
@@ -191,7 +166,7 @@ pub(super) fn accumulated_wait(results: &Results) -> LineChart {
     })
 }
 
-/// A name, a colour, and the jobs that have them.
+/// A series' name, its colour, and a test for the jobs that belong to it.
 type Kind = (&'static str, usize, fn(&Outcome) -> bool);
 
 fn by_job(
@@ -225,7 +200,7 @@ pub(super) fn deploying(result: &ModelResult) -> LineChart {
     by_job(result, "Deploying applications", Outcome::deploying, &kinds)
 }
 
-/// Each series' waits are in order.
+/// Each series' waits must be sorted.
 pub(super) fn wait_distribution(series: &[(Option<Model>, Vec<f64>)]) -> LineChart {
     let x = Axis::new("Wait (s)").logarithmic();
     let chart =

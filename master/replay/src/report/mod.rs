@@ -1,15 +1,17 @@
 //! The results as one HTML page that needs no other file, script or network.
 
+mod assumptions;
 mod figures;
-mod premises;
 
 use std::fmt::Display;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::summary::{mean, quantile, ratio};
-use crate::tables::{percent, time_span};
-use crate::{Model, ModelResult, Outcome, Results, Table};
+use crate::model::Model;
+use crate::outcome::Outcome;
+use crate::results::{ModelResult, Results};
+use crate::summary::{Metrics, mean, quantile};
+use crate::tables::{Table, change, percent, time_span};
 
 const STYLE: &str = include_str!("style.css");
 
@@ -40,7 +42,7 @@ impl Results {
                         (self.preparation())
                         (self.waits())
                         (self.sweep())
-                        (premises::section(self))
+                        (assumptions::section(self))
                     }
                 }
             }
@@ -63,8 +65,8 @@ impl Results {
                 ul.remarks { @for remark in self.remarks() { li { (remark) } } }
                 @if self.models.len() > 1 {
                     .figures {
-                        (figure(figures::makespans(self), self.whiskers()))
-                        (figure(figures::mean_waits(self), "From submission until the payload starts."))
+                        (figure(figures::MAKESPAN.by_model(self), self.whiskers()))
+                        (figure(figures::MEAN_WAIT.by_model(self), "From submission until the payload starts."))
                     }
                 }
                 dl.terms {
@@ -84,23 +86,20 @@ impl Results {
     fn cards(&self, subject: &ModelResult) -> Markup {
         let (model, mean) = (subject.model, &subject.summary.mean);
         let baselines = [Model::Physical, Model::Virtual, Model::Ideal, Model::Hybrid];
-        // Figures over other jobs are no baseline.
+        // A model that ran different jobs is no baseline.
         let baseline = (baselines.into_iter().filter_map(|other| self.of(other)))
             .find(|other| other.model != model && other.summary.skipped == subject.summary.skipped);
-        let against = |pick: fn(&crate::Metrics) -> f64| {
+        let against = |pick: fn(&Metrics) -> f64| {
             let other = baseline.filter(|other| pick(&other.summary.mean) > 0.0)?;
-            let change = (ratio(pick(mean), pick(&other.summary.mean)) - 1.0) * 100.0;
-            Some(format!("{change:+.1}% against {}", other.model))
+            let change = change(pick(mean), pick(&other.summary.mean));
+            Some(format!("{change} against {}", other.model))
         };
+        let of_run_time = "of the time that jobs ran".into();
         let cards = [
             ("Makespan", time_span(mean.makespan_s), against(|it| it.makespan_s)),
             ("Mean wait", time_span(mean.mean_wait_s), against(|it| it.mean_wait_s)),
             ("Utilisation", percent(mean.utilization), against(|it| it.utilization)),
-            (
-                "Preparation",
-                percent(mean.preparation_share),
-                Some("of the time that jobs ran".into()),
-            ),
+            ("Preparation", percent(mean.preparation_share), Some(of_run_time)),
         ];
         html! {
             .cards {
@@ -199,8 +198,8 @@ impl Results {
                     h2 { "Cache settings" }
                     .figures {
                         @for result in self.models.iter().filter(|result| !result.sweep.is_empty()) {
-                            (figure(figures::swept_preparation(result), "Obtaining VMs and deploying, summed over the jobs."))
-                            (figure(figures::swept_wait(result), ""))
+                            (figure(figures::PREPARATION.by_setting(result), "Obtaining VMs and deploying, summed over the jobs."))
+                            (figure(figures::MEAN_WAIT.by_setting(result), ""))
                         }
                     }
                     (table(&sweep))

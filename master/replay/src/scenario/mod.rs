@@ -12,7 +12,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use encoding_rs_io::DecodeReaderBytes;
+use itertools::Itertools;
 pub(crate) use sections::{Application, Cache, Catalogue, Costs, Draw, Failures, HostGroup, Jobs};
+pub use sections::{MAX_CORES, MAX_HOSTS};
 pub(crate) use sections::{Resize, Vms};
 use serde::Deserialize;
 pub use sweep::Setting;
@@ -20,10 +22,9 @@ use sweep::Sweep;
 use toml::Spanned;
 pub(crate) use values::{Count, Within};
 
-use crate::{Discipline, Model, ReplayError};
+use crate::error::{ReplayError, ScenarioError};
+use crate::model::{Discipline, Model};
 
-pub const MAX_HOSTS: u32 = 100_000;
-pub const MAX_CORES: u32 = 10_000_000;
 pub const MAX_SEEDS: u32 = 1000;
 const MAX_SWEEP_POINTS: usize = 1000;
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -47,20 +48,20 @@ pub struct Scenario {
     sweep: Option<Spanned<Sweep>>,
 }
 
-/// What the command line may say in place of a scenario.
+/// Command-line options that override a scenario.
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
     pub models: Vec<Model>,
     pub queue: Option<Discipline>,
-    /// Without `seeds`, the only seed.
+    /// The first seed. Without `seeds`, it is the only one.
     pub seed: Option<u32>,
     pub seeds: Option<u32>,
     pub first_jobs: Option<u32>,
 }
 
 impl Scenario {
-    /// Puts equal hosts, and a smaller one for the rest, in place of the scenario's. They run the
-    /// systems that jobs ask for in equal numbers.
+    /// Replaces the scenario's hosts with equal hosts, and a smaller one for the remaining cores.
+    /// The systems that jobs ask for are spread evenly over them.
     pub fn on_cores(mut self, cores: u32, cores_per_host: u32) -> Self {
         let cores_per_host = cores_per_host.max(1);
         let mut systems: Vec<_> = self.jobs.systems.keys().cloned().collect();
@@ -85,57 +86,55 @@ impl Scenario {
         let read = |opened: File| DecodeReaderBytes::new(opened).take(MAX_FILE_BYTES + 1);
         let size = File::open(file).and_then(|opened| read(opened).read_to_end(&mut bytes));
         let text = String::from_utf8_lossy(&bytes);
-        let invalid = |span: Range<usize>, cause: String| {
+        let invalid = |span: Range<usize>, cause| {
             let line = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
-            ReplayError::Invalid { file: file.into(), line, cause }
+            ReplayError::Scenario { file: file.into(), line, cause }
         };
         if size.map_err(ReplayError::unreadable(file))? as u64 > MAX_FILE_BYTES {
-            let most = MAX_FILE_BYTES >> 20;
-            return Err(invalid(0..0, format!("a scenario may have at most {most} MiB")));
+            return Err(invalid(0..0, ScenarioError::TooLarge(MAX_FILE_BYTES >> 20)));
         }
-        let scenario: Self = toml::from_str(&text)
-            .map_err(|error| invalid(error.span().unwrap_or_default(), error.message().into()))?;
+        let scenario: Self = toml::from_str(&text).map_err(|error| {
+            invalid(error.span().unwrap_or_default(), ScenarioError::Toml(error.into()))
+        })?;
         scenario.check().map_err(|(span, cause)| invalid(span, cause))?;
         Ok(scenario)
     }
 
-    /// What no single value shows.
-    fn check(&self) -> Result<(), (Range<usize>, String)> {
+    /// Checks the rules that involve more than one value.
+    fn check(&self) -> Result<(), (Range<usize>, ScenarioError)> {
         let hosts = self.hosts.iter().map(|group| u64::from(group.count.0)).sum::<u64>();
         if hosts > MAX_HOSTS.into() {
-            return Err((0..0, format!("a site may have {MAX_HOSTS} hosts, and this has {hosts}")));
+            return Err((0..0, ScenarioError::TooManyHosts { hosts, most: MAX_HOSTS }));
         }
         let mut names = BTreeSet::new();
         for Application { name, preinstalled, .. } in &self.applications {
             if !names.insert(name.get_ref()) {
-                return Err((name.span(), format!("`{name}` is listed twice")));
+                return Err((name.span(), ScenarioError::RepeatedApplication(name.to_string())));
             }
             if let Some(host) = preinstalled.iter().find(|host| u64::from(*host.get_ref()) >= hosts)
             {
-                let cause = format!("there is no host {host}; the {hosts} hosts count from 0");
+                let cause = ScenarioError::NoSuchHost { host: *host.get_ref(), hosts };
                 return Err((host.span(), cause));
             }
         }
         if let Some(Catalogue { smallest_mib, largest_mib, .. }) = &self.catalogue
             && largest_mib.get_ref().0 < smallest_mib.0
         {
-            return Err((largest_mib.span(), "`largest_mib` is less than `smallest_mib`".into()));
+            return Err((largest_mib.span(), ScenarioError::SizesReversed));
         }
         if let (Some(share), Some(_)) =
             (&self.cache.room_on_host_share, self.cache.room_on_host_mib)
         {
-            let cause = "give either `room_on_host_share` or `room_on_host_mib`";
-            return Err((share.span(), cause.into()));
+            return Err((share.span(), ScenarioError::RoomGivenTwice));
         }
         if let Some(every) = &self.failures.host_every
             && **every.get_ref() <= self.failures.repair.max(Duration::from_secs(60))
         {
-            let cause = "`host_every` must be longer than `repair`, and than a minute";
-            return Err((every.span(), cause.into()));
+            return Err((every.span(), ScenarioError::FailuresTooFrequent));
         }
         match &self.sweep {
             Some(sweep) if sweep.get_ref().points() > MAX_SWEEP_POINTS => {
-                Err((sweep.span(), format!("a sweep may have {MAX_SWEEP_POINTS} combinations")))
+                Err((sweep.span(), ScenarioError::SweepTooLarge(MAX_SWEEP_POINTS)))
             }
             _ => Ok(()),
         }
@@ -158,9 +157,7 @@ impl Scenario {
     }
 
     pub(crate) fn models(&self) -> Vec<Model> {
-        let mut models = self.models.clone();
-        let mut seen = BTreeSet::new();
-        models.retain(|model| seen.insert(*model));
+        let models: Vec<_> = self.models.iter().copied().unique().collect();
         if models.is_empty() { Model::USUAL.into() } else { models }
     }
 
@@ -182,7 +179,7 @@ impl Scenario {
         self.each_host().map(|group| u64::from(group.cores.0)).sum()
     }
 
-    /// All that hosts run or jobs ask for.
+    /// Every operating system that a host runs or has an image of, or that a job asks for.
     pub(crate) fn systems(&self) -> BTreeSet<&str> {
         let of_hosts = self.hosts.iter().map(|group| &group.os);
         let of_images = self.hosts.iter().flat_map(|group| group.images.iter().flatten());

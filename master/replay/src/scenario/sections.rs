@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
+use smart_default::SmartDefault;
 use toml::Spanned;
 use topcluster_engine::{CachePolicy, Config};
 
 use super::values::{Count, Fraction, Weight, Within};
-use super::{MAX_CORES, MAX_HOSTS};
 
-/// 16 TiB.
+pub const MAX_HOSTS: u32 = 100_000;
+pub const MAX_CORES: u32 = 10_000_000;
+
+/// A size in MiB, up to 16 TiB.
 type Size = Count<{ 1 << 24 }>;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -19,10 +22,10 @@ pub(crate) struct HostGroup {
     pub(crate) count: Count<MAX_HOSTS>,
     pub(crate) cores: Count<MAX_CORES>,
     pub(crate) os: String,
-    /// Whether they have a site prefix.
+    /// Whether the hosts have a site prefix to install applications into.
     #[serde(default = "yes")]
     pub(crate) installs: bool,
-    /// The systems that they have images of. If absent, all that hosts run or jobs ask for.
+    /// The systems that the hosts have images of. The default is every system in the scenario.
     pub(crate) images: Option<Vec<String>>,
 }
 
@@ -30,11 +33,11 @@ pub(crate) struct HostGroup {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Application {
     pub(crate) name: Spanned<String>,
-    #[serde(default = "even")]
+    #[serde(default = "default_weight")]
     pub(crate) weight: Weight,
-    #[serde(default = "modest")]
+    #[serde(default = "default_size")]
     pub(crate) size_mib: Size,
-    /// Hosts, counted from 0 through all groups.
+    /// The hosts that have the application, numbered from 0 through all groups.
     #[serde(default)]
     pub(crate) preinstalled: Vec<Spanned<u32>>,
 }
@@ -59,7 +62,7 @@ pub(crate) struct Jobs {
     pub(crate) cores: Option<Resize>,
     /// Gaps between arrivals are multiplied by this.
     pub(crate) arrival_gaps: Option<Within<0, 1000>>,
-    /// Weights. If there are none, a job takes any system.
+    /// The weight of each operating system. If there are none, a job takes any system.
     pub(crate) systems: BTreeMap<String, Weight>,
     pub(crate) draw: Draw,
 }
@@ -71,7 +74,7 @@ pub(crate) enum Resize {
     DivideBy(Count<MAX_CORES>),
 }
 
-/// Who draws a system and an application.
+/// Whether a system and an application are drawn for each user or for each job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Draw {
@@ -80,43 +83,51 @@ pub(crate) enum Draw {
     PerJob,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Vms {
     pub(crate) shared: bool,
     pub(crate) max_cores: Option<Count<MAX_CORES>>,
+    #[default(Count(Config::default().default_memory_per_core_mib as u32))]
     pub(crate) memory_per_core_mib: Size,
+    #[default(Within(Config::default().costs.vm_slowdown))]
     pub(crate) slowdown: Within<1, 1000>,
     #[serde(with = "humantime_serde")]
+    #[default(Config::default().max_patience)]
     pub(crate) max_patience: Duration,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Costs {
     #[serde(with = "humantime_serde")]
+    #[default(Config::default().costs.boot)]
     pub(crate) boot: Duration,
     #[serde(with = "humantime_serde")]
+    #[default(Config::default().costs.restore)]
     pub(crate) restore: Duration,
     #[serde(with = "humantime_serde")]
+    #[default(Config::default().costs.resume)]
     pub(crate) unpause: Duration,
     #[serde(with = "humantime_serde")]
     pub(crate) shelve: Duration,
     #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(300))]
     pub(crate) build: Duration,
     #[serde(with = "humantime_serde")]
     pub(crate) build_per_mib: Duration,
     #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(10))]
     pub(crate) unpack: Duration,
     #[serde(with = "humantime_serde")]
     pub(crate) unpack_per_mib: Duration,
-    /// From the scheduler's decision until a hold's keepers have arrived.
+    /// The time from the scheduler's decision until an allocation's keepers have arrived.
     #[serde(with = "humantime_serde")]
     pub(crate) dispatch: Duration,
-    /// From prepared nodes until the payload runs.
+    /// The time from prepared nodes until the payload runs.
     #[serde(with = "humantime_serde")]
     pub(crate) launch: Duration,
-    /// From a hold's dismissal until the scheduler has its cores again.
+    /// The time from releasing an allocation until the scheduler has its cores again.
     #[serde(with = "humantime_serde")]
     pub(crate) release: Duration,
 }
@@ -129,7 +140,7 @@ pub(crate) struct Cache {
     pub(crate) pool_disk_mib: Option<u64>,
     pub(crate) paused_memory_mib: u64,
     pub(crate) room_on_host_mib: Option<u64>,
-    /// Of the size of all applications together.
+    /// The room on a host, as a share of the size of all applications together.
     pub(crate) room_on_host_share: Option<Spanned<Fraction>>,
     pub(crate) room_in_vm_mib: Option<u64>,
     pub(crate) applications_per_vm: Option<Count<{ u32::MAX }>>,
@@ -150,48 +161,16 @@ fn yes() -> bool {
     true
 }
 
-fn even() -> Weight {
+fn default_weight() -> Weight {
     Within(1.0)
 }
 
-fn modest() -> Size {
+fn default_size() -> Size {
     Count(100)
 }
 
-impl Default for Vms {
-    fn default() -> Self {
-        let engine = Config::default();
-        Self {
-            shared: false,
-            max_cores: None,
-            memory_per_core_mib: Count(engine.default_memory_per_core_mib as u32),
-            slowdown: Within(engine.costs.vm_slowdown),
-            max_patience: engine.max_patience,
-        }
-    }
-}
-
-impl Default for Costs {
-    fn default() -> Self {
-        let engine = Config::default().costs;
-        Self {
-            boot: engine.boot,
-            restore: engine.restore,
-            unpause: engine.resume,
-            shelve: Duration::ZERO,
-            build: Duration::from_secs(300),
-            build_per_mib: Duration::ZERO,
-            unpack: Duration::from_secs(10),
-            unpack_per_mib: Duration::ZERO,
-            dispatch: Duration::ZERO,
-            launch: Duration::ZERO,
-            release: Duration::ZERO,
-        }
-    }
-}
-
 impl Jobs {
-    /// If so, the log's own waits are for another load.
+    /// Whether jobs are resized or retimed, so that the log's own waits are for another load.
     pub(crate) fn are_changed(&self) -> bool {
         self.cores.is_some() || self.arrival_gaps.is_some()
     }

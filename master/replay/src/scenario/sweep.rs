@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use topcluster_engine::CachePolicy;
 
-use super::Cache;
+use super::sections::Cache;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -27,14 +27,10 @@ pub struct Setting {
     pub vms_per_host: Option<usize>,
 }
 
-fn vary<T: Copy>(
-    settings: &mut Vec<Setting>,
-    values: &[T],
-    set: fn(Setting, Option<T>) -> Setting,
-) {
+fn vary<T: Copy>(all: &mut Vec<Setting>, values: &[T], field: fn(&mut Setting) -> &mut Option<T>) {
     if !values.is_empty() {
-        let varied = |base: Setting| values.iter().map(move |value| set(base, Some(*value)));
-        *settings = settings.drain(..).flat_map(varied).collect();
+        *all = all.iter().flat_map(|base| vec![*base; values.len()]).collect();
+        all.iter_mut().zip(values.iter().cycle()).for_each(|(it, value)| *field(it) = Some(*value));
     }
 }
 
@@ -45,19 +41,13 @@ impl Sweep {
         lengths.into_iter().fold(1, |points, length| points.saturating_mul(length.max(1)))
     }
 
-    /// Empty if nothing is swept. The policy varies fastest.
+    /// Every combination, with the policy varying fastest. The list is empty if nothing is swept.
     pub(crate) fn settings(&self) -> Vec<Setting> {
         let mut all = vec![Setting::default()];
-        vary(&mut all, &self.vms_per_host, |base, vms_per_host| Setting { vms_per_host, ..base });
-        vary(&mut all, &self.pool_disk_mib, |base, pool_disk_mib| Setting {
-            pool_disk_mib,
-            ..base
-        });
-        vary(&mut all, &self.room_on_host_mib, |base, room_on_host_mib| Setting {
-            room_on_host_mib,
-            ..base
-        });
-        vary(&mut all, &self.policy, |base, policy| Setting { policy, ..base });
+        vary(&mut all, &self.vms_per_host, |it| &mut it.vms_per_host);
+        vary(&mut all, &self.pool_disk_mib, |it| &mut it.pool_disk_mib);
+        vary(&mut all, &self.room_on_host_mib, |it| &mut it.room_on_host_mib);
+        vary(&mut all, &self.policy, |it| &mut it.policy);
         all.retain(|setting| *setting != Setting::default());
         all
     }
@@ -76,8 +66,8 @@ impl Setting {
         }
     }
 
-    /// Its keys and values, as a scenario writes them.
-    pub fn entries(&self) -> Vec<(&'static str, String)> {
+    /// The setting's keys and values, as a scenario writes them.
+    pub(crate) fn entries(&self) -> Vec<(&'static str, String)> {
         let entries = [
             ("vms_per_host", self.vms_per_host.map(|count| count.to_string())),
             ("pool_disk_mib", self.pool_disk_mib.map(|mib| mib.to_string())),

@@ -10,7 +10,7 @@ const LOAD: f64 = 0.7;
 /// How often a job is another like the last, from the same user and soon after it.
 const REPEAT_ODDS: f64 = 0.5;
 const REQUESTS: [f64; 8] = [600.0, 1800.0, 3600.0, 7200.0, 14_400.0, 28_800.0, 43_200.0, 86_400.0];
-/// So that a job's size does not grow with a very large site's.
+/// This cap keeps jobs from growing with a very large site.
 const LARGEST_JOB: u32 = 1024;
 
 /// Writes SWF for a site of this many cores, which the jobs would keep 70% busy.

@@ -2,51 +2,24 @@
 
 mod fields;
 mod generate;
+mod jobs;
 mod lines;
 mod pbs;
 mod sacct;
-mod skip;
 mod swf;
 
 use std::path::{Path, PathBuf};
 
-use rustc_hash::FxHashMap;
-
 pub use generate::generate_trace;
-use lines::Lines;
-pub use skip::{Skip, Skipped};
+use jobs::Collector;
+pub use jobs::{Trace, TraceJob};
 
-use crate::ReplayError;
+use crate::error::{LogError, ReplayError};
+use crate::skip::Skip;
 
 /// Titles, prompts and the like that may come before a log's first line.
 const MAX_PREAMBLE_LINES: usize = 20;
 const MAX_JOBS: usize = 50_000_000;
-const EXPECTED: &str = "this is not a workload log; expected the Standard Workload Format, \
-    `sacct` output (if it has no header, name its columns with --columns) or a PBS accounting \
-    log, as plain text or gzip";
-
-/// The jobs that ran, in order of submission.
-#[derive(Debug, Default)]
-pub struct Trace {
-    pub source: PathBuf,
-    pub format: &'static str,
-    pub jobs: Vec<TraceJob>,
-    pub users: Vec<String>,
-    pub skipped: Skipped,
-}
-
-/// Times are in seconds.
-#[derive(Clone, Debug, PartialEq)]
-pub struct TraceJob {
-    pub id: Box<str>,
-    /// Into [`Trace::users`], where an unknown user has an empty name.
-    pub user: u32,
-    pub submit: f64,
-    pub run: f64,
-    pub requested: Option<f64>,
-    pub recorded_wait: Option<f64>,
-    pub cores: u32,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {
@@ -56,24 +29,11 @@ pub struct ReadOptions {
     pub skip_unreadable: bool,
 }
 
-/// A job as a log tells of it, before it is known to be usable.
 #[derive(Default)]
-struct Record<'a> {
-    id: &'a str,
-    user: &'a str,
-    submit: Option<f64>,
-    wait: Option<f64>,
-    run: Option<f64>,
-    requested: Option<f64>,
-    cores: Option<f64>,
-}
-
-#[derive(Default)]
-struct Collector {
-    trace: Trace,
-    user_numbers: FxHashMap<String, u32>,
-    /// These outlast a file, since a job may span two and dumps may overlap.
-    sacct_runs: sacct::Runs,
+struct Parser {
+    options: ReadOptions,
+    collector: Collector,
+    /// These outlast a file, since a job may span two.
     pbs_jobs: pbs::Jobs,
 }
 
@@ -86,19 +46,18 @@ enum Reader {
 impl Trace {
     /// Several files make one trace, and a directory stands for the files in it.
     pub fn read(paths: &[PathBuf], options: &ReadOptions) -> Result<Self, ReplayError> {
-        let mut collector = Collector::default();
+        let mut parser = Parser { options: options.clone(), ..Parser::default() };
         for path in paths {
             for file in files_at(path).map_err(ReplayError::unreadable(path))? {
-                collector.read_file(&file, options)?;
+                parser.read_file(&file)?;
             }
         }
-        let Collector { mut trace, pbs_jobs, .. } = collector;
-        pbs_jobs.count_unfinished(&mut trace.skipped);
+        let mut trace = parser.collector.trace;
+        parser.pbs_jobs.count_unfinished(&mut trace.skipped);
         trace.source = paths.first().cloned().unwrap_or_default();
         trace.jobs.sort_by(|a, b| a.submit.total_cmp(&b.submit));
         if trace.jobs.is_empty() {
-            let skipped = trace.skipped.to_string();
-            return Err(ReplayError::NoJobs { file: trace.source, skipped });
+            return Err(ReplayError::NoJobs { file: trace.source, skipped: trace.skipped });
         }
         Ok(trace)
     }
@@ -115,104 +74,68 @@ fn files_at(path: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-impl Collector {
-    fn read_file(&mut self, file: &Path, options: &ReadOptions) -> Result<(), ReplayError> {
-        let invalid = |line, cause| ReplayError::Invalid { file: file.into(), line, cause };
+impl Parser {
+    fn read_file(&mut self, file: &Path) -> Result<(), ReplayError> {
+        let invalid = |line, cause| ReplayError::Log { file: file.into(), line, cause };
         let mut reader = None;
-        // The first line that was not understood, how many there were, and the first like a record.
-        let (mut first_strange, mut strange, mut damaged) = (None, 0, None);
-        Lines::open(file)?.for_each(|number, line| {
+        // Until the format is known, track the first unknown line, the number of unknown lines, and
+        // the first that looks like a damaged SWF record.
+        let (mut first_unknown, mut unknown, mut damaged) = (None, 0, None);
+        lines::for_each(file, |number, line| {
             if reader.is_none() && !line.trim_start().starts_with([';', '#']) {
-                reader =
-                    Reader::recognise(line, options).map_err(|cause| invalid(number, cause))?;
-                strange += usize::from(reader.is_none());
-                let first = *first_strange.get_or_insert(number);
-                if strange > MAX_PREAMBLE_LINES {
-                    return Err(invalid(first, EXPECTED.into()));
+                let recognised = Reader::recognise(line, &self.options.columns);
+                reader = recognised.map_err(|cause| invalid(number, cause))?;
+                unknown += usize::from(reader.is_none());
+                let first = *first_unknown.get_or_insert(number);
+                if unknown > MAX_PREAMBLE_LINES {
+                    return Err(invalid(first, LogError::UnknownFormat));
                 }
                 match (&reader, &damaged) {
                     (None, None) if swf::starts_like_a_record(line) => {
                         damaged = Some((number, line.to_owned()));
                     }
                     (Some(Reader::Swf), Some((number, line))) => self
-                        .read_line(&mut Reader::Swf, line, options)
+                        .read_line(&mut Reader::Swf, line)
                         .map_err(|cause| invalid(*number, cause))?,
                     _ => {}
                 }
             }
             let Some(reader) = &mut reader else { return Ok(()) };
-            self.read_line(reader, line, options).map_err(|cause| invalid(number, cause))
+            self.read_line(reader, line).map_err(|cause| invalid(number, cause))
         })?;
-        match (reader, first_strange) {
-            (Some(reader), _) => self.trace.format = reader.format(),
-            (None, Some(line)) => return Err(invalid(line, EXPECTED.into())),
+        match (reader, first_unknown) {
+            (Some(reader), _) => self.collector.trace.format = reader.format(),
+            (None, Some(line)) => return Err(invalid(line, LogError::UnknownFormat)),
             (None, None) => {}
         }
         Ok(())
     }
 
-    fn read_line(
-        &mut self,
-        reader: &mut Reader,
-        line: &str,
-        options: &ReadOptions,
-    ) -> Result<(), String> {
-        if self.trace.jobs.len() >= MAX_JOBS {
-            return Err(format!("a trace may have at most {MAX_JOBS} jobs"));
+    fn read_line(&mut self, reader: &mut Reader, line: &str) -> Result<(), LogError> {
+        if self.collector.trace.jobs.len() >= MAX_JOBS {
+            return Err(LogError::TooManyJobs(MAX_JOBS));
         }
         let outcome = match reader {
             _ if line.starts_with('#') => Ok(()),
-            Reader::Swf => swf::read(line, self),
-            Reader::Sacct(reader) => reader.read(line, self),
-            Reader::Pbs => pbs::read(line, self),
+            Reader::Swf => swf::read(line, &mut self.collector),
+            Reader::Sacct(reader) => reader.read(line, &mut self.collector),
+            Reader::Pbs => self.pbs_jobs.read(line, &mut self.collector),
         };
-        match outcome {
-            Err(_) if options.skip_unreadable => self.skip(Skip::Unreadable),
-            Err(cause) => {
-                return Err(format!("{cause} (--skip-unreadable passes over such lines)"));
-            }
-            Ok(()) => {}
+        if outcome.is_err() && self.options.skip_unreadable {
+            self.collector.skip(Skip::Unreadable);
+            return Ok(());
         }
-        Ok(())
-    }
-
-    fn skip(&mut self, reason: Skip) {
-        self.trace.skipped.add(reason, 1);
-    }
-
-    fn add(&mut self, record: &Record<'_>) {
-        let positive = |value: Option<f64>| value.filter(|value| *value > 0.0);
-        let Some(run) = positive(record.run) else { return self.skip(Skip::NoRunTime) };
-        let Some(cores) = positive(record.cores) else { return self.skip(Skip::NoCores) };
-        let Some(submit) = record.submit.filter(|submit| *submit >= 0.0) else {
-            return self.skip(Skip::NoSubmitTime);
-        };
-        let user = self.user_numbers.get(record.user).copied().unwrap_or_else(|| {
-            let number = self.trace.users.len() as u32;
-            self.trace.users.push(record.user.into());
-            self.user_numbers.insert(record.user.into(), number);
-            number
-        });
-        self.trace.jobs.push(TraceJob {
-            id: record.id.into(),
-            user,
-            submit,
-            run,
-            requested: positive(record.requested),
-            recorded_wait: record.wait.filter(|wait| *wait >= 0.0),
-            cores: cores.ceil() as u32,
-        });
+        outcome.map_err(|cause| LogError::Skippable(cause.into()))
     }
 }
 
 impl Reader {
-    fn recognise(line: &str, options: &ReadOptions) -> Result<Option<Self>, String> {
-        if let Some(reader) = sacct::Reader::recognise(line, &options.columns)? {
+    fn recognise(line: &str, columns: &[String]) -> Result<Option<Self>, LogError> {
+        if let Some(reader) = sacct::Reader::recognise(line, columns)? {
             return Ok(Some(Self::Sacct(Box::new(reader))));
         }
-        Ok(pbs::recognises(line)
-            .then_some(Self::Pbs)
-            .or(swf::recognises(line).then_some(Self::Swf)))
+        let pbs = pbs::recognises(line).then_some(Self::Pbs);
+        Ok(pbs.or(swf::recognises(line).then_some(Self::Swf)))
     }
 
     fn format(&self) -> &'static str {

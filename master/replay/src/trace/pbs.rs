@@ -4,14 +4,16 @@
 
 use rustc_hash::FxHashMap;
 
-use super::fields::{number, span};
-use super::{Collector, Record, Skip, Skipped};
+use super::fields::{clock_time, number};
+use super::jobs::{Collector, Record};
+use crate::error::LogError;
+use crate::skip::{Skip, Skipped};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Progress {
     Queued,
     Started,
-    /// At this time, which tells a repeated record from a job whose id was used again.
+    /// The end time tells a repeated record from a job whose id was used again.
     Ended(Option<f64>),
 }
 
@@ -19,6 +21,71 @@ enum Progress {
 pub(super) struct Jobs(FxHashMap<Box<str>, Progress>);
 
 impl Jobs {
+    pub(super) fn read(&mut self, line: &str, collector: &mut Collector) -> Result<(), LogError> {
+        let (kind, id, message) = parts(line).ok_or(LogError::NotPbsRecord)?;
+        let jobs = &mut self.0;
+        match kind {
+            // An array's own records sum up its subjobs, which have theirs.
+            _ if id.contains("[]") => {}
+            "Q" => drop(jobs.entry(id.into()).or_insert(Progress::Queued)),
+            "S" => {
+                let progress = jobs.entry(id.into()).or_insert(Progress::Started);
+                if *progress == Progress::Queued {
+                    *progress = Progress::Started;
+                }
+            }
+            "E" => return self.read_end(id, &attributes(message), collector),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn read_end(
+        &mut self,
+        id: &str,
+        attributes: &FxHashMap<&str, &str>,
+        collector: &mut Collector,
+    ) -> Result<(), LogError> {
+        let first_of = |keys: &[&str]| {
+            keys.iter().find_map(|key| Some(number(key, attributes.get(key)?))).transpose()
+        };
+        let (start, end) =
+            (first_of(&["start"])?.filter(|start| *start > 0.0), first_of(&["end"])?);
+        // `qtime` starts anew when a job moves to another queue.
+        let submit = first_of(&["ctime", "qtime"])?;
+        let requested = attributes.get("Resource_List.walltime").map(|text| {
+            clock_time("Resource_List.walltime", text)
+                .or_else(|_| number("Resource_List.walltime", text))
+        });
+        let count = |key, count: fn(&str) -> f64| attributes.get(key).map(|text| count(text));
+        let given = first_of(&["total_execution_slots"])?.or(count("exec_vnode", cpus_in_vnodes));
+        // Torque has `ncpus=1` beside any `nodes`, and one slot for a job that names only `ncpus`.
+        let least = [
+            count("exec_host", slots).or(count("Resource_List.nodes", cpus_in_nodes)),
+            first_of(&["Resource_List.ncpus", "Resource_List.procs", "resources_used.ncpus"])?,
+        ];
+        let least = least.into_iter().flatten().reduce(f64::max);
+        let record = Record {
+            id,
+            user: attributes.get("user").copied().unwrap_or_default(),
+            submit,
+            wait: start.zip(submit).map(|(start, submit)| start - submit),
+            run: start.zip(end).map(|(start, end)| end - start),
+            requested: requested.transpose()?,
+            cores: given.filter(|cores| *cores > 0.0).or(least),
+        };
+        if start.is_some() && end.is_none() {
+            return Err(LogError::NoPbsEnd);
+        }
+        let ended = Progress::Ended(end);
+        match self.0.insert(id.into(), ended) {
+            Some(before) if before == ended => collector.skip(Skip::Duplicate),
+            _ if start.is_none() => collector.skip(Skip::NeverStarted),
+            _ => collector.add(&record),
+        }
+        Ok(())
+    }
+
     pub(super) fn count_unfinished(&self, skipped: &mut Skipped) {
         for progress in self.0.values() {
             match progress {
@@ -30,7 +97,7 @@ impl Jobs {
     }
 }
 
-/// The type, the id and the message.
+/// Splits a record into its type, job id and message.
 fn parts(line: &str) -> Option<(&str, &str, &str)> {
     let mut parts = line.trim().splitn(4, ';');
     let (stamp, kind, id) = (parts.next()?, parts.next()?, parts.next()?);
@@ -55,75 +122,13 @@ fn attributes(message: &str) -> FxHashMap<&str, &str> {
     found
 }
 
-pub(super) fn read(line: &str, collector: &mut Collector) -> Result<(), String> {
-    let (kind, id, message) =
-        parts(line).ok_or("a PBS accounting record begins `MM/DD/YYYY HH:MM:SS;type;job;`")?;
-    let jobs = &mut collector.pbs_jobs.0;
-    match kind {
-        // An array's own records sum up its subjobs, which have theirs.
-        _ if id.contains("[]") => {}
-        "Q" => drop(jobs.entry(id.into()).or_insert(Progress::Queued)),
-        "S" => {
-            let progress = jobs.entry(id.into()).or_insert(Progress::Started);
-            if *progress == Progress::Queued {
-                *progress = Progress::Started;
-            }
-        }
-        "E" => return read_end(id, &attributes(message), collector),
-        _ => {}
-    }
-    Ok(())
-}
-
-fn read_end(
-    id: &str,
-    attributes: &FxHashMap<&str, &str>,
-    collector: &mut Collector,
-) -> Result<(), String> {
-    let first_of = |keys: &[&str]| {
-        keys.iter().find_map(|key| Some(number(key, attributes.get(key)?))).transpose()
-    };
-    let (start, end) = (first_of(&["start"])?.filter(|start| *start > 0.0), first_of(&["end"])?);
-    // `qtime` starts anew when a job moves to another queue.
-    let submit = first_of(&["ctime", "qtime"])?;
-    let requested = attributes.get("Resource_List.walltime").map(|text| {
-        span("Resource_List.walltime", text).or_else(|_| number("Resource_List.walltime", text))
-    });
-    let count = |key, count: fn(&str) -> f64| attributes.get(key).map(|text| count(text));
-    let given = first_of(&["total_execution_slots"])?.or(count("exec_vnode", cpus_in_vnodes));
-    // Torque has `ncpus=1` beside any `nodes`, and one slot for a job that names only `ncpus`.
-    let least = [
-        count("exec_host", slots).or(count("Resource_List.nodes", cpus_in_nodes)),
-        first_of(&["Resource_List.ncpus", "Resource_List.procs", "resources_used.ncpus"])?,
-    ];
-    let record = Record {
-        id,
-        user: attributes.get("user").copied().unwrap_or_default(),
-        submit,
-        wait: start.zip(submit).map(|(start, submit)| start - submit),
-        run: start.zip(end).map(|(start, end)| end - start),
-        requested: requested.transpose()?,
-        cores: given.filter(|cores| *cores > 0.0).or(least.into_iter().flatten().reduce(f64::max)),
-    };
-    if start.is_some() && end.is_none() {
-        return Err("this `E` record has no `end`".into());
-    }
-    let ended = Progress::Ended(end);
-    match collector.pbs_jobs.0.insert(id.into(), ended) {
-        Some(before) if before == ended => collector.skip(Skip::Duplicate),
-        _ if start.is_none() => collector.skip(Skip::NeverStarted),
-        _ => collector.add(&record),
-    }
-    Ok(())
-}
-
-/// Of `(a:ncpus=2:mem=1gb+b:ncpus=2)+(c:ncpus=1)`.
+/// Counts the cores in `(a:ncpus=2:mem=1gb+b:ncpus=2)+(c:ncpus=1)`.
 fn cpus_in_vnodes(vnodes: &str) -> f64 {
     let parts = vnodes.split([':', '+', ')']);
     parts.filter_map(|part| part.strip_prefix("ncpus=")?.parse::<u32>().ok()).map(f64::from).sum()
 }
 
-/// Of `2:ppn=4:fast+node7:ppn=2`.
+/// Counts the cores in `2:ppn=4:fast+node7:ppn=2`.
 fn cpus_in_nodes(request: &str) -> f64 {
     let or_one =
         |text: Option<&str>| text.and_then(|text| text.parse::<u32>().ok()).map_or(1.0, f64::from);

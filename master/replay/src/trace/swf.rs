@@ -3,7 +3,8 @@
 //! The header is only comments, and its counts are often wrong, so nothing is taken from it.
 
 use super::fields::number;
-use super::{Collector, Record};
+use super::jobs::{Collector, Record};
+use crate::error::LogError;
 
 const FIELDS: usize = 18;
 
@@ -17,13 +18,13 @@ pub(super) fn starts_like_a_record(line: &str) -> bool {
     line.split_whitespace().take(5).filter(|field| field.parse::<f64>().is_ok()).count() >= 3
 }
 
-pub(super) fn read(line: &str, collector: &mut Collector) -> Result<(), String> {
+pub(super) fn read(line: &str, collector: &mut Collector) -> Result<(), LogError> {
     let mut fields = [""; FIELDS];
     let words = line.split(';').next().unwrap_or_default().split_whitespace();
     match fields.iter_mut().zip(words).map(|(field, word)| *field = word).count() {
         0 => return Ok(()),
         FIELDS => {}
-        count => return Err(format!("an SWF record has {FIELDS} fields, and this has {count}")),
+        found => return Err(LogError::SwfFieldCount { expected: FIELDS, found }),
     }
     let [id, submit, wait, run, allocated, _, _, asked, requested, _, _, user, ..] = fields;
     let allocated = number("the number of processors (field 5)", allocated)?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use topcluster_engine::Obtained;
+use topcluster_model::Obtained;
 use topcluster_replay::{LiveHost, LiveNode, LivePlan, MeasuredCosts, Model, Observation};
 
 use crate::support::*;

@@ -57,7 +57,7 @@ fn overheads_are_paid_by_all_but_ideal() {
 }
 
 #[test]
-fn the_engine_starts_jobs_again_after_hosts_and_vms_fail() {
+fn the_master_starts_jobs_again_after_hosts_and_vms_fail() {
     let failures = "[failures]\nhost_every = '1day'\nrepair = '1h'\nboot_odds = 0.2";
     let site = hosts(2, 8, "a") + &hosts(2, 8, "b") + &needing("a");
     let results = run(&generated(300, 32, 0), &format!("models = ['hybrid']\n{site}{failures}"));

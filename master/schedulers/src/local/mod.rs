@@ -17,12 +17,14 @@ use async_trait::async_trait;
 use tokio::process::Command;
 use tokio::sync::Notify;
 use topcluster_doctor::Report;
-use topcluster_model::{HoldEnd, Obstacle, Shape};
-use topcluster_protocol::node::Enrolment;
+use topcluster_model::{
+    HostChoice, Inventory, JobEnd, JobRole, Obstacle, OwnerQuery, SchedulerHost, SchedulerJob,
+    SchedulerJobId, SchedulerJobState, SchedulerQueue, Shape,
+};
 
-use crate::{GuestNode, HoldRequest, HostChoice, InnerRequest, JobRole, Scheduler, SchedulerError};
-use crate::{SchedulerHost, SchedulerJobId, Sighting, SightingState, SiteLimits, lock, refused};
-use crate::{SchedulerQueue, Watch};
+use crate::error::{Result, refused};
+use crate::locks::lock;
+use crate::scheduler::{PlaceholderRequest, Scheduler};
 use queue::{Queue, Resources, Waiting};
 
 const QUEUE: &str = "local";
@@ -38,12 +40,12 @@ struct State {
     submitted: u64,
     jobs: HashMap<SchedulerJobId, Job>,
     queue: Queue<Start>,
-    /// Oldest first.
+    /// The jobs that have ended, oldest first.
     ended: VecDeque<(Instant, SchedulerJobId)>,
 }
 
 struct Job {
-    sighting: Sighting,
+    status: SchedulerJob,
     cancelled: Arc<Notify>,
 }
 
@@ -59,50 +61,39 @@ impl Local {
             cores: std::thread::available_parallelism().map_or(1, NonZero::get) as u64,
             memory_mib: nix::sys::sysinfo::sysinfo().map_or(0, |system| system.ram_total() >> 20),
         };
-        let state = State {
-            submitted: 0,
-            jobs: HashMap::new(),
-            queue: Queue::new(capacity),
-            ended: VecDeque::new(),
-        };
+        let (submitted, jobs, ended) = Default::default();
+        let state = State { submitted, jobs, queue: Queue::new(capacity), ended };
         Self { host_name, capacity, state: Arc::new(Mutex::new(state)) }
     }
 
-    fn needs(&self, hold: &HoldRequest) -> Result<Resources, SchedulerError> {
-        if let Some(queue) = hold.queue.as_ref().filter(|queue| *queue != QUEUE) {
+    fn needs(&self, request: &PlaceholderRequest) -> Result<Resources> {
+        if let Some(queue) = request.queue.as_ref().filter(|queue| *queue != QUEUE) {
             return Err(refused(format!("there is no queue `{queue}`, only `{QUEUE}`")));
         }
-        let memory_shares = match hold.shape {
+        let memory_shares = match request.shape {
             Shape::Nodes { nodes: 1, .. } => 1,
             Shape::Nodes { nodes, .. } => {
                 return Err(refused(format!("the job needs {nodes} hosts, and there is one")));
             }
             Shape::Cores(cores) => cores.into(),
         };
-        let cores = hold.shape.total_cores();
-        let memory_mib = hold.memory_mib.unwrap_or(0).saturating_mul(memory_shares);
+        let cores = request.shape.total_cores();
+        let memory_mib = request.memory_mib.unwrap_or(0).saturating_mul(memory_shares);
         if !self.capacity.covers(Resources { cores, memory_mib }) {
             return Err(refused(format!(
                 "the job needs {cores} cores and {memory_mib} MiB, and {} has {} and {} MiB",
                 self.host_name, self.capacity.cores, self.capacity.memory_mib
             )));
         }
-        Ok(if hold.exclusive { self.capacity } else { Resources { cores, memory_mib } })
+        Ok(if request.exclusive { self.capacity } else { Resources { cores, memory_mib } })
     }
 }
 
 impl State {
-    fn end(&mut self, id: &str, end: HoldEnd) {
+    fn end(&mut self, id: &str, end: JobEnd) {
         if let Some(job) = self.jobs.get_mut(id) {
-            job.sighting.state = SightingState::Ended(end);
+            job.status.state = SchedulerJobState::Ended(end);
             self.ended.push_back((Instant::now(), id.into()));
-        }
-    }
-
-    fn forget_old_jobs(&mut self) {
-        let old = self.ended.partition_point(|(when, _)| when.elapsed() > REMEMBERED_FOR);
-        for (_, id) in self.ended.drain(..old) {
-            self.jobs.remove(&id);
         }
     }
 }
@@ -111,31 +102,27 @@ impl State {
 fn update<R>(shared: &Arc<Mutex<State>>, change: impl FnOnce(&mut State) -> R) -> R {
     let mut state = lock(shared);
     let result = change(&mut state);
-    while let Some((Start { id, command, wall_time }, held)) = state.queue.start_next() {
+    while let Some((Start { id, command, wall_time }, taken)) = state.queue.start_next() {
         let Some(job) = state.jobs.get_mut(&id) else { continue };
-        job.sighting.state = SightingState::Running;
+        job.status.state = SchedulerJobState::Running;
         let (shared, cancelled) = (Arc::clone(shared), Arc::clone(&job.cancelled));
         tokio::spawn(async move {
-            finish(&shared, &id, held, keeper::run(command, wall_time, &cancelled).await);
+            finish(&shared, &id, taken, keeper::run(command, wall_time, &cancelled).await);
         });
     }
     result
 }
 
-fn finish(shared: &Arc<Mutex<State>>, id: &str, held: Resources, end: HoldEnd) {
+fn finish(shared: &Arc<Mutex<State>>, id: &str, taken: Resources, end: JobEnd) {
     update(shared, |state| {
-        state.queue.give_back(held);
+        state.queue.give_back(taken);
         state.end(id, end);
     });
 }
 
-fn no_guests() -> SchedulerError {
-    refused("the local scheduler registers no guests")
-}
-
 #[async_trait]
 impl Scheduler for Local {
-    async fn describe(&self) -> Result<SiteLimits, SchedulerError> {
+    async fn describe(&self) -> Result<Inventory> {
         let host = SchedulerHost {
             name: self.host_name.clone(),
             cores: u32::try_from(self.capacity.cores).unwrap_or(u32::MAX),
@@ -144,26 +131,26 @@ impl Scheduler for Local {
             ..SchedulerHost::default()
         };
         let queue = SchedulerQueue { name: QUEUE.into(), ..SchedulerQueue::default() };
-        Ok(SiteLimits { hosts: vec![host], queues: vec![queue], requeues_by_default: true })
+        Ok(Inventory { hosts: vec![host], queues: vec![queue], requeues_by_default: true })
     }
 
     async fn examine(&self, report: &mut Report) {
         report.ok("scheduler", "the embedded one, for this machine alone");
     }
 
-    async fn submit_hold(&self, hold: &HoldRequest) -> Result<SchedulerJobId, SchedulerError> {
-        let needs = self.needs(hold)?;
-        let command = keeper::command(hold).await?;
+    async fn submit_placeholder(&self, request: &PlaceholderRequest) -> Result<SchedulerJobId> {
+        let needs = self.needs(request)?;
+        let command = keeper::command(request).await?;
         Ok(update(&self.state, |state| {
             state.submitted += 1;
             // With the attempt in it, an id from before a restart never names another job.
-            let id = format!("{}-{}", hold.attempt, state.submitted);
-            let sighting = Sighting {
-                attempt: hold.attempt,
-                role: JobRole::Hold,
+            let id = format!("{}-{}", request.attempt, state.submitted);
+            let status = SchedulerJob {
+                attempt: request.attempt,
+                role: JobRole::Placeholder,
                 id: id.clone(),
-                owner: hold.owner.clone(),
-                state: SightingState::Pending {
+                owner: request.owner.clone(),
+                state: SchedulerJobState::Pending {
                     reason: "Resources".into(),
                     obstacle: Obstacle::Resources,
                 },
@@ -172,68 +159,46 @@ impl Scheduler for Local {
                 time_limit: None,
                 exit_code: None,
             };
-            state.jobs.insert(id.clone(), Job { sighting, cancelled: Arc::default() });
+            state.jobs.insert(id.clone(), Job { status, cancelled: Arc::default() });
             state.queue.push(Waiting {
-                job: Start { id: id.clone(), command, wall_time: hold.wall_time },
+                job: Start { id: id.clone(), command, wall_time: request.wall_time },
                 needs,
-                background: hold.background,
-                allowed: hold.hosts.allowed.contains(&self.host_name),
+                background: request.background,
+                allowed: request.hosts.allowed.contains(&self.host_name),
             });
             id
         }))
     }
 
-    async fn revise_hold(&self, id: &str, hosts: &HostChoice) -> Result<(), SchedulerError> {
+    async fn revise_placeholder(&self, id: &str, hosts: &HostChoice) -> Result<()> {
         let allowed = hosts.allowed.contains(&self.host_name);
         update(&self.state, |state| state.queue.allow(|start| start.id == id, allowed));
         Ok(())
     }
 
-    async fn cancel(&self, ids: &[SchedulerJobId]) -> Result<(), SchedulerError> {
+    async fn cancel(&self, ids: &[SchedulerJobId]) -> Result<()> {
         update(&self.state, |state| {
             for id in ids {
                 let Some(job) = state.jobs.get(id) else { continue };
-                match job.sighting.state {
-                    SightingState::Pending { .. } => {
+                match job.status.state {
+                    SchedulerJobState::Pending { .. } => {
                         state.queue.remove(|start| start.id == *id);
-                        state.end(id, HoldEnd::Cancelled);
+                        state.end(id, JobEnd::Cancelled);
                     }
-                    SightingState::Running => job.cancelled.notify_one(),
-                    SightingState::Ended(_) => {}
+                    SchedulerJobState::Running => job.cancelled.notify_one(),
+                    SchedulerJobState::Ended(_) => {}
                 }
             }
         });
         Ok(())
     }
 
-    async fn poll(&self, _: &[Watch]) -> Result<Vec<Sighting>, SchedulerError> {
-        let mut state = lock(&self.state);
-        state.forget_old_jobs();
-        Ok(state.jobs.values().map(|job| job.sighting.clone()).collect())
-    }
-
-    /// Users know its jobs by the master's ids alone.
-    async fn owner_of(&self, _: &str) -> Result<Option<String>, SchedulerError> {
-        Ok(None)
-    }
-
-    fn registers_guests(&self) -> bool {
-        false
-    }
-
-    async fn enrolment(&self, _: &GuestNode) -> Result<Enrolment, SchedulerError> {
-        Err(no_guests())
-    }
-
-    async fn submit_inner(&self, _: &InnerRequest) -> Result<SchedulerJobId, SchedulerError> {
-        Err(no_guests())
-    }
-
-    async fn registered_guests(&self) -> Result<Vec<String>, SchedulerError> {
-        Ok(Vec::new())
-    }
-
-    async fn unregister(&self, _: &[String]) -> Result<(), SchedulerError> {
-        Err(no_guests())
+    async fn poll(&self, _: &[OwnerQuery]) -> Result<Vec<SchedulerJob>> {
+        let state = &mut *lock(&self.state);
+        let old = state.ended.partition_point(|(when, _)| when.elapsed() > REMEMBERED_FOR);
+        for (_, id) in state.ended.drain(..old) {
+            state.jobs.remove(&id);
+        }
+        Ok(state.jobs.values().map(|job| job.status.clone()).collect())
     }
 }

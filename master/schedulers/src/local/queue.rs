@@ -47,7 +47,6 @@ impl<T> Queue<T> {
         self.waiting.retain(|waiting| !is_it(&waiting.job));
     }
 
-    /// Takes the next job and its resources, if they are free.
     pub(super) fn start_next(&mut self) -> Option<(T, Resources)> {
         let place = self.waiting.iter().position(|waiting| waiting.allowed)?;
         if !self.free.covers(self.waiting[place].needs) {
@@ -59,9 +58,9 @@ impl<T> Queue<T> {
         Some((job, needs))
     }
 
-    pub(super) fn give_back(&mut self, held: Resources) {
-        self.free.cores += held.cores;
-        self.free.memory_mib += held.memory_mib;
+    pub(super) fn give_back(&mut self, taken: Resources) {
+        self.free.cores += taken.cores;
+        self.free.memory_mib += taken.memory_mib;
     }
 }
 

@@ -1,23 +1,24 @@
 //! The options and scripts of our batch jobs.
 
-use topcluster_model::AttemptId;
+use itertools::Itertools;
+use topcluster_model::{AttemptId, JobRole, SchedulerJobId};
 use topcluster_protocol::guest::AGENT_PATH;
 use topcluster_protocol::node::TOKEN_VARIABLE;
 
 use super::chunks::{Chunks, select_of};
 use super::enrolment::GUEST_PREFIX;
 use super::jobs::{self, MARK_VARIABLE};
+use crate::batch::{keeper, mark, preamble};
 use crate::commands::Client;
-use crate::mark::mark;
+use crate::error::{Result, unanswered};
 use crate::owner::{JOB_PATH, Owner};
-use crate::{HoldRequest, InnerRequest, JobRole, SchedulerError, SchedulerJobId};
-use crate::{script, unanswered};
+use crate::scheduler::{InnerRequest, PlaceholderRequest};
 
 /// Without the host, a MoM would copy to the submitting host's `/dev/null`, and retry for minutes.
 const NOWHERE: &str = "localhost:/dev/null";
-/// PBS takes 230.
+/// PBS accepts up to 230 characters.
 const NAME_LENGTH: usize = 200;
-/// The hold bounds the inner job. Without a time of its own, it would get the server's default.
+/// The placeholder bounds the inner job, which must not get the server's default time.
 pub(super) const INNER_WALL_TIME: &str = "8760:00:00";
 
 /// `options` are pairs of a letter and its value, and override the job's own `arguments`.
@@ -27,8 +28,8 @@ pub(super) async fn submit(
     arguments: &[String],
     options: &[(&str, String)],
     script: &str,
-) -> Result<SchedulerJobId, SchedulerError> {
-    // Without `-f` a background process submits, perhaps after this one has been given up.
+) -> Result<SchedulerJobId> {
+    // Without `-f`, a background process submits the job, perhaps after we have given up.
     let qsub = client.call_as(Some(owner), "qsub").args(["-f"]).args(arguments);
     let words = options.iter().flat_map(|(option, value)| [*option, value]);
     let output = qsub.args(words).input(script).run().await?;
@@ -58,34 +59,34 @@ fn job_name(text: &str) -> String {
     if name.is_empty() { "topcluster".into() } else { name }
 }
 
-pub(super) fn hold_options(
-    hold: &HoldRequest,
+pub(super) fn placeholder_options(
+    request: &PlaceholderRequest,
     site: &str,
     queue: &str,
     chunks: &Chunks,
 ) -> Options {
-    let mut options = common_options(&hold.name, site, JobRole::Hold, hold.attempt);
+    let mut options = common_options(&request.name, site, JobRole::Placeholder, request.attempt);
     // A script gets the mail that it asks for, or that the server would send it.
-    let own = &hold.options;
+    let own = &request.options;
     if own.own_shape.is_some() || own.arguments.iter().any(|word| word == "-m") {
         options.retain(|(option, _)| *option != "-m");
     }
     options.push(("-q", queue.into()));
     options.extend((!chunks.place.is_empty()).then(|| ("-l", format!("place={}", chunks.place))));
-    let seconds = hold.wall_time.map(|time| time.as_millis().div_ceil(1000).max(1));
+    let seconds = request.wall_time.map(|time| time.as_millis().div_ceil(1000).max(1));
     options.extend(seconds.map(|seconds| ("-l", format!("walltime={seconds}"))));
-    options.extend(hold.project.clone().map(|project| ("-A", project)));
-    options.extend(hold.background.then(|| ("-p", "-1024".into())));
+    options.extend(request.project.clone().map(|project| ("-A", project)));
+    options.extend(request.background.then(|| ("-p", "-1024".into())));
     options
 }
 
-pub(super) fn hold_script(
-    hold: &HoldRequest,
+pub(super) fn placeholder_script(
+    request: &PlaceholderRequest,
     owner: &Owner,
     path: &str,
-) -> Result<String, SchedulerError> {
-    let select = select_of(hold);
-    // For awk, which multiplies by the cores before it divides.
+) -> Result<String> {
+    let select = select_of(request);
+    // This is an expression for awk, which multiplies by the cores before it divides.
     let per_task = match (select.cores, select.processes.unwrap_or(1).max(1)) {
         (cores, tasks) if cores.is_multiple_of(tasks) => (cores / tasks).to_string(),
         (cores, tasks) => format!("{cores} / {tasks}"),
@@ -93,28 +94,26 @@ pub(super) fn hold_script(
     let placeholder = include_str!("placeholder.sh")
         .replace("@TOKEN@", TOKEN_VARIABLE)
         .replace("@PER_TASK@", &per_task);
-    Ok(script::preamble(owner, path)?
-        + &script::keeper(hold, &hold.attempt.to_string())?
-        + &placeholder)
+    Ok(preamble(owner, path)? + &keeper(request, &request.attempt.to_string())? + &placeholder)
 }
 
 pub(super) fn inner_options(job: &InnerRequest, site: &str, queue: &str) -> Options {
     let mut options = common_options(&job.name, site, JobRole::Inner, job.attempt);
     // A guest's `host` is its address, so it is asked for as a vnode.
-    let chunks = job.nodes.iter().map(|node| {
+    let mut chunks = job.nodes.iter().map(|node| {
         format!("1:vnode={}:ncpus={cores}:mpiprocs={cores}", node.name, cores = node.cores)
     });
     options.extend([
         ("-q", queue.into()),
-        ("-l", format!("select={}", chunks.collect::<Vec<_>>().join("+"))),
+        ("-l", format!("select={}", chunks.join("+"))),
         ("-l", "place=scatter:excl".into()),
         ("-l", format!("walltime={INNER_WALL_TIME}")),
     ]);
     options
 }
 
-pub(super) fn inner_script(owner: &Owner) -> Result<String, SchedulerError> {
-    let preamble = script::preamble(owner, &format!("{GUEST_PREFIX}/bin:{JOB_PATH}"))?;
+pub(super) fn inner_script(owner: &Owner) -> Result<String> {
+    let preamble = preamble(owner, &format!("{GUEST_PREFIX}/bin:{JOB_PATH}"))?;
     Ok(format!("{preamble}exec {AGENT_PATH} runner\n"))
 }
 

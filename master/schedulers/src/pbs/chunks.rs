@@ -1,4 +1,4 @@
-//! A hold's `select`: equal chunks, and the hosts on which they can be put.
+//! A placeholder's `select`: equal chunks, and the hosts on which they can be put.
 
 use std::collections::BTreeMap;
 
@@ -7,17 +7,17 @@ use topcluster_model::{Per, Shape};
 
 use super::inventory::Host;
 use super::records::{self, Record};
-use crate::HoldRequest;
+use crate::scheduler::PlaceholderRequest;
 
-/// A chunk has these, but takes none from its host.
+/// A chunk lists these resources, but does not consume them on its host.
 const NOT_CONSUMED: [&str; 2] = ["mpiprocs", "ompthreads"];
-/// Those that mean the same at every site.
+/// The resources that mean the same at every site.
 const STANDARD: [&str; 3] = ["ncpus", "mem", "ngpus"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Chunks {
     count: u32,
-    /// Of each, without those that say where it runs.
+    /// The resources of each chunk, except those that say where it runs.
     resources: Vec<(String, String)>,
     /// Such as `scatter:exclhost`. Empty for the server's default.
     pub(super) place: String,
@@ -32,16 +32,16 @@ pub(super) enum When {
     Ever,
 }
 
-/// The script's own, or the one that says the job's shape.
-pub(super) fn select_of(hold: &HoldRequest) -> Select {
-    if let Some(OwnShape::Pbs(select)) = &hold.options.own_shape {
+/// The script's own `select`, or else one that expresses the job's shape.
+pub(super) fn select_of(request: &PlaceholderRequest) -> Select {
+    if let Some(OwnShape::Pbs(select)) = &request.options.own_shape {
         return select.clone();
     }
-    let per_task = hold.cores_per_task();
-    let (count, cores, arrangement) = match hold.shape {
+    let per_task = request.cores_per_task();
+    let (count, cores, arrangement) = match request.shape {
         Shape::Nodes { nodes, cores_each } => (nodes, cores_each, "scatter"),
         // GPUs are counted by chunk, so a host must be one.
-        Shape::Cores(cores) if hold.options.gpus_per_node.is_some() => (1, cores, "scatter"),
+        Shape::Cores(cores) if request.options.gpus_per_node.is_some() => (1, cores, "scatter"),
         Shape::Cores(cores) => (cores / per_task, per_task, "free"),
     };
     Select {
@@ -51,14 +51,14 @@ pub(super) fn select_of(hold: &HoldRequest) -> Select {
         processes: Some(cores / per_task),
         threads: (per_task > 1).then_some(per_task),
         site_resources: Vec::new(),
-        place: format!("{arrangement}{}", if hold.exclusive { ":exclhost" } else { "" }),
+        place: format!("{arrangement}{}", if request.exclusive { ":exclhost" } else { "" }),
     }
 }
 
 impl Chunks {
-    pub(super) fn of_hold(hold: &HoldRequest) -> Self {
-        let Select { count, cores, processes, threads, site_resources, place } = select_of(hold);
-        let memory_mib = hold.memory_mib.map(|mib| match hold.memory_per() {
+    pub(super) fn of_request(request: &PlaceholderRequest) -> Self {
+        let Select { count, cores, processes, threads, site_resources, place } = select_of(request);
+        let memory_mib = request.memory_mib.map(|mib| match request.memory_per() {
             Per::Node => mib,
             Per::Cores(each) => mib.saturating_mul(cores.div_ceil(each.max(1)).into()),
         });
@@ -68,13 +68,13 @@ impl Chunks {
             number("mpiprocs", processes),
             number("ompthreads", threads),
             memory_mib.map(|mib| ("mem".into(), format!("{}mb", mib.max(1)))),
-            number("ngpus", hold.options.gpus_per_node),
+            number("ngpus", request.options.gpus_per_node),
         ];
         let resources = standard.into_iter().flatten().chain(site_resources).collect();
         Self { count, resources, place }
     }
 
-    /// With the hosts that it names. `None` if a site's hook has made the chunks unequal.
+    /// Reads a job's chunks and named hosts. Returns `None` if a hook has made the chunks unequal.
     pub(super) fn of_job(job: &Record, host_set: Option<&str>) -> Option<(Self, Layout)> {
         let (mut count, mut common, mut layout) = (0u32, None, Layout::new());
         for chunk in job.get("Resource_List.select").split('+') {
@@ -104,14 +104,14 @@ impl Chunks {
         self.is_placed("excl") || self.is_placed("exclhost")
     }
 
-    /// Without the site's own resources, to which its hooks and scheduler may give any meaning.
+    /// Drops the site's own resources, to which its hooks and scheduler may give any meaning.
     pub(super) fn standard(&self) -> Self {
         let mut chunks = self.clone();
         chunks.resources.retain(|(name, _)| STANDARD.contains(&&**name));
         chunks
     }
 
-    /// For hosts of PBS's choice, among those with a `label`.
+    /// A `select` that leaves the hosts to PBS, among those with the `label`.
     pub(super) fn select(&self, label: Option<(&str, &str)>) -> String {
         self.some(self.count, label)
     }
@@ -144,7 +144,6 @@ impl Chunks {
         None
     }
 
-    /// How many chunks the host can take.
     pub(super) fn room(&self, host: &Host, when: When) -> u32 {
         if when == When::Now && self.is_exclusive() && host.free != host.total {
             return 0;
@@ -169,7 +168,7 @@ impl Chunks {
         if self.is_placed("pack") && room < self.count { 0 } else { room }
     }
 
-    /// Counts the chunks as running, so that the next hold is put elsewhere.
+    /// Counts the chunks as running, so that the next placeholder is put elsewhere.
     pub(super) fn book(&self, layout: &Layout, hosts: &mut [Host]) {
         for host in hosts {
             let Some(count) = layout.get(&host.name) else { continue };

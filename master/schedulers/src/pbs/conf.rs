@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use crate::{SchedulerError, refused};
+use crate::error::{Result, refused};
 
-pub(super) fn read(path: &Path) -> Result<Vec<(String, String)>, SchedulerError> {
+pub(super) fn read(path: &Path) -> Result<Vec<(String, String)>> {
     let bytes = std::fs::read(path)
         .map_err(|error| refused(format!("cannot read {}: {error}", path.display())))?;
     let text = String::from_utf8_lossy(&bytes);

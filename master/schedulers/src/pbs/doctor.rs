@@ -4,34 +4,24 @@ use std::path::Path;
 
 use topcluster_doctor::Report;
 
-use super::inventory::Inventory;
+use super::inventory::PbsInventory;
 use super::records::{self, Record};
-use super::{PbsSettings, client, conf, enrolment};
+use super::settings::PbsSettings;
+use super::{client, conf, enrolment};
 use crate::commands::Client;
-use crate::{SchedulerError, owner, sudo};
+use crate::error::Result;
+use crate::{owner, sudo};
 
-/// Each would count a job twice, once for its hold and once for its inner job.
+/// Each limit would count a job twice: as a placeholder and as an inner job.
 const RUN_LIMITS: [&str; 6] =
     ["max_run", "max_run_res.", "max_queued", "max_user_run", "max_user_res.", "max_group_run"];
 
-pub(super) async fn examine(client: &Client, settings: &PbsSettings, report: &mut Report) {
-    if let Err(error) = examine_server(client, settings, report).await {
-        let conf = settings.conf.display();
-        report.fail(
-            "scheduler",
-            error,
-            format!(
-                "# PBS_EXEC and PBS_SERVER in {conf} must be right, and this must work:\nqstat -B"
-            ),
-        );
-    }
-}
-
-async fn examine_server(
+/// Fails if the server cannot be asked.
+pub(super) async fn examine(
     client: &Client,
     settings: &PbsSettings,
     report: &mut Report,
-) -> Result<(), SchedulerError> {
+) -> Result<()> {
     let server = client::server(client).await?;
     report.ok("scheduler", format!("PBS {} on {}", server.get("pbs_version"), server.name));
     scheduling(&server, &list(client, "sched", "Sched ").await?, report);
@@ -50,8 +40,8 @@ async fn examine_server(
     Ok(())
 }
 
-/// Nothing, if there is none or the master may not see them.
-async fn list(client: &Client, kind: &str, heading: &str) -> Result<Vec<Record>, SchedulerError> {
+/// The list is empty if there are no such objects, or if the master may not see them.
+async fn list(client: &Client, kind: &str, heading: &str) -> Result<Vec<Record>> {
     let answer = client.call("qmgr").args(["-c", &format!("list {kind}")]).answer().await?;
     Ok(records::parse(&answer.output, heading))
 }
@@ -72,15 +62,15 @@ fn scheduling(server: &Record, schedulers: &[Record], report: &mut Report) {
         true => report.ok("history", "finished jobs are kept"),
         false => report.warn(
             "history",
-            "is off, so a hold that PBS ends at a limit looks lost, and its job runs again",
+            "is off, so a placeholder that PBS ends at a limit looks lost, and its job runs again",
             qmgr("set server job_history_enable = True"),
         ),
     }
 }
 
 fn queues(all: &[Record], nodes: &[Record], settings: &PbsSettings, report: &mut Report) {
-    let hosts = match Inventory::new(all, nodes, &settings.queues) {
-        Ok(inventory) => inventory.limits().hosts,
+    let hosts = match PbsInventory::new(all, nodes, &settings.queues) {
+        Ok(inventory) => inventory.listing().hosts,
         Err(error) => return report.fail("queues", error, "# Correct `queues` in master.toml"),
     };
     for queue @ Record { name, .. } in all.iter().filter(|it| settings.queues.contains(&it.name)) {
@@ -96,10 +86,8 @@ fn queues(all: &[Record], nodes: &[Record], settings: &PbsSettings, report: &mut
             report.fail("queues", format!("`{name}` has no host"), qmgr("create node HOST"));
         }
     }
-    report.otherwise_ok(
-        "queues",
-        format!("{}, on {} hosts", settings.queues.join(", "), hosts.len()),
-    );
+    let names = settings.queues.join(", ");
+    report.otherwise_ok("queues", format!("{names}, on {} hosts", hosts.len()));
 }
 
 /// Only a manager may alter and delete others' jobs, and create nodes.
@@ -135,7 +123,7 @@ fn host_sets(resources: &[Record], settings: &PbsSettings, report: &mut Report) 
     if settings.host_set_resource.is_none() {
         return report.off(
             "host sets",
-            "a hold that only some hosts suit names its hosts, and is moved to others with room",
+            "a placeholder that only some hosts suit names its hosts, and is moved to others with room",
             format!("{create}\n{heed}\n# In master.toml, under [scheduler]:\nhost_set_resource = \"{name}\""),
         );
     }
@@ -152,7 +140,7 @@ fn host_sets(resources: &[Record], settings: &PbsSettings, report: &mut Report) 
         let lists = text.lines().filter_map(|line| line.trim().strip_prefix("resources:"));
         lists.flat_map(|list| list.split(['"', ',', ' '])).any(|listed| listed == name)
     };
-    let harm = "so holds would start on hosts that do not suit them";
+    let harm = "so placeholders would start on hosts that do not suit them";
     match std::fs::read(&config).map(|bytes| heeds(&String::from_utf8_lossy(&bytes))) {
         Ok(true) => report.otherwise_ok("host sets", format!("are values of `{name}`")),
         Ok(false) => {
@@ -168,22 +156,17 @@ fn host_sets(resources: &[Record], settings: &PbsSettings, report: &mut Report) 
 
 fn guests(server: &Record, settings: &PbsSettings, report: &mut Report) {
     let without = "# Or let every image run `direct`. In master.toml:\nregister_guests = false";
-    if let Err(error) = enrolment::draw_up(&settings.conf, [0; 4].into()) {
-        report.fail(
-            "guests",
-            error,
-            format!("# Change that in {}\n{without}", settings.conf.display()),
-        );
+    if let Err(error) = enrolment::build(&settings.conf, [0; 4].into()) {
+        let conf = settings.conf.display();
+        report.fail("guests", error, format!("# Change that in {conf}\n{without}"));
     }
+    let move_to_queues = |setting: &str| {
+        let unset = qmgr(&format!("unset server {setting}"));
+        format!("# Set it on each of your queues instead, then:\n{unset}")
+    };
     for (resource, _) in server.resources("default_chunk").filter(|(name, _)| *name != "ncpus") {
-        report.warn(
-            "guests",
-            format!("every chunk asks for `{resource}`, which a guest may lack"),
-            format!(
-                "# Set it on each of your queues instead, then:\n{}",
-                qmgr(&format!("unset server default_chunk.{resource}"))
-            ),
-        );
+        let detail = format!("every chunk asks for `{resource}`, which a guest may lack");
+        report.warn("guests", detail, move_to_queues(&format!("default_chunk.{resource}")));
     }
     let is_limit = |name: &&String| {
         RUN_LIMITS
@@ -193,8 +176,8 @@ fn guests(server: &Record, settings: &PbsSettings, report: &mut Report) {
     for limit in server.attributes.keys().filter(is_limit) {
         report.warn(
             "guests",
-            format!("the server's `{limit}` counts an inner job as well as its hold, and can keep it from starting"),
-            format!("# Set it on each of your queues instead, then:\n{}", qmgr(&format!("unset server {limit}"))),
+            format!("the server's `{limit}` counts an inner job as well as its placeholder, and can keep it from starting"),
+            move_to_queues(limit),
         );
     }
 }

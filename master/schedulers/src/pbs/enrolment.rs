@@ -1,30 +1,20 @@
 //! What a guest needs to start its MoM: the part of the site's `pbs.conf` that leads to the server.
 
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use topcluster_protocol::guest::ENROLMENT_DIR;
 use topcluster_protocol::node::{Enrolment, EnrolmentFile, FileSource};
 
-use crate::addresses::for_guests;
-use crate::{GuestNode, SchedulerError, refused, unanswered};
+use crate::error::{Result, refused};
+use crate::resolve::address_for_guests;
 
-/// Where an image has its MoM and commands.
 pub(super) const GUEST_PREFIX: &str = "/opt/pbs";
-/// Each holds hosts, as in `a,b:17001`.
+/// The values of these keys are lists of hosts, as in `a,b:17001`.
 const HOST_KEYS: [&str; 5] =
     ["PBS_SERVER", "PBS_SERVER_HOST_NAME", "PBS_PRIMARY", "PBS_SECONDARY", "PBS_LEAF_ROUTERS"];
 
-pub(super) async fn enrolment(
-    node: &GuestNode,
-    path: PathBuf,
-) -> Result<Enrolment, SchedulerError> {
-    let address = node.address;
-    let drawn_up = tokio::task::spawn_blocking(move || draw_up(&path, address)).await;
-    drawn_up.map_err(|error| unanswered(error.to_string()))?
-}
-
-pub(super) fn draw_up(path: &Path, address: IpAddr) -> Result<Enrolment, SchedulerError> {
+pub(super) fn build(path: &Path, address: IpAddr) -> Result<Enrolment> {
     let mut conf = format!(
         "PBS_EXEC={GUEST_PREFIX}\nPBS_HOME={ENROLMENT_DIR}/home\nPBS_LEAF_NAME={address}\n"
     );
@@ -36,7 +26,7 @@ pub(super) fn draw_up(path: &Path, address: IpAddr) -> Result<Enrolment, Schedul
         }
         if HOST_KEYS.contains(&&*key) {
             for name in value.split(',').filter_map(|host| host.split(':').next()) {
-                let address = for_guests(name)?.ok_or_else(|| {
+                let address = address_for_guests(name)?.ok_or_else(|| {
                     refused(format!("{key} `{name}` has no address that a guest can reach"))
                 })?;
                 hosts.push((name.to_owned(), address));
@@ -59,10 +49,10 @@ pub(super) fn draw_up(path: &Path, address: IpAddr) -> Result<Enrolment, Schedul
 mod tests {
     use super::*;
 
-    fn with(conf: &str) -> Result<Enrolment, SchedulerError> {
+    fn with(conf: &str) -> Result<Enrolment> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, conf).unwrap();
-        draw_up(file.path(), [10, 0, 1, 7].into())
+        build(file.path(), [10, 0, 1, 7].into())
     }
 
     #[test]

@@ -7,44 +7,32 @@
 
 use std::time::{Duration, Instant};
 
+use topcluster_model::{JobRole, SchedulerError, SchedulerJobId};
+
 use super::batch::{self, INNER_WALL_TIME};
 use super::client::{self, qmgr};
+use super::names::{is_guest, queue_of};
 use super::records::Record;
-use super::{control, digest, jobs};
+use super::{control, jobs};
 use crate::commands::Client;
+use crate::error::{Result, refused};
 use crate::owner::Owner;
+use crate::scheduler::{GuestNode, InnerRequest};
 use crate::waiting::pause;
-use crate::{GuestNode, InnerRequest, JobRole, SchedulerError, SchedulerJobId, refused};
 
-/// With a digest, it fills the 15 characters that a queue's name may have.
-const QUEUE_PREFIX: &str = "tc_";
 const START_LIMIT: Duration = Duration::from_secs(90);
 /// Creating a node marks all others down, usually for a second or two.
-const BLINK_LIMIT: Duration = Duration::from_secs(10);
+const BRIEF_DOWN_LIMIT: Duration = Duration::from_secs(10);
 /// How long a job may take to end by itself, which PBS records as a success.
 const COMPLETION_GRACE: Duration = Duration::from_secs(3);
 const DELETION_LIMIT: Duration = Duration::from_secs(30);
 
-/// Named after the job's first node, so that it can be found when only the nodes are known.
-fn queue_of(site: &str, node: &str) -> String {
-    format!("{QUEUE_PREFIX}{}", digest([site, node]))
-}
-
-pub(super) fn is_guest(node: &Record) -> bool {
-    let digest = node.get("queue").strip_prefix(QUEUE_PREFIX);
-    digest.is_some_and(|it| it.len() == 12 && it.bytes().all(|byte| byte.is_ascii_hexdigit()))
-}
-
-pub(super) async fn submit_inner(
-    client: &Client,
-    site: &str,
-    job: &InnerRequest,
-) -> Result<SchedulerJobId, SchedulerError> {
+pub(super) async fn submit_inner(client: &Client, job: &InnerRequest) -> Result<SchedulerJobId> {
     let owner = Owner::look_up(&job.owner).await?;
     let first = job.nodes.first().ok_or_else(|| refused("an inner job needs a node"))?;
-    let (queue, start) = (queue_of(site, &first.name), Instant::now());
+    let (queue, start) = (queue_of(&client.site, &first.name), Instant::now());
     let is_this = |record: &Record| {
-        jobs::sighting(record, site).is_some_and(|seen| {
+        jobs::read_job(record, &client.site).is_some_and(|seen| {
             seen.role == JobRole::Inner && seen.attempt == job.attempt && seen.owner == owner.name
         })
     };
@@ -52,13 +40,13 @@ pub(super) async fn submit_inner(
     let id = match earlier.into_iter().find(is_this) {
         Some(earlier) => earlier.name,
         None => {
-            register(client, site, &queue, job).await?;
-            let options = batch::inner_options(job, site, &queue);
+            register(client, &queue, job).await?;
+            let options = batch::inner_options(job, &client.site, &queue);
             batch::submit(client, &owner, &[], &options, &batch::inner_script(&owner)?).await?
         }
     };
     qmgr(client, &format!("set queue {queue} enabled=False"), &[]).await?;
-    // Whatever else the owner slipped in while the queue was open.
+    // Cancel any other job that the owner submitted while the queue was open.
     let mut others = jobs_in(client, &queue).await?;
     others.retain(|other| *other != id);
     control::cancel(client, &others).await?;
@@ -66,17 +54,12 @@ pub(super) async fn submit_inner(
     await_start(client, &id, start).await.and(Ok(id))
 }
 
-async fn jobs_in(client: &Client, queue: &str) -> Result<Vec<SchedulerJobId>, SchedulerError> {
+async fn jobs_in(client: &Client, queue: &str) -> Result<Vec<SchedulerJobId>> {
     let listed = client.call("qselect").args(["-q", queue]).answer().await?;
-    Ok(jobs::ids(&listed.despite(&["Unknown queue"])?))
+    Ok(jobs::ids(&listed.ignoring(&["Unknown queue"])?))
 }
 
-async fn register(
-    client: &Client,
-    site: &str,
-    queue: &str,
-    job: &InnerRequest,
-) -> Result<(), SchedulerError> {
+async fn register(client: &Client, queue: &str, job: &InnerRequest) -> Result<()> {
     let before = client::nodes(client).await?;
     // A second node on an address would never come up, and would block the first one's deletion.
     let clashes = |old: &&Record| {
@@ -84,8 +67,8 @@ async fn register(
             |new: &GuestNode| old.name == new.name || old.is("Mom", &new.address.to_string());
         is_guest(old) && job.nodes.iter().any(is_like)
     };
-    let leftovers: Vec<_> = before.iter().filter(clashes).map(|old| old.name.as_str()).collect();
-    unregister(client, site, &leftovers).await?;
+    let leftovers: Vec<_> = before.iter().filter(clashes).map(|old| old.name.clone()).collect();
+    unregister(client, &leftovers).await?;
 
     qmgr(client, &format!("create queue {queue} queue_type=execution"), &["Duplicate", "exists"])
         .await?;
@@ -107,11 +90,7 @@ async fn register(
 
 /// Also waits for the site's nodes to come back, so that the scheduling cycle which the inner job
 /// starts serves the jobs that were submitted while they were down.
-async fn await_nodes(
-    client: &Client,
-    job: &InnerRequest,
-    before: &[Record],
-) -> Result<(), SchedulerError> {
+async fn await_nodes(client: &Client, job: &InnerRequest, before: &[Record]) -> Result<()> {
     let start = Instant::now();
     let was_up =
         |name: &str| before.iter().any(|old| old.name == name && !old.has("state", "down"));
@@ -120,9 +99,9 @@ async fn await_nodes(
         let state =
             |name| nodes.iter().find(|it| it.name == name).map_or("gone", |it| it.get("state"));
         let unready = job.nodes.iter().find(|guest| state(guest.name.as_str()) != "free");
-        let blinks = nodes.iter().any(|node| node.has("state", "down") && was_up(&node.name));
+        let is_any_down = nodes.iter().any(|node| node.has("state", "down") && was_up(&node.name));
         match unready {
-            None if !blinks || start.elapsed() > BLINK_LIMIT => return Ok(()),
+            None if !is_any_down || start.elapsed() > BRIEF_DOWN_LIMIT => return Ok(()),
             Some(GuestNode { name, .. }) if start.elapsed() > START_LIMIT => {
                 return Err(refused(format!("{name} is {} after {START_LIMIT:?}", state(name))));
             }
@@ -131,8 +110,8 @@ async fn await_nodes(
     }
 }
 
-/// Another job's new node may have marked this one's down just as it was considered.
-async fn await_start(client: &Client, id: &str, start: Instant) -> Result<(), SchedulerError> {
+/// Asks for new cycles, since another job's new node may have marked this job's nodes down.
+async fn await_start(client: &Client, id: &str, start: Instant) -> Result<()> {
     loop {
         let job = jobs::stat(client, &[id.into()], false).await?.pop();
         let Some(job) = job.filter(jobs::is_waiting) else { return Ok(()) };
@@ -149,18 +128,14 @@ async fn await_start(client: &Client, id: &str, start: Instant) -> Result<(), Sc
 }
 
 /// Touches only nodes in our queues, whatever the names.
-pub(super) async fn unregister(
-    client: &Client,
-    site: &str,
-    names: &[&str],
-) -> Result<(), SchedulerError> {
+pub(super) async fn unregister(client: &Client, names: &[String]) -> Result<()> {
     if names.is_empty() {
         return Ok(());
     }
     let start = Instant::now();
     let (mut nodes, mut queues) = tokio::try_join!(client::nodes(client), client::queues(client))?;
-    nodes.retain(|node| is_guest(node) && names.contains(&node.name.as_str()));
-    let named: Vec<_> = names.iter().map(|name| queue_of(site, name)).collect();
+    nodes.retain(|node| is_guest(node) && names.contains(&node.name));
+    let named: Vec<_> = names.iter().map(|name| queue_of(&client.site, name)).collect();
     queues.retain(|it| {
         named.contains(&it.name) || nodes.iter().any(|node| node.is("queue", &it.name))
     });
@@ -182,11 +157,7 @@ pub(super) async fn unregister(
     }
 }
 
-async fn delete(
-    client: &Client,
-    nodes: &[Record],
-    queues: &[Record],
-) -> Result<(), SchedulerError> {
+async fn delete(client: &Client, nodes: &[Record], queues: &[Record]) -> Result<()> {
     for Record { name, .. } in nodes {
         qmgr(client, &format!("delete node {name}"), &["Unknown node"]).await?;
     }

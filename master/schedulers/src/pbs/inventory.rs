@@ -2,10 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+use topcluster_model::{Inventory, SchedulerHost, SchedulerQueue};
+
+use super::client;
+use super::names::is_guest;
 use super::records::{self, Record};
-use super::{client, guests};
 use crate::commands::Client;
-use crate::{SchedulerError, SchedulerHost, SchedulerQueue, SiteLimits, refused};
+use crate::error::{Result, refused};
 
 /// Node states in which a job may start, if there is room.
 const USABLE: [&str; 2] = ["free", "job-busy"];
@@ -15,7 +19,7 @@ const USABLE: [&str; 2] = ["free", "job-busy"];
 pub(super) struct Host {
     pub name: String,
     pub vnodes: Vec<String>,
-    /// Of those that the site has listed.
+    /// The listed queues that the host serves.
     pub queues: BTreeSet<String>,
     pub asleep: bool,
     pub closed: Option<String>,
@@ -25,32 +29,28 @@ pub(super) struct Host {
     pub labels: BTreeSet<(String, String)>,
 }
 
-pub(super) struct Inventory {
+pub(super) struct PbsInventory {
     pub hosts: Vec<Host>,
     queues: Vec<Record>,
 }
 
-impl Inventory {
-    pub(super) async fn read(client: &Client, listed: &[String]) -> Result<Self, SchedulerError> {
+impl PbsInventory {
+    pub(super) async fn read(client: &Client, listed: &[String]) -> Result<Self> {
         let (queues, nodes) = tokio::try_join!(client::queues(client), client::nodes(client))?;
         Self::new(&queues, &nodes, listed)
     }
 
-    pub(super) fn new(
-        all: &[Record],
-        nodes: &[Record],
-        listed: &[String],
-    ) -> Result<Self, SchedulerError> {
+    pub(super) fn new(all: &[Record], nodes: &[Record], listed: &[String]) -> Result<Self> {
         let find = |name: &String| {
             all.iter().find(|queue| queue.name == *name).cloned().ok_or_else(|| {
-                let known: Vec<_> = all.iter().map(|queue| queue.name.as_str()).collect();
-                refused(format!("PBS has no queue `{name}`, only: {}", known.join(", ")))
+                let known = all.iter().map(|queue| &queue.name).join(", ");
+                refused(format!("PBS has no queue `{name}`, only: {known}"))
             })
         };
         let queues: Vec<_> = listed.iter().map(find).collect::<Result<_, _>>()?;
         let with_own_nodes: BTreeSet<_> = nodes.iter().map(|node| node.get("queue")).collect();
         let mut hosts = BTreeMap::<_, Host>::new();
-        for node in nodes.iter().filter(|node| !guests::is_guest(node)) {
+        for node in nodes.iter().filter(|node| !is_guest(node)) {
             let name = node.get("resources_available.host");
             let served = queues.iter().filter(|queue| {
                 let own = if with_own_nodes.contains(&*queue.name) { &*queue.name } else { "" };
@@ -67,7 +67,7 @@ impl Inventory {
         Ok(Self { hosts: hosts.into_values().collect(), queues })
     }
 
-    pub(super) fn limits(&self) -> SiteLimits {
+    pub(super) fn listing(&self) -> Inventory {
         let host = |host: &Host| {
             let total = |resource| host.total.get(resource).copied().unwrap_or(0).unsigned_abs();
             SchedulerHost {
@@ -84,7 +84,7 @@ impl Inventory {
             max_wall_time: records::duration(queue.get("resources_max.walltime")),
             ..SchedulerQueue::default()
         };
-        SiteLimits {
+        Inventory {
             hosts: self.hosts.iter().map(host).collect(),
             queues: self.queues.iter().map(queue).collect(),
             requeues_by_default: true,
@@ -94,7 +94,8 @@ impl Inventory {
 
 /// Sites also tie a queue to nodes through a scheduler's partition, or a label in `default_chunk`.
 fn suits(node: &Record, queue: &Record) -> bool {
-    let mut labels = queue.resources("default_chunk").filter(|(_, it)| is_label(it));
+    let mut labels =
+        queue.resources("default_chunk").filter(|(_, it)| records::amount(it).is_none());
     node.is("partition", queue.get("partition"))
         && labels.all(|(resource, value)| {
             match node.get(&format!("resources_available.{resource}")) {
@@ -102,10 +103,6 @@ fn suits(node: &Record, queue: &Record) -> bool {
                 values => values.split(',').any(|has| has == value),
             }
         })
-}
-
-fn is_label(value: &str) -> bool {
-    records::amount(value).is_none()
 }
 
 impl Host {
@@ -139,8 +136,8 @@ impl Host {
 pub(super) mod tests {
     use super::*;
 
-    /// From lines such as `n1 state=free ncpus=2`, where a resource is one that the node has.
-    pub(in crate::pbs) fn inventory(queues: &str, nodes: &[&str]) -> Inventory {
+    /// Builds an inventory from lines such as `n1 state=free ncpus=2`.
+    pub(in crate::pbs) fn inventory(queues: &str, nodes: &[&str]) -> PbsInventory {
         let node = |line: &&str| {
             let (name, rest) = line.split_once(' ').unwrap();
             let defaults = format!("{rest} state=free host={name}");
@@ -154,14 +151,14 @@ pub(super) mod tests {
         let nodes = records::parse(&nodes.iter().map(node).collect::<String>(), "");
         let queues = records::parse(queues, "");
         let listed: Vec<_> = queues.iter().map(|queue| queue.name.clone()).collect();
-        Inventory::new(&queues, &nodes, &listed).unwrap()
+        PbsInventory::new(&queues, &nodes, &listed).unwrap()
     }
 
     #[test]
     fn a_host_is_the_sum_of_its_vnodes() {
         let nodes =
             ["n1 ncpus=0", "n1[0] host=n1 ncpus=4 mem=1gb", "n1[1] host=n1 ncpus=4 mem=1gb"];
-        let limits = inventory("q\n  resources_max.walltime = 02:00:00", &nodes).limits();
+        let listing = inventory("q\n  resources_max.walltime = 02:00:00", &nodes).listing();
         let host = SchedulerHost {
             name: "n1".into(),
             cores: 8,
@@ -169,15 +166,15 @@ pub(super) mod tests {
             queues: vec!["q".into()],
             ..SchedulerHost::default()
         };
-        assert_eq!(limits.hosts, [host]);
-        assert_eq!(limits.queues[0].max_wall_time.unwrap().as_secs(), 7200);
+        assert_eq!(listing.hosts, [host]);
+        assert_eq!(listing.queues[0].max_wall_time.unwrap().as_secs(), 7200);
     }
 
     #[test]
     fn a_queue_has_only_the_hosts_that_the_site_ties_to_it() {
         let queues = "any\nown\nfat\n  default_chunk.Qlist = fat\n  default_chunk.ncpus = 1";
         let nodes = ["a ncpus=1", "b queue=own", "c Qlist=x,fat", "d queue=other", "e partition=p"];
-        let hosts = inventory(queues, &nodes).limits().hosts;
+        let hosts = inventory(queues, &nodes).listing().hosts;
         let served: Vec<_> =
             hosts.iter().map(|host| format!("{}:{}", host.name, host.queues.join("+"))).collect();
         assert_eq!(served, ["a:any", "b:own", "c:any+fat"]);

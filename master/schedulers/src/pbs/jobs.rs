@@ -3,18 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use topcluster_model::{HoldEnd, Obstacle};
+use itertools::Itertools;
+use topcluster_model::{JobEnd, Obstacle, SchedulerJob, SchedulerJobId, SchedulerJobState};
 
 use super::records::{self, Record};
+use crate::batch::read_mark;
 use crate::commands::Client;
-use crate::mark::read_mark;
-use crate::{SchedulerError, SchedulerJobId, Sighting, SightingState, unanswered};
+use crate::error::{Result, unanswered};
 
-/// Holds a job's mark. Only the resource below can be searched for.
+/// This variable holds a job's mark. It cannot be searched for, but `software` can.
 pub(super) const MARK_VARIABLE: &str = "TOPCLUSTER_MARK";
 /// How far back the first poll looks for jobs that ended while the master was down.
 const FIRST_LOOK: Duration = Duration::from_secs(24 * 3600);
-/// Allows for the server's clock.
+/// Polls overlap by this much, to allow for a difference in the server's clock.
 const OVERLAP: Duration = Duration::from_secs(600);
 const IDS_PER_CALL: usize = 2000;
 const NO_HISTORY: &str = "not configured to maintain job history";
@@ -34,21 +35,20 @@ pub(super) fn is_waiting(job: &Record) -> bool {
     ["Q", "H", "W"].contains(&job.get("job_state"))
 }
 
-/// What the polls so far have seen. A finished job is asked for once.
+/// Remembers what earlier polls have seen, so that a finished job is fetched only once.
 #[derive(Default)]
-pub(super) struct Watch {
+pub(super) struct Poller {
     last_poll: Option<SystemTime>,
-    finished: BTreeMap<SchedulerJobId, Option<Sighting>>,
+    finished: BTreeMap<SchedulerJobId, Option<SchedulerJob>>,
 }
 
-impl Watch {
+impl Poller {
     /// Returns our jobs, and the records of those that have not ended, oldest first.
     pub(super) async fn poll(
         &mut self,
         client: &Client,
-        site: &str,
-    ) -> Result<(Vec<Sighting>, Vec<Record>), SchedulerError> {
-        let now = SystemTime::now();
+    ) -> Result<(Vec<SchedulerJob>, Vec<Record>)> {
+        let (site, now) = (&client.site, SystemTime::now());
         let since = self.last_poll.map_or(now - FIRST_LOOK, |last| last.min(now) - OVERLAP);
         let ours = ["-l".into(), format!("software.eq.{}", software(site))];
         // In this order, a job that ends in between is in both lists rather than in neither.
@@ -56,7 +56,7 @@ impl Watch {
         let history = client.call("qselect").args(["-H", "-t", &modified_after(since)]).args(&ours);
         let history = history.env("TZ", "UTC").answer().await?;
         let has_history = !history.mentions(NO_HISTORY);
-        let recent: BTreeSet<_> = ids(&history.despite(&[NO_HISTORY])?).into_iter().collect();
+        let recent: BTreeSet<_> = ids(&history.ignoring(&[NO_HISTORY])?).into_iter().collect();
 
         self.finished.retain(|id, _| recent.contains(id));
         wanted.retain(|id| !recent.contains(id));
@@ -65,10 +65,10 @@ impl Watch {
             .await?
             .into_iter()
             .partition(|it| it.is("job_state", "F"));
-        self.finished.extend(finished.iter().map(|job| (job.name.clone(), sighting(job, site))));
+        self.finished.extend(finished.iter().map(|job| (job.name.clone(), read_job(job, site))));
         self.last_poll = Some(now);
-        let sightings = live.iter().filter_map(|job| sighting(job, site));
-        Ok((self.finished.values().flatten().cloned().chain(sightings).collect(), live))
+        let reported = live.iter().filter_map(|job| read_job(job, site));
+        Ok((self.finished.values().flatten().cloned().chain(reported).collect(), live))
     }
 }
 
@@ -87,13 +87,12 @@ pub(super) async fn stat(
     client: &Client,
     ids: &[SchedulerJobId],
     with_history: bool,
-) -> Result<Vec<Record>, SchedulerError> {
-    let mut found = BTreeMap::<_, Vec<_>>::new();
+) -> Result<Vec<Record>> {
+    let mut found = Vec::new();
     for ids in ids.chunks(IDS_PER_CALL) {
-        for job in ask(client, ids, with_history).await? {
-            found.entry(job.name.clone()).or_default().push(job);
-        }
+        found.extend(ask(client, ids, with_history).await?);
     }
+    let mut found = found.into_iter().into_group_map_by(|job| job.name.clone());
     let mut jobs = Vec::new();
     for id in ids {
         let mut records = found.remove(id).unwrap_or_default();
@@ -106,25 +105,21 @@ pub(super) async fn stat(
     Ok(jobs)
 }
 
-async fn ask(
-    client: &Client,
-    ids: &[SchedulerJobId],
-    with_history: bool,
-) -> Result<Vec<Record>, SchedulerError> {
+async fn ask(client: &Client, ids: &[SchedulerJobId], with_history: bool) -> Result<Vec<Record>> {
     // Without `-E`, qstat asks the server once for each job.
     let qstat = client.call("qstat").args(["-f", "-w", "-E"]).args(with_history.then_some("-x"));
     let answer = qstat.args(ids).answer().await?;
-    // It then lists nothing, not even live jobs, and exits with 0.
+    // qstat then lists nothing, not even live jobs, and exits with 0.
     if answer.mentions(NO_HISTORY) {
         return Err(unanswered("job history was turned off during a poll"));
     }
-    Ok(records::parse(&answer.despite(&GONE)?, "Job Id: "))
+    Ok(records::parse(&answer.ignoring(&GONE)?, "Job Id: "))
 }
 
-pub(super) fn sighting(job: &Record, site: &str) -> Option<Sighting> {
+pub(super) fn read_job(job: &Record, site: &str) -> Option<SchedulerJob> {
     let mut variables = job.get("Variable_List").split(',').filter_map(|it| it.split_once('='));
     let (role, attempt) = read_mark(variables.find(|(name, _)| *name == MARK_VARIABLE)?.1, site)?;
-    Some(Sighting {
+    Some(SchedulerJob {
         attempt,
         role,
         id: job.name.clone(),
@@ -141,38 +136,38 @@ fn owner(job: &Record) -> Option<String> {
     Some(job.get("Job_Owner").rsplit_once('@')?.0.into())
 }
 
-pub(super) async fn owner_of(client: &Client, id: &str) -> Result<Option<String>, SchedulerError> {
+pub(super) async fn owner_of(client: &Client, id: &str) -> Result<Option<String>> {
     if !is_job_id(id) {
         return Ok(None);
     }
     Ok(ask(client, &[id.into()], false).await?.first().and_then(owner))
 }
 
-pub(super) fn state(job: &Record) -> SightingState {
+pub(super) fn state(job: &Record) -> SchedulerJobState {
     let reason = match (job.get("job_state"), job.get("comment")) {
-        ("F", _) => return SightingState::Ended(end(job)),
-        ("R" | "E" | "S" | "U", _) => return SightingState::Running,
+        ("F", _) => return SchedulerJobState::Ended(end(job)),
+        ("R" | "E" | "S" | "U", _) => return SchedulerJobState::Running,
         ("Q", "") => "queued".into(),
         ("H", "") => "held".into(),
         ("W", "") => "waiting for its start time".into(),
         ("Q" | "H" | "W", comment) => comment.into(),
         (other, comment) => format!("in state {other} {comment}").trim_end().into(),
     };
-    SightingState::Pending { reason, obstacle: Obstacle::Other }
+    SchedulerJobState::Pending { reason, obstacle: Obstacle::Other }
 }
 
 /// Negative statuses are PBS's own, from `job.h`.
-fn end(job: &Record) -> HoldEnd {
+fn end(job: &Record) -> JobEnd {
     const TERMINATED: &str = "91";
     match job.get("Exit_status").parse::<i32>() {
-        Ok(-29) => HoldEnd::TimedOut,
-        Ok(-27 | -26) => HoldEnd::OutOfMemory,
-        Ok(-28 | -25 | -24) => HoldEnd::OverLimit,
-        Ok(-18 | -15 | -12 | -11) => HoldEnd::Preempted,
-        // A hook had it deleted, and would again.
-        Ok(-19 | -17) | Err(_) => HoldEnd::Cancelled,
-        Ok(..0) => HoldEnd::NodeFailed,
-        Ok(_) if job.is("substate", TERMINATED) => HoldEnd::Cancelled,
-        Ok(_) => HoldEnd::Exited,
+        Ok(-29) => JobEnd::TimedOut,
+        Ok(-27 | -26) => JobEnd::OutOfMemory,
+        Ok(-28 | -25 | -24) => JobEnd::OverLimit,
+        Ok(-18 | -15 | -12 | -11) => JobEnd::Preempted,
+        // A hook had the job deleted, and would do so again.
+        Ok(-19 | -17) | Err(_) => JobEnd::Cancelled,
+        Ok(..0) => JobEnd::NodeFailed,
+        Ok(_) if job.is("substate", TERMINATED) => JobEnd::Cancelled,
+        Ok(_) => JobEnd::Exited,
     }
 }

@@ -1,5 +1,5 @@
-//! Where a hold may start. PBS cannot exclude a host, so a hold that may not use all of its queue's
-//! either asks for a label that the allowed ones have, or names some of them and is steered.
+//! Where a placeholder may start. PBS cannot exclude a host, so a placeholder either asks for a
+//! label that only the allowed hosts have, or names some of them and is moved when others free up.
 //!
 //! ```text
 //! named --a poll finds room on other allowed hosts, and none on these--> qalter --> named anew
@@ -11,15 +11,17 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use tokio::sync::Mutex;
+use topcluster_model::{HostChoice, Inventory, SchedulerJobId};
 
 use super::chunks::{Chunks, Layout, When};
 use super::host_sets::HostSets;
-use super::inventory::{Host, Inventory};
+use super::inventory::{Host, PbsInventory};
 use super::records::Record;
-use super::{PbsSettings, client, jobs};
+use super::settings::PbsSettings;
+use super::{client, jobs};
 use crate::commands::Client;
+use crate::error::{Result, refused};
 use crate::narrowing::{Confine, Confinement};
-use crate::{HostChoice, SchedulerError, SchedulerJobId, SiteLimits, refused};
 
 /// A burst of submissions shares one reading of the nodes.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -43,9 +45,9 @@ struct State {
     hosts: Vec<Host>,
     read: Option<Instant>,
     sets: Option<HostSets>,
-    /// The holds that name their hosts, with those that they may use.
+    /// The placeholders that name their hosts, with the hosts that each may use.
     steered: HashMap<SchedulerJobId, BTreeSet<String>>,
-    /// Spreads holds that must wait over the allowed hosts.
+    /// Spreads the placeholders that must wait over the allowed hosts.
     rotation: usize,
 }
 
@@ -56,7 +58,8 @@ pub(super) struct Selection {
 
 impl Placer {
     pub(super) fn new(client: Arc<Client>, settings: &PbsSettings) -> Self {
-        let sets = settings.host_set_resource.clone().map(|it| HostSets::new(it, &settings.site));
+        let sets = settings.host_set_resource.clone();
+        let sets = sets.map(|resource| HostSets::new(resource, Arc::clone(&client)));
         let state = State { hosts: vec![], read: None, sets, steered: HashMap::new(), rotation: 0 };
         Self { client, queues: settings.queues.clone(), state: state.into() }
     }
@@ -68,16 +71,16 @@ impl Placer {
         Confinement { narrow, wide: Hosts { names: wide, when: When::Ever } }
     }
 
-    pub(super) async fn describe(&self) -> Result<SiteLimits, SchedulerError> {
-        let inventory = Inventory::read(&self.client, &self.queues).await?;
-        let limits = inventory.limits();
+    pub(super) async fn describe(&self) -> Result<Inventory> {
+        let inventory = PbsInventory::read(&self.client, &self.queues).await?;
+        let listing = inventory.listing();
         self.state.lock().await.hosts = inventory.hosts;
-        Ok(limits)
+        Ok(listing)
     }
 
-    async fn refresh(&self, state: &mut State, fresh_for: Duration) -> Result<(), SchedulerError> {
+    async fn refresh(&self, state: &mut State, fresh_for: Duration) -> Result<()> {
         if state.read.is_none_or(|read| read.elapsed() >= fresh_for) {
-            state.hosts = Inventory::read(&self.client, &self.queues).await?.hosts;
+            state.hosts = PbsInventory::read(&self.client, &self.queues).await?.hosts;
             state.read = Some(Instant::now());
         }
         Ok(())
@@ -88,10 +91,10 @@ impl Placer {
         chunks: &Chunks,
         queue: &str,
         hosts: &Hosts,
-    ) -> Result<Selection, SchedulerError> {
+    ) -> Result<Selection> {
         let mut state = self.state.lock().await;
         self.refresh(&mut state, FRESH_FOR).await?;
-        state.select(&self.client, chunks, queue, hosts, &Layout::new()).await
+        state.select(chunks, queue, hosts, &Layout::new()).await
     }
 
     pub(super) async fn submitted(&self, id: &str, selection: &Selection, hosts: Hosts) {
@@ -99,13 +102,13 @@ impl Placer {
     }
 
     /// `live` is all of our jobs that have not ended, oldest first.
-    pub(super) async fn steer(&self, live: &[Record]) -> Result<(), SchedulerError> {
+    pub(super) async fn steer(&self, live: &[Record]) -> Result<()> {
         let state = &mut *self.state.lock().await;
         let waiting = live.iter().filter(|job| jobs::is_waiting(job));
         let waiting: BTreeSet<_> = waiting.map(|job| &job.name).collect();
         state.steered.retain(|id, _| waiting.contains(id));
         if let Some(sets) = &mut state.sets {
-            sets.tidy(&self.client, &mut state.hosts, live).await?;
+            sets.tidy(&mut state.hosts, live).await?;
         }
         if state.steered.is_empty() {
             return Ok(());
@@ -123,14 +126,14 @@ impl Placer {
                 moved = true;
             }
         }
-        // The bookings are of holds that may wait for other reasons than room.
+        // The booked placeholders may wait for other reasons than room, so the nodes are read anew.
         state.read = None;
         if moved { client::start_cycle(&self.client).await } else { Ok(()) }
     }
 
-    async fn alter(&self, id: &str, select: &str) -> Result<(), SchedulerError> {
+    async fn alter(&self, id: &str, select: &str) -> Result<()> {
         let alter = self.client.call("qalter").args(["-l", &format!("select={select}"), id]);
-        alter.answer().await?.despite(&TOO_LATE).map(drop)
+        alter.answer().await?.ignoring(&TOO_LATE).map(drop)
     }
 }
 
@@ -139,17 +142,16 @@ impl Confine for Placer {
     type Hosts = Hosts;
 
     /// A submission starts a scheduling cycle at once.
-    const PATIENCE: Duration = Duration::from_secs(4);
+    const PREFER_FOR: Duration = Duration::from_secs(4);
 
-    async fn confine(&self, id: &str, hosts: &Hosts) -> Result<(), SchedulerError> {
+    async fn confine(&self, id: &str, hosts: &Hosts) -> Result<()> {
         let state = &mut *self.state.lock().await;
         let job = jobs::stat(&self.client, &[id.into()], false).await?.pop();
         let Some(job) = job.filter(jobs::is_waiting) else { return Ok(()) };
         let unequal = || refused(format!("the chunks of job {id} are no longer all alike"));
         let (chunks, named) = state.chunks_of(&job).ok_or_else(unequal)?;
         self.refresh(state, FRESH_FOR).await?;
-        let selection =
-            state.select(&self.client, &chunks, job.get("queue"), hosts, &named).await?;
+        let selection = state.select(&chunks, job.get("queue"), hosts, &named).await?;
         state.remember(id, &selection, hosts.names.clone());
         if job.is("Resource_List.select", &selection.select) {
             return Ok(());
@@ -171,28 +173,26 @@ impl State {
         };
     }
 
-    /// PBS would accept what can never run, and leave it queued.
+    /// Refuses chunks that can never run, which PBS would accept and leave queued.
     async fn select(
         &mut self,
-        client: &Client,
         chunks: &Chunks,
         queue: &str,
         Hosts { names, when }: &Hosts,
         named: &Layout,
-    ) -> Result<Selection, SchedulerError> {
+    ) -> Result<Selection> {
         let mut members = members(&self.hosts, queue, names);
         let is_all =
             members.len() == self.hosts.iter().filter(|it| it.queues.contains(queue)).count();
-        let layout = stay_or_move(chunks, &members, named, When::Now).or_else(|| {
+        let mut layout = stay_or_move(chunks, &members, named, When::Now).or_else(|| {
             self.rotation += 1;
             let start = self.rotation.checked_rem(members.len())?;
             members.rotate_left(start);
             stay_or_move(chunks, &members, named, *when)
         });
-        let layout = layout.or_else(|| {
-            (*when == When::Ever)
-                .then(|| stay_or_move(&chunks.standard(), &members, named, *when))?
-        });
+        if layout.is_none() && *when == When::Ever {
+            layout = stay_or_move(&chunks.standard(), &members, named, *when);
+        }
         let layout = layout.ok_or_else(|| {
             let select = chunks.select(None);
             refused(format!("the hosts of `{queue}` that it may use cannot hold select={select}"))
@@ -201,7 +201,7 @@ impl State {
             _ if is_all => chunks.select(None),
             Some(sets) if *when == When::Ever => {
                 let members = self.hosts.iter_mut().filter(|host| names.contains(&host.name));
-                let label = sets.label(client, members.collect()).await?;
+                let label = sets.label(members.collect()).await?;
                 chunks.select(Some((&sets.resource, &label)))
             }
             _ => {
@@ -217,7 +217,7 @@ fn members<'a>(hosts: &'a [Host], queue: &str, names: &BTreeSet<String>) -> Vec<
     hosts.iter().filter(|host| host.queues.contains(queue) && names.contains(&host.name)).collect()
 }
 
-/// PBS may be keeping the `named` hosts free for the hold, so it leaves them only for a reason.
+/// PBS may be keeping the `named` hosts free, so a placeholder stays on them if they suffice.
 fn stay_or_move(chunks: &Chunks, members: &[&Host], named: &Layout, when: When) -> Option<Layout> {
     let suffices =
         |host: &&&Host| named.get(&host.name).is_some_and(|n| chunks.room(host, when) >= *n);

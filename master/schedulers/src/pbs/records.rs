@@ -13,7 +13,7 @@ pub(super) struct Record {
 }
 
 impl Record {
-    /// Empty if it is not set.
+    /// The value is empty if the attribute is not set.
     pub(super) fn get(&self, attribute: &str) -> &str {
         self.attributes.get(attribute).map_or("", String::as_str)
     }
@@ -22,7 +22,6 @@ impl Record {
         self.get(attribute) == value
     }
 
-    /// Whether a comma-separated attribute has this member.
     pub(super) fn has(&self, attribute: &str, member: &str) -> bool {
         self.get(attribute).split(',').any(|item| item.trim() == member)
     }
@@ -35,10 +34,10 @@ impl Record {
     }
 }
 
-/// A user's text can hold line breaks, and so pose as later attributes. The first of a name counts.
+/// A user's text can hold line breaks and pose as later attributes, so the first value counts.
 pub(super) fn parse(output: &str, heading: &str) -> Vec<Record> {
     let mut records: Vec<Record> = Vec::new();
-    // qstat folds long lines so.
+    // qstat continues a long line with a line break and a tab.
     for line in output.replace("\n\t", "").lines().filter(|line| !line.is_empty()) {
         if !line.starts_with(' ') {
             let name = line.strip_prefix(heading).map(|name| name.trim().into());

@@ -3,29 +3,29 @@
 use std::time::Duration;
 
 use topcluster_model::setup::OwnShape;
-use topcluster_model::{Per, Shape};
+use topcluster_model::{JobRole, Per, SchedulerJobId, Shape};
 use topcluster_protocol::allocation::{DIED_OF_SIGNAL, RELAYED_SIGNALS, relay_of};
 use topcluster_protocol::guest::AGENT_PATH;
 
-use super::client::Call;
 use super::hostlist;
 use super::inventory::GUEST_FEATURE;
 use super::rules::Rules;
-use crate::mark::mark;
+use crate::batch::{keeper, mark, preamble};
+use crate::commands::Call;
+use crate::error::{Result, refused, unanswered};
 use crate::owner::{JOB_PATH, Owner};
-use crate::{EndMail, HoldRequest, InnerRequest, JobRole, SchedulerError, SchedulerJobId};
-use crate::{refused, script, unanswered};
+use crate::scheduler::{EndMail, InnerRequest, PlaceholderRequest};
 
 /// Slurm's accounting keeps 255 bytes.
 const NAME_BYTES: usize = 200;
-/// Near the most that Slurm takes, which is above any priority that a site gives.
+/// This is near the most that Slurm takes, and outweighs any priority that a site gives.
 const BACKGROUND_NICE: u32 = 2_000_000_000;
 
 pub(super) async fn submit(
     sbatch: Call<'_>,
     options: &[String],
     script: &str,
-) -> Result<SchedulerJobId, SchedulerError> {
+) -> Result<SchedulerJobId> {
     let output = sbatch.args(options).input(script).run().await?;
     // `ID` or `ID;CLUSTER`, perhaps after a greeting from a site's wrapper.
     let id = output.lines().last().and_then(|line| line.split(';').next());
@@ -38,7 +38,7 @@ pub(super) fn is_job_id(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Slurm's unit for a time limit.
+/// Rounds up to minutes, which are Slurm's unit for a time limit.
 pub(super) fn minutes(time: Duration) -> u64 {
     time.as_nanos().div_ceil(60_000_000_000).max(1) as u64
 }
@@ -58,25 +58,30 @@ fn job_name(text: &str) -> String {
     if name.trim().is_empty() { "topcluster".into() } else { name }
 }
 
-pub(super) fn hold_options(hold: &HoldRequest, site: &str, partition: &str) -> Vec<String> {
-    // Of two that conflict, sbatch takes the later.
-    let mut options = vec![format!("--comment={}", mark(site, JobRole::Hold, hold.attempt))];
-    options.extend(hold.options.arguments.clone());
-    options.extend(common_options(&hold.name, partition));
-    options.push(requeue_option(hold.rerunnable));
-    options.extend(hold.options.export.iter().map(|export| format!("--export={export}")));
-    options.extend(hold.options.gpus_per_node.map(|gpus| format!("--gres=gpu:{gpus}")));
-    match &hold.options.own_shape {
+pub(super) fn placeholder_options(
+    request: &PlaceholderRequest,
+    site: &str,
+    partition: &str,
+) -> Vec<String> {
+    // If two options conflict, sbatch takes the later one.
+    let mut options =
+        vec![format!("--comment={}", mark(site, JobRole::Placeholder, request.attempt))];
+    options.extend(request.options.arguments.clone());
+    options.extend(common_options(&request.name, partition));
+    options.push(requeue_option(request.rerunnable));
+    options.extend(request.options.export.iter().map(|export| format!("--export={export}")));
+    options.extend(request.options.gpus_per_node.map(|gpus| format!("--gres=gpu:{gpus}")));
+    match &request.options.own_shape {
         Some(OwnShape::Slurm(own)) => options.extend_from_slice(own),
-        _ => options.extend(shape_options(hold)),
+        _ => options.extend(shape_options(request)),
     }
-    let memory = if hold.memory_per() == Per::Node { "--mem" } else { "--mem-per-cpu" };
+    let memory = if request.memory_per() == Per::Node { "--mem" } else { "--mem-per-cpu" };
     // To Slurm, no memory means all of it, and no time means no limit.
-    options.extend(hold.memory_mib.map(|mib| format!("{memory}={}M", mib.max(1))));
-    options.extend(hold.wall_time.map(|time| format!("--time={}", minutes(time))));
-    options.extend(hold.project.as_ref().map(|project| format!("--account={project}")));
-    options.extend(hold.exclusive.then(|| "--exclusive".into()));
-    options.extend(hold.background.then(|| format!("--nice={BACKGROUND_NICE}")));
+    options.extend(request.memory_mib.map(|mib| format!("{memory}={}M", mib.max(1))));
+    options.extend(request.wall_time.map(|time| format!("--time={}", minutes(time))));
+    options.extend(request.project.as_ref().map(|project| format!("--account={project}")));
+    options.extend(request.exclusive.then(|| "--exclusive".into()));
+    options.extend(request.background.then(|| format!("--nice={BACKGROUND_NICE}")));
     options
 }
 
@@ -84,24 +89,25 @@ fn requeue_option(rerunnable: bool) -> String {
     if rerunnable { "--requeue" } else { "--no-requeue" }.into()
 }
 
-fn shape_options(hold: &HoldRequest) -> Vec<String> {
-    let per_task = hold.cores_per_task();
-    let mut options =
-        Vec::from_iter(hold.options.cores_per_task.map(|cores| format!("--cpus-per-task={cores}")));
-    options.push(format!("--ntasks={}", hold.shape.total_cores() / u64::from(per_task)));
-    if let Shape::Nodes { nodes, cores_each } = hold.shape {
+fn shape_options(request: &PlaceholderRequest) -> Vec<String> {
+    let per_task = request.cores_per_task();
+    let mut options = Vec::from_iter(
+        request.options.cores_per_task.map(|cores| format!("--cpus-per-task={cores}")),
+    );
+    options.push(format!("--ntasks={}", request.shape.total_cores() / u64::from(per_task)));
+    if let Shape::Nodes { nodes, cores_each } = request.shape {
         let tasks = cores_each / per_task;
         options.extend([format!("--nodes={nodes}"), format!("--ntasks-per-node={tasks}")]);
     }
     options
 }
 
-pub(super) fn hold_script(
-    hold: &HoldRequest,
+pub(super) fn placeholder_script(
+    request: &PlaceholderRequest,
     owner: &Owner,
     path: &str,
     rules: &Rules,
-) -> Result<String, SchedulerError> {
+) -> Result<String> {
     let quoted = |words: &[&str]| {
         shlex::try_join(words.iter().copied()).map_err(|error| refused(error.to_string()))
     };
@@ -111,13 +117,13 @@ pub(super) fn hold_script(
     let tools = quoted(&[path])?;
     let relays = RELAYED_SIGNALS.map(|signal| format!("{signal}:{}", relay_of(signal))).join(" ");
     // Since a command comes first, sbatch looks for no `#SBATCH` line in what follows.
-    let preamble = match hold.options.export {
-        None => script::preamble(owner, path)?,
+    let preamble = match request.options.export {
+        None => preamble(owner, path)?,
         Some(_) => "#!/bin/sh\numask 022\n".into(),
     };
-    let (job, number) = (hold.attempt.job, hold.attempt.number);
+    let (job, number) = (request.attempt.job, request.attempt.number);
     let attempt = format!("{job}.$(({number} + ${{SLURM_RESTART_COUNT:-0}}))");
-    let (keeper, rest) = (script::keeper(hold, &attempt)?, include_str!("placeholder.sh"));
+    let (keeper, rest) = (keeper(request, &attempt)?, include_str!("placeholder.sh"));
     let variables = format!("tools={tools} relays='{relays}' died={DIED_OF_SIGNAL} apart={apart}");
     Ok(format!("{preamble}{keeper}set -- \"$@\" {rules}\n{variables}\n{rest}"))
 }
@@ -150,9 +156,9 @@ pub(super) fn inner_options(job: &InnerRequest, site: &str, partition: &str) -> 
     options
 }
 
-pub(super) fn inner_script(owner: &Owner) -> Result<String, SchedulerError> {
+pub(super) fn inner_script(owner: &Owner) -> Result<String> {
     // The guest's configuration is in the default place, wherever the site keeps its own.
-    let preamble = script::preamble(owner, JOB_PATH)?;
+    let preamble = preamble(owner, JOB_PATH)?;
     Ok(format!("{preamble}export SLURM_CONF=/etc/slurm/slurm.conf\nexec {AGENT_PATH} runner\n"))
 }
 
@@ -161,11 +167,11 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
-    use crate::{HostChoice, KeeperCommand};
+    use crate::scheduler::KeeperCommand;
 
-    fn hold(shape: Shape) -> HoldRequest {
+    fn request(shape: Shape) -> PlaceholderRequest {
         let program = vec!["echo".into(), "it's $HOME".into()];
-        HoldRequest {
+        PlaceholderRequest {
             attempt: "7.1".parse().unwrap(),
             owner: "root".into(),
             name: "job".into(),
@@ -177,7 +183,7 @@ mod tests {
             exclusive: false,
             rerunnable: true,
             options: Default::default(),
-            hosts: HostChoice { allowed: vec![], preferred: vec![] },
+            hosts: topcluster_model::HostChoice { allowed: vec![], preferred: None },
             urgent: false,
             background: false,
             keeper: KeeperCommand { program, socket: "/s".into(), token: "t".into() },
@@ -186,7 +192,7 @@ mod tests {
 
     #[test]
     fn time_is_rounded_up_and_memory_follows_the_shape() {
-        let options = |shape| hold_options(&hold(shape), "north", "batch").join(" ");
+        let options = |shape| placeholder_options(&request(shape), "north", "batch").join(" ");
         assert!(options(Shape::Cores(6)).ends_with("--ntasks=6 --mem-per-cpu=1M --time=2"));
         let nodes = options(Shape::Nodes { nodes: 2, cores_each: 3 });
         assert!(nodes.ends_with("--ntasks=6 --nodes=2 --ntasks-per-node=3 --mem=1M --time=2"));
@@ -194,10 +200,10 @@ mod tests {
 
     #[test]
     fn a_jobs_own_options_come_first_and_its_tasks_share_the_cores() {
-        let mut hold = hold(Shape::Nodes { nodes: 2, cores_each: 6 });
-        hold.options.arguments = vec!["--qos=long".into()];
-        (hold.options.gpus_per_node, hold.options.cores_per_task) = (Some(4), Some(3));
-        let options = hold_options(&hold, "north", "batch").join(" ");
+        let mut request = request(Shape::Nodes { nodes: 2, cores_each: 6 });
+        request.options.arguments = vec!["--qos=long".into()];
+        (request.options.gpus_per_node, request.options.cores_per_task) = (Some(4), Some(3));
+        let options = placeholder_options(&request, "north", "batch").join(" ");
         assert!(options.contains("hold:7.1 --qos=long --parsable"), "{options}");
         let shape = "--gres=gpu:4 --cpus-per-task=3 --ntasks=4 --nodes=2 --ntasks-per-node=2";
         assert!(options.contains(shape), "{options}");
@@ -205,11 +211,11 @@ mod tests {
 
     #[test]
     fn a_scripts_own_shape_and_unit_of_memory_are_not_restated() {
-        let mut hold = hold(Shape::Nodes { nodes: 2, cores_each: 3 });
+        let mut request = request(Shape::Nodes { nodes: 2, cores_each: 3 });
         let own = ["--nodes=2", "--ntasks=5"].map(Into::into);
-        hold.options.own_shape = Some(OwnShape::Slurm(own.into()));
-        (hold.options.memory_per, hold.memory_mib) = (Some(Per::Cores(1)), Some(1024));
-        let options = hold_options(&hold, "north", "a,b").join(" ");
+        request.options.own_shape = Some(OwnShape::Slurm(own.into()));
+        (request.options.memory_per, request.memory_mib) = (Some(Per::Cores(1)), Some(1024));
+        let options = placeholder_options(&request, "north", "a,b").join(" ");
         let end = "--partition=a,b --requeue --nodes=2 --ntasks=5 --mem-per-cpu=1024M --time=2";
         assert!(options.ends_with(end), "{options}");
     }
@@ -234,7 +240,7 @@ mod tests {
         let owner = Owner::look_up("root").await.unwrap();
         let path = format!("{}:{JOB_PATH}", bin.path().display());
         let rules = Rules { keeper_options: vec!["--a=b c".into()], ..Rules::default() };
-        let script = hold_script(&hold(Shape::Cores(17)), &owner, &path, &rules);
+        let script = placeholder_script(&request(Shape::Cores(17)), &owner, &path, &rules);
 
         let output = std::process::Command::new("/bin/sh")
             .args(["-c", &script.unwrap()])

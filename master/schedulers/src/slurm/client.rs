@@ -1,15 +1,14 @@
 //! How Slurm's commands fail.
 
-use crate::commands::Dialect;
-pub(super) use crate::commands::{Call, Client};
+use crate::commands::CommandSet;
 
-pub(super) static SLURM: Dialect = Dialect {
+pub(super) static SLURM: CommandSet = CommandSet {
     submit: "sbatch",
     configuration: "SLURM_CONF",
     unreachable: &UNREACHABLE,
     full: &FULL,
     retrying: &RETRYING,
-    own_words: is_verdict,
+    own_words: is_slurms_own,
 };
 
 /// At `MaxJobCount`, sbatch says one of these and would go on trying for two minutes.
@@ -35,7 +34,7 @@ const UNREACHABLE: [&str; 11] = [
 ];
 
 /// sbatch ends with the text of Slurm's error code, and puts a limit's name on a line before it.
-fn is_verdict(line: &str) -> bool {
+fn is_slurms_own(line: &str) -> bool {
     let said = line.strip_prefix("sbatch: error: ").unwrap_or_default();
     let is_limit = ["QOS", "Assoc", "MaxSubmit"].iter().any(|start| said.starts_with(start));
     said.starts_with("Batch job submission failed: ") || is_limit && !said.contains(' ')
@@ -44,7 +43,8 @@ fn is_verdict(line: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::SchedulerError;
+    use crate::commands::Client;
+    use topcluster_model::SchedulerError;
 
     #[test]
     fn a_failure_is_told_by_its_words() {
@@ -64,7 +64,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_command_that_starts_retrying_is_ended_and_the_queue_called_full() {
-        let client = Client::new(&SLURM, Some("/bin".into()));
+        let client = Client::new(&SLURM, "north", Some("/bin".into()));
         let script = "echo 'Slurm temporarily unable to accept job, sleeping and retrying' >&2
             exec sleep 600";
         let outcome = client.call("sh").args(["-c", script]).run().await;

@@ -4,17 +4,19 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::unistd::geteuid;
+use topcluster_model::{SchedulerError, SchedulerJobId};
 
 use super::batch::{is_job_id, minutes};
-use super::client::Client;
 use super::inventory::{Node, parse_time};
+use crate::commands::Client;
+use crate::error::Result;
 use crate::owner::Owner;
-use crate::{SchedulerError, SchedulerJobId, Trim};
+use crate::scheduler::Trim;
 
 const TOO_LATE: [&str; 3] = ["no longer pending", "already finished", "Invalid job id"];
 
-/// As each job's owner, since Slurm's accounts record who cancelled a job.
-pub(super) async fn cancel(client: &Client, ids: &[SchedulerJobId]) -> Result<(), SchedulerError> {
+/// Cancels as each job's owner, since Slurm's accounts record who cancelled a job.
+pub(super) async fn cancel(client: &Client, ids: &[SchedulerJobId]) -> Result<()> {
     for id in ids {
         if let Some(owner) = owner_of(client, id).await? {
             let owner = Owner::look_up(&owner).await?;
@@ -24,15 +26,7 @@ pub(super) async fn cancel(client: &Client, ids: &[SchedulerJobId]) -> Result<()
     Ok(())
 }
 
-pub(super) async fn requeue(client: &Client, id: &str) -> Result<(), SchedulerError> {
-    control(client, id, &["requeue", id]).await
-}
-
-pub(super) async fn exclude(client: &Client, id: &str, hosts: &str) -> Result<(), SchedulerError> {
-    update(client, id, format!("ExcNodeList={hosts}")).await
-}
-
-pub(super) async fn trim(client: &Client, trim: &Trim) -> Result<(), SchedulerError> {
+pub(super) async fn trim(client: &Client, trim: &Trim) -> Result<()> {
     let Some(shown) = show(client, &trim.id, "%l %e").await? else { return Ok(()) };
     let (limit, end) = shown.split_once(' ').unwrap_or_default();
     let wanted = trim.end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() + 1;
@@ -48,9 +42,9 @@ pub(super) async fn trim(client: &Client, trim: &Trim) -> Result<(), SchedulerEr
 /// A controller that lost its last starts repeats them, and drains each host that says it has the
 /// job already. Nothing is wrong with such a host.
 pub(super) async fn resume_after_repeated_starts(client: &Client, nodes: &mut [Node]) {
-    let is_innocent =
+    let is_falsely_drained =
         |node: &&mut Node| node.is("DRAIN") && node.reason.as_deref() == Some("Duplicate jobid");
-    for node in nodes.iter_mut().filter(is_innocent) {
+    for node in nodes.iter_mut().filter(is_falsely_drained) {
         let resume = ["update", &format!("NodeName={}", node.name), "State=UNDRAIN"];
         match client.call("scontrol").args(resume).run().await {
             Ok(_) => {
@@ -62,12 +56,12 @@ pub(super) async fn resume_after_repeated_starts(client: &Client, nodes: &mut [N
     }
 }
 
-pub(super) async fn owner_of(client: &Client, id: &str) -> Result<Option<String>, SchedulerError> {
+pub(super) async fn owner_of(client: &Client, id: &str) -> Result<Option<String>> {
     show(client, id, "%u").await
 }
 
 /// Given one id, squeue asks for that job alone. Given several, it loads the whole queue.
-async fn show(client: &Client, id: &str, format: &str) -> Result<Option<String>, SchedulerError> {
+async fn show(client: &Client, id: &str, format: &str) -> Result<Option<String>> {
     if !is_job_id(id) {
         return Ok(None);
     }
@@ -77,11 +71,12 @@ async fn show(client: &Client, id: &str, format: &str) -> Result<Option<String>,
     Ok(listed.lines().next().map(Into::into))
 }
 
-async fn update(client: &Client, id: &str, change: String) -> Result<(), SchedulerError> {
-    control(client, id, &["update", &format!("JobId={id}"), &change]).await
+pub(super) async fn update(client: &Client, id: &str, change: String) -> Result<()> {
+    as_owner(client, id, &["update", &format!("JobId={id}"), &change]).await
 }
 
-async fn control(client: &Client, id: &str, words: &[&str]) -> Result<(), SchedulerError> {
+/// Runs `scontrol` on a job, as its owner unless the master is root.
+pub(super) async fn as_owner(client: &Client, id: &str, words: &[&str]) -> Result<()> {
     let mut actor = None;
     if !geteuid().is_root() {
         let Some(owner) = owner_of(client, id).await? else { return Ok(()) };
@@ -90,9 +85,7 @@ async fn control(client: &Client, id: &str, words: &[&str]) -> Result<(), Schedu
     unless_too_late(client.call_as(actor.as_ref(), "scontrol").args(words).run().await).map(drop)
 }
 
-pub(super) fn unless_too_late(
-    outcome: Result<String, SchedulerError>,
-) -> Result<String, SchedulerError> {
+pub(super) fn unless_too_late(outcome: Result<String>) -> Result<String> {
     match outcome {
         Err(SchedulerError::Refused { reason }) if TOO_LATE.iter().any(|s| reason.contains(s)) => {
             Ok(String::new())

@@ -1,11 +1,13 @@
 //! Dependencies on jobs that the controller has forgotten.
 //!
-//! A hold may be submitted long after its job. Once another job has ended more than `MinJobAge` ago,
-//! Slurm 22.05 takes `afterok` and `afternotok` on it for met, and later releases refuse them.
+//! A placeholder may be submitted long after its job. If the other job ended over `MinJobAge` ago,
+//! Slurm 22.05 counts `afterok` and `afternotok` on it as met, and later releases refuse them.
 
-use super::client::Client;
+use topcluster_model::SchedulerError;
+
 use super::control::owner_of;
-use crate::{SchedulerError, refused};
+use crate::commands::Client;
+use crate::error::{Result, refused};
 
 const OPTION: &str = "--dependency=";
 const FAILURES: [&str; 8] = [
@@ -20,17 +22,14 @@ const FAILURES: [&str; 8] = [
 ];
 
 enum Verdict {
-    /// The controller will judge it.
+    /// The controller will evaluate the term.
     Open,
     Met,
     Never(&'static str),
 }
 
 /// Leaves in `options` only the terms that the controller can judge.
-pub(super) async fn settle(
-    client: &Client,
-    options: &mut Vec<String>,
-) -> Result<(), SchedulerError> {
+pub(super) async fn settle(client: &Client, options: &mut Vec<String>) -> Result<()> {
     let Some(at) = options.iter().position(|it| it.starts_with(OPTION)) else { return Ok(()) };
     let option = options.remove(at);
     let (any, mut open, mut never) = (option.contains('?'), Vec::new(), None);
@@ -52,7 +51,7 @@ pub(super) async fn settle(
     Ok(())
 }
 
-async fn judge(client: &Client, term: &str) -> Result<Verdict, SchedulerError> {
+async fn judge(client: &Client, term: &str) -> Result<Verdict> {
     let Some((kind @ ("afterok" | "afternotok"), job)) = term.split_once(':') else {
         return Ok(Verdict::Open);
     };

@@ -1,20 +1,21 @@
 //! What a Slurm's configuration lacks, with the lines that would give it.
 
-use std::collections::BTreeMap;
-
+use itertools::Itertools;
 use topcluster_doctor::Report;
 
-use super::client::Client;
 use super::guest_config::GuestConfig;
+use super::hostlist;
 use super::inventory::{self, GUEST_FEATURE, Node, field};
-use super::{SlurmSettings, hostlist};
-use crate::{SchedulerError, sudo};
+use super::settings::SlurmSettings;
+use crate::commands::Client;
+use crate::error::Result;
+use crate::sudo;
 
-/// The first with dynamic nodes and overlapping steps.
+/// The first release with dynamic nodes and overlapping steps.
 const OLDEST_RELEASE: &str = "22.05";
-/// From this one on, dynamic nodes work whatever `TreeWidth` is.
+/// From this release on, dynamic nodes work whatever `TreeWidth` is.
 const ANY_TREE_WIDTH: &str = "23.11";
-/// The master must see a hold's end before Slurm forgets it, also after a restart.
+/// The master must see a placeholder's end before Slurm forgets it, even after a restart.
 const LEAST_JOB_AGE_S: u64 = 60;
 const GUEST_ROOM: usize = 1024;
 
@@ -36,7 +37,7 @@ pub(super) async fn examine(client: &Client, settings: &SlurmSettings, report: &
     cluster.release(report);
     cluster.listed_partitions(&settings.partitions, report);
     cluster.closed_hosts(&settings.partitions, report);
-    cluster.holds(report);
+    cluster.placeholders(report);
     sudo::examine(client, &["sbatch", "scancel", "scontrol"], report).await;
     let Some(partition) = &settings.virtual_partition else {
         let how = format!(
@@ -59,7 +60,7 @@ fn in_slurm_conf(lines: &[String]) -> String {
 }
 
 impl Cluster {
-    async fn read(client: &Client) -> Result<Self, SchedulerError> {
+    async fn read(client: &Client) -> Result<Self> {
         let config = inventory::config(client).await?;
         let partitions = inventory::show(client, "partitions").await?;
         Ok(Self { config, partitions, nodes: inventory::nodes(client).await? })
@@ -118,20 +119,14 @@ impl Cluster {
                 "# Add RealMemory to their NodeName lines in slurm.conf. On a host, this prints it:\nslurmd -C",
             );
         }
-        report.otherwise_ok(
-            "partitions",
-            format!("{}, on {} hosts", listed.join(", "), hosts.count()),
-        );
+        let names = listed.join(", ");
+        report.otherwise_ok("partitions", format!("{names}, on {} hosts", hosts.count()));
     }
 
     fn closed_hosts(&self, listed: &[String], report: &mut Report) {
-        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-        for host in inventory::hosts(&self.nodes, listed) {
-            if let Some(reason) = host.closed {
-                by_reason.entry(reason).or_default().push(host.name);
-            }
-        }
-        for (reason, names) in by_reason {
+        let hosts = inventory::hosts(&self.nodes, listed);
+        let closed = hosts.into_iter().filter_map(|host| Some((host.closed?, host.name)));
+        for (reason, names) in closed.into_group_map().into_iter().sorted() {
             let names = hostlist::compress(names.iter().map(String::as_str));
             let fix =
                 format!("# Once the cause is gone:\nscontrol update NodeName={names} State=RESUME");
@@ -139,7 +134,7 @@ impl Cluster {
         }
     }
 
-    fn holds(&self, report: &mut Report) {
+    fn placeholders(&self, report: &mut Report) {
         let age = self.number("MinJobAge");
         if (1..LEAST_JOB_AGE_S).contains(&age) {
             let detail =
@@ -150,7 +145,7 @@ impl Cluster {
             let user = crate::owner::own_name();
             report.warn(
                 "holds",
-                "PrivateData hides them from a master that is not an operator, and it would take them for lost",
+                "PrivateData hides placeholders from a master that is not an operator, and it would take them for lost",
                 format!("sacctmgr -i modify user {user} set AdminLevel=Operator"),
             );
         }
@@ -158,10 +153,10 @@ impl Cluster {
             let detail = "Slurm binds no job to cores, so VMs are not pinned either";
             report.off("pinning", detail, in_slurm_conf(&["TaskPlugin=task/affinity".into()]));
         }
-        report.otherwise_ok("holds", "the master can follow them");
+        report.otherwise_ok("holds", "the master can follow its placeholders");
     }
 
-    /// Those that `slurm.conf` does not have yet.
+    /// The lines that guests need and that `slurm.conf` does not have yet.
     fn lines_for_guests(&self, partition: &str) -> Vec<String> {
         let hosts = self.nodes.iter().filter(|node| !node.is_guest).count();
         let is_narrow =
@@ -171,16 +166,12 @@ impl Cluster {
         let is_switched = self.setting("TopologyPlugin") == "topology/tree"
             && !topology.to_lowercase().contains("topooptional");
         let topology = if topology.is_empty() { topology } else { topology + "," };
+        let is_other_selector = self.setting("SelectType") != "select/cons_tres";
+        let is_full = self.number("MaxNodeCount") <= hosts as u64;
         let is_absent = self.partition(partition).is_none();
         let lines = [
-            (
-                self.setting("SelectType") != "select/cons_tres",
-                "SelectType=select/cons_tres".into(),
-            ),
-            (
-                self.number("MaxNodeCount") <= hosts as u64,
-                format!("MaxNodeCount={}", hosts + GUEST_ROOM),
-            ),
+            (is_other_selector, "SelectType=select/cons_tres".into()),
+            (is_full, format!("MaxNodeCount={}", hosts + GUEST_ROOM)),
             (is_switched, format!("TopologyParam={topology}TopoOptional")),
             (is_narrow, "TreeWidth=65533".into()),
             (is_absent, format!("NodeSet=guests Feature={GUEST_FEATURE}")),
@@ -210,11 +201,11 @@ impl Cluster {
             let fix = format!("{}\n{without}", in_slurm_conf(&["AuthType=auth/munge".into()]));
             report.fail("guests", "they authenticate only with MUNGE", fix);
         }
-        let posing = self.nodes.iter().filter(|node| node.is_guest && !node.is("DYNAMIC_NORM"));
-        let posing = hostlist::compress(posing.map(|node| node.name.as_str()));
-        if !posing.is_empty() {
+        let lookalikes = self.nodes.iter().filter(|node| node.is_guest && !node.is("DYNAMIC_NORM"));
+        let lookalikes = hostlist::compress(lookalikes.map(|node| node.name.as_str()));
+        if !lookalikes.is_empty() {
             let fix = format!("# In slurm.conf, take the feature `{GUEST_FEATURE}` off them");
-            report.fail("guests", format!("the hosts {posing} would be taken for guests"), fix);
+            report.fail("guests", format!("the hosts {lookalikes} would be taken for guests"), fix);
         }
         let config = match GuestConfig::of_this_site() {
             Ok(config) => config,
@@ -241,7 +232,7 @@ impl Cluster {
         if field(line, "TRESBillingWeights").is_none() {
             let fix =
                 format!("# In slurm.conf, add to the line of `{name}`:\nTRESBillingWeights=CPU=0");
-            report.warn("guests", "an inner job is billed as well as its hold", fix);
+            report.warn("guests", "an inner job is billed as well as its placeholder", fix);
         }
     }
 

@@ -1,22 +1,23 @@
 //! A guest's `slurm.conf`: those of the site's settings that a guest needs, in one file.
 //!
 //! A guest's Slurm may be older than the site's, and does not start if it meets a key that it does
-//! not know. Other keys name what only hosts have, or hold passwords. So nothing passes unless listed.
+//! not know. Other keys name what only hosts have, or hold passwords. So only listed keys pass.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use nix::unistd::User;
 use topcluster_protocol::guest::ENROLMENT_DIR;
 
-use crate::{SchedulerError, refused, unanswered};
+use crate::error::{Result, refused, unanswered};
 
 /// Debian's place, Slurm's own, and a configless node's copy.
 const USUAL_PLACES: [&str; 3] =
     ["/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf", "/run/slurm/conf/slurm.conf"];
 const DEEPEST_INCLUDE: usize = 16;
 
-/// Slurm 22.05 knows all but `HashPlugin`, and cannot join a site that has that.
+/// Slurm 22.05 knows all of these keys but `HashPlugin`, and cannot join a site that sets it.
 const KEYS: &str = "AccountingStorageBackupHost AccountingStorageHost AccountingStoragePort \
     AccountingStorageType AuthType BackupAddr BackupController BatchStartTimeout ClusterName \
     CommunicationParameters ControlAddr ControlMachine CredType EioTimeout GresTypes HashPlugin \
@@ -25,12 +26,12 @@ const KEYS: &str = "AccountingStorageBackupHost AccountingStorageHost Accounting
     PropagateResourceLimitsExcept SchedulerParameters SelectType SlurmctldAddr SlurmctldHost \
     SlurmctldParameters SlurmctldPort SlurmctldTimeout SlurmdParameters SlurmdPort SlurmdTimeout \
     SrunPortRange TCPTimeout TreeWidth UnkillableStepTimeout VSizeFactor WaitTime";
-/// Of a node's line, what it takes to reach that node.
+/// The keys of a node's line that are needed to reach that node.
 const NODE_KEYS: &str = "NodeName NodeAddr NodeHostname Port";
 /// An unknown value of `SelectTypeParameters` is as fatal as an unknown key.
 const SELECT_PARAMETERS: &str = "CR_Core CR_Core_Memory CR_CPU CR_CPU_Memory CR_Memory CR_Socket \
     CR_Socket_Memory CR_CORE_DEFAULT_DIST_BLOCK CR_ONE_TASK_PER_CORE CR_PACK_NODES";
-/// Each begins a line whose other keys are about one thing, and not about the site.
+/// Each of these keys begins a line that describes one object, and not the whole site.
 const OTHER_RECORDS: &str = "DownNodes FrontendName NodeSet PartitionName";
 
 pub(super) struct GuestConfig {
@@ -38,20 +39,20 @@ pub(super) struct GuestConfig {
     /// slurmd obeys only this user, and looks it up.
     pub slurm_uid: u32,
     pub controllers: Vec<(String, IpAddr)>,
-    /// Those with `Nodes=ALL`, which Slurm 22.05 reports as a list of today's nodes.
+    /// The partitions with `Nodes=ALL`, which Slurm 22.05 reports as a list of today's nodes.
     pub partitions_of_all_nodes: Vec<String>,
 }
 
 impl GuestConfig {
     /// Blocks on files and name services.
-    pub(super) fn of_this_site() -> Result<Self, SchedulerError> {
+    pub(super) fn of_this_site() -> Result<Self> {
         let named = std::env::var_os("SLURM_CONF").map(PathBuf::from);
         let found = || USUAL_PLACES.iter().map(PathBuf::from).find(|path| path.exists());
         let path = named.or_else(found);
         Self::read(&path.ok_or_else(|| refused("cannot find slurm.conf: set SLURM_CONF"))?)
     }
 
-    fn read(path: &Path) -> Result<Self, SchedulerError> {
+    fn read(path: &Path) -> Result<Self> {
         let mut lines = Vec::new();
         flatten(path, path.parent().unwrap_or(path), 0, &mut lines)?;
         let slurm_uid = uid_of(values(&lines, "SlurmUser").last().unwrap_or("root"))?;
@@ -68,37 +69,28 @@ impl GuestConfig {
 }
 
 /// Appends the file's lines, with comments removed, continuations joined and includes followed.
-fn flatten(
-    path: &Path,
-    base: &Path,
-    depth: usize,
-    lines: &mut Vec<String>,
-) -> Result<(), SchedulerError> {
+fn flatten(path: &Path, base: &Path, depth: usize, lines: &mut Vec<String>) -> Result<()> {
     if depth > DEEPEST_INCLUDE {
         return Err(refused(format!("{} includes itself", path.display())));
     }
     let bytes = std::fs::read(path)
         .map_err(|error| refused(format!("cannot read {}: {error}", path.display())))?;
     let text = String::from_utf8_lossy(&bytes);
-    let uncommented = text.lines().map(|line| {
+    let mut uncommented = text.lines().map(|line| {
         let comment = line.match_indices('#').find(|(at, _)| !line[..*at].ends_with('\\'));
         line[..comment.map_or(line.len(), |(at, _)| at)].trim_end()
     });
-    for line in uncommented.collect::<Vec<_>>().join("\n").replace("\\\n", "").lines() {
+    for line in uncommented.join("\n").replace("\\\n", "").lines() {
         match line.trim().split_once(char::is_whitespace) {
             Some((word, name)) if word.eq_ignore_ascii_case("include") => {
                 let cluster = values(lines, "ClusterName").last().unwrap_or("").to_lowercase();
                 flatten(&base.join(name.trim().replace("%c", &cluster)), base, depth + 1, lines)?;
             }
             _ if line.trim().is_empty() => {}
-            _ => lines.push(without_space_around_equals(line)),
+            _ => lines.push(line.split('=').map(str::trim).join("=")),
         }
     }
     Ok(())
-}
-
-fn without_space_around_equals(line: &str) -> String {
-    line.split('=').map(str::trim).collect::<Vec<_>>().join("=")
 }
 
 fn values<'a>(lines: &'a [String], key: &'a str) -> impl Iterator<Item = &'a str> {
@@ -141,8 +133,8 @@ fn for_guest(line: &str) -> Option<String> {
             kept.push(format!("{key}={value}"));
         } else if key.eq_ignore_ascii_case("SelectTypeParameters") {
             let known = value.trim_matches('"').split(',');
-            let known = Vec::from_iter(known.filter(|it| is_among(SELECT_PARAMETERS, it)));
-            kept.extend((!known.is_empty()).then(|| format!("{key}={}", known.join(","))));
+            let known = known.filter(|it| is_among(SELECT_PARAMETERS, it)).join(",");
+            kept.extend((!known.is_empty()).then(|| format!("{key}={known}")));
         }
     }
     (!kept.is_empty()).then(|| kept.join(" ") + "\n")
@@ -152,7 +144,7 @@ fn is_among(list: &str, word: &str) -> bool {
     list.split(' ').any(|each| each.eq_ignore_ascii_case(word))
 }
 
-fn uid_of(user: &str) -> Result<u32, SchedulerError> {
+fn uid_of(user: &str) -> Result<u32> {
     match User::from_name(user) {
         Ok(Some(user)) => Ok(user.uid.as_raw()),
         Ok(None) => {
@@ -163,7 +155,7 @@ fn uid_of(user: &str) -> Result<u32, SchedulerError> {
 }
 
 /// A guest may have no name server, and reaches no other addresses of the site's.
-fn controllers(lines: &[String]) -> Result<Vec<(String, IpAddr)>, SchedulerError> {
+fn controllers(lines: &[String]) -> Result<Vec<(String, IpAddr)>> {
     let hosts = values(lines, "SlurmctldHost").map(|host| {
         host.split_once('(').map_or(host, |(_, address)| address.trim_end_matches(')'))
     });
@@ -171,7 +163,7 @@ fn controllers(lines: &[String]) -> Result<Vec<(String, IpAddr)>, SchedulerError
         .map(|(address, name)| values(lines, address).chain(values(lines, name)).next());
     let all = hosts.chain(older.into_iter().flatten()).chain(values(lines, "SlurmctldAddr"));
     all.map(|name| {
-        let address = crate::addresses::for_guests(name)?;
+        let address = crate::resolve::address_for_guests(name)?;
         address.map(|address| (name.into(), address)).ok_or_else(|| {
             refused(format!(
                 "the controller `{name}` has no address that a guest can reach: \
@@ -186,7 +178,7 @@ fn controllers(lines: &[String]) -> Result<Vec<(String, IpAddr)>, SchedulerError
 mod tests {
     use super::*;
 
-    fn read(files: &[(&str, &str)]) -> Result<GuestConfig, SchedulerError> {
+    fn read(files: &[(&str, &str)]) -> Result<GuestConfig> {
         let directory = tempfile::tempdir().unwrap();
         for (name, text) in files {
             std::fs::write(directory.path().join(name), text).unwrap();

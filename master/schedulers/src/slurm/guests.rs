@@ -7,25 +7,25 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use topcluster_model::SchedulerError;
 use topcluster_protocol::guest::ENROLMENT_DIR;
 use topcluster_protocol::node::{Enrolment, EnrolmentFile, FileSource};
 
-use super::client::Client;
 use super::guest_config::GuestConfig;
 use super::inventory::{self, GUEST_FEATURE, Node};
 use super::{hostlist, reservation};
+use crate::commands::Client;
+use crate::error::{Result, refused, unanswered};
+use crate::scheduler::GuestNode;
 use crate::waiting::pause;
-use crate::{GuestNode, SchedulerError, refused, unanswered};
 
+const UNUSABLE: [&str; 5] = ["DOWN", "DRAIN", "UNKNOWN", "INVALID_REG", "NOT_RESPONDING"];
 const REGISTRATION_LIMIT: Duration = Duration::from_secs(60);
 /// How long a job may take to end by itself, which Slurm records as a success.
 const COMPLETION_GRACE: Duration = Duration::from_secs(2);
 const DELETION_LIMIT: Duration = Duration::from_secs(30);
 
-pub(super) async fn enrolment(
-    node: &GuestNode,
-    munge_key: &Path,
-) -> Result<Enrolment, SchedulerError> {
+pub(super) async fn enrolment(node: &GuestNode, munge_key: &Path) -> Result<Enrolment> {
     let config = tokio::task::spawn_blocking(GuestConfig::of_this_site).await;
     let GuestConfig { text, slurm_uid, controllers, .. } =
         config.map_err(|error| unanswered(error.to_string()))??;
@@ -51,13 +51,13 @@ pub(super) async fn await_registration(
     client: &Client,
     names: &[&str],
     partition: &str,
-) -> Result<(), SchedulerError> {
+) -> Result<()> {
     let start = Instant::now();
     loop {
         let nodes = inventory::guests(client, names).await?;
         nodes.iter().try_for_each(|node| check_partitions(node, partition))?;
         let trouble = names.iter().find_map(|name| match nodes.iter().find(|n| n.name == *name) {
-            Some(node) if is_usable(node) => None,
+            Some(node) if !UNUSABLE.iter().any(|state| node.is(state)) => None,
             Some(node) => Some(format!("{name} is {}", node.state)),
             None => Some(format!("{name} has not registered")),
         });
@@ -71,11 +71,7 @@ pub(super) async fn await_registration(
     }
 }
 
-fn is_usable(node: &Node) -> bool {
-    !["DOWN", "DRAIN", "UNKNOWN", "INVALID_REG", "NOT_RESPONDING"].iter().any(|bad| node.is(bad))
-}
-
-fn check_partitions(node: &Node, partition: &str) -> Result<(), SchedulerError> {
+fn check_partitions(node: &Node, partition: &str) -> Result<()> {
     if node.partitions == [partition] {
         return Ok(());
     }
@@ -88,17 +84,11 @@ fn check_partitions(node: &Node, partition: &str) -> Result<(), SchedulerError> 
 }
 
 /// Touches only nodes with our feature, whatever the names.
-pub(super) async fn unregister(
-    client: &Client,
-    site: &str,
-    names: &[&str],
-) -> Result<(), SchedulerError> {
+pub(super) async fn unregister(client: &Client, names: &[&str]) -> Result<()> {
     let start = Instant::now();
     loop {
-        let (nodes, reservations) = tokio::try_join!(
-            inventory::guests(client, names),
-            reservation::on(client, site, names)
-        )?;
+        let (nodes, reservations) =
+            tokio::try_join!(inventory::guests(client, names), reservation::on(client, names))?;
         let nodes = hostlist::compress(nodes.iter().map(|node| node.name.as_str()));
         match delete(client, &nodes, &reservations).await {
             Err(SchedulerError::Refused { .. }) if start.elapsed() < DELETION_LIMIT => {}
@@ -113,13 +103,10 @@ pub(super) async fn unregister(
     }
 }
 
-async fn delete(
-    client: &Client,
-    nodes: &str,
-    reservations: &[String],
-) -> Result<(), SchedulerError> {
+async fn delete(client: &Client, nodes: &str, reservations: &[String]) -> Result<()> {
     for name in reservations {
-        reservation::delete(client, name).await?;
+        // Slurm refuses this while a job runs or waits in the reservation.
+        client.call("scontrol").args(["delete", &format!("ReservationName={name}")]).run().await?;
     }
     if !nodes.is_empty() {
         client.call("scontrol").args(["delete", &format!("NodeName={nodes}")]).run().await?;
@@ -129,11 +116,7 @@ async fn delete(
 
 /// Setting a node down ends its jobs without waiting to hear from it. It would requeue one that has
 /// not been cancelled.
-async fn evict(
-    client: &Client,
-    nodes: &str,
-    reservations: &[String],
-) -> Result<(), SchedulerError> {
+async fn evict(client: &Client, nodes: &str, reservations: &[String]) -> Result<()> {
     for name in reservations {
         client.call("scancel").args(["--quiet", &format!("--reservation={name}")]).run().await?;
     }

@@ -7,7 +7,7 @@ const LONGEST_RANGE: u32 = 16_384;
 
 pub(super) fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut parts = BTreeSet::new();
-    // By prefix and number of digits, so that `n9`, `n09` and `n10` all keep their spelling.
+    // Names are grouped by prefix and width, so that `n9`, `n09` and `n10` keep their spelling.
     let mut families = BTreeMap::<_, BTreeSet<u32>>::new();
     for name in names {
         let prefix = name.trim_end_matches(|c: char| c.is_ascii_digit());
@@ -35,7 +35,7 @@ pub(super) fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     Vec::from_iter(parts).join(",")
 }
 
-/// For names that end in their only varying number, as guests' do.
+/// This works only for names that end in their only varying number, as guests' names do.
 pub(super) fn contains(list: &str, name: &str) -> bool {
     let mut in_brackets = false;
     let mut parts = list.split(|c| {

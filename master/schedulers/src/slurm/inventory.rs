@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::client::Client;
-use crate::{SchedulerError, SchedulerHost, SchedulerQueue, refused};
+use itertools::Itertools;
+use topcluster_model::{SchedulerError, SchedulerHost, SchedulerQueue};
 
-/// Marks our guests among Slurm's nodes.
+use crate::commands::Client;
+use crate::error::{Result, refused};
+
 pub(super) const GUEST_FEATURE: &str = "topcluster";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -17,7 +19,7 @@ pub(super) struct Node {
     pub is_guest: bool,
     /// Such as `IDLE+DYNAMIC_NORM`.
     pub state: String,
-    /// Why it is drained or down.
+    /// Why the node is drained or down.
     pub reason: Option<String>,
 }
 
@@ -26,45 +28,35 @@ impl Node {
         self.state.split('+').any(|part| part == state)
     }
 
-    /// Why Slurm starts nothing on it.
-    pub(super) fn closure(&self) -> Option<String> {
+    pub(super) fn closed_reason(&self) -> Option<String> {
         let state = ["DRAIN", "DOWN", "FAIL"].into_iter().find(|state| self.is(state))?;
         Some(format!("{state}: {}", self.reason.as_deref().unwrap_or("no reason is given")))
     }
 
     fn is_asleep(&self) -> bool {
         let states = ["POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"];
-        self.closure().is_none() && states.iter().any(|state| self.is(state))
+        self.closed_reason().is_none() && states.iter().any(|state| self.is(state))
     }
 }
 
-pub(super) async fn show(client: &Client, what: &str) -> Result<String, SchedulerError> {
+pub(super) async fn show(client: &Client, what: &str) -> Result<String> {
     client.call("scontrol").args(["--oneliner", "--all", "show", what]).run().await
 }
 
-pub(super) async fn nodes(client: &Client) -> Result<Vec<Node>, SchedulerError> {
+pub(super) async fn nodes(client: &Client) -> Result<Vec<Node>> {
     Ok(parse_nodes(&show(client, "nodes").await?).collect())
 }
 
-pub(super) async fn config(client: &Client) -> Result<String, SchedulerError> {
+pub(super) async fn config(client: &Client) -> Result<String> {
     client.call("scontrol").args(["show", "config"]).run().await
 }
 
-/// A value in what `config` returns, or nothing.
+/// Looks a key up in the output of `config`. A missing value is empty.
 pub(super) fn setting<'a>(config: &'a str, key: &str) -> &'a str {
     let mut pairs = config.lines().filter_map(|line| line.split_once(" = "));
     pairs.find(|(name, _)| name.trim() == key).map_or("", |(_, value)| value.trim())
 }
 
-pub(super) async fn queues(
-    client: &Client,
-    config: &str,
-    listed: &[String],
-) -> Result<Vec<SchedulerQueue>, SchedulerError> {
-    parse_queues(&show(client, "partitions").await?, config, listed)
-}
-
-/// The nodes of the listed partitions.
 pub(super) fn hosts(nodes: &[Node], listed: &[String]) -> Vec<SchedulerHost> {
     let host = |node: &Node| SchedulerHost {
         name: node.name.clone(),
@@ -72,14 +64,14 @@ pub(super) fn hosts(nodes: &[Node], listed: &[String]) -> Vec<SchedulerHost> {
         memory_mib: node.memory_mib,
         queues: node.partitions.iter().filter(|it| listed.contains(it)).cloned().collect(),
         asleep: node.is_asleep(),
-        closed: node.closure(),
+        closed: node.closed_reason(),
     };
     let hosts = nodes.iter().filter(|node| !node.is_guest).map(host);
     hosts.filter(|host| !host.queues.is_empty()).collect()
 }
 
 /// Those of the named nodes that exist and are guests.
-pub(super) async fn guests(client: &Client, names: &[&str]) -> Result<Vec<Node>, SchedulerError> {
+pub(super) async fn guests(client: &Client, names: &[&str]) -> Result<Vec<Node>> {
     // Given a list, scontrol stops at the first name that it does not find.
     let only = if let [name] = names { Some(name) } else { None };
     let show = client.call("scontrol").args(["--oneliner", "--all", "show", "nodes"]).args(only);
@@ -109,7 +101,7 @@ fn parse_nodes(output: &str) -> impl Iterator<Item = Node> {
             partitions: list("Partitions").map(Into::into).collect(),
             is_guest: list("AvailableFeatures").any(|feature| feature == GUEST_FEATURE),
             state: field(line, "State")?.into(),
-            // It is followed by who set it and when, in brackets.
+            // The reason is followed by who set it and when, in brackets.
             reason: line
                 .split_once(" Reason=")
                 .and_then(|(_, it)| it.split(" [").next())
@@ -118,11 +110,11 @@ fn parse_nodes(output: &str) -> impl Iterator<Item = Node> {
     })
 }
 
-fn parse_queues(
+pub(super) fn parse_queues(
     output: &str,
     config: &str,
     listed: &[String],
-) -> Result<Vec<SchedulerQueue>, SchedulerError> {
+) -> Result<Vec<SchedulerQueue>> {
     // A partition that sets an amount for each node does not get the cluster's for each core.
     let per_core = |line: &str, kind: &str| {
         let (key, per_node) = (format!("{kind}MemPerCPU"), format!("{kind}MemPerNode"));
@@ -140,8 +132,8 @@ fn parse_queues(
             max_memory_per_core_mib: per_core(line, "Max"),
         }),
         None => {
-            let known: Vec<_> = partitions().map(|(name, _)| name).collect();
-            Err(refused(format!("Slurm has no partition `{name}`, only: {}", known.join(", "))))
+            let known = partitions().map(|(name, _)| name).join(", ");
+            Err(refused(format!("Slurm has no partition `{name}`, only: {known}")))
         }
     };
     listed.iter().map(queue).collect()

@@ -3,48 +3,49 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use topcluster_model::{AttemptId, HoldEnd, Obstacle};
+use topcluster_model::{
+    AttemptId, JobEnd, JobRole, Obstacle, SchedulerJob, SchedulerJobId, SchedulerJobState,
+};
 
-use super::client::Client;
 use super::inventory::parse_time;
 use super::marks::Marks;
 use super::squeue::{self, Row};
+use crate::commands::Client;
+use crate::error::Result;
 use crate::owner::Owner;
-use crate::{JobRole, SchedulerError, SchedulerJobId, Sighting, SightingState};
 
 const IDS_PER_CALL: usize = 1000;
 
-/// In any partition, since a user or a plug-in can move a job.
+/// Looks in every partition, since a user or a plug-in can move a job.
 pub(super) async fn list(
     client: &Client,
     marks: &Marks,
-    site: &str,
     owner: &Owner,
-) -> Result<Vec<Sighting>, SchedulerError> {
+) -> Result<Vec<SchedulerJob>> {
     let rows = squeue::of(client, owner).await?;
-    let marks = marks.of(client, site, owner, &rows).await?;
+    let marks = marks.of(client, owner, &rows).await?;
     let runs_others = rows.iter().any(|row| row.state == "RUNNING");
     let ours = rows.iter().zip(marks).filter_map(|(row, mark)| Some((row, mark?)));
-    Ok(ours.filter_map(|(row, mark)| sighting(row, mark, &owner.name, runs_others)).collect())
+    Ok(ours.filter_map(|(row, mark)| read_job(row, mark, &owner.name, runs_others)).collect())
 }
 
-/// The ends of holds that the controller has forgotten, if the site keeps accounts.
+/// Looks up, in the site's accounting, the ends of placeholders that the controller forgot.
 pub(super) async fn recall(
     client: &Client,
     owner: &Owner,
-    holds: &[(AttemptId, SchedulerJobId)],
-    listed: &[Sighting],
-) -> Vec<Sighting> {
-    let listed: HashSet<_> = listed.iter().map(|sighting| &sighting.id).collect();
-    let missing = holds.iter().filter(|(_, id)| !listed.contains(id));
+    placeholders: &[(AttemptId, SchedulerJobId)],
+    listed: &[SchedulerJob],
+) -> Vec<SchedulerJob> {
+    let listed: HashSet<_> = listed.iter().map(|job| &job.id).collect();
+    let missing = placeholders.iter().filter(|(_, id)| !listed.contains(id));
     let missing: HashMap<_, _> = missing.map(|(attempt, id)| (id.as_str(), *attempt)).collect();
     let ended = |line: &str| {
         let [id, uid, state, status] = line.split('|').collect::<Vec<_>>()[..] else { return None };
         // As in `CANCELLED by 1000`.
         let state = state.split(' ').next()?.into();
         let row = Row { id: id.into(), state, status: status.into(), ..Row::default() };
-        let found = sighting(&row, (JobRole::Hold, *missing.get(id)?), &owner.name, false)?;
-        let has_ended = matches!(found.state, SightingState::Ended(_));
+        let found = read_job(&row, (JobRole::Placeholder, *missing.get(id)?), &owner.name, false)?;
+        let has_ended = matches!(found.state, SchedulerJobState::Ended(_));
         (has_ended && uid == owner.uid.to_string()).then_some(found)
     };
     let mut recalled = Vec::new();
@@ -57,18 +58,18 @@ pub(super) async fn recall(
     recalled
 }
 
-fn sighting(
+fn read_job(
     row: &Row,
     (role, attempt): (JobRole, AttemptId),
     owner: &str,
     runs_others: bool,
-) -> Option<Sighting> {
-    // The record of a submission that Slurm refused. Another may follow for the attempt.
+) -> Option<SchedulerJob> {
+    // This is the record of a submission that Slurm refused. Another may follow for the attempt.
     if (&*row.state, &*row.reason) == ("FAILED", "BadConstraints") {
         return None;
     }
     let unlimited = (row.time_limit == "UNLIMITED").then_some(Duration::MAX);
-    Some(Sighting {
+    Some(SchedulerJob {
         attempt,
         role,
         id: row.id.clone(),
@@ -86,40 +87,40 @@ fn exit_code(row: &Row) -> Option<u8> {
         Some((code, signal)) => (code.parse().ok()?, signal.parse().ok()?),
         None => row.status.parse::<u16>().ok()?.to_be_bytes().into(),
     };
-    // As a shell gives it: 128 more than the signal, whose own highest bit tells of a core dump.
+    // A shell reports 128 plus the signal. The signal's own highest bit tells of a core dump.
     let code = if signal == 0_u8 { code } else { signal | 0x80 };
     ((code == 0) == (row.state == "COMPLETED")).then_some(code)
 }
 
-/// Of a job that had hosts. slurmd cancels one that it cannot launch, just as an admin would.
-fn cancellation(row: &Row) -> HoldEnd {
+/// Classifies a job that had hosts. slurmd cancels a job that it cannot launch, as admins do.
+fn cancellation(row: &Row) -> JobEnd {
     match (&*row.status, &*row.time_used) {
         (_, "0:00" | "0:01") => {
-            HoldEnd::CancelledAtOnce { started: row.started.parse().unwrap_or_default() }
+            JobEnd::CancelledAtOnce { started: row.started.parse().unwrap_or_default() }
         }
-        // How no status is printed depends on Slurm's version.
-        ("" | "0" | "0:0", _) => HoldEnd::CancelledAtLaunch,
-        _ => HoldEnd::Cancelled,
+        // A missing status is printed in one of these ways, depending on Slurm's version.
+        ("" | "0" | "0:0", _) => JobEnd::CancelledAtLaunch,
+        _ => JobEnd::Cancelled,
     }
 }
 
-fn state(row: &Row, runs_others: bool) -> SightingState {
+fn state(row: &Row, runs_others: bool) -> SchedulerJobState {
     let Row { state, reason, .. } = row;
-    SightingState::Ended(match state.as_str() {
-        "COMPLETED" | "FAILED" => HoldEnd::Exited,
+    SchedulerJobState::Ended(match state.as_str() {
+        "COMPLETED" | "FAILED" => JobEnd::Exited,
         "CANCELLED" if !row.hosts.is_empty() => cancellation(row),
-        "CANCELLED" => HoldEnd::Cancelled,
-        "TIMEOUT" | "DEADLINE" => HoldEnd::TimedOut,
-        "OUT_OF_MEMORY" => HoldEnd::OutOfMemory,
-        "PREEMPTED" => HoldEnd::Preempted,
-        "NODE_FAIL" | "BOOT_FAIL" => HoldEnd::NodeFailed,
+        "CANCELLED" => JobEnd::Cancelled,
+        "TIMEOUT" | "DEADLINE" => JobEnd::TimedOut,
+        "OUT_OF_MEMORY" => JobEnd::OutOfMemory,
+        "PREEMPTED" => JobEnd::Preempted,
+        "NODE_FAIL" | "BOOT_FAIL" => JobEnd::NodeFailed,
         "RUNNING" | "COMPLETING" | "SUSPENDED" | "STOPPED" | "SIGNALING" | "RESIZING"
-        | "STAGE_OUT" => return SightingState::Running,
+        | "STAGE_OUT" => return SchedulerJobState::Running,
         _ => {
             let obstacle = obstacle(reason, runs_others);
             let reason =
                 if state == "PENDING" { reason.clone() } else { format!("{state} ({reason})") };
-            return SightingState::Pending { reason, obstacle };
+            return SchedulerJobState::Pending { reason, obstacle };
         }
     })
 }
@@ -128,7 +129,7 @@ fn state(row: &Row, runs_others: bool) -> SightingState {
 fn obstacle(reason: &str, runs_others: bool) -> Obstacle {
     let has = |words: &[&str]| words.iter().any(|word| reason.contains(word));
     let is_limit = ["QOS", "Assoc", "Max", "Partition"].iter().any(|it| reason.starts_with(it));
-    // What jobs share comes free when one of them ends.
+    // A limit that jobs share is freed when one of them ends.
     let is_shared = has(&["Grp", "PerUser", "PerAccount"]);
     let (on_time, on_memory) =
         (has(&["Wall", "Time", "Minutes", "Mins"]), has(&["Mem", "Billing"]));
@@ -147,8 +148,8 @@ fn obstacle(reason: &str, runs_others: bool) -> Obstacle {
 mod tests {
     use super::*;
 
-    fn read(row: &Row) -> Option<Sighting> {
-        sighting(row, (JobRole::Hold, "7.1".parse().unwrap()), "ann", false)
+    fn read(row: &Row) -> Option<SchedulerJob> {
+        read_job(row, (JobRole::Placeholder, "7.1".parse().unwrap()), "ann", false)
     }
 
     fn row(state: &str, reason: &str) -> Row {
@@ -156,24 +157,24 @@ mod tests {
     }
 
     #[test]
-    fn a_refused_submission_is_not_a_hold_that_ended() {
+    fn a_refused_submission_is_not_a_placeholder_that_ended() {
         assert_eq!(read(&row("FAILED", "BadConstraints")), None);
     }
 
     #[test]
     fn a_cancellation_tells_how_far_the_job_had_come() {
         for (hosts, status, time, end) in [
-            ("", "0", "0:00", HoldEnd::Cancelled),
-            ("n1", "0", "0:03", HoldEnd::CancelledAtLaunch),
-            ("n[1-2]", "0:0", "0:03", HoldEnd::CancelledAtLaunch),
-            ("n1", "", "0:03", HoldEnd::CancelledAtLaunch),
-            ("n1", "36608", "0:01", HoldEnd::CancelledAtOnce { started: 9 }),
-            ("n1", "36608", "0:02", HoldEnd::Cancelled),
-            ("n1", "0:15", "1:00:00", HoldEnd::Cancelled),
+            ("", "0", "0:00", JobEnd::Cancelled),
+            ("n1", "0", "0:03", JobEnd::CancelledAtLaunch),
+            ("n[1-2]", "0:0", "0:03", JobEnd::CancelledAtLaunch),
+            ("n1", "", "0:03", JobEnd::CancelledAtLaunch),
+            ("n1", "36608", "0:01", JobEnd::CancelledAtOnce { started: 9 }),
+            ("n1", "36608", "0:02", JobEnd::Cancelled),
+            ("n1", "0:15", "1:00:00", JobEnd::Cancelled),
         ] {
             let [hosts, status, time_used] = [hosts, status, time].map(Into::into);
             let row = Row { hosts, status, time_used, ..row("CANCELLED", "None") };
-            assert_eq!(read(&row).unwrap().state, SightingState::Ended(end));
+            assert_eq!(read(&row).unwrap().state, SchedulerJobState::Ended(end));
         }
     }
 
@@ -195,7 +196,7 @@ mod tests {
         let (reason, obstacle) = ("EXPEDITING (None)".into(), Obstacle::Other);
         assert_eq!(
             state(&row("EXPEDITING", "None"), false),
-            SightingState::Pending { reason, obstacle }
+            SchedulerJobState::Pending { reason, obstacle }
         );
     }
 

@@ -1,16 +1,17 @@
-//! Where a hold may start. Slurm can prefer only node features, which are the site's to give, so
-//! both the allowed and the preferred hosts are said by excluding the others.
+//! Where a placeholder may start. Slurm can prefer only node features, which belong to the site, so
+//! both the allowed and the preferred hosts are expressed by excluding the others.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use topcluster_model::HostChoice;
 
-use super::client::Client;
 use super::{control, hostlist};
+use crate::commands::Client;
+use crate::error::Result;
 use crate::narrowing::{Confine, Confinement};
-use crate::{HostChoice, SchedulerError};
 
 pub(super) struct Placer(pub Arc<Client>);
 
@@ -30,10 +31,10 @@ impl Confine for Placer {
     type Hosts = String;
 
     /// Slurm may put off a new job by `batch_sched_delay`, 3 s by default, and looks once a second.
-    const PATIENCE: Duration = Duration::from_millis(4500);
+    const PREFER_FOR: Duration = Duration::from_millis(4500);
 
-    async fn confine(&self, id: &str, excluded: &String) -> Result<(), SchedulerError> {
-        control::exclude(&self.0, id, excluded).await
+    async fn confine(&self, id: &str, excluded: &String) -> Result<()> {
+        control::update(&self.0, id, format!("ExcNodeList={excluded}")).await
     }
 }
 
@@ -43,7 +44,7 @@ mod tests {
 
     fn exclusions(allowed: &str, preferred: &str) -> (Option<String>, String) {
         let list = |names: &str| names.split_whitespace().map(String::from).collect::<Vec<_>>();
-        let choice = HostChoice { allowed: list(allowed), preferred: list(preferred) };
+        let choice = HostChoice { allowed: list(allowed), preferred: Some(list(preferred)) };
         let Confinement { narrow, wide } = Placer::exclusions(&list("n1 n2 n3"), &choice);
         (narrow, wide)
     }

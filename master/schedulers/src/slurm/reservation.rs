@@ -2,16 +2,19 @@
 //! reservation on it is for its job's owner. `RootOnly` cannot do this, since Slurm never starts
 //! a job there that root submitted for someone else.
 
-use super::client::Client;
+use topcluster_model::SchedulerError;
+
 use super::hostlist;
 use super::inventory::field;
-use crate::{InnerRequest, SchedulerError, refused};
+use crate::commands::Client;
+use crate::error::{Result, refused};
+use crate::scheduler::InnerRequest;
 
 fn prefix(site: &str) -> String {
     format!("topcluster_{site}_")
 }
 
-pub(super) async fn check_partition(client: &Client, name: &str) -> Result<(), SchedulerError> {
+pub(super) async fn check_partition(client: &Client, name: &str) -> Result<()> {
     let show = ["--oneliner", "--all", "show", "partition", name];
     let shown = client.call("scontrol").args(show).run().await?;
     match (field(&shown, "ReqResv"), field(&shown, "RootOnly")) {
@@ -22,56 +25,34 @@ pub(super) async fn check_partition(client: &Client, name: &str) -> Result<(), S
     }
 }
 
-/// Returns the reservation's name.
-pub(super) async fn make(
-    client: &Client,
-    site: &str,
-    partition: &str,
-    job: &InnerRequest,
-) -> Result<String, SchedulerError> {
-    let name = format!("{}{}", prefix(site), job.attempt);
-    let nodes = hostlist::compress(job.nodes.iter().map(|node| node.name.as_str()));
+pub(super) async fn make(client: &Client, partition: &str, job: &InnerRequest) -> Result<String> {
+    let name = format!("{}{}", prefix(&client.site), job.attempt);
+    let names: Vec<_> = job.nodes.iter().map(|node| node.name.as_str()).collect();
     let create = client.call("scontrol").args(["create", "reservation"]).args([
         format!("ReservationName={name}"),
         format!("PartitionName={partition}"),
-        format!("Nodes={nodes}"),
+        format!("Nodes={}", hostlist::compress(names.iter().copied())),
         format!("Users={}", job.owner),
         "StartTime=now".into(),
         "Duration=infinite".into(),
     ]);
     match create.run().await {
-        Ok(_) => Ok(name),
-        Err(error @ SchedulerError::Refused { .. }) => {
-            let names: Vec<_> = job.nodes.iter().map(|node| node.name.as_str()).collect();
-            let made_before = on(client, site, &names).await?.contains(&name);
-            if made_before { Ok(name) } else { Err(error) }
+        // An earlier call may have made the reservation.
+        Err(SchedulerError::Refused { .. }) if on(client, &names).await?.contains(&name) => {
+            Ok(name)
         }
-        Err(error) => Err(error),
+        outcome => outcome.and(Ok(name)),
     }
 }
 
 /// Our reservations that have any of these nodes.
-pub(super) async fn on(
-    client: &Client,
-    site: &str,
-    nodes: &[&str],
-) -> Result<Vec<String>, SchedulerError> {
+pub(super) async fn on(client: &Client, nodes: &[&str]) -> Result<Vec<String>> {
     let shown = client.call("scontrol").args(["--oneliner", "show", "reservations"]).run().await?;
-    let prefix = prefix(site);
+    let prefix = prefix(&client.site);
     let ours = shown.lines().filter_map(|line| {
         let name = field(line, "ReservationName").filter(|name| name.starts_with(&prefix))?;
         let list = field(line, "Nodes")?;
         nodes.iter().any(|node| hostlist::contains(list, node)).then(|| name.into())
     });
     Ok(ours.collect())
-}
-
-/// Refused while a job runs or waits in it.
-pub(super) async fn delete(client: &Client, name: &str) -> Result<(), SchedulerError> {
-    client
-        .call("scontrol")
-        .args(["delete", &format!("ReservationName={name}")])
-        .run()
-        .await
-        .map(drop)
 }

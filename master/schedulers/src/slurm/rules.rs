@@ -1,7 +1,7 @@
 //! What Slurm's release and configuration mean for a job's processes, as options for its keepers.
 
-use super::client::Client;
 use super::inventory::setting;
+use crate::commands::Client;
 
 const LIMITS: [&str; 10] =
     ["AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK"];
@@ -10,7 +10,7 @@ const LEAST_KILL_WAIT: u16 = 5;
 
 #[derive(Clone, Default)]
 pub(super) struct Rules {
-    /// Such as 2411.
+    /// The release as a number, such as 2411.
     pub release: u32,
     pub keeper_options: Vec<String>,
 }

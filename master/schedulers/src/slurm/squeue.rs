@@ -1,8 +1,8 @@
 //! One user's jobs, as `squeue` lists them.
 
-use super::client::Client;
+use crate::commands::Client;
+use crate::error::{Result, unanswered};
 use crate::owner::Owner;
-use crate::{SchedulerError, unanswered};
 
 type Field = (&'static str, fn(&mut Row) -> &mut String);
 
@@ -40,8 +40,8 @@ pub(super) struct Row {
     pub comment: String,
 }
 
-/// For a single user the controller does the choosing. Any other filter loads the whole queue.
-pub(super) async fn of(client: &Client, owner: &Owner) -> Result<Vec<Row>, SchedulerError> {
+/// The controller can filter by a single user. Any other filter loads the whole queue.
+pub(super) async fn of(client: &Client, owner: &Owner) -> Result<Vec<Row>> {
     // A comment can hold any separator that its author knows, so this one is new every time,
     // and passed in the environment, which `ps` does not show.
     let random = getrandom::u64().map_err(|error| unanswered(error.to_string()))?;
@@ -56,10 +56,10 @@ pub(super) async fn of(client: &Client, owner: &Owner) -> Result<Vec<Row>, Sched
     parse(&output, &separator)
 }
 
-fn parse(output: &str, separator: &str) -> Result<Vec<Row>, SchedulerError> {
+fn parse(output: &str, separator: &str) -> Result<Vec<Row>> {
     let fields: Vec<_> = output.split(separator).collect();
     let (jobs, rest) = fields.as_chunks::<{ FIELDS.len() }>();
-    // A job that is missed counts as ended, so half an answer is no answer.
+    // A job that is missed would count as ended, so a partial answer must be an error.
     if !matches!(rest, [end] if end.trim().is_empty()) {
         return Err(unanswered("squeue's output is cut short or not in the format asked for"));
     }

@@ -1,18 +1,18 @@
 //! The application repository: templates, and the local packages that they name.
 
-use std::io;
-
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use futures_util::TryStreamExt;
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio_util::io::SyncIoBridge;
+use topcluster_api::{ApplicationStatus, NewApplication};
+
+use topcluster_control::{Command, Control, Reply};
 
 use super::ApiError;
 use super::caller::{Admin, Caller};
+use super::error::no_content;
 use crate::master::Master;
-use crate::views::{ApplicationStatus, NewApplication};
 
 /// List the applications
 #[utoipa::path(get, path = "/apps", responses((status = OK, body = Vec<ApplicationStatus>)))]
@@ -20,7 +20,7 @@ pub(super) async fn list(
     State(master): State<Master>,
     _: Caller,
 ) -> Result<Json<Vec<ApplicationStatus>>, ApiError> {
-    Ok(Json(master.state.ask(|state| state.applications()).await?))
+    Ok(Json(master.state.read(Control::applications).await?))
 }
 
 /// Offer an application
@@ -41,8 +41,10 @@ pub(super) async fn add(
             return Err(ApiError::bad_input(&message));
         }
     }
-    let added = master.state.ask(move |state| state.add_application(&bundle)).await??;
-    Ok((StatusCode::CREATED, Json(added)))
+    match master.state.ask(Command::AddApplication(Box::new(bundle))).await?? {
+        Reply::Application(added) => Ok((StatusCode::CREATED, Json(*added))),
+        _ => Err(ApiError::UnexpectedReply),
+    }
 }
 
 /// Withdraw an application
@@ -52,8 +54,7 @@ pub(super) async fn remove(
     _: Admin,
     Path((name, version)): Path<(String, String)>,
 ) -> Result<StatusCode, ApiError> {
-    master.state.ask(move |state| state.remove_application(&name, &version)).await??;
-    Ok(StatusCode::NO_CONTENT)
+    no_content(&master.state, Command::RemoveApplication { name, version }).await
 }
 
 /// Upload a package that a template names
@@ -67,9 +68,8 @@ pub(super) async fn upload(
     Path(sha256): Path<String>,
     body: Body,
 ) -> Result<StatusCode, ApiError> {
-    let contents =
-        SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
+    let contents = SyncIoBridge::new(super::body::reader(body));
     let put = tokio::task::spawn_blocking(move || master.packages.put(&sha256, contents));
-    put.await.map_err(io::Error::from)??;
+    put.await??;
     Ok(StatusCode::NO_CONTENT)
 }

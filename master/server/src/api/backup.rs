@@ -1,12 +1,10 @@
 //! A backup of the running master.
 
-use std::io;
-
 use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
@@ -33,15 +31,19 @@ pub(super) async fn download(
     _: Admin,
     Query(options): Query<Options>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let dump = master.state.ask(|state| state.store.begin_dump()).await?;
     let (writer, reader) = tokio::io::duplex(BUFFER_BYTES);
     let out = SyncIoBridge::new(writer);
     let work = tokio::task::spawn_blocking(move || {
-        let written = backup::write(&master.config.state_dir, dump, !options.without_logs, out);
+        let written = backup::write(
+            &master.config.state_dir,
+            &master.archive.store,
+            !options.without_logs,
+            out,
+        );
         written.inspect_err(|error| tracing::error!("a backup failed: {error}"))
     });
     // A failure must break the answer off, or half a backup would look whole.
-    let end = stream::once(async { work.await?.map(|()| Default::default()) as io::Result<_> });
-    let archive = ReaderStream::with_capacity(reader, BUFFER_BYTES).chain(end);
+    let end = stream::once(async { Ok::<_, ApiError>(work.await?.map(|()| Default::default())?) });
+    let archive = ReaderStream::with_capacity(reader, BUFFER_BYTES).err_into().chain(end);
     Ok(([(CONTENT_TYPE, "application/zstd")], Body::from_stream(archive)))
 }

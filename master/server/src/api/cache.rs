@@ -3,14 +3,15 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use topcluster_engine::{AppValue, NotPooled, Purpose, Vm, VmState};
-use topcluster_model::{Tier, VmId};
+use topcluster_api::{Accepted, CacheEntry, Preparation};
+use topcluster_control::{Command, Reply};
+use topcluster_engine::Vm;
+use topcluster_model::VmId;
 
 use super::ApiError;
 use super::caller::{Admin, Caller};
+use super::error::no_content;
 use crate::master::Master;
-use crate::state::{self, now};
-use crate::views::{Accepted, CacheEntry, CacheState, CachedApp, Preparation};
 
 /// List the VMs
 ///
@@ -23,41 +24,10 @@ pub(super) async fn list(
     let visible = move |vm: &&Vm| {
         caller.is_admin || vm.tenant.as_deref().is_none_or(|tenant| tenant == caller.name)
     };
-    let entries = master
-        .state
-        .ask(|state| state.engine.vms().filter(visible).map(|vm| entry(state, vm)).collect());
+    let entries = master.state.read(|control| {
+        control.engine().vms().filter(visible).map(|vm| control.cache_entry(vm)).collect()
+    });
     Ok(Json(entries.await?))
-}
-
-fn entry(state: &state::State, vm: &Vm) -> CacheEntry {
-    let value = state.engine.vm_value(vm);
-    let app = |app: AppValue| CachedApp {
-        application: app.label.to_string(),
-        deploy_seconds: app.deploy_seconds,
-        probability: app.probability,
-        replicas: app.replicas,
-        value: app.value,
-    };
-    CacheEntry {
-        name: state.vm_name(vm.id),
-        host: state.engine.host(vm.host).name.to_string(),
-        image: vm.kind.image.to_string(),
-        cores: vm.kind.cores,
-        memory_mib: vm.kind.memory_mib,
-        disk_mib: vm.disk_mib,
-        state: match vm.state {
-            VmState::Pooled(Tier::Paused) => CacheState::Paused,
-            VmState::Pooled(Tier::Saved) => CacheState::Saved,
-            VmState::Bound(_) | VmState::Leaving(..) => CacheState::InUse,
-        },
-        owner: vm.tenant.as_deref().map(Into::into),
-        pinned: vm.pinned,
-        idle_seconds: if vm.node().is_some() { 0.0 } else { (now() - vm.last_used).as_secs_f64() },
-        value: value.value,
-        boot_value: value.boot_value,
-        score: value.score,
-        applications: value.apps.into_iter().map(app).collect(),
-    }
 }
 
 /// Warm a VM or build an application ahead
@@ -74,37 +44,32 @@ pub(super) async fn prepare(
     let owner = master.config.service_account.clone().or(own_account).ok_or(ApiError::Forbidden(
         "a site runs no jobs as root; name an ordinary user as `service_account` in master.toml",
     ))?;
-    let accept =
-        master.state.ask(move |state| state.submit(&owner, Purpose::Prepare, &preparation.into()));
-    Ok((StatusCode::CREATED, Json(Accepted { id: accept.await??, warnings: Vec::new() })))
+    match master.state.ask(Command::Prepare(owner.into(), Box::new(preparation))).await?? {
+        Reply::Accepted(accepted) => Ok((StatusCode::CREATED, Json(accepted))),
+        _ => Err(ApiError::UnexpectedReply),
+    }
 }
 
 /// Destroy a pooled VM
 #[utoipa::path(delete, path = "/cache/{name}", responses((status = NO_CONTENT)))]
 pub(super) async fn evict(master: State<Master>, _: Admin, name: Path<String>) -> Answer {
-    change(&master, &name, |state, vm| state.engine.evict(vm)).await
+    no_content(&master.state, Command::Evict(vm(&master, &name)?)).await
 }
 
 /// Keep a VM from eviction
 #[utoipa::path(put, path = "/cache/{name}/pin", responses((status = NO_CONTENT)))]
 pub(super) async fn pin(master: State<Master>, _: Admin, name: Path<String>) -> Answer {
-    change(&master, &name, |state, vm| state.engine.pin(now(), vm, true)).await
+    no_content(&master.state, Command::Pin(vm(&master, &name)?, true)).await
 }
 
 /// Let a VM be evicted again
 #[utoipa::path(delete, path = "/cache/{name}/pin", responses((status = NO_CONTENT)))]
 pub(super) async fn unpin(master: State<Master>, _: Admin, name: Path<String>) -> Answer {
-    change(&master, &name, |state, vm| state.engine.pin(now(), vm, false)).await
+    no_content(&master.state, Command::Pin(vm(&master, &name)?, false)).await
 }
 
 type Answer = Result<StatusCode, ApiError>;
 
-async fn change(
-    master: &Master,
-    name: &str,
-    change: fn(&mut state::State, VmId) -> Result<(), NotPooled>,
-) -> Answer {
-    let vm = VmId::from_name(name, &master.config.name.0).ok_or(NotPooled::Unknown)?;
-    master.state.ask(move |state| change(state, vm)).await??;
-    Ok(StatusCode::NO_CONTENT)
+fn vm(master: &Master, name: &str) -> Result<VmId, ApiError> {
+    VmId::from_name(name, &master.config.name.0).ok_or(ApiError::NotFound("such VM".into()))
 }

@@ -1,33 +1,22 @@
-//! Who is calling. Every request passes here before it reaches its route.
+//! Who is calling, and which jobs they may see.
 
-use std::borrow::Cow;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use axum::extract::{FromRequestParts, Request, State};
-use axum::http::header::AUTHORIZATION;
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use axum::middleware::Next;
-use axum::response::Response;
 use nix::unistd::{Uid, User};
-use tokio::sync::{Mutex, OnceCell, watch};
-use tokio::time::timeout;
-use topcluster_engine::{Job, Name};
-use topcluster_model::JobId;
+use tokio::sync::{Mutex, OnceCell};
+use topcluster_api::{JobStatus, Token};
+use topcluster_control::{Control, Entry};
+use topcluster_model::{JobId, Name};
 
-use super::connections::Peer;
-use super::dashboard::token_in_cookie;
-use super::lapse::answer_until;
-use super::{ApiError, munge};
-use crate::master::{Master, Role};
-use crate::state;
-use crate::views::{Token, munge_purpose};
+use super::ApiError;
+use crate::master::Master;
 
 /// So that a client with many requests does not cost a directory server as many look-ups.
 const ACCOUNT_FRESH_FOR: Duration = Duration::from_secs(5);
-/// During a long request, its token's account may go and the clock may be set.
-const TOKEN_FRESH_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(crate) struct Caller {
@@ -36,15 +25,15 @@ pub(crate) struct Caller {
     pub(crate) is_admin: bool,
     /// Known by a browser's cookie.
     pub(crate) has_session: bool,
-    token: Option<UsedToken>,
-    groups: Arc<OnceCell<Vec<Name>>>,
+    pub(super) token: Option<UsedToken>,
+    pub(super) groups: Arc<OnceCell<Vec<Name>>>,
 }
 
 #[derive(Clone)]
-struct UsedToken {
-    secret: String,
-    expires: SystemTime,
-    in_tunnel: bool,
+pub(super) struct UsedToken {
+    pub(super) secret: String,
+    pub(super) expires: SystemTime,
+    pub(super) in_tunnel: bool,
 }
 
 /// What one connection to the socket last found out about its user, and when.
@@ -52,7 +41,7 @@ struct UsedToken {
 pub(super) struct KnownCaller(Arc<Mutex<Option<(Instant, Caller)>>>);
 
 impl KnownCaller {
-    async fn or_look_up(&self, master: &Master, uid: Uid) -> Result<Caller, ApiError> {
+    pub(super) async fn or_look_up(&self, master: &Master, uid: Uid) -> Result<Caller, ApiError> {
         let mut known = self.0.lock().await;
         let fresh = match known.take().filter(|(at, _)| at.elapsed() < ACCOUNT_FRESH_FOR) {
             Some(fresh) => fresh,
@@ -65,65 +54,6 @@ impl KnownCaller {
 /// A caller who may manage the site.
 pub(crate) struct Admin(pub(crate) Caller);
 
-pub(super) async fn authenticate(
-    State(master): State<Master>,
-    request: Request,
-    next: Next,
-) -> Result<Response, ApiError> {
-    let (mut parts, body) = request.into_parts();
-    // Before the token is looked up, so that no revocation falls between the two.
-    let revocations = master.revocations.subscribe();
-    let caller = match (parts.extensions.get(), parts.extensions.get::<KnownCaller>()) {
-        (Some(Peer::Local(uid)), Some(known)) => known.or_look_up(&master, *uid).await?,
-        _ => by_header(&master, &parts).await?,
-    };
-    let most = master.config.api.requests_per_second;
-    if !caller.is_admin && !master.pace.allows(&caller.name, most, Instant::now()) {
-        return Err(ApiError::TooFast(most));
-    }
-    let (token, hang_up) = (caller.token.clone(), parts.extensions.remove().unwrap_or_default());
-    parts.extensions.insert(caller);
-    let answer = next.run(Request::from_parts(parts, body));
-    Ok(match token {
-        Some(token) => answer_until(token.lapse(master, revocations), hang_up, answer).await,
-        None => answer.await,
-    })
-}
-
-impl UsedToken {
-    async fn lapse(self, master: Master, mut revocations: watch::Receiver<()>) -> ApiError {
-        loop {
-            let left = self.expires.duration_since(SystemTime::now()).unwrap_or_default();
-            let _ = timeout(left.min(TOKEN_FRESH_FOR), revocations.changed()).await;
-            if let Err(error) = Caller::of_token(&master, &self.secret, self.in_tunnel).await {
-                return error;
-            }
-        }
-    }
-}
-
-async fn by_header(master: &Master, parts: &Parts) -> Result<Caller, ApiError> {
-    let in_tunnel = matches!(parts.extensions.get(), Some(Peer::Tunnel(_)));
-    let header = parts.headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok());
-    if let (None, Some(token)) = (header, token_in_cookie(&parts.headers)) {
-        return Ok(Caller {
-            has_session: true,
-            ..Caller::of_token(master, token, in_tunnel).await?
-        });
-    }
-    let (scheme, proof) = header.and_then(|header| header.split_once(' ')).unwrap_or_default();
-    match (&*scheme.to_ascii_lowercase(), master.config.api.munge) {
-        ("bearer", _) => Caller::of_token(master, proof.trim(), in_tunnel).await,
-        ("munge", true) => {
-            let target = parts.uri.path_and_query().map_or("", |target| target.as_str());
-            let uid = munge::verify(proof, &munge_purpose(parts.method.as_str(), target)).await?;
-            Caller::of_uid(master, uid).await
-        }
-        (_, true) => Err(ApiError::Anonymous("send a token or a MUNGE credential".into())),
-        (_, false) => Err(ApiError::Anonymous("this site needs a token over the network".into())),
-    }
-}
-
 /// A directory server may be slow to answer.
 pub(super) async fn look_up(
     account: impl FnOnce() -> nix::Result<Option<User>> + Send + 'static,
@@ -132,11 +62,13 @@ pub(super) async fn look_up(
 }
 
 impl Caller {
-    pub(crate) async fn groups(&self) -> io::Result<Vec<Name>> {
+    pub(crate) async fn groups(&self) -> Result<Vec<Name>, ApiError> {
         let look_up = async || {
             let name = self.name.clone();
-            let account = tokio::task::spawn_blocking(move || topcluster_relay::account(&name));
-            let groups = account.await?.map_err(io::Error::other)?.groups;
+            let account = tokio::task::spawn_blocking(move || {
+                topcluster_machine::unprivileged_account(&name)
+            });
+            let groups = account.await??.groups;
             Ok(groups.into_iter().map(|(name, _)| name.into()).collect())
         };
         self.groups.get_or_try_init(look_up).await.cloned()
@@ -145,11 +77,11 @@ impl Caller {
     const UNKNOWN: ApiError =
         ApiError::Forbidden("the master's machine does not know your account");
 
-    async fn of_uid(master: &Master, uid: Uid) -> Result<Self, ApiError> {
+    pub(super) async fn of_uid(master: &Master, uid: Uid) -> Result<Self, ApiError> {
         match look_up(move || User::from_uid(uid)).await? {
             Some(user) => Ok(Self::new(master, user.name, uid)),
             // As in a container that was started with a bare number.
-            None if master.role == Role::Embedded => Ok(Self::new(master, uid.to_string(), uid)),
+            None if master.config.is_embedded => Ok(Self::new(master, uid.to_string(), uid)),
             None => Err(Self::UNKNOWN),
         }
     }
@@ -161,16 +93,12 @@ impl Caller {
         in_tunnel: bool,
     ) -> Result<Self, ApiError> {
         let asked = secret.to_owned();
-        let token = master.state.ask(move |state| state.valid_token(&asked, in_tunnel)).await??;
+        let token = master.stored(move |it| it.store.valid_token(&asked, in_tunnel)).await?;
         let Token { user, expires, .. } =
             token.ok_or(ApiError::Anonymous("that token is unknown, expired or revoked".into()))?;
         let user = look_up(move || User::from_name(&user)).await?.ok_or(Self::UNKNOWN)?;
         let token = Some(UsedToken { secret: secret.into(), expires, in_tunnel });
         Ok(Self { token, ..Self::new(master, user.name, user.uid) })
-    }
-
-    pub(super) fn has_token(&self) -> bool {
-        self.token.is_some()
     }
 
     fn new(master: &Master, name: String, uid: Uid) -> Self {
@@ -186,14 +114,22 @@ impl Caller {
         }
     }
 
+    pub(super) fn may_see(&self, owner: &str) -> bool {
+        self.is_admin || owner == self.name
+    }
+
     /// Another user's job does not exist, as far as this one can tell.
-    pub(crate) fn job<'a>(
-        &self,
-        state: &'a state::State,
-        id: JobId,
-    ) -> Result<Cow<'a, Job>, ApiError> {
-        let job = state.job(id)?.filter(|job| self.is_admin || *job.demand.owner == self.name);
-        job.ok_or_else(|| ApiError::NotFound(format!("job {id} that you may see")))
+    pub(super) async fn job(&self, master: &Master, id: JobId) -> Result<Entry, ApiError> {
+        master
+            .entry(id)
+            .await?
+            .filter(|it| self.may_see(&it.demand().owner))
+            .ok_or(ApiError::no_job(id))
+    }
+
+    pub(super) async fn status(&self, master: &Master, id: JobId) -> Result<JobStatus, ApiError> {
+        let status = master.view(vec![id], Control::status).await?.pop().flatten();
+        status.filter(|status| self.may_see(&status.owner)).ok_or(ApiError::no_job(id))
     }
 }
 

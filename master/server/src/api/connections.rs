@@ -1,7 +1,6 @@
 //! Accepting connections, on the socket and under TLS, so that no peer can take them all.
 
 use std::collections::HashMap;
-use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +19,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::caller::KnownCaller;
+use crate::listener::next_connection;
 
 /// Following a job takes three, and a login node's users share one address.
 const CONNECTIONS_PER_PEER: usize = 4096;
@@ -56,7 +56,7 @@ impl Open {
 pub(crate) async fn serve_socket(routes: Router, listener: UnixListener, peer: fn(Uid) -> Peer) {
     let mut open = Open::default();
     loop {
-        let (stream, _) = next(|| listener.accept()).await;
+        let (stream, _) = next_connection(|| listener.accept()).await;
         let Ok(credentials) = stream.peer_cred() else { continue };
         let peer = peer(Uid::from_raw(credentials.uid()));
         if let Some(place) = open.admit(peer) {
@@ -68,7 +68,7 @@ pub(crate) async fn serve_socket(routes: Router, listener: UnixListener, peer: f
 pub(crate) async fn serve_network(routes: Router, listener: TcpListener, tls: TlsAcceptor) {
     let mut open = Open::default();
     loop {
-        let (stream, address) = next(|| listener.accept()).await;
+        let (stream, address) = next_connection(|| listener.accept()).await;
         let peer = Peer::Remote(address.ip());
         let Some(place) = open.admit(peer) else { continue };
         let _ = stream.set_nodelay(true);
@@ -78,16 +78,6 @@ pub(crate) async fn serve_network(routes: Router, listener: TcpListener, tls: Tl
                 answer(routes, stream, peer, place).await;
             }
         });
-    }
-}
-
-/// The next connection. A failure means too few file descriptors, most likely, so it waits.
-pub(crate) async fn next<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
-    loop {
-        match accept().await {
-            Ok(connection) => return connection,
-            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-        }
     }
 }
 

@@ -6,14 +6,16 @@ use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use topcluster_api::{ErrorBody, Problem};
+use topcluster_control::{ApplicationError, Command, CommandError};
 use topcluster_engine::NotPooled;
+use topcluster_model::JobId;
 
-use crate::applications::{PackageError, RepositoryError};
+use crate::error::MasterError;
+use crate::files::PackageError;
 use crate::room::{DiskFull, OverShare};
-use crate::state::Stopped;
+use crate::state_handle::StateHandle;
 use crate::store::StoreError;
-use crate::submission::SubmitError;
-use crate::views::{ErrorBody, Problem};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ApiError {
@@ -27,8 +29,8 @@ pub(crate) enum ApiError {
     NotFound(String),
     #[error("{0}")]
     Conflict(String),
-    #[error("{0}")]
-    OverLimit(String),
+    #[error(transparent)]
+    Command(CommandError),
     #[error("you make more than {0} requests a second, which is the site's limit")]
     TooFast(NonZeroU32),
     #[error(transparent)]
@@ -36,9 +38,17 @@ pub(crate) enum ApiError {
     #[error(transparent)]
     OverShare(#[from] OverShare),
     #[error("cannot tell whose jobs its dependencies name: {0}")]
-    Dependencies(#[from] topcluster_schedulers::SchedulerError),
+    Dependencies(#[from] topcluster_model::SchedulerError),
     #[error(transparent)]
-    Stopped(#[from] Stopped),
+    Master(#[from] MasterError),
+    #[error("a task of the master failed: {0}")]
+    Task(#[from] tokio::task::JoinError),
+    #[error("the master's core gave a reply of another kind")]
+    UnexpectedReply,
+    #[error("on the master: {0}")]
+    Account(#[from] topcluster_machine::AccountError),
+    #[error("on the master: unmunge: {0}")]
+    Unmunge(std::io::Error),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("on the master: {0}")]
@@ -46,6 +56,10 @@ pub(crate) enum ApiError {
 }
 
 impl ApiError {
+    pub(super) fn no_job(id: JobId) -> Self {
+        Self::NotFound(format!("job {id} that you may see"))
+    }
+
     pub(super) fn bad_input(cause: &impl ToString) -> Self {
         Self::BadInput(Problem::at(0, cause.to_string()))
     }
@@ -59,10 +73,19 @@ impl IntoResponse for ApiError {
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
-            Self::OverLimit(_) | Self::TooFast(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::Command(error) => status_of(error),
+            Self::TooFast(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::DiskFull(_) | Self::OverShare(_) => StatusCode::INSUFFICIENT_STORAGE,
-            Self::Stopped(_) | Self::Dependencies(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Self::Store(_) | Self::Io(_) => {
+            Self::Master(MasterError::Stopped) | Self::Dependencies(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            Self::Master(_)
+            | Self::Task(_)
+            | Self::UnexpectedReply
+            | Self::Account(_)
+            | Self::Unmunge(_)
+            | Self::Store(_)
+            | Self::Io(_) => {
                 tracing::error!("{self}");
                 StatusCode::INTERNAL_SERVER_ERROR
             }
@@ -101,26 +124,6 @@ pub(super) async fn in_one_form(response: Response) -> Response {
     (status, Json(ErrorBody { error: Problem::at(0, message) })).into_response()
 }
 
-impl From<SubmitError> for ApiError {
-    fn from(error: SubmitError) -> Self {
-        match error {
-            SubmitError::Refused(problem) => Self::BadInput(problem),
-            SubmitError::Store(error) => error.into(),
-        }
-    }
-}
-
-impl From<RepositoryError> for ApiError {
-    fn from(error: RepositoryError) -> Self {
-        match error {
-            RepositoryError::Store(error) => error.into(),
-            RepositoryError::NotOffered(label) => Self::NotFound(format!("template {label}")),
-            RepositoryError::Required { .. } => Self::Conflict(error.to_string()),
-            other => Self::bad_input(&other),
-        }
-    }
-}
-
 impl From<PackageError> for ApiError {
     fn from(error: PackageError) -> Self {
         match error {
@@ -130,11 +133,37 @@ impl From<PackageError> for ApiError {
     }
 }
 
-impl From<NotPooled> for ApiError {
-    fn from(error: NotPooled) -> Self {
+impl From<CommandError> for ApiError {
+    fn from(error: CommandError) -> Self {
         match error {
-            NotPooled::Unknown => Self::NotFound("such VM".into()),
-            NotPooled::InUse(_) => Self::Conflict(error.to_string()),
+            CommandError::Refused(problem) => Self::BadInput(problem),
+            CommandError::Pool(NotPooled::Unknown) => Self::NotFound("such VM".into()),
+            other => Self::Command(other),
         }
     }
+}
+
+fn status_of(error: &CommandError) -> StatusCode {
+    match error {
+        CommandError::TooManyJobs(_) => StatusCode::TOO_MANY_REQUESTS,
+        CommandError::NoSuchHost(_)
+        | CommandError::NoSuchService(_)
+        | CommandError::VmNotInUse(_)
+        | CommandError::Application(ApplicationError::NotOffered(_)) => StatusCode::NOT_FOUND,
+        CommandError::HeldAsWhole { .. }
+        | CommandError::HasStarted(_)
+        | CommandError::HasEnded(_)
+        | CommandError::Pool(_)
+        | CommandError::Application(ApplicationError::Required { .. }) => StatusCode::CONFLICT,
+        CommandError::Refused(_) | CommandError::Application(_) => StatusCode::UNPROCESSABLE_ENTITY,
+    }
+}
+
+/// Carries out a command whose answer has no body.
+pub(super) async fn no_content(
+    state: &StateHandle,
+    command: Command,
+) -> Result<StatusCode, ApiError> {
+    state.ask(command).await??;
+    Ok(StatusCode::NO_CONTENT)
 }

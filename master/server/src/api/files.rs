@@ -1,7 +1,6 @@
 //! Sending files along with a job, and fetching those that it left.
 
-use std::io::{self, ErrorKind};
-use std::sync::Arc;
+use std::io;
 
 use axum::Json;
 use axum::body::Body;
@@ -9,19 +8,20 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::response::IntoResponse;
-use futures_util::TryStreamExt;
 use nix::unistd::{Group, User};
 use tokio::task::spawn_blocking;
-use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
+use tokio_util::io::{ReaderStream, SyncIoBridge};
+use topcluster_api::{KeptFile, Problem, SentFile};
+use topcluster_control::Entry;
 use topcluster_jsdl::{Document, Located};
 use topcluster_model::JobId;
 use topcluster_model::staging::{Creation, Target, Transfer};
 
 use super::ApiError;
 use super::caller::Caller;
-use crate::files::{Kept, Sent};
+use crate::files::{FileError, Kept, Sent};
 use crate::master::Master;
-use crate::views::{KeptFile, Problem, SentFile};
+use crate::turns::Subject;
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -35,56 +35,38 @@ pub(super) async fn upload(
     caller: Caller,
     body: Body,
 ) -> Result<(StatusCode, Json<SentFile>), ApiError> {
-    let sent = Sent::of(&master, &caller.name);
-    let contents =
-        SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
-    match spawn_blocking(move || sent.put(contents)).await.map_err(io::Error::from)? {
-        Err(error) if error.kind() == ErrorKind::QuotaExceeded => Err(ApiError::bad_input(&error)),
-        result => Ok((StatusCode::CREATED, Json(SentFile { sha256: result? }))),
+    let sent = Sent::of(&master.config, &master.totals, &caller.name);
+    let _turn = master.turns.take(Subject::Uploads { owner: caller.name }).await;
+    let contents = SyncIoBridge::new(super::body::reader(body));
+    match spawn_blocking(move || sent.put(contents)).await? {
+        Ok(sha256) => Ok((StatusCode::CREATED, Json(SentFile { sha256 }))),
+        Err(FileError::Io(error)) => Err(error.into()),
+        Err(limit) => Err(ApiError::bad_input(&format!(
+            "{limit}; name large ones by a path of the site or by a URL"
+        ))),
     }
 }
 
-/// What of a submission needs the disk or a directory server, and so not the state driver.
-pub(super) async fn vet(
-    master: &Master,
-    caller: &Caller,
-    document: Arc<Document>,
-) -> Result<(), ApiError> {
-    if document.uploads().next().is_none() && document.first().command.group.is_none() {
+/// Checks that a document's uploads are there, and that its group is the owner's. Blocks.
+pub(super) fn check(master: &Master, owner: &str, document: &Document) -> Result<(), ApiError> {
+    let sent = Sent::of(&master.config, &master.totals, owner);
+    if let Some(upload) = document.uploads().find(|upload| sent.renew(&upload.sha256).is_err()) {
+        let digest: String = upload.sha256.chars().take(64).collect();
+        return Err(ApiError::bad_input(&format!("you have not uploaded {digest:?}")));
+    }
+    let Some(Located { value: name, line }) = &document.first().command.group else {
         return Ok(());
-    }
-    let (sent, owner) = (Sent::of(master, &caller.name), caller.name.clone());
-    let vet = move || {
-        if let Some(upload) = document.uploads().find(|upload| sent.renew(&upload.sha256).is_err())
-        {
-            let digest: String = upload.sha256.chars().take(64).collect();
-            return Err(ApiError::bad_input(&format!("you have not uploaded {digest:?}")));
-        }
-        let Some(Located { value: name, line }) = &document.first().command.group else {
-            return Ok(());
-        };
-        let own = User::from_name(&owner).map_err(io::Error::from)?.map(|user| user.gid);
-        if Group::from_name(name).map_err(io::Error::from)?.map(|group| group.gid) != own {
-            let message =
-                format!("a job runs with its submitter's primary group, not with {name:?}");
-            return Err(ApiError::BadInput(Problem::at(*line, message)));
-        }
-        Ok(())
     };
-    spawn_blocking(vet).await.map_err(io::Error::from)?
+    let own = User::from_name(owner).map_err(io::Error::from)?.map(|user| user.gid);
+    if Group::from_name(name).map_err(io::Error::from)?.map(|group| group.gid) != own {
+        let message = format!("a job runs with its submitter's primary group, not with {name:?}");
+        return Err(ApiError::BadInput(Problem::at(*line, message)));
+    }
+    Ok(())
 }
 
-async fn staging(
-    master: &Master,
-    caller: Caller,
-    id: JobId,
-) -> Result<(Kept, Vec<Transfer>), ApiError> {
-    let found = master.state.ask(move |state| {
-        let attempt = caller.job(state, id)?.attempt.id;
-        Ok::<_, ApiError>((attempt, state.description(id)?.payload.setup.staging))
-    });
-    let (attempt, transfers) = found.await??;
-    Ok((Kept::of(master, attempt), transfers))
+fn kept_files(master: &Master, job: &Entry) -> Kept {
+    Kept::of(&master.config, &master.totals, master.logs.clone(), job.attempt())
 }
 
 /// List the files that the master keeps of a job
@@ -94,7 +76,10 @@ pub(super) async fn list(
     caller: Caller,
     Path(id): Path<JobId>,
 ) -> Result<Json<Vec<KeptFile>>, ApiError> {
-    let (kept, transfers) = staging(&master, caller, id).await?;
+    let job = caller.job(&master, id).await?;
+    let (kept, array) = (kept_files(&master, &job), job.member_of());
+    let transfers =
+        master.stored(move |it| it.whole_submission(id, array)).await?.payload.setup.staging;
     let describe = move |(index, transfer): (u16, Transfer)| {
         let (name, creation, undelivered) = match transfer.target? {
             Target::Submitter(name) => (name, transfer.creation, false),
@@ -111,7 +96,7 @@ pub(super) async fn list(
         })
     };
     let files = spawn_blocking(move || (0..).zip(transfers).filter_map(describe).collect());
-    Ok(Json(files.await.map_err(io::Error::from)?))
+    Ok(Json(files.await?))
 }
 
 /// Download a kept file, or a directory as a tar archive
@@ -124,10 +109,8 @@ pub(super) async fn download(
     caller: Caller,
     Path((id, index)): Path<(JobId, u16)>,
 ) -> Result<impl IntoResponse, ApiError> {
-    // The job's description is not read here: it grows with the number of files.
-    let attempt = master.state.ask(move |state| caller.job(state, id).map(|job| job.attempt.id));
-    let kept = Kept::of(&master, attempt.await??);
-    let found = spawn_blocking(move || kept.open(index)).await.map_err(io::Error::from)?;
+    let kept = kept_files(&master, &caller.job(&master, id).await?);
+    let found = spawn_blocking(move || kept.open(index)).await?;
     let (_, file) = found.ok_or_else(|| ApiError::NotFound(format!("file {index} of job {id}")))?;
     let body =
         Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from(file), READ_BYTES));

@@ -32,10 +32,10 @@ pub(super) async fn latencies(
 
 /// With the names, by id, of the hosts that the scheduler lists.
 async fn site(master: &Master) -> Result<(Arc<Topology>, Vec<Option<String>>), ApiError> {
-    let site = master.state.ask(|state| {
-        let hosts = state.engine.hosts();
+    let site = master.state.read(|control| {
+        let hosts = control.engine().hosts();
         let names = hosts.map(|(_, host)| host.listing.as_ref().map(|_| host.name.to_string()));
-        (state.engine.topology().clone(), names.collect())
+        (control.engine().topology().clone(), names.collect())
     });
     Ok(site.await?)
 }

@@ -5,14 +5,13 @@ use axum::body::{Body, Bytes};
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use topcluster_api::{Cancelled, Explanation, JobFilter, JobList, JobPage, JobStatus, MAX_PAGE};
+use topcluster_control::{Command, Control, Entry};
 use topcluster_model::JobId;
 
-use super::ApiError;
 use super::caller::Caller;
+use super::{ApiError, listing};
 use crate::master::Master;
-use crate::views::{
-    Cancelled, Explanation, JobFilter, JobList, JobPage, JobState, JobStatus, MAX_PAGE,
-};
 
 const CONSOLES_SHOWN: usize = 4;
 const CONSOLE_LINES_SHOWN: usize = 10;
@@ -27,15 +26,11 @@ pub(super) async fn list(
     if !caller.is_admin && *filter.owner.get_or_insert(caller.name.clone()) != caller.name {
         return Err(ApiError::Forbidden("only an admin may list another user's jobs"));
     }
-    let page = master.state.ask(move |state| {
-        filter.sweep.map(|sweep| caller.job(state, sweep)).transpose()?;
-        Ok(Json(state.page(&filter)?))
-    });
-    page.await?
-}
-
-async fn current(master: &Master, caller: Caller, id: JobId) -> Result<JobStatus, ApiError> {
-    master.state.ask(move |state| Ok(state.status(&*caller.job(state, id)?)?)).await?
+    let array = match filter.sweep {
+        Some(array) => Some(caller.status(&master, array).await?),
+        None => None,
+    };
+    Ok(Json(listing::page(&master, &filter, array).await?))
 }
 
 /// Show a job
@@ -45,7 +40,7 @@ pub(super) async fn status(
     caller: Caller,
     Path(id): Path<JobId>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    current(&master, caller, id).await.map(Json)
+    caller.status(&master, id).await.map(Json)
 }
 
 /// Follow a job
@@ -61,13 +56,13 @@ pub(super) async fn changes(
     Path(id): Path<JobId>,
 ) -> Result<impl IntoResponse, ApiError> {
     let watch = master.watchers.subscribe(id);
-    current(&master, caller.clone(), id).await?;
+    caller.status(&master, id).await?;
     let lines = futures_util::stream::try_unfold((watch, None), move |(mut watch, last)| {
         let (master, caller) = (master.clone(), caller.clone());
         async move {
             let last: Option<JobStatus> = last;
             while !last.as_ref().is_some_and(|last| last.state.has_ended()) {
-                let status = current(&master, caller.clone(), id).await?;
+                let status = caller.status(&master, id).await?;
                 if last
                     .as_ref()
                     .is_none_or(|last| (last.state, &last.detail) != (status.state, &status.detail))
@@ -91,13 +86,11 @@ pub(super) async fn explain(
     caller: Caller,
     Path(id): Path<JobId>,
 ) -> Result<Json<Explanation>, ApiError> {
-    let explain = move |state: &mut crate::state::State| {
-        caller.job(state, id).map(|job| (state.explain(&job), job.attempt.id))
-    };
-    let ((mut explanation, attempt), logs) =
-        (master.state.ask(explain).await??, master.logs.clone());
+    let attempt = caller.job(&master, id).await?.attempt();
+    let explanation = master.view(vec![id], Control::explain).await?.pop().flatten();
+    let (mut explanation, logs) = (explanation.ok_or(ApiError::no_job(id))?, master.logs.clone());
     let notes = tokio::task::spawn_blocking(move || logs.notes(attempt));
-    explanation.reasons.extend(notes.await.map_err(std::io::Error::from)?);
+    explanation.reasons.extend(notes.await?);
     for console in super::logs::consoles(&master, id).await?.iter().rev().take(CONSOLES_SHOWN).rev()
     {
         let lines: Vec<_> = console.lines().collect();
@@ -117,7 +110,7 @@ pub(super) async fn cancel(
     caller: Caller,
     Path(id): Path<JobId>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    change(&master, caller, id, move |state, _| Ok(state.cancel(id)?)).await
+    change(&master, &caller, id, Command::Cancel).await
 }
 
 /// Cancel several jobs at once
@@ -130,32 +123,18 @@ pub(super) async fn cancel_many(
     if ids.len() > MAX_PAGE {
         return Err(ApiError::bad_input(&format!("one request cancels at most {MAX_PAGE} jobs")));
     }
-    let canceller = caller.clone();
-    let sorted = master.state.ask(move |state| {
-        let (mut known, mut unknown) = (Vec::new(), Vec::new());
-        for id in ids {
-            match canceller.job(state, id).map(drop) {
-                Ok(()) => known.push(id),
-                Err(ApiError::NotFound(_)) => unknown.push(id),
-                Err(error) => return Err(error),
-            }
-        }
-        let cancel = if only_queued {
-            crate::state::State::cancel_if_queued
+    let owners = master.view(ids.clone(), |_, entry: &Entry| entry.demand().owner.clone()).await?;
+    let (mut known, mut unknown) = (Vec::new(), Vec::new());
+    for (id, owner) in ids.into_iter().zip(owners) {
+        if owner.is_some_and(|owner| caller.may_see(&owner)) {
+            known.push(id)
         } else {
-            crate::state::State::cancel
-        };
-        known.iter().try_for_each(|id| cancel(state, *id))?;
-        Ok((known, unknown))
-    });
-    let (known, unknown) = sorted.await??;
-    let jobs = master.state.ask(move |state| {
-        known
-            .into_iter()
-            .map(|id| Ok(state.status(&*caller.job(state, id)?)?))
-            .collect::<Result<_, ApiError>>()
-    });
-    Ok(Json(Cancelled { jobs: jobs.await??, unknown }))
+            unknown.push(id)
+        }
+    }
+    master.state.tell(Command::CancelAll { ids: known.clone(), only_queued }).await;
+    let jobs = master.view(known, Control::status).await?.into_iter().flatten().collect();
+    Ok(Json(Cancelled { jobs, unknown }))
 }
 
 /// Hold a job
@@ -167,7 +146,7 @@ pub(super) async fn hold(
     caller: Caller,
     Path(id): Path<JobId>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    change(&master, caller, id, |state, job| set_held(state, job, true)).await
+    change(&master, &caller, id, Command::Hold).await
 }
 
 /// Release a held job
@@ -177,33 +156,16 @@ pub(super) async fn release(
     caller: Caller,
     Path(id): Path<JobId>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    change(&master, caller, id, |state, job| set_held(state, job, false)).await
-}
-
-fn set_held(state: &mut crate::state::State, job: &JobStatus, held: bool) -> Result<(), ApiError> {
-    let id = job.id;
-    let objection = match job.member_of {
-        Some(sweep) => format!("job {id} is a member of sweep {sweep}, which is held as a whole"),
-        None if job.state.has_ended() => format!("job {id} has ended"),
-        None if job.state != JobState::Queued && job.sweep.is_none() => {
-            format!("job {id} has started")
-        }
-        None => return Ok(state.set_held(id, held)?),
-    };
-    Err(ApiError::Conflict(objection))
+    change(&master, &caller, id, Command::Release).await
 }
 
 async fn change(
     master: &Master,
-    caller: Caller,
+    caller: &Caller,
     id: JobId,
-    change: impl FnOnce(&mut crate::state::State, &JobStatus) -> Result<(), ApiError> + Send + 'static,
+    command: fn(JobId) -> Command,
 ) -> Result<Json<JobStatus>, ApiError> {
-    let changer = caller.clone();
-    let changed = master.state.ask(move |state| {
-        let before = state.status(&*changer.job(state, id)?)?;
-        change(state, &before)
-    });
-    changed.await??;
-    current(master, caller, id).await.map(Json)
+    caller.job(master, id).await?;
+    master.state.ask(command(id)).await??;
+    caller.status(master, id).await.map(Json)
 }

@@ -4,11 +4,12 @@ use std::io;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use tokio::task::spawn_blocking;
-use topcluster_engine::Phase;
+use topcluster_control::Entry;
 use topcluster_model::{AttemptId, JobId, Stream};
 
 use super::ApiError;
@@ -23,7 +24,10 @@ pub(super) struct Options {
     /// Answer until the job has ended.
     #[serde(default)]
     follow: bool,
-    /// Bytes of the current attempt's log that the caller has already.
+    /// Read only this attempt's log, or with 0 only the current one's. A followed answer then ends
+    /// with the attempt, and is 204 if the job has ended without such an attempt.
+    attempt: Option<u32>,
+    /// Bytes of the attempt's log that the caller has already.
     #[serde(default)]
     offset: u64,
     /// Begin at most this many bytes before the present end.
@@ -35,6 +39,8 @@ struct Reader {
     caller: Caller,
     stream: Stream,
     attempt: AttemptId,
+    /// The answer does not go on with a later attempt.
+    is_pinned: bool,
     offset: u64,
     /// When the caller asked. One who does not follow the job is not kept by a log that grows.
     length: u64,
@@ -44,72 +50,80 @@ struct Reader {
 
 /// Read a job's `stdout`, `stderr`, `deploy` or `console` log
 ///
-/// For the first two, the headers `Topcluster-Attempt` and `Topcluster-Offset` say where it begins.
+/// For the first two, the headers `Topcluster-Attempt` and `Topcluster-Offset` say where it begins,
+/// and `Topcluster-Last` is `true` if the job had ended with that attempt.
 #[utoipa::path(
     get, path = "/jobs/{id}/logs/{stream}", params(Options),
-    responses((status = OK, body = String))
+    responses((status = OK, body = String), (status = NO_CONTENT))
 )]
 pub(super) async fn read(
     State(master): State<Master>,
     caller: Caller,
     Path((id, stream)): Path<(JobId, Stream)>,
-    Query(Options { follow, offset, last }): Query<Options>,
-) -> Result<impl IntoResponse, ApiError> {
+    Query(Options { follow, attempt: wanted, offset, last }): Query<Options>,
+) -> Result<Response, ApiError> {
     let mut start = None;
     let body = if stream == Stream::Deploy {
-        deployments(&master, caller, id).await?.into()
+        deployments(&master, &caller.job(&master, id).await?).await?.into()
     } else if stream == Stream::Console {
-        progress(&master, caller, id).await?;
+        caller.job(&master, id).await?;
         consoles(&master, id).await?.concat().into()
     } else {
         let watch = follow.then(|| master.watchers.subscribe(id));
-        let (attempt, _) = progress(&master, caller.clone(), id).await?;
+        let job = caller.job(&master, id).await?;
+        let attempt = AttemptId {
+            job: id,
+            number: wanted.filter(|number| *number > 0).unwrap_or(job.attempt().number),
+        };
+        if attempt > job.attempt() && job.outcome().is_some() {
+            return Ok(StatusCode::NO_CONTENT.into_response());
+        }
         let length = master.logs.length(attempt, stream);
         let offset = last.map_or(offset, |last| length.saturating_sub(last).max(offset));
         start = Some([
             ("topcluster-attempt", attempt.number.to_string()),
             ("topcluster-offset", offset.to_string()),
+            ("topcluster-last", (attempt == job.attempt() && job.outcome().is_some()).to_string()),
         ]);
-        let reader = Reader { master, caller, stream, attempt, offset, length, watch };
+        let reader = Reader {
+            master,
+            caller,
+            stream,
+            attempt,
+            is_pinned: wanted.is_some(),
+            offset,
+            length,
+            watch,
+        };
         Body::from_stream(futures_util::stream::try_unfold(reader, Reader::next))
     };
     Ok((
         [(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")],
         start,
         body,
-    ))
-}
-
-/// The job's current attempt, and whether the job has ended.
-async fn progress(
-    master: &Master,
-    caller: Caller,
-    id: JobId,
-) -> Result<(AttemptId, bool), ApiError> {
-    let progress = master.state.ask(move |state| {
-        let job = caller.job(state, id)?;
-        Ok((job.attempt.id, job.attempt.phase == Phase::Ended))
-    });
-    progress.await?
+    )
+        .into_response())
 }
 
 impl Reader {
     async fn next(mut self) -> Result<Option<(Bytes, Self)>, ApiError> {
         while self.watch.is_some() || self.offset < self.length {
             // Asked before reading, so that an empty piece after the end means that nothing follows.
-            let (latest, ended) =
-                progress(&self.master, self.caller.clone(), self.attempt.job).await?;
+            let job = self.caller.job(&self.master, self.attempt.job).await?;
+            let (is_outdated, ended) = (job.attempt() > self.attempt, job.outcome().is_some());
             let (logs, attempt, stream, offset) =
                 (self.master.logs.clone(), self.attempt, self.stream, self.offset);
             let piece = spawn_blocking(move || logs.read(attempt, stream, offset));
-            let piece = piece.await.map_err(io::Error::from)??;
+            let piece = piece.await??;
             if !piece.is_empty() {
                 self.offset += piece.len() as u64;
                 return Ok(Some((piece.into(), self)));
             }
             match &mut self.watch {
-                Some(_) if latest != attempt => (self.attempt, self.offset) = (latest, 0),
-                Some(watch) if !ended => watch.changed().await,
+                Some(_) if is_outdated && !self.is_pinned => {
+                    (self.attempt.number, self.offset) = (attempt.number + 1, 0)
+                }
+                Some(watch) if !ended && !is_outdated => watch.changed().await,
                 _ => break,
             }
         }
@@ -123,20 +137,17 @@ pub(super) async fn consoles(master: &Master, id: JobId) -> io::Result<Vec<Strin
     spawn_blocking(move || logs.consoles(id)).await?
 }
 
-async fn deployments(master: &Master, caller: Caller, id: JobId) -> Result<Vec<u8>, ApiError> {
-    let found = master.state.ask(move |state| {
-        let job = caller.job(state, id)?;
-        let nodes: Vec<_> = job.attempt.nodes.iter().map(|node| state.node_name(node)).collect();
-        Ok::<_, ApiError>((job.attempt.id, nodes, job.demand.needs.clone()))
-    });
-    let (attempt, nodes, needs) = found.await??;
+async fn deployments(master: &Master, job: &Entry) -> Result<Vec<u8>, ApiError> {
+    let (attempt, needs) = (job.attempt(), &job.demand().needs);
+    let nodes = master.view(vec![attempt.job], |control, job| control.status(job).nodes).await?;
+    let nodes = nodes.into_iter().flatten().next().unwrap_or_default();
     let logs = master.logs.clone();
     let deployments = spawn_blocking(move || logs.deployments(attempt));
     let mut text = Vec::new();
-    for deployment in deployments.await.map_err(io::Error::from)?? {
+    for deployment in deployments.await?? {
         let app = needs.stack.iter().find(|app| *app.digest == deployment.source);
         let what = app.map_or(&*deployment.source, |app| &app.label);
-        let node = nodes.get(deployment.rank).map_or("", String::as_str);
+        let node = nodes.get(deployment.rank).map_or("", |node| &node.name);
         text.extend(format!("==> {what} on {node} <==\n").bytes().chain(deployment.text));
     }
     Ok(text)

@@ -1,100 +1,35 @@
-//! The HTTP API. A route is registered from its own description, so none is left out of the
-//! OpenAPI document, and the tests of access visit all that are in it.
+//! The HTTP API and the dashboard.
 
 mod applications;
+mod authentication;
 mod backup;
+mod body;
 mod cache;
 mod caller;
 mod connections;
 mod cross_site;
 mod dashboard;
+mod dependencies;
 mod error;
 mod files;
 mod groups;
 mod hosts;
 mod jobs;
 mod lapse;
+mod listing;
 mod logs;
 mod monitoring;
 mod munge;
 mod openapi;
-mod pace;
+mod router;
 mod services;
+mod shell;
 mod submit;
 mod terminal;
 pub(crate) mod tls;
 mod tokens;
 mod usage;
-mod visit;
 
-use axum::extract::DefaultBodyLimit;
-use axum::routing::get;
-use axum::{Json, Router, middleware};
-pub(crate) use connections::{Peer, next as next_connection, serve_network, serve_socket};
-pub(crate) use pace::Pace;
-use utoipa::openapi::OpenApi;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
-
-use crate::master::Master;
+pub(crate) use connections::{Peer, serve_network, serve_socket};
 use error::ApiError;
-
-/// Of a template with all that it imports.
-const MAX_JSON_BYTES: usize = 16 << 20;
-
-fn described_routes() -> (Router<Master>, OpenApi) {
-    let routes = OpenApiRouter::default()
-        .routes(routes!(submit::submit, jobs::list))
-        .routes(routes!(jobs::status))
-        .routes(routes!(jobs::cancel))
-        .routes(routes!(jobs::cancel_many))
-        .routes(routes!(jobs::hold, jobs::release))
-        .routes(routes!(jobs::changes))
-        .routes(routes!(jobs::explain))
-        .routes(routes!(logs::read))
-        .routes(routes!(terminal::attach))
-        .routes(routes!(files::list))
-        .routes(routes!(files::download))
-        .routes(routes!(files::upload))
-        .routes(routes!(hosts::list))
-        .routes(routes!(hosts::drain, hosts::resume))
-        .routes(routes!(hosts::pause, hosts::unpause))
-        .routes(routes!(groups::list))
-        .routes(routes!(groups::latencies))
-        .routes(routes!(cache::list))
-        .routes(routes!(cache::evict))
-        .routes(routes!(cache::pin, cache::unpin))
-        .routes(routes!(cache::prepare))
-        .routes(routes!(visit::enter))
-        .routes(routes!(applications::list, applications::add))
-        .routes(routes!(applications::remove))
-        .routes(routes!(applications::upload))
-        .routes(routes!(usage::report))
-        .routes(routes!(services::list, services::deploy))
-        .routes(routes!(services::status, services::stop))
-        .routes(routes!(services::endpoints))
-        .routes(routes!(services::scale))
-        .routes(routes!(backup::download))
-        .routes(routes!(tokens::list, tokens::issue))
-        .routes(routes!(tokens::for_tunnel))
-        .routes(routes!(tokens::revoke));
-    let (routes, document) = OpenApiRouter::default().nest("/v1", routes).split_for_parts();
-    (routes, openapi::complete(document))
-}
-
-pub(crate) fn routes(master: Master) -> Router {
-    let (routes, document) = described_routes();
-    let guard = |routes: Router<Master>| {
-        routes.layer(middleware::from_fn_with_state(master.clone(), caller::authenticate))
-    };
-    let routes = routes.route("/v1/openapi.json", get(async move || Json(document)));
-    guard(routes.route("/metrics", get(monitoring::metrics)))
-        .route("/healthz", get(monitoring::health))
-        .route("/readyz", get(monitoring::readiness))
-        .layer(middleware::map_response(error::in_one_form))
-        .merge(dashboard::routes(guard))
-        .fallback(async || ApiError::NotFound("such route".into()))
-        .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
-        .layer(middleware::from_fn(cross_site::refuse))
-        .with_state(master)
-}
+pub(crate) use router::routes;

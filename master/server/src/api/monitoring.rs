@@ -7,20 +7,19 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use topcluster_api::HostState;
+use topcluster_control::{Control, Counters};
 
 use super::caller::Caller;
 use super::{ApiError, hosts};
-use crate::history::Sample;
 use crate::master::Master;
 use crate::room;
-use crate::state::Tallies;
-use crate::views::HostState;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Whether the task that owns the state answers.
 pub(super) async fn health(State(master): State<Master>) -> (StatusCode, &'static str) {
-    match tokio::time::timeout(PATIENCE, master.state.ask(|_| ())).await {
+    match tokio::time::timeout(PATIENCE, master.state.read(|_| ())).await {
         Ok(Ok(())) => (StatusCode::OK, "ok\n"),
         _ => (StatusCode::SERVICE_UNAVAILABLE, "the master does not answer\n"),
     }
@@ -28,7 +27,7 @@ pub(super) async fn health(State(master): State<Master>) -> (StatusCode, &'stati
 
 /// Whether a job could be accepted and started.
 pub(super) async fn readiness(State(master): State<Master>) -> (StatusCode, &'static str) {
-    let objection = match master.state.ask(|state| Sample::of(state).cores).await {
+    let objection = match master.state.read(|control| control.sample().cores).await {
         Err(_) => "the master is shutting down\n",
         Ok(0) => "no host is up\n",
         Ok(_) if room::check(&master.config.state_dir).is_err() => "the disk is full\n",
@@ -41,10 +40,10 @@ pub(super) async fn metrics(
     master: State<Master>,
     caller: Caller,
 ) -> Result<impl IntoResponse, ApiError> {
-    let read = |state: &mut crate::state::State| {
-        (Sample::of(state), state.tallies.clone(), state.engine.is_paused())
+    let read = |control: &Control| {
+        (control.sample(), control.counters().clone(), control.engine().is_paused())
     };
-    let (now, ever, is_paused) = master.state.ask(read).await?;
+    let (now, ever, is_paused) = master.state.read(read).await?;
     let hosts = hosts::list(master, caller).await?.0;
     let in_state = |state| hosts.iter().filter(|host| host.state == state).count() as u64;
     let states = [
@@ -73,7 +72,7 @@ pub(super) async fn metrics(
             [("running", now.running_vms), ("pooled", now.pooled_vms)],
         ),
         single("cores", "Cores of the hosts that are up", now.cores),
-        single("held_cores", "Cores that placeholders hold", now.held_cores),
+        single("held_cores", "Cores that placeholders hold", now.allocated_cores),
         single("paused", "Whether an admin has paused all starts", is_paused.into()),
         family("jobs_ended_total", "Jobs that have ended", "state", ended),
         family("vms_obtained_total", "VMs that ended jobs obtained", "from", obtained),
@@ -81,7 +80,7 @@ pub(super) async fn metrics(
             "job_seconds_total",
             "Time that ended jobs spent",
             "phase",
-            Tallies::PHASES.into_iter().zip(ever.seconds),
+            Counters::PHASES.into_iter().zip(ever.seconds),
         ),
         single("requeues_total", "Attempts that a fault of the site cut short", ever.requeues),
     ];

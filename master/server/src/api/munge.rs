@@ -21,7 +21,7 @@ pub(super) async fn verify(credential: &str, purpose: &str) -> Result<Uid, ApiEr
     let _turn = CHECKS.acquire().await;
     let output = tokio::time::timeout(PATIENCE, unmunge(credential)).await;
     let output = output.map_err(io::Error::from).and_then(|output| output);
-    let output = output.map_err(|cause| io::Error::other(format!("unmunge: {cause}")))?;
+    let output = output.map_err(ApiError::Unmunge)?;
     if !output.status.success() {
         let cause = String::from_utf8_lossy(&output.stderr);
         let cause = cause.trim().rsplit(": ").next().unwrap_or_default();

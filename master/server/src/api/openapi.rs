@@ -5,7 +5,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{Content, Info, OpenApi, Ref, Required, ResponseBuilder};
 use utoipa::{PartialSchema, ToSchema};
 
-use crate::views::{ErrorBody, Problem};
+use topcluster_api::{ErrorBody, Problem};
 
 pub(super) fn complete(mut document: OpenApi) -> OpenApi {
     document.info = Info::new("TopCluster", "1");
@@ -53,7 +53,7 @@ mod tests {
     #[test]
     fn the_published_document_is_the_generated_one() {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../schemas/openapi.json");
-        let generated = crate::api::described_routes().1.to_pretty_json().unwrap() + "\n";
+        let generated = crate::api::router::described_routes().1.to_pretty_json().unwrap() + "\n";
         if std::env::var_os("TOPCLUSTER_BLESS").is_some() {
             std::fs::write(path, &generated).unwrap();
         }

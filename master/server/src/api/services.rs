@@ -1,21 +1,20 @@
 //! Deploying, watching, scaling and stopping services.
 
-use std::time::Duration;
-
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::request::Parts;
 use serde::Deserialize;
+use topcluster_api::Problem;
+use topcluster_control::{Command, CommandError, Reply, ServiceKey, Submitter};
 use topcluster_services::views::{Endpoint, Endpoints, Scale, ServiceStatus};
-use topcluster_services::{Deployment, MAX_FILE_BYTES, Service};
+use topcluster_services::{MAX_FILE_BYTES, Service};
 use utoipa::IntoParams;
 
 use super::ApiError;
 use super::caller::Caller;
+use crate::clock::now;
 use crate::master::Master;
-use crate::state::ServiceKey;
-use crate::views::Problem;
 
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -50,33 +49,10 @@ impl FromRequestParts<Master> for Named {
     }
 }
 
-impl Named {
-    async fn with<T: Send + 'static>(
-        self,
-        master: &Master,
-        work: impl FnOnce(&mut Deployment, Duration) -> T + Send + 'static,
-    ) -> Result<Json<T>, ApiError> {
-        let Self(key) = self;
-        let missing = ApiError::NotFound(format!("service {:?} of {}", key.name, key.owner));
-        master
-            .state
-            .ask(move |state| state.with_service(&key, work))
-            .await??
-            .map(Json)
-            .ok_or(missing)
-    }
-
-    async fn change(
-        self,
-        master: &Master,
-        change: impl FnOnce(&mut Deployment) + Send + 'static,
-    ) -> Result<Json<ServiceStatus>, ApiError> {
-        let owner = self.0.owner.clone();
-        let work = move |service: &mut Deployment, now| {
-            change(service);
-            service.status(now, &owner)
-        };
-        self.with(master, work).await
+async fn change(master: &Master, command: Command) -> Result<Json<ServiceStatus>, ApiError> {
+    match master.state.ask(command).await?? {
+        Reply::Service(status) => Ok(Json(*status)),
+        _ => Err(ApiError::UnexpectedReply),
     }
 }
 
@@ -100,10 +76,10 @@ pub(super) async fn deploy(
     let file = axum::body::to_bytes(body, MAX_FILE_BYTES).await;
     let file = file.map_err(|_| ApiError::bad_input(&too_large))?;
     let read = tokio::task::spawn_blocking(move || Service::parse(&file));
-    let service = read.await.map_err(std::io::Error::from)?;
-    let service = service.map_err(|it| ApiError::BadInput(Problem::at(it.line, it.cause)))?;
-    let groups = caller.groups().await?;
-    Ok(Json(master.state.ask(move |state| state.deploy(&caller.name, &groups, service)).await??))
+    let service = read.await?;
+    let service = service.map_err(|it| ApiError::BadInput(Problem::at(it.line, it.to_string())))?;
+    let owner = Submitter { name: caller.name.as_str().into(), groups: caller.groups().await? };
+    change(&master, Command::Deploy(owner, Box::new(service))).await
 }
 
 /// List services
@@ -118,7 +94,7 @@ pub(super) async fn list(
     Query(whose): Query<Whose>,
 ) -> Result<Json<Vec<ServiceStatus>>, ApiError> {
     let owner = whose.check(&caller)?.or((!caller.is_admin).then_some(caller.name));
-    Ok(Json(master.state.ask(move |state| state.service_statuses(owner.as_deref())).await?))
+    Ok(Json(master.state.read(move |control| control.service_statuses(owner.as_deref())).await?))
 }
 
 /// Show a service
@@ -128,9 +104,13 @@ pub(super) async fn list(
 )]
 pub(super) async fn status(
     State(master): State<Master>,
-    service: Named,
+    Named(key): Named,
 ) -> Result<Json<ServiceStatus>, ApiError> {
-    service.change(&master, |_| {}).await
+    let status = master.state.read(|control| {
+        let status = control.service(&key).map(|it| it.status(now().since_epoch(), &key.owner));
+        status.ok_or(CommandError::NoSuchService(key))
+    });
+    Ok(Json(status.await??))
 }
 
 /// List a service's live endpoints, by component
@@ -140,9 +120,12 @@ pub(super) async fn status(
 )]
 pub(super) async fn endpoints(
     State(master): State<Master>,
-    service: Named,
+    Named(key): Named,
 ) -> Result<Json<Endpoints>, ApiError> {
-    service.with(&master, |service, _| service.endpoints()).await
+    let endpoints = master.state.read(|control| {
+        control.service(&key).map(|it| it.endpoints()).ok_or(CommandError::NoSuchService(key))
+    });
+    Ok(Json(endpoints.await??))
 }
 
 /// Set the hit rate that a service is sized for
@@ -152,11 +135,11 @@ pub(super) async fn endpoints(
 )]
 pub(super) async fn scale(
     State(master): State<Master>,
-    service: Named,
+    Named(key): Named,
     body: Option<Json<Scale>>,
 ) -> Result<Json<ServiceStatus>, ApiError> {
     let hit_rate = body.and_then(|scale| scale.hit_rate);
-    service.change(&master, move |service| service.scale(hit_rate)).await
+    change(&master, Command::Scale(key, hit_rate)).await
 }
 
 /// Stop a service
@@ -168,7 +151,7 @@ pub(super) async fn scale(
 )]
 pub(super) async fn stop(
     State(master): State<Master>,
-    service: Named,
+    Named(key): Named,
 ) -> Result<Json<ServiceStatus>, ApiError> {
-    service.change(&master, Deployment::stop).await
+    change(&master, Command::Stop(key)).await
 }

@@ -1,7 +1,8 @@
-//! Submitting a job or a sweep.
+//! Submitting a job or an array.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::Json;
 use axum::body::{Body, Bytes};
@@ -9,24 +10,22 @@ use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
-use topcluster_engine::{Name, Purpose};
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+use topcluster_api::{Accepted, Problem};
+use topcluster_control::{Command, Receipt, Reply, Size, Submit, Submitter};
 use topcluster_jsdl::{Document, MAX_DOCUMENT_BYTES, without_submitter};
 use topcluster_model::staging::Target;
-use topcluster_model::{Condition, Dependency, JobId};
 
-use super::ApiError;
 use super::caller::Caller;
-use crate::dependencies::{self, SchedulerJobs, Waits};
-use crate::embedded::run_here;
-use crate::master::{Master, Role};
+use super::{ApiError, dependencies};
+use crate::master::Master;
 use crate::room;
-use crate::sizing::Choice;
-use crate::state::{self, Receipt};
-use crate::submission::Submission;
-use crate::views::{Accepted, Problem};
+use crate::turns::Subject;
 
-const MAX_DEPENDENCIES: usize = 1000;
 const MAX_KEY_BYTES: usize = 255;
+/// However many users submit jobs to be sized, the master keeps cores for its other work.
+static SIZING_THREADS: Semaphore = Semaphore::const_new(2);
 
 #[derive(Default, Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -53,15 +52,6 @@ impl Terms {
     }
 }
 
-struct Request {
-    caller: Caller,
-    groups: Vec<Name>,
-    terms: Terms,
-    source: Bytes,
-    document: Arc<Document>,
-    scheduler_jobs: SchedulerJobs,
-}
-
 type Answer = Result<(StatusCode, Json<Accepted>), ApiError>;
 
 /// Submit a job or a sweep
@@ -77,10 +67,12 @@ pub(super) async fn submit(
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    if caller.is_root && master.role == Role::Site {
-        return Err(ApiError::Forbidden("a site runs no jobs as root; submit as an ordinary user"));
-    }
-    if master.role == Role::Site {
+    if !master.config.is_embedded {
+        if caller.is_root {
+            return Err(ApiError::Forbidden(
+                "a site runs no jobs as root; submit as an ordinary user",
+            ));
+        }
         room::check(&master.config.state_dir)?;
     }
     let header = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()));
@@ -93,139 +85,95 @@ pub(super) async fn submit(
     let too_large = format!("a job document may have at most {MAX_DOCUMENT_BYTES} bytes");
     let source = axum::body::to_bytes(body, MAX_DOCUMENT_BYTES).await;
     let source = source.map_err(|_| ApiError::bad_input(&too_large))?;
-    let bytes = source.clone();
-    let read = tokio::task::spawn_blocking(move || topcluster_jsdl::read(&bytes));
-    let document = read.await.map_err(std::io::Error::from)?;
-    let document = Arc::new(document.map_err(|error| ApiError::BadInput(error.into()))?);
-    super::files::vet(&master, &caller, document.clone()).await?;
-    // Or its results could not be kept once it has run.
-    if document
-        .first()
-        .setup
-        .staging
-        .iter()
-        .any(|it| matches!(it.target, Some(Target::Submitter(_))))
+    accept(master, caller, terms, source).await
+}
+
+async fn accept(master: Master, caller: Caller, terms: Terms, source: Bytes) -> Answer {
+    let turn = match terms.idempotency_key.clone() {
+        Some(key) => master.turns.take(Subject::Key { owner: caller.name.clone(), key }).await,
+        None => None,
+    };
+    let (shared, owner, key, bytes) =
+        (master.clone(), caller.name.clone(), terms.idempotency_key, source.clone());
+    let (document, receipt) =
+        match spawn_blocking(move || examine(&shared, &owner, key, &bytes)).await?? {
+            Examined::Repeated(accepted) => return Ok((StatusCode::OK, Json(accepted))),
+            Examined::New(document, receipt) => (document, receipt),
+        };
+    let groups = if master.config.is_embedded { Vec::new() } else { caller.groups().await? };
+    let submitter = Submitter { name: caller.name.as_str().into(), groups };
+    let dependencies =
+        dependencies::resolve(&master, &caller, document.first(), terms.after_ok, terms.after_any)
+            .await?;
+    let size = size(&master, &submitter, &document).await?;
+    let (held, max_running) = (terms.hold, terms.max_running.map(Into::into));
+    let submit =
+        Submit { submitter, source, document, held, max_running, dependencies, size, receipt };
+    // A task of its own keeps the key's turn until the job is stored, even if the caller hangs up.
+    let stored =
+        tokio::spawn(
+            async move { (master.state.ask(Command::Submit(Box::new(submit))).await, turn).0 },
+        );
+    match stored.await??? {
+        Reply::Accepted(accepted) => Ok((StatusCode::CREATED, Json(accepted))),
+        _ => Err(ApiError::UnexpectedReply),
+    }
+}
+
+enum Examined {
+    New(Arc<Document>, Option<Receipt>),
+    Repeated(Accepted),
+}
+
+/// Reads the document, and makes the checks that need the disk or a directory server. Blocks.
+fn examine(
+    master: &Master,
+    owner: &str,
+    key: Option<String>,
+    source: &[u8],
+) -> Result<Examined, ApiError> {
+    let document =
+        topcluster_jsdl::read(source).map_err(|error| ApiError::BadInput(error.into()))?;
+    let receipt = key
+        .map(|key| Receipt { key, digest: hex::encode(Sha256::digest(without_submitter(source))) });
+    if let Some(Receipt { key, digest }) = &receipt
+        && let Some(first) = master.archive.receipt(owner, key)?
     {
-        master.logs.check_share(&caller.name)?;
-    }
-    let groups = match master.role {
-        Role::Site => caller.groups().await?,
-        Role::Embedded => Vec::new(),
-    };
-    let scheduler_jobs = match &document.first().order {
-        Some(order) if order.value.terms.len() > MAX_DEPENDENCIES => {
-            return Err(too_many_dependencies());
-        }
-        Some(order) => dependencies::look_up(&*master.scheduler, &order.value).await?,
-        None => SchedulerJobs::new(),
-    };
-    let request = Request { caller, groups, terms, source, document, scheduler_jobs };
-    let size = request.size(&master).await;
-    master.state.ask(move |state| request.answer(state, size)).await?
-}
-
-fn too_many_dependencies() -> ApiError {
-    ApiError::bad_input(&format!("a job may depend on at most {MAX_DEPENDENCIES} others"))
-}
-
-impl Request {
-    /// Nothing if the document states its size.
-    async fn size(&self, master: &Master) -> Result<Option<Choice>, ApiError> {
-        let Some(sizing) = &self.document.first().sizing else { return Ok(None) };
-        if self.document.is_sweep() {
-            let message = "a sweep cannot be sized; choose its size with `topcluster predict`";
-            return Err(ApiError::BadInput(Problem::at(sizing.line, message)));
-        }
-        let (owner, groups) = (self.caller.name.clone(), self.groups.clone());
-        let mut job = self.document.first().clone();
-        let question = master.state.ask(move |state| {
-            run_here(state, &mut job);
-            state.sizing_question(&owner, &groups, job)
-        });
-        let Some(question) = question.await?? else { return Ok(None) };
-        question.answer().await?.map(Some).map_err(ApiError::BadInput)
-    }
-
-    /// A repeated request gets its first answer, even if the job could no longer be sized.
-    fn answer(&self, state: &mut state::State, size: Result<Option<Choice>, ApiError>) -> Answer {
-        let warnings = self.document.warnings.iter();
-        let mut warnings: Vec<_> = warnings.map(|it| Problem::at(it.line, &it.value)).collect();
-        let (owner, key) = (&self.caller.name, self.terms.idempotency_key.as_ref());
-        let digest = || hex::encode(Sha256::digest(without_submitter(&self.source)));
-        if let Some(Receipt { job, digest: first }) =
-            key.map(|key| state.receipt(owner, key)).transpose()?.flatten()
-        {
-            if first != digest() {
-                let message = format!(
-                    "that idempotency key was used for job {job}, which had another document"
-                );
-                return Err(ApiError::Conflict(message));
-            }
-            return Ok((StatusCode::OK, Json(Accepted { id: job, warnings })));
-        }
-        let id = self.accept(state, size?, &mut warnings)?;
-        if let Some(key) = key {
-            state.keep_receipt(owner, key, &Receipt { job: id, digest: digest() })?;
-        }
-        Ok((StatusCode::CREATED, Json(Accepted { id, warnings })))
-    }
-
-    fn accept(
-        &self,
-        state: &mut state::State,
-        size: Option<Choice>,
-        warnings: &mut Vec<Problem>,
-    ) -> Result<JobId, ApiError> {
-        let Self { caller, terms, document, .. } = self;
-        let most = state.config.jobs.max_per_user;
-        if state.open_count(&caller.name) >= most {
-            return Err(ApiError::OverLimit(format!(
-                "you have {most} jobs that have not ended, which is the site's limit; a sweep counts as one"
+        if first.digest != *digest {
+            let job = first.job;
+            return Err(ApiError::Conflict(format!(
+                "that idempotency key was used for job {job}, which had another document"
             )));
         }
-        state.room_for_records(&caller.name)??;
-        let mut job = document.first().clone();
-        warnings.extend(run_here(state, &mut job));
-        let waits = self.waits(state)?;
-        let forecast = size.map(|size| size.apply(&mut job, warnings));
-        let (demand, submission) =
-            state.admit(&caller.name, &self.groups, Purpose::Payload, &job)?;
-        let submission = Submission {
-            forecast,
-            awaits: waits.in_scheduler.clone(),
-            indices: document.array().cloned(),
-            ..submission
-        };
-        warnings.extend(state.dropped_directives(&job));
-        let id = if document.is_sweep() {
-            let max_running = terms.max_running.map(Into::into).or(document.max_running());
-            state.accept_sweep(&self.source, document.clone(), (demand, submission), max_running)?
-        } else {
-            state.accept(demand, &submission)?
-        };
-        state.gate(id, terms.hold || job.held, waits)?;
-        Ok(id)
+        let warnings = document.warnings.iter().map(|it| Problem::at(it.line, &it.value)).collect();
+        return Ok(Examined::Repeated(Accepted { id: first.job, warnings }));
     }
+    super::files::check(master, owner, &document)?;
+    let staging = &document.first().setup.staging;
+    // Otherwise the job's results could not be kept once it has run.
+    if staging.iter().any(|transfer| matches!(transfer.target, Some(Target::Submitter(_)))) {
+        master.logs.check_share(owner)?;
+    }
+    master.archive.check_share(owner)??;
+    master.archive.check_key(staging).map_err(|error| ApiError::bad_input(&error))?;
+    Ok(Examined::New(Arc::new(document), receipt))
+}
 
-    fn waits(&self, state: &state::State) -> Result<Waits, ApiError> {
-        let job = self.document.first();
-        let mut after: Vec<_> = job.dependencies.iter().map(|it| it.value).collect();
-        let Terms { after_ok, after_any, .. } = &self.terms;
-        for (ids, condition) in [(after_ok, Condition::Completed), (after_any, Condition::Ended)] {
-            for id in ids.iter().flat_map(|ids| ids.split(',')) {
-                let job = id.trim().parse().map_err(|error| ApiError::bad_input(&error))?;
-                after.push(Dependency { job, condition });
-            }
-        }
-        if after.len() > MAX_DEPENDENCIES {
-            return Err(too_many_dependencies());
-        }
-        for dependency in &after {
-            self.caller.job(state, dependency.job).map_err(|error| ApiError::bad_input(&error))?;
-        }
-        let resolve = |order| state.resolve_order(&self.caller.name, order, &self.scheduler_jobs);
-        let mut waits = job.order.as_ref().map(resolve).transpose()?.unwrap_or_default();
-        waits.all.extend(after);
-        Ok(waits)
+/// Chooses a size, if the document leaves it open.
+async fn size(
+    master: &Master,
+    submitter: &Submitter,
+    document: &Arc<Document>,
+) -> Result<Option<Size>, ApiError> {
+    if document.first().sizing.is_none() {
+        return Ok(None);
     }
+    let Reply::Sizing(request) =
+        master.state.ask(Command::Size(submitter.clone(), document.clone())).await??
+    else {
+        return Err(ApiError::UnexpectedReply);
+    };
+    let (permit, began) = (SIZING_THREADS.acquire().await, Instant::now());
+    let size = spawn_blocking(move || (request.solve(|| began.elapsed()), permit).0);
+    size.await?.map(Some).map_err(ApiError::BadInput)
 }

@@ -1,17 +1,14 @@
 //! A terminal as one request that streams both ways.
 
 use std::convert::Infallible;
-use std::io;
 
 use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::StreamExt;
 use tokio::task::JoinSet;
 use tokio_util::codec::{FramedRead, LinesCodec};
-use tokio_util::io::StreamReader;
-use topcluster_engine::Phase;
 use topcluster_model::JobId;
 use topcluster_protocol::terminal::PAYLOAD_SESSION;
 
@@ -36,26 +33,22 @@ pub(super) async fn attach(
     Path(id): Path<JobId>,
     body: Body,
 ) -> Result<Response, ApiError> {
-    let allowed = master.state.ask(move |state| {
-        let job = caller.job(state, id)?;
-        if *job.demand.owner != caller.name {
-            return Err(ApiError::Forbidden("only its owner may type at a job's terminal"));
-        }
-        if job.attempt.phase == Phase::Ended
-            || state.description(id)?.payload.setup.terminal.is_none()
-        {
-            return Err(ApiError::Conflict(format!("job {id} has no terminal")));
-        }
-        Ok(())
-    });
-    allowed.await??;
+    let job = caller.job(&master, id).await?;
+    if *job.demand().owner != caller.name {
+        return Err(ApiError::Forbidden("only its owner may type at a job's terminal"));
+    }
+    let array = job.member_of();
+    let submission = master.stored(move |archive| archive.whole_submission(id, array)).await?;
+    if job.outcome().is_some() || submission.payload.setup.terminal.is_none() {
+        return Err(ApiError::Conflict(format!("job {id} has no terminal")));
+    }
     Ok(join(master.terminals.attach((id, PAYLOAD_SESSION)), body))
 }
 
 /// The answer lasts until the node closes the session or the user leaves.
 pub(super) fn join(attachment: Attachment, request: Body) -> Response {
     let input = attachment.input.clone();
-    let request = StreamReader::new(request.into_data_stream().map_err(io::Error::other));
+    let request = super::body::reader(request);
     let mut lines = FramedRead::new(request, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
     let mut reader = JoinSet::new();
     reader.spawn(async move {

@@ -6,12 +6,12 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use nix::unistd::User;
+use topcluster_api::{IssuedToken, NewToken, Token, Tunnel};
 use tracing::info;
 
 use super::ApiError;
 use super::caller::{Admin, Caller, look_up};
 use crate::master::Master;
-use crate::views::{IssuedToken, NewToken, Token, Tunnel};
 
 const MAX_LIFETIME_DAYS: u64 = 3660;
 const TUNNEL_LIFETIME: Duration = Duration::from_secs(12 * 3600);
@@ -22,7 +22,7 @@ pub(super) async fn list(
     State(master): State<Master>,
     _: Admin,
 ) -> Result<Json<Vec<Token>>, ApiError> {
-    Ok(Json(master.state.ask(|state| state.tokens()).await??))
+    Ok(Json(master.stored(|it| it.store.tokens()).await?))
 }
 
 /// Issue a token
@@ -42,8 +42,7 @@ pub(super) async fn issue(
     let unknown = ApiError::bad_input(&format!("the master's machine has no account `{user}`"));
     let user = look_up(move || User::from_name(&user)).await?.ok_or(unknown)?.name;
     let expires = SystemTime::now() + lifetime;
-    let issued =
-        master.state.ask(move |state| state.issue_token(user, note, expires, false)).await??;
+    let issued = master.stored(move |it| it.store.issue_token(user, note, expires, false)).await?;
     info!(admin = admin.name, user = issued.token.user, "issued token {}", issued.token.id);
     Ok((StatusCode::CREATED, Json(issued)))
 }
@@ -56,13 +55,13 @@ pub(super) async fn for_tunnel(
     State(master): State<Master>,
     caller: Caller,
 ) -> Result<(StatusCode, Json<Tunnel>), ApiError> {
-    if caller.has_token() {
+    if caller.token.is_some() {
         return Err(ApiError::Forbidden("a token cannot make another, which would outlast it"));
     }
     let (user, expires) = (caller.name, SystemTime::now() + TUNNEL_LIFETIME);
     let issued =
-        master.state.ask(move |state| state.issue_token(user, "dashboard".into(), expires, true));
-    let token = issued.await??;
+        master.stored(move |it| it.store.issue_token(user, "dashboard".into(), expires, true));
+    let token = issued.await?;
     master.revocations.send_replace(());
     let host = nix::unistd::gethostname().map_err(std::io::Error::from)?.to_string_lossy().into();
     let socket = std::path::absolute(master.config.tunnel_socket())?.display().to_string();
@@ -77,7 +76,7 @@ pub(super) async fn revoke(
     Path(id): Path<String>,
 ) -> Result<StatusCode, ApiError> {
     let wanted = id.clone();
-    if !master.state.ask(move |state| state.revoke_token(&wanted)).await?? {
+    if !master.stored(move |it| it.store.revoke_token(&wanted)).await? {
         return Err(ApiError::NotFound(format!("token `{id}`")));
     }
     master.revocations.send_replace(());

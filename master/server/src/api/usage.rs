@@ -6,15 +6,15 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use axum::Json;
 use axum::extract::{Query, State};
 use serde::Deserialize;
-use topcluster_engine::{Job, Time};
+use topcluster_api::Usage;
+use topcluster_control::{Job, Submission};
+use topcluster_engine::{Node, StepTimes, Time};
 use topcluster_model::JobId;
 
 use super::ApiError;
 use super::caller::Caller;
 use crate::master::Master;
-use crate::store::{Store, StoreError, Table};
-use crate::submission::{Submission, job_key};
-use crate::views::Usage;
+use crate::store::{Store, StoreError, Table, job_key};
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -38,42 +38,45 @@ pub(super) async fn report(
     caller: Caller,
     Query(period): Query<Period>,
 ) -> Result<Json<Vec<Usage>>, ApiError> {
-    Ok(Json(master.read_store(move |store| add_up(store, &caller, &period)).await?))
+    Ok(Json(master.stored(move |it| add_up(&it.store, &caller, &period)).await?))
 }
 
 fn add_up(store: &Store, caller: &Caller, period: &Period) -> Result<Vec<Usage>, StoreError> {
     let since = period.since.and_then(|since| since.duration_since(UNIX_EPOCH).ok());
     let mut rows = BTreeMap::new();
-    for entry in store.scan(Table::Expiry, b"", &since.unwrap_or_default().as_secs().to_be_bytes())
+    for entry in store.scan(Table::EXPIRY, b"", &since.unwrap_or_default().as_secs().to_be_bytes())
     {
         let (ended, id): (Time, JobId) = entry?;
         if period.until.is_some_and(|until| UNIX_EPOCH + ended.since_epoch() >= until) {
             break;
         }
-        let job = store.get::<Job>(Table::Ended, job_key(id))?;
-        let job = job.filter(|job| {
-            !job.attempt.nodes.is_empty() && (caller.is_admin || *job.demand.owner == caller.name)
-        });
-        let Some(job) = job else { continue };
+        let job = store.get::<Job>(Table::ENDED_JOBS, job_key(id))?;
+        let Some(job) = job.filter(|job| caller.may_see(&job.demand.owner)) else { continue };
+        let Some(run) = job.end().map(|end| &end.run).filter(|run| !run.nodes.is_empty()) else {
+            continue;
+        };
         let project =
-            store.get::<Submission>(Table::Submissions, job_key(id))?.and_then(|it| it.project);
+            store.get::<Submission>(Table::SUBMISSIONS, job_key(id))?.and_then(|it| it.project);
         let row = |(user, project): &(String, Option<String>)| Usage {
             user: user.clone(),
             project: project.clone(),
             ..Usage::default()
         };
-        add(rows.entry((job.demand.owner.to_string(), project)).or_insert_with_key(row), &job);
+        add(
+            rows.entry((job.demand.owner.to_string(), project)).or_insert_with_key(row),
+            &run.nodes,
+            run.marks,
+        );
     }
     Ok(rows.into_values().collect())
 }
 
-fn add(usage: &mut Usage, job: &Job) {
-    let marks = job.attempt.marks;
+fn add(usage: &mut Usage, nodes: &[Node], marks: StepTimes) {
     let hours_until = |end: Option<Time>| {
         marks.bound.zip(end).map_or(0.0, |(bound, end)| (end - bound).as_secs_f64() / 3600.0)
     };
     usage.jobs += 1;
-    for node in &job.attempt.nodes {
+    for node in nodes {
         let core_hours = f64::from(node.cores) * hours_until(marks.stopped);
         usage.core_hours += core_hours;
         usage.virtual_core_hours += if node.image.is_some() { core_hours } else { 0.0 };

@@ -9,15 +9,15 @@ use std::path::{Path, PathBuf};
 use topcluster_model::AttemptId;
 use topcluster_model::staging::FileKind;
 
-use super::Totals;
+use super::{FileError, Totals};
+use crate::config::Config;
 use crate::logs::Logs;
-use crate::master::{Master, Role};
 use crate::room;
 
 const KINDS: [(FileKind, &str); 3] =
     [(FileKind::File, "file"), (FileKind::Executable, "executable"), (FileKind::Directory, "tar")];
 
-/// One attempt's. All of it blocks.
+/// The kept files of one attempt. All of it blocks.
 pub(crate) struct Kept {
     directory: PathBuf,
     /// Absent for `run`, whose user has the disk anyway.
@@ -27,15 +27,9 @@ pub(crate) struct Kept {
 }
 
 impl Kept {
-    pub(crate) fn of(master: &Master, attempt: AttemptId) -> Self {
-        let directory =
-            master.logs.directory.join(format!("{}/{}.kept", attempt.job, attempt.number));
-        Self {
-            directory,
-            max_mib: (master.role == Role::Site).then_some(master.config.jobs.max_files_mib),
-            logs: master.logs.clone(),
-            totals: master.totals.clone(),
-        }
+    pub(crate) fn of(config: &Config, totals: &Totals, logs: Logs, attempt: AttemptId) -> Self {
+        let directory = logs.directory.join(format!("{}/{}.kept", attempt.job, attempt.number));
+        Self { directory, max_mib: config.max_files_mib(), logs, totals: totals.clone() }
     }
 
     /// Nothing unless it is whole.
@@ -46,26 +40,26 @@ impl Kept {
     }
 
     /// Writing the same piece twice does no harm. An empty one ends the file.
-    pub(super) fn write(
+    pub(crate) fn write(
         &self,
         owner: &str,
         index: u16,
         kind: FileKind,
         offset: u64,
         data: &[u8],
-    ) -> io::Result<()> {
+    ) -> Result<(), FileError> {
         if self.open(index).is_some() {
             return Ok(());
         }
         let partial = self.directory.join(format!("{index}.partial"));
         let length = partial.metadata().map_or(0, |found| found.len());
         if offset > length {
-            return Err(io::Error::other("a piece of the file is missing"));
+            return Err(FileError::PieceMissing);
         }
         let end = length.max(offset + data.len() as u64);
         let written = self.has_room(end - length).and_then(|()| {
-            self.logs.claim(owner, &partial, end).map_err(io::Error::other)?;
-            self.put(&partial, kind, offset, data)
+            self.logs.claim(owner, &partial, end)?;
+            Ok(self.put(&partial, kind, offset, data)?)
         });
         match written {
             Ok(()) => self.totals.changed(&self.directory, 0, (end - length).cast_signed()),
@@ -90,10 +84,10 @@ impl Kept {
         file.write_all_at(data, offset)
     }
 
-    fn has_room(&self, bytes: u64) -> io::Result<()> {
+    fn has_room(&self, bytes: u64) -> Result<(), FileError> {
         let Some(max_mib) = self.max_mib else { return Ok(()) };
         if self.totals.of(&self.directory).bytes + bytes > max_mib.saturating_mul(1 << 20) {
-            return Err(io::Error::other(format!("the site keeps {max_mib} MiB of a job's files")));
+            return Err(FileError::TooMuchKept(max_mib));
         }
         Ok(())
     }

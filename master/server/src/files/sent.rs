@@ -11,24 +11,22 @@ use std::time::{Duration, SystemTime};
 
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
-use topcluster_jsdl::JobDescription;
-use topcluster_model::staging::Source;
+use topcluster_engine::Time;
+use topcluster_model::Name;
 use topcluster_protocol::node::CHUNK_BYTES;
 
+use super::FileError;
 use super::totals::{Total, Totals};
 use crate::config::Config;
 use crate::logs::read_at;
-use crate::master::{Master, Role};
 use crate::room;
-use crate::submission::{SubmitError, refused};
 
 /// How long a file waits for the job that names it.
 const GRACE: Duration = Duration::from_secs(3600);
-const PRUNING_INTERVAL: Duration = Duration::from_secs(600);
 /// Between two looks at the room that is left, which other uploads use up too.
 const STRIDE_BYTES: u64 = 16 << 20;
 
-/// One user's. All of it blocks.
+/// The uploads of one user. All of it blocks.
 pub(crate) struct Sent {
     directory: PathBuf,
     /// Absent for `run`, whose user has the disk anyway.
@@ -41,11 +39,11 @@ fn top(config: &Config) -> PathBuf {
 }
 
 impl Sent {
-    pub(crate) fn of(master: &Master, owner: &str) -> Self {
+    pub(crate) fn of(config: &Config, totals: &Totals, owner: &str) -> Self {
         Self {
-            directory: top(&master.config).join(hex::encode(owner)),
-            max_mib: (master.role == Role::Site).then_some(master.config.jobs.max_files_mib),
-            totals: master.totals.clone(),
+            directory: top(config).join(hex::encode(owner)),
+            max_mib: config.max_files_mib(),
+            totals: totals.clone(),
         }
     }
 
@@ -55,7 +53,7 @@ impl Sent {
     }
 
     /// Returns its digest.
-    pub(crate) fn put(&self, contents: impl Read) -> io::Result<String> {
+    pub(crate) fn put(&self, contents: impl Read) -> Result<String, FileError> {
         fs::create_dir_all(&self.directory)?;
         let mut draft = NamedTempFile::new_in(&self.directory)?;
         self.totals.changed(&self.directory, 1, 0);
@@ -66,12 +64,12 @@ impl Sent {
             self.totals.changed(&self.directory, -1, -length.cast_signed());
         }
         let sha256 = received?;
-        draft.persist(self.directory.join(&sha256))?;
+        draft.persist(self.directory.join(&sha256)).map_err(io::Error::from)?;
         File::open(&self.directory)?.sync_all()?;
         Ok(sha256)
     }
 
-    fn receive(&self, contents: impl Read, draft: &mut File) -> io::Result<String> {
+    fn receive(&self, contents: impl Read, draft: &mut File) -> Result<String, FileError> {
         let mut contents = BufReader::with_capacity(CHUNK_BYTES, contents);
         loop {
             let before = draft.stream_position()?;
@@ -81,10 +79,7 @@ impl Sent {
             if copied? == 0 {
                 break;
             }
-            self.has_room().map_err(|cause| {
-                let advice = "name large ones by a path of the site or by a URL";
-                io::Error::new(ErrorKind::QuotaExceeded, format!("{cause}; {advice}"))
-            })?;
+            self.has_room()?;
         }
         let mut hasher = Sha256::new();
         draft.rewind()?;
@@ -93,63 +88,31 @@ impl Sent {
         Ok(hex::encode(hasher.finalize()))
     }
 
-    fn has_room(&self) -> Result<(), String> {
+    fn has_room(&self) -> Result<(), FileError> {
         let Some(max_mib) = self.max_mib else { return Ok(()) };
         let Total { files, bytes } = self.totals.of(&self.directory);
         if bytes > max_mib.saturating_mul(1 << 20) {
-            return Err(format!(
-                "the site keeps {max_mib} MiB of the files that one user sends along"
-            ));
+            return Err(FileError::TooMuchSent(max_mib));
         }
         let weight = bytes + files * room::ENTRY_BYTES;
-        room::check_share(&self.directory, weight).map_err(|error| error.to_string())
+        Ok(room::check_share(&self.directory, weight)?)
     }
 
     pub(crate) fn renew(&self, sha256: &str) -> io::Result<()> {
         self.open(sha256)?.set_modified(SystemTime::now())
     }
 
-    pub(super) fn read(&self, sha256: &str, offset: u64) -> io::Result<Vec<u8>> {
+    pub(crate) fn read(&self, sha256: &str, offset: u64) -> io::Result<Vec<u8>> {
         read_at(self.open(sha256)?, offset, CHUNK_BYTES as u64)
     }
 }
 
-/// Refuses a job that names a file of its submitter's which has not come with it.
-pub(crate) fn require_uploads(job: &JobDescription) -> Result<(), SubmitError> {
-    let missing = job.setup.staging.iter().find_map(|transfer| match &transfer.source {
-        Some(Source::Submitter(path, None)) => Some(path),
-        _ => None,
-    });
-    missing.map_or(Ok(()), |path| {
-        let message =
-            format!("{path:?} is a file of the submitter's, and is not among the `uploads`");
-        Err(refused(0, message))
-    })
-}
-
-pub(crate) async fn keep_pruning(master: Master) {
-    loop {
-        tokio::time::sleep(PRUNING_INTERVAL).await;
-        let top = top(&master.config);
-        if !top.exists() {
-            continue;
-        }
-        let oldest = master.state.ask(|state| {
-            let mut oldest = HashMap::new();
-            for job in state.open_jobs() {
-                let time = oldest.entry(job.demand.owner.clone()).or_insert(job.submitted);
-                *time = job.submitted.min(*time);
-            }
-            let in_directory =
-                |(owner, time): (topcluster_engine::Name, topcluster_engine::Time)| {
-                    (hex::encode(&*owner), SystemTime::UNIX_EPOCH + time.since_epoch())
-                };
-            oldest.into_iter().map(in_directory).collect()
-        });
-        let Ok(oldest) = oldest.await else { return };
-        let _ = tokio::task::spawn_blocking(move || prune(&top, &oldest, SystemTime::now())).await;
-        master.totals.forget_all();
-    }
+/// `oldest` has when each owner's oldest open job was submitted.
+pub(crate) fn prune_uploads(config: &Config, oldest: &HashMap<Name, Time>) {
+    let oldest = oldest
+        .iter()
+        .map(|(owner, time)| (hex::encode(&**owner), SystemTime::UNIX_EPOCH + time.since_epoch()));
+    prune(&top(config), &oldest.collect(), SystemTime::now());
 }
 
 /// `oldest` has, by the name of each owner's directory, when the oldest open job was submitted.
@@ -192,7 +155,7 @@ mod tests {
         let top = tempfile::tempdir().unwrap();
         let sent =
             Sent { directory: top.path().into(), max_mib: Some(1), totals: Totals::default() };
-        assert_eq!(sent.put(io::repeat(0)).unwrap_err().kind(), ErrorKind::QuotaExceeded);
+        assert!(matches!(sent.put(io::repeat(0)).unwrap_err(), FileError::TooMuchSent(_)));
         assert_eq!(fs::read_dir(top.path()).unwrap().count(), 0);
         for _ in 0..3 {
             sent.put(&[0; 400_000][..]).unwrap();

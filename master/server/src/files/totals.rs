@@ -41,7 +41,7 @@ impl Totals {
         }
     }
 
-    pub(super) fn forget_all(&self) {
+    pub(crate) fn forget_all(&self) {
         self.lock().clear();
     }
 

@@ -6,7 +6,8 @@ use std::sync::mpsc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Changes, Store, StoreError};
+use super::database::Changes;
+use super::{Store, StoreError};
 
 const RECORDS_PER_COMMIT: usize = 10_000;
 
@@ -20,36 +21,12 @@ struct Line<'a> {
     record: Option<&'a RawValue>,
 }
 
-/// sled has no snapshots. So a dump reads while commits go on, and then adds those commits.
-pub(crate) struct Dump {
-    db: sled::Db,
-    commits: mpsc::Receiver<Changes>,
-}
-
 impl Store {
-    pub(crate) fn begin_dump(&mut self) -> Dump {
-        let (tap, commits) = mpsc::channel();
-        self.taps.push(tap);
-        Dump { db: self.db.clone(), commits }
-    }
-
-    pub(crate) fn load(&mut self, dump: impl BufRead) -> Result<(), StoreError> {
-        for text in dump.lines() {
-            let text = text?;
-            let Line { key, record } = serde_json::from_str(&text)?;
-            let key = hex::decode(key).map_err(|_| StoreError::Missing("a readable key".into()))?;
-            self.uncommitted.insert(key, record.map(|record| record.get().into()));
-            if self.uncommitted.len() >= RECORDS_PER_COMMIT {
-                self.commit()?;
-            }
-        }
-        self.commit()
-    }
-}
-
-impl Dump {
-    /// The store as it is when this returns. Blocks.
-    pub(crate) fn write(self, mut out: impl Write) -> Result<(), StoreError> {
+    /// Writes the store as it is when this returns. sled has no snapshots, so this reads while
+    /// commits go on, and then adds those commits.
+    pub(crate) fn dump(&self, mut out: impl Write) -> Result<(), StoreError> {
+        let (sender, commits) = mpsc::channel();
+        self.writer().dumps.push(sender);
         let mut write = |key: &[u8], record: Option<&[u8]>| {
             let record = record.map(serde_json::from_slice).transpose()?;
             serde_json::to_writer(&mut out, &Line { key: hex::encode(key), record })?;
@@ -59,9 +36,26 @@ impl Dump {
             let (key, record) = entry?;
             write(&key, Some(&record))?;
         }
-        let meanwhile: Changes = self.commits.try_iter().flatten().collect();
+        let meanwhile: Changes = commits.try_iter().flatten().collect();
         meanwhile.iter().try_for_each(|(key, record)| write(key, record.as_deref()))?;
         Ok(out.flush()?)
+    }
+
+    pub(crate) fn load(&self, dump: impl BufRead) -> Result<(), StoreError> {
+        let mut lines = dump.lines().peekable();
+        while lines.peek().is_some() {
+            self.write(|transaction| {
+                for text in lines.by_ref().take(RECORDS_PER_COMMIT) {
+                    let text = text?;
+                    let Line { key, record } = serde_json::from_str(&text)?;
+                    let key = hex::decode(key)
+                        .map_err(|_| StoreError::Missing("a readable key".into()))?;
+                    transaction.changes.insert(key, record.map(|record| record.get().into()));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
 }
 
@@ -70,15 +64,17 @@ mod tests {
     use super::*;
     use crate::store::Table;
 
-    /// Commits a change after the first record has been read.
-    struct Meddler<'a>(Option<&'a mut Store>, &'a mut Vec<u8>);
+    /// Commits a change when the dump first writes.
+    struct Interrupter<'a>(Option<&'a Store>, &'a mut Vec<u8>);
 
-    impl Write for Meddler<'_> {
+    impl Write for Interrupter<'_> {
         fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
             if let Some(store) = self.0.take() {
-                store.delete(Table::Catalog, "a");
-                store.put(Table::Catalog, "b", &3).unwrap();
-                store.commit().unwrap();
+                let change = store.write(|changes| {
+                    changes.delete(Table::BUNDLES, "a");
+                    changes.put(Table::BUNDLES, "b", &3)
+                });
+                change.unwrap();
             }
             self.1.write(bytes)
         }
@@ -91,14 +87,14 @@ mod tests {
     #[test]
     fn a_commit_during_a_dump_is_in_it_whole() {
         let directories = [(); 2].map(|()| tempfile::tempdir().unwrap());
-        let [mut source, mut copy] =
+        let [source, copy] =
             directories.each_ref().map(|it| Store::open(it.path(), false).unwrap());
-        source.put(Table::Catalog, "a", &1).unwrap();
-        source.put(Table::Catalog, "b", &2).unwrap();
-        source.commit().unwrap();
-        let (dump, mut lines) = (source.begin_dump(), Vec::new());
-        dump.write(Meddler(Some(&mut source), &mut lines)).unwrap();
+        source
+            .write(|it| it.put(Table::BUNDLES, "a", &1).and(it.put(Table::BUNDLES, "b", &2)))
+            .unwrap();
+        let mut lines = Vec::new();
+        source.dump(Interrupter(Some(&source), &mut lines)).unwrap();
         copy.load(&lines[..]).unwrap();
-        assert_eq!(copy.all::<u32>(Table::Catalog).unwrap(), [3]);
+        assert_eq!(["a", "b"].map(|name| copy.get(Table::BUNDLES, name).unwrap()), [None, Some(3)]);
     }
 }

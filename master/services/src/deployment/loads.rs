@@ -17,14 +17,20 @@ const STEP: f64 = 1.2;
 pub(super) type Measured = BTreeMap<(usize, usize), f64>;
 
 #[derive(Debug, Default)]
-pub(super) struct Loads(BTreeMap<(usize, usize), (RecentPeak<f64>, f64)>);
+pub(super) struct Loads(BTreeMap<(usize, usize), (RecentPeak, f64)>);
 
 impl Loads {
-    pub(super) fn note(&mut self, now: Duration, service: &Service, of: (usize, usize), it: Usage) {
+    pub(super) fn record(
+        &mut self,
+        now: Duration,
+        service: &Service,
+        of: (usize, usize),
+        usage: Usage,
+    ) {
         let (nodes, weights) = (&service.nodes, service.load);
-        let share = weights.cpu.0 * it.busy_cores / f64::from(nodes.cores.get())
-            + weights.memory.0 * it.memory_mib / nodes.memory_mib() as f64
-            + weights.network.0 * it.network_mbit / nodes.network_mbit.0;
+        let share = weights.cpu.0 * usage.busy_cores / f64::from(nodes.cores.get())
+            + weights.memory.0 * usage.memory_mib / nodes.memory_mib() as f64
+            + weights.network.0 * usage.network_mbit / nodes.network_mbit.0;
         if service.stated_load(of.0, of.1).is_none() && share.is_finite() {
             let load = (WHOLE_NODE * share).max(service.threshold / f64::from(MAX_INSTANCES));
             let (recent, peak) = self.0.entry(of).or_default();
@@ -33,8 +39,8 @@ impl Loads {
         }
     }
 
-    /// Scaled down where need be, since no measurement should take a component off a node: a node
-    /// that one of each overloads gets just that, and the service gets more nodes.
+    /// The measured loads, scaled down so that one of each component still fits on a node. A
+    /// measurement must add nodes to the service, and never take a component off a node.
     pub(super) fn measured(&self, service: &Service) -> Measured {
         let mut measured: Measured = self.0.iter().map(|(of, (_, peak))| (*of, *peak)).collect();
         for class in 0..service.classes.len() {

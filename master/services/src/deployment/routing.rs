@@ -1,5 +1,5 @@
-//! Where a node sends the calls to a component. They stay on the node, except that one with more
-//! than its part of the callers passes the excess to nodes with more than their part of the callee.
+//! Where a node sends the calls to a component. Calls stay on the node, unless it has a larger
+//! share of the callers than of the callee. The excess then goes to nodes with capacity to spare.
 
 use serde::{Deserialize, Serialize};
 use topcluster_model::JobId;
@@ -7,8 +7,8 @@ use topcluster_model::JobId;
 use crate::planner::Counts;
 use crate::service::Service;
 
-/// Nodes that get calls only while a node's own instances take none.
-const STAND_INS: usize = 3;
+/// How many other nodes get a node's calls while its own instances take none.
+const FALLBACKS: usize = 3;
 const NEGLIGIBLE: f64 = 1e-9;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub(super) struct Route {
     pub(super) share: f64,
 }
 
-/// By node, then by component.
+/// Returns the routes by node, then by component.
 pub(super) fn routes(service: &Service, jobs: &[JobId], counts: &[Counts]) -> Vec<Vec<Vec<Route>>> {
     let mut routes = vec![Vec::new(); jobs.len()];
     for component in 0..service.components.len() {
@@ -34,7 +34,7 @@ pub(super) fn routes(service: &Service, jobs: &[JobId], counts: &[Counts]) -> Ve
                 if passed > NEGLIGIBLE {
                     (excess, room[other]) = (excess - passed, room[other] - passed);
                     own.push(Route { to: jobs[other], share: passed / sent[node] });
-                } else if nearness < STAND_INS {
+                } else if nearness < FALLBACKS {
                     own.push(Route { to: jobs[other], share: 0.0 });
                 }
             }

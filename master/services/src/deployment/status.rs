@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use topcluster_model::JobId;
 
-use super::Deployment;
-use super::member::{Member, Stage};
+use super::node::{Node, Stage};
+use super::state::Deployment;
 use super::views::{
     Endpoint, Endpoints, NodeComponent, NodeState, ServiceNode, ServiceState, ServiceStatus,
 };
@@ -20,9 +20,9 @@ impl Deployment {
             state: self.state(),
             hit_rate: self.traffic.status(&self.service),
             wanted_nodes: if self.stopping { 0 } else { self.target },
-            nodes: self.members.iter().map(|(id, member)| self.node(now, *id, member)).collect(),
+            nodes: self.nodes.iter().map(|(id, node)| self.node(now, *id, node)).collect(),
             endpoints: self.endpoints(),
-            setback: self.setbacks.last.clone(),
+            start_failure: self.start_failures.last.clone(),
             notes,
         }
     }
@@ -30,26 +30,26 @@ impl Deployment {
     /// Silent nodes are left out, unless there are no others: they may well be serving still.
     pub fn endpoints(&self) -> Endpoints {
         let mut all: Endpoints = self.service.by_name(std::iter::repeat(Vec::new()));
-        for (&job, member) in &self.members {
-            for (at, name) in self.file_of(member).component_names().enumerate() {
-                let weight = member.healthy(at);
-                let endpoint = member.endpoint(at).map(|address| Endpoint { job, address, weight });
+        for (&job, node) in &self.nodes {
+            for (at, name) in self.file_of(node).component_names().enumerate() {
+                let weight = node.healthy(at);
+                let endpoint = node.endpoint(at).map(|address| Endpoint { job, address, weight });
                 all.entry(name.into()).or_default().extend(endpoint);
             }
         }
-        let is_heard = |endpoint: &Endpoint| !self.members[&endpoint.job].is_silent;
-        for endpoints in all.values_mut().filter(|endpoints| endpoints.iter().any(is_heard)) {
-            endpoints.retain(is_heard);
+        let is_reporting = |endpoint: &Endpoint| !self.nodes[&endpoint.job].is_silent;
+        for endpoints in all.values_mut().filter(|endpoints| endpoints.iter().any(is_reporting)) {
+            endpoints.retain(is_reporting);
         }
         all
     }
 
     fn state(&self) -> ServiceState {
-        let serving = self.active().filter(|(_, member)| member.serves()).count();
-        let has_served = self.members.values().any(|member| member.has_served);
+        let serving = self.active().filter(|(_, node)| node.serves()).count();
+        let has_served = self.nodes.values().any(|node| node.has_served);
         match serving {
             _ if self.stopping => ServiceState::Stopping,
-            0 if has_served || self.setbacks.last.is_some() => ServiceState::Unavailable,
+            0 if has_served || self.start_failures.last.is_some() => ServiceState::Unavailable,
             0 => ServiceState::Starting,
             _ if serving < self.target => ServiceState::Degraded,
             _ if !self.earlier.is_empty() => ServiceState::Updating,
@@ -57,10 +57,10 @@ impl Deployment {
         }
     }
 
-    fn node(&self, now: Duration, job: JobId, member: &Member) -> ServiceNode {
-        let file = self.file_of(member);
+    fn node(&self, now: Duration, job: JobId, node: &Node) -> ServiceNode {
+        let file = self.file_of(node);
         let component = |(at, (name, given)): (usize, (&str, &u32))| {
-            let observed = member.observed.get(at).cloned().unwrap_or_default();
+            let observed = node.observed.get(at).cloned().unwrap_or_default();
             NodeComponent {
                 name: name.into(),
                 instances: *given,
@@ -69,27 +69,23 @@ impl Deployment {
                 last_failure: observed.last_failure,
             }
         };
-        let state = match member.stage {
+        let state = match node.stage {
             Stage::Draining | Stage::Dismissed | Stage::Cancelled => NodeState::Draining,
-            _ if member.place.is_none() => NodeState::Queued,
-            _ if member.is_silent => NodeState::Silent,
-            _ if member.serves() => NodeState::Serving,
-            _ if member.has_served => NodeState::Unhealthy,
+            _ if node.place.is_none() => NodeState::Queued,
+            _ if node.is_silent => NodeState::Silent,
+            _ if node.serves() => NodeState::Serving,
+            _ if node.has_served => NodeState::Unhealthy,
             _ => NodeState::Starting,
         };
+        let given = file.component_names().zip(&node.given);
         ServiceNode {
             job,
             state,
-            is_outdated: member.revision != self.revision,
-            host: member.host().map(Into::into),
-            seconds_left: member.expires(file).map(|end| end.saturating_sub(now).as_secs()),
-            load: member.load,
-            components: file
-                .component_names()
-                .zip(&member.given)
-                .enumerate()
-                .map(component)
-                .collect(),
+            is_outdated: node.revision != self.revision,
+            host: node.host().map(Into::into),
+            seconds_left: node.expires(file).map(|end| end.saturating_sub(now).as_secs()),
+            load: node.load,
+            components: given.enumerate().map(component).collect(),
         }
     }
 }

@@ -11,23 +11,32 @@ use crate::forecast::Forecast;
 use crate::plan::rounded;
 use crate::recent_peak::RecentPeak;
 use crate::service::Service;
-use crate::values::HitRate;
+use crate::values::{HitRate, ValueError};
 
 /// The forecast's history is stored at least this often.
 const STORE_INTERVAL: Duration = Duration::from_secs(900);
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ReadingError {
+    /// The node could not read the URL, and reported this reason.
+    #[error("{0}")]
+    Reported(String),
+    #[error(transparent)]
+    Invalid(ValueError),
+}
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Traffic {
-    pinned: Option<HitRate>,
-    /// It stands while the URL cannot be read.
+    pub(super) pinned: Option<HitRate>,
+    /// The last expected rate stays in use while the URL cannot be read.
     expected: Option<f64>,
     forecast: Forecast,
     stored: Duration,
     #[serde(skip)]
-    recent: RecentPeak<f64>,
-    /// The latest of each node that reads the URL.
+    recent: RecentPeak,
+    /// The latest reading from each node that reads the URL.
     #[serde(skip)]
-    readings: BTreeMap<JobId, (Duration, Result<HitRate, String>)>,
+    pub(super) readings: BTreeMap<JobId, (Duration, Result<HitRate, ReadingError>)>,
 }
 
 impl Traffic {
@@ -35,17 +44,9 @@ impl Traffic {
         self.expected = self.expected.map(|rate| self.peak(now, rate, service));
     }
 
-    pub(super) fn pin(&mut self, rate: Option<HitRate>) {
-        self.pinned = rate;
-    }
-
-    pub(super) fn read(&mut self, now: Duration, by: JobId, reading: Result<HitRate, String>) {
-        self.readings.insert(by, (now, reading));
-    }
-
-    /// Returns whether it is time to store it.
+    /// Returns whether the forecast is due to be stored.
     pub(super) fn advance(&mut self, now: Duration, service: &Service) -> bool {
-        self.readings.retain(|_, (at, _)| now.saturating_sub(*at) <= service.silence());
+        self.readings.retain(|_, (at, _)| now.saturating_sub(*at) <= service.report_timeout());
         let Some(rate) = self.observed() else { return false };
         let lead = service.nodes.lead_time;
         self.forecast.observe(now, rate, lead);
@@ -66,7 +67,7 @@ impl Traffic {
         good.max_by_key(|(at, _)| *at).map(|(_, rate)| rate.per_second())
     }
 
-    pub(super) fn failure(&self) -> Option<&String> {
+    pub(super) fn failure(&self) -> Option<&ReadingError> {
         let mut failures = self.readings.values().filter_map(|(_, rate)| rate.as_ref().err());
         failures.next().filter(|_| self.observed().is_none())
     }

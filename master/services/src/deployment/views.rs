@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use crate::values::HitRate;
 
-/// By component.
+/// Endpoints by component name.
 pub type Endpoints = BTreeMap<String, Vec<Endpoint>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -22,18 +22,19 @@ pub struct ServiceStatus {
     pub nodes: Vec<ServiceNode>,
     pub endpoints: BTreeMap<String, Vec<Endpoint>>,
     /// Why the last node that was asked for did not come up, until another does.
-    pub setback: Option<String>,
-    /// Where it falls short.
+    #[serde(rename = "setback")]
+    pub start_failure: Option<String>,
+    /// Where the service falls short of its file.
     pub notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ServiceState {
-    /// No node serves, and none has yet failed to.
+    /// No node serves yet, and none has failed to start.
     Starting,
     Available,
-    /// It serves, on fewer nodes than it wants.
+    /// The service runs on fewer nodes than it wants.
     Degraded,
     /// Some nodes run an earlier file.
     Updating,
@@ -41,7 +42,7 @@ pub enum ServiceState {
     Stopping,
 }
 
-/// In requests a second.
+/// Rates are in requests a second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TrafficStatus {
     pub source: RateSource,
@@ -62,12 +63,12 @@ pub struct ServiceNode {
     #[schema(value_type = u64)]
     pub job: JobId,
     pub state: NodeState,
-    /// It runs an earlier file, and is being replaced.
+    /// The node runs an earlier file, and is being replaced.
     pub is_outdated: bool,
     pub host: Option<String>,
-    /// Of its wall time.
+    /// The node's remaining wall time.
     pub seconds_left: Option<u64>,
-    /// By the plan. 1 is the threshold.
+    /// The planned load, where 1 is the threshold.
     pub load: f64,
     pub components: Vec<NodeComponent>,
 }
@@ -78,9 +79,9 @@ pub enum NodeState {
     Queued,
     Starting,
     Serving,
-    /// It has served, and now lacks a component.
+    /// The node has served, and now lacks a component.
     Unhealthy,
-    /// The master does not hear from it.
+    /// The node has stopped reporting to the master.
     Silent,
     Draining,
 }
@@ -100,14 +101,14 @@ pub struct Endpoint {
     pub job: JobId,
     #[schema(value_type = String)]
     pub address: SocketAddr,
-    /// The healthy instances behind it.
+    /// The number of healthy instances behind the address.
     pub weight: u32,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Scale {
-    /// Without one, the service goes by its file again.
+    /// Without a rate, the service follows its file again.
     #[schema(value_type = Option<f64>)]
     pub hit_rate: Option<HitRate>,
 }

@@ -4,7 +4,7 @@ use super::layout::{Layout, Pool};
 use crate::service::{Component, Service};
 use crate::values::Weight;
 
-/// Already weighted. The first two are by node and component, where the dearest counts 1.
+/// Weighted costs. The tables are by node and component, scaled so that the dearest is its weight.
 pub(super) struct Costs {
     running: Vec<Vec<f64>>,
     relocation: Vec<Vec<f64>>,
@@ -31,7 +31,7 @@ impl Costs {
         }
     }
 
-    /// Of an instance that has not moved.
+    /// The cost of an instance that has not moved.
     pub(super) fn of_instance(&self, layout: &Layout, node: usize, component: usize) -> f64 {
         self.running[node][component] + self.load * layout.load(node)
     }

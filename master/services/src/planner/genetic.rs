@@ -9,8 +9,8 @@ use super::layout::{Layout, cheapest};
 const POPULATION: usize = 6;
 const MAX_GENERATIONS: u32 = 60;
 /// The search ends after this many generations without a better layout.
-const PATIENCE: u32 = 4;
-/// Failed tries to relieve one node: the paper's L1.
+const MAX_IDLE_GENERATIONS: u32 = 4;
+/// How many moves off an overloaded node may fail. This is the paper's L1.
 const RETRIES: u32 = 12;
 const GROUPS_PER_NODE: u32 = 4;
 
@@ -43,7 +43,7 @@ pub(super) fn evolve<'a>(start: Layout<'a>, costs: &Costs, random: &mut Rng) -> 
         population.sort_by(|a, b| a.0.partial_cmp(&b.0).unwrap_or(std::cmp::Ordering::Equal));
         population.truncate(POPULATION);
         idle = if population[0].0 < best { 0 } else { idle + 1 };
-        if idle == PATIENCE {
+        if idle == MAX_IDLE_GENERATIONS {
             break;
         }
     }
@@ -52,7 +52,7 @@ pub(super) fn evolve<'a>(start: Layout<'a>, costs: &Costs, random: &mut Rng) -> 
 
 struct Mutant<'a, 'b> {
     layout: Layout<'a>,
-    /// Of a group, by component. A node's last group may be smaller.
+    /// The size of a group, by component. A node's last group may be smaller.
     sizes: &'b [u32],
     random: &'b mut Rng,
 }
@@ -69,22 +69,22 @@ impl Mutant<'_, '_> {
                 }
             }
         }
-        let busiest = cheapest(nodes.clone(), |node| -self.layout.load(node)).unwrap_or(0);
-        let (component, to) = (self.any_component(), self.random.usize(nodes));
-        self.try_move(component, busiest, to);
+        let busiest = cheapest(nodes, |node| -self.layout.load(node)).unwrap_or(0);
+        self.try_any_move(busiest);
     }
 
     fn relieve(&mut self, node: usize) {
         let mut failures = 0;
         while self.layout.is_overloaded(node) && failures < RETRIES {
-            let (component, to) =
-                (self.any_component(), self.random.usize(self.layout.pool.nodes()));
-            failures += u32::from(!self.try_move(component, node, to));
+            failures += u32::from(!self.try_any_move(node));
         }
     }
 
-    fn any_component(&mut self) -> usize {
-        self.random.usize(self.layout.pool.components())
+    /// Tries to move a group of a random component to a random node.
+    fn try_any_move(&mut self, from: usize) -> bool {
+        let component = self.random.usize(self.layout.pool.components());
+        let to = self.random.usize(self.layout.pool.nodes());
+        self.try_move(component, from, to)
     }
 
     /// The size of the group that could leave. A node's only group stays.

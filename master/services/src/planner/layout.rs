@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
+
 /// Lets a node be exactly full in spite of rounding.
 const TOLERANCE: f64 = 1e-9;
 
@@ -14,7 +16,7 @@ pub(crate) struct Pool {
     pub(crate) classes: Vec<usize>,
     /// By class, then by component.
     pub(super) loads: Vec<Vec<f64>>,
-    /// By class: 1 where one of each component fits, else 0.
+    /// For each class, 1 if one of each component fits on a node, and 0 otherwise.
     floors: Vec<u32>,
 }
 
@@ -41,7 +43,7 @@ impl Pool {
         0..self.loads[0].len()
     }
 
-    /// Of one instance.
+    /// The load of one instance.
     pub(super) fn load(&self, node: usize, component: usize) -> f64 {
         self.loads[self.classes[node]][component]
     }
@@ -51,7 +53,7 @@ impl Pool {
         self.floors[self.classes[node]]
     }
 
-    /// What is needed, raised to one for each node.
+    /// The needed instances, raised to at least one for each node.
     pub(super) fn totals(&self, needed: &[u32]) -> Counts {
         let everywhere = self.nodes().map(|node| self.floor(node)).sum();
         needed.iter().map(|count| *count.max(&everywhere)).collect()
@@ -60,9 +62,7 @@ impl Pool {
     /// Large instances are placed while there is still room for them.
     pub(super) fn heaviest_first(&self) -> Vec<usize> {
         let weight = |component| self.loads.iter().map(|loads| loads[component]).sum::<f64>();
-        let mut order: Vec<usize> = self.components().collect();
-        order.sort_by(|a, b| weight(*b).total_cmp(&weight(*a)));
-        order
+        self.components().sorted_by(|a, b| weight(*b).total_cmp(&weight(*a))).collect()
     }
 }
 
@@ -100,7 +100,7 @@ impl<'a> Layout<'a> {
         self.add(to, component, count);
     }
 
-    /// 1 is the threshold.
+    /// The node's load, where 1 is the threshold.
     pub(crate) fn load(&self, node: usize) -> f64 {
         self.loads[node] / self.pool.threshold
     }

@@ -1,6 +1,8 @@
 //! The best mix for a full node: least squares on the mismatch of rates (eq. 14), with the node's
 //! load at the threshold and at least one of each component (eq. 15). An active-set method.
 
+use nalgebra::{DMatrix, DVector};
+
 use super::layout::cheapest;
 use crate::service::Service;
 
@@ -29,7 +31,7 @@ pub(super) fn best(service: &Service, loads: &[f64]) -> Option<Vec<f64>> {
         }
         mix = target;
         let slope = |at: usize| {
-            squares[at].iter().zip(&mix).map(|(q, count)| q * count).sum::<f64>()
+            squares.column(at).iter().zip(&mix).map(|(q, count)| q * count).sum::<f64>()
                 + price * loads[at]
         };
         match cheapest((0..size).filter(|at| pinned[*at]), slope) {
@@ -41,54 +43,35 @@ pub(super) fn best(service: &Service, loads: &[f64]) -> Option<Vec<f64>> {
 }
 
 /// The matrix of eq. 14. Each call has its reply, so each edge counts in both directions.
-fn squares(service: &Service) -> Vec<Vec<f64>> {
+fn squares(service: &Service) -> DMatrix<f64> {
     let components = &service.components;
     let unit = components.iter().map(|c| c.rate_in.0.max(c.rate_out())).fold(0.0, f64::max);
-    let mut squares = vec![vec![0.0; components.len()]; components.len()];
+    let mut squares = DMatrix::zeros(components.len(), components.len());
     for (caller, callees) in service.callees.iter().enumerate() {
-        squares[caller][caller] += RIDGE;
+        squares[(caller, caller)] += RIDGE;
         for (from, to) in callees.iter().flat_map(|&callee| [(caller, callee), (callee, caller)]) {
             let sent = components[from].rate_out() / unit;
             let taken = components[to].rate_in.0 / unit;
-            squares[from][from] += sent * sent;
-            squares[to][to] += taken * taken;
-            squares[from][to] -= sent * taken;
-            squares[to][from] -= sent * taken;
+            squares[(from, from)] += sent * sent;
+            squares[(to, to)] += taken * taken;
+            squares[(from, to)] -= sent * taken;
+            squares[(to, from)] -= sent * taken;
         }
     }
     squares
 }
 
 /// The minimum with the `pinned` counts at 1, and the load constraint's multiplier.
-fn stationary(squares: &[Vec<f64>], loads: &[f64], pinned: &[bool]) -> Option<(Vec<f64>, f64)> {
+fn stationary(squares: &DMatrix<f64>, loads: &[f64], pinned: &[bool]) -> Option<(Vec<f64>, f64)> {
     let size = loads.len();
-    let row = |at: usize| match pinned[at] {
-        true => (0..size + 2).map(|column| f64::from(column == at || column > size)).collect(),
-        false => [&squares[at][..], &[loads[at], 0.0]].concat(),
-    };
-    let full_node = [loads, &[0.0, 1.0]].concat();
-    let mut solution = solve((0..size).map(row).chain([full_node]).collect())?;
-    let price = solution.pop()?;
-    Some((solution, price))
-}
-
-/// Each row ends with its right-hand side.
-fn solve(mut rows: Vec<Vec<f64>>) -> Option<Vec<f64>> {
-    let size = rows.len();
-    for column in 0..size {
-        let largest = cheapest(column..size, |row| -rows[row][column].abs())?;
-        rows.swap(column, largest);
-        let factors: Vec<f64> = rows.iter().map(|row| row[column]).collect();
-        pivot(&mut rows, column, &factors);
-    }
-    rows.iter().map(|row| Some(row[size]).filter(|value| value.is_finite())).collect()
-}
-
-/// The row operations that turn the column `factors` into the unit vector `at`.
-pub(super) fn pivot(rows: &mut [Vec<f64>], at: usize, factors: &[f64]) {
-    let scaled: Vec<f64> = rows[at].iter().map(|value| value / factors[at]).collect();
-    for (row, factor) in rows.iter_mut().zip(factors).filter(|(_, factor)| **factor != 0.0) {
-        row.iter_mut().zip(&scaled).for_each(|(value, by)| *value -= factor * by);
-    }
-    rows[at] = scaled;
+    // The last row says that the node is full, and the last unknown is the multiplier.
+    let system = DMatrix::from_fn(size + 1, size + 1, |row, column| match pinned.get(row) {
+        Some(true) => f64::from(row == column),
+        Some(false) if column < size => squares[(row, column)],
+        Some(false) => loads[row],
+        None => loads.get(column).copied().unwrap_or(0.0),
+    });
+    let sides = DVector::from_fn(size + 1, |row, _| f64::from(row == size || pinned[row]));
+    let solution = system.lu().solve(&sides).filter(|it| it.iter().all(|x| x.is_finite()))?;
+    Some((solution.as_slice()[..size].into(), solution[size]))
 }

@@ -11,7 +11,6 @@ mod layout;
 mod mix;
 mod packing;
 mod placement;
-mod relaxation;
 mod repair;
 mod round_robin;
 
@@ -25,8 +24,6 @@ pub(crate) use round_robin::RoundRobin;
 use crate::service::Service;
 use cost::Costs;
 
-/// Until a load is measured, this many of every component are taken to fill a node.
-const ASSUMED_SETS_PER_NODE: f64 = 4.0;
 const BISECTIONS: u32 = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -42,19 +39,12 @@ pub(crate) struct Planner<'a> {
     service: &'a Service,
     pub(crate) method: Method,
     /// By class, then by component.
-    loads: Vec<Vec<f64>>,
+    pub(crate) loads: Vec<Vec<f64>>,
     mixes: Vec<OnceCell<Option<Vec<f64>>>>,
 }
 
-impl Service {
-    pub(crate) fn assumed_load(&self, class: usize) -> f64 {
-        let instances = ASSUMED_SETS_PER_NODE * self.components.len() as f64;
-        self.threshold / instances * self.classes[class].factor()
-    }
-}
-
 impl<'a> Planner<'a> {
-    /// `measured` has an instance's load by class and component, for where the file has none.
+    /// `measured` gives an instance's load by class and component, where the file gives none.
     pub(crate) fn new(
         service: &'a Service,
         method: Option<Method>,
@@ -81,21 +71,17 @@ impl<'a> Planner<'a> {
         self.mixes[class].get_or_init(|| mix::best(self.service, &self.loads[class])).as_deref()
     }
 
-    pub(crate) fn one_of_each(&self, class: usize) -> f64 {
-        self.loads[class].iter().sum()
-    }
-
     /// `size` nodes: first those of the classes `present`, then the file's classes in turn.
     pub(crate) fn pool(&self, present: &[usize], size: usize) -> Pool {
         let class = |node: usize| present.get(node).copied().unwrap_or(node % self.loads.len());
         Pool::new(self.service.threshold, (0..size).map(class).collect(), &self.loads)
     }
 
-    /// No fewer nodes could do, even if instances could be split. At most the file's `max`.
+    /// The fewest nodes that would suffice if instances could be split, up to the file's `max`.
     pub(crate) fn lower_bound(&self, present: &[usize], hit_rate: f64) -> usize {
         let needed = self.service.instances_for(hit_rate);
-        let limits = &self.service.nodes;
-        least(limits.min, limits.max, |size| packing::could_fit(&self.pool(present, size), &needed))
+        let could_fit = |size| packing::relax(&self.pool(present, size), &needed, 0.0).is_some();
+        least(self.service.nodes.min, self.service.nodes.max, could_fit)
     }
 
     pub(crate) fn nodes_for(&self, present: &[usize], hit_rate: f64) -> usize {
@@ -125,7 +111,9 @@ impl<'a> Planner<'a> {
                 placement::by_mix(&mut layout, &totals, &mixes, &costs);
             }
             Method::Genetic => {
-                placement::by_cost(&mut layout, &totals, &costs);
+                placement::resize(&mut layout, &totals, |it, node, at| {
+                    costs.of_instance(it, node, at)
+                });
                 layout = genetic::evolve(layout, &costs, random);
             }
         }
@@ -162,7 +150,8 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// The first number in `from..limit` that is enough, else `limit`. Small ones are cheap to try.
+/// The first number in `from..limit` that is enough, or else `limit`. Small numbers are tried
+/// first, since they are cheap to check.
 fn least(from: usize, limit: usize, is_enough: impl Fn(usize) -> bool) -> usize {
     let (mut low, mut high) = (from, from);
     while high < limit && !is_enough(high) {

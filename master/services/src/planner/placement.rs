@@ -12,7 +12,7 @@ pub(super) fn by_mix(layout: &mut Layout, totals: &[u32], mixes: &[Option<&[f64]
     };
     let dues: Vec<Vec<f64>> =
         pool.nodes().map(|node| pool.components().map(|at| due(node, at)).collect()).collect();
-    // One too many is let be, or every change of the rate would shuffle instances.
+    // A surplus of one is tolerated, or every change of the rate would shuffle instances.
     for (node, dues) in dues.iter().enumerate() {
         for (component, due) in dues.iter().enumerate() {
             let excess = layout.counts[node][component].saturating_sub(due.ceil() as u32 + 1);
@@ -27,13 +27,13 @@ pub(super) fn by_mix(layout: &mut Layout, totals: &[u32], mixes: &[Option<&[f64]
     });
 }
 
-pub(super) fn by_cost(layout: &mut Layout, totals: &[u32], costs: &Costs) {
-    resize(layout, totals, |layout, node, component| costs.of_instance(layout, node, component));
-}
-
-/// Stops instances where `cost` is highest, and starts them where it is lowest. What finds no
-/// room overloads a node, for the later steps to settle.
-fn resize(layout: &mut Layout, totals: &[u32], cost: impl Fn(&Layout, usize, usize) -> f64) {
+/// Stops instances where `cost` is highest, and starts them where it is lowest. Instances that find
+/// no room overload a node, which the later steps repair.
+pub(super) fn resize(
+    layout: &mut Layout,
+    totals: &[u32],
+    cost: impl Fn(&Layout, usize, usize) -> f64,
+) {
     let nodes: Vec<usize> = layout.pool.nodes().collect();
     for (component, total) in totals.iter().enumerate() {
         let mut surplus = layout.total(component).saturating_sub(*total);

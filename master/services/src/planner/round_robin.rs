@@ -16,35 +16,28 @@ impl RoundRobin {
         before: &[Counts],
     ) -> Layout<'a> {
         let mut layout = Layout::of(pool, before);
+        let size = pool.nodes().len();
         for (component, needed) in needed.iter().enumerate() {
             let surplus = layout.total(component).saturating_sub(*needed);
-            for (node, count) in self.deal(pool, surplus, |node| layout.counts[node][component]) {
-                layout.remove(node, component, count);
-            }
+            let stopped = self.deal(size, surplus, |node| layout.counts[node][component]);
+            pool.nodes().for_each(|node| layout.remove(node, component, stopped[node]));
         }
         // Components grow side by side, so that the first does not take all the room.
-        let stages = needed.iter().copied().max().unwrap_or(1).div_ceil(pool.nodes().len() as u32);
+        let stages = needed.iter().copied().max().unwrap_or(1).div_ceil(size as u32);
         let stages = u64::from(stages.min(64));
         for stage in 1..=stages {
             for (component, needed) in needed.iter().enumerate() {
                 let due = (u64::from(*needed) * stage).div_ceil(stages) as u32;
                 let lacking = due.saturating_sub(layout.total(component));
-                for (node, count) in self.deal(pool, lacking, |node| layout.room(node, component)) {
-                    layout.add(node, component, count);
-                }
+                let started = self.deal(size, lacking, |node| layout.room(node, component));
+                pool.nodes().for_each(|node| layout.add(node, component, started[node]));
             }
         }
         layout
     }
 
-    /// How many each node gets when `count` are dealt in turn, to none more than its `limit`.
-    fn deal(
-        &mut self,
-        pool: &Pool,
-        mut count: u32,
-        limit: impl Fn(usize) -> u32,
-    ) -> Vec<(usize, u32)> {
-        let size = pool.nodes().len();
+    /// How many each of `size` nodes gets when `count` are dealt in turn, up to its `limit`.
+    fn deal(&mut self, size: usize, mut count: u32, limit: impl Fn(usize) -> u32) -> Vec<u32> {
         let mut dealt = vec![0; size];
         let mut passed = 0;
         let mut rounds = 1;
@@ -62,6 +55,6 @@ impl RoundRobin {
             passed = if taken == 0 { passed + 1 } else { 0 };
             self.turn = node + 1;
         }
-        dealt.into_iter().enumerate().collect()
+        dealt
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde::Serialize;
 
+use traffic::DAY_S;
 pub use traffic::Traffic;
 
 use crate::forecast::Forecast;
@@ -17,7 +18,6 @@ use crate::recent_peak::RecentPeak;
 use crate::service::Service;
 use crate::values::HitRate;
 
-const DAY_S: u32 = 24 * 3600;
 const STEP_S: u32 = 300;
 
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +25,7 @@ pub struct DayOptions {
     pub traffic: Traffic,
     pub peak: HitRate,
     pub method: Option<Method>,
-    /// Without it, nodes are asked for only once they are needed.
+    /// Without a forecast, nodes are requested only once they are needed.
     pub forecast: bool,
     pub seed: u64,
 }
@@ -34,7 +34,7 @@ pub struct DayOptions {
 pub struct Day {
     pub traffic: Traffic,
     pub step_s: u32,
-    /// These two are by step.
+    /// The hit rate and the number of nodes have one entry for each step.
     pub hit_rates: Vec<f64>,
     pub nodes: Vec<usize>,
     pub node_hours: f64,
@@ -44,7 +44,7 @@ pub struct Day {
 
 #[derive(Debug, Default, Serialize)]
 pub struct DayOutcome {
-    /// The mean of the steps'.
+    /// The mean over the steps.
     pub reliability: f64,
     /// The share of the day's requests that did not time out.
     pub served: f64,
@@ -59,11 +59,11 @@ pub struct Step {
     pub reliability: f64,
     pub served: f64,
     pub response_time_s: Option<f64>,
-    /// The nodes' mean. 1 is the threshold.
+    /// The nodes' mean load, where 1 is the threshold.
     pub load: f64,
 }
 
-/// One policy's way through the day.
+/// One policy's state as the day is simulated.
 #[derive(Default)]
 struct Run {
     counts: Vec<Counts>,
@@ -77,7 +77,7 @@ impl Service {
         let mut random = Rng::with_seed(options.seed);
         let rates = options.traffic.rates(DAY_S / STEP_S, options.peak.per_second(), &mut random);
         let planner = Planner::new(self, options.method, |_, _| None);
-        let nodes = self.nodes_held(&planner, &rates, options.forecast);
+        let nodes = self.node_counts(&planner, &rates, options.forecast);
         let (mut planned, mut dealt) = (Run::default(), Run::default());
         let mut round_robin = RoundRobin::default();
         for (&rate, &size) in rates.iter().zip(&nodes) {
@@ -98,12 +98,12 @@ impl Service {
     }
 
     /// A node serves from `lead_time` after it was asked for, unless it was given up meanwhile.
-    fn nodes_held(&self, planner: &Planner, rates: &[f64], looks_ahead: bool) -> Vec<usize> {
+    fn node_counts(&self, planner: &Planner, rates: &[f64], looks_ahead: bool) -> Vec<usize> {
         let lead = self.nodes.lead_time;
         let delay = lead.as_secs().div_ceil(STEP_S.into()) as usize;
         let (mut forecast, mut recent) = (Forecast::default(), RecentPeak::default());
         let mut asked = VecDeque::new();
-        let held = |(step, &rate): (u32, &f64)| {
+        let serving = |(step, &rate): (u32, &f64)| {
             let now = Duration::from_secs((step * STEP_S).into());
             forecast.observe(now, rate, lead);
             let expected = if looks_ahead { forecast.peak(now, lead).max(rate) } else { rate };
@@ -112,7 +112,7 @@ impl Service {
             asked.truncate(delay + 1);
             asked.iter().copied().min().unwrap_or(self.nodes.min)
         };
-        (0..).zip(rates).map(held).collect()
+        (0..).zip(rates).map(serving).collect()
     }
 }
 
@@ -124,7 +124,7 @@ impl Run {
         let queue = (self.waiting + (rate - capacity) * f64::from(STEP_S)).max(0.0);
         self.waiting = queue.min(capacity * service.traffic.timeout.as_secs_f64());
         let dropped = (queue - self.waiting) / (rate * f64::from(STEP_S)).max(f64::MIN_POSITIVE);
-        // Requests wait once, at the narrowest component, and then pass at its pace.
+        // Requests queue only at the slowest component, and then pass at its rate.
         let passing = service.response_time(rate.min(capacity), &instances);
         self.steps.push(Step {
             reliability: layout.reliability(),
@@ -140,7 +140,7 @@ impl Run {
     }
 
     fn outcome(self, rates: &[f64]) -> DayOutcome {
-        // The least bit of weight keeps the means of a day without requests defined.
+        // A tiny extra weight keeps the means defined for a day without requests.
         let mean = |value: fn(&Step) -> f64, weight: fn(&Step, f64) -> f64| {
             let weighed = self.steps.iter().zip(rates).map(|(step, rate)| {
                 let weight = weight(step, *rate) + 1e-12;
@@ -149,13 +149,11 @@ impl Run {
             let (sum, weights) = weighed.fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1));
             rounded(sum / weights)
         };
+        let response_time = |step: &Step| step.response_time_s.unwrap_or_default();
         DayOutcome {
             reliability: mean(|step| step.reliability, |_, _| 1.0),
             served: mean(|step| step.served, |_, rate| rate),
-            response_time_s: mean(
-                |step| step.response_time_s.unwrap_or_default(),
-                |step, rate| step.served * rate,
-            ),
+            response_time_s: mean(response_time, |step, rate| step.served * rate),
             instances_started: self.instances_started,
             steps: self.steps,
         }

@@ -34,7 +34,7 @@ fn a_mistake_is_reported_with_its_line_and_cause() {
     ];
     for (lines, line, cause) in cases {
         let error = Service::parse(format!("{WEB}{lines}").as_bytes()).unwrap_err();
-        assert!(error.line == line && error.cause.contains(cause), "{lines}: {error:?}");
+        assert!(error.line == line && error.to_string().contains(cause), "{lines}: {error:?}");
     }
 }
 
@@ -47,11 +47,11 @@ fn a_file_saved_on_windows_gives_the_same_plan() {
 #[test]
 fn another_encoding_is_named() {
     let error = Service::parse(b"name = 's'\n# caf\xe9").unwrap_err();
-    assert!(error.line == 2 && error.cause.contains("UTF-8"), "{error:?}");
+    assert!(error.line == 2 && error.to_string().contains("UTF-8"), "{error:?}");
 }
 
 #[test]
 fn a_file_past_the_limit_is_refused() {
     let error = Service::parse(&vec![b'#'; MAX_FILE_BYTES + 1]).unwrap_err();
-    assert!(error.cause.contains("at most 1 MiB"));
+    assert!(error.to_string().contains("at most 1 MiB"));
 }

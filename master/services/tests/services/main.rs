@@ -1,11 +1,9 @@
 #![cfg(test)]
 
 mod day;
-mod deployment;
 mod file;
 mod paper;
 mod planner;
-mod site;
 
 use topcluster_services::{HitRate, Plan, Service};
 

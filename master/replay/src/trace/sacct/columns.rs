@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::time::UNIX_EPOCH;
 
-use crate::trace::fields::{complaint, number, span};
-use crate::trace::{Record, Skip};
+use crate::error::LogError;
+use crate::skip::Skip;
+use crate::trace::fields::{bad_field, clock_time, number};
+use crate::trace::jobs::Record;
 
-const COMMAND: &str =
-    "sacct -a -X -P -S 2024-01-01 -o JobID,User,Submit,Start,Elapsed,Timelimit,NCPUS,State";
 /// Users write these, and `sacct` does not escape its delimiter or a line end in them.
 const FREE_TEXT: [&str; 8] = [
     "jobname",
@@ -45,10 +45,10 @@ const NOTHING: [&str; 6] = ["", "unknown", "none", "unlimited", "partition_limit
 const OF_JOBS_ONLY: [&str; 6] = ["User", "UID", "Group", "Partition", "Timelimit", "TimelimitRaw"];
 const STEP_NAMES: [&str; 3] = ["batch", "extern", "interactive"];
 
-/// From a column's name and a value in it.
-type Parse = fn(&str, &str) -> Result<f64, String>;
+/// Parses a field, given its column's name and its text.
+type Parse = fn(&str, &str) -> Result<f64, LogError>;
 
-/// In lower case, since `sacct --format` takes any.
+/// Column names in lower case, since `sacct --format` takes any case.
 pub(super) struct Columns(Vec<String>);
 
 pub(super) enum Row<'a> {
@@ -89,22 +89,17 @@ impl Columns {
         self.0.iter().position(|column| column.eq_ignore_ascii_case(name))
     }
 
-    pub(super) fn check(&self) -> Result<(), String> {
+    pub(super) fn check(&self) -> Result<(), LogError> {
         let has = |name: &str| self.position(name).is_some();
+        let cores = ["NCPUS", "AllocCPUS", "ReqCPUS", "AllocTRES", "ReqTRES"];
         let needed = [
             ("Submit", has("Submit")),
             ("Elapsed", has("Elapsed") || has("ElapsedRaw") || has("Start") && has("End")),
-            (
-                "NCPUS",
-                ["NCPUS", "AllocCPUS", "ReqCPUS", "AllocTRES", "ReqTRES"].into_iter().any(has),
-            ),
+            ("NCPUS", cores.into_iter().any(has)),
         ];
         let missing: Vec<_> =
             needed.iter().filter(|(_, has)| !has).map(|(name, _)| *name).collect();
-        if missing.is_empty() {
-            return Ok(());
-        }
-        Err(format!("the `sacct` columns lack {}; save them with `{COMMAND}`", missing.join(", ")))
+        if missing.is_empty() { Ok(()) } else { Err(LogError::MissingColumns(missing)) }
     }
 
     fn field<'a>(&self, fields: &'a [Cow<'a, str>], name: &str) -> Option<&'a str> {
@@ -123,7 +118,7 @@ impl Columns {
     }
 
     /// An aligned table may cut an id off before the dot that marks a step.
-    fn is_step(&self, fields: &[Cow<'_, str>], last: &LastJob) -> Result<bool, String> {
+    fn is_step(&self, fields: &[Cow<'_, str>], last: &LastJob) -> Result<bool, LogError> {
         let (id, text) = (self.id(fields), |name| self.field(fields, name));
         let Some(beginning) = id.strip_suffix('+').filter(|_| !id.contains('.')) else {
             return Ok(id.contains('.'));
@@ -143,22 +138,20 @@ impl Columns {
         {
             return Ok(true);
         }
-        Err(format!(
-            "the id {id:?} is cut short, and may be a job's or a step's; save the log with `{COMMAND}`"
-        ))
+        Err(LogError::TruncatedId(id.into()))
     }
 
     pub(super) fn row<'a>(
         &self,
         fields: &'a [Cow<'a, str>],
         last: &LastJob,
-    ) -> Result<Row<'a>, String> {
+    ) -> Result<Row<'a>, LogError> {
         let text = |name: &str| self.field(fields, name);
         let value = |name: &str, parse: Parse| {
             let given = text(name).filter(|text| !NOTHING.iter().any(|word| spells(text, word)));
             let parse = |text: &str| {
                 parse(name, text).map_err(|cause| match text.ends_with('+') {
-                    true => complaint(name, text, "whole; save the log with `sacct -P`"),
+                    true => bad_field(name, text, "whole; save the log with `sacct -P`"),
                     false => cause,
                 })
             };
@@ -170,7 +163,7 @@ impl Columns {
         let (submit, start) = (value("Submit", instant)?, value("Start", instant)?);
         let end = value("End", instant)?;
         // The dates are local, so their difference is an hour off when the clocks change.
-        let run = (value("ElapsedRaw", number)?.or(value("Elapsed", span)?))
+        let run = (value("ElapsedRaw", number)?.or(value("Elapsed", clock_time)?))
             .or(start.zip(end).map(|(start, end)| end - start));
         let minutes = value("TimelimitRaw", number)?;
         let requested = value("Timelimit", limit)?.or(minutes.map(|minutes| minutes * 60.0));
@@ -183,7 +176,7 @@ impl Columns {
         ];
         let mut counts =
             counts.into_iter().filter_map(|(name, parse)| value(name, parse).transpose());
-        let cores = counts.find(|cores| *cores != Ok(0.0)).transpose()?;
+        let cores = counts.find(|cores| !matches!(cores, Ok(0.0))).transpose()?;
         let state = text("State").unwrap_or_default();
         if spells(state, "pending") || text("Start").is_some() && start.is_none() {
             return Ok(Row::Skipped(Skip::NeverStarted));
@@ -204,7 +197,7 @@ impl Columns {
     }
 }
 
-/// In any case, and perhaps cut short with a `+`.
+/// Whether `text` is `word` in any case, perhaps cut short with a `+`.
 fn spells(text: &str, word: &str) -> bool {
     match text.strip_suffix('+').filter(|beginning| !beginning.is_empty()) {
         Some(beginning) => {
@@ -215,11 +208,11 @@ fn spells(text: &str, word: &str) -> bool {
 }
 
 /// A limit is whole minutes, so ten days lose nothing as `10-00:00:+`.
-fn limit(name: &str, text: &str) -> Result<f64, String> {
+fn limit(name: &str, text: &str) -> Result<f64, LogError> {
     let clock = text.strip_suffix('+').and_then(|beginning| beginning.split_once('-'));
     match clock.and_then(|(days, clock)| Some((days, clock.get(.."00:00".len())?))) {
-        Some((days, minutes)) => span(name, &format!("{days}-{minutes}:00")),
-        None => span(name, text),
+        Some((days, minutes)) => clock_time(name, &format!("{days}-{minutes}:00")),
+        None => clock_time(name, text),
     }
 }
 
@@ -235,31 +228,31 @@ fn without_offset(text: &str) -> Option<(&str, f64)> {
     Some((text[..at].trim_end(), if text[at..].starts_with('-') { -seconds } else { seconds }))
 }
 
-fn instant(name: &str, text: &str) -> Result<f64, String> {
+fn instant(name: &str, text: &str) -> Result<f64, LogError> {
     let (local, ahead) = without_offset(text).unwrap_or_default();
     let date = humantime::parse_rfc3339_weak(local).ok();
     let since_epoch = date.and_then(|date| date.duration_since(UNIX_EPOCH).ok());
     // A small number is a spreadsheet's count of days, and not `SLURM_TIME_FORMAT=%s`.
     let seconds = || number(name, text).ok().filter(|seconds| *seconds > 1e8);
-    since_epoch.map(|span| span.as_secs_f64() - ahead).or_else(seconds).ok_or_else(|| {
+    since_epoch.map(|time| time.as_secs_f64() - ahead).or_else(seconds).ok_or_else(|| {
         let expected = "a date such as 2024-03-01T08:00:00; save the log with \
                         SLURM_TIME_FORMAT=standard, and not through a spreadsheet";
-        complaint(name, text, expected)
+        bad_field(name, text, expected)
     })
 }
 
 /// Without `--noconvert`, 2048 may be written `2K`.
-fn count(name: &str, text: &str) -> Result<f64, String> {
+fn count(name: &str, text: &str) -> Result<f64, LogError> {
     let (digits, unit) = text.strip_suffix('K').map_or((text, 1.0), |digits| (digits, 1024.0));
     let value = number(name, digits).ok().map(|value| value * unit);
     (value.filter(|value| unit > 1.0 || value.fract() == 0.0).map(f64::round))
-        .ok_or_else(|| complaint(name, text, "a number of cores"))
+        .ok_or_else(|| bad_field(name, text, "a number of cores"))
 }
 
-fn cpus_in_tres(name: &str, text: &str) -> Result<f64, String> {
+fn cpus_in_tres(name: &str, text: &str) -> Result<f64, LogError> {
     let cpus = text.split(',').find_map(|part| part.strip_prefix("cpu="));
     match cpus {
-        None if text.ends_with('+') => Err(complaint(name, text, "whole")),
+        None if text.ends_with('+') => Err(bad_field(name, text, "whole")),
         _ => cpus.map_or(Ok(0.0), |cpus| count(name, cpus)),
     }
 }

@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 
-/// Those that a spreadsheet or `--delimiter` would use, for output without a header.
+/// The delimiters to try on output without a header, as a spreadsheet or `--delimiter` writes them.
 const USUAL_DELIMITERS: [&str; 5] = [";|;", "|", "\t", ";", ","];
 
 pub(super) enum Layout {
     Delimited(String),
-    /// `sacct`'s own table: where each column starts and ends, once the rule under the header
-    /// has told.
+    /// `sacct`'s own table. The rule under the header gives each column's start and end.
     Aligned(Vec<(usize, usize)>),
 }
 
@@ -24,7 +23,7 @@ impl Layout {
         }
     }
 
-    /// Of a line that has at least this many fields.
+    /// Finds a layout that splits the line into at least this many fields.
     pub(super) fn of_row(line: &str, fields: usize) -> Option<Self> {
         let delimited = USUAL_DELIMITERS.into_iter().map(|text| Self::Delimited(text.into()));
         delimited.chain([Self::Aligned(Vec::new())]).find(|it| it.split(line).len() >= fields)

@@ -7,51 +7,41 @@ use std::borrow::Cow;
 
 use columns::{Columns, LastJob, Row};
 use layout::Layout;
-use rustc_hash::FxHashSet;
 
-use super::{Collector, Skip};
+use super::jobs::Collector;
+use crate::error::LogError;
 
-/// Delimiters within one field that are tried before the line is given up.
+/// At most this many delimiters are assumed to lie inside one field of free text.
 const MAX_SURPLUS: usize = 64;
-
-/// Each job's id, submit time and wait. Dumps of adjoining periods both list a job that spans them.
-pub(super) type Runs = FxHashSet<(Box<str>, Option<u64>, Option<u64>)>;
 
 pub(super) struct Reader {
     layout: Layout,
     columns: Columns,
-    /// Absent if the user has named the columns, and perhaps only the first ones.
+    /// The header is `None` if the user has named the columns, perhaps only the first ones.
     header: Option<String>,
     last_job: LastJob,
 }
 
 impl Reader {
-    pub(super) fn recognise(line: &str, named: &[String]) -> Result<Option<Self>, String> {
+    pub(super) fn recognise(line: &str, named: &[String]) -> Result<Option<Self>, LogError> {
         let layout = Layout::of_header(line);
         let mut names = layout.split(line);
         // `--parsable` ends each line with the delimiter.
         names.truncate(names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
         let columns = Columns::new(names);
-        let reader = if columns.look_like_a_header() {
-            Self { layout, columns, header: Some(line.into()), last_job: LastJob::default() }
+        let (layout, columns, header) = if columns.look_like_a_header() {
+            (layout, columns, Some(line.into()))
         } else if named.is_empty() {
             return Ok(None);
         } else {
-            let layout = Layout::of_row(line, named.len()).ok_or_else(|| {
-                format!("--columns names {} columns, and this line has fewer", named.len())
-            })?;
-            Self {
-                layout,
-                columns: Columns::new(named),
-                header: None,
-                last_job: LastJob::default(),
-            }
+            let layout = Layout::of_row(line, named.len());
+            (layout.ok_or(LogError::FewerColumnsThanNamed(named.len()))?, Columns::new(named), None)
         };
-        reader.columns.check()?;
-        Ok(Some(reader))
+        columns.check()?;
+        Ok(Some(Self { layout, columns, header, last_job: LastJob::default() }))
     }
 
-    pub(super) fn read(&mut self, line: &str, collector: &mut Collector) -> Result<(), String> {
+    pub(super) fn read(&mut self, line: &str, collector: &mut Collector) -> Result<(), LogError> {
         if self.header.as_deref() == Some(line) || self.layout.learn_from_rule(line) {
             return Ok(());
         }
@@ -61,11 +51,11 @@ impl Reader {
             return Ok(());
         }
         if fields.len() < wanted {
-            // Further lines of a script in the last column, as `sbatch --wrap` leaves them.
+            // `sbatch --wrap` leaves a script in the last column, and its further lines are short.
             let continues = self.columns.free_text().last() == Some(wanted - 1)
                 && fields.len() < wanted.div_ceil(2);
-            let cause = || format!("expected {wanted} columns, and this line has {}", fields.len());
-            return if continues { Ok(()) } else { Err(cause()) };
+            let cause = LogError::ColumnCount { expected: wanted, found: fields.len() };
+            return if continues { Ok(()) } else { Err(cause) };
         }
         let outcome = self.take(&fields, collector);
         if outcome.is_ok() {
@@ -83,27 +73,20 @@ impl Reader {
         outcome
     }
 
-    fn take(&mut self, fields: &[Cow<'_, str>], collector: &mut Collector) -> Result<(), String> {
+    fn take(&mut self, fields: &[Cow<'_, str>], collector: &mut Collector) -> Result<(), LogError> {
         let wanted = self.columns.len();
         let may_run_over =
             self.header.is_none() || self.columns.free_text().last() == Some(wanted - 1);
         if !may_run_over && fields[wanted..].iter().any(|field| !field.is_empty()) {
-            return Err(format!("expected {wanted} columns, and this line has {}", fields.len()));
+            return Err(LogError::ColumnCount { expected: wanted, found: fields.len() });
         }
         match self.columns.row(fields, &self.last_job)? {
             Row::Step => return Ok(()),
             Row::Skipped(reason) => collector.skip(reason),
-            Row::Job(record) => {
-                let bits = |time: Option<f64>| time.map(f64::to_bits);
-                let run = (record.id.into(), bits(record.submit), bits(record.wait));
-                // An aligned table cuts a long id short, and marks it so.
-                let is_identified = !record.id.is_empty() && !record.id.ends_with('+');
-                if is_identified && !collector.sacct_runs.insert(run) {
-                    collector.skip(Skip::Duplicate);
-                } else {
-                    collector.add(&record);
-                }
-            }
+            // An aligned table cuts a long id short, and marks it so.
+            Row::Job(job) if job.id.is_empty() || job.id.ends_with('+') => collector.add(&job),
+            // Dumps of adjoining periods both list a job that spans them.
+            Row::Job(job) => collector.add_once(&job),
         }
         self.last_job = self.columns.last_job(fields);
         Ok(())

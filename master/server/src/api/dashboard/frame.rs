@@ -8,10 +8,10 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use maud::{DOCTYPE, Markup, html};
 use serde::Serialize;
+use topcluster_api::Problem;
 
 use crate::api::ApiError;
 use crate::api::caller::Caller;
-use crate::views::Problem;
 
 pub(super) type Page = Result<Html<String>, ApiError>;
 

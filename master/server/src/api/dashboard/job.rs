@@ -3,13 +3,13 @@
 use axum::extract::{Path, State};
 use axum::response::Redirect;
 use maud::{Markup, html};
+use topcluster_api::{JobNode, Seconds};
 use topcluster_model::JobId;
 
 use super::frame::{Page, badge, duration, page, table, word};
 use crate::api::caller::Caller;
 use crate::api::{ApiError, jobs};
 use crate::master::Master;
-use crate::views::{JobNode, Seconds};
 
 pub(super) async fn show(master: State<Master>, caller: Caller, Path(id): Path<JobId>) -> Page {
     let job = jobs::status(master.clone(), caller.clone(), Path(id)).await?.0;

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use axum::extract::{Query, State};
 use maud::{Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use topcluster_api::{JobFilter, JobStatus, Order};
 
 use super::frame::{Page, badge, duration, page, table};
 use crate::api::ApiError;
 use crate::api::caller::Caller;
 use crate::master::Master;
-use crate::views::{JobFilter, JobStatus, Order};
 
 const PAGE: usize = 50;
 /// More than its column shows.

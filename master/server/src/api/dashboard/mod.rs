@@ -14,7 +14,6 @@ use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::map_response;
 use axum::routing::{get, post};
-pub(super) use session::token_in_cookie;
 
 use crate::master::Master;
 

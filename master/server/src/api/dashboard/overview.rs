@@ -5,15 +5,15 @@ use std::time::Duration;
 use axum::extract::{Query, State};
 use maud::{Markup, PreEscaped, html};
 use serde::Deserialize;
+use topcluster_api::{JobFilter, Order};
 use topcluster_chart::{Axis, Line, LineChart};
+use topcluster_control::Sample;
 
 use super::frame::{Page, page, tile};
 use super::{jobs, site};
 use crate::api::caller::Caller;
-use crate::history::{self, Sample};
+use crate::clock::now;
 use crate::master::Master;
-use crate::state::now;
-use crate::views::{JobFilter, Order};
 
 const RECENT_JOBS: usize = 6;
 
@@ -51,9 +51,10 @@ pub(super) async fn show(
     Query(Options { span }): Query<Options>,
 ) -> Page {
     let (label, unit, units) = span.axis();
-    let samples = history::recent(&master, Duration::from_secs(unit * units)).await?;
-    let (current, tallies) =
-        master.state.ask(|state| (Sample::of(state), state.tallies.clone())).await?;
+    let since = now().since_epoch().saturating_sub(Duration::from_secs(unit * units));
+    let samples = master.stored(move |archive| archive.samples(since)).await?;
+    let (current, counters) =
+        master.state.read(|control| (control.sample(), control.counters().clone())).await?;
     let newest =
         JobFilter { order: Order::Newest, limit: Some(RECENT_JOBS), ..JobFilter::default() };
     let recent = crate::api::jobs::list(State(master), caller.clone(), Query(newest)).await?;
@@ -73,9 +74,9 @@ pub(super) async fn show(
         #summary data-live {
             .tiles {
                 (tile("Jobs with hosts", current.active, format_args!("{} queued", current.queued)))
-                (tile("Cores held", current.held_cores, format_args!("of {}", current.cores)))
+                (tile("Cores held", current.allocated_cores, format_args!("of {}", current.cores)))
                 (tile("VMs running", current.running_vms, format_args!("{} in the pool", current.pooled_vms)))
-                (site::hit_rate(&tallies))
+                (site::hit_rate(&counters))
             }
             .heading {
                 h2 { "Utilisation" }
@@ -84,7 +85,7 @@ pub(super) async fn show(
                 } }
             }
             .columns {
-                (chart("Cores", [line("held", |it| it.held_cores), line("of hosts that are up", |it| it.cores).dashed()]))
+                (chart("Cores", [line("held", |it| it.allocated_cores), line("of hosts that are up", |it| it.cores).dashed()]))
                 (chart("Jobs", [line("with hosts", |it| it.active), line("queued", |it| it.queued)]))
             }
             h2 { "Latest jobs" }

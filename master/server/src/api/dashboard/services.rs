@@ -41,7 +41,7 @@ fn service(service: &ServiceStatus) -> Markup {
             span.soft { "Of " (service.owner) ". Nodes wanted: " (service.wanted_nodes) }
             @if let Some(rate) = service.hit_rate.observed { span.soft { (format!("{rate:.1}")) " requests a second" } }
         }
-        @for note in service.setback.iter().chain(&service.notes) { p.trouble { (note) } }
+        @for note in service.start_failure.iter().chain(&service.notes) { p.trouble { (note) } }
         (table(&["#Job", "Host", "State", "#Planned load", "#Time left", "Endpoints"], service.nodes.iter().map(row), "It has no nodes."))
     }
 }

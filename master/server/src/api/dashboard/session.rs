@@ -1,30 +1,25 @@
 //! Signing in: the browser keeps a token in a cookie that scripts cannot read.
 
 use axum::extract::State;
-use axum::http::header::{COOKIE, SET_COOKIE};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
+use axum::http::header::SET_COOKIE;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::{Extension, Form};
 use maud::html;
 use serde::Deserialize;
+use topcluster_api::Problem;
 
 use super::frame::{page, trouble};
 use crate::api::Peer;
+use crate::api::authentication::SESSION_COOKIE;
 use crate::api::caller::Caller;
 use crate::master::Master;
-use crate::views::Problem;
 
-const NAME: &str = "__Host-topcluster=";
 const ATTRIBUTES: &str = "Path=/; Secure; HttpOnly; SameSite=Lax";
 
 #[derive(Deserialize)]
 pub(super) struct SignIn {
     token: String,
-}
-
-pub(in crate::api) fn token_in_cookie(headers: &HeaderMap) -> Option<&str> {
-    let cookies = headers.get(COOKIE)?.to_str().ok()?;
-    cookies.split(';').find_map(|cookie| cookie.trim().strip_prefix(NAME))
 }
 
 pub(super) async fn form() -> Html<String> {
@@ -38,8 +33,10 @@ pub(super) async fn sign_in(
 ) -> Response {
     let token = form.token.trim();
     match Caller::of_token(&master, token, matches!(peer, Peer::Tunnel(_))).await {
-        Ok(_) => ([(SET_COOKIE, format!("{NAME}{token}; {ATTRIBUTES}"))], Redirect::to("/"))
-            .into_response(),
+        Ok(_) => {
+            ([(SET_COOKIE, format!("{SESSION_COOKIE}{token}; {ATTRIBUTES}"))], Redirect::to("/"))
+                .into_response()
+        }
         Err(error) => {
             (StatusCode::FORBIDDEN, render(Some(Problem::at(0, error.to_string())))).into_response()
         }
@@ -47,7 +44,7 @@ pub(super) async fn sign_in(
 }
 
 pub(super) async fn sign_out() -> impl IntoResponse {
-    ([(SET_COOKIE, format!("{NAME}; Max-Age=0; {ATTRIBUTES}"))], Redirect::to("/sign-in"))
+    ([(SET_COOKIE, format!("{SESSION_COOKIE}; Max-Age=0; {ATTRIBUTES}"))], Redirect::to("/sign-in"))
 }
 
 fn render(problem: Option<Problem>) -> Html<String> {

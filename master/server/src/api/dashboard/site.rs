@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use axum::extract::State;
 use maud::{Markup, html};
+use topcluster_api::{ApplicationStatus, CacheEntry, CacheState, HostStatus};
+use topcluster_control::Counters;
 
 use super::frame::{Page, badge, duration, page, table, tile};
 use crate::api::caller::Caller;
 use crate::api::{applications, cache, hosts};
 use crate::master::Master;
-use crate::state::Tallies;
-use crate::views::{ApplicationStatus, CacheEntry, CacheState, HostStatus};
 
 pub(super) async fn hosts(master: State<Master>, caller: Caller) -> Page {
     let hosts = hosts::list(master.clone(), caller.clone()).await?.0;
@@ -36,19 +36,22 @@ pub(super) async fn hosts(master: State<Master>, caller: Caller) -> Page {
     Ok(page(Some(&caller), "Hosts", &body))
 }
 
-pub(super) fn hit_rate(tallies: &Tallies) -> Markup {
+pub(super) fn hit_rate(counters: &Counters) -> Markup {
     let (hits, all) =
-        (tallies.paused + tallies.saved, tallies.paused + tallies.saved + tallies.cold);
+        (counters.paused + counters.saved, counters.paused + counters.saved + counters.cold);
     let rate = (100 * hits).checked_div(all).map_or("–".into(), |percent| format!("{percent}%"));
     tile(
         "Cache hit rate",
         rate,
-        format_args!("{} paused, {} saved, {} cold", tallies.paused, tallies.saved, tallies.cold),
+        format_args!(
+            "{} paused, {} saved, {} cold",
+            counters.paused, counters.saved, counters.cold
+        ),
     )
 }
 
 pub(super) async fn cache(master: State<Master>, caller: Caller) -> Page {
-    let tallies = master.state.ask(|state| state.tallies.clone()).await?;
+    let counters = master.state.read(|control| control.counters().clone()).await?;
     let mut vms = cache::list(master, caller.clone()).await?.0;
     vms.sort_by(|a, b| b.score.total_cmp(&a.score));
     let in_tier = |state| vms.iter().filter(move |vm| vm.state == state);
@@ -72,7 +75,7 @@ pub(super) async fn cache(master: State<Master>, caller: Caller) -> Page {
         h1 { "Cache" }
         #cache data-live {
             .tiles {
-                (hit_rate(&tallies))
+                (hit_rate(&counters))
                 (tile("Paused", paused.clone().count(), format_args!("{} MiB of memory", paused.map(|vm| vm.memory_mib).sum::<u64>())))
                 (tile("Saved", saved.clone().count(), format_args!("{} MiB of disk", saved.map(|vm| vm.disk_mib).sum::<u64>())))
             }

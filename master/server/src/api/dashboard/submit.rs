@@ -7,12 +7,12 @@ use axum::response::{Html, IntoResponse, Redirect, Response};
 use maud::html;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
+use topcluster_api::Problem;
 
 use super::frame::{page, trouble};
 use crate::api::caller::Caller;
 use crate::api::submit::{Terms, submit};
 use crate::master::Master;
-use crate::views::Problem;
 
 #[derive(Deserialize)]
 pub(super) struct Typed {

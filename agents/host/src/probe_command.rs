@@ -1,0 +1,44 @@
+//! `--probe`: boots an image that is not on offer yet, beside an agent that may be running.
+
+use std::path::Path;
+
+use tokio::time::Instant;
+use topcluster_machine::FileError;
+
+use crate::accelerator;
+use crate::agent_disk::AgentDisk;
+use crate::config::Config;
+use crate::hypervisor::Hypervisor;
+use crate::images::{self, ImageError};
+use crate::vm::{self, VmDir, VmError};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ProbeError {
+    #[error("this host's configuration has no [vms] table")]
+    NoVms,
+    #[error(transparent)]
+    Image(#[from] ImageError),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("the guest did not start: {0}")]
+    Vm(#[from] VmError),
+}
+
+pub(crate) async fn run(config: Config, image: &Path) -> Result<String, ProbeError> {
+    let (settings, image) = (config.relay_settings(), images::read(image)?);
+    let host = Hypervisor::new(config.vms.ok_or(ProbeError::NoVms)?, &settings, config.node_agent)?;
+    // The disk lies among the VMs, so the next agent removes it if this process is killed.
+    let disks = host.vms_dir().join(format!("agent-{}", std::process::id()));
+    let agent_disk = AgentDisk::current(&host.node_agent, &disks, None)?;
+    let outcome = async {
+        let qemu_version = host.libvirt.qemu_version().await?;
+        let accelerator = accelerator::choose(&host, &image, &agent_disk, qemu_version).await?;
+        let began = Instant::now();
+        vm::probe(&host, &image, &agent_disk, accelerator).await?;
+        Ok::<_, VmError>((accelerator, began.elapsed()))
+    }
+    .await;
+    VmDir::at(disks).remove().await;
+    let (accelerator, boot_time) = outcome?;
+    Ok(format!("the guest answered after {boot_time:.1?} with {accelerator}"))
+}

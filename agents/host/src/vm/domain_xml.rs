@@ -1,0 +1,217 @@
+//! A VM as libvirt describes it.
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+
+use quick_xml::escape::escape;
+use topcluster_model::RunMode;
+use topcluster_protocol::guest::{
+    AGENT_DISK_SERIAL, Boot, Firmware, ImageManifest, KEY_DISK_SERIAL, PORT_NAME,
+};
+use topcluster_protocol::host::Accelerator;
+
+use super::dir::VmDir;
+use crate::addresses::{mac_of, tap_of};
+use crate::libvirt::METADATA_NAMESPACE;
+
+/// x86-64-v2, which EL9 needs. The Intel models of that level would make guests isolate page
+/// tables against Meltdown, and emulated AVX is slower than going without.
+const EMULATED_CPU: &str = "<cpu mode='custom' match='exact' check='none'>
+    <model fallback='forbid'>qemu64</model>
+    <feature policy='require' name='ssse3'/>
+    <feature policy='require' name='sse4.1'/>
+    <feature policy='require' name='sse4.2'/>
+    <feature policy='require' name='popcnt'/>
+    <feature policy='require' name='lahf_lm'/>
+  </cpu>";
+
+/// By default the cache grows to 1 GiB, far beyond the memory that is reserved for QEMU.
+const TRANSLATION_CACHE: &str = "<tcg><tb-cache unit='MiB'>64</tb-cache></tcg>";
+
+pub(super) struct DomainSpec<'a> {
+    pub(super) name: &'a str,
+    pub(super) uuid: &'a str,
+    /// Tells this agent's domains from all others.
+    pub(super) mark: &'a str,
+    pub(super) cores: u32,
+    pub(super) memory_mib: u64,
+    pub(super) accelerator: Accelerator,
+    pub(super) image: &'a ImageManifest,
+    pub(super) dir: &'a VmDir,
+    /// The bridge and the address; absent in a probe boot.
+    pub(super) network: Option<(&'a str, Ipv4Addr)>,
+}
+
+impl DomainSpec<'_> {
+    pub(super) fn xml(&self) -> String {
+        let Self { cores, memory_mib, image, dir, .. } = self;
+        let (kind, features, cpu) = match self.accelerator {
+            Accelerator::Kvm => ("kvm", "", "<cpu mode='host-passthrough'/>"),
+            Accelerator::Tcg => ("qemu", TRANSLATION_CACHE, EMULATED_CPU),
+        };
+        let (os, video) = boot_elements(&image.boot, dir);
+        let key_disk = (image.mode == RunMode::Registered)
+            .then(|| read_only_disk(&dir.key_disk(), "vdc", KEY_DISK_SERIAL));
+        // The disk's cache is `unsafe` because no VM is used again after its host has crashed.
+        format!(
+            "<domain type='{kind}'>
+  <name>{name}</name>
+  <uuid>{uuid}</uuid>
+  <metadata>
+    <topcluster:agent xmlns:topcluster='{METADATA_NAMESPACE}'>{mark}</topcluster:agent>
+  </metadata>
+  <memory unit='MiB'>{memory_mib}</memory>
+  <vcpu>{cores}</vcpu>
+  {os}
+  <features><acpi/><apic/>{features}</features>
+  {cpu}
+  <clock offset='utc'/>
+  <on_poweroff>destroy</on_poweroff>
+  <on_reboot>destroy</on_reboot>
+  <on_crash>destroy</on_crash>
+  <devices>
+    <disk type='file' device='disk'>
+      <driver name='qemu' type='qcow2' cache='unsafe' discard='unmap'/>
+      <source file='{disk}'/>
+      <backingStore type='file'>
+        <format type='qcow2'/>
+        <source file='{base}'/>
+        <backingStore/>
+      </backingStore>
+      <target dev='vda' bus='virtio'/>
+    </disk>
+    {agent_disk}
+    {key_disk}
+    <controller type='virtio-serial' ports='2'/>
+    <channel type='unix'>
+      <source mode='bind' path='{port}'/>
+      <target type='virtio' name='{PORT_NAME}'/>
+    </channel>
+    <serial type='unix'><source mode='bind' path='{console}'/></serial>
+    {interface}
+    {video}
+    <controller type='usb' model='none'/>
+    <memballoon model='none'/>
+  </devices>
+</domain>",
+            name = escape(self.name),
+            uuid = escape(self.uuid),
+            mark = escape(self.mark),
+            disk = quoted(&dir.disk()),
+            base = quoted(&image.disk),
+            agent_disk = read_only_disk(&dir.agent_disk(), "vdb", AGENT_DISK_SERIAL),
+            key_disk = key_disk.unwrap_or_default(),
+            port = quoted(&dir.port()),
+            console = quoted(&dir.console()),
+            interface = self.network.map(interface).unwrap_or_default(),
+        )
+    }
+}
+
+/// Some images' GRUB does not start without a screen.
+const VIDEO: &str = "<video><model type='vga'/></video>";
+
+fn boot_elements(boot: &Boot, dir: &VmDir) -> (String, &'static str) {
+    let machine = |name| format!("<type arch='x86_64' machine='{name}'>hvm</type>");
+    match boot {
+        Boot::Kernel { kernel, initrd, command_line } => {
+            let (pc, kernel, initrd) = (machine("pc"), quoted(kernel), quoted(initrd));
+            let os = format!(
+                "<os>{pc}<kernel>{kernel}</kernel><initrd>{initrd}</initrd><cmdline>{}</cmdline></os>",
+                escape(command_line)
+            );
+            (os, "")
+        }
+        Boot::Disk { firmware: Firmware::Bios } => (format!("<os>{}</os>", machine("pc")), VIDEO),
+        // Some distributions build OVMF for Q35 only.
+        Boot::Disk { firmware: Firmware::Uefi } => {
+            let (q35, variables) = (machine("q35"), quoted(&dir.firmware_variables()));
+            let unsigned = "<firmware><feature name='secure-boot' enabled='no'/></firmware>";
+            (format!("<os firmware='efi'>{q35}{unsigned}<nvram>{variables}</nvram></os>"), VIDEO)
+        }
+    }
+}
+
+fn read_only_disk(path: &Path, device: &str, serial: &str) -> String {
+    format!(
+        "<disk type='file' device='disk'>
+      <driver name='qemu' type='raw'/>
+      <source file='{}'/>
+      <target dev='{device}' bus='virtio'/>
+      <serial>{serial}</serial>
+      <readonly/>
+    </disk>",
+        quoted(path)
+    )
+}
+
+fn interface((bridge, address): (&str, Ipv4Addr)) -> String {
+    format!(
+        "<interface type='bridge'>
+      <source bridge='{}'/>
+      <mac address='{}'/>
+      <target dev='{}'/>
+      <model type='virtio'/>
+      <rom enabled='no'/>
+    </interface>",
+        escape(bridge),
+        mac_of(address),
+        tap_of(address)
+    )
+}
+
+fn quoted(path: &Path) -> String {
+    escape(path.to_string_lossy()).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use quick_xml::Reader;
+    use quick_xml::events::Event;
+
+    use super::*;
+
+    fn elements_with(text: &str) -> Vec<Vec<u8>> {
+        let image = ImageManifest {
+            format: 1,
+            os: text.into(),
+            revision: text.into(),
+            mode: RunMode::Registered,
+            slurmd: None,
+            shared: false,
+            disk: text.into(),
+            groups: Vec::new(),
+            boot: Boot::Kernel {
+                kernel: text.into(),
+                initrd: text.into(),
+                command_line: text.into(),
+            },
+        };
+        let domain = DomainSpec {
+            name: text,
+            uuid: text,
+            mark: text,
+            cores: 1,
+            memory_mib: 256,
+            accelerator: Accelerator::Tcg,
+            image: &image,
+            dir: &VmDir::at(text.into()),
+            network: Some((text, Ipv4Addr::new(10, 77, 1, 10))),
+        };
+        let xml = domain.xml();
+        assert!(xml.contains("52:54:0a:4d:01:0a"));
+        let (mut reader, mut names) = (Reader::from_str(&xml), Vec::new());
+        loop {
+            match reader.read_event().unwrap() {
+                Event::Start(tag) | Event::Empty(tag) => names.push(tag.name().0.to_vec()),
+                Event::Eof => return names,
+                _ => {}
+            }
+        }
+    }
+
+    #[test]
+    fn no_name_or_path_adds_an_element() {
+        assert_eq!(elements_with("'/><hostdev/>&\""), elements_with("plain"));
+    }
+}

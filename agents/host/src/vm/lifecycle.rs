@@ -1,0 +1,335 @@
+//! One VM's life, driven by one task.
+//!
+//! ```text
+//!        Obtain: boot, bind         Shelve: wipe, pause          Shelve: save
+//! (new) --------------------> Bound --------------------> Paused -------------> Saved
+//!                               ^                           |                     |
+//!                               +--- Obtain: resume, bind --+------- restore -----+
+//! ```
+//!
+//! `Destroy` or any failure, in or between these phases, removes the VM.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::unistd::Pid;
+use tokio::sync::mpsc::Receiver;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, timeout};
+use topcluster_machine::{FileError, OnFile};
+use topcluster_model::{NodeId, Tier, VmId, VmLoss};
+use topcluster_protocol::guest::{GuestToHost, HostToGuest, Tenant};
+use topcluster_protocol::host::VmOrder;
+use topcluster_protocol::node::NodeOrder;
+use topcluster_protocol::ticks;
+use topcluster_relay::{VmCommand, VmEvent, VmEvents, VmPort};
+
+use super::confinement::CHECK_INTERVAL;
+use super::dir::VmDir;
+use super::domain_xml::DomainSpec;
+use super::error::VmError;
+use super::record::{Confinement, Phase, Record, Tenancy};
+use super::state::Vm;
+use super::{console, failed, instance, key_disk};
+use crate::hypervisor::Hypervisor;
+
+const FAILED_CONSOLES_KEPT: usize = 100;
+const USAGE_INTERVAL: Duration = Duration::from_secs(30);
+const WIPE_TIME: Duration = Duration::from_secs(60);
+
+pub(crate) async fn drive(host: Arc<Hypervisor>, id: VmId, mut vm: Option<Vm>, port: VmPort) {
+    let VmPort { mut commands, destroy, events } = port;
+    let log = VmDir::at(host.vms_dir().join(id.to_string())).console_log();
+    let end = tokio::select! {
+        biased;
+        order = destroy => match order {
+            Ok(cause) => Ok(cause),
+            // The agent is stopping, and its successor takes the VM over.
+            Err(_) => return,
+        },
+        Err(error) = run(host, id, &mut vm, &mut commands, &events) => Err(error),
+        never = console::forward(log, &events) => match never {},
+    };
+    let end = match (end, &vm) {
+        // Nothing is wrong with the VM, so its console and disk are not kept.
+        (Err(VmError::Owner(error)), _) => Ok(VmLoss::Failed(error.to_string())),
+        (Err(error), Some(vm)) => vm.loss_caused_by_allocation().await.ok_or(error),
+        (end, _) => end,
+    };
+    let console = match vm {
+        Some(vm) => {
+            vm.report_usage(&events);
+            vm.remove(end.is_err(), &events).await
+        }
+        None => String::new(),
+    };
+    match &end {
+        Ok(cause) => tracing::info!("VM {id} is gone: {cause}"),
+        Err(error) => tracing::warn!("VM {id} is gone: {error}{console}"),
+    }
+    events.gone(end.unwrap_or_else(|error| match error {
+        VmError::BootTimedOut => VmLoss::BootTimedOut,
+        VmError::HeartbeatLost => VmLoss::HeartbeatLost,
+        error => VmLoss::Failed(format!("{error}{console}")),
+    }));
+}
+
+/// Puts the VM in `slot` before creating anything, so that the caller can clean up.
+async fn run(
+    host: Arc<Hypervisor>,
+    id: VmId,
+    slot: &mut Option<Vm>,
+    commands: &mut Receiver<VmCommand>,
+    events: &VmEvents,
+) -> Result<Infallible, VmError> {
+    let vm = match slot {
+        Some(survivor) => survivor.take_over(events).await.and(Ok(survivor))?,
+        None => loop {
+            if let VmCommand::Obtain { order, keeper } = next(commands).await {
+                let tenancy = look_up_owner(*order).await?;
+                break Vm::create(host, id, slot, tenancy, keeper, events).await?;
+            }
+        },
+    };
+    loop {
+        match vm.record.phase.clone() {
+            Phase::Bound(tenancy) => vm.serve(&tenancy, commands, events).await?,
+            Phase::Paused | Phase::Saved => vm.wait_in_pool(commands, events).await?,
+        }
+    }
+}
+
+/// Waits for ever once the channel closes, since `VmPort::destroy` then ends the task.
+async fn next(commands: &mut Receiver<VmCommand>) -> VmCommand {
+    match commands.recv().await {
+        Some(command) => command,
+        None => std::future::pending().await,
+    }
+}
+
+async fn look_up_owner(order: VmOrder) -> Result<Tenancy, VmError> {
+    let name = order.owner.clone();
+    let owner = spawn_blocking(move || topcluster_machine::unprivileged_account(&name)).await??;
+    Ok(Tenancy { order, owner })
+}
+
+impl Vm {
+    async fn create<'a>(
+        host: Arc<Hypervisor>,
+        id: VmId,
+        slot: &'a mut Option<Self>,
+        tenancy: Tenancy,
+        keeper: Option<Pid>,
+        events: &VmEvents,
+    ) -> Result<&'a mut Self, VmError> {
+        let spec = tenancy.order.create.as_ref().ok_or(VmError::Stopped)?;
+        let no_image = || VmError::NoImage(spec.image.clone());
+        let catalogue = host.catalogue.borrow().clone().ok_or_else(no_image)?;
+        let image = catalogue.images.get(&spec.image).ok_or_else(no_image)?;
+        let lease = host.addresses.lease().ok_or(VmError::NoAddress)?;
+        let dir = VmDir::at(host.vms_dir().join(id.to_string()));
+        let record = Record {
+            format: Record::FORMAT,
+            boot_id: host.boot_id.clone(),
+            id,
+            name: tenancy.order.name.clone(),
+            uuid: instance::new_uuid()?,
+            cores: spec.cores,
+            address: lease.address,
+            phase: Phase::Bound(Box::new(tenancy.clone())),
+            confinement: Confinement::default(),
+        };
+        let domain = DomainSpec {
+            name: &record.name,
+            uuid: &record.uuid,
+            mark: &host.mark,
+            cores: spec.cores,
+            memory_mib: spec.memory_mib,
+            accelerator: catalogue.accelerator,
+            image,
+            dir: &dir,
+            network: Some((&host.config.bridge, record.address)),
+        };
+        let xml = domain.xml();
+        let vm = slot.insert(Self::new(host, dir, record, lease));
+        vm.bring_up(&tenancy, events, async |vm| {
+            vm.instance.dir.create(&image.disk, &catalogue.agent_disk.path).await?;
+            vm.begin_tenancy(&tenancy.owner, keeper)?;
+            vm.instance.domain.create(vm.pinning()(&xml), false).await?;
+            vm.find_qemu()?;
+            vm.run_confined().await?;
+            vm.instance.guest().await?.booted().await
+        })
+        .await?;
+        Ok(vm)
+    }
+
+    async fn take_over(&mut self, events: &VmEvents) -> Result<(), VmError> {
+        let Phase::Bound(tenancy) = self.record.phase.clone() else { return Ok(()) };
+        self.bring_up(&tenancy, events, async |vm| vm.follow_keeper().await.map(drop)).await?;
+        events.send(VmEvent::Relinked).await;
+        Ok(())
+    }
+
+    async fn bring_up(
+        &mut self,
+        Tenancy { order, owner }: &Tenancy,
+        events: &VmEvents,
+        start: impl AsyncFnOnce(&mut Self) -> Result<(), VmError>,
+    ) -> Result<(), VmError> {
+        let (began, node, address) = (Instant::now(), order.node, self.record.address);
+        let network = self.host.config.network(address);
+        let bind = async {
+            start(self).await?;
+            let tenant = Tenant { node, owner: owner.clone(), shares: self.shares() };
+            self.instance.guest().await?.bind(&order.name, Some(network), Some(tenant)).await
+        };
+        timeout(order.boot_timeout, bind).await.map_err(|_| VmError::BootTimedOut)??;
+        events.send(VmEvent::Ready { node, address }).await;
+        tracing::info!("{} serves {node} after {:.3?}", order.name, began.elapsed());
+        Ok(())
+    }
+
+    async fn serve(
+        &mut self,
+        Tenancy { order, .. }: &Tenancy,
+        commands: &mut Receiver<VmCommand>,
+        events: &VmEvents,
+    ) -> Result<(), VmError> {
+        let (node, address) = (order.node, self.record.address);
+        let outgoing = self.instance.guest().await?.outgoing.clone();
+        let (mut heard, mut unsent, mut has_filled) = (Instant::now(), None, false);
+        let (mut checks, mut usage_reports) = (ticks(CHECK_INTERVAL), ticks(USAGE_INTERVAL));
+        let tier = loop {
+            let time_left = order.heartbeat_grace.saturating_sub(heard.elapsed());
+            let guest = self.instance.guest().await?;
+            tokio::select! {
+                Ok(room) = outgoing.reserve(), if unsent.is_some() => {
+                    if let Some(order) = unsent.take() {
+                        room.send(HostToGuest::Order(order));
+                    }
+                }
+                command = next(commands), if unsent.is_none() => match command {
+                    VmCommand::Order(mut order) => {
+                        if let NodeOrder::Join(enrolment) = &mut order {
+                            key_disk::load(&self.instance.dir.key_disk(), enrolment)?;
+                        }
+                        self.open_network_for(&order).await?;
+                        unsent = Some(order);
+                    }
+                    VmCommand::Obtain { .. } => events.send(VmEvent::Ready { node, address }).await,
+                    VmCommand::Shelve(tier) => break tier,
+                },
+                _ = checks.tick() => heard += self.follow_keeper().await?,
+                _ = usage_reports.tick() => self.report_usage(events),
+                message = timeout(time_left, guest.next()) => {
+                    match message.map_err(|_| VmError::HeartbeatLost)?? {
+                        GuestToHost::Report(report) => {
+                            events.send(VmEvent::Report { node, report }).await;
+                        }
+                        GuestToHost::DiskFilled if !has_filled => {
+                            has_filled = true;
+                            self.report_usage(events);
+                        }
+                        // Binding a restarted agent again would run the payload twice.
+                        GuestToHost::Booted => return Err(VmError::Restarted),
+                        _ => {}
+                    }
+                    heard = Instant::now();
+                }
+            }
+        };
+        key_disk::blank(&self.instance.dir.key_disk())?;
+        let guest = self.instance.guest().await?;
+        timeout(WIPE_TIME, guest.wipe()).await.map_err(|_| VmError::WipeTimedOut(WIPE_TIME))??;
+        self.instance.domain.pause().await?;
+        // The VM's next job may belong to another user.
+        let _ = std::fs::remove_file(self.instance.dir.console_log());
+        self.report_usage(events);
+        self.end_tenancy()?;
+        self.enter(Phase::Paused)?;
+        self.shelve(tier, Some(node), events).await
+    }
+
+    async fn wait_in_pool(
+        &mut self,
+        commands: &mut Receiver<VmCommand>,
+        events: &VmEvents,
+    ) -> Result<(), VmError> {
+        let is_saved = self.record.phase == Phase::Saved;
+        let command = tokio::select! {
+            command = next(commands) => command,
+            heard = async { self.instance.guest().await?.next().await }, if !is_saved => {
+                return heard.map(drop);
+            }
+        };
+        match command {
+            VmCommand::Order(_) => {}
+            VmCommand::Shelve(tier) => self.shelve(tier, None, events).await?,
+            VmCommand::Obtain { order, keeper } => {
+                let tenancy = look_up_owner(*order).await?;
+                self.begin_tenancy(&tenancy.owner, keeper)?;
+                // This comes first, so that the next agent never restores memory older than the
+                // disk.
+                self.enter(Phase::Bound(Box::new(tenancy.clone())))?;
+                self.bring_up(&tenancy, events, async |vm| vm.wake(is_saved).await).await?;
+                if is_saved {
+                    let memory = self.instance.dir.memory();
+                    tokio::fs::remove_file(&memory).await.on("remove", &memory)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn wake(&mut self, is_saved: bool) -> Result<(), VmError> {
+        if is_saved {
+            self.restore_confined().await?;
+        }
+        self.run_confined().await
+    }
+
+    /// Moves a pooled VM to `tier`, and reports that. A saved VM stays saved.
+    async fn shelve(
+        &mut self,
+        tier: Tier,
+        last_node: Option<NodeId>,
+        events: &VmEvents,
+    ) -> Result<(), VmError> {
+        if tier == Tier::Saved && self.record.phase == Phase::Paused {
+            self.instance.domain.save(self.instance.dir.memory()).await?;
+            self.instance.disconnect().await;
+            self.record.confinement = Confinement::default();
+            self.enter(Phase::Saved)?;
+        }
+        let tier = if self.record.phase == Phase::Saved { Tier::Saved } else { Tier::Paused };
+        let disk_mib = self.instance.dir.disk_mib();
+        events.send(VmEvent::Shelved { last_node, tier, disk_mib }).await;
+        Ok(())
+    }
+
+    fn enter(&mut self, phase: Phase) -> Result<(), FileError> {
+        self.record.phase = phase;
+        self.instance.dir.store(&self.record)
+    }
+
+    async fn remove(mut self, has_failed: bool, events: &VmEvents) -> String {
+        self.kill();
+        self.instance.stop().await;
+        let (log, mut tail) = (self.instance.dir.console_log(), String::new());
+        if has_failed {
+            tail = console::tail(&log);
+            events.send_last(VmEvent::Console(console::end(&log)));
+            let disk = (self.instance.dir.disk(), "qcow2", self.host.config.keep_failed_disks);
+            for (file, kind, most) in [(log, "log", FAILED_CONSOLES_KEPT), disk] {
+                let kept = self.host.state_dir.join(format!("failed/{}.{kind}", self.record.id));
+                if let Err(error) = failed::keep(&file, &kept, most) {
+                    tracing::warn!("{error}");
+                }
+            }
+        }
+        self.instance.dir.remove().await;
+        tail
+    }
+}

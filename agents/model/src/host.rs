@@ -1,0 +1,77 @@
+//! What a host has and does, in the terms of both its agent and the master.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{AttemptId, Name};
+use crate::terms::{RunMode, Tier};
+
+/// What a keeper knows of its allocation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Keeper {
+    pub attempt: AttemptId,
+    /// The attempt's secret, which the master wrote into the placeholder's script.
+    pub token: String,
+    /// This host's index among the allocation's hosts, from 0.
+    pub position: u32,
+    pub hosts: u32,
+    /// The cores that are allocated on this host.
+    pub cores: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InstallMethod {
+    Build,
+    /// Build, then send the result to the master with `WriteBuild`.
+    BuildAndKeep,
+    /// Get the result from the master with `ReadBuild`.
+    Unpack,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum VmLoss {
+    #[error("it was destroyed as ordered")]
+    Ordered,
+    #[error("its keeper ended")]
+    KeeperLeft,
+    #[error("its agent did not answer in time after it started")]
+    BootTimedOut,
+    #[error("it went over its job's limit on memory")]
+    OutOfMemory,
+    #[error("its heartbeat stopped")]
+    HeartbeatLost,
+    #[error("{0}")]
+    Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    pub name: Name,
+    pub os: Name,
+    /// Changes with the image, the node agent or the hypervisor, which retires pooled VMs.
+    pub revision: Name,
+    pub mode: RunMode,
+    /// Whether a VM that has run one owner's payload may serve another.
+    pub shared: bool,
+    /// If any groups are listed, only their members' jobs get the image.
+    pub groups: Vec<Name>,
+}
+
+/// Whether a node's VM was booted, or resumed from the pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obtained {
+    Cold,
+    Saved,
+    Paused,
+}
+
+impl From<Tier> for Obtained {
+    fn from(tier: Tier) -> Self {
+        match tier {
+            Tier::Paused => Self::Paused,
+            Tier::Saved => Self::Saved,
+        }
+    }
+}

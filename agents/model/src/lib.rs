@@ -1,0 +1,23 @@
+//! The few terms that the master and the agents share.
+
+mod closeness;
+mod dependency;
+pub mod escaping;
+mod host;
+mod ids;
+mod scheduler;
+pub mod service;
+pub mod setup;
+pub mod sizing;
+pub mod staging;
+mod terms;
+
+pub use closeness::{BadLambda, Closeness, Lambda};
+pub use dependency::{Condition, Dependency};
+pub use host::{Image, InstallMethod, Keeper, Obtained, VmLoss};
+pub use ids::{AttemptId, BadId, JobId, Name, NodeId, VmId};
+pub use scheduler::{
+    HostChoice, Inventory, JobEnd, JobRole, Obstacle, OwnerQuery, SchedulerError, SchedulerHost,
+    SchedulerJob, SchedulerJobId, SchedulerJobState, SchedulerKind, SchedulerQueue,
+};
+pub use terms::{Exit, NodeKind, OpenShape, Per, RunMode, Shape, Stream, Tier, VmUsage};

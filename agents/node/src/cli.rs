@@ -1,0 +1,81 @@
+//! The agent's subcommands.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::error::warn;
+use crate::own_command::OwnCommand;
+use crate::{admin_shell, guest, install, remote, runner, service, share};
+
+/// TopCluster's node agent. The scheduler and the other agents start it.
+#[derive(Parser)]
+#[command(name = "topcluster-node", version, no_binary_name = true)]
+enum Command {
+    /// Keep this host's part of an allocation, and run the job here if told to
+    Keep(runner::Keep),
+    /// Run a job for the guest agent
+    Runner {
+        /// The link to the guest agent is standard input
+        #[arg(long)]
+        on_stdin: bool,
+    },
+    /// Run a command on another node of the job
+    Rsh(remote::Rsh),
+    /// Run a service's components on this node
+    Supervise(service::Supervise),
+    /// Install one application for the agent on standard input
+    Install,
+    /// Serve an admin's shell for the agent on standard input
+    AdminShell,
+    /// Remove an installed application
+    Uninstall {
+        /// The directory under which applications are installed
+        #[arg(long)]
+        root: PathBuf,
+        digest: String,
+    },
+    /// Serve directories to a guest, which connects to the socket on standard input
+    Share(share::Share),
+    /// Serve the host from inside a VM
+    Guest,
+}
+
+/// Runs the agent. `arguments` come without the program's name, and `own_command` is what starts
+/// this agent again.
+pub fn main(arguments: impl IntoIterator<Item = OsString>, own_command: Vec<OsString>) -> ExitCode {
+    let command = Command::parse_from(arguments);
+    let agent = OwnCommand(own_command);
+    ExitCode::from(match command {
+        Command::Keep(keep) => block_on(runner::keep(keep, agent), 1),
+        Command::Runner { on_stdin } => block_on(runner::in_guest(on_stdin, agent), 1),
+        Command::Rsh(rsh) => block_on(remote::rsh(rsh), remote::FAILURE),
+        Command::Supervise(options) => block_on(service::supervise(options), 1),
+        Command::Install => block_on(install::work(), 1),
+        Command::AdminShell => block_on(admin_shell::work(), 1),
+        Command::Uninstall { root, digest } => status(install::uninstall(&root, &digest), 1),
+        Command::Share(share) => status(share.serve(), 1),
+        Command::Guest => block_on(guest::serve(agent), 1),
+    })
+}
+
+fn block_on<E: Display>(work: impl Future<Output = Result<u8, E>>, failure: u8) -> u8 {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.map(|runtime| {
+        let result = runtime.block_on(work);
+        // A thread may be reading standard input, and that must not delay the exit.
+        runtime.shutdown_background();
+        status(result, failure)
+    });
+    status(result, failure)
+}
+
+fn status(result: Result<u8, impl Display>, failure: u8) -> u8 {
+    result.unwrap_or_else(|error| {
+        warn(error);
+        failure
+    })
+}

@@ -1,0 +1,84 @@
+//! The files with which a payload reaches the job's other nodes.
+
+use std::fmt::Write as _;
+use std::fs::{self, File};
+use std::io::{self, Write as _};
+use std::net::SocketAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use topcluster_protocol::node::Peer;
+
+use super::handshake::Key;
+use crate::own_command::OwnCommand;
+
+pub(crate) struct RshFiles {
+    /// A line for each core, as both MPICH and Open MPI read it. It holds addresses, because
+    /// physical hosts cannot resolve the names of guests.
+    pub(crate) host_file: PathBuf,
+    /// Like `host_file`, with a line for each of a script's tasks.
+    pub(crate) task_file: PathBuf,
+    pub(crate) rsh: PathBuf,
+    /// The key, and then `ADDRESS:PORT NAME` for each rank whose port is known.
+    peers_file: PathBuf,
+    key: Key,
+    peers: Vec<Peer>,
+}
+
+pub(super) struct Endpoint {
+    pub(super) name: String,
+    /// Port 0 stands for the only node of a job, which has no server.
+    pub(super) address: SocketAddr,
+}
+
+impl RshFiles {
+    /// `directory` must be private.
+    pub(crate) fn write(
+        directory: &Path,
+        agent: &OwnCommand,
+        key: &Key,
+        peers: &[Peer],
+        tasks: &[u32],
+    ) -> io::Result<Self> {
+        let [host_file, task_file, rsh, peers_file] =
+            ["hosts", "tasks", "rsh", "peers"].map(|name| directory.join(name));
+        let lines =
+            |(peer, count): (&Peer, &u32)| format!("{}\n", peer.address).repeat(*count as usize);
+        let cores = peers.iter().map(|peer| (peer, &peer.cores));
+        fs::write(&host_file, cores.map(lines).collect::<String>())?;
+        fs::write(&task_file, peers.iter().zip(tasks).map(lines).collect::<String>())?;
+
+        let words = agent.0.iter().map(|word| word.as_bytes());
+        let words = words.chain([b"rsh", &b"--peers"[..], peers_file.as_os_str().as_bytes()]);
+        let command = shlex::bytes::try_join(words).map_err(|_| io::ErrorKind::InvalidFilename)?;
+        let mut script = File::options().write(true).create_new(true).mode(0o700).open(&rsh)?;
+        script.write_all(&[b"#!/bin/sh\nexec ", &command[..], b" -- \"$@\"\n"].concat())?;
+
+        let rsh_files =
+            Self { host_file, task_file, rsh, peers_file, key: key.clone(), peers: peers.to_vec() };
+        rsh_files.write_peers(if peers.len() == 1 { &[0] } else { &[] })?;
+        Ok(rsh_files)
+    }
+
+    pub(crate) fn write_peers(&self, ports: &[u16]) -> io::Result<()> {
+        let mut list = hex::encode(self.key.0);
+        for (peer, port) in self.peers.iter().zip(ports) {
+            let _ = write!(list, "\n{} {}", SocketAddr::new(peer.address, *port), peer.name);
+        }
+        let draft = self.peers_file.with_extension("new");
+        fs::write(&draft, list)?;
+        fs::rename(draft, &self.peers_file)
+    }
+}
+
+pub(super) fn read_peers(path: &Path) -> io::Result<(Key, Vec<Endpoint>)> {
+    let list = fs::read_to_string(path)?;
+    let mut lines = list.lines();
+    let key = lines.next().and_then(|line| hex::FromHex::from_hex(line).ok()).map(Key);
+    let peers_file = lines.map(|line| {
+        let (address, name) = line.split_once(' ')?;
+        Some(Endpoint { name: name.into(), address: address.parse().ok()? })
+    });
+    key.zip(peers_file.collect()).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}

@@ -1,0 +1,357 @@
+//! The JSON of the API, which the command line prints as it is.
+
+mod access;
+mod files;
+mod prediction;
+mod usage;
+
+use std::time::SystemTime;
+
+pub use access::{IssuedToken, NewToken, Token, Tunnel, munge_purpose};
+pub use files::{KeptFile, SentFile};
+pub use prediction::Prediction;
+use serde::{Deserialize, Serialize};
+use topcluster_addl::Bundle;
+use topcluster_jsdl::{Application, JobDescription, Located, ReadError, Resources};
+use topcluster_model::{JobId, NodeKind, Obtained, RunMode, Shape};
+pub use usage::Usage;
+use utoipa::{IntoParams, ToSchema};
+
+/// The most jobs in one request or answer.
+pub const MAX_PAGE: usize = 500;
+
+/// The body of every answer that is not a success.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ErrorBody {
+    pub error: Problem,
+}
+
+/// An error or a warning, with its place in the submitted document if it has one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    pub message: String,
+    pub line: Option<u32>,
+    pub column: Option<u32>,
+}
+
+impl Problem {
+    /// Line 0 stands for no place in a document.
+    pub fn at(line: u32, message: impl Into<String>) -> Self {
+        Self { message: message.into(), line: Some(line).filter(|line| *line > 0), column: None }
+    }
+}
+
+impl From<ReadError> for Problem {
+    fn from(error: ReadError) -> Self {
+        Self { column: Some(error.column), ..Self::at(error.line, error.to_string()) }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Accepted {
+    #[schema(value_type = u64)]
+    pub id: JobId,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobStatus {
+    #[schema(value_type = u64)]
+    pub id: JobId,
+    pub name: String,
+    pub owner: String,
+    pub state: JobState,
+    /// What the job is doing or waiting for, or why it ended as it did.
+    pub detail: String,
+    pub exit_code: Option<u8>,
+    /// A signal or its wall time ended the payload, and `exit_code` is what a shell would report.
+    #[serde(default)]
+    pub killed: bool,
+    pub attempts: usize,
+    #[serde(with = "humantime_serde")]
+    #[schema(value_type = String, format = DateTime)]
+    pub submitted: SystemTime,
+    /// The scheduler's ids for the placeholder and for an inner job.
+    pub placeholder: Option<String>,
+    pub inner_job: Option<String>,
+    pub nodes: Vec<JobNode>,
+    pub seconds: Seconds,
+    pub prediction: Option<Prediction>,
+    pub sweep: Option<SweepSummary>,
+    #[schema(value_type = Option<u64>)]
+    pub member_of: Option<JobId>,
+}
+
+/// The members are the jobs from `first` on, and the other counts add up to `members`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct SweepSummary {
+    pub members: u64,
+    #[schema(value_type = u64)]
+    pub first: JobId,
+    /// So many from `first` on have had their turn to be sent to the scheduler.
+    pub made: u64,
+    pub queued: u64,
+    pub running: u64,
+    pub completed: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields, default)]
+pub struct JobFilter {
+    /// An admin sees everybody's jobs without it.
+    pub owner: Option<String>,
+    pub state: Option<JobState>,
+    /// A part of the name.
+    pub name: Option<String>,
+    /// The scheduler's id for the job's placeholder or inner job.
+    pub scheduler_id: Option<String>,
+    /// List this sweep's members. Otherwise a sweep is one job.
+    #[param(value_type = Option<u64>)]
+    pub sweep: Option<JobId>,
+    /// With `sweep`, leave out the members that have neither had their turn nor been cancelled alone.
+    pub made: bool,
+    #[param(inline)]
+    pub order: Order,
+    /// The `next` of the page before.
+    #[param(value_type = Option<u64>)]
+    pub after: Option<JobId>,
+    /// At most 500. A page may be short, or empty, and yet have a `next`.
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    #[default]
+    Oldest,
+    Newest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    Queued,
+    Preparing,
+    Running,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobNode {
+    pub name: String,
+    pub host: String,
+    #[schema(value_type = String, pattern = "^(physical|virtual)$")]
+    pub kind: NodeKind,
+    pub cores: u32,
+    pub image: Option<String>,
+    #[schema(value_type = Option<String>, pattern = "^(cold|saved|paused)$")]
+    pub obtained: Option<Obtained>,
+    /// What the node lacked.
+    pub installed: Vec<Installed>,
+    /// A VM's `cpu_seconds`, `peak_memory_mib`, `oom_kills` and `disk_filled`, renewed every 30 s.
+    #[schema(value_type = Option<Object>)]
+    pub usage: Option<topcluster_model::VmUsage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Installed {
+    pub application: String,
+    pub built: bool,
+}
+
+/// Of the last attempt, so far. `queued` counts from submission, earlier attempts included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Seconds {
+    pub queued: f64,
+    pub obtain: f64,
+    pub deploy: f64,
+    /// Joining the scheduler, and the applications' `start` actions.
+    pub start: f64,
+    pub run: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct JobPage {
+    pub jobs: Vec<JobStatus>,
+    /// The `after` of the next page, if there may be one.
+    #[schema(value_type = Option<u64>)]
+    pub next: Option<JobId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobList {
+    /// At most 500.
+    #[schema(value_type = Vec<u64>)]
+    pub ids: Vec<JobId>,
+    /// Spares a job that has its hosts, and such members of a sweep.
+    #[serde(default)]
+    pub only_queued: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Cancelled {
+    pub jobs: Vec<JobStatus>,
+    /// There are no such jobs that the caller may see.
+    #[schema(value_type = Vec<u64>)]
+    pub unknown: Vec<JobId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Explanation {
+    #[schema(value_type = u64)]
+    pub id: JobId,
+    pub state: JobState,
+    /// Sentences, for people.
+    pub reasons: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct HostStatus {
+    pub name: String,
+    pub state: HostState,
+    /// Why it, or one of its images, gets no new jobs.
+    pub reason: Option<String>,
+    pub os: Option<String>,
+    pub cores: u32,
+    pub held_cores: u32,
+    pub memory_mib: u64,
+    pub accelerator: Option<String>,
+    pub images: Vec<ImageStatus>,
+    /// Installed by the admin or under the site prefix.
+    pub applications: Vec<String>,
+    pub running_vms: usize,
+    pub pooled_vms: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum HostState {
+    Up,
+    /// Its agent is not connected.
+    Down,
+    /// The scheduler has powered it down, and powers it up for a job.
+    Asleep,
+    /// By an admin, or in the scheduler.
+    Drained,
+    /// It is in none of the queues that we may use.
+    Unlisted,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ImageStatus {
+    pub name: String,
+    pub os: String,
+    #[schema(value_type = String, pattern = "^(direct|registered)$")]
+    pub mode: RunMode,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct CacheEntry {
+    pub name: String,
+    pub host: String,
+    pub image: String,
+    pub cores: u32,
+    pub memory_mib: u64,
+    pub disk_mib: u64,
+    pub state: CacheState,
+    /// Who alone may reuse it, unless its image is shared.
+    pub owner: Option<String>,
+    pub pinned: bool,
+    pub idle_seconds: f64,
+    /// Seconds that it is expected to save the next job: `boot_value` and its applications'.
+    pub value: f64,
+    pub boot_value: f64,
+    /// What the policy evicts by, lowest first.
+    pub score: f64,
+    pub applications: Vec<CachedApp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CacheState {
+    InUse,
+    Paused,
+    Saved,
+}
+
+/// `value` is `deploy_seconds * probability / replicas`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct CachedApp {
+    pub application: String,
+    pub deploy_seconds: f64,
+    pub probability: f64,
+    pub replicas: u32,
+    pub value: f64,
+}
+
+/// A low-priority job that only obtains a node and installs an application on it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Preparation {
+    pub os: Option<String>,
+    /// `name` or `name/version`.
+    pub application: Option<String>,
+    #[schema(value_type = Option<String>, pattern = "^(physical|virtual)$")]
+    pub kind: Option<NodeKind>,
+    pub host: Option<String>,
+    pub cores: Option<u32>,
+    pub memory_mib: Option<u64>,
+}
+
+/// A template's local packages are uploaded first.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct NewApplication {
+    #[schema(value_type = Object)]
+    pub bundle: Bundle,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ApplicationStatus {
+    pub name: String,
+    pub version: String,
+    pub description: String,
+    /// Why jobs cannot use it, such as a requirement that no template meets.
+    pub problem: Option<String>,
+    /// The site's operating systems that it can be installed on.
+    pub systems: Vec<String>,
+    /// The operating systems and images for which a finished build is kept.
+    pub built_for: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Drain {
+    pub reason: String,
+}
+
+impl From<Preparation> for JobDescription {
+    fn from(preparation: Preparation) -> Self {
+        let application = preparation.application.as_deref().map(Application::labelled);
+        let cores_each = preparation.cores.unwrap_or(1).max(1);
+        Self {
+            name: Some("topcluster-prepare".into()),
+            application: application.map(Located::nowhere),
+            resources: Resources {
+                shape: Located::nowhere(Shape::Nodes { nodes: 1, cores_each }),
+                memory_mib: preparation.memory_mib.map(Located::nowhere),
+                os: preparation.os.map(Located::nowhere),
+                hosts: preparation.host.map(|host| Located::nowhere(vec![host])),
+                node_kind: preparation.kind.map(Located::nowhere),
+                ..Resources::default()
+            },
+            ..Self::default()
+        }
+    }
+}

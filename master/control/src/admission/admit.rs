@@ -1,0 +1,181 @@
+//! Reading one job's description as a demand on the site, and as what its nodes will run.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use topcluster_engine::{Demand, Needs, Purpose, Refusal};
+use topcluster_jsdl::{JobDescription, Located};
+use topcluster_model::Name;
+use topcluster_model::staging::Source;
+use topcluster_protocol::node::Payload;
+
+use crate::applications::Offer;
+use crate::error::refused;
+use crate::{CommandError, Control, Submission, Submitter};
+
+pub(crate) struct Admitted {
+    pub(crate) name: Name,
+    pub(crate) demand: Demand,
+    pub(crate) submission: Submission,
+}
+
+fn value<T: Clone>(located: &Option<Located<T>>) -> Option<T> {
+    located.as_ref().map(|located| located.value.clone())
+}
+
+fn line<T>(located: &Option<Located<T>>) -> Option<u32> {
+    located.as_ref().map(|located| located.line)
+}
+
+impl Control {
+    /// Changes nothing that is stored.
+    pub(crate) fn admit(
+        &mut self,
+        Submitter { name: owner, groups }: &Submitter,
+        offer: &Offer,
+        purpose: Purpose,
+        job: &JobDescription,
+        is_member: bool,
+    ) -> Result<Admitted, CommandError> {
+        check_description(owner, job)?;
+        let application = job.application.as_ref().map(|wanted| {
+            self.resolve(offer, &wanted.value)
+                .map_err(|error| refused(wanted.line, error.to_string()))
+        });
+        let application = application.transpose()?.unwrap_or_default();
+        let payload = match purpose {
+            Purpose::Payload => {
+                payload(job, application.top.as_ref().and_then(|top| top.default_command()))?
+            }
+            Purpose::Prepare => Payload::default(),
+        };
+        let name = job.name.clone().unwrap_or_else(|| default_name(job, &payload)).into();
+        let is_batch_job = self.is_batch_job(job, is_member);
+        let submission = Submission {
+            project: value(&job.project),
+            options: self.scheduler_options(job, is_batch_job)?,
+            payload,
+            templates: application.pinned,
+            ..Submission::default()
+        };
+        let resources = &job.resources;
+        let own = self.as_written(resources);
+        let demand = Demand {
+            owner: owner.clone(),
+            purpose,
+            shape: own.map_or(resources.shape.value, |own| own.likely),
+            open_shape: own.map(|own| own.open),
+            memory_mib: own.map_or(value(&resources.memory_mib), |own| own.memory_mib),
+            wall_time: value(&resources.wall_time),
+            exclusive: resources.exclusive,
+            rerunnable: job.rerunnable
+                && !(self.totals.no_requeue_by_default && job.leaves_rerun_to_site),
+            lane: lane(owner, job, &submission),
+            is_batch_job,
+            needs: Arc::new(Needs {
+                os: value(&resources.os).map(Name::from),
+                architecture: value(&resources.architecture).map(Name::from),
+                hosts: self.addressed_hosts(resources),
+                queue: value(&job.queue).map(Name::from),
+                node_kind: value(&resources.node_kind),
+                closeness: job.closeness,
+                groups: self
+                    .engine
+                    .image_groups()
+                    .iter()
+                    .filter(|it| groups.contains(it))
+                    .cloned()
+                    .collect(),
+                stack: application.stack,
+            }),
+        };
+        let why =
+            resources.bare_metal_for.as_ref().map(|what| format!("; {what} needs bare metal"));
+        self.engine.admit(&demand).map_err(|refusal| {
+            refused(blamed_line(job, &refusal), format!("{refusal}{}", why.unwrap_or_default()))
+        })?;
+        Ok(Admitted { name, demand, submission })
+    }
+}
+
+fn check_description(owner: &str, job: &JobDescription) -> Result<(), CommandError> {
+    if let Some(unsupported) = job.unsupported.first() {
+        return Err(refused(unsupported.line, &unsupported.value));
+    }
+    if let Some(user) = job.command.user.as_ref().filter(|user| user.value != owner) {
+        let message = format!("a job runs as its submitter, `{owner}`, not as `{}`", user.value);
+        return Err(refused(user.line, message));
+    }
+    for transfer in &job.setup.staging {
+        if let Some(Source::Submitter(path, None)) = &transfer.source {
+            let message =
+                format!("{path:?} is a file of the submitter's, and is not among the `uploads`");
+            return Err(refused(0, message));
+        }
+    }
+    Ok(())
+}
+
+fn payload(job: &JobDescription, default_command: Option<&str>) -> Result<Payload, CommandError> {
+    let command = &job.command;
+    let executable =
+        command.executable.clone().or(default_command.map(Into::into)).ok_or_else(|| {
+            let message = "the job names no executable, and its application has no default command";
+            refused(line(&job.application).unwrap_or(0), message)
+        })?;
+    let path = |path: &Option<String>| path.as_ref().map(PathBuf::from);
+    Ok(Payload {
+        executable,
+        arguments: command.arguments.clone(),
+        environment: command.environment.clone(),
+        working_directory: path(&command.working_directory),
+        input: path(&command.input),
+        output: path(&command.output),
+        error: path(&command.error),
+        wall_time: value(&job.resources.wall_time),
+        setup: job.setup.clone(),
+        is_service: false,
+    })
+}
+
+/// Limits belong to a user's account, QOS and queue. A job that waits for a time, a reservation or
+/// another job is kept apart too, since it stays pending however many cores are free.
+fn lane(owner: &str, job: &JobDescription, submission: &Submission) -> Name {
+    let terms = submission.options.arguments.iter().filter_map(|argument| {
+        match argument.split('=').next()? {
+            "--qos" | "--reservation" => Some(argument.as_str()),
+            name @ ("--begin" | "-a") => Some(name),
+            _ => None,
+        }
+    });
+    let (account, queue) = (&submission.project, value(&job.queue));
+    format!("{owner} {account:?} {queue:?} {:?} {}", Vec::from_iter(terms), job.order.is_some())
+        .into()
+}
+
+fn default_name(job: &JobDescription, payload: &Payload) -> String {
+    let name = match &job.application {
+        Some(application) => &application.value.name,
+        None => payload.executable.rsplit('/').next().unwrap_or_default(),
+    };
+    name.chars().take(topcluster_jsdl::MAX_NAME_BYTES / 4).collect()
+}
+
+fn blamed_line(job: &JobDescription, refusal: &Refusal) -> u32 {
+    let resources = &job.resources;
+    let found = match refusal {
+        Refusal::NoHosts => None,
+        Refusal::Queue { .. } => line(&job.queue),
+        Refusal::WallTime { .. } => line(&resources.wall_time),
+        Refusal::Hosts { .. } => line(&resources.hosts),
+        Refusal::Architecture { .. } => line(&resources.architecture),
+        Refusal::Os { .. } | Refusal::Restricted { .. } => line(&resources.os),
+        Refusal::NodeKind { .. } => line(&resources.node_kind),
+        Refusal::Application { .. } => line(&job.application),
+        Refusal::Memory { .. } => line(&resources.memory_mib),
+        Refusal::CoresPerNode { .. } | Refusal::Nodes { .. } | Refusal::Cores { .. } => {
+            Some(resources.shape.line)
+        }
+    };
+    found.unwrap_or(0)
+}

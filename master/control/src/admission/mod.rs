@@ -1,0 +1,9 @@
+//! From what a user sent to an accepted job, or to a refusal that points into the document.
+
+mod admit;
+mod dependencies;
+mod directives;
+mod submit;
+
+pub(crate) use admit::Admitted;
+pub use dependencies::{Dependencies, KnownJob, Meanings};

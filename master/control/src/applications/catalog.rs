@@ -1,0 +1,166 @@
+//! Adding, removing and listing templates.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+use topcluster_addl::{Bundle, Catalog, Platform, Stack, Template};
+use topcluster_api::ApplicationStatus;
+use topcluster_jsdl::Application;
+use topcluster_model::Name;
+
+use super::offer::{Resolved, catalog_key, label};
+use super::{ApplicationError, Offer};
+use crate::{Archive, Control, Effect, RecordKey, Reply, Task};
+
+/// The name of the template that stands for several unrelated applications.
+const COMBINED: &str = "service-applications";
+
+fn stack_of(catalog: &Catalog, top: &Template) -> Result<Stack, topcluster_addl::CatalogError> {
+    catalog.stack(top.name(), Some(top.version()))
+}
+
+impl Control {
+    /// What a new job may have.
+    pub(crate) fn offer(&mut self) -> Arc<Offer> {
+        if self.applications.platforms.is_none() {
+            self.applications.platforms = Some(self.engine.platforms());
+            let facts = self.engine.hosts().filter_map(|(_, host)| host.facts.as_ref());
+            let preinstalled = facts.flat_map(|facts| &facts.preinstalled).cloned().collect();
+            if preinstalled != self.applications.offer.preinstalled {
+                Arc::make_mut(&mut self.applications.offer).preinstalled = preinstalled;
+            }
+        }
+        self.applications.offer.clone()
+    }
+
+    pub(crate) fn resolve(
+        &mut self,
+        offer: &Offer,
+        wanted: &Application,
+    ) -> Result<Resolved, ApplicationError> {
+        self.offer();
+        let platforms = self.applications.platforms.get_or_insert_default();
+        offer.resolve(&wanted.name, wanted.version.as_deref(), platforms)
+    }
+
+    /// Gives one job several applications, under a template that only requires them.
+    pub(crate) fn resolve_together(
+        &mut self,
+        wanted: &[Application],
+    ) -> Result<Resolved, ApplicationError> {
+        let mut offer = self.offer();
+        if let [only] = wanted {
+            return self.resolve(&offer, only);
+        }
+        // The catalog's own words are used, so that no user's text gets into a template.
+        let mut required = Vec::new();
+        for Application { name, version } in wanted {
+            let stack = offer.catalog.stack(name, version.as_deref())?;
+            required.extend(stack.members().last().map(|top| match version {
+                Some(_) => format!("{} = {}", top.template.name(), top.template.version()),
+                None => top.template.name().into(),
+            }));
+        }
+        let text = format!(
+            r#"<top name="{COMBINED}" version="1" require="{}"><action name="deploy"><run>true</run></action></top>"#,
+            required.join(", ")
+        );
+        let bundle = Box::new(Bundle::of_text(COMBINED, &text)?);
+        let template = Template::resolve(&bundle)?;
+        Arc::make_mut(&mut offer).insert(template, self.store_bundle(bundle)?);
+        self.resolve(&offer, &Application { name: COMBINED.into(), version: Some("1".into()) })
+    }
+
+    fn store_bundle(&mut self, bundle: Box<Bundle>) -> serde_json::Result<String> {
+        let hash = hex::encode(Sha256::digest(serde_json::to_vec(&bundle)?));
+        self.archive(Archive::Bundle { hash: hash.clone(), bundle });
+        Ok(hash)
+    }
+
+    pub(crate) fn add_application(
+        &mut self,
+        bundle: Box<Bundle>,
+    ) -> Result<Reply, ApplicationError> {
+        let template = Template::resolve(&bundle)?;
+        template.check_deployable()?;
+        if let Some((file, bytes)) = template.model() {
+            let model = topcluster_predict::Model::read(bytes);
+            model.map_err(|cause| ApplicationError::Model { file: file.into(), cause })?;
+        }
+        let hash = self.store_bundle(bundle)?;
+        Arc::make_mut(&mut self.applications.offer).insert(template.clone(), hash);
+        self.template_changed(&template);
+        Ok(Reply::Application(Box::new(
+            self.application_status(&template, &self.engine.platforms()),
+        )))
+    }
+
+    /// Copies that are installed stay until they are evicted.
+    pub(crate) fn remove_application(
+        &mut self,
+        name: &str,
+        version: &str,
+    ) -> Result<(), ApplicationError> {
+        let (before, mut rest) =
+            (&self.applications.offer.catalog, (*self.applications.offer).clone());
+        let removed = rest.catalog.remove(name, version);
+        let removed =
+            removed.ok_or_else(|| ApplicationError::NotOffered(format!("{name}/{version}")))?;
+        let breaks = |other: &&Template| {
+            stack_of(before, other).is_ok() && stack_of(&rest.catalog, other).is_err()
+        };
+        if let Some(broken) = rest.catalog.iter().find(breaks) {
+            return Err(ApplicationError::Required { by: label(broken) });
+        }
+        rest.hashes.remove(&catalog_key(&removed));
+        self.applications.offer = Arc::new(rest);
+        self.template_changed(&removed);
+        Ok(())
+    }
+
+    /// Deletes the builds that no offered template leads to. A job that still wants one makes it again.
+    fn template_changed(&mut self, template: &Template) {
+        self.changed(RecordKey::Template(catalog_key(template)));
+        let catalog = &self.applications.offer.catalog;
+        let stacks = catalog.iter().filter_map(|top| stack_of(catalog, top).ok());
+        let offered: HashSet<_> =
+            stacks.flat_map(|it| it.members().to_vec()).map(|it| it.digest).collect();
+        for key in BTreeSet::from_iter(
+            self.engine.builds().filter(|it| !offered.contains(&*it.digest)).cloned(),
+        ) {
+            self.engine.forget_build(&key);
+            self.emit(Effect::Task(Task::RemoveBuild(key)));
+        }
+    }
+
+    pub fn applications(&self) -> Vec<ApplicationStatus> {
+        let (templates, platforms) =
+            (self.applications.offer.catalog.iter(), self.engine.platforms());
+        templates.map(|template| self.application_status(template, &platforms)).collect()
+    }
+
+    fn application_status(
+        &self,
+        template: &Template,
+        platforms: &BTreeSet<Platform>,
+    ) -> ApplicationStatus {
+        let stack = stack_of(&self.applications.offer.catalog, template);
+        let members = stack.as_ref().map_or(&[][..], Stack::members);
+        let supported =
+            platforms.iter().filter(|it| members.iter().all(|member| member.template.supports(it)));
+        let builds = self
+            .engine
+            .builds()
+            .filter(|key| members.last().is_some_and(|top| top.digest == *key.digest));
+        let names = |names: BTreeSet<&Name>| names.into_iter().map(ToString::to_string).collect();
+        ApplicationStatus {
+            name: template.name().into(),
+            version: template.version().into(),
+            description: template.description().into(),
+            problem: stack.as_ref().err().map(ToString::to_string),
+            systems: names(supported.map(|platform| &platform.os).collect()),
+            built_for: names(builds.map(|key| &key.system).collect()),
+        }
+    }
+}

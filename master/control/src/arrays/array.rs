@@ -1,0 +1,163 @@
+//! An array's record, and what the master keeps beside it while the array is open.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use topcluster_api::JobState as Status;
+use topcluster_engine::{Demand, Padding, Time};
+use topcluster_jsdl::Document;
+use topcluster_model::{JobId, Name};
+
+use crate::applications::{Offer, StoredOffer};
+use crate::jobs::{Blockers, End, Run};
+use crate::{Job, JobState, Outcome};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Array {
+    pub id: JobId,
+    pub name: Name,
+    /// The first member's.
+    pub demand: Arc<Demand>,
+    pub count: u64,
+    pub(crate) max_running: usize,
+    pub(crate) submitted: Time,
+    pub(crate) started: Option<Time>,
+    pub(crate) state: ArrayState,
+    /// They keep back the members that have not started, whatever the state.
+    pub(crate) blockers: Blockers,
+    /// So many members from the first on have had their turn.
+    pub made: u64,
+    /// How many of those could not be admitted.
+    pub(crate) invalid: u64,
+    pub(crate) completed: u64,
+    pub(crate) failed: u64,
+    pub(crate) cancelled: u64,
+    pub(crate) handle: Option<Handle>,
+    /// What the members are told is the array's id in the scheduler.
+    pub scheduler_id: Option<Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ArrayState {
+    Open,
+    /// The unmade members have been given up, and the array waits for the others to end.
+    Stopped {
+        outcome: Outcome,
+        at: Time,
+    },
+    Ended {
+        outcome: Outcome,
+        at: Time,
+    },
+}
+
+/// The placeholder whose only purpose is to give the array an id in the scheduler.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Handle {
+    pub(crate) attempt: u32,
+    pub(crate) is_submitted: bool,
+    pub(crate) unpadded: Padding,
+}
+
+/// A job whose members this array's members wait for, index by index.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Counterparts {
+    pub(crate) job: JobId,
+    pub(crate) indices: Option<topcluster_jsdl::Array>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct ArrayTerms {
+    pub(crate) offer: StoredOffer,
+    pub(crate) counterparts: Vec<Counterparts>,
+}
+
+pub(crate) struct OpenArray {
+    pub(crate) record: Array,
+    /// Absent if it could not be read after a restart, and then the array is stopped.
+    pub(crate) document: Option<Arc<Document>>,
+    /// The applications as they were at the array's acceptance, which is what all members get.
+    pub(crate) offer: Arc<Offer>,
+    pub(crate) counterparts: Vec<Counterparts>,
+    /// The members that have been made, and have not ended.
+    pub(crate) members: BTreeSet<JobId>,
+    /// The unmade members that have been cancelled one by one.
+    pub(crate) cancelled: BTreeSet<JobId>,
+}
+
+impl Array {
+    pub fn members(&self) -> Range<JobId> {
+        self.member(0)..self.member(self.count)
+    }
+
+    pub(crate) fn member(&self, place: u64) -> JobId {
+        JobId(self.id.0 + 1 + place)
+    }
+
+    pub(crate) fn unmade(&self) -> Range<JobId> {
+        self.member(self.made)..self.member(self.count)
+    }
+
+    pub(crate) fn is_unmade(&self, id: JobId) -> bool {
+        self.unmade().contains(&id)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        matches!(self.state, ArrayState::Open)
+    }
+
+    /// How and when the array ended.
+    pub fn end(&self) -> Option<(&Outcome, Time)> {
+        match &self.state {
+            ArrayState::Ended { outcome, at } => Some((outcome, *at)),
+            _ => None,
+        }
+    }
+
+    /// What users see of a member that has not been made.
+    pub fn unmade_member(&self, id: JobId) -> Option<Job> {
+        let state = match self.state {
+            _ if !self.is_unmade(id) => return None,
+            ArrayState::Open if self.blockers.is_empty() => JobState::Queued,
+            ArrayState::Open => JobState::Blocked(Box::default()),
+            ArrayState::Stopped { at, .. } | ArrayState::Ended { at, .. } => {
+                JobState::Ended(Box::new(End {
+                    outcome: Outcome::Cancelled,
+                    at,
+                    run: Run::default(),
+                }))
+            }
+        };
+        let job = Job::new(id, self.name.clone(), self.demand.clone(), self.submitted);
+        Some(Job { array: Some(self.id), state, ..job })
+    }
+}
+
+impl OpenArray {
+    pub(crate) fn terms(&self) -> ArrayTerms {
+        ArrayTerms { offer: self.offer.stored(), counterparts: self.counterparts.clone() }
+    }
+
+    pub(crate) fn will_make(&self, id: JobId) -> bool {
+        self.record.is_open() && self.record.is_unmade(id) && !self.cancelled.contains(&id)
+    }
+
+    /// Whether no member is open, and none will be made.
+    pub(crate) fn is_over(&self) -> bool {
+        let Array { made, count, .. } = self.record;
+        self.members.is_empty()
+            && (!self.record.is_open() || made + self.cancelled.len() as u64 == count)
+    }
+
+    pub(crate) fn member_ended(&mut self, id: JobId, outcome: &Outcome) {
+        self.members.remove(&id);
+        *match outcome.state() {
+            Status::Completed => &mut self.record.completed,
+            Status::Cancelled => &mut self.record.cancelled,
+            _ => &mut self.record.failed,
+        } += 1;
+    }
+}

@@ -1,0 +1,124 @@
+//! All that can change the master's state.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use topcluster_addl::Bundle;
+use topcluster_api::{Accepted, ApplicationStatus, Preparation};
+use topcluster_engine::{AllocationId, BuildKey, Demand, Place, SchedulerReport};
+use topcluster_jsdl::Document;
+use topcluster_model::{JobId, Name, SchedulerError, VmId};
+use topcluster_placement::Topology;
+use topcluster_protocol::host::HostToMaster;
+use topcluster_protocol::node::Enrolment;
+use topcluster_protocol::terminal::AdminShell;
+use topcluster_services::views::ServiceStatus;
+use topcluster_services::{HitRate, PlanResult, Service};
+
+use crate::{Dependencies, LinkId, Progress, Receipt, ServiceKey, Size, SizingRequest, Submission};
+
+/// The driver has checked that the caller may give it. Reports may be repeated or outdated.
+pub enum Command {
+    // From users.
+    /// Replies with `Accepted`.
+    Submit(Box<Submit>),
+    /// Submits a job that needs no document read, as a replay does. Replies with `Accepted`.
+    Enqueue {
+        name: Name,
+        demand: Demand,
+        submission: Arc<Submission>,
+    },
+    /// Gathers what it takes to size a job that leaves its size open. Replies with `Sizing`.
+    Size(Submitter, Arc<Document>),
+    Cancel(JobId),
+    /// None of these fails because it depends on another of them. `only_queued` spares the jobs and
+    /// members that have their hosts.
+    CancelAll {
+        ids: Vec<JobId>,
+        only_queued: bool,
+    },
+    Hold(JobId),
+    Release(JobId),
+    /// Deploys a service, or updates the owner's service of that name. Replies with `Service`.
+    Deploy(Submitter, Box<Service>),
+    /// Replies with `Service`.
+    Scale(ServiceKey, Option<HitRate>),
+    /// Replies with `Service`.
+    Stop(ServiceKey),
+
+    // From admins.
+    /// Replies with `Application`.
+    AddApplication(Box<Bundle>),
+    RemoveApplication {
+        name: String,
+        version: String,
+    },
+    /// Warms a VM or builds an application, in a job of this owner. Replies with `Accepted`.
+    Prepare(Name, Box<Preparation>),
+    /// With a reason, the host gets no new jobs. Without one, it is back in use.
+    Drain {
+        host: String,
+        reason: Option<String>,
+    },
+    Pause,
+    /// Also releases the jobs that are held because a backup was restored.
+    Unpause,
+    Evict(VmId),
+    Pin(VmId, bool),
+    /// Replies with `Node`.
+    OpenShell(VmId, AdminShell),
+
+    // From hosts and the scheduler.
+    FromHost(LinkId, HostToMaster),
+    LinkClosed(LinkId),
+    FromScheduler(SchedulerReport),
+    /// The answer to `SchedulerCall::Enrol`.
+    Enrolled(Place, Result<Enrolment, SchedulerError>),
+
+    // From the driver, which has carried out an effect.
+    /// The answer to `Effect::Recall`.
+    Recalled(JobId, Progress),
+    /// The job's submission could not be read, or not be made into an order.
+    OrderFailed {
+        allocation: AllocationId,
+        reason: String,
+    },
+    BuildLost(BuildKey),
+    /// Whether the owner's records take more than their share of the master's disk.
+    ShareChecked {
+        owner: Name,
+        is_over: bool,
+    },
+    Planned(ServiceKey, Box<PlanResult>),
+    Grouped(Arc<Topology>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Submitter {
+    pub name: Name,
+    pub groups: Vec<Name>,
+}
+
+/// A job or an array, as a user sent it.
+pub struct Submit {
+    pub submitter: Submitter,
+    pub source: Bytes,
+    /// What `source` says.
+    pub document: Arc<Document>,
+    pub held: bool,
+    /// Takes the place of the document's limit on an array's running members.
+    pub max_running: Option<u32>,
+    pub dependencies: Dependencies,
+    /// For a document that leaves its size open.
+    pub size: Option<Size>,
+    pub receipt: Option<Receipt>,
+}
+
+pub enum Reply {
+    Done,
+    Accepted(Accepted),
+    Sizing(Box<SizingRequest>),
+    Service(Box<ServiceStatus>),
+    Application(Box<ApplicationStatus>),
+    Node(Place),
+}

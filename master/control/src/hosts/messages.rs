@@ -1,0 +1,92 @@
+//! Orders for hosts, in the words of the agents' protocol.
+
+use std::time::Duration;
+
+use topcluster_engine::{AllocationState, Event, HostOrder, Place, VmKind};
+use topcluster_model::{SchedulerError, VmId};
+use topcluster_protocol::host::{MasterToHost, VmOrder, VmSpec};
+use topcluster_protocol::node::{Enrolment, NodeOrder};
+use topcluster_protocol::terminal::AdminShell;
+
+use crate::{CommandError, Control, Effect};
+
+impl Control {
+    /// Call it as soon as the order has been polled. `Install` and `Launch` give no message here:
+    /// they need the job's submission, and are made by [`crate::NodePlan`].
+    pub fn message_for(&self, order: HostOrder) -> Option<MasterToHost> {
+        Some(match order {
+            HostOrder::Obtain { node, vm, create } => {
+                let spec = |kind: VmKind| VmSpec {
+                    image: kind.image.to_string(),
+                    cores: kind.cores,
+                    memory_mib: kind.memory_mib,
+                };
+                // A guest clears all of its memory as it boots, which the host must first provide.
+                let gib = self.engine.vm(vm).map_or(0, |vm| vm.kind.memory_mib >> 10);
+                MasterToHost::Obtain(VmOrder {
+                    node,
+                    vm,
+                    name: self.vm_name(vm),
+                    create: create.map(spec),
+                    owner: self.engine.allocation(node.attempt)?.demand.owner.to_string(),
+                    boot_timeout: self
+                        .config
+                        .boot_timeout
+                        .saturating_add(Duration::from_secs(4 * gib)),
+                    heartbeat_grace: self.config.heartbeat_grace,
+                })
+            }
+            HostOrder::Shelve { vm, tier } => MasterToHost::Shelve { vm, tier },
+            HostOrder::Destroy(vm) => MasterToHost::Destroy { vm },
+            HostOrder::Dismiss { allocation, user, exit } => {
+                MasterToHost::Dismiss { attempt: allocation, user: user.to_string(), exit }
+            }
+            HostOrder::Finish(place) => self.node_message(place, NodeOrder::Finish)?,
+            HostOrder::Install { .. } | HostOrder::Launch(_) => return None,
+        })
+    }
+
+    fn node_message(
+        &self,
+        Place { node, vm, .. }: Place,
+        order: NodeOrder,
+    ) -> Option<MasterToHost> {
+        let owner = self.engine.allocation(node.attempt)?.demand.owner.to_string();
+        Some(MasterToHost::Order { node, vm, owner, order })
+    }
+
+    pub(super) fn order(&mut self, place: Place, order: NodeOrder) {
+        if let Some((link, message)) =
+            self.links.of(place.host).zip(self.node_message(place, order))
+        {
+            self.emit(Effect::Message(link, Box::new(message)));
+        }
+    }
+
+    pub(crate) fn enrol(&mut self, place: Place, enrolment: Result<Enrolment, SchedulerError>) {
+        // The job may have been cancelled while its enrolment was being drawn up.
+        let alloc = self.engine.allocation(place.node.attempt);
+        if alloc.is_some_and(|alloc| matches!(alloc.state, AllocationState::Joining)) {
+            match enrolment {
+                Ok(enrolment) => self.order(place, NodeOrder::Join(enrolment)),
+                Err(error) => self
+                    .engine
+                    .handle(Event::NodeFaulted { node: place.node, reason: error.to_string() }),
+            }
+        }
+    }
+
+    pub(crate) fn open_shell(
+        &mut self,
+        id: VmId,
+        shell: AdminShell,
+    ) -> Result<Place, CommandError> {
+        let place = self
+            .engine
+            .vm(id)
+            .and_then(|vm| Some(Place { node: vm.node()?, host: vm.host, vm: Some(id) }));
+        let place = place.ok_or_else(|| CommandError::VmNotInUse(self.vm_name(id)))?;
+        self.order(place, NodeOrder::Enter(shell));
+        Ok(place)
+    }
+}

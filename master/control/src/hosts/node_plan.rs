@@ -1,0 +1,290 @@
+//! What a node installs and runs: its job's templates and payload, instantiated for it.
+//!
+//! A [`NodePlan`] is all that the master knows of a node. The driver reads the job's submission and
+//! templates away from the master's task, and the plan makes the order of the two.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use topcluster_addl::{Cluster, Operation, Package, Plan, Platform, Session, Stack, Target};
+use topcluster_engine::{AllocationId, Demand, InstallOrder, Node, Place};
+use topcluster_model::{JobId, Name, NodeKind, RunMode, SchedulerKind};
+use topcluster_protocol::node::{Install, Launch, Payload, Peer};
+use topcluster_protocol::staging::permit;
+
+use crate::{Config, Control, Submission};
+
+/// `run` may be used on a login node, where `scancel` of a small number would end a real job.
+const BEYOND_SLURMS_IDS: u64 = 2_000_000_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OrderError {
+    #[error("one of its nodes has gone")]
+    NodeGone,
+    #[error(transparent)]
+    Template(#[from] topcluster_addl::Error),
+}
+
+pub struct NodePlan {
+    pub place: Place,
+    pub job: JobId,
+    pub array: Option<JobId>,
+    pub demand: Arc<Demand>,
+    config: Arc<Config>,
+    name: Name,
+    mark: AllocationId,
+    mode: RunMode,
+    /// The scheduler's ids for the placeholder and for the array.
+    placeholder: Option<Name>,
+    array_id: Option<Name>,
+    implied_memory_per_core_mib: Option<u64>,
+    installing: Option<InstallOrder>,
+    /// All of the job's nodes, by rank.
+    nodes: Vec<PlannedNode>,
+}
+
+struct PlannedNode {
+    name: String,
+    address: Option<IpAddr>,
+    cores: u32,
+    kind: NodeKind,
+    /// Absent on a host that has the admin's own installation, and so needs no templates.
+    platform: Option<Platform>,
+}
+
+impl Control {
+    pub fn node_plan(&self, place: Place) -> Option<NodePlan> {
+        let (alloc, job) =
+            (self.engine.allocation(place.node.attempt)?, self.job_in(place.node.attempt)?);
+        let plan = |node: &Node| PlannedNode {
+            name: self.node_name(node),
+            address: self.address_of(node),
+            cores: node.cores,
+            kind: node.kind(),
+            platform: self.engine.host(node.host).facts.as_ref().and_then(|facts| match node.vm {
+                Some(vm) => Some(facts.platform(&self.engine.vm(vm)?.kind.os)),
+                None => (!facts.to_install(&job.demand.needs).is_empty())
+                    .then(|| facts.platform(&facts.os)),
+            }),
+        };
+        Some(NodePlan {
+            place,
+            job: job.id,
+            array: job.array,
+            demand: job.demand.clone(),
+            config: self.config.clone(),
+            name: job.name.clone(),
+            mark: alloc.submitted_as(),
+            mode: alloc.mode,
+            placeholder: alloc.placeholder.id.clone(),
+            array_id: job
+                .array
+                .and_then(|array| self.arrays.get(&array)?.record.scheduler_id.clone()),
+            implied_memory_per_core_mib: self.engine.implied_memory_per_core_mib(alloc),
+            installing: alloc.nodes.get(place.node.rank as usize)?.installing().cloned(),
+            nodes: alloc.nodes.iter().map(plan).collect(),
+        })
+    }
+
+    pub fn node_name(&self, node: &Node) -> String {
+        node.vm.map_or_else(|| self.engine.host(node.host).name.to_string(), |vm| self.vm_name(vm))
+    }
+
+    pub(crate) fn address_of(&self, node: &Node) -> Option<IpAddr> {
+        match node.vm {
+            Some(vm) => self.engine.vm(vm)?.address,
+            None => self.engine.host(node.host).facts.as_ref()?.address,
+        }
+    }
+}
+
+impl NodePlan {
+    pub fn install(
+        &self,
+        order: &InstallOrder,
+        stack: Option<&Stack>,
+    ) -> Result<Install, OrderError> {
+        let rank = self.place.node.rank as usize;
+        let (stack, target) = stack.zip(self.target(rank)).ok_or(OrderError::NodeGone)?;
+        Ok(Install {
+            installation: stack.installation(order.index, &target)?,
+            method: order.method,
+            root: target.root,
+            evict: order.evict.iter().map(ToString::to_string).collect(),
+            cores: self.nodes[rank].cores,
+        })
+    }
+
+    /// The submission must be whole, with its passwords and with its array's script.
+    pub fn launch(
+        &self,
+        submission: Submission,
+        stack: Option<&Stack>,
+    ) -> Result<Launch, OrderError> {
+        let (Session { environment, start, stop }, rank) =
+            (self.session(stack)?, self.place.node.rank);
+        let peer = |node: &PlannedNode| {
+            Some(Peer {
+                name: node.name.clone(),
+                address: node.address?,
+                cores: node.cores,
+                kind: node.kind,
+            })
+        };
+        let secret =
+            self.config.secret.as_ref().map(|secret| secret.remote_start(self.place.node.attempt));
+        Ok(Launch {
+            job: self.job,
+            rank,
+            peers: self
+                .nodes
+                .iter()
+                .map(peer)
+                .collect::<Option<_>>()
+                .ok_or(OrderError::NodeGone)?,
+            secret: secret.unwrap_or_default(),
+            awaits_inner_job: self.mode == RunMode::Registered && rank == 0,
+            has_siblings: self.array.is_some() && !submission.payload.setup.own_allocation,
+            environment,
+            start,
+            stop,
+            payload: self.payload(submission),
+            allocation: None,
+        })
+    }
+
+    /// The master can reach files and servers that a node cannot, so it fetches only what an admin
+    /// has named: in one of the job's templates, or as a mirror.
+    pub fn may_fetch(&self, package: &Package, stack: Option<&Stack>) -> bool {
+        let is_mirrored =
+            |url: &String| self.config.mirrors.iter().any(|mirror| is_under(url, mirror));
+        let plans = match &self.installing {
+            Some(_) if !package.urls.is_empty() && package.urls.iter().all(is_mirrored) => {
+                return true;
+            }
+            Some(order) => self
+                .install(order, stack)
+                .map(|it| vec![it.installation.deploy, it.installation.verify]),
+            None => self.session(stack).map(|session| [session.start, session.stop].concat()),
+        };
+        plans.iter().flatten().flat_map(|plan| &plan.steps).any(|step| {
+            matches!(&step.operation, Operation::Fetch { package: named, .. } if named == package)
+        })
+    }
+
+    fn target(&self, rank: usize) -> Option<Target> {
+        let platform = self.nodes.get(rank)?.platform.clone()?;
+        Some(Target { platform, root: self.config.prefix.clone(), values: BTreeMap::new() })
+    }
+
+    fn session(&self, stack: Option<&Stack>) -> Result<Session, OrderError> {
+        let own = self.place.node.rank as usize;
+        let templated = [own]
+            .into_iter()
+            .chain(0..self.nodes.len())
+            .find_map(|rank| Some((rank, self.target(rank)?)));
+        let Some((stack, (rank, target))) = stack.zip(templated) else {
+            return Ok(Session::default());
+        };
+        let values = [
+            ("job.id", self.job.to_string()),
+            ("job.name", self.name.to_string()),
+            ("job.owner", self.demand.owner.to_string()),
+            ("job.cores", self.demand.shape.total_cores().to_string()),
+        ];
+        let cluster = Cluster {
+            names: self.nodes.iter().map(|node| node.name.clone()).collect(),
+            rank: rank as u32,
+            values: values.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+        };
+        let session = stack.session(&target, &cluster)?;
+        if rank == own {
+            return Ok(session);
+        }
+        // A host with the admin's installation has no steps, but the other nodes wait for it.
+        let steps = session.start.into_iter().flat_map(|plan| plan.steps);
+        let steps = steps.filter(|step| step.operation == Operation::Barrier).collect();
+        Ok(Session { start: vec![Plan { steps, ..Plan::default() }], ..Session::default() })
+    }
+
+    /// Adds to a stored payload what belongs to one attempt.
+    fn payload(&self, Submission { project, mut payload, .. }: Submission) -> Payload {
+        payload.wall_time = payload.wall_time.filter(|_| !self.demand.is_batch_job);
+        let token =
+            self.config.secret.as_ref().map(|it| it.keeper_token(self.mark)).unwrap_or_default();
+        payload
+            .setup
+            .staging
+            .iter_mut()
+            .for_each(|transfer| transfer.permit = permit(&token, transfer));
+        payload
+            .environment
+            .extend(self.array.map(|id| ("TOPCLUSTER_ARRAY_ID".into(), id.to_string())));
+        let Some(script) = &mut payload.setup.script else { return payload };
+        let id = self.placeholder.as_deref().map_or_else(|| self.job.to_string(), Into::into);
+        let (name, queue) =
+            (Some(self.name.to_string()), self.demand.needs.queue.as_deref().map(String::from));
+        let (number, array_id) = (self.slurm_number(&id), self.array_id.as_deref());
+        let (fallbacks, exact) = match script.dialect {
+            SchedulerKind::Slurm => (
+                vec![
+                    ("SLURM_JOB_ID", number.clone()),
+                    ("SLURM_JOBID", number),
+                    ("SLURM_JOB_USER", Some(self.demand.owner.to_string())),
+                    ("SLURM_JOB_ACCOUNT", project),
+                    ("SLURM_JOB_PARTITION", queue),
+                ],
+                [
+                    ("SLURM_JOB_NAME", name),
+                    ("SLURM_ARRAY_JOB_ID", array_id.and_then(|id| self.slurm_number(id))),
+                ],
+            ),
+            SchedulerKind::Pbs => (
+                vec![("PBS_JOBID", Some(id)), ("PBS_QUEUE", queue)],
+                [("PBS_JOBNAME", name), ("PBS_ARRAY_ID", array_id.map(Into::into))],
+            ),
+        };
+        let given = |(name, value): (&str, Option<String>)| Some((name.into(), value?));
+        script.fallbacks.extend(fallbacks.into_iter().filter_map(given));
+        // The placeholder's memory may include what a VM needs for itself.
+        let memory = script.fallbacks.iter().filter(|(name, _)| name.starts_with("SLURM_MEM_PER"));
+        let implied =
+            self.implied_memory_per_core_mib.filter(|_| script.dialect == SchedulerKind::Slurm);
+        let implied = implied.map(|mib| ("SLURM_MEM_PER_CPU".into(), mib.to_string()));
+        payload.environment.extend(memory.cloned().chain(implied));
+        payload.environment.extend(exact.into_iter().filter_map(given));
+        payload
+    }
+
+    /// Other schedulers add to the number, after a dot.
+    fn slurm_number(&self, id: &str) -> Option<String> {
+        let number: u64 = id.split('.').next()?.parse().ok()?;
+        Some((number + self.config.scheduler.map_or(BEYOND_SLURMS_IDS, |_| 0)).to_string())
+    }
+}
+
+fn is_under(url: &str, mirror: &str) -> bool {
+    let path =
+        url.strip_prefix(mirror.trim_end_matches('/')).and_then(|rest| rest.strip_prefix('/'));
+    let climbs = |path: &str| {
+        let path = path.to_lowercase().replace("%2e", ".").replace("%2f", "/");
+        path.split(['/', '\\']).any(|part| part == "..")
+    };
+    path.is_some_and(|path| !climbs(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_under;
+
+    #[test]
+    fn a_mirror_covers_its_own_files_only() {
+        let mirror = "http://mirror.example/debian";
+        assert!(is_under("http://mirror.example/debian/pool/a_1%2b2.deb", mirror));
+        assert!(!is_under("http://mirror.example/debian-private/key", mirror));
+        assert!(!is_under("http://mirror.example/debian/../key", mirror));
+        assert!(!is_under("http://mirror.example/debian/%2E%2E/key", mirror));
+        assert!(!is_under("http://mirror.example.other.example/key", "http://mirror.example"));
+    }
+}

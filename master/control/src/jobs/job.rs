@@ -1,0 +1,239 @@
+//! What a user asked for, with one id and one outcome.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use topcluster_api::{self as api, Seconds};
+use topcluster_engine::{
+    Allocation, AllocationId, Demand, Locality, Node, Padding, StepTimes, Time,
+};
+use topcluster_model::{AttemptId, Exit, JobId, Name, RunMode};
+
+use super::Blockers;
+use crate::sizing::Forecast;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub name: Name,
+    pub demand: Arc<Demand>,
+    pub submitted: Time,
+    /// The array of which it is a member.
+    pub array: Option<JobId>,
+    pub(crate) forecast: Option<Box<Forecast>>,
+    pub state: JobState,
+    /// The current attempt's number, which also grows when a placeholder is withdrawn.
+    pub(crate) attempt: u32,
+    /// Why earlier attempts were given up.
+    pub faults: Vec<String>,
+    /// How many of the faults were the scheduler's own requeues, which it limits itself.
+    pub requeues: usize,
+    /// The padding that the scheduler would not grant.
+    pub unpadded: Padding,
+    /// The scheduler gave hosts to an earlier attempt, and so had let it past its dependencies.
+    pub was_started: bool,
+}
+
+/// The `jobs` module shows how these follow each other.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    /// A member may be blocked by nothing but its array.
+    Blocked(Box<Blockers>),
+    /// The job's request waits in the engine for its turn to go to the scheduler.
+    Queued,
+    Allocated(Allocated),
+    Ended(Box<End>),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Allocated {
+    pub allocation: AllocationId,
+    /// Absent if the allocation was asked for on this job's behalf.
+    pub(crate) handover: Option<Handover>,
+    /// The node has been told that no member follows this one.
+    pub(crate) is_last: bool,
+}
+
+/// How a member came to run in the allocation of an earlier one.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Handover {
+    pub(crate) from: JobId,
+    pub(crate) at: Time,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct End {
+    pub outcome: Outcome,
+    pub at: Time,
+    pub run: Run,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Exited(Exit),
+    /// A job that only prepares nodes has done so.
+    Prepared,
+    Cancelled,
+    Failed(String),
+}
+
+/// Where and when a job's last attempt ran.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Run {
+    pub placeholder: Option<Name>,
+    pub inner_job: Option<Name>,
+    pub is_registered: bool,
+    pub nodes: Vec<Node>,
+    pub marks: StepTimes,
+    pub locality: Option<Locality>,
+    /// A backup was restored, and only the scheduler's record tells how the attempt ended.
+    pub in_doubt: bool,
+}
+
+impl Job {
+    pub(crate) fn new(id: JobId, name: Name, demand: Arc<Demand>, submitted: Time) -> Self {
+        Self {
+            id,
+            name,
+            demand,
+            submitted,
+            array: None,
+            forecast: None,
+            state: JobState::Blocked(Box::default()),
+            attempt: 1,
+            faults: Vec::new(),
+            requeues: 0,
+            unpadded: Padding::default(),
+            was_started: false,
+        }
+    }
+
+    /// The attempt under which the job's output and files are kept.
+    pub fn attempt(&self) -> AttemptId {
+        AttemptId { job: self.id, number: self.attempt }
+    }
+
+    /// A placeholder that was withdrawn does not count.
+    pub fn attempts(&self) -> usize {
+        self.faults.len() + 1
+    }
+
+    pub fn allocation(&self) -> Option<AllocationId> {
+        match self.state {
+            JobState::Allocated(allocated) => Some(allocated.allocation),
+            _ => None,
+        }
+    }
+
+    pub fn end(&self) -> Option<&End> {
+        match &self.state {
+            JobState::Ended(end) => Some(end),
+            _ => None,
+        }
+    }
+
+    /// The job's part of what its allocation has done.
+    pub(crate) fn run_in(&self, alloc: Allocation) -> Run {
+        let Allocation {
+            placeholder,
+            inner_job,
+            mode,
+            mut nodes,
+            mut marks,
+            locality,
+            in_doubt,
+            ..
+        } = alloc;
+        if let JobState::Allocated(Allocated { handover: Some(Handover { at, .. }), .. }) =
+            self.state
+        {
+            marks = StepTimes { stopped: marks.stopped, ..Run::started_at(Some(at)).marks };
+            nodes.iter_mut().for_each(|node| node.installed.clear());
+        }
+        let is_registered = mode == RunMode::Registered;
+        Run {
+            placeholder: placeholder.id,
+            inner_job,
+            is_registered,
+            nodes,
+            marks,
+            locality,
+            in_doubt,
+        }
+    }
+}
+
+impl Allocated {
+    pub(crate) fn new(allocation: AllocationId) -> Self {
+        Self { allocation, handover: None, is_last: false }
+    }
+}
+
+impl Run {
+    /// A run that needed no preparation.
+    pub(crate) fn started_at(time: Option<Time>) -> Self {
+        let marks =
+            StepTimes { bound: time, obtained: time, deployed: time, started: time, stopped: None };
+        Self { marks, ..Self::default() }
+    }
+
+    pub fn scheduler_ids(&self) -> impl Iterator<Item = &Name> {
+        self.placeholder.iter().chain(&self.inner_job)
+    }
+
+    /// Each phase lasts from the mark before it to its own, or else to the stop or to `now`.
+    pub(crate) fn seconds(&self, submitted: Time, now: Time) -> Seconds {
+        let (marks, end) = (self.marks, self.marks.stopped.unwrap_or(now));
+        let between = |from: Option<Time>, to: Option<Time>| {
+            from.map_or(0.0, |from| (to.unwrap_or(end) - from).as_millis() as f64 / 1000.0)
+        };
+        Seconds {
+            queued: between(Some(submitted), marks.bound),
+            obtain: between(marks.bound, marks.obtained),
+            deploy: between(marks.obtained, marks.deployed),
+            start: between(marks.deployed, marks.started),
+            run: between(marks.started, None),
+        }
+    }
+}
+
+impl Outcome {
+    pub fn state(&self) -> api::JobState {
+        match self {
+            Self::Exited(Exit::Code(0)) | Self::Prepared => api::JobState::Completed,
+            Self::Cancelled => api::JobState::Cancelled,
+            Self::Exited(_) | Self::Failed(_) => api::JobState::Failed,
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(Exit::Code(code)) => write!(f, "exit code {code}"),
+            Self::Exited(Exit::Signal(signal)) => write!(f, "killed by signal {signal}"),
+            Self::Exited(Exit::TimedOut) => f.write_str("it ran past its wall time"),
+            Self::Prepared => f.write_str("its nodes are prepared"),
+            Self::Cancelled => f.write_str("cancelled"),
+            Self::Failed(reason) => f.write_str(reason),
+        }
+    }
+}
+
+impl From<&topcluster_engine::Ending> for Outcome {
+    fn from(ending: &topcluster_engine::Ending) -> Self {
+        use topcluster_engine::Ending;
+        match ending {
+            Ending::Exited(exit) => Self::Exited(*exit),
+            Ending::Prepared => Self::Prepared,
+            Ending::Cancelled => Self::Cancelled,
+            Ending::Failed(reason) | Ending::Fault(reason) => Self::Failed(reason.clone()),
+            Ending::Withdrawn => Self::Failed("it may not start now".into()),
+            Ending::Requeued => Self::Failed("the scheduler requeued it".into()),
+            Ending::PlaceholderLost => Self::Failed("its placeholder has ended".into()),
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Everything that the master waits for by the clock, besides the engine's timers.
+
+use topcluster_engine::HostId;
+use topcluster_model::Name;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Timer {
+    /// Let each service ask for nodes, retire them or plan anew.
+    Services,
+    /// Have this host measure its distance to others.
+    Probe(HostId),
+    /// Drop the measurements that are too old.
+    AgeReadings,
+    /// Compute the latency groups from the latest measurements.
+    Group,
+    /// Ask again whether this owner is over their share of the disk.
+    CheckShare(Name),
+    Sample,
+    ForgetJobs,
+    PruneUploads,
+}

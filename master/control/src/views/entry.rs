@@ -1,0 +1,43 @@
+//! Whatever users know by a job id.
+
+use topcluster_engine::Demand;
+use topcluster_model::{AttemptId, JobId};
+
+use crate::{Array, Job};
+
+#[derive(Clone, Debug)]
+pub enum Entry {
+    /// Also a member of an array, made or not.
+    Job(Job),
+    Array(Array),
+}
+
+impl Entry {
+    pub fn demand(&self) -> &Demand {
+        match self {
+            Self::Job(job) => &job.demand,
+            Self::Array(array) => &array.demand,
+        }
+    }
+
+    pub fn attempt(&self) -> AttemptId {
+        match self {
+            Self::Job(job) => job.attempt(),
+            Self::Array(array) => AttemptId { job: array.id, number: 1 },
+        }
+    }
+
+    pub fn member_of(&self) -> Option<JobId> {
+        match self {
+            Self::Job(job) => job.array,
+            Self::Array(_) => None,
+        }
+    }
+
+    pub fn outcome(&self) -> Option<&crate::Outcome> {
+        match self {
+            Self::Job(job) => job.end().map(|end| &end.outcome),
+            Self::Array(array) => array.end().map(|(outcome, _)| outcome),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Why a job waits, and why it ran where it did.
+
+use topcluster_api::Explanation;
+use topcluster_engine::{Node, Placement};
+use topcluster_model::{InstallMethod, Obtained};
+
+use crate::jobs::Run;
+use crate::{Control, Entry, Job};
+
+impl Control {
+    pub fn explain(&self, entry: &Entry) -> Explanation {
+        let status = self.status(entry);
+        let (mut reasons, since) = match entry {
+            Entry::Job(job) => {
+                let since = self.allocation_of(job).map_or(job.submitted, |alloc| alloc.since);
+                (self.explain_job(job, &self.run_of(entry)), since)
+            }
+            Entry::Array(array) => (Vec::new(), array.started.unwrap_or(array.submitted)),
+        };
+        reasons.push(match status.state.has_ended() {
+            true => format!("It has ended: {}.", status.detail),
+            false => format!("Now, for {} s: {}.", (self.now - since).as_secs(), status.detail),
+        });
+        Explanation { id: status.id, state: status.state, reasons }
+    }
+
+    fn explain_job(&self, job: &Job, run: &Run) -> Vec<String> {
+        let faults = (1..).zip(&job.faults);
+        let mut reasons = Vec::from_iter(
+            faults.map(|(number, fault)| format!("Attempt {number} was given up: {fault}.")),
+        );
+        reasons.extend(job.forecast.as_ref().map(|forecast| forecast.explain()));
+        reasons.extend(
+            run.placeholder
+                .as_ref()
+                .map(|id| format!("Its placeholder is the scheduler's job {id}.")),
+        );
+        let waits = self.allocation_of(job).is_some_and(|alloc| alloc.waits_for_qualified_hosts());
+        let remarks = [
+            (
+                job.unpadded.time,
+                "The scheduler allows it no extra time, so preparing its nodes counts against its own.",
+            ),
+            (
+                job.unpadded.memory,
+                "The scheduler allows it no extra memory, so a VM's own use counts against the job's.",
+            ),
+            (waits, "It waits for hosts that qualify, which should cost it less than VMs would."),
+        ];
+        reasons.extend(
+            remarks.into_iter().filter(|(applies, _)| *applies).map(|(_, remark)| remark.into()),
+        );
+        reasons.extend(self.explain_locality(job, run));
+        reasons.extend(run.nodes.iter().map(|node| self.explain_node(job, run, node)));
+        if run.is_registered {
+            let inner = run.inner_job.as_ref().map(|id| format!(" {id}")).unwrap_or_default();
+            reasons.push(format!("Its VMs join the scheduler, which runs it as inner job{inner}."));
+        }
+        reasons
+    }
+
+    fn explain_node(&self, job: &Job, run: &Run, node: &Node) -> String {
+        let host = self.engine.host(node.host);
+        let host_os = host.facts.as_ref().map_or("another system", |facts| &facts.os);
+        let application = job.demand.needs.application().map(|app| &*app.label);
+        let why = match node.placement {
+            Placement::HostQualifies => "the host qualifies".into(),
+            Placement::VirtualDemanded => "the job asks for virtual nodes".into(),
+            Placement::HostRunsOtherOs => format!("the host runs {host_os}"),
+            Placement::HostLacksApp => {
+                format!("the host lacks {} and cannot install it", application.unwrap_or_default())
+            }
+        };
+        let mut sentence = match &node.image {
+            Some(image) => {
+                let name = self.node_name(node);
+                format!("{name} is a {image} VM on {}, because {why}", host.name)
+            }
+            None => format!("{} runs it on bare metal, because {why}", host.name),
+        };
+        sentence += match node.obtained {
+            Some(Obtained::Cold) => "; it was booted, as no pooled VM there could serve the job",
+            Some(Obtained::Saved) => "; it was restored from the pool's disk",
+            Some(Obtained::Paused) => "; it was paused in the pool",
+            None => "",
+        };
+        for (label, method) in &node.installed {
+            let how = if *method == InstallMethod::Unpack {
+                "unpacked from a kept build"
+            } else {
+                "built"
+            };
+            sentence += &format!("; {label} was {how}");
+        }
+        if let (Some(label), true, Some(_)) =
+            (application, node.installed.is_empty(), run.marks.deployed)
+        {
+            sentence += &format!("; {label} was there already");
+        }
+        sentence + "."
+    }
+}

@@ -1,0 +1,9 @@
+//! The master's state as users see it, in figures and in words.
+
+mod entry;
+mod explanation;
+mod hosts;
+mod locality;
+mod status;
+
+pub use entry::Entry;

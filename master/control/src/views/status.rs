@@ -1,0 +1,229 @@
+//! Finding jobs and arrays, and saying what state they are in.
+
+use std::time::SystemTime;
+
+use topcluster_api::{self as api, Installed, JobNode, JobStatus, SweepSummary};
+use topcluster_engine::{Allocation, AllocationState, Node, Wait};
+use topcluster_model::{Exit, InstallMethod, JobId, Name, Obtained};
+
+use crate::arrays::ArrayState;
+use crate::jobs::Run;
+use crate::{Array, Control, Entry, Job, JobState, Outcome};
+
+impl Control {
+    /// Whatever is not found here has ended, and is in the driver's archive.
+    pub fn find(&self, id: JobId) -> Option<Entry> {
+        match (self.job(id), self.array_with(id)) {
+            (Some(job), _) => Some(Entry::Job(job.clone())),
+            (_, Some(array)) if array.record.id == id => Some(Entry::Array(array.record.clone())),
+            (_, array) => array
+                .filter(|it| !it.cancelled.contains(&id))?
+                .record
+                .unmade_member(id)
+                .map(Entry::Job),
+        }
+    }
+
+    /// The open job or array whose placeholder or inner job has this id in the scheduler.
+    pub fn job_with_scheduler_id(&self, id: &str) -> Option<JobId> {
+        let allocation = self.engine.allocation_with_scheduler_id(id)?;
+        Some(self.job_in(allocation).map_or(allocation.job, |job| job.id))
+    }
+
+    /// The open jobs and arrays in this state, without members, in no order.
+    pub fn open_in_state(&self, wanted: api::JobState, owner: Option<&str>) -> Vec<JobId> {
+        let owned =
+            self.owned.iter().filter(|(name, _)| owner.is_none_or(|owner| owner == &***name));
+        let state = |id: &JobId| match self.job(*id) {
+            Some(job) => {
+                Some(open_state(self.allocation_of(job).map(|it| it.marks).unwrap_or_default()))
+            }
+            None => Some(open_state(Run::started_at(self.arrays.get(id)?.record.started).marks)),
+        };
+        owned
+            .flat_map(|(_, jobs)| jobs)
+            .map(|(_, id)| *id)
+            .filter(|id| state(id) == Some(wanted))
+            .collect()
+    }
+
+    /// The entry must be fresh from [`Control::find`], or have ended.
+    pub fn status(&self, entry: &Entry) -> JobStatus {
+        let (run, outcome) = (self.run_of(entry), entry.outcome());
+        let (name, submitted, job, array) = match entry {
+            Entry::Job(job) => (&job.name, job.submitted, Some(job), None),
+            Entry::Array(array) => (&array.name, array.submitted, None, Some(array)),
+        };
+        let seconds = run.seconds(submitted, self.now);
+        JobStatus {
+            id: entry.attempt().job,
+            name: name.to_string(),
+            owner: entry.demand().owner.to_string(),
+            state: outcome.map_or(open_state(run.marks), Outcome::state),
+            detail: self.detail(entry),
+            exit_code: match outcome {
+                Some(Outcome::Exited(exit)) => Some(exit.code()),
+                Some(Outcome::Prepared) => Some(0),
+                _ => None,
+            },
+            killed: matches!(outcome, Some(Outcome::Exited(Exit::Signal(_) | Exit::TimedOut))),
+            attempts: job.map_or(1, Job::attempts),
+            submitted: SystemTime::UNIX_EPOCH + submitted.since_epoch(),
+            placeholder: run.placeholder.as_deref().map(Into::into),
+            inner_job: run.inner_job.as_deref().map(Into::into),
+            nodes: run.nodes.iter().map(|node| self.job_node(node)).collect(),
+            seconds,
+            prediction: job.and_then(|job| Some(job.forecast.as_ref()?.beside(seconds.run))),
+            sweep: array.map(|array| self.summary(array)),
+            member_of: entry.member_of(),
+        }
+    }
+
+    pub(super) fn run_of(&self, entry: &Entry) -> Run {
+        let (mut run, ended) = match entry {
+            Entry::Job(job) => match job.end() {
+                Some(end) => (end.run.clone(), Some(end.at)),
+                None => (
+                    self.allocation_of(job).map(|it| job.run_in(it.clone())).unwrap_or_default(),
+                    None,
+                ),
+            },
+            Entry::Array(array) => (Run::started_at(array.started), array.end().map(|(_, at)| at)),
+        };
+        run.marks.stopped = run.marks.stopped.or(ended);
+        run
+    }
+
+    pub(crate) fn summary(&self, array: &Array) -> SweepSummary {
+        let members = self.arrays.get(&array.id).into_iter().flat_map(|open| &open.members);
+        let open = members.filter_map(|id| self.job(*id));
+        let running = open.clone().filter(|job| self.has_nodes(job)).count() as u64;
+        let Array { count, made, completed, failed, .. } = *array;
+        let cancelled = match array.state {
+            ArrayState::Open => array.cancelled,
+            _ => count.saturating_sub(completed + failed + open.count() as u64),
+        };
+        let queued = count.saturating_sub(running + completed + failed + cancelled);
+        SweepSummary {
+            members: count,
+            first: array.member(0),
+            made,
+            queued,
+            running,
+            completed,
+            failed,
+            cancelled,
+        }
+    }
+
+    fn job_node(&self, node: &Node) -> JobNode {
+        let installed = |(label, method): &(Name, InstallMethod)| Installed {
+            application: label.to_string(),
+            built: *method != InstallMethod::Unpack,
+        };
+        JobNode {
+            name: self.node_name(node),
+            host: self.engine.host(node.host).name.to_string(),
+            kind: node.kind(),
+            cores: node.cores,
+            image: node.image.as_deref().map(Into::into),
+            obtained: node.obtained,
+            installed: node.installed.iter().map(installed).collect(),
+            usage: node.usage,
+        }
+    }
+
+    /// What the job is doing or waiting for, or why it ended as it did.
+    pub(super) fn detail(&self, entry: &Entry) -> String {
+        let job = match entry {
+            Entry::Job(job) => job,
+            Entry::Array(array) => return self.array_detail(array),
+        };
+        match (&job.state, self.engine.wait_of(job.attempt())) {
+            (JobState::Ended(end), _)
+                if end.run.in_doubt && matches!(end.outcome, Outcome::Exited(_)) =>
+            {
+                format!(
+                    "{}, by the scheduler's record: the site was restored from a backup",
+                    end.outcome
+                )
+            }
+            (JobState::Ended(end), _) => end.outcome.to_string(),
+            (JobState::Blocked(blockers), _) => blockers.to_string(),
+            (JobState::Allocated(_), _) => {
+                self.allocation_of(job).map(allocation_detail).unwrap_or_default()
+            }
+            _ if self.engine.is_paused() => "an admin has paused all starts".into(),
+            (_, Some(Wait::Hosts)) => "too few of the hosts that could run it are up".into(),
+            (_, Some(Wait::QueueFull(reason))) => format!(
+                "the scheduler takes no more of its owner's jobs in this account and queue for now: {reason}"
+            ),
+            (_, None) => "waiting for its turn to be sent to the scheduler".into(),
+        }
+    }
+
+    fn array_detail(&self, array: &Array) -> String {
+        match &array.state {
+            ArrayState::Ended { outcome: Outcome::Failed(reason), .. } => return reason.clone(),
+            ArrayState::Open if !array.blockers.is_empty() => return array.blockers.to_string(),
+            ArrayState::Stopped { .. } if array.blockers.held || array.blockers.restored => {
+                return array.blockers.to_string();
+            }
+            _ => {}
+        }
+        let SweepSummary { members, queued, running, completed, failed, cancelled, .. } =
+            self.summary(array);
+        let mut detail = format!("{completed} of {members} members completed");
+        for (count, word) in
+            [(running, "running"), (queued, "queued"), (failed, "failed"), (cancelled, "cancelled")]
+        {
+            detail.extend((count > 0).then(|| format!(", {count} {word}")));
+        }
+        if array.is_open()
+            && array.made < array.count
+            && self.over_share.contains(&array.demand.owner)
+        {
+            detail += "; the others wait, since your files take as much of the master's disk as is left for everyone else";
+        }
+        detail
+    }
+}
+
+/// A job ends only when all that it had is given back, and until then keeps the state that it had.
+fn open_state(marks: topcluster_engine::StepTimes) -> api::JobState {
+    match (marks.bound, marks.started) {
+        (_, Some(_)) => api::JobState::Running,
+        (Some(_), _) => api::JobState::Preparing,
+        _ => api::JobState::Queued,
+    }
+}
+
+fn allocation_detail(alloc: &Allocation) -> String {
+    match &alloc.state {
+        AllocationState::Pending(pending) => match &pending.reason {
+            Some(reason) => format!("waiting in the scheduler: {reason}"),
+            None => "waiting in the scheduler".into(),
+        },
+        AllocationState::Preparing => preparation_detail(alloc),
+        AllocationState::Joining => "its VMs are joining the scheduler".into(),
+        AllocationState::Launching => "starting".into(),
+        AllocationState::Running { .. } => "running".into(),
+        AllocationState::Releasing { ending, .. } => {
+            format!("releasing its nodes: {}", Outcome::from(ending))
+        }
+    }
+}
+
+fn preparation_detail(Allocation { nodes, demand, .. }: &Allocation) -> String {
+    let first = nodes.iter().filter_map(Node::installing).map(|order| order.index).min();
+    match first.and_then(|index| demand.needs.stack.get(index)) {
+        Some(app) => format!("installing {}", app.label),
+        None if !nodes.iter().any(Node::is_being_obtained) => {
+            "waiting for another node's build".into()
+        }
+        None if nodes.iter().any(|node| node.obtained == Some(Obtained::Cold)) => {
+            "booting a VM".into()
+        }
+        None => "resuming a VM".into(),
+    }
+}

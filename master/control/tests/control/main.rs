@@ -1,0 +1,27 @@
+//! The master's core, driven in virtual time by the simulated site.
+#![cfg(test)]
+
+mod applications;
+mod arrays;
+mod builds;
+mod cancelling;
+mod closed;
+mod damage;
+mod failures;
+mod fixtures;
+mod harness;
+mod invariants;
+mod lanes;
+mod limits;
+mod locality;
+mod open_shapes;
+mod placeholders;
+mod placement;
+mod pool;
+mod random;
+mod refusals;
+mod requeues;
+mod restore;
+mod services;
+mod values;
+mod watcher;

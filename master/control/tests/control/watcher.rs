@@ -1,0 +1,218 @@
+//! How long work takes in tests, and the checks of each effect and each order as it is given.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fastrand::Rng;
+use topcluster_control::{Archive, Command, Control, Effect, LinkId};
+use topcluster_engine::{AllocationId, HostId, HostOrder, SchedulerCall, SchedulerReport};
+use topcluster_model::service::{Assigned, Assignment, MeterFailure, Observation, Observed, Usage};
+use topcluster_model::{InstallMethod, JobId, Name, VmId};
+use topcluster_protocol::host::HostToMaster;
+use topcluster_simulation::{Behaviour, Host, Order, Work};
+
+use crate::fixtures::secs;
+
+#[derive(Default)]
+pub(crate) struct Watcher {
+    /// With it, all times are random and some payloads fail.
+    pub(crate) rng: Option<Rng>,
+    pub(crate) stalls: Option<fn(&Work) -> bool>,
+    /// What the master has asked for, without polls and listings.
+    pub(crate) calls: Vec<SchedulerCall>,
+    pub(crate) orders: Vec<HostOrder>,
+    /// The names of the same in one list, such as `Launch`, with `Ended` for each job.
+    pub(crate) log: Vec<String>,
+    pub(crate) last_poll: Option<SchedulerCall>,
+    /// The reports that mean the same if they come again later.
+    pub(crate) heard: Vec<Heard>,
+    pub(crate) ended: BTreeSet<JobId>,
+    pub(crate) lanes: BTreeSet<Name>,
+    pub(crate) submitted: BTreeSet<AllocationId>,
+    /// A backup has been restored, and hosts may still run what the master knows nothing of.
+    pub(crate) has_strays: bool,
+    /// What the nodes of a service measure, and those nodes that say nothing.
+    pub(crate) hit_rate: Option<Result<f64, MeterFailure>>,
+    pub(crate) usage: Option<Usage>,
+    pub(crate) silent: BTreeSet<JobId>,
+    tenants: BTreeMap<VmId, BTreeSet<Name>>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Heard {
+    Host(LinkId, HostToMaster),
+    Scheduler(SchedulerReport),
+}
+
+impl Behaviour for Watcher {
+    fn duration(&mut self, work: &Work) -> Duration {
+        match (work, &mut self.rng) {
+            (Work::Observe, Some(_)) => secs(5),
+            (Work::Observe, None) => secs(1),
+            (_, Some(rng)) => Duration::from_millis(1 << rng.u32(..15)),
+            (Work::Boot, _) => secs(13),
+            (Work::Install(..), _) => secs(10),
+            // All else that can happen at once comes before a payload's exit.
+            (Work::Run(_), _) => Duration::from_micros(1),
+            _ => Duration::ZERO,
+        }
+    }
+
+    fn fails(&mut self, work: &Work) -> bool {
+        matches!(work, Work::Run(_)) && self.rng.as_mut().is_some_and(|rng| rng.u8(..8) == 0)
+    }
+
+    fn stalls(&self, work: &Work) -> bool {
+        self.stalls.is_some_and(|stalls| stalls(work))
+    }
+
+    fn latency(&mut self) -> Duration {
+        Duration::from_millis(self.rng.as_mut().map_or(0, |rng| (1 << rng.u32(..12)) - 1))
+    }
+
+    /// Even hosts are in one rack, and odd ones in another.
+    fn round_trip(&self, from: HostId, to: HostId) -> Duration {
+        Duration::from_micros(if from.0 % 2 == to.0 % 2 { 100 } else { 10_000 })
+    }
+
+    /// Instances are healthy by the next report, unless their command is `false`.
+    fn observe(&mut self, job: JobId, assignment: Option<&Assignment>) -> Option<Observation> {
+        let observe = |assigned: &Assigned| {
+            let healthy = if assigned.program.command == "false" { 0 } else { assigned.instances };
+            Observed { port: 2000, healthy, usage: self.usage, ..Observed::default() }
+        };
+        (!self.silent.contains(&job)).then(|| Observation {
+            components: assignment.iter().flat_map(|it| &it.components).map(observe).collect(),
+            hit_rate: assignment.and_then(|it| it.meter.as_ref()).and(self.hit_rate.clone()),
+        })
+    }
+
+    fn before_command(&mut self, command: &Command) {
+        use HostToMaster::{Hello, VmReady, VmShelved};
+        match command {
+            _ if self.rng.is_none() => {}
+            // These mean something else later, and their link keeps them in order.
+            Command::FromHost(_, Hello(_) | VmReady { .. } | VmShelved { .. }) => {}
+            Command::FromHost(link, report) => self.heard.push(Heard::Host(*link, report.clone())),
+            Command::FromScheduler(report) => self.heard.push(Heard::Scheduler(report.clone())),
+            _ => {}
+        }
+    }
+
+    fn before_effect(&mut self, effect: &Effect, control: &Control, hosts: &[Host]) {
+        let name = match effect {
+            Effect::Scheduler(call @ SchedulerCall::Poll(_)) => {
+                return self.last_poll = Some(call.clone());
+            }
+            Effect::Scheduler(SchedulerCall::ListSite) => return,
+            Effect::Scheduler(call) => {
+                if let SchedulerCall::Submit { allocation, .. } = call {
+                    assert!(self.submitted.insert(*allocation), "{allocation} was submitted twice");
+                    self.check_nothing_runs(allocation.job, hosts);
+                    // A keeper from before a requeue or a restore may have had the same name.
+                    self.heard.retain(|it| it.keeper() != Some(*allocation));
+                    self.lanes.insert(
+                        control.engine().allocation(*allocation).unwrap().demand.lane.clone(),
+                    );
+                }
+                self.calls.push(call.clone());
+                format!("{call:?}")
+            }
+            Effect::Order(_, order) => {
+                self.orders.push(order.clone());
+                format!("{order:?}")
+            }
+            Effect::Archive(Archive::EndedJob(job)) => {
+                assert!(self.ended.insert(job.id), "job {} ended twice", job.id);
+                assert!(job.faults.len() - job.requeues <= crate::fixtures::config().max_requeues);
+                assert!(control.job(job.id).is_none());
+                self.check_nothing_runs(job.id, hosts);
+                "Ended".into()
+            }
+            Effect::Archive(Archive::EndedArray(array)) => {
+                return assert!(self.ended.insert(array.id), "array {} ended twice", array.id);
+            }
+            _ => return,
+        };
+        self.log.push(name.chars().take_while(char::is_ascii_alphabetic).collect());
+    }
+
+    fn before_order(&mut self, order: &Order, host: &Host) {
+        let Order::Host(order, payload) = order else { return };
+        match (order, payload) {
+            (HostOrder::Obtain { node, vm, .. }, _) => {
+                let (Some(guest), Some(keeper)) =
+                    (host.guests.get(vm), host.keepers.get(&node.attempt))
+                else {
+                    return;
+                };
+                assert!(
+                    guest.node.is_none_or(|other| other == *node),
+                    "a VM was given to two nodes"
+                );
+                let shared =
+                    host.facts.images.iter().any(|it| it.name == guest.kind.image && it.shared);
+                let mut tenants = self.tenants.get(vm).into_iter().flatten();
+                assert!(shared || tenants.all(|it| *it == keeper.user), "{node} got a used VM");
+            }
+            (HostOrder::Shelve { vm, .. }, _) => {
+                let node = host.guests.get(vm).and_then(|guest| host.nodes.get(&guest.node?));
+                let is_idle = node.is_none_or(|it| {
+                    it.payload.is_none() && matches!(it.work, None | Some(Work::Shelve(_)))
+                });
+                assert!(is_idle, "a VM was pooled in the middle of a job");
+            }
+            (HostOrder::Install { place, order }, _) if host.has(*place) => {
+                let is_used = place.vm.is_some_and(|vm| self.tenants.contains_key(&vm));
+                let is_kept = order.method == InstallMethod::BuildAndKeep;
+                assert!(
+                    !(is_used && is_kept) || self.has_strays,
+                    "a build was kept from a used VM"
+                );
+                let beside = host.nodes.values().filter(|it| place.vm.is_none() && it.vm.is_none());
+                let payloads = beside.filter_map(|node| node.payload.as_ref());
+                let mut in_use = payloads.flat_map(|it| host.facts.to_install(&it.demand.needs));
+                assert!(
+                    !in_use.any(|app| order.evict.contains(&app.digest)) || self.has_strays,
+                    "evicted under a job"
+                );
+            }
+            (HostOrder::Launch(place), Some(payload)) if host.has(*place) => {
+                let needs = &payload.demand.needs;
+                let (os, stack, apps) = match place.vm.map(|vm| &host.guests[&vm]) {
+                    Some(guest) => (&guest.kind.os, &needs.stack[..], &guest.apps),
+                    None => (&host.facts.os, host.facts.to_install(needs), &host.apps),
+                };
+                assert!(needs.os.as_ref().is_none_or(|wanted| wanted == os), "launched on {os}");
+                assert!(
+                    stack.iter().all(|app| apps.contains_key(&app.digest)),
+                    "{place:?} lacks an application"
+                );
+                place.vm.map(|vm| {
+                    self.tenants.entry(vm).or_default().insert(payload.demand.owner.clone())
+                });
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Heard {
+    fn keeper(&self) -> Option<AllocationId> {
+        match self {
+            Self::Host(_, HostToMaster::KeeperArrived(seen)) => Some(seen.keeper.attempt),
+            Self::Host(_, HostToMaster::KeeperLeft { attempt, .. }) => Some(*attempt),
+            _ => None,
+        }
+    }
+}
+
+impl Watcher {
+    fn check_nothing_runs(&self, job: JobId, hosts: &[Host]) {
+        for (id, node) in hosts.iter().flat_map(|host| &host.nodes) {
+            let serves = node.payload.as_ref().map_or(id.attempt.job, |payload| payload.job);
+            let is_alive = !matches!(node.work, None | Some(Work::Shelve(_)));
+            assert!(serves != job || !is_alive || self.has_strays, "{id} is still alive");
+        }
+    }
+}

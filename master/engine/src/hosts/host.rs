@@ -1,0 +1,165 @@
+//! One physical host, as the scheduler lists it and as its agent describes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use topcluster_addl::Platform;
+use topcluster_model::{Image, JobId, Name, NodeKind, SchedulerHost, VmId};
+
+use crate::{AllocationId, App, Needs, Placement, Time};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Host {
+    pub name: Name,
+    /// Absent if the host is in none of the queues that we may use.
+    pub listing: Option<SchedulerHost>,
+    /// Absent until its agent has connected once.
+    pub facts: Option<HostFacts>,
+    /// The applications under the site prefix.
+    pub installed: Vec<InstalledApp>,
+    pub health: Health,
+    #[serde(skip)]
+    pub connected: bool,
+    #[serde(skip)]
+    pub allocated_cores: u32,
+    /// The allocations with a keeper here, and each keeper's position.
+    #[serde(skip)]
+    pub(crate) keepers: BTreeMap<AllocationId, u32>,
+    #[serde(skip)]
+    pub(crate) vms: BTreeSet<VmId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostFacts {
+    pub address: Option<IpAddr>,
+    pub os: Name,
+    pub architecture: Name,
+    pub microarchitecture: Name,
+    /// Labels of applications that the admin installed.
+    pub preinstalled: Vec<Name>,
+    /// Whether it has a site prefix and a build account.
+    pub installs: bool,
+    pub accelerator: Option<Name>,
+    pub images: Vec<Image>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InstalledApp {
+    pub digest: Name,
+    pub size_mib: u64,
+    pub last_used: Time,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Health {
+    /// The admin's reason for draining the host.
+    pub drained: Option<String>,
+    #[serde(skip)]
+    pub set_aside: Vec<SetAside>,
+    /// The jobs that failed on an image, or on the bare metal, since one last started there.
+    #[serde(skip)]
+    pub(crate) failures: Vec<(Option<Name>, JobId)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SetAside {
+    /// Absent for the bare metal.
+    pub image: Option<Name>,
+    /// The cause of the last failure.
+    pub reason: String,
+}
+
+impl Health {
+    pub(crate) fn serves(&self, image: Option<&Image>) -> bool {
+        let image = image.map(|image| &image.name);
+        self.drained.is_none() && self.set_aside.iter().all(|it| it.image.as_ref() != image)
+    }
+}
+
+impl Host {
+    pub(crate) fn new(name: Name) -> Self {
+        Self {
+            name,
+            listing: None,
+            facts: None,
+            installed: Vec::new(),
+            health: Health::default(),
+            connected: false,
+            allocated_cores: 0,
+            keepers: BTreeMap::new(),
+            vms: BTreeSet::new(),
+        }
+    }
+
+    pub fn allocations(&self) -> impl Iterator<Item = AllocationId> {
+        self.keepers.keys().copied()
+    }
+
+    /// Whether its agent will be there for a placeholder that the scheduler starts on it.
+    pub(crate) fn is_available(&self) -> bool {
+        self.connected || self.listing.as_ref().is_some_and(|listing| listing.asleep)
+    }
+
+    pub(crate) fn free_cores(&self) -> u32 {
+        self.listing
+            .as_ref()
+            .map_or(0, |listing| listing.cores.saturating_sub(self.allocated_cores))
+    }
+
+    pub(crate) fn has_hypervisor(&self) -> bool {
+        self.facts.as_ref().is_some_and(|facts| facts.accelerator.is_some())
+    }
+
+    pub(crate) fn image(&self, name: &Name) -> Option<&Image> {
+        self.facts.as_ref()?.images.iter().find(|image| image.name == *name)
+    }
+}
+
+impl HostFacts {
+    pub fn platform(&self, os: &Name) -> Platform {
+        Platform { os: os.clone(), architecture: self.architecture.clone() }
+    }
+
+    /// Its own operating system and its images'.
+    pub(crate) fn systems(&self) -> impl Iterator<Item = &Name> {
+        std::iter::once(&self.os).chain(self.images.iter().map(|image| &image.os))
+    }
+
+    /// The applications that a job on the bare metal needs under the site prefix. What the admin
+    /// installed comes with its own dependencies.
+    pub fn to_install<'a>(&self, needs: &'a Needs) -> &'a [App] {
+        match needs.application() {
+            Some(app) if self.preinstalled.contains(&app.label) => &[],
+            _ => &needs.stack,
+        }
+    }
+
+    /// How this host would serve a node, and on which image, if it can.
+    pub(crate) fn place(&self, needs: &Needs) -> Option<(Placement, Option<&Image>)> {
+        let installable = |app: &App| {
+            self.installs && app.unprivileged_platforms.contains(&self.platform(&self.os))
+        };
+        let placement = if needs.node_kind == Some(NodeKind::Virtual) {
+            Placement::VirtualDemanded
+        } else if !needs.accepts_os(&self.os) {
+            Placement::HostRunsOtherOs
+        } else if !self.to_install(needs).iter().all(installable) {
+            Placement::HostLacksApp
+        } else {
+            return Some((Placement::HostQualifies, None));
+        };
+        if needs.node_kind == Some(NodeKind::Physical) {
+            return None;
+        }
+        let suits = |image: &&Image| {
+            let platform = self.platform(&image.os);
+            needs.accepts_os(&image.os)
+                && needs.may_use(image)
+                && needs.stack.iter().all(|app| app.platforms.contains(&platform))
+        };
+        // A job that names no system gets the host's own, as it would on bare metal.
+        let image = self.images.iter().filter(suits).min_by_key(|image| image.os != self.os)?;
+        Some((placement, Some(image)))
+    }
+}

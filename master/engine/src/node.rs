@@ -1,0 +1,97 @@
+//! One of an allocation's nodes: a host's bare metal, or a VM.
+
+use serde::{Deserialize, Serialize};
+use topcluster_model::{InstallMethod, Name, NodeId, NodeKind, Obtained, VmId, VmUsage};
+
+use crate::{HostId, Time};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Node {
+    pub host: HostId,
+    pub cores: u32,
+    pub placement: Placement,
+    pub vm: Option<VmId>,
+    pub image: Option<Name>,
+    pub obtained: Option<Obtained>,
+    /// The labels of the applications that the node lacked.
+    pub installed: Vec<(Name, InstallMethod)>,
+    pub usage: Option<VmUsage>,
+    pub(crate) step: Step,
+    /// When the step began.
+    pub(crate) since: Time,
+    pub(crate) reboots: u8,
+}
+
+/// Why a node is physical or virtual.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Placement {
+    HostQualifies,
+    VirtualDemanded,
+    HostRunsOtherOs,
+    /// The host lacks the application, and cannot install it.
+    HostLacksApp,
+}
+
+/// What a node was last told, or is waiting for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Step {
+    Obtaining,
+    /// Another node is building or removing what this one needs next.
+    Blocked,
+    Installing(InstallOrder),
+    Idle,
+    Joining,
+    Launched,
+    Finishing,
+    Shelving,
+    Destroying,
+    Released,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InstallOrder {
+    /// The application's position in the demand's stack.
+    pub index: usize,
+    pub method: InstallMethod,
+    pub build: BuildKey,
+    /// The digests of the applications to remove first.
+    pub evict: Vec<Name>,
+}
+
+/// Nodes with the same key can use each other's build.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct BuildKey {
+    pub digest: Name,
+    /// A host's operating system, or an image's name.
+    pub system: Name,
+    /// The image's; absent for a host.
+    pub revision: Option<Name>,
+    pub microarchitecture: Name,
+}
+
+/// A node, with the host and the VM through which orders reach it.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub node: NodeId,
+    pub host: HostId,
+    pub vm: Option<VmId>,
+}
+
+impl Node {
+    pub fn kind(&self) -> NodeKind {
+        if self.image.is_some() { NodeKind::Virtual } else { NodeKind::Physical }
+    }
+
+    pub fn is_being_obtained(&self) -> bool {
+        self.step == Step::Obtaining
+    }
+
+    pub fn installing(&self) -> Option<&InstallOrder> {
+        match &self.step {
+            Step::Installing(order) => Some(order),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Which of its allowed hosts a placeholder should prefer, or be kept to.
+
+mod candidates;
+mod locality;
+mod patience;
+mod ranking;

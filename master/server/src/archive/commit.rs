@@ -1,0 +1,133 @@
+//! Storing one group of the core's changes, with all that it has given up to the archive.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use topcluster_control::{
+    self as control, Array, Command, Entry, Job, Progress, RecordKey, Sample,
+};
+use topcluster_model::{JobId, Name};
+use tracing::info;
+
+use super::Archive;
+use super::receipts::keep_receipt;
+use super::retention::schedule_expiry;
+use super::shares::{charge, delete_charged};
+use crate::backup::RESTORED;
+use crate::room;
+use crate::store::{StoreError, Table, Transaction, job_key, owner_key};
+
+const SAMPLES_KEPT_FOR: Duration = Duration::from_secs(8 * 24 * 3600);
+
+#[derive(Default)]
+pub(crate) struct Commit {
+    pub(crate) records: Vec<(RecordKey, Option<Vec<u8>>)>,
+    pub(crate) archive: Vec<control::Archive>,
+    /// The jobs to look up once the rest is stored.
+    pub(crate) recalls: Vec<JobId>,
+}
+
+impl Commit {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.archive.is_empty() && self.recalls.is_empty()
+    }
+}
+
+impl Archive {
+    /// Returns what the core must be told: how the recalled jobs ended, and who is over their share.
+    pub(crate) fn commit(
+        &self,
+        Commit { records, archive, recalls }: Commit,
+    ) -> Result<Vec<Command>, StoreError> {
+        let mut charged = BTreeSet::new();
+        self.store.write(|changes| {
+            // The first commit after a restore holds the backup's jobs, and so may drop its mark.
+            if self.store.has(Table::META, RESTORED)? {
+                changes.delete(Table::META, RESTORED);
+            }
+            for (key, record) in records {
+                changes.set(Table::STATE, serde_json::to_vec(&key)?, record);
+            }
+            archive.into_iter().try_for_each(|item| self.put(changes, item, &mut charged))
+        })?;
+        let recalled = recalls.into_iter().map(|id| {
+            let entry = self
+                .entry(id)
+                .or_else(|error| error.is_of_a_record().then_some(None).ok_or(error))?;
+            let outcome = entry.as_ref().and_then(Entry::outcome);
+            Ok(Command::Recalled(
+                id,
+                outcome.map_or(Progress::Failed, |it| Progress::ended_in(it.state())),
+            ))
+        });
+        recalled.chain(charged.into_iter().map(|owner| self.share_checked(owner))).collect()
+    }
+
+    fn put(
+        &self,
+        changes: &mut Transaction<'_>,
+        item: control::Archive,
+        charged: &mut BTreeSet<Name>,
+    ) -> Result<(), StoreError> {
+        match item {
+            control::Archive::Accepted { id, owner, receipt } => {
+                info!(job = %id, owner = &*owner, "accepted");
+                changes.put(Table::OWNED, owner_key(&owner, job_key(id)), &id)?;
+                changes.put(Table::OWNED, owner_key("", job_key(id)), &id)?;
+                receipt.map_or(Ok(()), |receipt| keep_receipt(changes, &owner, id, receipt))
+            }
+            control::Archive::Submission { id, owner, submission } => {
+                self.put_submission(changes, id, &submission)?;
+                charged.insert(owner.clone());
+                charge(changes, &owner, Table::SUBMISSIONS, id)
+            }
+            control::Archive::Source { id, owner, source, may_have_passwords } => {
+                self.put_source(changes, id, &source, may_have_passwords)?;
+                charge(changes, &owner, Table::SOURCES, id)
+            }
+            control::Archive::Bundle { hash, bundle } => changes.put(Table::BUNDLES, hash, &bundle),
+            control::Archive::EndedJob(job) => end_job(changes, &job),
+            control::Archive::EndedArray(array) => end_array(changes, &array),
+            control::Archive::Sample(sample) => self.put_sample(changes, sample),
+        }
+    }
+
+    fn put_sample(&self, changes: &mut Transaction<'_>, sample: Sample) -> Result<(), StoreError> {
+        if room::check(&self.config.state_dir).is_err() {
+            return Ok(());
+        }
+        let key = |sample: &Sample| sample.at.since_epoch().as_secs().to_be_bytes();
+        // Two are looked at for each new one, so that old ones go faster than new ones come.
+        let oldest = self.store.scan::<Sample>(Table::SAMPLES, b"", b"").take(2).flatten();
+        for old in oldest.filter(|old| sample.at - old.at > SAMPLES_KEPT_FOR) {
+            changes.delete(Table::SAMPLES, key(&old));
+        }
+        changes.put(Table::SAMPLES, key(&sample), &sample)
+    }
+}
+
+fn end_job(changes: &mut Transaction<'_>, job: &Job) -> Result<(), StoreError> {
+    let Some(end) = job.end() else { return Ok(()) };
+    info!(job = %job.id, "ended: {}", end.outcome);
+    for id in end.run.scheduler_ids() {
+        changes.put(Table::SCHEDULER_IDS, &**id, &job.id)?;
+    }
+    changes.delete(Table::PASSWORDS, job_key(job.id));
+    schedule_expiry(changes, job.id, end.at)?;
+    changes.put(Table::ENDED_JOBS, job_key(job.id), job)
+}
+
+fn end_array(changes: &mut Transaction<'_>, array: &Array) -> Result<(), StoreError> {
+    let Some((outcome, at)) = array.end() else { return Ok(()) };
+    info!(job = %array.id, "ended: {outcome}");
+    // An id that is not a member's is the handle's.
+    if let Some(id) = array.scheduler_id.as_deref()
+        && changes.get(Table::SCHEDULER_IDS, id)?.is_none_or(|job| !array.members().contains(&job))
+    {
+        changes.put(Table::SCHEDULER_IDS, id, &array.id)?;
+    }
+    changes.delete(Table::PASSWORDS, job_key(array.id));
+    delete_charged(changes, &array.demand.owner, Table::SOURCES, array.id)?;
+    schedule_expiry(changes, array.id, at)?;
+    changes.put(Table::ENDED_ARRAYS, job_key(array.id), array)
+}

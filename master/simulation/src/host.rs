@@ -1,0 +1,174 @@
+//! A host as its agent sees it, with its keepers, VMs and nodes.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use topcluster_control::LinkId;
+use topcluster_engine::{
+    AllocationId, Demand, HostFacts, HostId, HostOrder, InstallOrder, Place, Time, VmKind,
+};
+use topcluster_model::service::Assignment;
+use topcluster_model::{JobId, Name, NodeId, Tier, VmId};
+use topcluster_protocol::host::{Accelerator, HostReport, MasterToHost, SeenKeeper, VmReport};
+use topcluster_protocol::node::{Call, InstalledApp, NodeReport};
+
+/// Hosts' addresses count up from this one.
+pub(crate) const FIRST_ADDRESS: u32 = Ipv4Addr::new(10, 0, 0, 1).to_bits();
+
+pub struct Host {
+    pub facts: HostFacts,
+    pub cores: u32,
+    pub memory_mib: u64,
+    /// What a VM's overlay takes besides its applications.
+    pub overlay_mib: u64,
+    /// Whether the builds that it makes reach the master.
+    pub stores_builds: bool,
+    pub link: Option<LinkId>,
+    /// When the latest order and the latest report arrive, which no later one may overtake.
+    pub(crate) last_order: Time,
+    pub(crate) last_report: Time,
+    pub keepers: FxHashMap<AllocationId, Keeper>,
+    pub guests: BTreeMap<VmId, Guest>,
+    /// Sizes by digest.
+    pub apps: BTreeMap<Name, u64>,
+    pub nodes: FxHashMap<NodeId, Node>,
+}
+
+pub struct Keeper {
+    /// What it has told the agent.
+    pub told: topcluster_model::Keeper,
+    pub user: Name,
+    /// The mark of the placeholder that started it.
+    pub mark: AllocationId,
+    /// A repeated order does not create these again.
+    pub(crate) lost_vms: Vec<VmId>,
+}
+
+pub struct Guest {
+    pub kind: VmKind,
+    pub node: Option<NodeId>,
+    pub tier: Option<Tier>,
+    pub apps: BTreeMap<Name, u64>,
+}
+
+#[derive(Default)]
+pub struct Node {
+    pub vm: Option<VmId>,
+    pub work: Option<Work>,
+    /// Tells the present work and call from earlier ones.
+    pub(crate) serial: u64,
+    pub(crate) will_fail: bool,
+    pub(crate) is_stalled: bool,
+    /// It is there from the launch until the node has finished.
+    pub payload: Option<Payload>,
+    /// What a repeated launch is answered with.
+    pub(crate) latest: Option<Box<NodeReport>>,
+    /// The call that has no reply yet.
+    pub(crate) call: Option<Box<Call>>,
+    pub assignment: Option<Box<Assignment>>,
+}
+
+/// What the driver tells a node of its job.
+#[derive(Clone, Debug)]
+pub struct Payload {
+    pub job: JobId,
+    pub demand: Arc<Demand>,
+    /// Whether any of the job's nodes is a VM. Only rank 0 is told.
+    pub has_vms: bool,
+    pub(crate) has_barrier: bool,
+    pub(crate) has_siblings: bool,
+    pub(crate) awaits_inner_job: bool,
+    pub(crate) is_service: bool,
+}
+
+/// Whatever takes time on a host.
+#[derive(Clone, Debug)]
+pub enum Work {
+    /// From a placeholder's start to the arrival of its keepers.
+    Dispatch,
+    Boot,
+    Resume(Tier),
+    /// It has the application's size.
+    Install(Box<InstallOrder>, u64),
+    Join,
+    Start,
+    Run(Payload),
+    /// The pause before a service's node reports.
+    Observe,
+    Shelve(Tier),
+    /// From a keeper's dismissal to its exit.
+    Release,
+}
+
+/// What the driver sends to a host.
+pub enum Order {
+    /// `Install` and `Launch` have a payload.
+    Host(HostOrder, Option<Payload>),
+    /// The reply to a call for the next member.
+    Next(Place, u64, Payload),
+    Message(Box<MasterToHost>),
+}
+
+impl Keeper {
+    pub(crate) fn seen(&self) -> SeenKeeper {
+        SeenKeeper { keeper: self.told.clone(), user: self.user.to_string() }
+    }
+}
+
+impl Host {
+    pub fn new(facts: HostFacts, cores: u32, memory_mib: u64) -> Self {
+        Self {
+            facts,
+            cores,
+            memory_mib,
+            overlay_mib: 0,
+            stores_builds: true,
+            link: None,
+            last_order: Time::default(),
+            last_report: Time::default(),
+            keepers: FxHashMap::default(),
+            guests: BTreeMap::new(),
+            apps: BTreeMap::new(),
+            nodes: FxHashMap::default(),
+        }
+    }
+
+    /// Whether the keeper is here, and the VM is bound to the node.
+    pub fn has(&self, Place { node, vm, .. }: Place) -> bool {
+        let is_bound = |vm| self.guests.get(&vm).is_some_and(|guest| guest.node == Some(node));
+        self.keepers.contains_key(&node.attempt) && vm.is_none_or(is_bound)
+    }
+
+    pub fn disk_mib(&self, guest: &Guest) -> u64 {
+        let state_mib = if guest.tier == Some(Tier::Saved) { guest.kind.memory_mib } else { 0 };
+        self.overlay_mib + state_mib + guest.apps.values().sum::<u64>()
+    }
+
+    pub(crate) fn apps_in(&mut self, vm: Option<VmId>) -> &mut BTreeMap<Name, u64> {
+        vm.and_then(|vm| self.guests.get_mut(&vm)).map_or(&mut self.apps, |guest| &mut guest.apps)
+    }
+
+    pub(crate) fn hello(&self, id: HostId) -> HostReport {
+        let (facts, guests) = (&self.facts, self.guests.iter());
+        let app = |(digest, size_mib): (&Name, &u64)| InstalledApp {
+            digest: digest.to_string(),
+            size_mib: *size_mib,
+        };
+        HostReport {
+            protocol: topcluster_protocol::VERSION,
+            name: format!("host{}", id.0),
+            address: Ipv4Addr::from_bits(FIRST_ADDRESS + id.0).into(),
+            os: facts.os.to_string(),
+            architecture: facts.architecture.to_string(),
+            microarchitecture: facts.microarchitecture.to_string(),
+            preinstalled: facts.preinstalled.iter().map(ToString::to_string).collect(),
+            installed: facts.installs.then(|| self.apps.iter().map(app).collect()),
+            accelerator: facts.accelerator.as_ref().map(|_| Accelerator::Kvm),
+            images: facts.images.clone(),
+            vms: guests.map(|(vm, guest)| VmReport { vm: *vm, tier: guest.tier }).collect(),
+            keepers: self.keepers.values().map(Keeper::seen).collect(),
+        }
+    }
+}

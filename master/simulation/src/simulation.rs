@@ -1,0 +1,64 @@
+//! The simulation's state, and the events that it waits for.
+
+use topcluster_control::{Command, Config, Control, LinkId};
+use topcluster_engine::{AllocationId, HostId, SchedulerCall, Time};
+use topcluster_model::NodeId;
+use topcluster_protocol::host::HostToMaster;
+
+use crate::agenda::Agenda;
+use crate::scheduler::Scheduler;
+use crate::{Host, Order, Placeholder, Store};
+
+pub struct Simulation<B> {
+    pub behaviour: B,
+    pub scheduler: Scheduler,
+    /// Their ids are their positions, and their names are `host0`, `host1` and so on.
+    pub hosts: Vec<Host>,
+    /// Absent if the master stores nothing.
+    pub store: Option<Store>,
+    pub(crate) control: Control,
+    pub(crate) config: Config,
+    pub(crate) agenda: Agenda<Event>,
+    /// The latest number that a link or a node's work was given.
+    pub(crate) serial: u64,
+    /// When the latest call arrives. Calls keep their order, and answers do not.
+    pub(crate) last_call: Time,
+}
+
+pub(crate) enum Event {
+    /// A call reaches the scheduler. It has the time at which it was made.
+    Call(SchedulerCall, Time),
+    Submission(AllocationId, Box<Placeholder>),
+    /// An unanswered submission takes effect.
+    LateSubmission(AllocationId, Box<Placeholder>),
+    /// The answer of the scheduler or of a task reaches the master.
+    Answer(Command),
+    Order(HostId, LinkId, Order),
+    Report(HostId, LinkId, HostToMaster),
+    /// The keepers arrive, unless the placeholder has been stopped since.
+    Dispatched {
+        mark: AllocationId,
+        allocation: AllocationId,
+    },
+    /// The node's work with this number is due.
+    Due(HostId, NodeId, u64),
+    KeeperExits(HostId, AllocationId),
+}
+
+impl<B> Simulation<B> {
+    pub fn now(&self) -> Time {
+        self.agenda.now
+    }
+
+    pub fn control(&self) -> &Control {
+        &self.control
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub(crate) fn host_mut(&mut self, id: HostId) -> &mut Host {
+        &mut self.hosts[id.0 as usize]
+    }
+}

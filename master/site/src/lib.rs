@@ -1,4 +1,0 @@
-//! Image builder and sandbox.
-
-pub mod image;
-pub mod sandbox;
