@@ -119,7 +119,12 @@ impl Control {
         for id in BTreeSet::from_iter(self.jobs.keys().chain(self.arrays.keys()).copied()) {
             let job = self.job(id);
             match job.map(|job| (&job.state, self.allocation_of(job))) {
-                Some((JobState::Allocated(_), Some(_))) => continue,
+                Some((JobState::Allocated(_), Some(_))) => {
+                    if is_backup {
+                        self.doubt_member(id);
+                    }
+                    continue;
+                }
                 Some((JobState::Allocated(_), None)) => {
                     let reason = "the stored record of its allocation is damaged".into();
                     self.end_job(id, Outcome::Failed(reason), Default::default());

@@ -23,9 +23,19 @@ impl Control {
         if !allocated.is_last && self.hand_over(array, allocation, ended, exit).is_some() {
             return true;
         }
-        let state = JobState::Allocated(Allocated { is_last: true, ..allocated });
+        let state =
+            JobState::Allocated(Allocated { is_last: true, may_be_outdated: false, ..allocated });
         self.job_mut(id).into_iter().for_each(|job| job.state = state.clone());
         false
+    }
+
+    /// After a restore, only the node can tell which member it runs.
+    pub(crate) fn doubt_member(&mut self, id: JobId) {
+        let Some(array) = self.job(id).and_then(|job| self.arrays.get(&job.array?)) else { return };
+        let shares = array.document.as_ref().is_none_or(|it| !it.first().setup.own_allocation);
+        if let Some(Job { state: JobState::Allocated(allocated), .. }) = self.job_mut(id) {
+            allocated.may_be_outdated = shares && !allocated.is_last;
+        }
     }
 
     fn hand_over(

@@ -54,6 +54,9 @@ pub struct Allocated {
     pub(crate) handover: Option<Handover>,
     /// The node has been told that no member follows this one.
     pub(crate) is_last: bool,
+    /// The record is from a backup, and the allocation may have been handed over since.
+    #[serde(default)]
+    pub(crate) may_be_outdated: bool,
 }
 
 /// How a member came to run in the allocation of an earlier one.
@@ -168,7 +171,7 @@ impl Job {
 
 impl Allocated {
     pub(crate) fn new(allocation: AllocationId) -> Self {
-        Self { allocation, handover: None, is_last: false }
+        Self { allocation, handover: None, is_last: false, may_be_outdated: false }
     }
 }
 

@@ -98,6 +98,7 @@ impl Control {
         job.unpadded = alloc.unpadded;
         job.was_started |= alloc.had_hosts();
         let may_rerun = job.demand.rerunnable || !alloc.launched;
+        let may_be_outdated = matches!(job.state, JobState::Allocated(it) if it.may_be_outdated);
         let id = job.id;
         match ending {
             Ending::Requeued => {
@@ -116,8 +117,8 @@ impl Control {
             }
             Ending::Withdrawn => {}
             Ending::Fault(_) if alloc.in_doubt => {}
-            // The exit may be that of a later member, to which the allocation was handed over.
-            Ending::Exited(_) if alloc.in_doubt && job.array.is_some() => {}
+            // The ending may be that of a later member.
+            Ending::Exited(_) | Ending::Failed(_) | Ending::Fault(_) if may_be_outdated => {}
             Ending::Fault(reason)
                 if may_rerun && job.faults.len() - job.requeues < max_requeues =>
             {
@@ -131,7 +132,7 @@ impl Control {
         // The new number tells whatever is left of the old attempt from the new one.
         job.attempt += 1;
         job.state = JobState::Blocked(Box::new(Blockers {
-            restored: alloc.in_doubt,
+            restored: alloc.in_doubt || may_be_outdated,
             ..Blockers::default()
         }));
         let array = job.array;

@@ -1,12 +1,13 @@
 //! The master may crash at any moment, and carries on from its records.
 
 use topcluster_control::{Command, Outcome, RecordKey};
-use topcluster_engine::{Demand, HostId, Purpose};
+use topcluster_engine::{AllocationId, Demand, HostId, Purpose};
 use topcluster_model::InstallMethod::{BuildAndKeep, Unpack};
-use topcluster_model::{Exit, JobEnd, JobId, Obtained};
+use topcluster_model::{Exit, JobEnd, JobId, NodeId, Obtained};
 
 use crate::fixtures::*;
 use crate::harness::{Harness, Phase};
+use crate::invariants::Backup;
 
 #[test]
 fn a_job_runs_once_at_whichever_step_the_master_restarts() {
@@ -120,17 +121,48 @@ fn a_lost_placeholder_is_noticed_after_the_clock_was_set_back() {
     assert_eq!(site.job(allocation.job).faults, ["the scheduler lost its placeholder"]);
 }
 
-#[test]
-fn after_a_restore_a_member_is_not_given_the_exit_of_a_later_one() {
+/// Takes a backup while member 2 runs. If `hands_over`, member 3 then runs in the same allocation.
+fn backed_up_array(options: &str, hands_over: bool) -> (Harness, AllocationId, Backup) {
     let mut site = Harness::new(config(), [host(1)]);
-    site.send(&batch("--array=1-2%1", ""));
+    site.stall(is_run);
+    site.send(&batch(&format!("--array=1-2%1 {options}"), ""));
     let allocation = site.reach(JobId(2), Phase::Running);
     let backup = site.back_up();
-    site.reach(JobId(3), Phase::Running);
-    site.disconnect(HostId(0));
-    site.end_placeholder(allocation, JobEnd::Exited);
-    site.placeholder(allocation).exit_code = Some(3);
-    site.restore(backup);
-    site.wait(secs(600));
-    assert_eq!(site.phase(JobId(2)), Phase::Blocked);
+    if hands_over {
+        site.exit(HostId(0), allocation.node(0), Exit::Code(0));
+        assert_eq!(site.reach(JobId(3), Phase::Running), allocation);
+        site.settle();
+    }
+    (site, allocation, backup)
+}
+
+#[test]
+fn after_a_restore_a_member_is_not_given_the_end_of_a_later_one() {
+    for end in [JobEnd::Exited, JobEnd::OutOfMemory] {
+        let (mut site, allocation, backup) = backed_up_array("", true);
+        site.disconnect(HostId(0));
+        site.end_placeholder(allocation, end);
+        site.placeholder(allocation).exit_code = Some(3);
+        site.restore(backup);
+        site.wait(secs(600));
+        assert_eq!(site.phase(JobId(2)), Phase::Blocked, "{end:?}");
+    }
+}
+
+#[test]
+fn after_a_restore_a_running_member_ends_only_if_its_node_cannot_have_gone_on_to_another() {
+    let exit: fn(&mut Harness, NodeId) = |site, node| site.exit(HostId(0), node, Exit::Code(3));
+    let fail: fn(&mut Harness, NodeId) = |site, node| site.fail(HostId(0), node, false);
+    for (options, hands_over, end, phase) in [
+        ("", false, exit, Phase::Ended),
+        ("--output=%j.out", false, exit, Phase::Ended),
+        ("", true, exit, Phase::Blocked),
+        ("", true, fail, Phase::Blocked),
+    ] {
+        let (mut site, allocation, backup) = backed_up_array(options, hands_over);
+        site.restore(backup);
+        end(&mut site, allocation.node(0));
+        site.wait(secs(600));
+        assert_eq!(site.phase(JobId(2)), phase);
+    }
 }

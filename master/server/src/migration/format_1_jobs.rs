@@ -76,7 +76,12 @@ pub(super) fn open_job(old: &Value, context: &Context, seat: &Value, gate: &Valu
     let started = attempt["marks"]["started"].as_u64();
     let was_handed_over = started.is_some() && started <= previous[1].as_u64();
     let handover = was_handed_over.then(|| json!({"from": previous[0], "at": previous[1]}));
-    let allocated = json!({"allocation": attempt["id"], "handover": handover, "is_last": seat["closed"] == attempt["id"]});
+    let allocated = json!({
+        "allocation": attempt["id"],
+        "handover": handover,
+        "is_last": seat["closed"] == attempt["id"],
+        "may_be_outdated": old["in_doubt"] == true && seat.is_object(),
+    });
     let mut job = job(old, context, &json!({"allocated": allocated}));
     // The faults are those of the members that ran before.
     if was_handed_over {
