@@ -215,6 +215,19 @@ fn a_silent_node_is_replaced_but_silence_everywhere_unpublishes_nothing() {
 }
 
 #[test]
+fn after_silence_everywhere_the_first_node_that_is_heard_costs_the_others_nothing() {
+    let mut site = running(SHOP, 3);
+    site.scheduler.is_busy = true;
+    site.behaviour.silent.extend((1..=3).map(JobId));
+    site.wait(secs(1800));
+    for node in 1..=3 {
+        site.behaviour.silent.remove(&JobId(node));
+        site.wait(secs(10));
+    }
+    assert_eq!(site.serving(), "host0 host1 host2");
+}
+
+#[test]
 fn a_draining_node_is_taken_back_when_the_others_fail() {
     let mut site = deployed(SHOP, 4);
     site.tell(Command::Scale(key(), 200.0.try_into().ok()));

@@ -17,6 +17,9 @@ impl Deployment {
         self.changed |= self.traffic.advance(now, &self.service);
         self.follow_jobs(now, jobs);
         self.balance_serving(now);
+        if !self.active().any(|(_, node)| node.serves()) {
+            self.last_outage = now;
+        }
         for id in Vec::from_iter(self.jobs()) {
             if let Some(stage) = self.next_stage(id, now) {
                 self.set_stage(id, stage, now);
@@ -86,7 +89,8 @@ impl Deployment {
         let node = self.nodes.get(&id)?;
         let (file, age) = (self.file_of(node), now.saturating_sub(node.since));
         let timeout = file.start_timeout();
-        let is_overdue = node.unhealthy_for(now) > timeout + file.nodes.lead_time;
+        let patience = timeout + file.nodes.lead_time;
+        let is_overdue = node.unhealthy_for(now) > patience;
         match node.stage {
             Stage::Dismissed | Stage::Cancelled => None,
             _ if !node.has_served && (self.stopping || self.needs_replacement(node, now)) => {
@@ -95,9 +99,11 @@ impl Deployment {
             Stage::Active | Stage::Leaving if self.stopping => Some(Stage::Draining),
             Stage::Active if node.serves() => None,
             Stage::Active if node.has_served => {
-                // If no node serves, the fault is more likely in the master's link or in a backend.
+                // While no node serves, the fault is more likely in the master's link or in a
+                // backend, so that time is not held against this one.
                 let others = self.active().filter(|(_, other)| other.serves()).count();
-                let can_go = others >= self.target || is_overdue && others > 0;
+                let can_go = others >= self.target
+                    || is_overdue && now.saturating_sub(self.last_outage) > patience;
                 (can_go && self.needs_replacement(node, now)).then_some(Stage::Dismissed)
             }
             Stage::Active => is_overdue.then(|| {

@@ -32,6 +32,9 @@ pub struct Deployment {
     pub(super) traffic: Traffic,
     #[serde(rename = "setbacks")]
     pub(super) start_failures: StartFailures,
+    /// The latest time at which no node served.
+    #[serde(skip)]
+    pub(super) last_outage: Duration,
     #[serde(skip)]
     pub(super) loads: Loads,
     #[serde(skip)]
@@ -51,6 +54,7 @@ impl Deployment {
             stopping: false,
             traffic: Traffic::default(),
             start_failures: StartFailures::default(),
+            last_outage: Duration::ZERO,
             loads: Loads::default(),
             planning: Planning::default(),
             changed: true,
