@@ -1,4 +1,4 @@
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
@@ -48,9 +48,8 @@ fn answering(text: &'static str) -> SocketAddr {
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
         for mut caller in listener.incoming().flatten().take(100) {
+            BufReader::new(&caller).lines().map_while(Result::ok).find(String::is_empty);
             let _ = caller.write_all(text.as_bytes());
-            let _ = caller.shutdown(std::net::Shutdown::Write);
-            let _ = caller.read_to_end(&mut Vec::new());
         }
     });
     address
@@ -187,7 +186,8 @@ async fn a_node_reports_what_its_instances_use_and_what_the_url_says() {
     node.assignment().meter = Some(meter(answering("HTTP/1.0 200 OK\r\n\r\n12.5\n")));
     assert_eq!(node.reports(|said| said.hit_rate).await, Ok(12.5));
     node.assignment().meter = Some(meter(answering("HTTP/1.0 403 Forbidden\r\n\r\n")));
-    assert!(node.reports(|said| said.hit_rate?.err()).await.0.contains("403"));
+    let failure = node.reports(|said| said.hit_rate?.err()).await;
+    assert!(failure.0.contains("403"), "{failure:?}");
     let has_run = |it: &Observed| it.usage.is_some_and(|usage| usage.busy_cores > 0.0);
     assert!(node.first_is(has_run).await.usage.unwrap().memory_mib > 0.0);
 }
