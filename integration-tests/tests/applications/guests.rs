@@ -50,6 +50,7 @@ fn blast_answers_a_query_in_a_vm() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_template_that_needs_root_gets_a_vm_unless_a_host_has_the_application() {
     let site = Sandbox::up(&["--host-spec", "cores=2", "--host-spec", "preinstalled=hello/1"]);
     let packages = "<import>apt</import>

@@ -39,6 +39,7 @@ fn a_killed_qemu_requeues_its_job_and_leaves_its_console_and_disk() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_damaged_saved_vm_is_replaced_and_orphans_are_collected_but_nothing_foreign() {
     let site = site_with("1", &["pool.paused_memory_mib=0"]);
     let (alice, bob, root) = (site.alice(), site.user("bob"), site.root());

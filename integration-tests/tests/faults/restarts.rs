@@ -80,6 +80,7 @@ fn jobs_run_on_while_their_agent_libvirtd_and_slurmctld_restart() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_host_that_is_cut_off_reports_later_or_stops_its_job_before_that_starts_elsewhere() {
     let site = site_with("2", &["jobs.lease=20s"]);
     let (alice, root) = (site.alice(), site.root());

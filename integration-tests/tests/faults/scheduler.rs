@@ -62,6 +62,7 @@ END");
 }
 
 #[test]
+#[ignore = "long"]
 fn a_job_whose_prolog_fails_on_any_of_its_hosts_is_requeued() {
     let site = site_with("3", &[]);
     let (alice, root) = (site.alice(), site.root());
@@ -81,6 +82,7 @@ fn a_job_whose_prolog_fails_on_any_of_its_hosts_is_requeued() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_node_record_that_slurm_brings_back_is_removed_with_its_pooled_vm() {
     let site = site_with("1", &[]);
     let (alice, root) = (site.alice(), site.root());

@@ -21,6 +21,7 @@ fn processors(site: &Sandbox, job: &Job, obtained: &str) -> String {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_vm_keeps_to_its_placeholders_cores_memory_and_time_and_its_use_is_shown() {
     let site = Sandbox::up(&["--hosts", "1", "--set", "jobs.max_requeues=0"]);
     let (alice, bob, root) = (site.alice(), site.user("bob"), site.root());

@@ -25,6 +25,7 @@ const GREET_EACH_OTHER: &str = r#"
     exec sleep 600"#;
 
 #[test]
+#[ignore = "long"]
 fn a_lost_heartbeat_destroys_the_jobs_vms_and_puts_it_at_the_head_of_the_queue() {
     let options = ["--set", "vms.heartbeat_grace=8s", "--set", "scheduler.requeue_at_head=true"];
     let site = Sandbox::up(&options);

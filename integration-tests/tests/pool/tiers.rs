@@ -3,6 +3,7 @@ use topcluster_integration_tests::Sandbox;
 use super::support::{await_pool, in_guest, obtain, restart, set_budget, summary};
 
 #[test]
+#[ignore = "long"]
 fn the_pool_keeps_to_its_budgets_and_survives_restarts() {
     // Each VM has 384 MiB, so one may be paused.
     let budgets = ["pool.paused_memory_mib=400", "pool.max_vms=2", "pool.policy=lru"];

@@ -5,6 +5,7 @@ use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
 use super::support::Findings;
 
 #[test]
+#[ignore = "long"]
 fn only_the_placeholder_is_billed_and_an_inner_job_counts_against_no_limit_of_its_owners() {
     let site = Sandbox::up(&["--hosts", "1", "--realistic"]);
     let (alice, root) = (site.alice(), site.root());

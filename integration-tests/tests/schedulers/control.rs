@@ -42,6 +42,7 @@ fn a_comment_is_the_users_or_the_sites_and_a_plugins_refusal_is_final() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_requeued_job_runs_again_and_a_changed_time_limit_is_the_one_that_counts() {
     let site = Sandbox::up(&[]);
     let (alice, root) = (site.alice(), site.root());

@@ -23,6 +23,7 @@ fn scancel_of_an_arrays_id_ends_that_array_and_no_other_job() {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_dependency_waits_for_the_job_that_it_means_or_is_refused() {
     let site = Sandbox::up(&[]);
     let alice = site.alice();

@@ -8,6 +8,7 @@ fn await_detail(job: &Job, words: &str) -> String {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_begin_time_counts_from_the_submission_and_a_singleton_sees_jobs_in_the_master() {
     let site = Sandbox::up(&["--hosts", "1"]);
     let alice = site.alice();

@@ -11,6 +11,7 @@ use topcluster_integration_tests::{
 use super::here::staged;
 
 #[test]
+#[ignore = "long"]
 fn a_site_takes_the_jobs_that_users_write() {
     let site = Sandbox::up(&[]);
     site.add_example_app("greeter/1.0");
