@@ -119,6 +119,12 @@ impl Behaviour for Watcher {
                 format!("{call:?}")
             }
             Effect::Order(_, order) => {
+                // The keeper came too early, and a requeue may yet give its name to an allocation.
+                if let HostOrder::Dismiss { allocation, .. } = order
+                    && control.engine().allocation(*allocation).is_none()
+                {
+                    self.heard.retain(|it| it.keeper() != Some(*allocation));
+                }
                 self.orders.push(order.clone());
                 format!("{order:?}")
             }
