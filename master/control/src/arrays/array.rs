@@ -145,11 +145,9 @@ impl OpenArray {
         self.record.is_open() && self.record.is_unmade(id) && !self.cancelled.contains(&id)
     }
 
-    /// Whether no member is open, and none will be made.
-    pub(crate) fn is_over(&self) -> bool {
+    pub(crate) fn will_make_more(&self) -> bool {
         let Array { made, count, .. } = self.record;
-        self.members.is_empty()
-            && (!self.record.is_open() || made + self.cancelled.len() as u64 == count)
+        self.record.is_open() && made + (self.cancelled.len() as u64) < count
     }
 
     pub(crate) fn member_ended(&mut self, id: JobId, outcome: &Outcome) {

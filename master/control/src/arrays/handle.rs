@@ -51,6 +51,8 @@ impl Control {
                 urgent: false,
                 unpadded: handle.unpadded,
             });
+        } else {
+            self.engine.withdraw(allocation);
         }
         false
     }
@@ -79,7 +81,8 @@ impl Control {
         let next =
             Handle { attempt: alloc.id.number + 1, is_submitted: false, unpadded: alloc.unpadded };
         array.record.handle = is_wanted.then_some(next);
-        if !array.is_over() && alloc.ending() == Some(&Ending::Cancelled) {
+        let has_work = array.will_make_more() || !array.members.is_empty();
+        if has_work && alloc.ending() == Some(&Ending::Cancelled) {
             self.arrays_to_cancel.push(alloc.id.job);
         }
     }

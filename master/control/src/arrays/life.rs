@@ -83,13 +83,13 @@ impl Control {
                 self.make_member(id, next, None);
             }
         }
-        let Some(array) = self.arrays.get(&id) else { return };
-        if array.is_over() {
+        let Some(array) = self.arrays.get(&id).filter(|it| !it.will_make_more()) else { return };
+        let is_launched = |member: &JobId| {
+            self.job(*member).and_then(|job| self.allocation_of(job)).is_some_and(|it| it.launched)
+        };
+        if array.members.is_empty() {
             self.end_array(id);
-        } else if self.dependents.contains_key(&id)
-            && array.record.started.is_some()
-            && self.summary(&array.record).queued == 0
-        {
+        } else if self.dependents.contains_key(&id) && array.members.iter().all(is_launched) {
             self.announce(id, Progress::Started);
         }
     }
