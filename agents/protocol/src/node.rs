@@ -106,6 +106,17 @@ pub enum NodeReport {
     },
 }
 
+impl NodeReport {
+    /// What a node answers to a repeated launch, given its latest progress. Only a master that was
+    /// restored from a backup launches a node that it has told to finish.
+    pub fn repeated(progress: Option<Self>, is_finishing: bool) -> Option<Self> {
+        if !is_finishing || matches!(progress, Some(Self::Exited(_) | Self::Failed { .. })) {
+            return progress;
+        }
+        Some(Self::Failed { reason: "it had been stopped on its node".into(), site_fault: true })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Call {

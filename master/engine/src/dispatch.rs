@@ -26,11 +26,7 @@ impl Engine {
             Event::Fail { allocation, reason } => {
                 self.with(allocation, |engine, alloc| engine.end(alloc, Ending::Failed(reason)));
             }
-            Event::Restored(id) => self.with(id, |_, alloc| {
-                let is_over =
-                    alloc.ending().is_some() && alloc.launched && !alloc.demand.rerunnable;
-                alloc.in_doubt |= !is_over;
-            }),
+            Event::Restored(id) => self.with(id, Self::doubt),
             // Pending placeholders keep their place, and are withdrawn only if they start.
             Event::Pause(paused) => {
                 self.backlog.paused = paused;

@@ -61,6 +61,7 @@ pub struct Node {
     pub(crate) serial: u64,
     pub(crate) will_fail: bool,
     pub(crate) is_stalled: bool,
+    pub(crate) has_finished: bool,
     /// It is there from the launch until the node has finished.
     pub payload: Option<Payload>,
     /// What a repeated launch is answered with.

@@ -136,7 +136,8 @@ impl<B: Behaviour> Simulation<B> {
     }
 
     pub(crate) fn install(&mut self, place: Place, order: InstallOrder, payload: &Payload) {
-        if self.node_at(place).is_none_or(|node| matches!(node.work, Some(Work::Install(..)))) {
+        let Some(node) = self.node_at(place) else { return };
+        if matches!(&node.work, Some(Work::Install(present, _)) if present.index == order.index) {
             return;
         }
         let size_mib = payload.demand.needs.stack[order.index].size_mib;
@@ -158,10 +159,11 @@ impl<B: Behaviour> Simulation<B> {
     pub(crate) fn launch(&mut self, place: Place, payload: Payload) {
         let (Place { host: id, node, .. }, has_barrier) = (place, payload.has_barrier);
         let Some(state) = self.node_at(place) else { return };
-        if state.payload.is_some() {
+        if state.payload.is_some() || state.has_finished {
             let call =
                 state.call.clone().map(|it| NodeReport::Call { call: state.serial, request: *it });
-            let repeats = state.latest.clone().map(|latest| *latest).into_iter().chain(call);
+            let latest = state.latest.as_deref().cloned();
+            let repeats = NodeReport::repeated(latest, state.has_finished).into_iter().chain(call);
             return repeats.for_each(|report| self.say(id, node, report));
         }
         (state.payload, state.latest) = (Some(payload), None);
@@ -194,7 +196,8 @@ impl<B: Behaviour> Simulation<B> {
 
     pub(crate) fn finish(&mut self, place: Place) {
         if let Some(state) = self.node_at(place) {
-            *state = Node { vm: state.vm, ..Node::default() };
+            let (vm, latest) = (state.vm, state.latest.take());
+            *state = Node { vm, latest, has_finished: true, ..Node::default() };
             self.say(place.host, place.node, NodeReport::Finished);
         }
     }
@@ -208,6 +211,7 @@ impl<B: Behaviour> Simulation<B> {
     ) {
         let Some(state) = self.node_at(Place { node, host: id, vm }) else { return };
         match order {
+            NodeOrder::Join(_) if state.payload.is_some() => self.say(id, node, NodeReport::Joined),
             NodeOrder::Join(_) => self.begin(id, node, Work::Join),
             NodeOrder::Pass { .. } => {
                 state.payload.iter_mut().for_each(|payload| payload.has_barrier = false);

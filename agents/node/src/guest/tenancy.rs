@@ -327,8 +327,10 @@ impl Tenancy {
 
     fn launch(&mut self, launch: Box<Launch>) {
         if self.run.launched || self.run.finishing {
-            if let Some(progress) = self.run.progress.clone() {
-                self.host.report(progress);
+            if let Some(report) =
+                NodeReport::repeated(self.run.progress.clone(), self.run.finishing)
+            {
+                self.host.report(report);
             }
             return;
         }

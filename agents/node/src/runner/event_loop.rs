@@ -268,7 +268,9 @@ impl Runner {
                 self.job.spawn(job::carry_out(self.node.clone(), *launch));
             }
             NodeOrder::Launch(_) => {
-                if let Some(report) = lock(&self.node.progress).clone() {
+                let progress = lock(&self.node.progress).clone();
+                let is_finishing = matches!(*self.node.ending.borrow(), Some(Ending::Finish));
+                if let Some(report) = NodeReport::repeated(progress, is_finishing) {
                     self.node.uplink.report(report);
                 }
             }

@@ -166,3 +166,27 @@ fn after_a_restore_a_running_member_ends_only_if_its_node_cannot_have_gone_on_to
         assert_eq!(site.phase(JobId(2)), phase);
     }
 }
+
+#[test]
+fn after_a_restore_a_vm_that_was_on_its_way_to_the_pool_is_destroyed() {
+    let mut site = Harness::new(config(), [host(2)]);
+    let id = site.submit(vm_job());
+    site.reach(id, Phase::Shelving);
+    let backup = site.back_up();
+    site.restore(backup);
+    site.succeed(id);
+    assert_eq!((site.engine().vms().count(), site.hosts[0].guests.len()), (0, 0));
+}
+
+#[test]
+fn after_a_restore_a_job_that_was_stopped_on_its_node_does_not_pass_for_running() {
+    let mut site = Harness::new(config(), [host(1)]);
+    site.stall(is_run);
+    let id = site.start(Demand { rerunnable: false, ..job() }).job;
+    let backup = site.back_up();
+    site.scheduler.is_down = true;
+    site.tell(Command::Cancel(id));
+    site.reach(id, Phase::Dismissing);
+    site.restore(backup);
+    assert_eq!(site.phase(id), Phase::Blocked);
+}

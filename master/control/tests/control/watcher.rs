@@ -110,7 +110,7 @@ impl Behaviour for Watcher {
                     assert!(self.submitted.insert(*allocation), "{allocation} was submitted twice");
                     self.check_nothing_runs(allocation.job, hosts);
                     // A keeper from before a requeue or a restore may have had the same name.
-                    self.heard.retain(|it| it.keeper() != Some(*allocation));
+                    self.heard.retain(|it| it.allocation() != Some(*allocation));
                     self.lanes.insert(
                         control.engine().allocation(*allocation).unwrap().demand.lane.clone(),
                     );
@@ -123,7 +123,7 @@ impl Behaviour for Watcher {
                 if let HostOrder::Dismiss { allocation, .. } = order
                     && control.engine().allocation(*allocation).is_none()
                 {
-                    self.heard.retain(|it| it.keeper() != Some(*allocation));
+                    self.heard.retain(|it| it.allocation() != Some(*allocation));
                 }
                 self.orders.push(order.clone());
                 format!("{order:?}")
@@ -204,10 +204,11 @@ impl Behaviour for Watcher {
 }
 
 impl Heard {
-    fn keeper(&self) -> Option<AllocationId> {
+    fn allocation(&self) -> Option<AllocationId> {
         match self {
             Self::Host(_, HostToMaster::KeeperArrived(seen)) => Some(seen.keeper.attempt),
             Self::Host(_, HostToMaster::KeeperLeft { attempt, .. }) => Some(*attempt),
+            Self::Host(_, HostToMaster::Report { node, .. }) => Some(node.attempt),
             _ => None,
         }
     }

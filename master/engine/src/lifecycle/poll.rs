@@ -195,6 +195,11 @@ impl Engine {
         let ending = match (&job.state, job.exit_code) {
             // A payload that must not run twice may have started since the backup.
             (State::Running, _) if !alloc.launched && !alloc.demand.rerunnable => return,
+            (State::Pending { .. } | State::Running, _)
+                if alloc.ending() == Some(&Ending::Withdrawn) =>
+            {
+                return;
+            }
             (State::Pending { .. } | State::Running, _) => return alloc.in_doubt = false,
             (State::Ended(JobEnd::Exited), Some(code)) if code != Ending::TRY_AGAIN => {
                 Ending::Exited(Exit::Code(code))

@@ -13,8 +13,8 @@ use crate::cache::Shelf;
 use crate::node::Step;
 use crate::timer::Timer;
 use crate::{
-    Allocation, AllocationId, AllocationState, Engine, HostArrival, HostId, HostOrder, Node,
-    RecordKey, ReleaseStage, SchedulerCall, Time, Vm, VmState,
+    Allocation, AllocationId, AllocationState, Ending, Engine, HostArrival, HostId, HostOrder,
+    Node, RecordKey, ReleaseStage, SchedulerCall, Time, Vm, VmState,
 };
 
 /// Hosts come and go in waves, so the requests that wait for them are reviewed once for each wave.
@@ -166,6 +166,9 @@ impl Engine {
         };
         for vm in self.vms_on(host).filter(is_lost).map(|vm| vm.id).collect::<Vec<_>>() {
             self.vm_gone(vm, &VmLoss::Failed("its host no longer has it".into()));
+            if reported.iter().any(|(id, _)| *id == vm) {
+                self.send(host, HostOrder::Destroy(vm));
+            }
         }
         self.trim_pool(host);
     }
@@ -200,6 +203,22 @@ impl Engine {
                 self.call(SchedulerCall::Unregister { allocation: Some(alloc.id), vms });
             }
             _ => self.trim_placeholder(alloc),
+        }
+    }
+
+    /// The allocation's record comes from a backup, and the site has gone on since.
+    pub(crate) fn doubt(&mut self, alloc: &mut Allocation) {
+        let is_releasing = alloc.ending().is_some();
+        alloc.in_doubt |= !(is_releasing && alloc.launched && !alloc.demand.rerunnable);
+        // A VM that was on its way to the pool may be another owner's by now.
+        for rank in alloc.ranks().filter(|_| is_releasing) {
+            if alloc.place(rank).vm.is_some() {
+                self.lose_node(alloc, rank);
+            }
+        }
+        // If the submission went unanswered, the job may have run in a later placeholder.
+        if alloc.placeholder.id.is_none() && !alloc.had_hosts() && !alloc.demand.rerunnable {
+            self.end(alloc, Ending::Withdrawn);
         }
     }
 

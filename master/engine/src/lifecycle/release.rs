@@ -19,6 +19,7 @@ impl Engine {
             Some(Ending::Fault(_) | Ending::PlaceholderLost | Ending::Withdrawn) => {
                 alloc.correct_ending(Ending::Cancelled);
             }
+            Some(Ending::Cancelled) => {}
             // A script that has exited may turn out to have requeued itself.
             Some(_) if alloc.placeholder.unconfirmed || alloc.placeholder.end.is_some() => {
                 alloc.placeholder.cancelling = true;
