@@ -25,6 +25,7 @@ async fn a_launch_that_comes_after_finish_starts_nothing() {
     let mut keeper = Keeper::start().await;
     keeper.agent.finish().await;
     keeper.agent.launch(&script("true")).await;
+    assert!(matches!(keeper.agent.next().await, NodeReport::Failed { site_fault: true, .. }));
     keeper.agent.finish().await;
     assert!(keeper.left_no_files());
 }

@@ -48,7 +48,10 @@ fn answering(text: &'static str) -> SocketAddr {
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
         for mut caller in listener.incoming().flatten().take(100) {
-            BufReader::new(&caller).lines().map_while(Result::ok).find(String::is_empty);
+            // An HTTP client refuses an answer that comes before its request.
+            if text.starts_with("HTTP") {
+                BufReader::new(&caller).lines().map_while(Result::ok).find(String::is_empty);
+            }
             let _ = caller.write_all(text.as_bytes());
         }
     });
