@@ -11,6 +11,7 @@ use topcluster_protocol::guest::{
 use topcluster_protocol::host::Accelerator;
 
 use super::dir::VmDir;
+use super::tsc;
 use crate::addresses::{mac_of, tap_of};
 use crate::libvirt::METADATA_NAMESPACE;
 
@@ -49,7 +50,7 @@ impl DomainSpec<'_> {
             Accelerator::Kvm => ("kvm", "", "<cpu mode='host-passthrough'/>"),
             Accelerator::Tcg => ("qemu", TRANSLATION_CACHE, EMULATED_CPU),
         };
-        let (os, video) = boot_elements(&image.boot, dir);
+        let (os, video) = boot_elements(&image.boot, self.accelerator, dir);
         let key_disk = (image.mode == RunMode::Registered)
             .then(|| read_only_disk(&dir.key_disk(), "vdc", KEY_DISK_SERIAL));
         // The disk's cache is `unsafe` because no VM is used again after its host has crashed.
@@ -111,13 +112,19 @@ impl DomainSpec<'_> {
 /// Some images' GRUB does not start without a screen.
 const VIDEO: &str = "<video><model type='vga'/></video>";
 
-fn boot_elements(boot: &Boot, dir: &VmDir) -> (String, &'static str) {
+fn boot_elements(boot: &Boot, accelerator: Accelerator, dir: &VmDir) -> (String, &'static str) {
     let machine = |name| format!("<type arch='x86_64' machine='{name}'>hvm</type>");
     match boot {
         Boot::Kernel { kernel, initrd, command_line } => {
             let (pc, kernel, initrd) = (machine("pc"), quoted(kernel), quoted(initrd));
+            // KVM tells a guest its counter's rate. An emulated one would measure it, and on a busy
+            // host get a clock that runs several times too fast.
+            let rate = match accelerator {
+                Accelerator::Kvm => String::new(),
+                Accelerator::Tcg => format!("tsc_early_khz={} ", *tsc::KHZ),
+            };
             let os = format!(
-                "<os>{pc}<kernel>{kernel}</kernel><initrd>{initrd}</initrd><cmdline>{}</cmdline></os>",
+                "<os>{pc}<kernel>{kernel}</kernel><initrd>{initrd}</initrd><cmdline>{rate}{}</cmdline></os>",
                 escape(command_line)
             );
             (os, "")
@@ -200,6 +207,7 @@ mod tests {
         };
         let xml = domain.xml();
         assert!(xml.contains("52:54:0a:4d:01:0a"));
+        assert!(xml.contains(&format!("<cmdline>tsc_early_khz={} ", *tsc::KHZ)));
         let (mut reader, mut names) = (Reader::from_str(&xml), Vec::new());
         loop {
             match reader.read_event().unwrap() {

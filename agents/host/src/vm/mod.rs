@@ -12,6 +12,7 @@ mod key_disk;
 mod lifecycle;
 mod record;
 mod state;
+mod tsc;
 
 pub(crate) use dir::VmDir;
 pub(crate) use error::VmError;
