@@ -44,6 +44,26 @@ pub struct BadId {
     expected: &'static str,
 }
 
+impl JobId {
+    /// Users know an adopted job by the scheduler's id. Ours for it lies beyond any of those, so
+    /// that a number never names two adopted jobs.
+    const FIRST_ADOPTED: u64 = 1_000_000_000_000;
+
+    /// The id of a scheduler's job that is adopted in the place of the job with this number.
+    pub fn adopted(number: u64) -> Self {
+        Self(Self::FIRST_ADOPTED + number)
+    }
+
+    pub fn is_adopted(self) -> bool {
+        self.0 >= Self::FIRST_ADOPTED
+    }
+
+    /// Its place among all of the site's jobs, adopted or not, in the order of their arrival.
+    pub fn number(self) -> u64 {
+        self.0 % Self::FIRST_ADOPTED
+    }
+}
+
 impl AttemptId {
     pub fn node(self, rank: u32) -> NodeId {
         NodeId { attempt: self, rank }
