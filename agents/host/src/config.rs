@@ -81,10 +81,10 @@ pub(crate) struct VmConfig {
     last_address: Spanned<Ipv4Addr>,
     prefix_length: Spanned<u8>,
     gateway: Option<Spanned<Ipv4Addr>>,
-    #[serde(default)]
+    #[serde(default = "hosts_name_servers")]
     pub(crate) name_servers: Vec<IpAddr>,
-    #[serde(default)]
-    pub(crate) destinations: Vec<Destination>,
+    /// Without a list, a guest may connect to other machines as an ordinary user may.
+    pub(crate) destinations: Option<Vec<Destination>>,
     pub(crate) shared_directories: Option<SharedDirectories>,
     /// Copied from `[applications]`. It is never shared, since guests have their own.
     #[serde(skip, default = "default_prefix")]
@@ -214,8 +214,16 @@ fn host_and_port<'de, D: Deserializer<'de>>(value: D) -> Result<String, D::Error
     }
 }
 
+/// A guest cannot reach a resolver on its host's loopback.
+fn hosts_name_servers() -> Vec<IpAddr> {
+    let text = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+    let servers =
+        text.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok());
+    servers.filter(|server: &IpAddr| server.is_ipv4() && !server.is_loopback()).collect()
+}
+
 fn default_socket() -> PathBuf {
-    "/run/topcluster/host.sock".into()
+    topcluster_protocol::adoption::DEFAULT_HOST_SOCKET.into()
 }
 
 fn default_state_dir() -> PathBuf {

@@ -1,5 +1,6 @@
 //! The few terms that the master and the agents share.
 
+mod adoption;
 mod closeness;
 mod dependency;
 pub mod escaping;
@@ -12,6 +13,7 @@ pub mod sizing;
 pub mod staging;
 mod terms;
 
+pub use adoption::{RunningJob, Software, TASK_VARIABLE};
 pub use closeness::{BadLambda, Closeness, Lambda};
 pub use dependency::{Condition, Dependency};
 pub use host::{Image, InstallMethod, Keeper, Obtained, VmLoss};

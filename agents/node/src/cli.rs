@@ -1,15 +1,18 @@
 //! The agent's subcommands.
 
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use topcluster_model::TASK_VARIABLE;
 
-use crate::error::warn;
+use crate::error::{tell, warn};
+use crate::exec::{Exec, split_interpreter_line};
 use crate::own_command::OwnCommand;
-use crate::{admin_shell, guest, install, remote, runner, service, share};
+use crate::{admin_shell, exec, guest, install, remote, runner, service, share, stand_in};
 
 /// TopCluster's node agent. The scheduler and the other agents start it.
 #[derive(Parser)]
@@ -17,6 +20,8 @@ use crate::{admin_shell, guest, install, remote, runner, service, share};
 enum Command {
     /// Keep this host's part of an allocation, and run the job here if told to
     Keep(runner::Keep),
+    /// Run a command of the scheduler's job on the node that suits it
+    Exec(Exec),
     /// Run a job for the guest agent
     Runner {
         /// The link to the guest agent is standard input
@@ -44,6 +49,42 @@ enum Command {
     Guest,
 }
 
+/// Runs the program of its own, which may have been started as a stand-in or by the plug-in.
+pub fn main_as(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let mut arguments = Vec::from_iter(arguments);
+    let program = std::env::var_os(TASK_VARIABLE);
+    if program.is_some() {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::remove_var(TASK_VARIABLE) };
+    } else {
+        arguments = split_interpreter_line(arguments);
+    }
+    let mut arguments = arguments.into_iter();
+    let invoked_as = PathBuf::from(arguments.next().unwrap_or_default());
+    let name = invoked_as.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    if stand_in::is_stand_in(name) {
+        let failure = if name == "ssh" { remote::FAILURE } else { 1 };
+        let run = async {
+            let outcome = stand_in::run(name, arguments.collect()).await;
+            Ok::<_, Infallible>(outcome.inspect_err(|error| tell(error)).unwrap_or(failure))
+        };
+        return block_on(run, failure).into();
+    }
+    let own_command = vec![std::env::current_exe().unwrap_or(invoked_as).into()];
+    match program.map(|program| exec::task(program, arguments.by_ref().collect())) {
+        Some(Ok(arguments)) => main(arguments, own_command),
+        Some(Err(error)) => status(Err(error), 1).into(),
+        None => main(arguments, own_command),
+    }
+}
+
+pub fn run_exec(options: Exec, own_command: Vec<OsString>) -> ExitCode {
+    ExitCode::from(match options.check {
+        true => block_on(exec::check(options), 0),
+        false => block_on(exec::exec(options, OwnCommand(own_command)), 1),
+    })
+}
+
 /// Runs the agent. `arguments` come without the program's name, and `own_command` is what starts
 /// this agent again.
 pub fn main(arguments: impl IntoIterator<Item = OsString>, own_command: Vec<OsString>) -> ExitCode {
@@ -51,6 +92,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, own_command: Vec<OsSt
     let agent = OwnCommand(own_command);
     ExitCode::from(match command {
         Command::Keep(keep) => block_on(runner::keep(keep, agent), 1),
+        Command::Exec(options) => return run_exec(options, agent.0),
         Command::Runner { on_stdin } => block_on(runner::in_guest(on_stdin, agent), 1),
         Command::Rsh(rsh) => block_on(remote::rsh(rsh), remote::FAILURE),
         Command::Supervise(options) => block_on(service::supervise(options), 1),

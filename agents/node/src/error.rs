@@ -28,6 +28,11 @@ pub(crate) fn warn(message: impl Display) {
     let _ = writeln!(std::io::stderr(), "topcluster-node: {message}");
 }
 
+/// For a user, in the midst of a job's own output.
+pub(crate) fn tell(message: impl Display) {
+    let _ = writeln!(std::io::stderr(), "topcluster: {message}");
+}
+
 /// A system call's failure, with what it was for.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action}: {cause}")]

@@ -3,11 +3,13 @@
 //! It is linked statically and copied into guests, so nothing here may look up a user or a host
 //! through NSS.
 
+mod additions;
 mod admin_shell;
 mod backlog;
 mod chunks;
 mod cli;
 mod error;
+mod exec;
 mod guest;
 mod install;
 mod limits;
@@ -15,14 +17,18 @@ mod log;
 mod overflow;
 mod own_command;
 mod processes;
+mod relayed_signals;
 mod remote;
 mod runner;
 mod service;
 mod share;
+mod stand_in;
 mod steps;
 mod sync;
 mod terminal;
 mod uplink;
+mod visit;
 
-pub use cli::main;
+pub use cli::{main, main_as, run_exec};
+pub use exec::{Exec, split_interpreter_line};
 pub use limits::own_limits;

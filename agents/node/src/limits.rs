@@ -61,6 +61,11 @@ impl Limits {
         Self(allocation.limits.iter().filter_map(within_reach).collect())
     }
 
+    /// Another process's limits, as far as this one can reach them.
+    pub(crate) fn like(limits: &[Limit]) -> Self {
+        Self::of(&Allocation { limits: limits.into(), ..Allocation::default() }, None)
+    }
+
     pub(crate) fn impose_on(&self, command: &mut Command) {
         let limits = self.0.clone();
         let impose = move || {

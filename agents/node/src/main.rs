@@ -12,8 +12,5 @@ fn main() -> ExitCode {
         // SAFETY: both strings are static and end in a NUL, and there is no other thread yet.
         unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
     }
-    let mut arguments = std::env::args_os();
-    let invoked_as = arguments.next().unwrap_or_default();
-    let executable = std::env::current_exe().map_or(invoked_as, Into::into);
-    topcluster_node::main(arguments, vec![executable])
+    topcluster_node::main_as(std::env::args_os())
 }

@@ -142,6 +142,25 @@ pub(crate) fn kill_descendants(spared: &Spared) {
     descendants(spared).iter().for_each(Process::kill);
 }
 
+/// A negative `pid` is a process group.
+pub(crate) fn send(pid: i32, signal: u8) {
+    // SAFETY: no memory is involved. nix has no name for a real-time signal.
+    unsafe { libc::kill(pid, signal.into()) };
+}
+
+/// Kills the processes of the session that `leader` has or had, and their descendants.
+pub(crate) fn kill_session(leader: Pid) {
+    let all = descendants(&Spared::default());
+    let mut doomed = HashSet::new();
+    // Parents come before their children.
+    for process in all {
+        if process.session == leader || doomed.contains(&process.parent) {
+            doomed.insert(process.pid);
+            process.kill();
+        }
+    }
+}
+
 pub(crate) fn oom_kills() -> u64 {
     let counters = fs::read_to_string("/proc/vmstat").unwrap_or_default();
     counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bytes::Bytes;
@@ -17,6 +17,8 @@ use crate::chunks::pieces;
 use crate::limits::Limits;
 use crate::log::Spool;
 use crate::uplink::{CallError, Uplink};
+
+pub(crate) const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
 /// Sent by a plan that has reached a barrier. The plan goes on when this is answered.
@@ -120,4 +122,17 @@ impl Master {
             Ok(chunk)
         })
     }
+}
+
+/// Slurm also looks for a task's program in the working directory.
+pub(crate) fn locate_task(
+    program: &OsStr,
+    environment: &Environment,
+    directory: &Path,
+) -> OsString {
+    let path = environment.get(OsStr::new("PATH")).cloned().unwrap_or_default();
+    let is_only_here = !program.as_encoded_bytes().contains(&b'/')
+        && directory.join(program).is_file()
+        && !std::env::split_paths(&path).any(|it| it.join(program).is_file());
+    if is_only_here { directory.join(program).into() } else { program.into() }
 }

@@ -1,7 +1,7 @@
 //! Joins a process to a user's terminal, by calls to the master.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
@@ -25,6 +25,7 @@ const ABSENCE_PAUSE: Duration = Duration::from_millis(200);
 const READ_BYTES: usize = 64 << 10;
 const END_OF_FILE: u8 = 4;
 
+nix::ioctl_read_bad!(get_window_size, libc::TIOCGWINSZ, Winsize);
 nix::ioctl_write_ptr_bad!(set_window_size, libc::TIOCSWINSZ, Winsize);
 nix::ioctl_write_int_bad!(take_control, libc::TIOCSCTTY);
 
@@ -40,18 +41,8 @@ impl Terminal {
     pub(crate) fn open(size: Option<WindowSize>, command: &mut Command) -> io::Result<Self> {
         let (input, output): (OwnedFd, OwnedFd) = match size {
             Some(size) => {
-                let pair = openpty(&winsize(size), None)?;
-                for end in [&pair.master, &pair.slave] {
-                    fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-                }
-                command.stdin(pair.slave.try_clone()?).stdout(pair.slave.try_clone()?);
-                // SAFETY: only system calls, on the standard input that was just set.
-                unsafe {
-                    command
-                        .stderr(pair.slave)
-                        .pre_exec(|| Ok(setsid().and_then(|_| take_control(0, 0)).map(drop)?))
-                };
-                (pair.master.try_clone()?, pair.master)
+                let master = open_pseudo(size, command)?;
+                (master.try_clone()?, master)
             }
             None => {
                 let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
@@ -110,6 +101,31 @@ impl Terminal {
     }
 }
 
+/// Gives `command` a new terminal, and returns its other end, which does not block.
+pub(crate) fn open_pseudo(size: WindowSize, command: &mut Command) -> io::Result<OwnedFd> {
+    let pair = openpty(&winsize(size), None)?;
+    for end in [&pair.master, &pair.slave] {
+        fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    fcntl(&pair.master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    command.stdin(pair.slave.try_clone()?).stdout(pair.slave.try_clone()?).stderr(pair.slave);
+    // SAFETY: only system calls, on the standard input that was just set.
+    unsafe { command.pre_exec(|| Ok(setsid().and_then(|_| take_control(0, 0)).map(drop)?)) };
+    Ok(pair.master)
+}
+
+pub(crate) fn size(terminal: impl AsFd) -> WindowSize {
+    let mut size = winsize(WindowSize { rows: 24, columns: 80 });
+    // SAFETY: the descriptor is open, and the size outlives the call.
+    let _ = unsafe { get_window_size(terminal.as_fd().as_raw_fd(), &raw mut size) };
+    WindowSize { rows: size.ws_row, columns: size.ws_col }
+}
+
+pub(crate) fn resize(terminal: impl AsFd, size: WindowSize) {
+    // SAFETY: the descriptor is open, and the size outlives the call.
+    let _ = unsafe { set_window_size(terminal.as_fd().as_raw_fd(), &winsize(size)) };
+}
+
 fn winsize(WindowSize { rows, columns }: WindowSize) -> Winsize {
     Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
 }
@@ -150,10 +166,7 @@ async fn pass_input<F: Future<Output = Result<TerminalReply, CallError>>>(
             TerminalInput::Typed(keys) => _ = open.write_all(&keys).await,
             TerminalInput::Ended if is_pseudo => _ = open.write_all(&[END_OF_FILE]).await,
             TerminalInput::Ended => into = None,
-            // SAFETY: the descriptor is open, and the size outlives the call.
-            TerminalInput::Resized(size) => unsafe {
-                _ = set_window_size(std::os::fd::AsRawFd::as_raw_fd(open), &winsize(size));
-            },
+            TerminalInput::Resized(size) => resize(open, size),
         }
     }
 }

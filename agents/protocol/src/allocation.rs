@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use topcluster_model::SchedulerKind;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allocation {
@@ -13,6 +14,16 @@ pub struct Allocation {
     /// The keeper's environment, without its token.
     pub variables: Vec<(OsString, OsString)>,
     pub limits: Vec<Limit>,
+    /// Absent if no scheduler has started the keeper, which then receives no commands.
+    #[serde(default)]
+    pub job: Option<KeptJob>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeptJob {
+    pub scheduler: SchedulerKind,
+    /// As the job's variables have it.
+    pub id: String,
 }
 
 /// What the scheduler's release and configuration mean for a job's processes.

@@ -9,7 +9,8 @@ use topcluster_model::{
     AttemptId, Exit, Image, Keeper, NodeId, SchedulerKind, Tier, VmId, VmLoss, VmUsage,
 };
 
-use crate::node::{InstalledApp, NodeOrder, NodeReport};
+use crate::adoption::{Answer, Request};
+use crate::node::{Failure, InstalledApp, NodeOrder, NodeReport};
 use crate::survey::{MeasureOrder, Measurements};
 
 /// A host agent pings this often. Either side drops a link after three silent intervals.
@@ -52,6 +53,13 @@ pub enum MasterToHost {
         /// The keeper's user: the job's owner, or the `SeenKeeper::user` of a rejected keeper.
         user: String,
         exit: Exit,
+        #[serde(default)]
+        failure: Option<Failure>,
+    },
+    /// The answer to `Adopt`.
+    Adopted {
+        ticket: u64,
+        answer: Answer,
     },
     /// Answered by `Measured`, unless the host is still busy with the previous order.
     Measure(MeasureOrder),
@@ -65,6 +73,12 @@ pub enum HostToMaster {
     Ping,
     /// From a doctor, in place of `Hello`. Answered by `About`, and the link is closed.
     Enquire,
+    /// `user` is the one at the other end of the agent's socket.
+    Adopt {
+        ticket: u64,
+        user: String,
+        request: Request,
+    },
     KeeperArrived(SeenKeeper),
     /// Sent only after the attempt's VMs on this host have stopped.
     KeeperLeft {

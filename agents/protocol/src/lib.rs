@@ -13,12 +13,14 @@
 //! has, and the master repeats all open orders whenever a host says hello.
 
 pub mod about;
+pub mod adoption;
 pub mod allocation;
 mod framing;
 pub mod guest;
 pub mod host;
 pub mod node;
 mod packed;
+mod peer;
 pub mod staging;
 pub mod survey;
 pub mod terminal;

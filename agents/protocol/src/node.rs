@@ -17,9 +17,11 @@ use serde::{Deserialize, Serialize};
 use topcluster_addl::{EnvChange, Installation, Package, Plan};
 use topcluster_model::service::Observation;
 use topcluster_model::setup::Setup;
-use topcluster_model::{AttemptId, Exit, InstallMethod, JobId, Keeper, NodeKind, Stream};
+use topcluster_model::{AttemptId, Exit, InstallMethod, JobId, Keeper, Software, Stream};
 
+use crate::adoption::{Answer, Request};
 use crate::allocation::{Allocation, Signalling};
+pub use crate::peer::Peer;
 use crate::staging::{FileCall, HostTask};
 use crate::terminal::{AdminShell, TerminalCall};
 
@@ -77,7 +79,7 @@ pub enum NodeReport {
         barrier: u32,
         port: u16,
     },
-    /// Only rank 0 sends this and `Exited`.
+    /// Only rank 0 sends this and `Exited`, except that any node may end an adopted job.
     Started,
     /// Sent once the master has all of the payload's output.
     Exited(Exit),
@@ -263,14 +265,21 @@ pub struct Launch {
     pub payload: Payload,
     /// The host agent fills in the keeper's allocation on the way to a guest.
     pub allocation: Option<Allocation>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Peer {
-    pub name: String,
-    pub address: IpAddr,
-    pub cores: u32,
-    pub kind: NodeKind,
+    /// What the job's nodes have, with the versions and the dependencies of its applications.
+    #[serde(default, skip_serializing_if = "Software::is_empty")]
+    pub software: Software,
+    /// Those of the applications that templates have installed on this node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub modules: Vec<String>,
+    /// What an adopted job should ask for if its VM runs out of memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_advice: Option<String>,
+    /// The VMs of the owner's earlier jobs, one of which may have submitted this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub owners_guests: Vec<IpAddr>,
+    /// The host agent looks this up on the way to a guest, which may have no name service.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub submit_host: Option<(String, IpAddr)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -299,6 +308,8 @@ pub enum WorkerToAgent {
     /// A keeper that is about to exit sends only this on a new connection. The agent closes the
     /// connection when the attempt's VMs have stopped.
     Leaving(AttemptId),
+    /// `exec` sends only this on a new connection.
+    Adopt(Request),
     Report(NodeReport),
 }
 
@@ -320,5 +331,18 @@ pub enum AgentToWorker {
     /// Kill what is left of the payload and exit with this status.
     Dismiss {
         exit: Exit,
+        #[serde(default)]
+        failure: Option<Failure>,
     },
+    /// The answer to `Adopt`.
+    Adopted(Answer),
+}
+
+/// Why an adopted job has lost its nodes. Its keepers tell the commands that wait for them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{reason}")]
+pub struct Failure {
+    pub reason: String,
+    /// Whether another start of the job might succeed.
+    pub site_fault: bool,
 }

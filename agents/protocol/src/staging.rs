@@ -5,12 +5,16 @@
 //! runner --HostTask--> keeper   from a guest: the host's files and network, as the job's owner
 //! ```
 
+use std::net::SocketAddr;
+
 use bytes::Bytes;
 use hmac::{Hmac, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use topcluster_model::staging::{FileKind, Transfer};
-use topcluster_model::{JobId, Stream};
+use topcluster_model::{JobId, Software, Stream};
+
+use crate::peer::Peer;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,6 +39,19 @@ pub enum HostTask {
     Write(Bytes),
     /// Belongs to no transfer. The answer is the path of a file in the owner's home.
     SaveOutput(OutputPiece),
+    /// Asks the keeper to connect to the guest's runner, which is the only answer.
+    Connect(Box<GuestEntrance>),
+}
+
+/// Where and how commands enter a guest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GuestEntrance {
+    pub rank: u32,
+    pub address: SocketAddr,
+    pub secret: String,
+    pub software: Software,
+    /// The job's nodes, by rank.
+    pub peers: Vec<Peer>,
 }
 
 /// A piece of output for which the master has no room. The first three fields name its file.

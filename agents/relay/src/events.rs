@@ -11,6 +11,7 @@ use nix::sched::CpuSet;
 use nix::unistd::Pid;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use topcluster_model::{AttemptId, Keeper, NodeId, Tier, VmId, VmLoss, VmUsage};
+use topcluster_protocol::adoption::{Answer, Request};
 use topcluster_protocol::allocation::Allocation;
 use topcluster_protocol::host::{HostToMaster, MasterToHost};
 use topcluster_protocol::node::{AgentToWorker, InstalledApp, NodeReport};
@@ -51,6 +52,7 @@ pub(crate) enum Event {
     InstallerReport { key: KeeperKey, worker: u64, report: NodeReport },
     InstallerEnded { key: KeeperKey, worker: u64, result: NodeReport },
     KeeperLeaving { key: KeeperKey, stopped: oneshot::Sender<()> },
+    Adopt { user: String, request: Request, reply: oneshot::Sender<Answer> },
     Measured(topcluster_protocol::survey::Measurements),
     Inventory(Vec<InstalledApp>),
     Vm(VmId, VmEvent),

@@ -23,6 +23,7 @@ use topcluster_protocol::node::{AgentToWorker, CHUNK_BYTES, WorkerToAgent};
 use crate::events::{Arrival, Event, EventSender, KeeperKey, ORDER_QUEUE};
 
 const INTRODUCTION_TIME: Duration = Duration::from_secs(5);
+const ANSWER_TIME: Duration = Duration::from_secs(15);
 const REPORT_BYTES: u64 = 2 * CHUNK_BYTES as u64;
 /// A user may have this many connections more than the host has processors.
 const SPARE_CONNECTIONS: usize = 256;
@@ -90,6 +91,15 @@ async fn serve_connection(
             // This takes no credit, which a stuck master could withhold. Connections are limited.
             arrivals.send_now(Event::KeeperLeaving { key, stopped });
             return drop(stop.await);
+        }
+        WorkerToAgent::Adopt(request) => {
+            let (reply, answer) = oneshot::channel();
+            arrivals.send(Event::Adopt { user, request, reply }).await;
+            // The command asks again if it is not answered.
+            if let Ok(Ok(answer)) = timeout(ANSWER_TIME, answer).await {
+                let _ = sink.send(AgentToWorker::Adopted(answer)).await;
+            }
+            return;
         }
         WorkerToAgent::Report(_) => return,
     };

@@ -15,6 +15,10 @@ fn call(address: &str, port: u16, seconds: u32) -> String {
 fn a_guest_reaches_only_listed_destinations_and_only_from_its_own_address() {
     let site = Sandbox::up(&["--hosts", "1"]);
     let (alice, bob, root) = (site.alice(), site.user("bob"), site.root());
+    root.sh("sed -i '/^\\[vms\\]/a destinations = [\"10.77.0.0/16:27000-27009\"]' /etc/topcluster/host1.toml");
+    site.kill("host1-agent");
+    site.revive("host1-agent");
+    site.await_master();
     let greet = |port: u16| format!("busybox nc -ll -p {port} -e /bin/echo hello");
     for port in [27000, 27010] {
         root.sh(&format!("{} >/dev/null 2>&1 &", greet(port)));

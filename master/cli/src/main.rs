@@ -11,6 +11,7 @@ mod client;
 mod dashboard;
 mod doctor;
 mod error;
+mod exec;
 mod files;
 mod follow;
 mod groups;
@@ -68,6 +69,8 @@ enum Command {
     Run(run::Run),
     /// Read a job without running it
     Check(check::Check),
+    /// Inside a Slurm or PBS job, run a command on the node that has this system and these applications
+    Exec(topcluster_node::Exec),
     #[command(flatten)]
     Site(SiteCommand),
     /// Try an application template without a cluster
@@ -167,7 +170,8 @@ enum SiteCommand {
 }
 
 fn main() -> ExitCode {
-    execute(Arguments::parse()).unwrap_or_else(|error| {
+    let arguments = topcluster_node::split_interpreter_line(std::env::args_os());
+    execute(Arguments::parse_from(arguments)).unwrap_or_else(|error| {
         if !error.is_closed_pipe() {
             output::note(format_args!("error: {error}"));
         }
@@ -181,6 +185,7 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
     match command {
         Command::Run(run) => return threads()?.block_on(run.execute(format)),
         Command::Check(check) => check::execute(&check, format)?,
+        Command::Exec(options) => return exec::execute(options, destination),
         Command::Site(command) => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             return runtime.block_on(command.execute(&destination.client()?, format));

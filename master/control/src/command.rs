@@ -7,8 +7,9 @@ use topcluster_addl::Bundle;
 use topcluster_api::{Accepted, ApplicationStatus, Preparation};
 use topcluster_engine::{AllocationId, BuildKey, Demand, Place, SchedulerReport};
 use topcluster_jsdl::Document;
-use topcluster_model::{JobId, Name, SchedulerError, VmId};
+use topcluster_model::{JobId, Name, RunningJob, SchedulerError, Software, VmId};
 use topcluster_placement::Topology;
+use topcluster_protocol::adoption::Answer;
 use topcluster_protocol::host::HostToMaster;
 use topcluster_protocol::node::Enrolment;
 use topcluster_protocol::terminal::AdminShell;
@@ -30,6 +31,10 @@ pub enum Command {
     },
     /// Gathers what it takes to size a job that leaves its size open. Replies with `Sizing`.
     Size(Submitter, Arc<Document>),
+    /// Changes nothing, and fails if the site cannot offer this to the user.
+    CheckSoftware(Submitter, Software),
+    /// Replies with `Adoption`.
+    Adopt(Box<Adopt>),
     Cancel(JobId),
     /// None of these fails because it depends on another of them. `only_queued` spares the jobs and
     /// members that have their hosts.
@@ -114,8 +119,18 @@ pub struct Submit {
     pub receipt: Option<Receipt>,
 }
 
+/// A command in a job of the scheduler's has asked for its nodes, on the host at `link`.
+pub struct Adopt {
+    pub link: LinkId,
+    pub submitter: Submitter,
+    pub software: Software,
+    pub job: RunningJob,
+    pub caller: u64,
+}
+
 pub enum Reply {
     Done,
+    Adoption(Answer),
     Accepted(Accepted),
     Sizing(Box<SizingRequest>),
     Service(Box<ServiceStatus>),

@@ -32,6 +32,10 @@ impl Control {
             Command::Size(submitter, document) => {
                 return self.sizing_request(&submitter, &document);
             }
+            Command::CheckSoftware(submitter, software) => {
+                self.admit_software(&submitter, &software, None)?;
+            }
+            Command::Adopt(adopt) => return self.adopt(*adopt).map(Reply::Adoption),
             Command::Cancel(id) => self.cancel(id),
             Command::CancelAll { ids, only_queued } => {
                 let cancel = if only_queued { Self::cancel_if_queued } else { Self::cancel };

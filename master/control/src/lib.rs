@@ -38,7 +38,7 @@ mod views;
 pub use admission::{Dependencies, KnownJob, Meanings};
 pub use applications::{ApplicationError, Pinned};
 pub use arrays::Array;
-pub use command::{Command, Reply, Submit, Submitter};
+pub use command::{Adopt, Command, Reply, Submit, Submitter};
 pub use config::Config;
 pub use control::Control;
 pub use effect::{Archive, Effect, Receipt, Task};

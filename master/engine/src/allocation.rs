@@ -51,6 +51,17 @@ pub struct Allocation {
     pub launched: bool,
     /// It was open in a backup that has been restored, and nothing shows yet what became of it.
     pub in_doubt: bool,
+    /// Present if the placeholder is the user's own job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<Box<Adopted>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Adopted {
+    /// The hosts and their cores, as the scheduler has them.
+    pub hosts: Vec<(HostId, u32)>,
+    /// The command that was told to start the keepers.
+    pub caller: u64,
 }
 
 /// The `lifecycle` module shows how these follow each other.
@@ -165,6 +176,8 @@ pub struct Placeholder {
     pub(crate) restarts: u32,
     pub(crate) cancelling: bool,
     pub(crate) end: Option<JobEnd>,
+    /// The scheduler's, which counts only for an adopted job.
+    pub(crate) exit_code: Option<u8>,
     /// The payload has exited, and may have had the placeholder requeued just before.
     #[serde(skip)]
     pub(crate) unconfirmed: bool,
@@ -212,6 +225,7 @@ impl Allocation {
             enrolled: false,
             launched: false,
             in_doubt: false,
+            adopted: None,
         }
     }
 
@@ -276,6 +290,11 @@ impl Allocation {
     /// Whether only the scheduler can tell that the allocation is over, or why.
     pub(crate) fn awaits_scheduler(&self) -> bool {
         let Placeholder { submission, unconfirmed, end, .. } = self.placeholder;
+        if self.adopted.is_some() {
+            let is_open =
+                matches!(self.ending(), Some(Ending::Exited(_) | Ending::PlaceholderLost));
+            return end.is_none() && is_open;
+        }
         let never_bound = self.marks.bound.is_none() && submission != SubmitState::Unsent;
         let is_unexplained = unconfirmed || self.ending() == Some(&Ending::PlaceholderLost);
         end.is_none() && (never_bound || is_unexplained)
@@ -295,6 +314,10 @@ impl Allocation {
             self.node_mut(rank).step = next;
             self.awaited -= 1;
         }
+    }
+
+    pub fn has_keepers(&self) -> bool {
+        self.kept_shares().next().is_some()
     }
 
     pub(crate) fn kept_shares(&self) -> impl Iterator<Item = &KeeperCores> {

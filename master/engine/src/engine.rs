@@ -85,6 +85,11 @@ impl Engine {
         &self.cluster.image_groups
     }
 
+    /// The queues that the site has listed for us.
+    pub fn queues(&self) -> &[topcluster_model::SchedulerQueue] {
+        &self.cluster.queues
+    }
+
     pub fn is_paused(&self) -> bool {
         self.backlog.paused
     }

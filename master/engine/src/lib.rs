@@ -29,7 +29,8 @@ mod vm_memory;
 
 pub use action::{Action, HostOrder, PlaceholderPlan, SchedulerCall};
 pub use allocation::{
-    Allocation, AllocationId, AllocationState, Ending, Padding, ReleaseStage, Request, StepTimes,
+    Adopted, Allocation, AllocationId, AllocationState, Ending, Padding, ReleaseStage, Request,
+    StepTimes,
 };
 pub use backlog::Wait;
 pub use cache::{AppValue, NotPooled, Vm, VmKind, VmState};
@@ -38,6 +39,7 @@ pub use demand::{App, Demand, Needs, Purpose};
 pub use engine::{Activity, Engine};
 pub use event::{Event, HostArrival, SchedulerReport};
 pub use hosts::{Host, HostChoice, HostFacts, HostId, HostSet, InstalledApp, Locality, Refusal};
+pub use lifecycle::{OUT_OF_MEMORY, UnfitHost};
 pub use node::{BuildKey, InstallOrder, Node, Place, Placement};
 pub use record::{Record, RecordKey};
 pub use time::Time;

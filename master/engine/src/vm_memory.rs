@@ -33,6 +33,11 @@ impl Config {
         guest_mib.saturating_add(self.hypervisor_overhead_mib).saturating_add(growth)
     }
 
+    /// The least that must be granted for a guest of this size. A guest gets at least half.
+    pub(crate) fn least_allocation_mib(&self, guest_mib: u64, cores: u32) -> u64 {
+        self.vm_footprint_mib(guest_mib, cores).min(2 * guest_mib)
+    }
+
     fn payload_room_mib(&self, guest_mib: u64, cores: u32) -> u64 {
         let grow = |room: u64, bit: u32| {
             let larger = room | 1 << bit;

@@ -12,6 +12,7 @@ use super::layout::{
 };
 use super::network::{self, AGENT_PORT, FRONT_ADDRESS, PREFIX_LENGTH, SLURMCTLD_PORT};
 use super::pbs;
+use super::programs::PLUGIN;
 use super::settings::{Host, Settings};
 
 const CREDENTIAL: &str = "/etc/topcluster/agents.pem";
@@ -42,6 +43,8 @@ pub(super) fn write(dir: &SandboxDir, settings: &Settings) -> Result<()> {
     }
     file("slurm/slurm.conf", &slurm(settings))?;
     file("slurm/cgroup.conf", &cgroup(settings)?)?;
+    let plugin = format!("optional {PROGRAMS}/{PLUGIN} command={PROGRAMS}/topcluster\n");
+    file("slurm/plugstack.conf", if settings.bare { "" } else { &plugin })?;
     file("topcluster/slurmd.sh", include_str!("slurmd.sh"))?;
     if settings.realistic {
         let conf = format!(
@@ -214,7 +217,6 @@ fn host(host: &Host) -> Table {
         first_address = (guests.start().to_string())
         last_address = (guests.end().to_string())
         prefix_length = PREFIX_LENGTH
-        destinations = ["10.77.0.0/16:27000-27009"]
         accelerator = "auto"
         probe_memory = (format!("{CACHE}/accelerator.json"))
     };

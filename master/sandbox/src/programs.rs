@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use super::error::{Context, Result, SandboxError};
 use super::layout::{PATH, PROGRAMS};
@@ -12,6 +13,7 @@ use super::settings::Settings;
 const SYSTEM: [&str; 8] =
     ["ip", "munged", "slurmctld", "slurmd", "sinfo", "libvirtd", "virsh", "qemu-system-x86_64"];
 const ACCOUNTING: [&str; 4] = ["mariadbd", "mariadb-install-db", "slurmdbd", "sacctmgr"];
+pub(super) const PLUGIN: &str = "spank.so";
 const BUILD_HOST: &str = "cargo build -p topcluster-host";
 const BUILD_NODE: &str = "cargo rustc -p topcluster-node --bin topcluster-node --profile guest \
                           -- -C target-feature=+crt-static -C relocation-model=static";
@@ -40,9 +42,25 @@ pub(super) fn find(settings: &Settings) -> Result<Vec<Program>> {
         let path = candidates(name, &[beside.clone(), PROGRAMS.into()], BUILD_HOST)?.remove(0);
         programs.push(Program { name, path });
         let guest = beside.with_file_name("guest");
+        programs.extend(plugin(&beside));
         programs.push(node_agent(&[beside, guest, PROGRAMS.into()])?);
     }
     Ok(programs)
+}
+
+/// Finds the plug-in for the machine's Slurm, as it is built or as it is packaged. Slurm passes over
+/// one that is missing, and `doctor` then says so.
+fn plugin(beside: &Path) -> Option<Program> {
+    // Unlike the other commands, this one needs no configuration to print its version.
+    let printed = Command::new("slurmd").arg("-V").env("PATH", PATH).output().ok()?.stdout;
+    let version = String::from_utf8_lossy(&printed).split_whitespace().last()?.to_owned();
+    let release = Vec::from_iter(version.split('.').take(2));
+    let built = beside.join(format!("libtopcluster_spank_{}.so", release.concat()));
+    let packaged = PathBuf::from(format!("/usr/lib/topcluster/spank-{}.so", release.join(".")));
+    [built, packaged]
+        .into_iter()
+        .find(|path| path.is_file())
+        .map(|path| Program { name: PLUGIN, path })
 }
 
 /// Finds a static node agent. A plain `cargo build` leaves a dynamic one beside `topcluster`, which

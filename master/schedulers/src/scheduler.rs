@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use topcluster_model::setup::SchedulerOptions;
 use topcluster_model::{
-    AttemptId, HostChoice, Inventory, OwnerQuery, Per, SchedulerJob, SchedulerJobId, Shape,
+    AttemptId, HostChoice, Inventory, OwnerQuery, Per, RunningJob, SchedulerJob, SchedulerJobId,
+    Shape,
 };
 use topcluster_protocol::node::Enrolment;
 
@@ -48,7 +49,8 @@ pub trait Scheduler: Send + Sync {
         Ok(())
     }
 
-    /// Every job of these owners with our mark that the scheduler still knows, and perhaps others'.
+    /// Every job of these owners that has our mark or is asked about as adopted, if the scheduler
+    /// still knows it, and perhaps others'.
     async fn poll(&self, queries: &[OwnerQuery]) -> Result<Vec<SchedulerJob>>;
 
     fn owners_per_poll(&self) -> usize {
@@ -58,6 +60,17 @@ pub trait Scheduler: Send + Sync {
     /// The owner of the job with this id, if the scheduler shows such a job to its users.
     async fn owner_of(&self, _id: &str) -> Result<Option<String>> {
         Ok(None)
+    }
+
+    /// Describes a job of anybody's, if it is running. `id` and `cores`, which has a number for each
+    /// host, are what its variables say, and are used only as far as the scheduler agrees.
+    async fn running_job(&self, _id: &str, _cores: &[u32]) -> Result<Option<RunningJob>> {
+        Ok(None)
+    }
+
+    /// The options for `keep` that say what the scheduler does with a job's processes.
+    async fn keeper_options(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     /// Whether guests can join as nodes. If not, the calls below are never made.

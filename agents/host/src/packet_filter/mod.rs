@@ -36,6 +36,8 @@ struct Field(u32, u32);
 const LENGTH: Field = Field(BPF_LEN, 0);
 /// `SKF_AD_VLAN_TAG_PRESENT`: the kernel has taken a tag out of the frame by now.
 const IS_TAGGED: Field = Field(BPF_ABS | BPF_W, 0xffff_f030);
+/// Its first four bytes.
+const DESTINATION_MAC: Field = word(0);
 const SOURCE_MAC: [Field; 2] = [half(6), word(8)];
 const ETHER_TYPE: Field = half(12);
 const ARP_FORMAT: [Field; 2] = [word(14), half(18)];
@@ -46,6 +48,7 @@ const FRAGMENT: Field = half(20);
 const PROTOCOL: Field = byte(23);
 const SOURCE: Field = word(26);
 const DESTINATION: Field = word(30);
+const SOURCE_PORT: Field = half(34);
 const DESTINATION_PORT: Field = half(36);
 const TCP_FLAGS: Field = byte(47);
 const TCP: u32 = 6;
@@ -106,6 +109,30 @@ fn drop_unless(tests: &[Test]) -> Vec<Instruction> {
     [when(tests, &[Instruction(BPF_JMP | BPF_JA, 0, 0, 1)]), vec![DROP]].concat()
 }
 
+/// Servers such as NFS's take a source port below 1024 for root's. A host's own firewall often keeps
+/// users from link-local addresses, where clouds serve a machine's credentials.
+fn as_ordinary_user(is_whole: &Test) -> Vec<Instruction> {
+    let skip = |tests: &[Test], rest: Vec<Instruction>| {
+        [when(tests, &[Instruction(BPF_JMP | BPF_JA, 0, 0, rest.len() as u32)]), rest].concat()
+    };
+    let protocols = [TCP, UDP].map(|protocol| when(&[PROTOCOL.is(protocol)], &[PASS]));
+    let tests = [
+        // A broadcast or a multicast has the lowest bit of its first byte set.
+        Test(DESTINATION_MAC, 0x0100_0000, 0..=0),
+        DESTINATION.within(
+            Ipv4Addr::new(1, 0, 0, 0).to_bits()..=Ipv4Addr::new(223, 255, 255, 255).to_bits(),
+        ),
+        is_whole.clone(),
+        DESTINATION_PORT.is_there(),
+        SOURCE_PORT.within(1024..=0xffff),
+    ];
+    let link_local = Test(DESTINATION, 0xffff_0000, 0xa9fe_0000..=0xa9fe_0000);
+    let rule = skip(&[link_local], when(&tests, &protocols.concat()));
+    // A guest's MAC goes on with its address. Other VMs, as a login node may be, have a zero there.
+    let guests = u32::from(MAC_PREFIX) << 16;
+    skip(&[DESTINATION_MAC.within(guests | 0x100..=guests | 0xffff)], rule)
+}
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FilterError {
     #[error(transparent)]
@@ -121,10 +148,12 @@ pub(crate) struct PacketFilter {
 
 impl PacketFilter {
     /// The guest may send anything to `peers`, reach `destinations`, and answer any TCP connection.
+    /// If it `is_open`, it may also connect to any machine that is not a guest.
     pub(crate) fn new(
         guest: Ipv4Addr,
         peers: &BTreeSet<Ipv4Addr>,
         destinations: &[Destination],
+        is_open: bool,
     ) -> Self {
         let own = guest.to_bits();
         let own_mac = |[high, low]: [Field; 2]| vec![high.is(MAC_PREFIX.into()), low.is(own)];
@@ -170,6 +199,9 @@ impl PacketFilter {
             ));
         }
 
+        if is_open {
+            program.extend(as_ordinary_user(&is_whole));
+        }
         // Every segment but the first of a connection has ACK or RST.
         let answers = Test(TCP_FLAGS, 0x14, 1..=0x14);
         program.extend(when(&[PROTOCOL.is(TCP), is_whole, TCP_FLAGS.is_there(), answers], &[PASS]));

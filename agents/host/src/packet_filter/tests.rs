@@ -17,12 +17,16 @@ fn peer(number: u16) -> [u8; 4] {
     (0x0a4e_0000 + u32::from(number)).to_be_bytes()
 }
 
-/// On a socket, 0 drops a datagram and any other verdict keeps that many of its bytes.
 fn passes(frame: &[u8]) -> bool {
+    passes_if(false, frame)
+}
+
+/// On a socket, 0 drops a datagram and any other verdict keeps that many of its bytes.
+fn passes_if(is_open: bool, frame: &[u8]) -> bool {
     let peers = (0..600).map(|number| peer(number).into()).collect();
     let listed =
         ["10.9.0.1:27000-27009", "10.8.0.0/16"].map(|text| text.to_owned().try_into().unwrap());
-    let program = PacketFilter::new(GUEST.into(), &peers, &listed).program;
+    let program = PacketFilter::new(GUEST.into(), &peers, &listed, is_open).program;
     let encode = |Instruction(code, yes, no, k): Instruction| libc::sock_filter {
         code: code.try_into().unwrap(),
         jt: yes.try_into().unwrap(),
@@ -82,6 +86,19 @@ fn a_guest_opens_connections_only_to_its_peers_and_listed_destinations() {
         assert_eq!(passes(&with(tcp(to, port, ACK), 23, 17)), is_open, "UDP to {to:?} {port}");
         assert!(passes(&tcp(to, port, SYN | ACK)));
     }
+}
+
+#[test]
+fn without_a_list_a_guest_connects_as_an_ordinary_user_but_to_no_other_guest() {
+    let via = |mac: [u8; 3], frame: Vec<u8>| [&mac[..], &frame[3..]].concat();
+    let open = |frame| passes_if(true, &via([0x52, 0x54, 0], frame));
+    assert!(open(tcp(LICENCES, 22, SYN)) && open(with(tcp(LICENCES, 53, 0), 23, 17)));
+    assert!(!open(with(tcp(LICENCES, 2049, SYN), 34, 3)), "from port 768");
+    for address in [[169, 254, 1, 1], [224, 0, 0, 1], [0, 0, 0, 0]] {
+        assert!(!open(tcp(address, 80, SYN)), "{address:?}");
+    }
+    assert!(!passes_if(true, &tcp(LICENCES, 22, SYN)), "a broadcast");
+    assert!(!passes_if(true, &via([0x52, 0x54, 10], tcp(STRANGER, 22, SYN))));
 }
 
 #[test]

@@ -156,14 +156,15 @@ impl Vm {
     async fn filter_network(&self) -> Result<(), VmError> {
         let (config, Confinement { qemu, peers, file_server, .. }) =
             (&self.host.config, &self.record.confinement);
-        let mut open = config.destinations.clone();
+        let mut open = config.destinations.clone().unwrap_or_default();
         let name_servers = ipv4(config.name_servers.iter().copied());
         open.extend(name_servers.map(|server| Destination::port(server, DNS)));
         let files = file_server.as_ref().map(|it| it.shares.server);
         open.extend(files.map(|server| Destination::port(*server.ip(), server.port())));
         let namespace =
             qemu.and_then(|qemu| qemu.network_namespace().ok()).ok_or(VmError::Stopped)?;
-        let filter = PacketFilter::new(self.record.address, peers, &open);
+        let filter =
+            PacketFilter::new(self.record.address, peers, &open, config.destinations.is_none());
         Ok(filter.install(namespace).await?)
     }
 
@@ -171,7 +172,11 @@ impl Vm {
     pub(super) async fn open_network_for(&mut self, order: &NodeOrder) -> Result<(), VmError> {
         let named: Vec<_> = match order {
             NodeOrder::Join(enrolment) => enrolment.hosts.iter().map(|(_, it)| *it).collect(),
-            NodeOrder::Launch(launch) => launch.peers.iter().map(|it| it.address).collect(),
+            NodeOrder::Launch(launch) => {
+                let is_open = self.host.config.destinations.is_none();
+                let owners = launch.owners_guests.iter().copied().filter(|_| is_open);
+                launch.peers.iter().map(|it| it.address).chain(owners).collect()
+            }
             _ => return Ok(()),
         };
         let (own, peers) = (self.record.address, &mut self.record.confinement.peers);

@@ -31,7 +31,7 @@ use super::domain_xml::DomainSpec;
 use super::error::VmError;
 use super::record::{Confinement, Phase, Record, Tenancy};
 use super::state::Vm;
-use super::{console, failed, instance, key_disk};
+use super::{console, failed, instance, key_disk, submit_host};
 use crate::hypervisor::Hypervisor;
 
 const FAILED_CONSOLES_KEPT: usize = 100;
@@ -212,8 +212,10 @@ impl Vm {
                 }
                 command = next(commands), if unsent.is_none() => match command {
                     VmCommand::Order(mut order) => {
-                        if let NodeOrder::Join(enrolment) = &mut order {
-                            key_disk::load(&self.instance.dir.key_disk(), enrolment)?;
+                        match &mut order {
+                            NodeOrder::Join(it) => key_disk::load(&self.instance.dir.key_disk(), it)?,
+                            NodeOrder::Launch(it) => it.submit_host = submit_host::look_up(it).await,
+                            _ => {}
                         }
                         self.open_network_for(&order).await?;
                         unsent = Some(order);

@@ -12,6 +12,7 @@ mod key_disk;
 mod lifecycle;
 mod record;
 mod state;
+mod submit_host;
 mod tsc;
 
 pub(crate) use dir::VmDir;

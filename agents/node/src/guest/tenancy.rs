@@ -22,14 +22,15 @@ use super::{enrolment, etc, wipe};
 use crate::error::{Cannot, Doing};
 use crate::own_command::OwnCommand;
 use crate::share::Mounts;
+use crate::stand_in;
 use crate::sync::lock;
 
 pub(super) struct Tenancy {
     pub(super) node: NodeId,
     owner: Owner,
     mounts: Arc<Mutex<Mounts>>,
-    /// The runner's last call for directories, which it repeats until it is answered.
-    sharing: Option<u64>,
+    /// The runner's open calls for directories, which it repeats until they are answered.
+    sharing: HashSet<u64>,
     disk: Disk,
     host: Host,
     agent: OwnCommand,
@@ -82,7 +83,7 @@ impl Tenancy {
         Ok(Self {
             node: tenant.node,
             mounts: Arc::new(Mounts::of(tenant.shares, (owner.uid, owner.gid), lost)?.into()),
-            sharing: None,
+            sharing: HashSet::new(),
             disk: Disk::new(),
             owner,
             host,
@@ -193,6 +194,9 @@ impl Tenancy {
                 this.host.report(outcome);
             }
             Some(Event::Reply(reply)) => {
+                if let NodeOrder::Reply { call, .. } = &reply {
+                    this.sharing.remove(call);
+                }
                 this.run.runner.iter().for_each(|it| it.send(reply.clone()))
             }
             Some(Event::Bound) | None => {}
@@ -232,7 +236,7 @@ impl Tenancy {
     }
 
     fn share(&mut self, call: u64, paths: Vec<SharedPath>) {
-        if self.sharing.replace(call) == Some(call) {
+        if !self.sharing.insert(call) {
             return;
         }
         let mounts = self.mounts.clone();
@@ -341,12 +345,19 @@ impl Tenancy {
     }
 
     fn hand_over(&mut self, launch: Box<Launch>) -> Result<(), Cannot> {
-        let own_runner = self.run.own_runner.take();
+        let (own_runner, is_registered) = (self.run.own_runner.take(), self.enrolled.is_some());
         // The guest's own name is there already.
         let others = (0..).zip(&launch.peers).filter(|(rank, _)| *rank != launch.rank);
-        if launch.peers.len() > 1 {
-            etc::add_hosts(others.map(|(_, peer)| (peer.name.as_str(), peer.address)))?;
-        }
+        let others = others.map(|(_, peer)| (peer.name.as_str(), peer.address));
+        // The scheduler's commands name hosts, and a job means its VMs on them by those names.
+        let guests = launch.peers.iter().filter(|peer| peer.name != peer.host && !is_registered);
+        let mut hosts = Vec::from_iter(guests.map(|peer| (peer.host.as_str(), peer.address)));
+        hosts.dedup_by_key(|(host, _)| *host);
+        let submitter = launch.submit_host.iter().map(|(name, address)| (name.as_str(), *address));
+        let submitter =
+            Vec::from_iter(submitter.filter(|(name, _)| hosts.iter().all(|it| it.0 != *name)));
+        etc::add_hosts(others.chain(hosts).chain(submitter))?;
+        stand_in::link(&launch, is_registered).doing("link the scheduler's commands")?;
         if launch.awaits_inner_job {
             self.run.waiting = Some(launch);
             self.run.hand_to_inner_job();

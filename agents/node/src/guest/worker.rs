@@ -17,7 +17,7 @@ use topcluster_protocol::link;
 use topcluster_protocol::node::{AgentToWorker, NodeOrder, NodeReport, WorkerToAgent};
 
 use super::account::Owner;
-use crate::runner::DEFAULT_PATH;
+use crate::steps::DEFAULT_PATH;
 
 const ROOT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 

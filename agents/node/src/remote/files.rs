@@ -13,6 +13,9 @@ use topcluster_protocol::node::Peer;
 use super::handshake::Key;
 use crate::own_command::OwnCommand;
 
+/// It lies beside the command in `$TOPCLUSTER_RSH`.
+pub(crate) const PEERS_FILE: &str = "peers";
+
 pub(crate) struct RshFiles {
     /// A line for each core, as both MPICH and Open MPI read it. It holds addresses, because
     /// physical hosts cannot resolve the names of guests.
@@ -20,14 +23,15 @@ pub(crate) struct RshFiles {
     /// Like `host_file`, with a line for each of a script's tasks.
     pub(crate) task_file: PathBuf,
     pub(crate) rsh: PathBuf,
-    /// The key, and then `ADDRESS:PORT NAME` for each rank whose port is known.
+    /// The key, and then `ADDRESS:PORT NAME HOST` for each rank whose port is known.
     peers_file: PathBuf,
     key: Key,
     peers: Vec<Peer>,
 }
 
 pub(super) struct Endpoint {
-    pub(super) name: String,
+    /// Its own, and that of the host under a VM.
+    pub(super) names: Vec<String>,
     /// Port 0 stands for the only node of a job, which has no server.
     pub(super) address: SocketAddr,
 }
@@ -42,7 +46,7 @@ impl RshFiles {
         tasks: &[u32],
     ) -> io::Result<Self> {
         let [host_file, task_file, rsh, peers_file] =
-            ["hosts", "tasks", "rsh", "peers"].map(|name| directory.join(name));
+            ["hosts", "tasks", "rsh", PEERS_FILE].map(|name| directory.join(name));
         let lines =
             |(peer, count): (&Peer, &u32)| format!("{}\n", peer.address).repeat(*count as usize);
         let cores = peers.iter().map(|peer| (peer, &peer.cores));
@@ -64,7 +68,8 @@ impl RshFiles {
     pub(crate) fn write_peers(&self, ports: &[u16]) -> io::Result<()> {
         let mut list = hex::encode(self.key.0);
         for (peer, port) in self.peers.iter().zip(ports) {
-            let _ = write!(list, "\n{} {}", SocketAddr::new(peer.address, *port), peer.name);
+            let address = SocketAddr::new(peer.address, *port);
+            let _ = write!(list, "\n{address} {} {}", peer.name, peer.host);
         }
         let draft = self.peers_file.with_extension("new");
         fs::write(&draft, list)?;
@@ -77,8 +82,11 @@ pub(super) fn read_peers(path: &Path) -> io::Result<(Key, Vec<Endpoint>)> {
     let mut lines = list.lines();
     let key = lines.next().and_then(|line| hex::FromHex::from_hex(line).ok()).map(Key);
     let peers_file = lines.map(|line| {
-        let (address, name) = line.split_once(' ')?;
-        Some(Endpoint { name: name.into(), address: address.parse().ok()? })
+        let (address, names) = line.split_once(' ')?;
+        Some(Endpoint {
+            names: names.split_whitespace().map(Into::into).collect(),
+            address: address.parse().ok()?,
+        })
     });
     key.zip(peers_file.collect()).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }

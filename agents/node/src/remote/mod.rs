@@ -1,24 +1,31 @@
-//! Remote start: runs a command on another of the job's nodes, as `rsh` would.
+//! Runs a command elsewhere in the job: on another node, in a host's guest, or on a guest's host.
 //!
 //! ```text
-//! client                                  the other node's runner
+//! caller                                  the other side
 //!   |<---------- challenge ----------------|
 //!   |--- challenge, proof ---------------->|    fixed sizes, under a time limit
 //!   |<---------- proof --------------------|
-//!   |--- Run, Input..., EndOfInput ------->|
-//!   |<-- Output..., Error..., Exited ------|
+//!   |--- Run, input, signals ------------->|
+//!   |<-- output, errors, Exited -----------|
 //! ```
 //!
 //! Like MPI's own traffic, what follows the handshake is not encrypted.
 
-mod client;
+mod caller;
+mod command;
 mod files;
 mod handshake;
+mod pmix;
+mod rsh;
 mod server;
+mod session;
 mod wire;
 
-pub(crate) use self::client::{Rsh, rsh};
-pub(crate) use self::files::RshFiles;
-pub(crate) use self::handshake::Key;
-pub(crate) use self::server::Server;
-pub(crate) use self::wire::FAILURE;
+pub(crate) use self::caller::{Attachment, call};
+pub(crate) use self::command::{failure_code, refuse, serve};
+pub(crate) use self::files::{PEERS_FILE, RshFiles};
+pub(crate) use self::handshake::{HandshakeError, Key};
+pub(crate) use self::rsh::{FAILURE, Rsh, RshError, rsh};
+pub(crate) use self::server::{Connection, Server, connect};
+pub(crate) use self::session::Session;
+pub(crate) use self::wire::{Caller, Frame, Run};

@@ -1,32 +1,26 @@
-//! The runner's side of remote start.
+//! Connections between the processes of one job.
 
-use std::ffi::OsStr;
-use std::io;
-use std::net::IpAddr;
-use std::os::unix::ffi::OsStrExt;
-use std::process::{Child, Stdio};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{SinkExt, Stream, StreamExt, stream};
-use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use topcluster_protocol::{FrameError, link};
+use topcluster_protocol::{Link, link};
 
-use super::handshake::Key;
-use super::wire::{FAILURE, Request, Response, read_some};
+use super::handshake::{HandshakeError, Key};
+use super::wire::Frame;
 use crate::error::{Cannot, Doing};
-use crate::processes::Processes;
-use crate::steps::ExecContext;
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+const CONNECT_LIMIT: Duration = Duration::from_secs(30);
 /// How many connections may be in the handshake. More wait in the kernel's backlog.
 const MAX_HANDSHAKES: usize = 128;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub(crate) type Connection = Link<TcpStream, Frame, Frame>;
 
 pub(crate) struct Server {
     listener: TcpListener,
@@ -37,13 +31,16 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) async fn bind(address: IpAddr, key: Key, rank: u32) -> Result<Self, Cannot> {
-        let action = format!("listen on {address} for the job's other nodes");
+        let action = format!("listen on {address} for the job's commands");
         let listener = TcpListener::bind((address, 0)).await.doing(&action)?;
         let port = listener.local_addr().doing(&action)?.port();
         Ok(Self { listener, port, key, rank })
     }
 
-    pub(crate) async fn serve(self, context: Arc<ExecContext>, processes: Arc<Processes>) {
+    pub(crate) async fn serve<F: Future<Output = ()> + Send>(
+        self,
+        receive: impl FnOnce(Connection) -> F + Clone + Send + 'static,
+    ) {
         let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
         let mut sessions = JoinSet::new();
         while let Ok(permit) = handshakes.clone().acquire_owned().await {
@@ -52,72 +49,29 @@ impl Server {
                 continue;
             };
             while sessions.try_join_next().is_some() {}
-            let (key, rank) = (self.key.clone(), self.rank);
-            let (context, processes) = (context.clone(), processes.clone());
+            let (key, rank, receive) = (self.key.clone(), self.rank, receive.clone());
             sessions.spawn(async move {
+                let _ = peer.set_nodelay(true);
                 if let Ok(Ok(())) = timeout(HANDSHAKE_LIMIT, key.admit(&mut peer, rank)).await {
                     drop(permit);
-                    let _ = session(peer, &context, &processes).await;
+                    receive(link(peer)).await;
                 }
             });
         }
     }
 }
 
-/// If the client goes, the command loses its streams and runs on until the job ends, as under `ssh`.
-async fn session(
-    peer: TcpStream,
-    context: &ExecContext,
-    processes: &Processes,
-) -> Result<(), FrameError> {
-    peer.set_nodelay(true)?;
-    let (mut responses, mut requests) = link::<_, Request, Response>(peer).split();
-    let Some(Request::Run(text)) = requests.next().await.transpose()? else { return Ok(()) };
-    let mut shell = context.command("/bin/sh");
-    shell.arg("-c").arg(OsStr::from_bytes(&text));
-    shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let started = processes.spawn(shell).and_then(|(child, exit)| Ok((pipes(child)?, exit)));
-    let ((input, output, error), exit) = match started {
-        Ok(started) => started,
-        Err(error) => {
-            let message = format!("topcluster-node: cannot run /bin/sh: {error}\n");
-            responses.send(Response::Error(message.into())).await?;
-            return responses.send(Response::Exited(FAILURE)).await;
-        }
+pub(crate) async fn connect(
+    address: SocketAddr,
+    key: &Key,
+    rank: u32,
+) -> Result<Connection, HandshakeError> {
+    let connect = async {
+        let mut connection = TcpStream::connect(address).await?;
+        connection.set_nodelay(true)?;
+        key.enter(&mut connection, rank).await?;
+        Ok(link(connection))
     };
-    // This reads until the client closes: closing first, with input unread, would reset the
-    // connection and could cost the client the end of the output.
-    let mut feed = std::pin::pin!(async {
-        let mut input = Some(input);
-        while let Some(Ok(request)) = requests.next().await {
-            let is_open = match (request, &mut input) {
-                (Request::Input(data), Some(pipe)) => pipe.write_all(&data).await.is_ok(),
-                _ => false,
-            };
-            input = input.filter(|_| is_open);
-        }
-    });
-    let answer = async {
-        let output = chunks(output).map(Response::Output);
-        let both = stream::select(output, chunks(error).map(Response::Error));
-        responses.send_all(&mut std::pin::pin!(both.map(Ok))).await?;
-        responses.send(Response::Exited(exit.await.code())).await
-    };
-    tokio::select! {
-        () = &mut feed => {}
-        _ = answer => feed.await,
-    }
-    Ok(())
-}
-
-fn pipes(child: Child) -> io::Result<(ChildStdin, ChildStdout, ChildStderr)> {
-    let Child { stdin: Some(input), stdout: Some(output), stderr: Some(error), .. } = child else {
-        return Err(io::ErrorKind::BrokenPipe.into());
-    };
-    let (output, error) = (ChildStdout::from_std(output)?, ChildStderr::from_std(error)?);
-    Ok((ChildStdin::from_std(input)?, output, error))
-}
-
-fn chunks(source: impl AsyncRead + Unpin) -> impl Stream<Item = bytes::Bytes> {
-    stream::unfold(source, async |mut source| Some((read_some(&mut source).await?, source)))
+    let connected = timeout(CONNECT_LIMIT, connect).await;
+    connected.unwrap_or_else(|elapsed| Err(HandshakeError::Io(elapsed.into())))
 }

@@ -2,22 +2,65 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
+use std::{fs, io};
 
-use topcluster_model::NodeKind;
+use topcluster_addl::EnvChange;
 use topcluster_model::escaping::unescape;
+use topcluster_model::{NodeKind, SchedulerKind};
 use topcluster_protocol::allocation::Allocation;
 use topcluster_protocol::node::{Launch, TOKEN_VARIABLE};
 
 use super::script;
+use crate::additions::{Additions, software_in};
 use crate::remote::RshFiles;
-use crate::steps::Environment;
+use crate::stand_in;
+use crate::steps::{DEFAULT_PATH, Environment};
 
-pub(crate) const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const MEMORY_VARIABLES: [&str; 2] = ["SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU"];
+
+/// Also writes the modulefiles into `private`. They do nothing, since the job's applications are
+/// loaded from the start, but a script's `module load` must find them.
+pub(super) fn additions(
+    launch: &Launch,
+    allocation: &Allocation,
+    rsh_files: &RshFiles,
+    private: &Path,
+) -> io::Result<Additions> {
+    let (modules, mut changes) = (private.join("modules"), launch.environment.clone());
+    for file in launch.modules.iter().map(|label| modules.join(label)) {
+        fs::create_dir_all(file.with_file_name(""))?;
+        fs::write(file, "#%Module\n")?;
+    }
+    if !launch.modules.is_empty() {
+        changes.push(EnvChange::Prepend {
+            name: "MODULEPATH".into(),
+            value: modules.to_string_lossy().into(),
+        });
+    }
+    let mut additions = Additions::new(launch, changes);
+    let cores: u64 = launch.peers.iter().map(|peer| u64::from(peer.cores)).sum();
+    let mut variables: Vec<(&str, OsString)> = vec![
+        ("TOPCLUSTER_JOB_ID", launch.job.to_string().into()),
+        ("TOPCLUSTER_NODES", launch.peers.len().to_string().into()),
+        ("TOPCLUSTER_CORES", cores.to_string().into()),
+        ("TOPCLUSTER_HOSTFILE", rsh_files.host_file.clone().into()),
+        ("TOPCLUSTER_RSH", rsh_files.rsh.clone().into()),
+    ];
+    // Other jobs' scripts get these at their start, and may have changed them for their steps.
+    if launch.job.is_adopted() && !scheduler_spans(launch) {
+        variables.extend(mpi_variables(rsh_files).map(|(name, value)| (name, value.into())));
+        if allocation.job.as_ref().is_some_and(|job| job.scheduler == SchedulerKind::Pbs) {
+            variables.push(("PBS_NODEFILE", rsh_files.task_file.clone().into()));
+        }
+    }
+    additions.variables = variables.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    Ok(additions)
+}
 
 pub(super) fn of_job(
     launch: &Launch,
     allocation: &Allocation,
+    additions: &Additions,
     rsh_files: &RshFiles,
     directory: &Path,
 ) -> Environment {
@@ -26,7 +69,7 @@ pub(super) fn of_job(
     fill_in_basics(&mut environment, directory);
     let scheduler_is_imitated =
         script::add_variables(launch, allocation, rsh_files, &mut environment);
-    topcluster_installer::apply_changes(&mut environment, &launch.environment);
+    additions.load_applications(&mut environment);
     // srun refuses to start if both are set, and the placeholder's may include a VM's overhead.
     if launch.payload.environment.iter().any(|(name, _)| MEMORY_VARIABLES.contains(&&**name)) {
         environment.retain(|name, _| !MEMORY_VARIABLES.iter().any(|it| name == it));
@@ -42,16 +85,35 @@ pub(super) fn of_job(
     for (name, value) in &launch.payload.environment {
         set(name, unescape(value));
     }
-    let cores: u64 = launch.peers.iter().map(|peer| u64::from(peer.cores)).sum();
-    set("TOPCLUSTER_JOB_ID", launch.job.to_string().into());
-    set("TOPCLUSTER_NODES", launch.peers.len().to_string().into());
-    set("TOPCLUSTER_CORES", cores.to_string().into());
-    set("TOPCLUSTER_HOSTFILE", rsh_files.host_file.clone().into());
-    set("TOPCLUSTER_RSH", rsh_files.rsh.clone().into());
+    environment.extend(additions.variables.iter().cloned());
+    // With these the plug-in takes each of a script's tasks to its keeper, which hosts alone can spare.
+    let has_guests = launch.peers.iter().any(|peer| peer.kind == NodeKind::Virtual);
+    if has_guests || !software_in(&environment).is_empty() {
+        additions.name_software(&mut environment);
+    }
+    if launch.peers.get(launch.rank as usize).is_some_and(|it| it.kind == NodeKind::Virtual) {
+        stand_in::put_on_path(&mut environment);
+    }
     if launch.awaits_inner_job {
         fit_memory_to_guest(launch, &mut environment);
     }
     environment
+}
+
+/// Corrects the variables of a command that comes from the host.
+pub(super) fn fit_to_guest(environment: &mut Environment) {
+    stand_in::put_on_path(environment);
+    let mut correct = |name: &str, is_right: fn(&Path) -> bool, right: OsString| {
+        if let Some(value) =
+            environment.get_mut(OsStr::new(name)).filter(|it| !is_right(it.as_ref()))
+        {
+            *value = right;
+        }
+    };
+    // A site's prolog may have made this directory, with its parents, on the host alone.
+    correct("TMPDIR", script::is_usable_as_tmpdir, "/tmp".into());
+    correct("SHELL", Path::exists, std::env::var_os("SHELL").unwrap_or_default());
+    correct("HOSTNAME", |_| false, nix::unistd::gethostname().unwrap_or_default());
 }
 
 /// srun asks for the memory in these variables, and a guest has less if no overhead was granted.

@@ -18,19 +18,23 @@ use std::time::{Duration, Instant};
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 use topcluster_model::{AttemptId, Exit, Keeper};
+use topcluster_protocol::adoption::keeper_socket;
 use topcluster_protocol::allocation::Signalling;
 use topcluster_protocol::guest::RUNNER_SOCKET;
 use topcluster_protocol::node::{
-    AgentToWorker, NodeOrder, NodeReport, TOKEN_VARIABLE, WorkerToAgent,
+    AgentToWorker, Failure, NodeOrder, NodeReport, TOKEN_VARIABLE, WorkerToAgent,
 };
+use topcluster_protocol::staging::HostTask;
 
+use super::host_commands::HostCommands;
 use super::host_tasks::HostTasks;
+use super::job;
 use super::listener::{FATAL, Listener, Meaning, Role};
 use super::node::{Ending, Node, Place, TermTargets};
 use super::options::Keep;
-use super::{job, signals};
+use super::reception::Reception;
 use crate::error::{Doing, WorkerError};
 use crate::own_command::OwnCommand;
 use crate::processes::{self, Spared};
@@ -47,19 +51,41 @@ const SIGNALLED: Exit = Exit::Code(143);
 
 pub(crate) async fn keep(keep: Keep, agent: OwnCommand) -> Result<u8, WorkerError> {
     let Keep { ref socket, attempt, position, hosts, cores, .. } = keep;
+    let is_scripts_host =
+        keep.script_host.is_some() && keep.script_host == std::env::var_os("SLURMD_NODENAME");
+    if is_scripts_host {
+        return Ok(0);
+    }
     let token = std::env::var(TOKEN_VARIABLE).map_err(|_| WorkerError::NoToken)?;
     let keeper = Keeper { attempt, token, position, hosts, cores };
     let (uplink, orders, driver) = uplink::new();
     let host_tasks = HostTasks::new(uplink.clone(), keeper.token.clone());
     let mut runner = Runner::new(Node::new(Place::Host, uplink, agent)?, Some(host_tasks));
     let allocation = runner.node.allocation.get_or_init(|| keep.allocation());
+    if let Some(job) = &allocation.job {
+        let commands = HostCommands {
+            node: runner.node.clone(),
+            scheduler: job.scheduler,
+            directory: keep.squeue.as_deref().and_then(Path::parent).map(Into::into),
+            socket: keeper_socket(attempt, &keeper.token),
+            has_plugin: Default::default(),
+        };
+        let has_script = keep.beside_script || keep.script_host.is_some();
+        let reception = Reception::open(commands, attempt.job.is_adopted(), has_script);
+        runner.reception = Some(reception.doing("listen for the job's commands")?);
+        runner.is_adopted = attempt.job.is_adopted();
+    }
     let introduction = WorkerToAgent::Keeping(keeper, Box::new(allocation.clone()));
     let link = stay_connected(driver, socket, &introduction);
     let status = runner.serve(orders, keep.role(), link).await;
     if runner.has_vms {
         let _ = timeout(LEAVING_LIMIT, wait_for_vms(socket, attempt)).await;
     }
-    status
+    if let Some(reception) = runner.reception {
+        reception.close(runner.failure).await;
+    }
+    // Slurm's accounts would show the step of an adopted job's keepers as failed.
+    status.map(|code| if runner.is_adopted { 0 } else { code })
 }
 
 pub(crate) async fn in_guest(on_stdin: bool, agent: OwnCommand) -> Result<u8, WorkerError> {
@@ -124,12 +150,27 @@ struct Runner {
     /// At most one task, which gives the payload's status when the job has been cleaned up.
     job: JoinSet<u8>,
     host_tasks: Option<HostTasks>,
+    reception: Option<Reception>,
+    is_adopted: bool,
+    /// When an adopted job's keeper must go, because the scheduler is ending the allocation.
+    leaves_by: Option<tokio::time::Instant>,
+    failure: Option<Failure>,
 }
 
 impl Runner {
     fn new(node: Node, host_tasks: Option<HostTasks>) -> Self {
         let (node, job) = (Arc::new(node), JoinSet::new());
-        Self { node, is_idle: true, has_vms: false, job, host_tasks }
+        Self {
+            node,
+            is_idle: true,
+            has_vms: false,
+            job,
+            host_tasks,
+            reception: None,
+            is_adopted: false,
+            leaves_by: None,
+            failure: None,
+        }
     }
 
     /// `link` carries the messages, and returns only if it gives up.
@@ -168,7 +209,7 @@ impl Runner {
         loop {
             let finished = tokio::select! {
                 biased;
-                received = listener.next(&node.processes), if !node.is_signalled() => {
+                received = listener.next(&node.processes), if !node.is_signalled() && self.leaves_by.is_none() => {
                     let earlier = FATAL.contains(&received.number).then(|| node.expect_end());
                     let meaning = listener.interpret(received, &node.processes).await;
                     if let Some(earlier) = earlier {
@@ -179,9 +220,15 @@ impl Runner {
                 }
                 () = &mut time_is_up, if self.has_vms => return SIGNALLED,
                 () = &mut output_flushed, if !self.has_vms => return SIGNALLED,
+                Some(()) = async { Some(sleep_until(self.leaves_by?).await) } => return SIGNALLED,
+                Some(()) = async { Some(self.reception.as_ref()?.script_left().await) } => return SIGNALLED,
                 Some(status) = self.job.join_next() => Some(status.unwrap_or(1)),
                 Some(message) = orders.recv() => match message {
-                    AgentToWorker::Dismiss { exit } => return exit,
+                    AgentToWorker::Dismiss { exit, failure } => {
+                        self.failure = failure;
+                        return exit;
+                    }
+                    AgentToWorker::Adopted(_) => None,
                     AgentToWorker::Hosting => {
                         self.has_vms = true;
                         listener.watch_steps();
@@ -190,9 +237,7 @@ impl Runner {
                     AgentToWorker::Vacated => return SIGNALLED,
                     AgentToWorker::Order(order) => self.carry_out(order).then_some(0),
                     AgentToWorker::HostTask { call, task } => {
-                        if let Some(host_tasks) = &mut self.host_tasks {
-                            host_tasks.take(call, task);
-                        }
+                        self.take_host_task(call, task);
                         None
                     }
                 },
@@ -211,8 +256,23 @@ impl Runner {
         }
     }
 
-    fn act_on(&self, meaning: Meaning) {
+    fn take_host_task(&mut self, call: u64, task: HostTask) {
+        match (task, &mut self.reception, &mut self.host_tasks) {
+            (HostTask::Connect(guest), Some(reception), _) => reception.add_guest(*guest),
+            (task, _, Some(host_tasks)) => host_tasks.take(call, task),
+            _ => {}
+        }
+    }
+
+    fn act_on(&mut self, meaning: Meaning) {
         match meaning {
+            // The scheduler signals an adopted job's commands itself.
+            Meaning::Pass { .. } if self.is_adopted => {}
+            Meaning::End { .. } if self.is_adopted => {
+                let has_nodes = self.reception.as_mut().is_some_and(Reception::wind_up);
+                let time = self.node.kill_wait().saturating_sub(FLUSH_TIME) * u32::from(has_nodes);
+                self.leaves_by = Some(tokio::time::Instant::now() + time);
+            }
             Meaning::Pass { signalling, may_be_the_end } => {
                 let all =
                     may_be_the_end.then_some(Signalling::MayEnd).into_iter().chain(signalling);
@@ -243,8 +303,8 @@ impl Runner {
             }
             (Signalling::MayEnd, _) => _ = self.node.expect_end(),
             (Signalling::Steps(signal), _) => drop(self.node.step_signals.send(signal)),
-            (Signalling::Script(signal), Some(pid)) => signals::send(pid.as_raw(), signal),
-            (Signalling::Group(signal), Some(pid)) => signals::send(-pid.as_raw(), signal),
+            (Signalling::Script(signal), Some(pid)) => processes::send(pid.as_raw(), signal),
+            (Signalling::Group(signal), Some(pid)) => processes::send(-pid.as_raw(), signal),
             (_, None) => {}
         }
     }

@@ -3,7 +3,6 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
 use topcluster_model::escaping::unescape;
@@ -13,6 +12,7 @@ use topcluster_protocol::node::Payload;
 use super::directory::JobDirectory;
 use super::error::JobError;
 use crate::error::Doing;
+use crate::share::is_shared;
 
 /// Returns each file system's path, and makes the payload's paths within them absolute.
 pub(super) fn resolve(
@@ -91,8 +91,4 @@ pub(super) fn working_directory(
     }
     .doing(format_args!("use {} as the working directory", path.display()))
     .map_err(JobError::JobFault)
-}
-
-pub(super) fn is_shared(path: &Path) -> bool {
-    statfs(path).is_ok_and(|found| found.filesystem_type() == FUSE_SUPER_MAGIC)
 }

@@ -11,11 +11,13 @@ use tokio::time::{sleep, timeout};
 use topcluster_addl::Plan;
 use topcluster_model::{Exit, Stream};
 use topcluster_protocol::node::{Call, Launch, NodeReport};
+use topcluster_protocol::staging::GuestEntrance;
 
 use super::directory::JobDirectory;
+use super::entrance::{Entrance, Offers};
 use super::error::JobError;
 use super::layout::Layout;
-use super::node::Node;
+use super::node::{Node, Ready};
 use super::signals::Execution;
 use super::staging::Staging;
 use super::streams::Streams;
@@ -28,6 +30,7 @@ use crate::overflow::{Destination, Overflow};
 use crate::processes::{self, GRACE, Spared};
 use crate::remote::{self, Key, RshFiles};
 use crate::steps::{Arrival, ExecContext, Surroundings};
+use crate::{stand_in, visit};
 
 /// A `stop` action that hangs must not keep the node for ever.
 const STOP_LIMIT: Duration = Duration::from_secs(300);
@@ -78,10 +81,11 @@ struct Job<'a> {
     node: &'a Node,
     launch: Arc<Launch>,
     context: Arc<ExecContext>,
+    entrance: Arc<Entrance>,
     rsh_files: RshFiles,
     staging: Staging,
     staged_out: bool,
-    /// The remote-start server and its port, which is 0 for a job of one node.
+    /// The remote-start server and its port, which is 0 for a job of one host.
     server: JoinSet<()>,
     port: u16,
     barriers_reached: u32,
@@ -113,7 +117,10 @@ impl<'a> Job<'a> {
         if let Some(mask) = setup.script.as_ref().and_then(|script| script.umask) {
             umask(Mode::from_bits_truncate(mask & 0o077));
         }
-        let mut environment = environment::of_job(&launch, allocation, &rsh_files, &working);
+        let additions = environment::additions(&launch, allocation, &rsh_files, &directory.private)
+            .doing("write the job's modulefiles")?;
+        let mut environment =
+            environment::of_job(&launch, allocation, &additions, &rsh_files, &working);
         if let Some(threads) = setup.spmd.and_then(|spmd| spmd.threads) {
             environment.entry("OMP_NUM_THREADS".into()).or_insert(threads.to_string().into());
         }
@@ -131,16 +138,26 @@ impl<'a> Job<'a> {
             applied.doing(format_args!("run {}", prolog.display()))?;
         }
         let context = Arc::new(context);
+        let entrance = Arc::new(Entrance {
+            node: node.clone(),
+            context: context.clone(),
+            additions,
+            private: directory.private.clone(),
+            memory_advice: launch.memory_advice.clone(),
+            offers: Offers::default(),
+        });
         let (mut server, mut port) = (JoinSet::new(), 0);
-        if launch.peers.len() > 1 {
-            let listener = remote::Server::bind(peer.address, key, rank).await?;
+        if launch.peers.len() > 1 || node.is_guest() {
+            let (listener, entrance) =
+                (remote::Server::bind(peer.address, key, rank).await?, entrance.clone());
             port = listener.port;
-            server.spawn(listener.serve(context.clone(), node.processes.clone()));
+            server.spawn(listener.serve(move |connection| entrance.receive(connection)));
         }
         Ok(Self {
             node,
             launch,
             context,
+            entrance,
             rsh_files,
             staging,
             staged_out: false,
@@ -168,6 +185,10 @@ impl<'a> Job<'a> {
         if node.ending.borrow().is_some() {
             return Err(JobError::Ended);
         }
+        self.open_entrance()?;
+        if launch.job.is_adopted() {
+            return Ok(self.await_conclusion().await);
+        }
         if launch.rank != 0 {
             return Ok(None);
         }
@@ -178,14 +199,45 @@ impl<'a> Job<'a> {
         let streams = Streams::open(node, launch, &self.context, private)?;
         let loss = streams.loss.clone();
         let (payload, context, daemons) = (&launch.payload, &*self.context, &self.daemons);
-        let exit =
-            payload::run(&Execution { node, payload, context, daemons }, command, streams).await;
+        let execution =
+            Execution { node, payload, context, daemons, has_inner_job: launch.awaits_inner_job };
+        let exit = payload::run(&execution, command, streams).await;
         self.staging.stage_out(exit).await?;
         self.staged_out = true;
         if let Some(loss) = loss.get() {
             return Err(JobError::Results { code: exit.code(), failures: loss.clone() });
         }
         Ok(Some(exit))
+    }
+
+    /// Lets `exec` on this node's host, and a guest's stand-ins, reach the job.
+    fn open_entrance(&mut self) -> Result<(), JobError> {
+        let (node, launch, rank) = (self.node, &self.launch, self.launch.rank);
+        let (software, peers) = (launch.software.clone(), launch.peers.clone());
+        if !node.is_guest() {
+            let entrances = vec![(rank, visit::Entrance::Host(self.entrance.additions.clone()))];
+            node.ready.send_replace(Some(Ready { entrances, software, peers }));
+        } else if node.allocation().job.is_some() {
+            let listener =
+                visit::listen(stand_in::SOCKET).doing("listen for the scheduler's commands")?;
+            let address = (peers[rank as usize].address, self.port).into();
+            let here =
+                GuestEntrance { rank, address, secret: launch.secret.clone(), software, peers };
+            self.server.spawn(self.entrance.clone().serve_stand_ins(listener, here));
+        }
+        Ok(())
+    }
+
+    /// An adopted job's commands come through the entrance, until a keeper says that it is over.
+    async fn await_conclusion(&self) -> Option<Exit> {
+        if self.launch.rank == 0 {
+            self.node.advance(NodeReport::Started);
+        }
+        let mut concluded = self.node.concluded.subscribe();
+        tokio::select! {
+            exit = concluded.wait_for(Option::is_some) => *exit.ok()?,
+            () = self.node.ended() => None,
+        }
     }
 
     async fn wait_at_barrier(&mut self) -> Result<(), JobError> {

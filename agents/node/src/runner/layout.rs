@@ -13,12 +13,15 @@ pub(super) struct Layout {
 
 impl Layout {
     pub(super) fn of(launch: &Launch, allocation: &Allocation) -> Self {
-        if launch.payload.setup.script.is_none() {
+        let is_adopted = launch.job.is_adopted();
+        if launch.payload.setup.script.is_none() && !is_adopted {
             let tasks = program::slots(launch).iter().map(|slots| slots.cores).collect();
             return Self { tasks, is_slurms: false };
         }
         let given = allocation.variables.iter().find(|(name, _)| name == "SLURM_TASKS_PER_NODE");
-        let given = given.filter(|_| launch.rank == 0 && allocation.rules.slurm_release.is_some());
+        let given = given.filter(|_| {
+            (launch.rank == 0 || is_adopted) && allocation.rules.slurm_release.is_some()
+        });
         match given.and_then(|(_, counts)| expand(counts.to_str()?)) {
             Some(tasks) if tasks.len() == launch.peers.len() => Self { tasks, is_slurms: true },
             _ => Self { tasks: from_the_script(launch), is_slurms: false },
@@ -52,7 +55,7 @@ pub(super) fn compress(counts: &[u32]) -> String {
     Vec::from_iter(runs).join(",")
 }
 
-fn expand(text: &str) -> Option<Vec<u32>> {
+pub(crate) fn expand(text: &str) -> Option<Vec<u32>> {
     let mut counts = Vec::new();
     for run in text.split(',') {
         let (count, length) = run.trim_end_matches(')').split_once("(x").unwrap_or((run, "1"));

@@ -39,6 +39,8 @@ pub(super) enum Role {
     First { squeue: PathBuf, tracks_group_only: bool },
     /// A task of that placeholder's step.
     Step { squeue: PathBuf },
+    /// The child of an adopted job's script, which ends with that and not by a signal.
+    BesideScript,
     /// Another scheduler's keeper, or a guest's runner.
     Alone,
 }
@@ -151,7 +153,7 @@ impl Listener {
                 return Meaning::End { reached_all, cause };
             }
             (_, Answer::Ends(cause), _) => return Meaning::End { reached_all: false, cause },
-            (Role::Step { .. }, ..) => None,
+            (Role::Step { .. } | Role::BesideScript, ..) => None,
             (_, _, Route::Step) => Some(Signalling::Steps(number)),
             (Role::First { .. }, _, Route::Direct) => Some(Signalling::Group(number)),
             _ => Some(Signalling::Script(number)),
@@ -169,7 +171,7 @@ impl Listener {
         if let (Role::First { .. }, true) = (self.role, died_of_signal)
             && let Ok(mut answer) = listen(DIED_OF_SIGNAL)
         {
-            super::signals::send(getppid().as_raw(), DIED_OF_SIGNAL);
+            crate::processes::send(getppid().as_raw(), DIED_OF_SIGNAL);
             let _ = timeout(ANSWER_LIMIT, answer.recv()).await;
         }
     }
@@ -189,7 +191,11 @@ enum Answer {
 async fn ask_for_end(squeue: &Path, processes: &Processes) -> io::Result<Answer> {
     let mut command = slurm_command(squeue);
     command.args(["--noheader", "--Format=State:|,Reason:|,PreemptTime:|,RestartCnt:", "--jobs"]);
-    command.arg(std::env::var_os("SLURM_JOB_ID").unwrap_or_default()).stdout(Stdio::piped());
+    // The last task of an array has the array's own id, which would list them all.
+    let variable = |name| std::env::var(name).ok();
+    let task = variable("SLURM_ARRAY_JOB_ID").zip(variable("SLURM_ARRAY_TASK_ID"));
+    let id = task.map(|(array, index)| format!("{array}_{index}")).or(variable("SLURM_JOB_ID"));
+    command.arg(id.unwrap_or_default()).stdout(Stdio::piped());
     let (child, exit) = processes.spawn(command)?;
     if exit.await.code() != 0 {
         return Ok(Answer::None);

@@ -1,11 +1,13 @@
 //! Runs a job on a node: as the keeper on a host, or for the guest agent in a VM.
 
 mod directory;
+mod entrance;
 mod environment;
 mod error;
 mod event_loop;
 mod file_names;
 mod file_systems;
+mod host_commands;
 mod host_tasks;
 mod job;
 mod layout;
@@ -14,6 +16,7 @@ mod node;
 mod options;
 mod payload;
 mod program;
+mod reception;
 mod script;
 mod shared_paths;
 mod signal_step;
@@ -22,6 +25,6 @@ mod staging;
 mod streams;
 mod transfers;
 
-pub(crate) use environment::DEFAULT_PATH;
 pub(crate) use event_loop::{in_guest, keep};
+pub(crate) use layout::expand;
 pub(crate) use options::Keep;

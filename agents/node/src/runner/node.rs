@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 use tokio::sync::{broadcast, watch};
 use tokio::time::timeout;
+use topcluster_model::{Exit, Software};
 use topcluster_protocol::allocation::{Allocation, EndCause};
-use topcluster_protocol::node::NodeReport;
+use topcluster_protocol::node::{NodeReport, Peer};
 
 use crate::error::Cannot;
 use crate::own_command::OwnCommand;
 use crate::processes::Processes;
 use crate::sync::lock;
 use crate::uplink::{CallError, Uplink};
+use crate::visit::Entrance;
 
 /// The time to clean up before the scheduler's SIGKILL reaches the keeper too.
 const CLEANUP_MARGIN: Duration = Duration::from_millis(500);
@@ -57,6 +59,18 @@ pub(super) struct Node {
     pub(super) may_end_until: watch::Sender<Instant>,
     /// The answer to a repeated `Launch`.
     pub(super) progress: Mutex<Option<NodeReport>>,
+    /// Set in a keeper once commands may enter its host's nodes.
+    pub(super) ready: watch::Sender<Option<Ready>>,
+    /// Set when an adopted job is over.
+    pub(super) concluded: watch::Sender<Option<Exit>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Ready {
+    /// This host's nodes, with their ranks.
+    pub(super) entrances: Vec<(u32, Entrance)>,
+    pub(super) software: Software,
+    pub(super) peers: Vec<Peer>,
 }
 
 impl Node {
@@ -73,6 +87,8 @@ impl Node {
             passed: watch::Sender::default(),
             ending: watch::Sender::default(),
             progress: Mutex::default(),
+            ready: watch::Sender::default(),
+            concluded: watch::Sender::default(),
         })
     }
 
@@ -97,6 +113,10 @@ impl Node {
             *lock(&self.progress) = Some(report.clone());
             self.uplink.report(report);
         }
+    }
+
+    pub(super) fn conclude(&self, exit: Exit) {
+        self.concluded.send_modify(|concluded| _ = concluded.get_or_insert(exit));
     }
 
     pub(super) fn allocation(&self) -> &Allocation {

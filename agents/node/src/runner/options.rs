@@ -1,12 +1,14 @@
-//! What a placeholder tells its keepers of the allocation and the scheduler.
+//! What a placeholder or `exec` tells its keepers of the allocation and the scheduler. For an
+//! adopted job, the master has the position, the hosts and the cores from the scheduler.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use topcluster_model::AttemptId;
-use topcluster_protocol::allocation::{Allocation, Rules};
+use topcluster_model::{AttemptId, SchedulerKind};
+use topcluster_protocol::allocation::{Allocation, KeptJob, Rules};
 use topcluster_protocol::node::TOKEN_VARIABLE;
 
 use super::listener::Role;
@@ -21,14 +23,23 @@ pub(crate) struct Keep {
     #[arg(long)]
     pub(super) attempt: AttemptId,
     /// This host's place among the allocation's hosts, from 0
-    #[arg(long)]
+    #[arg(long, default_value_t = 0)]
     pub(super) position: u32,
     /// How many hosts the allocation has
-    #[arg(long)]
+    #[arg(long, default_value_t = 1)]
     pub(super) hosts: u32,
     /// How many cores it has on this host
-    #[arg(long)]
+    #[arg(long, default_value_t = 1)]
     pub(super) cores: u32,
+    /// The host on which an adopted job's script has started a keeper of its own
+    #[arg(long, value_name = "HOST")]
+    pub(super) script_host: Option<OsString>,
+    /// That script is this process's parent
+    #[arg(long)]
+    pub(super) beside_script: bool,
+    /// The job's SLURM_TASKS_PER_NODE, which a step does not inherit
+    #[arg(long)]
+    tasks: Option<OsString>,
     /// Seconds between SIGTERM and SIGKILL; the default is PBS's
     #[arg(long, default_value_t = 10)]
     kill_wait: u16,
@@ -43,7 +54,7 @@ pub(crate) struct Keep {
     slurm_release: Option<u32>,
     /// Slurm's squeue
     #[arg(long)]
-    squeue: Option<PathBuf>,
+    pub(super) squeue: Option<PathBuf>,
     /// Slurm's TaskProlog
     #[arg(long)]
     task_prolog: Option<PathBuf>,
@@ -55,7 +66,8 @@ pub(crate) struct Keep {
 impl Keep {
     pub(super) fn role(&self) -> Role {
         match self.squeue.clone() {
-            Some(squeue) if self.position == 0 => {
+            _ if self.beside_script => Role::BesideScript,
+            Some(squeue) if self.position == 0 && !self.attempt.job.is_adopted() => {
                 Role::First { squeue, tracks_group_only: self.proctrack == "pgid" }
             }
             Some(squeue) => Role::Step { squeue },
@@ -73,8 +85,14 @@ impl Keep {
             task_prolog: self.task_prolog.clone(),
         };
         let own = std::env::vars_os().filter(|(name, _)| name != TOKEN_VARIABLE);
-        let variables = own.chain(self.squeue.iter().flat_map(|_| shell_functions())).collect();
-        Allocation { rules, started: Some(SystemTime::now()), variables, limits: own_limits() }
+        let mut variables =
+            BTreeMap::from_iter(own.chain(self.squeue.iter().flat_map(|_| shell_functions())));
+        variables.extend(self.tasks.clone().map(|tasks| ("SLURM_TASKS_PER_NODE".into(), tasks)));
+        let scheduler =
+            if self.squeue.is_some() { SchedulerKind::Slurm } else { SchedulerKind::Pbs };
+        let job = std::env::var(scheduler.id_variable()).ok().map(|id| KeptJob { scheduler, id });
+        let (started, variables) = (Some(SystemTime::now()), Vec::from_iter(variables));
+        Allocation { rules, started, variables, limits: own_limits(), job }
     }
 }
 

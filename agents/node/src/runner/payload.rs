@@ -13,9 +13,9 @@ use topcluster_protocol::node::{Call, NodeReport};
 use topcluster_protocol::terminal::PAYLOAD_SESSION;
 
 use super::node::{Ending, Node, Place};
-use super::signals::{self, Execution};
+use super::signals::Execution;
 use super::streams::Streams;
-use crate::processes::{GRACE, oom_kills};
+use crate::processes::{self, GRACE, oom_kills};
 use crate::steps::ExecContext;
 use crate::sync::lock;
 use crate::terminal::Terminal;
@@ -98,7 +98,7 @@ async fn supervise(job: &Execution<'_>, pid: Pid, exit: impl Future<Output = Exi
             exit = &mut exit => break Some(exit),
             () = &mut time_is_up => break Some(Exit::TimedOut),
             () = node.ended() => break None,
-            Ok(signal) = step_signals.recv() => job.signal_steps(signal),
+            Ok(signal) = step_signals.recv() => job.signal_steps(signal, true),
         }
     };
     *lock(&node.payload) = None;
@@ -131,8 +131,8 @@ async fn warn_in_time(job: &Execution<'_>, pid: Pid) {
         let used = started.and_then(|time| time.elapsed().ok()).unwrap_or_default();
         run_for(time.saturating_sub(used + warning.ahead).max(LEAST_WARNING_DELAY)).await;
         match warning.to_script {
-            true => signals::send(pid.as_raw(), warning.signal),
-            false => job.signal_steps(warning.signal),
+            true => processes::send(pid.as_raw(), warning.signal),
+            false => job.signal_steps(warning.signal, false),
         }
     }
 }

@@ -137,7 +137,7 @@ fn is_valid_here(script: &Script, here: &Peer, name: &OsStr, value: &OsStr) -> b
 }
 
 /// Like Slurm, this makes the directory, but not its parents.
-fn is_usable_as_tmpdir(path: &Path) -> bool {
+pub(super) fn is_usable_as_tmpdir(path: &Path) -> bool {
     let _ = DirBuilder::new().mode(0o700).create(path);
     path.is_dir() && access(path, AccessFlags::W_OK | AccessFlags::X_OK).is_ok()
 }

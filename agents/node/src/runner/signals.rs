@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use topcluster_protocol::node::Payload;
 
 use super::node::{Ending, Node, TermTargets};
-use crate::processes::{Process, Processes, Spared, descendants};
+use crate::processes::{Process, Processes, Spared, descendants, send};
 use crate::steps::ExecContext;
 
 const TERM: u8 = libc::SIGTERM as u8;
@@ -23,12 +23,7 @@ pub(super) struct Execution<'a> {
     pub(super) context: &'a ExecContext,
     /// What the `start` plans left running.
     pub(super) daemons: &'a Spared,
-}
-
-/// A negative `pid` is a process group.
-pub(super) fn send(pid: i32, signal: u8) {
-    // SAFETY: no memory is involved. nix has no name for a real-time signal.
-    unsafe { libc::kill(pid, signal.into()) };
+    pub(super) has_inner_job: bool,
 }
 
 fn name(pid: Pid) -> String {
@@ -49,7 +44,7 @@ impl Execution<'_> {
             TermTargets::All => Processes::terminate(self.daemons),
             TermTargets::Script | TermTargets::ScriptAndSteps => {
                 if term_targets == TermTargets::ScriptAndSteps {
-                    self.signal_steps(TERM);
+                    self.signal_steps(TERM, self.node.is_signalled());
                 }
                 send(-pid.as_raw(), libc::SIGCONT as u8);
                 send(pid.as_raw(), TERM);
@@ -75,7 +70,8 @@ impl Execution<'_> {
         }
     }
 
-    pub(super) fn signal_steps(&self, signal: u8) {
+    /// With `is_schedulers`, Slurm has already signalled the placeholder's own steps.
+    pub(super) fn signal_steps(&self, signal: u8, is_schedulers: bool) {
         // Only the outermost launchers count: srun forks a helper named srun, and Hydra starts
         // srun.
         let all = descendants(self.daemons).into_iter();
@@ -84,7 +80,9 @@ impl Execution<'_> {
         others.iter().for_each(|launcher| send(launcher.pid.as_raw(), signal));
         // srun passes on few signals, and kills its step outright at SIGTERM.
         let job = self.context.environment.get(OsStr::new("SLURM_JOB_ID"));
-        if let Some(job) = job.filter(|_| !sruns.is_empty()) {
+        if let Some(job) =
+            job.filter(|_| !sruns.is_empty() && (self.has_inner_job || !is_schedulers))
+        {
             let mut scancel = self.context.command("scancel");
             scancel.arg(format!("--signal={signal}")).arg(job);
             scancel.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());

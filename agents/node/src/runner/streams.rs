@@ -20,11 +20,11 @@ use topcluster_model::{SchedulerKind, Stream};
 use topcluster_protocol::node::Launch;
 
 use super::error::JobError;
-use super::file_systems::is_shared;
 use super::node::Node;
 use crate::error::{Doing, warn};
 use crate::log::{Log, Spool};
 use crate::overflow::{Destination, Fallback, Overflow};
+use crate::share::is_shared;
 use crate::steps::ExecContext;
 
 /// A pipe's capacity, unless its writer has raised it.

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
 use topcluster_protocol::guest::{SCRATCH_TREES, Shares};
 use topcluster_protocol::node::{ShareRefusal, ShareReply, SharedPath};
 
@@ -44,6 +45,11 @@ struct Mount {
     /// The directories that were made for the mount point, innermost first.
     made: Vec<PathBuf>,
     forwarder: JoinHandle<()>,
+}
+
+/// Whether a path in a guest leads to the host's files.
+pub(crate) fn is_shared(path: &Path) -> bool {
+    statfs(path).is_ok_and(|found| found.filesystem_type() == FUSE_SUPER_MAGIC)
 }
 
 impl Mounts {

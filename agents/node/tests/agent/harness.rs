@@ -191,7 +191,7 @@ async fn accept(listener: &UnixListener) -> FakeAgent {
 }
 
 pub(crate) fn peer(name: &str, address: &str, cores: u32, kind: NodeKind) -> Peer {
-    Peer { name: name.into(), address: address.parse().unwrap(), cores, kind }
+    Peer { name: name.into(), host: name.into(), address: address.parse().unwrap(), cores, kind }
 }
 
 pub(crate) fn program(executable: &str, arguments: &[&str]) -> Launch {
@@ -206,6 +206,11 @@ pub(crate) fn program(executable: &str, arguments: &[&str]) -> Launch {
         start: Vec::new(),
         stop: Vec::new(),
         allocation: None,
+        software: Default::default(),
+        modules: Vec::new(),
+        memory_advice: None,
+        owners_guests: Vec::new(),
+        submit_host: None,
         payload: Payload {
             executable: executable.into(),
             arguments: arguments.iter().map(|&argument| argument.into()).collect(),

@@ -34,7 +34,12 @@ async fn a_launch_that_comes_after_finish_starts_nothing() {
 async fn a_dismissed_keeper_kills_the_payload_and_exits_as_told() {
     let mut keeper = Keeper::launched(&script(SLEEPER)).await;
     let pid = keeper.agent.first_line(Stream::Stdout).await;
-    keeper.agent.link.send(AgentToWorker::Dismiss { exit: Exit::Code(9) }).await.unwrap();
+    keeper
+        .agent
+        .link
+        .send(AgentToWorker::Dismiss { exit: Exit::Code(9), failure: None })
+        .await
+        .unwrap();
     assert_eq!(keeper.status().await, Some(9));
     assert!(!is_running(&pid) && keeper.left_no_files());
 }

@@ -27,6 +27,7 @@ impl State {
             }
             Event::KeeperHungUp { key, connection } => self.keeper_hung_up(&key, connection),
             Event::KeeperLeaving { key, stopped } => self.keeper_leaving(key, stopped),
+            Event::Adopt { user, request, reply } => self.adopt(user, request, reply),
             Event::InstallerReport { key, worker, report } => {
                 self.on_installer_report(&key, worker, report);
             }
@@ -62,9 +63,10 @@ impl State {
             MasterToHost::Shelve { vm, tier } => self.shelve(vm, tier),
             MasterToHost::Destroy { vm } => self.destroy(vm, VmLoss::Ordered),
             MasterToHost::Order { node, vm, owner, order } => self.route(node, vm, owner, order),
-            MasterToHost::Dismiss { attempt, user, exit } => {
-                self.dismiss(KeeperKey { attempt, user }, exit);
+            MasterToHost::Dismiss { attempt, user, exit, failure } => {
+                self.dismiss(KeeperKey { attempt, user }, exit, failure);
             }
+            MasterToHost::Adopted { ticket, answer } => self.adopted(ticket, answer),
             MasterToHost::Measure(order) => {
                 if !std::mem::replace(&mut self.is_measuring, true) {
                     self.tasks.spawn(crate::measure::report(order, self.events.clone()));

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use tokio::sync::mpsc;
 use topcluster_model::{Exit, NodeId};
 use topcluster_protocol::host::HostToMaster;
-use topcluster_protocol::node::{AgentToWorker, Call, Install, NodeOrder, NodeReport};
+use topcluster_protocol::node::{AgentToWorker, Call, Failure, Install, NodeOrder, NodeReport};
 
 use super::records::{Installer, KeeperState, State};
 use crate::events::{Arrival, KeeperKey, KeeperOrders, ORDER_QUEUE, has_room_for_reply};
@@ -87,8 +87,8 @@ impl State {
         }
     }
 
-    pub(super) fn dismiss(&mut self, key: KeeperKey, exit: Exit) {
-        self.order_keeper(&key, AgentToWorker::Dismiss { exit });
+    pub(super) fn dismiss(&mut self, key: KeeperKey, exit: Exit, failure: Option<Failure>) {
+        self.order_keeper(&key, AgentToWorker::Dismiss { exit, failure });
         if !self.keepers.contains_key(&key) && self.vms_of(&key).next().is_none() {
             self.tell(HostToMaster::KeeperLeft { attempt: key.attempt, user: key.user });
         }
@@ -96,12 +96,10 @@ impl State {
 
     pub(super) fn stop_all_jobs(&mut self) {
         for key in Vec::from_iter(self.keepers.keys().cloned()) {
-            tracing::warn!(
-                "stopping {}: neither the master nor the scheduler answers",
-                key.attempt
-            );
+            let reason = "neither the master nor the scheduler answers".into();
+            tracing::warn!("stopping {}: {reason}", key.attempt);
             self.destroy_vms_of(&key);
-            self.dismiss(key, Exit::Code(1));
+            self.dismiss(key, Exit::Code(1), Some(Failure { reason, site_fault: true }));
         }
     }
 

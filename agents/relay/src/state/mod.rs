@@ -7,6 +7,7 @@
 //!                          \-------------------\--Destroy, keeper hangs up--> dying --> VmGone
 //! ```
 
+mod adoption;
 mod dispatch;
 mod forwarding;
 mod keepers;

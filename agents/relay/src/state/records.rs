@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use topcluster_model::{AttemptId, InstallMethod, JobId, NodeId, Tier, VmId, VmLoss};
+use topcluster_protocol::adoption::Answer;
 use topcluster_protocol::host::{HostReport, HostToMaster, SeenKeeper, VmReport};
 use topcluster_protocol::node::{Install, NodeOrder, NodeReport};
 
@@ -109,6 +110,9 @@ pub(crate) struct State {
     pub(super) ended_vms: BTreeMap<VmId, VmLoss>,
     /// Learnt from the master only, since a keeper can claim any attempt.
     pub(super) latest_attempts: BTreeMap<JobId, u32>,
+    /// The commands that wait for the master's answer, by their tickets.
+    pub(super) adopting: BTreeMap<u64, oneshot::Sender<Answer>>,
+    pub(super) tickets_given: u64,
     pub(super) workers_started: u64,
     pub(super) is_measuring: bool,
 }
@@ -136,6 +140,8 @@ impl State {
             vms: BTreeMap::new(),
             ended_vms: BTreeMap::new(),
             latest_attempts: BTreeMap::new(),
+            adopting: BTreeMap::new(),
+            tickets_given: 0,
             workers_started: 0,
             is_measuring: false,
         }

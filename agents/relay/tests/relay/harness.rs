@@ -120,7 +120,13 @@ impl Harness {
 
     pub(crate) async fn expect_silence(&mut self) {
         let attempt = AttemptId { job: JobId(999), number: 1 };
-        self.send(MasterToHost::Dismiss { attempt, user: me(), exit: Exit::Code(0) }).await;
+        self.send(MasterToHost::Dismiss {
+            attempt,
+            user: me(),
+            exit: Exit::Code(0),
+            failure: None,
+        })
+        .await;
         assert_eq!(self.hear().await, HostToMaster::KeeperLeft { attempt, user: me() });
     }
 

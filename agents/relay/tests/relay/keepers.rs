@@ -29,8 +29,18 @@ async fn served_keeper(harness: &mut Harness) -> KeeperLink {
 async fn a_keepers_last_report_comes_before_its_leaving() {
     let mut harness = Harness::new(None).await;
     let mut keeper = served_keeper(&mut harness).await;
-    harness.send(MasterToHost::Dismiss { attempt: ATTEMPT, user: me(), exit: Exit::Code(3) }).await;
-    assert_eq!(next(&mut keeper).await, Some(AgentToWorker::Dismiss { exit: Exit::Code(3) }));
+    harness
+        .send(MasterToHost::Dismiss {
+            attempt: ATTEMPT,
+            user: me(),
+            exit: Exit::Code(3),
+            failure: None,
+        })
+        .await;
+    assert_eq!(
+        next(&mut keeper).await,
+        Some(AgentToWorker::Dismiss { exit: Exit::Code(3), failure: None })
+    );
     keeper.send(WorkerToAgent::Report(NodeReport::Exited(Exit::Code(3)))).await.unwrap();
     drop(keeper);
     assert_eq!(harness.hear().await, reported(NodeReport::Exited(Exit::Code(3))));

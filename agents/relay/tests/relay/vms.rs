@@ -43,7 +43,14 @@ async fn a_keeper_has_left_only_when_its_vm_has_stopped() {
     let (mut harness, keeper, port) = kept_vm().await;
     drop(keeper);
     assert_eq!(port.destroy.await, Ok(VmLoss::KeeperLeft));
-    harness.send(MasterToHost::Dismiss { attempt: ATTEMPT, user: me(), exit: Exit::Code(0) }).await;
+    harness
+        .send(MasterToHost::Dismiss {
+            attempt: ATTEMPT,
+            user: me(),
+            exit: Exit::Code(0),
+            failure: None,
+        })
+        .await;
     harness.expect_silence().await;
     port.events.gone(VmLoss::KeeperLeft);
     assert_eq!(harness.hear().await, gone(VmLoss::KeeperLeft));

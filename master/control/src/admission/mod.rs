@@ -1,6 +1,7 @@
 //! From what a user sent to an accepted job, or to a refusal that points into the document.
 
 mod admit;
+mod adoption;
 mod dependencies;
 mod directives;
 mod submit;

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use topcluster_engine::{AllocationState, Event, HostOrder, Place, VmKind};
-use topcluster_model::{SchedulerError, VmId};
+use topcluster_engine::{
+    Allocation, AllocationId, AllocationState, Ending, Event, HostOrder, OUT_OF_MEMORY, Place,
+    VmKind,
+};
+use topcluster_model::{SchedulerError, SchedulerKind, VmId};
 use topcluster_protocol::host::{MasterToHost, VmOrder, VmSpec};
-use topcluster_protocol::node::{Enrolment, NodeOrder};
+use topcluster_protocol::node::{Enrolment, Failure, NodeOrder};
 use topcluster_protocol::terminal::AdminShell;
 
-use crate::{CommandError, Control, Effect};
+use crate::{CommandError, Control, Effect, Outcome};
 
 impl Control {
     /// Call it as soon as the order has been polled. `Install` and `Launch` give no message here:
@@ -39,11 +42,38 @@ impl Control {
             HostOrder::Shelve { vm, tier } => MasterToHost::Shelve { vm, tier },
             HostOrder::Destroy(vm) => MasterToHost::Destroy { vm },
             HostOrder::Dismiss { allocation, user, exit } => {
-                MasterToHost::Dismiss { attempt: allocation, user: user.to_string(), exit }
+                let failure = self.failure_of(allocation).filter(|_| allocation.job.is_adopted());
+                MasterToHost::Dismiss { attempt: allocation, user: user.to_string(), exit, failure }
             }
             HostOrder::Finish(place) => self.node_message(place, NodeOrder::Finish)?,
             HostOrder::Install { .. } | HostOrder::Launch(_) => return None,
         })
+    }
+
+    fn failure_of(&self, allocation: AllocationId) -> Option<Failure> {
+        let alloc = self.engine.allocation(allocation)?;
+        let (ending, advice) = (alloc.ending()?, self.memory_advice(alloc, 0));
+        let mut reason = Outcome::from(ending).to_string();
+        match ending {
+            Ending::Exited(_) | Ending::Prepared | Ending::Cancelled => return None,
+            Ending::PlaceholderLost => reason = "its keeper on one of its hosts has ended".into(),
+            Ending::Failed(_) if reason.starts_with(OUT_OF_MEMORY) => {
+                reason.extend(advice.map(|advice| format!("; {advice}")));
+            }
+            _ => {}
+        }
+        Some(Failure { reason, site_fault: !matches!(ending, Ending::Failed(_)) })
+    }
+
+    pub(crate) fn memory_advice(&self, alloc: &Allocation, rank: u32) -> Option<String> {
+        let (has, ask) = self.engine.memory_to_ask_mib(alloc, rank)?;
+        let option = match self.config.scheduler {
+            Some(SchedulerKind::Pbs) => format!("mem={ask}mb on each host"),
+            _ => format!("--mem={ask}M"),
+        };
+        Some(format!(
+            "the VM itself takes part of the job's {has} MiB, so ask for {option} to have {has} MiB in it"
+        ))
     }
 
     fn node_message(

@@ -8,8 +8,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use topcluster_addl::{Cluster, Operation, Package, Plan, Platform, Session, Stack, Target};
-use topcluster_engine::{AllocationId, Demand, InstallOrder, Node, Place};
-use topcluster_model::{JobId, Name, NodeKind, RunMode, SchedulerKind};
+use topcluster_engine::{AllocationId, App, Demand, InstallOrder, Node, Place};
+use topcluster_model::{JobId, Name, NodeKind, RunMode, SchedulerKind, Software};
 use topcluster_protocol::node::{Install, Launch, Payload, Peer};
 use topcluster_protocol::staging::permit;
 
@@ -39,6 +39,10 @@ pub struct NodePlan {
     placeholder: Option<Name>,
     array_id: Option<Name>,
     implied_memory_per_core_mib: Option<u64>,
+    memory_advice: Option<String>,
+    owners_guests: Vec<IpAddr>,
+    /// The system that the job asks for, or else that of its VMs.
+    os: Option<Name>,
     installing: Option<InstallOrder>,
     /// All of the job's nodes, by rank.
     nodes: Vec<PlannedNode>,
@@ -46,6 +50,7 @@ pub struct NodePlan {
 
 struct PlannedNode {
     name: String,
+    host: Name,
     address: Option<IpAddr>,
     cores: u32,
     kind: NodeKind,
@@ -59,6 +64,7 @@ impl Control {
             (self.engine.allocation(place.node.attempt)?, self.job_in(place.node.attempt)?);
         let plan = |node: &Node| PlannedNode {
             name: self.node_name(node),
+            host: self.engine.host(node.host).name.clone(),
             address: self.address_of(node),
             cores: node.cores,
             kind: node.kind(),
@@ -68,6 +74,7 @@ impl Control {
                     .then(|| facts.platform(&facts.os)),
             }),
         };
+        let guests_os = |node: &Node| Some(self.engine.vm(node.vm?)?.kind.os.clone());
         Some(NodePlan {
             place,
             job: job.id,
@@ -82,6 +89,9 @@ impl Control {
                 .array
                 .and_then(|array| self.arrays.get(&array)?.record.scheduler_id.clone()),
             implied_memory_per_core_mib: self.engine.implied_memory_per_core_mib(alloc),
+            memory_advice: self.memory_advice(alloc, place.node.rank),
+            owners_guests: place.vm.map(|_| self.engine.earlier_guests(alloc)).unwrap_or_default(),
+            os: job.demand.needs.os.clone().or_else(|| alloc.nodes.iter().find_map(guests_os)),
             installing: alloc.nodes.get(place.node.rank as usize)?.installing().cloned(),
             nodes: alloc.nodes.iter().map(plan).collect(),
         })
@@ -127,6 +137,7 @@ impl NodePlan {
         let peer = |node: &PlannedNode| {
             Some(Peer {
                 name: node.name.clone(),
+                host: node.host.to_string(),
                 address: node.address?,
                 cores: node.cores,
                 kind: node.kind,
@@ -134,6 +145,10 @@ impl NodePlan {
         };
         let secret =
             self.config.secret.as_ref().map(|secret| secret.remote_start(self.place.node.attempt));
+        let (apps, label) = (&self.demand.needs.stack, |app: &App| app.label.to_string());
+        // An application that only admins install has its label as its digest.
+        let has_templates = self.target(rank as usize).is_some();
+        let is_from_template = |app: &&App| has_templates && app.digest != app.label;
         Ok(Launch {
             job: self.job,
             rank,
@@ -151,6 +166,14 @@ impl NodePlan {
             stop,
             payload: self.payload(submission),
             allocation: None,
+            software: Software {
+                os: self.os.as_deref().map(Into::into),
+                applications: apps.iter().map(label).collect(),
+            },
+            modules: apps.iter().filter(is_from_template).map(label).collect(),
+            memory_advice: self.memory_advice.clone(),
+            owners_guests: self.owners_guests.clone(),
+            submit_host: None,
         })
     }
 

@@ -164,7 +164,9 @@ impl Control {
                 self.reached(node, Barriers::ALL, 0);
                 Event::Started(allocation)
             }
-            NodeReport::Exited(exit) if node.rank == 0 => Event::Exited { allocation, exit },
+            NodeReport::Exited(exit) if node.rank == 0 || allocation.job.is_adopted() => {
+                Event::Exited { allocation, exit }
+            }
             NodeReport::Finished => Event::Finished(node),
             NodeReport::Call { call, request } => {
                 return self.answer_call(link, place, call, request);

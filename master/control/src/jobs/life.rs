@@ -101,6 +101,11 @@ impl Control {
         let may_be_outdated = matches!(job.state, JobState::Allocated(it) if it.may_be_outdated);
         let id = job.id;
         match ending {
+            // Only the scheduler tries an adopted job again.
+            _ if id.is_adopted() => {
+                let (outcome, run) = (ending.into(), job.run_in(alloc));
+                return self.end_job(id, outcome, run);
+            }
             Ending::Requeued => {
                 job.faults.push(Outcome::from(ending).to_string());
                 (job.requeues, job.attempt) = (job.requeues + 1, job.attempt + 1);

@@ -102,6 +102,9 @@ impl Engine {
             Launching => "the scheduler did not start the inner job in time",
             Running { .. } => return self.confirm_failure(alloc),
             Releasing { stage: Unregistering, .. } => return self.unregistered(alloc),
+            // An adopted job may go on for long without its nodes.
+            Releasing { .. } if alloc.adopted.is_some() && !alloc.has_keepers() => return,
+            Releasing { .. } if alloc.adopted.is_some() => return self.lease_ran_out(alloc),
             Releasing { .. } => return self.cancel_placeholder(alloc),
         };
         self.end(alloc, Ending::Fault(reason.into()));

@@ -2,6 +2,7 @@
 
 use topcluster_model::{Keeper, RunMode, Shape};
 
+use super::adoption;
 use crate::allocation::KeeperCores;
 use crate::cache::Shelf;
 use crate::node::Step;
@@ -17,6 +18,8 @@ impl Engine {
         if self.cluster.host(host).keepers.contains_key(&allocation) {
             return;
         }
+        let verified = alloc.adopted.as_ref().map(|it| adoption::verified(it, host, keeper));
+        let keeper = verified.as_ref().unwrap_or(keeper);
         if expects(alloc, keeper, self.cluster.host_count()) {
             self.with(allocation, |engine, alloc| engine.add_share(alloc, host, keeper));
         } else {
@@ -99,7 +102,9 @@ impl Engine {
                 node.image.as_ref().and_then(|name| self.cluster.host(node.host).image(name));
             image.is_some_and(|image| image.mode == RunMode::Registered)
         };
-        if self.config.registers_guests && alloc.nodes.iter().all(is_registered) {
+        // An adopted job's commands come from its own steps, which only the hosts can run.
+        let may_register = self.config.registers_guests && alloc.adopted.is_none();
+        if may_register && alloc.nodes.iter().all(is_registered) {
             alloc.mode = RunMode::Registered;
         }
         match alloc.nodes.iter().find_map(|node| node.image.clone()) {

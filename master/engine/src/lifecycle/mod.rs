@@ -13,6 +13,7 @@
 //! nothing to do, such as `Joining` on `direct` nodes, is passed at once. Every allocation ends by
 //! the same four stages, whatever it had reached, so things are given back on one path only.
 
+mod adoption;
 mod advance;
 mod bind;
 mod deploy;
@@ -27,3 +28,6 @@ mod release;
 mod requests;
 mod reuse;
 mod verdict;
+
+pub use adoption::UnfitHost;
+pub use obtain::OUT_OF_MEMORY;

@@ -8,6 +8,9 @@ use crate::cache::Shelf;
 use crate::node::Step;
 use crate::{Allocation, AllocationState, Ending, Engine, Purpose, RecordKey, Vm, VmState};
 
+/// How the reason begins when a VM was killed at its job's limit.
+pub const OUT_OF_MEMORY: &str = "it ran out of memory";
+
 impl Engine {
     pub(super) fn obtain(&mut self, alloc: &mut Allocation, rank: u32, may_reuse: bool) {
         // The payload may have begun since the backup, in a VM of which we know nothing.
@@ -91,7 +94,7 @@ impl Engine {
         match cause {
             VmLoss::KeeperLeft => self.end(alloc, Ending::PlaceholderLost),
             VmLoss::OutOfMemory => {
-                let reason = format!("it ran out of memory, and its VM on {host} was killed");
+                let reason = format!("{OUT_OF_MEMORY}, and its VM on {host} was killed");
                 self.end(alloc, Ending::Failed(reason));
             }
             _ if may_retry && matches!(alloc.state, AllocationState::Preparing) => {

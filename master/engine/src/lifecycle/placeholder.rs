@@ -55,7 +55,7 @@ impl Engine {
         owner.open.insert(alloc.submitted_as(), alloc.id);
         let ids = alloc.placeholder.id.iter().chain(&alloc.inner_job);
         self.placeholders.by_id.extend(ids.map(|id| (id.clone(), alloc.id)));
-        if alloc.is_pending() && !alloc.had_hosts() {
+        if alloc.is_pending() && !alloc.had_hosts() && alloc.adopted.is_none() {
             self.placeholders.pending.insert(alloc.turn());
             self.backlog.lanes.add_pending(&alloc.demand.lane);
         }

@@ -96,7 +96,7 @@ impl Engine {
                 }
                 // Someone copied our mark onto a job of their own, which is not ours to end.
                 Some(_) => {}
-                None if matches!(job.state, State::Ended(_)) => {}
+                None if matches!(job.state, State::Ended(_)) || job.attempt.job.is_adopted() => {}
                 None => {
                     let since = earlier_strays.get(&job.id).copied().unwrap_or(self.now);
                     if self.now - since >= STRAY_GRACE {
@@ -183,6 +183,7 @@ impl Engine {
         }
         alloc.placeholder.retimed |= is_retimed(alloc, job);
         if let Some(end) = end_of(alloc, job) {
+            alloc.placeholder.exit_code = job.exit_code;
             self.placeholder_ended(alloc, end);
         } else if let Some((ending, unpadded)) = self.withdrawal(alloc, job) {
             alloc.unpadded = unpadded;
@@ -218,7 +219,7 @@ impl Engine {
     /// How a pending placeholder that would never start is given up, and what the next must lack.
     fn withdrawal(&self, alloc: &Allocation, job: &SchedulerJob) -> Option<(Ending, Padding)> {
         match job.state {
-            _ if !alloc.is_pending() || alloc.had_hosts() => None,
+            _ if !alloc.is_pending() || alloc.had_hosts() || alloc.adopted.is_some() => None,
             State::Pending { obstacle: Obstacle::LaunchFailed, .. } => {
                 let reason = "the scheduler could not start its placeholder".into();
                 Some((Ending::Fault(reason), alloc.unpadded))

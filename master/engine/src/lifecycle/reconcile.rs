@@ -209,7 +209,9 @@ impl Engine {
     /// The allocation's record comes from a backup, and the site has gone on since.
     pub(crate) fn doubt(&mut self, alloc: &mut Allocation) {
         let is_releasing = alloc.ending().is_some();
-        alloc.in_doubt |= !(is_releasing && alloc.launched && !alloc.demand.rerunnable);
+        let is_over = is_releasing && alloc.launched && !alloc.demand.rerunnable;
+        // Only the scheduler starts an adopted job again.
+        alloc.in_doubt |= !is_over && alloc.adopted.is_none();
         // A VM that was on its way to the pool may be another owner's by now.
         for rank in alloc.ranks().filter(|_| is_releasing) {
             if alloc.place(rank).vm.is_some() {

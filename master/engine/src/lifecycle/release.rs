@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use topcluster_model::{Exit, JobEnd, VmId};
 
+use super::adoption;
 use super::verdict::verdict;
 use crate::node::Step;
 use crate::timer::Timer;
@@ -15,6 +16,8 @@ use crate::{
 impl Engine {
     pub(crate) fn cancel(&mut self, alloc: &mut Allocation) {
         match alloc.ending() {
+            // The scheduler then signals the job's commands, as it would without us.
+            _ if alloc.adopted.is_some() => self.cancel_placeholder(alloc),
             // These endings would be followed by another attempt.
             Some(Ending::Fault(_) | Ending::PlaceholderLost | Ending::Withdrawn) => {
                 alloc.correct_ending(Ending::Cancelled);
@@ -137,9 +140,10 @@ impl Engine {
         self.enter_stage(alloc, ReleaseStage::Dismissing);
         alloc.awaited = alloc.kept_shares().count();
         // A cancellation goes through the scheduler, so that its accounts show it too.
-        let is_cancelled = alloc.ending() == Some(&Ending::Cancelled);
+        let is_ours = alloc.adopted.is_none();
+        let is_cancelled = is_ours && alloc.ending() == Some(&Ending::Cancelled);
         let is_lost = alloc.ending() == Some(&Ending::PlaceholderLost);
-        if is_cancelled || alloc.marks.bound.is_none() && !is_lost {
+        if is_cancelled || is_ours && alloc.marks.bound.is_none() && !is_lost {
             self.cancel_placeholder(alloc);
         }
         if !is_cancelled || alloc.placeholder.id.is_none() || alloc.placeholder.end.is_some() {
@@ -170,7 +174,8 @@ impl Engine {
         self.cluster.run_times.expect(alloc.id, None);
         self.timers.stop(&Timer::Deadline(alloc.id));
         self.timers.stop(&Timer::Lease(alloc.id));
-        let was_requeued = alloc.placeholder.end == Some(JobEnd::Requeued);
+        let was_requeued =
+            alloc.placeholder.end == Some(JobEnd::Requeued) && alloc.adopted.is_none();
         let is_wanted = matches!(alloc.ending(), Some(Ending::PlaceholderLost | Ending::Exited(_)));
         if was_requeued && is_wanted && alloc.demand.is_batch_job && !alloc.placeholder.cancelling {
             self.follow_requeue(&alloc);
@@ -178,9 +183,15 @@ impl Engine {
         } else if let Some(id) = alloc.placeholder.id.clone().filter(|_| was_requeued) {
             self.call(SchedulerCall::Cancel { allocation: alloc.id, id });
         }
-        if let (Some(Ending::PlaceholderLost), Some(end)) = (alloc.ending(), alloc.placeholder.end)
-        {
-            alloc.correct_ending(verdict(&alloc, end));
+        let corrected = alloc.placeholder.end.and_then(|end| match alloc.ending() {
+            _ if alloc.adopted.is_some() => {
+                adoption::ending(&alloc, end, alloc.placeholder.exit_code)
+            }
+            Some(Ending::PlaceholderLost) => Some(verdict(&alloc, end)),
+            _ => None,
+        });
+        if let Some(ending) = corrected {
+            alloc.correct_ending(ending);
         }
         self.actions.push_back(Action::Ended(alloc));
     }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 use topcluster_doctor::Report;
 use topcluster_model::{
-    HostChoice, Inventory, OwnerQuery, SchedulerError, SchedulerJob, SchedulerJobId,
+    HostChoice, Inventory, OwnerQuery, RunningJob, SchedulerError, SchedulerJob, SchedulerJobId,
 };
 use topcluster_protocol::node::Enrolment;
 
@@ -16,7 +16,7 @@ use super::client::PBS;
 use super::names::is_guest;
 use super::placement::{Hosts, Placer};
 use super::settings::PbsSettings;
-use super::{batch, client, conf, control, doctor, enrolment, guests, jobs};
+use super::{adopted, batch, client, conf, control, doctor, enrolment, guests, jobs};
 use crate::commands::Client;
 use crate::error::{Result, unanswered};
 use crate::locks::KeyedLocks;
@@ -104,9 +104,13 @@ impl Scheduler for Pbs {
         control::cancel(&self.client, ids).await
     }
 
-    async fn poll(&self, _: &[OwnerQuery]) -> Result<Vec<SchedulerJob>> {
-        let (reported, live) = self.poller.lock().await.poll(&self.client).await?;
+    async fn poll(&self, queries: &[OwnerQuery]) -> Result<Vec<SchedulerJob>> {
+        let mut poller = self.poller.lock().await;
+        let ((mut reported, live), has_history) =
+            (poller.poll(&self.client).await?, poller.has_history);
+        drop(poller);
         self.placement.observe(&reported);
+        reported.extend(adopted::poll(&self.client, queries, has_history).await?);
         if let Err(error) = self.placement.placer.steer(&live).await {
             tracing::warn!("cannot move placeholders to hosts with room: {error}");
         }
@@ -115,6 +119,10 @@ impl Scheduler for Pbs {
 
     async fn owner_of(&self, id: &str) -> Result<Option<String>> {
         jobs::owner_of(&self.client, id).await
+    }
+
+    async fn running_job(&self, id: &str, _: &[u32]) -> Result<Option<RunningJob>> {
+        adopted::describe(&self.client, id).await
     }
 
     fn registers_guests(&self) -> bool {

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use itertools::Itertools;
-use topcluster_model::{JobEnd, Obstacle, SchedulerJob, SchedulerJobId, SchedulerJobState};
+use topcluster_model::{
+    AttemptId, JobEnd, JobRole, Obstacle, SchedulerJob, SchedulerJobId, SchedulerJobState,
+};
 
 use super::records::{self, Record};
 use crate::batch::read_mark;
@@ -28,7 +30,7 @@ pub(super) fn software(site: &str) -> String {
 
 pub(super) fn is_job_id(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_digit())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || ".-_[]".contains(c))
 }
 
 pub(super) fn is_waiting(job: &Record) -> bool {
@@ -39,6 +41,7 @@ pub(super) fn is_waiting(job: &Record) -> bool {
 #[derive(Default)]
 pub(super) struct Poller {
     last_poll: Option<SystemTime>,
+    pub(super) has_history: bool,
     finished: BTreeMap<SchedulerJobId, Option<SchedulerJob>>,
 }
 
@@ -66,7 +69,7 @@ impl Poller {
             .into_iter()
             .partition(|it| it.is("job_state", "F"));
         self.finished.extend(finished.iter().map(|job| (job.name.clone(), read_job(job, site))));
-        self.last_poll = Some(now);
+        (self.last_poll, self.has_history) = (Some(now), has_history);
         let reported = live.iter().filter_map(|job| read_job(job, site));
         Ok((self.finished.values().flatten().cloned().chain(reported).collect(), live))
     }
@@ -119,6 +122,10 @@ async fn ask(client: &Client, ids: &[SchedulerJobId], with_history: bool) -> Res
 pub(super) fn read_job(job: &Record, site: &str) -> Option<SchedulerJob> {
     let mut variables = job.get("Variable_List").split(',').filter_map(|it| it.split_once('='));
     let (role, attempt) = read_mark(variables.find(|(name, _)| *name == MARK_VARIABLE)?.1, site)?;
+    read_as(job, role, attempt)
+}
+
+pub(super) fn read_as(job: &Record, role: JobRole, attempt: AttemptId) -> Option<SchedulerJob> {
     Some(SchedulerJob {
         attempt,
         role,
@@ -132,7 +139,7 @@ pub(super) fn read_job(job: &Record, site: &str) -> Option<SchedulerJob> {
     })
 }
 
-fn owner(job: &Record) -> Option<String> {
+pub(super) fn owner(job: &Record) -> Option<String> {
     Some(job.get("Job_Owner").rsplit_once('@')?.0.into())
 }
 
@@ -145,7 +152,8 @@ pub(super) async fn owner_of(client: &Client, id: &str) -> Result<Option<String>
 
 pub(super) fn state(job: &Record) -> SchedulerJobState {
     let reason = match (job.get("job_state"), job.get("comment")) {
-        ("F", _) => return SchedulerJobState::Ended(end(job)),
+        // A subjob that has ended is `X` while its array goes on.
+        ("F" | "X", _) => return SchedulerJobState::Ended(end(job)),
         ("R" | "E" | "S" | "U", _) => return SchedulerJobState::Running,
         ("Q", "") => "queued".into(),
         ("H", "") => "held".into(),

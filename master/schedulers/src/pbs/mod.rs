@@ -1,5 +1,6 @@
 //! OpenPBS, through its commands.
 
+mod adopted;
 mod batch;
 mod chunks;
 mod client;

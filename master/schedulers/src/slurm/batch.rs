@@ -34,8 +34,10 @@ pub(super) async fn submit(
         .ok_or_else(|| unanswered(format!("sbatch printed no job id, but {output:?}")))
 }
 
+/// A task of an array is `7_2`, and a part of a heterogeneous job `7+1`.
 pub(super) fn is_job_id(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|it| it.is_ascii_digit());
+    text.splitn(2, ['_', '+']).all(is_number)
 }
 
 /// Rounds up to minutes, which are Slurm's unit for a time limit.

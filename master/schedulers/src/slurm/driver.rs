@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use topcluster_doctor::Report;
 use topcluster_model::{
-    HostChoice, Inventory, JobRole, OwnerQuery, SchedulerError, SchedulerHost, SchedulerJob,
-    SchedulerJobId,
+    HostChoice, Inventory, JobRole, OwnerQuery, RunningJob, SchedulerError, SchedulerHost,
+    SchedulerJob, SchedulerJobId,
 };
 use topcluster_protocol::node::Enrolment;
 
@@ -16,7 +16,9 @@ use super::marks::{Marks, marked};
 use super::placement::Placer;
 use super::rules::Rules;
 use super::settings::SlurmSettings;
-use super::{account, batch, control, dependencies, doctor, guests, inventory, jobs, reservation};
+use super::{
+    account, batch, control, dependencies, doctor, guests, inventory, jobs, reservation, running,
+};
 use crate::commands::Client;
 use crate::error::{Result, refused};
 use crate::locks::KeyedLocks;
@@ -28,6 +30,8 @@ use crate::scheduler::{
 
 /// A host that Slurm gains is excluded from new placeholders after at most this long.
 const HOSTS_FRESH_FOR: Duration = Duration::from_secs(30);
+/// Each listing of the site renews them sooner.
+const RULES_FRESH_FOR: Duration = Duration::from_secs(120);
 /// What `sbatch --priority=TOP` gives.
 const TOP_PRIORITY: u32 = u32::MAX - 2;
 
@@ -83,6 +87,11 @@ impl Slurm {
         Ok(Placer::exclusions(&self.hosts.get(fresh_for, read).await?, choice))
     }
 
+    async fn rules(&self) -> Result<Rules> {
+        let read = async { Ok(Rules::new(&self.client, &inventory::config(&self.client).await?)) };
+        self.rules.get(RULES_FRESH_FOR, read).await
+    }
+
     fn partitions<'a>(&'a self, asked: Option<&'a str>) -> Result<&'a str> {
         let listed = |name| listed_queue(&self.settings.partitions, name);
         match asked {
@@ -98,8 +107,7 @@ impl Slurm {
     ) -> Result<SchedulerJobId> {
         let partition = self.partitions(request.queue.as_deref())?;
         let owner = Owner::look_up(&request.owner).await?;
-        let read = async { Ok(Rules::new(&self.client, &inventory::config(&self.client).await?)) };
-        let rules = self.rules.get(HOSTS_FRESH_FOR, read).await?;
+        let rules = self.rules().await?;
         let script = batch::placeholder_script(request, &owner, &self.client.job_path(), &rules)?;
         let script = marked(&script, &self.settings.site, (JobRole::Placeholder, request.attempt));
         let mut options = batch::placeholder_options(request, &self.settings.site, partition);
@@ -192,7 +200,7 @@ impl Scheduler for Slurm {
         let mut reported = Vec::new();
         for OwnerQuery { owner, placeholders } in queries {
             let owner = Owner::look_up(owner).await?;
-            let listed = jobs::list(&self.client, &self.marks, &owner).await?;
+            let listed = jobs::list(&self.client, &self.marks, &owner, placeholders).await?;
             reported.extend(jobs::recall(&self.client, &owner, placeholders, &listed).await);
             reported.extend(listed);
         }
@@ -206,6 +214,14 @@ impl Scheduler for Slurm {
 
     async fn owner_of(&self, id: &str) -> Result<Option<String>> {
         control::owner_of(&self.client, id).await
+    }
+
+    async fn running_job(&self, id: &str, cores: &[u32]) -> Result<Option<RunningJob>> {
+        running::describe(&self.client, id, cores).await
+    }
+
+    async fn keeper_options(&self) -> Result<Vec<String>> {
+        Ok(self.rules().await?.keeper_options)
     }
 
     fn registers_guests(&self) -> bool {
@@ -225,7 +241,7 @@ impl Scheduler for Slurm {
         let _alone = ticket.wait().await;
 
         let (earlier, is_closed) = tokio::join!(
-            jobs::list(&self.client, &self.marks, &owner),
+            jobs::list(&self.client, &self.marks, &owner, &[]),
             reservation::check_partition(&self.client, partition)
         );
         let is_this =

@@ -1,4 +1,4 @@
-//! What has become of one owner's jobs with our mark.
+//! What has become of one owner's jobs that have our mark or are adopted.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -21,11 +21,18 @@ pub(super) async fn list(
     client: &Client,
     marks: &Marks,
     owner: &Owner,
+    placeholders: &[(AttemptId, SchedulerJobId)],
 ) -> Result<Vec<SchedulerJob>> {
     let rows = squeue::of(client, owner).await?;
     let marks = marks.of(client, owner, &rows).await?;
+    let adopted = placeholders.iter().filter(|(attempt, _)| attempt.job.is_adopted());
+    let adopted: HashMap<_, _> =
+        adopted.map(|(attempt, id)| (id, (JobRole::Placeholder, *attempt))).collect();
     let runs_others = rows.iter().any(|row| row.state == "RUNNING");
-    let ours = rows.iter().zip(marks).filter_map(|(row, mark)| Some((row, mark?)));
+    let ours = rows
+        .iter()
+        .zip(marks)
+        .filter_map(|(row, mark)| Some((row, adopted.get(&row.id).copied().or(mark)?)));
     Ok(ours.filter_map(|(row, mark)| read_job(row, mark, &owner.name, runs_others)).collect())
 }
 
@@ -51,7 +58,7 @@ pub(super) async fn recall(
     let mut recalled = Vec::new();
     for ids in Vec::from_iter(missing.keys().copied()).chunks(IDS_PER_CALL) {
         let sacct = client.call("sacct").args(["--allocations", "--noheader", "--parsable2"]);
-        let asked = ["--format=JobIDRaw,UID,State,ExitCode", &format!("--jobs={}", ids.join(","))];
+        let asked = ["--format=JobID,UID,State,ExitCode", &format!("--jobs={}", ids.join(","))];
         let accounts = sacct.args(asked).run().await.unwrap_or_default();
         recalled.extend(accounts.lines().filter_map(ended));
     }

@@ -16,6 +16,7 @@ mod marks;
 mod placement;
 mod reservation;
 mod rules;
+mod running;
 mod settings;
 mod squeue;
 

@@ -1,13 +1,13 @@
-//! One user's jobs, as `squeue` lists them.
+//! Jobs, as `squeue` lists them.
 
 use crate::commands::Client;
 use crate::error::{Result, unanswered};
 use crate::owner::Owner;
 
-type Field = (&'static str, fn(&mut Row) -> &mut String);
+pub(super) type Field<R> = (&'static str, fn(&mut R) -> &mut String);
 
-const FIELDS: [Field; 13] = [
-    ("JobID", |row| &mut row.id),
+const FIELDS: [Field<Row>; 13] = [
+    ("JobArrayID", |row| &mut row.id),
     ("State", |row| &mut row.state),
     ("Reason", |row| &mut row.reason),
     ("NodeList", |row| &mut row.hosts),
@@ -42,35 +42,41 @@ pub(super) struct Row {
 
 /// The controller can filter by a single user. Any other filter loads the whole queue.
 pub(super) async fn of(client: &Client, owner: &Owner) -> Result<Vec<Row>> {
+    list(client, &[format!("--user={}", owner.uid)], &FIELDS, |outcome| outcome).await
+}
+
+/// `excuse` may turn a failure of squeue into an empty list.
+pub(super) async fn list<R: Default>(
+    client: &Client,
+    options: &[String],
+    fields: &[Field<R>],
+    excuse: fn(Result<String>) -> Result<String>,
+) -> Result<Vec<R>> {
     // A comment can hold any separator that its author knows, so this one is new every time,
     // and passed in the environment, which `ps` does not show.
     let random = getrandom::u64().map_err(|error| unanswered(error.to_string()))?;
     let separator = format!("<{random:x}>");
-    let output = client
-        .call("squeue")
-        .args(["--noheader", "--all", "--states=all", &format!("--user={}", owner.uid)])
-        .env("SQUEUE_FORMAT2", &FIELDS.map(|(name, _)| format!("{name}:{separator}")).join(","))
-        .env("SLURM_TIME_FORMAT", "%s")
-        .run()
-        .await?;
-    parse(&output, &separator)
+    let format = Vec::from_iter(fields.iter().map(|(name, _)| format!("{name}:{separator}")));
+    let squeue = client.call("squeue").args(["--noheader", "--all", "--states=all"]).args(options);
+    let squeue = squeue.env("SQUEUE_FORMAT2", &format.join(",")).env("SLURM_TIME_FORMAT", "%s");
+    parse(&excuse(squeue.run().await)?, &separator, fields)
 }
 
-fn parse(output: &str, separator: &str) -> Result<Vec<Row>> {
-    let fields: Vec<_> = output.split(separator).collect();
-    let (jobs, rest) = fields.as_chunks::<{ FIELDS.len() }>();
+fn parse<R: Default>(output: &str, separator: &str, fields: &[Field<R>]) -> Result<Vec<R>> {
+    let values: Vec<_> = output.split(separator).collect();
+    let jobs = values.chunks_exact(fields.len());
     // A job that is missed would count as ended, so a partial answer must be an error.
-    if !matches!(rest, [end] if end.trim().is_empty()) {
+    if !matches!(jobs.remainder(), [end] if end.trim().is_empty()) {
         return Err(unanswered("squeue's output is cut short or not in the format asked for"));
     }
-    let row = |values: &[&str; FIELDS.len()]| {
-        let mut row = Row::default();
-        for ((_, field), value) in FIELDS.iter().zip(values) {
+    let row = |values: &[&str]| {
+        let mut row = R::default();
+        for ((_, field), value) in fields.iter().zip(values) {
             *field(&mut row) = value.trim().into();
         }
         row
     };
-    Ok(jobs.iter().map(row).collect())
+    Ok(jobs.map(row).collect())
 }
 
 #[cfg(test)]
@@ -82,15 +88,15 @@ mod tests {
         let line = |id, comment| {
             format!("{id}<>RUNNING<>None<>n1<>0<>0:00<>1:00<>8<>9<>N/A<>0<>/<>{comment}<>\n")
         };
-        let rows = parse(&(line(1, "two\nlines|") + &line(2, "")), "<>").unwrap();
+        let rows = parse(&(line(1, "two\nlines|") + &line(2, "")), "<>", &FIELDS).unwrap();
         let read = Vec::from_iter(rows.iter().map(|row| (&*row.id, &*row.comment)));
         assert_eq!(read, [("1", "two\nlines|"), ("2", "")]);
-        assert!(parse("", "<>").unwrap().is_empty());
+        assert!(parse("", "<>", &FIELDS).unwrap().is_empty());
     }
 
     #[test]
     fn output_that_is_cut_short_is_not_an_empty_queue() {
-        assert!(parse("1<>RUNN", "<>").is_err());
-        assert!(parse("1 batch job ann R\n", "<>").is_err());
+        assert!(parse("1<>RUNN", "<>", &FIELDS).is_err());
+        assert!(parse("1 batch job ann R\n", "<>", &FIELDS).is_err());
     }
 }

@@ -24,6 +24,7 @@ mod openapi;
 mod router;
 mod services;
 mod shell;
+mod software;
 mod submit;
 mod terminal;
 pub(crate) mod tls;

@@ -10,8 +10,8 @@ use utoipa_axum::routes;
 
 use super::{
     ApiError, applications, authentication, backup, cache, cross_site, dashboard, error, files,
-    groups, hosts, jobs, logs, monitoring, openapi, services, shell, submit, terminal, tokens,
-    usage,
+    groups, hosts, jobs, logs, monitoring, openapi, services, shell, software, submit, terminal,
+    tokens, usage,
 };
 use crate::master::Master;
 
@@ -45,6 +45,7 @@ pub(super) fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(applications::list, applications::add))
         .routes(routes!(applications::remove))
         .routes(routes!(applications::upload))
+        .routes(routes!(software::check))
         .routes(routes!(usage::report))
         .routes(routes!(services::list, services::deploy))
         .routes(routes!(services::status, services::stop))

@@ -11,13 +11,14 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 use topcluster_control::{Command, Control, LinkId};
 use topcluster_model::VmLoss;
+use topcluster_protocol::adoption::Answer;
 use topcluster_protocol::host::{HostToMaster, MasterToHost, PING_INTERVAL};
 use topcluster_protocol::node::NodeReport;
 use topcluster_protocol::tls::Credential;
 use topcluster_protocol::{FrameError, VERSION, link};
 use tracing::{info, warn};
 
-use super::{calls, orders, reports};
+use super::{adoption, calls, orders, reports};
 use crate::error::MasterError;
 use crate::links::Outgoing;
 use crate::listener::next_connection;
@@ -26,6 +27,8 @@ use crate::master::Master;
 const SILENCE: Duration = PING_INTERVAL.saturating_mul(3);
 /// Each call keeps up to a chunk in memory. A call that finds no room is dropped, and is repeated.
 const CALLS_PER_HOST: usize = 256;
+/// Each asks the scheduler, and all of a step's tasks may come at once.
+const ADOPTIONS_PER_HOST: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 enum LinkEnd {
@@ -127,6 +130,7 @@ async fn read(
     mut messages: impl Stream<Item = Result<HostToMaster, FrameError>> + Unpin,
 ) -> Result<Infallible, LinkEnd> {
     let permits = Arc::new(Semaphore::new(CALLS_PER_HOST));
+    let adoptions = Arc::new(Semaphore::new(ADOPTIONS_PER_HOST));
     loop {
         match message {
             HostToMaster::Ping => {
@@ -144,6 +148,17 @@ async fn read(
                         sent.ok().map(|()| permit).map(drop)
                     });
                 }
+            }
+            HostToMaster::Adopt { ticket, user, request } => {
+                let (master, replier, permit) =
+                    (master.clone(), replier.clone(), adoptions.clone().try_acquire_owned());
+                tokio::spawn(async move {
+                    let answer = match permit {
+                        Ok(_) => adoption::answer(&master, link, user, request).await,
+                        Err(_) => Answer::Later("TopCluster's master is busy".into()),
+                    };
+                    replier.send(MasterToHost::Adopted { ticket, answer }).await.ok()
+                });
             }
             HostToMaster::Report { report: NodeReport::Call { .. }, .. }
                 if master.links.is_crowded(link) => {}

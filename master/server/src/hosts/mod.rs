@@ -1,5 +1,6 @@
 //! Host agents' connections: a task for each, between its link and the state task.
 
+mod adoption;
 mod calls;
 mod link;
 mod orders;

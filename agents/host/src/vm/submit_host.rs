@@ -1,0 +1,26 @@
+//! The machine from which a job was submitted, to which its processes may dial back by name.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use tokio::net::lookup_host;
+use tokio::time::timeout;
+use topcluster_protocol::node::Launch;
+
+const VARIABLES: [&str; 2] = ["SLURM_SUBMIT_HOST", "PBS_O_HOST"];
+/// The job's start waits for the answer.
+const LOOKUP_TIME: Duration = Duration::from_secs(1);
+
+pub(super) async fn look_up(launch: &Launch) -> Option<(String, IpAddr)> {
+    let fallbacks = launch.payload.setup.script.iter().flat_map(|script| &script.fallbacks);
+    // A placeholder's own variables name the master's machine.
+    let of_script =
+        launch.payload.environment.iter().chain(fallbacks).map(|(name, value)| (&**name, &**value));
+    let of_job =
+        launch.allocation.iter().flat_map(|it| &it.variables).filter(|_| launch.job.is_adopted());
+    let of_job = of_job.filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+    let (_, host) = of_script.chain(of_job).find(|(name, _)| VARIABLES.contains(name))?;
+    let found = timeout(LOOKUP_TIME, lookup_host((host, 0))).await.ok()?.ok()?;
+    let address = found.map(|it| it.ip()).find(|it| it.is_ipv4() && !it.is_loopback())?;
+    Some((host.into(), address))
+}

@@ -1,0 +1,114 @@
+//! Runs the command, once its node is ready.
+
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::Command;
+use std::time::Duration;
+
+use tokio::time::timeout;
+use topcluster_model::Exit;
+use topcluster_protocol::staging::GuestEntrance;
+
+use super::error::ExecError;
+use super::job::{Job, spooled_script};
+use super::nodes::Stay;
+use super::options::Exec;
+use crate::additions::Additions;
+use crate::error::{Doing, tell};
+use crate::processes;
+use crate::relayed_signals::RelayedSignals;
+use crate::remote::{self, Attachment, Caller, Key, Run, Session};
+use crate::steps::{Environment, locate_task};
+
+/// For the keeper to say why its VM has gone.
+const EXPLANATION_TIME: Duration = Duration::from_secs(30);
+
+/// Slurm hands a plug-in's options down in variables, where they would outrank `TOPCLUSTER_OS`.
+fn own_environment() -> Environment {
+    let is_option =
+        |name: &std::ffi::OsStr| name.to_string_lossy().contains("SPANK_OPTION_topcluster");
+    std::env::vars_os().filter(|(name, _)| !is_option(name)).collect()
+}
+
+fn signals() -> Result<RelayedSignals, ExecError> {
+    Ok(RelayedSignals::listen()
+        .and_then(RelayedSignals::with_witness)
+        .doing("watch for signals")?)
+}
+
+/// Any command but the job's script takes this process's place.
+pub(super) async fn on_host(
+    options: &Exec,
+    job: &Job,
+    additions: &Additions,
+) -> Result<Exit, ExecError> {
+    let (mut environment, mut program) = (own_environment(), options.words[0].clone());
+    additions.apply(&mut environment);
+    if job.is_task {
+        program = locate_task(&program, &environment, &std::env::current_dir().unwrap_or_default());
+    }
+    let mut command = Command::new(&program);
+    command.args(&options.words[1..]).env_clear().envs(environment);
+    let failed = |error: io::Error| {
+        tell(format_args!("cannot run `{}`: {error}", program.display()));
+        Ok(Exit::Code(remote::failure_code(&error, job.is_task)))
+    };
+    if !job.is_script {
+        return failed(command.exec());
+    }
+    let mut signals = signals()?;
+    let mut child = match tokio::process::Command::from(command).spawn() {
+        Ok(child) => child,
+        Err(error) => return failed(error),
+    };
+    let status = loop {
+        tokio::select! {
+            biased;
+            // The script is in our process group, and so has the group's signals already.
+            (number, is_for_group) = signals.next() => {
+                if let Some(pid) = child.id().filter(|_| !is_for_group) {
+                    processes::send(pid.cast_signed(), number);
+                }
+            }
+            status = child.wait() => break status.doing("wait for the job's script")?,
+        }
+    };
+    Ok(status
+        .signal()
+        .map_or(Exit::Code(status.code().unwrap_or(1) as u8), |it| Exit::Signal(it as u8)))
+}
+
+pub(super) async fn in_guest(
+    options: &Exec,
+    job: &Job,
+    guest: &GuestEntrance,
+    stay: &mut Stay,
+) -> Result<Exit, ExecError> {
+    let directory = match options.guest_directory.clone() {
+        Some(directory) => directory,
+        None => std::env::current_dir().doing("find the working directory")?.into(),
+    };
+    let mut caller = Caller::this_process(&own_environment(), directory);
+    (caller.is_task, caller.is_hosts_directory) = (job.is_task, options.guest_directory.is_none());
+    let read = |index: usize| std::fs::read(&options.words[index]).map(|text| (index, text.into()));
+    let script =
+        spooled_script(&options.words).map(read).transpose().doing("read the job's script")?;
+    let run = Run { words: options.words.clone(), caller: Some(caller), script, ..Run::default() };
+    let attachment =
+        Attachment { passes_input: true, passes_terminal: true, signals: Some(signals()?) };
+    let call = async {
+        let connection =
+            remote::connect(guest.address, &Key::new(&guest.secret), guest.rank).await?;
+        remote::call(Session::new(connection), run, attachment).await.ok_or(ExecError::Stopped)
+    };
+    // A VM that is killed closes no connection.
+    let outcome = tokio::select! {
+        biased;
+        outcome = call => outcome,
+        error = stay.cut_short() => return Err(error),
+    };
+    match outcome {
+        Ok(exit) => Ok(exit),
+        Err(error) => Err(timeout(EXPLANATION_TIME, stay.cut_short()).await.unwrap_or(error)),
+    }
+}

@@ -1,0 +1,91 @@
+//! The ways into `exec`, and its end.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::io::{IsTerminal, stdin, stdout};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use topcluster_model::{Exit, Software};
+use topcluster_protocol::adoption::{Answer, Request};
+
+use super::error::ExecError;
+use super::job::Job;
+use super::options::{Exec, is_script_of_exec};
+use super::{command, nodes};
+use crate::error::{Cannot, Doing, tell};
+use crate::own_command::OwnCommand;
+use crate::relayed_signals::end_like;
+use crate::visit::Entrance;
+
+pub(crate) async fn exec(options: Exec, agent: OwnCommand) -> Result<u8, Infallible> {
+    let Some(job) = Job::around(&options.words) else { return Ok(fail(&ExecError::NoJob)) };
+    Ok(match run(options, &job, &agent).await {
+        Ok(exit) => end_like(exit),
+        Err(error) => {
+            let code = fail(&error);
+            if error.is_sites_fault() && job.requeue() {
+                tell("the job is requeued");
+            }
+            code
+        }
+    })
+}
+
+fn fail(error: &ExecError) -> u8 {
+    tell(error);
+    error.exit_code()
+}
+
+async fn run(options: Exec, job: &Job, agent: &OwnCommand) -> Result<Exit, ExecError> {
+    if job.is_elsewhere() {
+        return Err(go_to_first_host(&options, agent).into());
+    }
+    let options = options.with_interpreter();
+    let (mut stay, entrance) = nodes::obtain(&options, job, agent).await?;
+    let exit = match &entrance {
+        Entrance::Host(additions) => command::on_host(&options, job, additions).await?,
+        Entrance::Guest(guest) => command::in_guest(&options, job, guest, &mut stay).await?,
+    };
+    stay.end(exit, &options, job).await;
+    Ok(exit)
+}
+
+fn go_to_first_host(options: &Exec, agent: &OwnCommand) -> Cannot {
+    let mut srun = Command::new("srun");
+    srun.args([
+        "--job-name=exec",
+        "--overlap",
+        "--whole",
+        "--nodes=1",
+        "--ntasks=1",
+        "--relative=0",
+    ]);
+    srun.args(["--export=ALL", "--mpi=none"]);
+    srun.args((stdin().is_terminal() && stdout().is_terminal()).then_some("--pty"));
+    srun.env_remove(Software::OS_VARIABLE).env_remove(Software::APP_VARIABLE);
+    srun.args(&agent.0).args(["exec", "--host-socket"]).arg(&options.host_socket);
+    srun.arg(format!("--wait={}s", options.wait.as_secs())).args(options.software().options());
+    let Err(error) =
+        Err::<Infallible, _>(srun.arg("--").args(&options.words).exec()).doing("run srun");
+    error
+}
+
+/// Says whether the site has the software. Only a refusal counts, so that a job is accepted while
+/// the master is away.
+pub(crate) async fn check(options: Exec) -> Result<u8, Infallible> {
+    let request = Request { job: None, software: options.software() };
+    Ok(match nodes::ask_agent(&options.host_socket, request).await {
+        Some(Answer::Refused(reason)) => fail(&ExecError::Refused(reason)),
+        _ => 0,
+    })
+}
+
+/// The plug-in has had Slurm start this process in the place of `program`. Returns the arguments of
+/// `exec`, unless the program is a script that calls `exec` itself.
+pub(crate) fn task(program: OsString, arguments: Vec<OsString>) -> Result<Vec<OsString>, Cannot> {
+    if is_script_of_exec(&program) {
+        return Err(Command::new(program).args(arguments).exec()).doing("run the job's script");
+    }
+    Ok([vec!["exec".into(), "--".into(), program], arguments].concat())
+}

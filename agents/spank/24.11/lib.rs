@@ -1,0 +1,3 @@
+//! The plug-in for Slurm 24.11.
+
+topcluster_spank::plugin!(24, 11);

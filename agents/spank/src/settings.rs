@@ -1,0 +1,41 @@
+//! The `KEY=VALUE` words after the plug-in's path in plugstack.conf.
+
+use topcluster_model::Software;
+
+/// Slurm takes variables with this start to a job, whatever `--export` says.
+const CARRIER_PREFIX: &str = "SLURM_";
+pub(crate) const VARIABLES: [&str; 2] = [Software::OS_VARIABLE, Software::APP_VARIABLE];
+
+pub(crate) struct Settings {
+    pub(crate) command: String,
+    pub(crate) node_agent: String,
+    /// The other keys, as the variables that our commands read.
+    pub(crate) defaults: Vec<(String, String)>,
+}
+
+impl Settings {
+    pub(crate) fn read(words: Vec<String>) -> Self {
+        let mut settings = Self {
+            command: "/usr/bin/topcluster".into(),
+            node_agent: "/usr/libexec/topcluster/topcluster-node".into(),
+            defaults: Vec::new(),
+        };
+        for word in words {
+            match word.split_once('=') {
+                Some(("command", path)) => settings.command = path.into(),
+                Some(("node_agent", path)) => settings.node_agent = path.into(),
+                Some((key @ ("master" | "ca" | "socket" | "host_socket" | "wait"), value)) => {
+                    settings
+                        .defaults
+                        .push((format!("TOPCLUSTER_{}", key.to_uppercase()), value.into()));
+                }
+                _ => {}
+            }
+        }
+        settings
+    }
+}
+
+pub(crate) fn carrier_of(variable: &str) -> String {
+    format!("{CARRIER_PREFIX}{variable}")
+}
