@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use crate::error::{Cause, Error};
 use crate::stack::Stack;
 use crate::template::Template;
@@ -17,6 +19,8 @@ pub enum CatalogError {
     UnknownApplication { name: String, offered: String },
     #[error("there is no version {version} of `{name}`; the site offers {offered}")]
     UnknownVersion { name: String, version: String, offered: String },
+    #[error("a job gets one version of each application, and cannot have both {0} and {1}")]
+    TwoVersions(String, String),
     /// A requirement that is missing, in conflict with another or part of a cycle.
     #[error(transparent)]
     Requirement(#[from] Error),
@@ -64,31 +68,73 @@ impl Catalog {
     /// The application with all that it requires. `version` picks that very version if there is
     /// one, else the newest that starts with it.
     pub fn stack(&self, name: &str, version: Option<&str>) -> Result<Stack, CatalogError> {
+        let mut candidates = self.candidates(name, version)?;
+        candidates.truncate(1);
+        self.search(&[candidates])
+    }
+
+    /// Several applications in the order named, each after what it requires. Where the newest of
+    /// one does not go with the others, an older version is taken if `version` allows it.
+    pub fn stack_of(&self, wanted: &[(&str, Option<&str>)]) -> Result<Stack, CatalogError> {
+        let mut named: Vec<Vec<&Template>> = Vec::new();
+        for &(name, version) in wanted {
+            // A template that is broken in itself must not silently give way to an older one.
+            self.stack(name, version)?;
+            let mut candidates = self.candidates(name, version)?;
+            let preferred = candidates[0];
+            let Some(earlier) = named.iter_mut().find(|it| is_same(it[0], preferred)) else {
+                named.push(candidates);
+                continue;
+            };
+            candidates.retain(|one| earlier.iter().any(|other| one.version() == other.version()));
+            if candidates.is_empty() {
+                return Err(CatalogError::TwoVersions(earlier[0].label(), preferred.label()));
+            }
+            *earlier = candidates;
+        }
+        self.search(&named)
+    }
+
+    /// The versions that a job may get, best first. There is at least one.
+    fn candidates(
+        &self,
+        name: &str,
+        version: Option<&str>,
+    ) -> Result<Vec<&Template>, CatalogError> {
         let (name, version) = (name.trim(), version.map(str::trim).filter(|v| !v.is_empty()));
         let versions = self.versions(name);
-        let Some(newest) = versions.first() else {
+        if versions.is_empty() {
             let offered = offer(self.iter());
             return Err(CatalogError::UnknownApplication { name: name.to_owned(), offered });
-        };
-        let top = version.map_or(Ok(newest), |wanted| {
-            let exact = versions.iter().find(|template| template.version() == wanted);
-            let near = || versions.iter().find(|t| compare_to_bound(t.version(), wanted).is_eq());
-            exact.or_else(near).ok_or_else(|| CatalogError::UnknownVersion {
-                name: name.to_owned(),
-                version: wanted.to_owned(),
-                offered: offer(versions),
-            })
-        })?;
-        let mut search = Search { catalog: self, chosen: vec![top], tries: 0 };
+        }
+        let Some(wanted) = version else { return Ok(versions.iter().collect()) };
+        if let Some(exact) = versions.iter().find(|template| template.version() == wanted) {
+            return Ok(vec![exact]);
+        }
+        let near = versions.iter().filter(|it| compare_to_bound(it.version(), wanted).is_eq());
+        Some(near.collect_vec()).filter(|near| !near.is_empty()).ok_or_else(|| {
+            let (name, version) = (name.to_owned(), wanted.to_owned());
+            CatalogError::UnknownVersion { name, version, offered: offer(versions) }
+        })
+    }
+
+    fn search(&self, named: &[Vec<&Template>]) -> Result<Stack, CatalogError> {
+        let mut search = Search { catalog: self, named, chosen: Vec::new(), tries: 0 };
         search.complete()?;
         let mut ordered = Vec::new();
-        search.order(top, &mut Vec::new(), &mut ordered)?;
+        for top in &search.chosen[..named.len()] {
+            search.order(top, &mut Vec::new(), &mut ordered)?;
+        }
         Ok(Stack::new(ordered))
     }
 
     fn versions(&self, name: &str) -> &[Template] {
         self.applications.get(&name.to_lowercase()).map_or(&[], Vec::as_slice)
     }
+}
+
+fn is_same(one: &Template, other: &Template) -> bool {
+    one.name().eq_ignore_ascii_case(other.name())
 }
 
 fn offer<'a>(templates: impl IntoIterator<Item = &'a Template>) -> String {
@@ -99,6 +145,8 @@ fn offer<'a>(templates: impl IntoIterator<Item = &'a Template>) -> String {
 /// A backtracking search that tries the newest versions first.
 struct Search<'a> {
     catalog: &'a Catalog,
+    /// The candidates for each application that the job names. They are chosen first.
+    named: &'a [Vec<&'a Template>],
     chosen: Vec<&'a Template>,
     tries: usize,
 }
@@ -119,35 +167,50 @@ impl<'a> Search<'a> {
         if let Some((by, wanted)) = self.demands().find(|(_, wanted)| violated(wanted)) {
             return Err(self.conflict(by, wanted.name()));
         }
+        if let Some(candidates) = self.named.get(self.chosen.len()) {
+            return self.choose(candidates[0], candidates[0].name(), candidates);
+        }
         let Some((by, wanted)) = self.demands().find(|(_, w)| self.find(w.name()).is_none()) else {
             return Ok(());
         };
+        let versions = self.catalog.versions(wanted.name()).iter();
+        let accepted = versions.filter(|it| wanted.accepts(it.version())).collect_vec();
+        self.choose(by, wanted.name(), &accepted)
+    }
+
+    /// Keeps the first candidate with which the search can be completed. Errors point at `by`.
+    fn choose(
+        &mut self,
+        by: &Template,
+        name: &str,
+        candidates: &[&'a Template],
+    ) -> Result<(), Error> {
         let mut failure = None;
-        for candidate in self.catalog.versions(wanted.name()) {
+        for candidate in candidates {
             self.tries += 1;
             if self.tries > MAX_TRIES || self.chosen.len() == MAX_MEMBERS {
                 let message = "the requirements are too many to resolve; narrow their versions";
                 return Err(by.requires_at().invalid(message));
             }
-            if wanted.accepts(candidate.version()) {
-                self.chosen.push(candidate);
-                let Err(error) = self.complete() else { return Ok(()) };
-                failure.get_or_insert(error);
-                self.chosen.pop();
-            }
+            self.chosen.push(candidate);
+            let Err(error) = self.complete() else { return Ok(()) };
+            failure.get_or_insert(error);
+            self.chosen.pop();
         }
-        Err(failure.unwrap_or_else(|| self.conflict(by, wanted.name())))
+        Err(failure.unwrap_or_else(|| self.conflict(by, name)))
     }
 
     fn conflict(&self, by: &Template, name: &str) -> Error {
         let demands = self.demands().filter(|(_, wanted)| wanted.name().eq_ignore_ascii_case(name));
-        let demands: Vec<String> =
-            demands.map(|(by, wanted)| format!("{} requires {wanted}", by.label())).collect();
+        let demands = demands.map(|(by, wanted)| format!("{} requires {wanted}", by.label()));
+        let named = self.chosen.iter().take(self.named.len());
+        let named = named.filter(|it| it.name().eq_ignore_ascii_case(name));
+        let demands = named.map(|it| format!("the job names {}", it.label())).chain(demands);
+        let demands = demands.collect_vec().join(" and ");
         let (problem, offered) = match self.catalog.versions(name) {
             [] => ("missing application", offer(self.catalog.iter())),
             versions => ("version conflict", offer(versions)),
         };
-        let demands = demands.join(" and ");
         by.requires_at().invalid(format!("{problem}: {demands}; the site offers {offered}"))
     }
 
@@ -157,15 +220,16 @@ impl<'a> Search<'a> {
         open: &mut Vec<&'a str>,
         ordered: &mut Vec<Template>,
     ) -> Result<(), Error> {
+        if ordered.iter().any(|done| is_same(done, template)) {
+            return Ok(());
+        }
         open.push(template.name());
         for required in template.requires().iter().filter_map(|wanted| self.find(wanted.name())) {
             if open.contains(&required.name()) {
                 let cause = Cause::cycle("requirements", open.iter().copied(), required.name());
                 return Err(template.requires_at().error(cause));
             }
-            if ordered.iter().all(|done| done.name() != required.name()) {
-                self.order(required, open, ordered)?;
-            }
+            self.order(required, open, ordered)?;
         }
         open.pop();
         ordered.push(template.clone());

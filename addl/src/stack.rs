@@ -1,4 +1,4 @@
-//! An application with all that it requires, instantiated for a node and for a job.
+//! Applications with all that they require, instantiated for a node and for a job.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -41,6 +41,15 @@ pub struct Session {
     pub stop: Vec<Plan>,
 }
 
+impl Session {
+    /// Adds the part of a later application, which starts after these and stops before them.
+    pub fn append(&mut self, later: Self) {
+        self.environment.extend(later.environment);
+        self.start.extend(later.start);
+        self.stop.splice(..0, later.stop);
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Member {
     pub template: Template,
@@ -56,7 +65,8 @@ pub struct Stack {
 }
 
 impl Stack {
-    pub(crate) fn new(dependencies_first: Vec<Template>) -> Self {
+    /// Takes the templates as a catalog has chosen and ordered them.
+    pub fn new(dependencies_first: Vec<Template>) -> Self {
         let mut stack = Self { members: Vec::new() };
         for template in dependencies_first {
             let mut hasher = Hasher::default();
@@ -72,15 +82,14 @@ impl Stack {
         stack
     }
 
-    /// Dependencies come first, and the application that was asked for comes last.
+    /// Each member comes after all that it requires.
     pub fn members(&self) -> &[Member] {
         &self.members
     }
 
     /// The result is the same on every node of one platform, whatever the node's rank.
     pub fn installation(&self, index: usize, target: &Target) -> Result<Installation, Error> {
-        let missing = || At::file("stack").invalid(format!("there is no member {index}"));
-        let member = self.members.get(index).ok_or_else(missing)?;
+        let member = self.member(index)?;
         let template = &member.template;
         let mut environment = Vec::new();
         for &below in &member.below {
@@ -110,30 +119,48 @@ impl Stack {
     /// Every node's `start` plans have the same number of barriers, whatever its platform.
     pub fn session(&self, target: &Target, cluster: &Cluster) -> Result<Session, Error> {
         let mut session = Session::default();
+        for index in 0..self.members.len() {
+            session.append(self.member_session(index, target, cluster)?);
+        }
+        Ok(session)
+    }
+
+    /// One member's part of the session.
+    pub fn member_session(
+        &self,
+        index: usize,
+        target: &Target,
+        cluster: &Cluster,
+    ) -> Result<Session, Error> {
+        let member = self.member(index)?;
+        let mut session =
+            Session { environment: self.exports(member, target)?, ..Session::default() };
         let name = cluster.names.get(cluster.rank as usize).map_or("", String::as_str);
-        for member in &self.members {
-            session.environment.extend(self.exports(member, target)?);
-            let (template, prefix) = (&member.template, member.prefix(target));
-            let mut scope = self.scope(member, target);
-            scope.admit(&cluster.values);
-            define_node(&mut scope, &cluster.names, cluster.rank);
-            let walk = template.walk(&scope, &prefix, Some(&target.platform));
-            let walk = Walk { node: Some((name, cluster.rank)), ..walk };
-            for (action, part) in PER_JOB {
-                let Instance { steps, exports } = walk.instantiate(action, part)?;
-                if steps.is_empty() {
-                    continue;
-                }
-                let plan = Plan { title: template.title(action), steps, ..Plan::default() };
-                if action == "stop" {
-                    session.stop.insert(0, plan);
-                } else {
-                    session.environment.extend(exports);
-                    session.start.push(plan);
-                }
+        let (template, prefix) = (&member.template, member.prefix(target));
+        let mut scope = self.scope(member, target);
+        scope.admit(&cluster.values);
+        define_node(&mut scope, &cluster.names, cluster.rank);
+        let walk = template.walk(&scope, &prefix, Some(&target.platform));
+        let walk = Walk { node: Some((name, cluster.rank)), ..walk };
+        for (action, part) in PER_JOB {
+            let Instance { steps, exports } = walk.instantiate(action, part)?;
+            if steps.is_empty() {
+                continue;
+            }
+            let plan = Plan { title: template.title(action), steps, ..Plan::default() };
+            if action == "stop" {
+                session.stop.push(plan);
+            } else {
+                session.environment.extend(exports);
+                session.start.push(plan);
             }
         }
         Ok(session)
+    }
+
+    fn member(&self, index: usize) -> Result<&Member, Error> {
+        let missing = || At::file("stack").invalid(format!("there is no member {index}"));
+        self.members.get(index).ok_or_else(missing)
     }
 
     fn index(&self, name: &str) -> Option<usize> {

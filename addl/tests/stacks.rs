@@ -87,6 +87,35 @@ fn conflicts_cycles_and_missing_dependencies_are_explained() {
 }
 
 #[test]
+fn several_applications_share_one_version_of_what_they_require() {
+    let catalog = catalog(&[
+        ("app", "1", "mpi"),
+        ("fft", "3", "mpi = 3"),
+        ("new", "1", "mpi >= 4"),
+        ("mpi", "4.1", ""),
+        ("mpi", "3.4", ""),
+        ("tool", "1", ""),
+        ("tool", "2", "absent"),
+    ]);
+    for (wanted, expected) in [
+        ("app fft", "mpi/3.4 app/1 fft/3"),
+        ("tool/1 app mpi", "tool/1 mpi/4.1 app/1"),
+        ("mpi fft", "mpi/3.4 fft/3"),
+        ("mpi MPI/3", "mpi/3.4"),
+        ("mpi/3 mpi/4", "cannot have both mpi/3.4 and mpi/4.1"),
+        ("mpi/4 fft", "version conflict: the job names mpi/4.1 and fft/3 requires mpi =3"),
+        ("new fft", "version conflict: new/1 requires mpi >=4 and fft/3 requires mpi =3"),
+        ("app tool", "missing application: tool/2 requires absent"),
+    ] {
+        let split = |it: &'static str| it.split_once('/').map_or((it, None), |(a, b)| (a, Some(b)));
+        match catalog.stack_of(&Vec::from_iter(wanted.split(' ').map(split))) {
+            Ok(stack) => assert_eq!(labels(&stack).join(" "), expected),
+            Err(error) => assert!(error.to_string().contains(expected), "{wanted}: {error}"),
+        }
+    }
+}
+
+#[test]
 fn the_digest_follows_meaning_and_packages_but_not_layout() {
     let digest = |name, text, package| {
         alone(resolve(&[(name, text), ("p.tar", package)]).unwrap()).members()[0].digest.clone()

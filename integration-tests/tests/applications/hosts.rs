@@ -1,6 +1,7 @@
 //! Installations under the site prefix of physical hosts.
 
-use topcluster_integration_tests::{Jsdl, Sandbox, checkout, wait_until};
+use serde_json::json;
+use topcluster_integration_tests::{Jsdl, Sandbox, checkout, host_os, wait_until};
 
 use super::{deploy, installs, kept_builds, offer, submit_on};
 
@@ -63,7 +64,7 @@ fn a_full_prefix_evicts_through_undeploy() {
 
 #[test]
 fn per_job_steps_keep_to_their_nodes_and_barriers_and_a_jobs_values_stay_text() {
-    let site = Sandbox::up(&[]);
+    let site = Sandbox::up(&["--host-spec", "cores=2", "--host-spec", "preinstalled=own/1"]);
     let steps = r#"
         <action name="deploy"/>
         <action name="start">
@@ -79,4 +80,22 @@ fn per_job_steps_keep_to_their_nodes_and_barriers_and_a_jobs_values_stay_text() 
     site.alice().submit(&job).completed();
     let expected = format!("joined 2\n{name}\n{name}\nran\nstopped as alice\n");
     assert_eq!(site.alice().sh("cat trace"), expected);
+    a_script_gets_the_applications_of_its_lines_and_options(&site);
+}
+
+/// The second host has the admin's `own`, and so only waits at that template's barrier.
+fn a_script_gets_the_applications_of_its_lines_and_options(site: &Sandbox) {
+    let sets = |name| format!("<action name='deploy'><env name='LAST' value='{name}'/></action>");
+    offer(site, "own", &(sets("own") + "<action name='start'><barrier/></action>"));
+    offer(site, "a", &sets("a"));
+    offer(site, "b", &sets("b"));
+    let (alice, os) = (site.alice(), host_os());
+    let lines = format!("#SBATCH --os {os} --app=own,b\n#SBATCH --app service -J file");
+    alice.write("s.sh", format!("#!/bin/sh\n{lines}\necho $LAST $SLURM_JOB_NAME $@"));
+    let id = alice.sh("topcluster submit --parsable -W -N2 -J both -o %x.out --app a s.sh 1 -N");
+    assert_eq!(alice.sh("cat both.out"), "a both 1 -N\n");
+    let job = alice.job(&id.trim().parse().unwrap());
+    assert_eq!(job.status()["applications"], json!(["own/1", "b/1", "service/1", "a/1"]));
+    let expected = ["a/1 built", "a/1 unpacked", "b/1 built", "b/1 unpacked", "own/1 built"];
+    assert_eq!(installs(&job), expected);
 }

@@ -85,6 +85,46 @@ fn a_wrapped_command_is_a_script_without_directives() {
 }
 
 #[test]
+fn options_come_before_the_file_and_arguments_after_it() {
+    let here = Here::new();
+    here.write("s", "#!/bin/sh\n#SBATCH -J file -t 1").write("j.json", r#"{"executable": "x"}"#);
+    let check = |words: &str| {
+        let mut command = topcluster();
+        command.current_dir(here.path("")).env("SBATCH_TIMELIMIT", "2");
+        run(command.args(["--json", "check"]).args(words.split_whitespace()), b"#!/bin/sh")
+    };
+    for (words, name, minutes, arguments) in [
+        ("s a -t 9", "file", 2, "a -t 9"),
+        ("-vJx --time 9 -t3 s -t 9 --os y", "x", 3, "-t 9 --os y"),
+        ("--job x -t 9 --time=3 s -- --os", "x", 3, "--os"),
+        ("s --name x -t 3 -- a", "x", 3, "a"),
+        ("s --os y a --time 9", "file", 2, "a --time 9"),
+        ("-J --json -- s --os -- y", "--json", 2, "--os -- y"),
+        ("j.json -t 3 -J x a", "x", 3, "a"),
+        ("-t 3", "sbatch", 3, ""),
+        ("- a", "sbatch", 2, "a"),
+        ("--wra true", "wrap", 2, ""),
+    ] {
+        let report: serde_json::Value = serde_json::from_str(&check(words).text()).unwrap();
+        let found = ["name", "wall_time_s", "arguments"].map(|key| report["first"][key].clone());
+        let arguments = Vec::from_iter(arguments.split_whitespace());
+        assert_eq!(found, [json!(name), json!(minutes * 60), json!(arguments)], "{words}");
+    }
+    assert!(check("s -t 9").stderr.contains("is an argument of the script"));
+    for (words, cause) in [
+        ("--qso x s", "did you mean --qos?"),
+        ("--sen x s", "--send"),
+        ("-z s", "sbatch has no option \"-z\""),
+        ("--me 1 s", "could mean"),
+        ("-t", "--time needs a value"),
+        ("--export=NONE j.json", "it applies only to a batch script"),
+    ] {
+        let output = check(words);
+        assert!(output.code == Some(2) && output.stderr.contains(cause), "{words}: {output:?}");
+    }
+}
+
+#[test]
 fn check_fails_for_a_job_that_a_site_would_refuse() {
     let here = Here::new();
     here.write("s.sh", "#!/bin/sh\n#SBATCH --uid=0\n");

@@ -60,6 +60,9 @@ pub struct JobStatus {
     pub id: JobId,
     pub name: String,
     pub owner: String,
+    /// Those that the job names, as `name/version`.
+    #[serde(default)]
+    pub applications: Vec<String>,
     pub state: JobState,
     /// What the job is doing or waiting for, or why it ended as it did.
     pub detail: String,
@@ -301,7 +304,7 @@ pub struct CachedApp {
 #[serde(deny_unknown_fields)]
 pub struct Preparation {
     pub os: Option<String>,
-    /// `name` or `name/version`.
+    /// `name` or `name/version`, or several with commas between them.
     pub application: Option<String>,
     #[schema(value_type = Option<String>, pattern = "^(physical|virtual)$")]
     pub kind: Option<NodeKind>,
@@ -338,11 +341,11 @@ pub struct Drain {
 
 impl From<Preparation> for JobDescription {
     fn from(preparation: Preparation) -> Self {
-        let application = preparation.application.as_deref().map(Application::labelled);
+        let applications = Application::listed(preparation.application.as_deref().unwrap_or(""), 0);
         let cores_each = preparation.cores.unwrap_or(1).max(1);
         Self {
             name: Some("topcluster-prepare".into()),
-            application: application.map(Located::nowhere),
+            applications,
             resources: Resources {
                 shape: Located::nowhere(Shape::Nodes { nodes: 1, cores_each }),
                 memory_mib: preparation.memory_mib.map(Located::nowhere),

@@ -31,6 +31,7 @@ struct Summary {
     name: Option<String>,
     executable: Option<String>,
     arguments: Vec<String>,
+    /// With commas between several.
     application: Option<String>,
     os: Option<String>,
     /// Absent if the cores may lie anywhere.
@@ -62,10 +63,7 @@ pub(crate) fn execute(Check { source, options }: &Check, format: Format) -> Resu
 
 fn summary(job: &JobDescription) -> Summary {
     let resources = &job.resources;
-    let application = job.application.as_ref().map(|it| match &it.value.version {
-        Some(version) => format!("{}/{version}", it.value.name),
-        None => it.value.name.clone(),
-    });
+    let labels = Vec::from_iter(job.applications.iter().map(|it| it.value.to_string()));
     let own = resources.as_written.as_ref();
     let nodes = match own.map_or(resources.shape.value, |own| own.likely) {
         Shape::Nodes { nodes, .. } => Some(nodes),
@@ -78,7 +76,7 @@ fn summary(job: &JobDescription) -> Summary {
         name: job.name.clone(),
         executable: job.command.executable.clone(),
         arguments: job.command.arguments.clone(),
-        application,
+        application: (!labels.is_empty()).then(|| labels.join(",")),
         os: resources.os.as_ref().map(|os| os.value.clone()),
         nodes,
         cores: own.map_or(resources.shape.value.total_cores(), |own| own.cores),

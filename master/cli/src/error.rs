@@ -19,6 +19,8 @@ pub(crate) enum CliError {
     Unreadable { file: PathBuf, cause: io::Error },
     #[error("{}: no .addl file in it describes an application", .0.display())]
     NoTemplates(PathBuf),
+    #[error("give a job's file, --wrap COMMAND, or a script on standard input")]
+    NoJob,
     #[error("{path}: {cause}")]
     Fetch { path: String, cause: io::Error },
     #[error("interrupted; its jobs are cancelled")]
@@ -78,6 +80,7 @@ impl CliError {
             Self::Document { .. }
             | Self::Unreadable { .. }
             | Self::NoTemplates(_)
+            | Self::NoJob
             | Self::Template(_)
             | Self::Replay(_)
             | Self::Config(_)

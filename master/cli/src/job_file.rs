@@ -1,6 +1,7 @@
 //! A job's file, with the options that override it, as one request.
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{Mode, umask};
@@ -13,25 +14,32 @@ use topcluster_model::escaping::escape;
 use topcluster_model::staging::Creation;
 
 use crate::choices::one_of;
+use crate::command_line::CARRIER;
 use crate::error::{CliError, Result, located};
 use crate::input::read_limited;
 use crate::output::note;
 
+const SBATCH_HELP: &str = "\
+The options of sbatch work too, short and long, and override SBATCH_* variables and #SBATCH lines:
+  -N -n -c -t -J -A -p -q -a -d -D -o -e -H -W --mem --mem-per-cpu --export --gres and the rest
+Put them before the file. What follows a script is its arguments, unless an option above comes first.";
+
 #[derive(clap::Args, Default, PartialEq)]
-#[command(next_help_heading = "Overriding the file")]
+#[command(next_help_heading = "Overriding the file", after_help = SBATCH_HELP)]
+#[command(args_override_self = true)]
 pub(crate) struct JobOptions {
-    /// The operating system, such as debian-13
+    /// The operating system, such as debian-13 [for a script, default: $TOPCLUSTER_OS]
     #[arg(long)]
     os: Option<String>,
-    /// An application to install, such as blast/2.12
-    #[arg(long, value_name = "NAME[/VERSION]")]
-    app: Option<String>,
+    /// Applications, such as blast/2.12,mpich; may be repeated [for a script, default: $TOPCLUSTER_APP]
+    #[arg(long, value_name = "NAME[/VERSION],...")]
+    app: Vec<String>,
     /// Only on bare metal, or only in VMs
     #[arg(long, value_parser = one_of(&[NodeKind::Physical, NodeKind::Virtual]), value_name = "KIND")]
     node_kind: Option<NodeKind>,
     /// How many nodes
     #[arg(long, value_name = "N")]
-    nodes: Option<u32>,
+    nodes: Option<String>,
     /// How many cores in all
     #[arg(long, value_name = "N")]
     cores: Option<u32>,
@@ -40,7 +48,7 @@ pub(crate) struct JobOptions {
     cores_per_node: Option<u32>,
     /// How many GPUs on each node, which is then bare metal
     #[arg(long, value_name = "N")]
-    gpus_per_node: Option<u32>,
+    gpus_per_node: Option<String>,
     /// Wait for hosts of one latency group
     #[arg(long)]
     communication_heavy: bool,
@@ -48,8 +56,8 @@ pub(crate) struct JobOptions {
     #[arg(long, value_name = "SIZE", value_parser = memory)]
     memory: Option<u64>,
     /// The wall time, as for sbatch: minutes, H:MM:SS or D-HH:MM:SS
-    #[arg(long, value_parser = seconds)]
-    time: Option<u64>,
+    #[arg(long)]
+    time: Option<String>,
     /// The job's name
     #[arg(long)]
     name: Option<String>,
@@ -68,6 +76,8 @@ pub(crate) struct JobOptions {
     /// Keep a file or directory of the job's for `fetch`; may be repeated
     #[arg(long, value_name = "NAME")]
     keep: Vec<String>,
+    #[arg(long = CARRIER, hide = true)]
+    for_sbatch: Vec<String>,
     /// Arguments for the script or program
     #[arg(last = true, value_name = "ARGUMENT")]
     pub(crate) arguments: Vec<String>,
@@ -77,15 +87,30 @@ fn memory(text: &str) -> Result<u64, &'static str> {
     topcluster_jsdl::memory_mib(text).ok_or("give a whole number and a unit, such as 500M or 4G")
 }
 
-fn seconds(text: &str) -> Result<u64, &'static str> {
-    Ok(topcluster_jsdl::wall_time(text).ok_or("give minutes, H:MM:SS or D-HH:MM:SS")?.as_secs())
+impl JobOptions {
+    /// The options that `sbatch` has too, which the reader of directives interprets.
+    fn for_sbatch(&self) -> Vec<String> {
+        let single = [
+            ("os", &self.os),
+            ("nodes", &self.nodes),
+            ("gpus-per-node", &self.gpus_per_node),
+            ("time", &self.time),
+            ("account", &self.project),
+            ("partition", &self.queue),
+            ("array", &self.array),
+        ];
+        let single = single.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        let all = single.chain(self.app.iter().map(|labels| ("app", labels)));
+        let words = all.map(|(name, value)| format!("--{name}={value}"));
+        words.chain(self.for_sbatch.iter().cloned()).collect()
+    }
 }
 
 /// A job's file, or a command in its place.
 #[derive(clap::Args)]
-#[group(required = true, multiple = false)]
+#[group(multiple = false)]
 pub(crate) struct Source {
-    /// A JSDL document, a batch script or JSON
+    /// A JSDL document, a batch script or JSON [default: standard input]
     file: Option<PathBuf>,
     /// Run this command with sh, as a script without a file
     #[arg(long, value_name = "COMMAND", conflicts_with = "arguments")]
@@ -95,7 +120,11 @@ pub(crate) struct Source {
 impl Source {
     pub(crate) fn open(&self, options: &JobOptions) -> Result<JobFile> {
         let Some(command) = &self.wrap else {
-            return JobFile::open(self.file.as_deref().unwrap_or(Path::new("")), options);
+            return match self.file.as_deref() {
+                None if io::stdin().is_terminal() => Err(CliError::NoJob),
+                Some(path) if path != Path::new("-") => JobFile::open(path, options),
+                _ => JobFile::from_standard_input(options),
+            };
         };
         // As under sbatch, no line of the command is a directive.
         let command = escape(command.as_encoded_bytes());
@@ -103,6 +132,8 @@ impl Source {
         Ok(JobFile::with(Path::new("wrap"), text, options))
     }
 }
+
+const STANDARD_INPUT: &str = "<stdin>";
 
 pub(crate) struct JobFile {
     pub(crate) path: PathBuf,
@@ -114,13 +145,23 @@ pub(crate) struct JobFile {
 impl JobFile {
     /// A file past the limit is refused without being read to its end.
     pub(crate) fn open(path: &Path, options: &JobOptions) -> Result<Self> {
-        let bytes = read_limited(path, MAX_DOCUMENT_BYTES as u64)?;
+        Self::of_bytes(path, &read_limited(path, MAX_DOCUMENT_BYTES as u64)?, options)
+    }
+
+    fn from_standard_input(options: &JobOptions) -> Result<Self> {
+        let (path, mut bytes) = (Path::new(STANDARD_INPUT), Vec::new());
+        let read = io::stdin().take(MAX_DOCUMENT_BYTES as u64 + 1).read_to_end(&mut bytes);
+        read.map_err(CliError::unreadable(path))?;
+        Self::of_bytes(path, &bytes, options)
+    }
+
+    fn of_bytes(path: &Path, bytes: &[u8], options: &JobOptions) -> Result<Self> {
         if bytes.len() > MAX_DOCUMENT_BYTES {
             let message =
                 format!("a job document may have at most {} MiB", MAX_DOCUMENT_BYTES >> 20);
             return Err(CliError::in_file(path, 0, message));
         }
-        Ok(Self::with(path, topcluster_jsdl::text(&bytes).map_err(unreadable(path))?, options))
+        Ok(Self::with(path, topcluster_jsdl::text(bytes).map_err(unreadable(path))?, options))
     }
 
     pub(crate) fn with(path: &Path, text: String, options: &JobOptions) -> Self {
@@ -135,20 +176,13 @@ impl JobFile {
         let kept = |name: &String| StageOut { name: name.clone(), ..StageOut::default() };
         let request = Request {
             document: Some(text),
-            os: options.os.clone(),
-            application: options.app.clone(),
+            options: options.for_sbatch(),
             node_kind: options.node_kind,
-            nodes: options.nodes,
             cores: options.cores,
             cores_per_node: options.cores_per_node,
-            gpus_per_node: options.gpus_per_node,
             communication_heavy: options.communication_heavy,
             memory_mib: options.memory,
-            wall_time_s: options.time,
             name: options.name.clone(),
-            project: options.project.clone(),
-            queue: options.queue.clone(),
-            array: options.array.clone(),
             stage_in: options.send.iter().map(sent).collect(),
             stage_out: options.keep.iter().map(kept).collect(),
             arguments: options.arguments.clone(),
@@ -172,7 +206,7 @@ impl JobFile {
         self.read()
     }
 
-    pub(crate) fn source(&self) -> std::io::Result<Vec<u8>> {
+    pub(crate) fn source(&self) -> io::Result<Vec<u8>> {
         match &self.request.document {
             Some(text) if self.is_whole => Ok(text.clone().into()),
             _ => Ok(serde_json::to_vec(&self.request)?),
@@ -204,6 +238,7 @@ fn submitter(script: &Path) -> Submitter {
     let environment = variables.map(|(name, value)| (text(&name), text(&value))).collect();
     let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
     umask(mask);
+    let script = if script == Path::new(STANDARD_INPUT) { Path::new("sbatch") } else { script };
     Submitter {
         directory: std::env::current_dir().ok().map(|path| text(path.as_os_str())),
         host: nix::unistd::gethostname().ok().map(|name| text(&name)),

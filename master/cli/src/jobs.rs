@@ -137,6 +137,9 @@ fn describe(job: &JobStatus) -> String {
         lines.push(format!("  members    jobs {first} to {}", first.0 + members - 1));
     }
     lines.extend(job.member_of.map(|array| format!("  member of  sweep {array}")));
+    if !job.applications.is_empty() {
+        lines.push(format!("  apps       {}", printable(&job.applications.join(", "))));
+    }
     lines.extend(job.nodes.iter().map(|node| format!("  node       {}", describe_node(node))));
     let Seconds { queued, obtain, deploy, start, run } = job.seconds;
     lines.push(format!(

@@ -8,6 +8,7 @@ mod cancel;
 mod check;
 mod choices;
 mod client;
+mod command_line;
 mod dashboard;
 mod doctor;
 mod error;
@@ -170,8 +171,7 @@ enum SiteCommand {
 }
 
 fn main() -> ExitCode {
-    let arguments = topcluster_node::split_interpreter_line(std::env::args_os());
-    execute(Arguments::parse_from(arguments)).unwrap_or_else(|error| {
+    execute(command_line::parse()).unwrap_or_else(|error| {
         if !error.is_closed_pipe() {
             output::note(format_args!("error: {error}"));
         }

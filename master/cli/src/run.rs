@@ -10,7 +10,7 @@ use topcluster_relay::{Applications, Settings, Uplink};
 use topcluster_server::Embedded;
 
 use crate::client::Client;
-use crate::error::Result;
+use crate::error::{CliError, Result};
 use crate::job_file::{JobOptions, Source};
 use crate::output::{Format, note};
 use crate::signals::stop_requested;
@@ -21,7 +21,7 @@ use crate::{apps, files, follow, jobs};
 pub(crate) struct Run {
     #[command(flatten)]
     source: Source,
-    /// An ADDL template for the job's application or one that it requires; may be repeated
+    /// An ADDL template for one of the job's applications, or one that they require; may be repeated
     #[arg(long = "template", value_name = "FILE")]
     templates: Vec<PathBuf>,
     /// Install applications here and keep them [default: a temporary directory]
@@ -77,7 +77,11 @@ impl Run {
         for template in &apps::templates_among(&self.templates)? {
             apps::add(client, template).await?;
         }
-        let file = self.source.open(&self.options)?;
+        let mut file = self.source.open(&self.options)?;
+        if file.read()?.first().held {
+            let cause = "`run` cannot hold a job, since nobody could release it";
+            return Err(CliError::in_file(&file.path, 0, cause));
+        }
         let id = submit(client, file, &Terms::default()).await?.accepted.id;
         let followed = tokio::select! {
             followed = follow::to_end(client, id, format) => Some(followed),

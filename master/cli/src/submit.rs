@@ -4,14 +4,15 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use topcluster_api::Accepted;
+use topcluster_jsdl::Document;
 use topcluster_model::JobId;
 
 use crate::client::{Body, Client, query};
 use crate::error::{CliError, Result};
-use crate::files;
 use crate::job_file::{JobFile, JobOptions, Source};
-use crate::jobs::report;
+use crate::jobs::{exit_code, report};
 use crate::output::Format;
+use crate::{files, follow};
 
 #[derive(clap::Args)]
 pub(crate) struct Submit {
@@ -20,6 +21,9 @@ pub(crate) struct Submit {
     /// Print the job's output, fetch its files, and exit with its exit code when it has ended
     #[arg(long)]
     wait: bool,
+    /// Print only the job's id
+    #[arg(long)]
+    parsable: bool,
     #[command(flatten)]
     terms: Terms,
     #[command(flatten)]
@@ -66,21 +70,39 @@ impl Terms {
 
 pub(crate) struct Submitted {
     pub(crate) accepted: Accepted,
-    has_files_to_fetch: bool,
-    waits: bool,
+    document: Document,
 }
 
 impl Submit {
     pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<ExitCode> {
-        let Submitted { accepted, has_files_to_fetch, waits } =
+        let Submitted { accepted, document } =
             submit(client, self.source.open(&self.options)?, &self.terms).await?;
-        let wait = self.wait || waits;
-        let code = report(client, &accepted, wait, format).await?;
-        if wait && has_files_to_fetch {
+        let wait = self.wait || document.waits();
+        let is_terse = self.parsable || document.is_parsable() || document.is_quiet();
+        let code = match format {
+            Format::Text if is_terse => {
+                report_tersely(client, accepted.id, &document, wait).await?
+            }
+            _ => report(client, &accepted, wait, format).await?,
+        };
+        if wait && files::has_files_to_fetch(document.first()) {
             files::fetch(client, accepted.id, Path::new("."), |file| !file.undelivered).await?;
         }
         Ok(code)
     }
+}
+
+/// As `sbatch` does, this prints at most the id, and that before it waits.
+async fn report_tersely(
+    client: &Client,
+    id: JobId,
+    document: &Document,
+    wait: bool,
+) -> Result<ExitCode> {
+    if !document.is_quiet() {
+        Format::Text.print(&id, ToString::to_string)?;
+    }
+    Ok(if wait { exit_code(&follow::wait(client, id).await?) } else { ExitCode::SUCCESS })
 }
 
 pub(crate) async fn submit(client: &Client, mut file: JobFile, terms: &Terms) -> Result<Submitted> {
@@ -90,6 +112,5 @@ pub(crate) async fn submit(client: &Client, mut file: JobFile, terms: &Terms) ->
     let answer = client.post(&terms.path(), body).await;
     let accepted: Accepted = answer.map_err(CliError::of_request(&file.path))?;
     file.warn(&accepted.warnings);
-    let has_files_to_fetch = files::has_files_to_fetch(document.first());
-    Ok(Submitted { accepted, has_files_to_fetch, waits: document.waits() })
+    Ok(Submitted { accepted, document })
 }

@@ -12,7 +12,7 @@ pub struct Submission {
     #[serde(rename = "hold")]
     pub options: SchedulerOptions,
     pub payload: Payload,
-    /// Absent if the job names no application, or one that only admins install.
+    /// Absent if the job names no application, or only such as admins install.
     pub templates: Option<Pinned>,
     /// The job's dependencies on the scheduler's own jobs, in the scheduler's words.
     #[serde(default)]

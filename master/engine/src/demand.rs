@@ -51,7 +51,7 @@ pub struct Needs {
     pub closeness: Closeness,
     /// The owner's, of those to which some image is restricted.
     pub groups: Vec<Name>,
-    /// The job's application last, after all that it requires.
+    /// The job's applications, each after all that it requires. Those without a template come last.
     pub stack: Vec<App>,
 }
 
@@ -62,6 +62,9 @@ pub struct App {
     /// `name/version`.
     pub label: Name,
     pub requires: Vec<Name>,
+    /// Whether the job names it although another of its applications requires it.
+    #[serde(default)]
+    pub is_named_dependency: bool,
     /// As declared. The installed size replaces it.
     pub size_mib: u64,
     pub compiles: bool,
@@ -86,8 +89,27 @@ impl Demand {
 }
 
 impl Needs {
-    pub fn application(&self) -> Option<&App> {
-        self.stack.last()
+    /// Those of the stack that the job names.
+    pub fn applications(&self) -> impl Iterator<Item = &App> + Clone {
+        let is_required = |app: &App| self.stack.iter().any(|it| it.requires.contains(&app.digest));
+        self.stack.iter().filter(move |app| app.is_named_dependency || !is_required(app))
+    }
+
+    /// These applications and all that they require, in the order of the stack.
+    pub(crate) fn with_requirements<'a>(
+        &'a self,
+        apps: impl IntoIterator<Item = &'a App>,
+    ) -> Vec<&'a App> {
+        let mut wanted: Vec<&Name> = apps.into_iter().map(|app| &app.digest).collect();
+        let mut found = Vec::new();
+        for app in self.stack.iter().rev() {
+            if wanted.contains(&&app.digest) {
+                wanted.extend(&app.requires);
+                found.push(app);
+            }
+        }
+        found.reverse();
+        found
     }
 
     pub(crate) fn may_use(&self, image: &Image) -> bool {

@@ -65,16 +65,17 @@ fn describe(definition: &Element, notes: &mut Notes) -> Result<JobDescription> {
         .find(&["JobDescription"])?
         .ok_or_else(|| ReadError::missing(definition, "a <JobDescription>"))?;
     let section = job.find(&["Application"])?.ok_or_else(|| Cause::NothingToRun.at(job))?;
-    let application = application(section, notes)?;
+    let applications = applications(section, notes)?;
     let program = section.one_of(PROGRAMS)?;
     let command =
         program.map_or(Ok(Command::default()), |program| command::read(program, notes))?;
-    if command.executable.is_none() && application.is_none() {
+    if command.executable.is_none() && applications.is_empty() {
         return Err(Cause::NothingToRun.at(section));
     }
     let sections = Sections { job, program, resources: job.find(&["Resources"])? };
     let resources = resources::read(sections, notes)?;
-    let mut found = JobDescription { application, command, resources, ..JobDescription::default() };
+    let mut found =
+        JobDescription { applications, command, resources, ..JobDescription::default() };
     posix::read(sections, &mut found, notes)?;
     file_systems::read(sections, &mut found.setup, notes)?;
     found.setup.staging = staging::read(job, &mut found.setup, notes)?;
@@ -94,16 +95,23 @@ fn describe(definition: &Element, notes: &mut Notes) -> Result<JobDescription> {
     Ok(found)
 }
 
-fn application(section: &Element, notes: &mut Notes) -> Result<Option<Located<Application>>> {
+fn applications(section: &Element, notes: &mut Notes) -> Result<Vec<Located<Application>>> {
     let version = section.word(&["ApplicationVersion"])?.map(|version| version.value);
     let Some(Located { value: name, line }) = section.word(&["ApplicationName"])? else {
         if version.is_some() {
             let sentence = "<ApplicationVersion> selects nothing without an <ApplicationName>";
             notes.cannot_honour(section, sentence.to_owned());
         }
-        return Ok(None);
+        return Ok(Vec::new());
     };
-    Ok(Some(Located { value: Application { name, version }, line }))
+    if version.is_none() {
+        return Ok(Application::listed(&name, line));
+    }
+    if name.contains(',') {
+        let sentence = "<ApplicationVersion> is for one application; write NAME/VERSION in a list";
+        notes.cannot_honour_on(line, sentence.to_owned());
+    }
+    Ok(vec![Located { value: Application { name, version }, line }])
 }
 
 fn closeness(job: &Element) -> Result<Closeness> {

@@ -1,8 +1,10 @@
 //! One job, whatever kind of document it was read from.
 
+use std::fmt;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 use topcluster_model::setup::{OwnShape, Setup};
@@ -25,7 +27,8 @@ pub struct JobDescription {
     pub name: Option<String>,
     pub project: Option<Located<String>>,
     pub queue: Option<Located<String>>,
-    pub application: Option<Located<Application>>,
+    /// In the order in which their environments apply.
+    pub applications: Vec<Located<Application>>,
     pub command: Command,
     pub resources: Resources,
     /// If this is present, the shape in `resources` is replaced at submission.
@@ -131,8 +134,26 @@ impl<T> Located<T> {
 impl Application {
     /// Reads `name` or `name/version`.
     pub fn labelled(label: &str) -> Self {
-        let (name, version) = label.split_once('/').map_or((label, None), |(n, v)| (n, Some(v)));
-        Self { name: name.into(), version: version.map(Into::into) }
+        match label.split_once('/').filter(|(name, _)| !name.is_empty()) {
+            Some((name, version)) => {
+                let version = Some(version.trim()).filter(|it| !it.is_empty());
+                Self { name: name.trim().into(), version: version.map(Into::into) }
+            }
+            None => Self { name: label.trim().into(), version: None },
+        }
+    }
+
+    /// Reads labels with commas between them.
+    pub fn listed(labels: &str, line: u32) -> Vec<Located<Self>> {
+        let labels = labels.split(',').map(str::trim).filter(|label| !label.is_empty());
+        labels.unique().map(|label| Located { value: Self::labelled(label), line }).collect()
+    }
+}
+
+impl fmt::Display for Application {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        self.version.iter().try_for_each(|version| write!(f, "/{version}"))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::description::{JobDescription, Located};
 use crate::error::{Cause, ReadError, Result};
 use crate::limits::MAX_DOCUMENT_BYTES;
 use crate::request::{Keys, Request};
-use crate::script;
+use crate::script::{self, CommandLine};
 use crate::settings::Settings;
 use crate::submitter::Environment;
 
@@ -45,7 +45,7 @@ pub fn text(bytes: &[u8]) -> Result<String> {
 /// [`Document::job`].
 pub fn read(bytes: &[u8]) -> Result<Document> {
     let text = text(bytes)?;
-    let parts = Parts::read(&text, None)?;
+    let parts = Parts::read(&text, None, CommandLine::default())?;
     parts.settings.check_whole(parts.definition.as_ref().map(|jsdl| !jsdl.sweeps.is_empty()))?;
     let mut notes = parts.settings.notes.clone();
     let first = parts.job(0, &mut notes.warnings)?;
@@ -56,21 +56,23 @@ pub fn read(bytes: &[u8]) -> Result<Document> {
 
 impl Parts {
     /// If `text` is the `document` of a request, `enclosing` has that submitter's variables.
-    fn read(text: &str, enclosing: Option<&Environment>) -> Result<Self> {
+    fn read(text: &str, enclosing: Option<&Environment>, options: CommandLine) -> Result<Self> {
         let start = text.trim_start();
         if script::is_script(start) {
-            let settings = script::read(text, enclosing.unwrap_or(&Environment::new()))?;
-            Ok(Self { definition: None, settings })
-        } else if start.starts_with(['{', '[']) {
-            Self::of_request(text, enclosing)
+            let settings = script::read(text, enclosing.unwrap_or(&Environment::new()), options)?;
+            return Ok(Self { definition: None, settings });
+        }
+        let parts = if start.starts_with(['{', '[']) {
+            Self::of_request(text, enclosing)?
         } else if start.starts_with('<') || start.contains("JobDefinition") {
             let (definition, warnings) = Definition::read(text)?;
             let mut parts = Self { definition: Some(definition), ..Self::default() };
             parts.settings.notes.warnings = warnings;
-            Ok(parts)
+            parts
         } else {
-            Err(if start.is_empty() { Cause::Empty } else { Cause::UnknownForm }.on_line(1))
-        }
+            return Err(if start.is_empty() { Cause::Empty } else { Cause::UnknownForm }.on_line(1));
+        };
+        Ok(Self { settings: options.lay_over(parts.settings)?, ..parts })
     }
 
     fn of_request(text: &str, enclosing: Option<&Environment>) -> Result<Self> {
@@ -79,13 +81,16 @@ impl Parts {
             (request.submitter.as_ref().map(|it| &it.environment), Environment::new());
         let environment = enclosing.filter(|it| !it.is_empty()).or(own).unwrap_or(&none);
         let refuse = |key, sentence| Err(ReadError::unusable(Keys(text).line(key), sentence));
+        let options = CommandLine::parse(&request.options, request.keys(text).line("options"))?;
         let mut parts = match (&request.document, &request.script) {
-            (None, None) => Self::default(),
+            (None, None) => {
+                Self { definition: None, settings: options.lay_over(Settings::default())? }
+            }
             (Some(document), None) if enclosing.is_none() => {
-                Self::read(document, Some(environment))?
+                Self::read(document, Some(environment), options)?
             }
             (None, Some(script)) if request.executable.is_none() => {
-                Self { definition: None, settings: script::read(script, environment)? }
+                Self { definition: None, settings: script::read(script, environment, options)? }
             }
             (None, Some(_)) => return refuse("script", "give script or executable, not both"),
             (Some(_), _) => {
@@ -133,6 +138,15 @@ impl Document {
 
     pub fn waits(&self) -> bool {
         self.parts.settings.waits
+    }
+
+    /// Whether its submitter wants the job's id printed with no other word.
+    pub fn is_parsable(&self) -> bool {
+        self.parts.settings.is_parsable
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.parts.settings.is_quiet
     }
 
     /// The files sent along, for all members together.

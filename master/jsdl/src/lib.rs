@@ -43,5 +43,5 @@ pub use error::{Cause, ReadError};
 pub use limits::{MAX_DOCUMENT_BYTES, MAX_NAME_BYTES};
 pub use order::{Numbering, Order, Term};
 pub use request::{Request, StageIn, StageOut, without_submitter};
-pub use script::{memory_mib, wall_time};
+pub use script::{memory_mib, sbatch_options};
 pub use submitter::Submitter;

@@ -16,6 +16,7 @@ pub(crate) const MAX_MATCH_VISITS: usize = 10_000_000;
 /// The most warnings, and the most unsupported requirements, that are listed.
 pub(crate) const MAX_NOTES: usize = 100;
 pub(crate) const MAX_TRANSFERS: usize = 10_000;
+pub(crate) const MAX_APPLICATIONS: usize = 256;
 pub(crate) const MAX_DIRECTIVES: usize = 1000;
 pub(crate) const MAX_LISTED_HOSTS: usize = 100_000;
 /// The limit on a job's name, account and queue, which is the same as Slurm's.

@@ -26,9 +26,14 @@ pub struct Request {
     /// The text of a file in any of the three forms. Messages give that file's lines.
     pub document: Option<String>,
     pub script: Option<String>,
+    /// The words of a command line for `sbatch`. They override what is enclosed, and yield to keys.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub options: Vec<String>,
     pub name: Option<String>,
     pub project: Option<String>,
     pub queue: Option<String>,
+    /// With commas between several.
+    #[serde(deserialize_with = "joined")]
     pub application: Option<String>,
     pub executable: Option<String>,
     /// These follow any arguments that the enclosed document has.
@@ -114,6 +119,19 @@ fn whole<'de, D: Deserializer<'de>, N: TryFrom<u64>>(from: D) -> Result<Option<N
     Option::deserialize(from)?.map(convert).transpose()
 }
 
+fn joined<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "application takes a string, or a list of strings")]
+    enum Labels {
+        Joined(String),
+        Listed(Vec<String>),
+    }
+    Ok(Option::deserialize(from)?.map(|labels| match labels {
+        Labels::Joined(labels) => labels,
+        Labels::Listed(labels) => labels.join(","),
+    }))
+}
+
 /// What two submissions of one job have in common, from whichever shells they were made.
 pub fn without_submitter(source: &[u8]) -> Cow<'_, [u8]> {
     let request = serde_json::from_slice(source).map(|it| Request { submitter: None, ..it });
@@ -182,9 +200,14 @@ impl Request {
         serde_json::from_str(text).map_err(|error| malformed(&error, text))
     }
 
+    /// The lines of a request are not those of the file that it encloses.
+    pub(crate) fn keys<'a>(&self, text: &'a str) -> Keys<'a> {
+        Keys(if self.document.is_some() { "" } else { text })
+    }
+
     /// Lays the request, which was parsed from `text`, over the settings of what it encloses.
     pub(crate) fn apply(self, text: &str, settings: &mut Settings) -> Result<()> {
-        let keys = Keys(if self.document.is_some() { "" } else { text });
+        let keys = self.keys(text);
         self.check_texts(keys)?;
         self.set_resources(keys, settings)?;
         self.set_staging(keys, settings)?;
@@ -207,6 +230,7 @@ impl Request {
         let single = single.into_iter().filter_map(|(key, text)| Some((key, text.as_ref()?)));
         let mut texts = single
             .chain(self.arguments.iter().map(|text| ("arguments", text)))
+            .chain(self.options.iter().map(|text| ("options", text)))
             .chain(self.environment.values().map(|text| ("environment", text)));
         let unfit = texts.find(|(_, text)| text.len() > MAX_VALUE_BYTES || text.contains('\0'));
         unfit.map_or(Ok(()), |(key, _)| {
@@ -281,8 +305,9 @@ impl Request {
     fn set_the_rest(self, keys: Keys, settings: &mut Settings) -> Result<()> {
         keys.set("project", &mut settings.project, trimmed(&self.project));
         keys.set("queue", &mut settings.queue, trimmed(&self.queue));
-        let application = trimmed(&self.application).map(|label| Application::labelled(&label));
-        keys.set("application", &mut settings.application, application);
+        if let Some(labels) = trimmed(&self.application) {
+            settings.applications = Some(Application::listed(&labels, keys.line("application")));
+        }
         let command = &mut settings.command;
         for (setting, value) in [
             (&mut settings.name, self.name),

@@ -11,7 +11,7 @@ use crate::array::Array;
 use crate::counts::{Counts, Memory};
 use crate::description::{Application, Command, Directive, JobDescription, Located};
 use crate::error::{Cause, ReadError, Result};
-use crate::limits::MAX_NAME_BYTES;
+use crate::limits::{MAX_APPLICATIONS, MAX_NAME_BYTES};
 use crate::notes::Notes;
 use crate::order::Order;
 use crate::script::Batch;
@@ -23,7 +23,8 @@ pub(crate) struct Settings {
     pub(crate) name: Option<String>,
     pub(crate) project: Option<Located<String>>,
     pub(crate) queue: Option<Located<String>>,
-    pub(crate) application: Option<Located<Application>>,
+    /// An empty list takes away those of the JSDL, as an empty `os` does its system.
+    pub(crate) applications: Option<Vec<Located<Application>>>,
     pub(crate) command: Command,
     pub(crate) counts: Counts,
     pub(crate) wall_time: Option<Located<Duration>>,
@@ -39,6 +40,8 @@ pub(crate) struct Settings {
     pub(crate) rerunnable: Option<bool>,
     pub(crate) held: bool,
     pub(crate) waits: bool,
+    pub(crate) is_parsable: bool,
+    pub(crate) is_quiet: bool,
     pub(crate) order: Option<Located<Order>>,
     pub(crate) dependencies: Vec<Located<Dependency>>,
     pub(crate) directives: Vec<Located<Directive>>,
@@ -68,6 +71,13 @@ fn check_names(job: &JobDescription) -> Result<()> {
     })
 }
 
+pub(crate) fn check_count(applications: &[Located<Application>]) -> Result<()> {
+    applications.get(MAX_APPLICATIONS).map_or(Ok(()), |extra| {
+        let what = "the number of applications".into();
+        Err(Cause::OverLimit { what, limit: MAX_APPLICATIONS as u64 }.on_line(extra.line))
+    })
+}
+
 impl Settings {
     pub(crate) fn set_array(&mut self, line: u32, option: &str, text: &str) -> Result<()> {
         let (value, limit) = Array::parse(line, option, text)?;
@@ -78,7 +88,8 @@ impl Settings {
 
     /// Checks that the settings fit together. `jsdl_sweeps` is absent if there is no JSDL.
     pub(crate) fn check_whole(&self, jsdl_sweeps: Option<bool>) -> Result<()> {
-        let runs = self.command.executable.is_some() || self.application.is_some();
+        let runs =
+            self.command.executable.is_some() || self.applications.iter().any(|it| !it.is_empty());
         match (&self.array, jsdl_sweeps) {
             (Some(array), Some(true)) => {
                 Err(ReadError::unusable(array.line, "a sweep cannot also be an array"))
@@ -100,7 +111,10 @@ impl Settings {
         replace(&mut job.name, &self.name);
         replace(&mut job.project, &self.project);
         replace(&mut job.queue, &self.queue);
-        replace(&mut job.application, &self.application);
+        if let Some(applications) = &self.applications {
+            job.applications.clone_from(applications);
+        }
+        check_count(&job.applications)?;
         job.rerunnable = self.rerunnable.unwrap_or(job.rerunnable) && self.terminal.is_none();
         job.held = self.held;
         job.order.clone_from(&self.order);
@@ -172,6 +186,7 @@ impl Settings {
     ) -> Result<()> {
         replace(&mut resources.wall_time, &self.wall_time);
         replace(&mut resources.os, &self.os);
+        resources.os.take_if(|os| os.value.is_empty());
         replace(&mut resources.architecture, &self.architecture);
         replace(&mut resources.hosts, &self.hosts);
         replace(&mut resources.node_kind, &self.node_kind);

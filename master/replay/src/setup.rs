@@ -106,6 +106,7 @@ impl Setup<'_> {
             digest: package.name.as_str().into(),
             label: package.name.as_str().into(),
             requires: Vec::new(),
+            is_named_dependency: false,
             size_mib: package.size_mib,
             compiles: true,
             unprivileged_platforms: platforms.clone(),

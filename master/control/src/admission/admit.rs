@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use topcluster_addl::Template;
 use topcluster_engine::{Demand, Needs, Purpose, Refusal};
 use topcluster_jsdl::{JobDescription, Located};
 use topcluster_model::Name;
@@ -38,14 +39,10 @@ impl Control {
         is_member: bool,
     ) -> Result<Admitted, CommandError> {
         check_description(owner, job)?;
-        let application = job.application.as_ref().map(|wanted| {
-            self.resolve(offer, &wanted.value)
-                .map_err(|error| refused(wanted.line, error.to_string()))
-        });
-        let application = application.transpose()?.unwrap_or_default();
+        let applications = self.resolve(offer, &job.applications)?;
         let payload = match purpose {
             Purpose::Payload => {
-                payload(job, application.top.as_ref().and_then(|top| top.default_command()))?
+                payload(job, applications.named.iter().find_map(Template::default_command))?
             }
             Purpose::Prepare => Payload::default(),
         };
@@ -55,7 +52,7 @@ impl Control {
             project: value(&job.project),
             options: self.scheduler_options(job, is_batch_job)?,
             payload,
-            templates: application.pinned,
+            templates: applications.pinned,
             ..Submission::default()
         };
         let resources = &job.resources;
@@ -86,7 +83,7 @@ impl Control {
                     .filter(|it| groups.contains(it))
                     .cloned()
                     .collect(),
-                stack: application.stack,
+                stack: applications.stack,
             }),
         };
         let why =
@@ -121,7 +118,7 @@ fn payload(job: &JobDescription, default_command: Option<&str>) -> Result<Payloa
     let executable =
         command.executable.clone().or(default_command.map(Into::into)).ok_or_else(|| {
             let message = "the job names no executable, and its application has no default command";
-            refused(line(&job.application).unwrap_or(0), message)
+            refused(job.applications.first().map_or(0, |it| it.line), message)
         })?;
     let path = |path: &Option<String>| path.as_ref().map(PathBuf::from);
     Ok(Payload {
@@ -154,7 +151,7 @@ fn lane(owner: &str, job: &JobDescription, submission: &Submission) -> Name {
 }
 
 fn default_name(job: &JobDescription, payload: &Payload) -> String {
-    let name = match &job.application {
+    let name = match job.applications.first() {
         Some(application) => &application.value.name,
         None => payload.executable.rsplit('/').next().unwrap_or_default(),
     };
@@ -171,7 +168,12 @@ fn blamed_line(job: &JobDescription, refusal: &Refusal) -> u32 {
         Refusal::Architecture { .. } => line(&resources.architecture),
         Refusal::Os { .. } | Refusal::Restricted { .. } => line(&resources.os),
         Refusal::NodeKind { .. } => line(&resources.node_kind),
-        Refusal::Application { .. } => line(&job.application),
+        Refusal::Application { label, .. } => {
+            let name = label.split('/').next().unwrap_or_default();
+            let mut named = job.applications.iter();
+            named.find(|it| it.value.name.eq_ignore_ascii_case(name)).map(|it| it.line)
+        }
+        Refusal::Combination { .. } => job.applications.last().map(|it| it.line),
         Refusal::Memory { .. } => line(&resources.memory_mib),
         Refusal::CoresPerNode { .. } | Refusal::Nodes { .. } | Refusal::Cores { .. } => {
             Some(resources.shape.line)

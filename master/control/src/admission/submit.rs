@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use topcluster_api::{Accepted, Preparation, Problem};
 use topcluster_engine::{Demand, Purpose};
-use topcluster_jsdl::JobDescription;
+use topcluster_jsdl::{Application, JobDescription, Located};
 use topcluster_model::{JobId, Name};
 
 use super::Admitted;
@@ -156,9 +156,9 @@ impl Control {
     }
 
     /// Under `run` a job runs in the caller's directory, and an application without a template is
-    /// the caller's business. Returns a warning of the latter.
-    pub(crate) fn adapt_to_run(&self, job: &mut JobDescription) -> Option<Problem> {
-        let here = self.config.run_in.as_ref()?;
+    /// the caller's business. Returns warnings of the latter.
+    pub(crate) fn adapt_to_run(&self, job: &mut JobDescription) -> Vec<Problem> {
+        let Some(here) = &self.config.run_in else { return Vec::new() };
         // Staging would otherwise replace or delete the very files that were sent along.
         if job.setup.staging.is_empty() {
             let directory = here.join(job.command.working_directory.as_deref().unwrap_or("."));
@@ -167,9 +167,11 @@ impl Control {
         }
         let needs_no_template =
             job.command.executable.is_some() && self.applications.offer.hashes.is_empty();
-        let application = job.application.take_if(|_| needs_no_template)?;
-        let name = application.value.name;
-        let message = format!("no template was given for `{name}`, so it is taken to be installed");
-        Some(Problem::at(application.line, message))
+        let warning = |Located { value: Application { name, .. }, line }| {
+            let message =
+                format!("no template was given for `{name}`, so it is taken to be installed");
+            Problem::at(line, message)
+        };
+        job.applications.extract_if(.., |_| needs_no_template).map(warning).collect()
     }
 }

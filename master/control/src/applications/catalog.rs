@@ -6,15 +6,13 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use topcluster_addl::{Bundle, Catalog, Platform, Stack, Template};
 use topcluster_api::ApplicationStatus;
-use topcluster_jsdl::Application;
+use topcluster_jsdl::{Application, Located};
 use topcluster_model::Name;
 
 use super::offer::{Resolved, catalog_key, label};
 use super::{ApplicationError, Offer};
-use crate::{Archive, Control, Effect, RecordKey, Reply, Task};
-
-/// The name of the template that stands for several unrelated applications.
-const COMBINED: &str = "service-applications";
+use crate::error::refused;
+use crate::{Archive, CommandError, Control, Effect, RecordKey, Reply, Task};
 
 fn stack_of(catalog: &Catalog, top: &Template) -> Result<Stack, topcluster_addl::CatalogError> {
     catalog.stack(top.name(), Some(top.version()))
@@ -37,39 +35,20 @@ impl Control {
     pub(crate) fn resolve(
         &mut self,
         offer: &Offer,
-        wanted: &Application,
-    ) -> Result<Resolved, ApplicationError> {
+        wanted: &[Located<Application>],
+    ) -> Result<Resolved, CommandError> {
         self.offer();
         let platforms = self.applications.platforms.get_or_insert_default();
-        offer.resolve(&wanted.name, wanted.version.as_deref(), platforms)
-    }
-
-    /// Gives one job several applications, under a template that only requires them.
-    pub(crate) fn resolve_together(
-        &mut self,
-        wanted: &[Application],
-    ) -> Result<Resolved, ApplicationError> {
-        let mut offer = self.offer();
-        if let [only] = wanted {
-            return self.resolve(&offer, only);
-        }
-        // The catalog's own words are used, so that no user's text gets into a template.
-        let mut required = Vec::new();
-        for Application { name, version } in wanted {
-            let stack = offer.catalog.stack(name, version.as_deref())?;
-            required.extend(stack.members().last().map(|top| match version {
-                Some(_) => format!("{} = {}", top.template.name(), top.template.version()),
-                None => top.template.name().into(),
-            }));
-        }
-        let text = format!(
-            r#"<top name="{COMBINED}" version="1" require="{}"><action name="deploy"><run>true</run></action></top>"#,
-            required.join(", ")
-        );
-        let bundle = Box::new(Bundle::of_text(COMBINED, &text)?);
-        let template = Template::resolve(&bundle)?;
-        Arc::make_mut(&mut offer).insert(template, self.store_bundle(bundle)?);
-        self.resolve(&offer, &Application { name: COMBINED.into(), version: Some("1".into()) })
+        let all: Vec<_> = wanted.iter().map(|it| &it.value).collect();
+        offer.resolve(&all, platforms).map_err(|error| {
+            // The line to blame is that of an application which fails alone, or else the last.
+            let fails = |it: &Located<Application>| {
+                Some((it.line, offer.resolve(&[&it.value], platforms).err()?))
+            };
+            let last = wanted.last().map_or(0, |it| it.line);
+            let (line, error) = wanted.iter().find_map(fails).unwrap_or((last, error));
+            refused(line, error.to_string())
+        })
     }
 
     fn store_bundle(&mut self, bundle: Box<Bundle>) -> serde_json::Result<String> {

@@ -1,4 +1,4 @@
-//! The applications on offer at one moment, and what a job that names one of them gets.
+//! The applications on offer at one moment, and what a job that names some of them gets.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use topcluster_addl::{Catalog, CatalogError, Member, Platform, Stack, Template, compare_versions};
 use topcluster_engine::App;
+use topcluster_jsdl::Application;
 use topcluster_model::Name;
 
 /// For a template that declares no size and has never been installed.
@@ -60,8 +61,8 @@ pub struct Pinned(pub Vec<String>);
 pub(crate) struct Resolved {
     pub(crate) stack: Vec<App>,
     pub(crate) pinned: Option<Pinned>,
-    /// The template of the application itself.
-    pub(crate) top: Option<Template>,
+    /// The templates of the applications that the job names, in that order.
+    pub(crate) named: Vec<Template>,
 }
 
 pub(super) fn label(template: &Template) -> String {
@@ -85,42 +86,91 @@ impl Offer {
         }
     }
 
-    /// Prefers a template, and else takes the newest version that an admin has installed.
+    /// Prefers a template for each, and else takes what an admin has installed.
     pub(crate) fn resolve(
+        &self,
+        wanted: &[&Application],
+        platforms: &BTreeSet<Platform>,
+    ) -> Result<Resolved, ApplicationError> {
+        let (mut templated, mut preinstalled) = (Vec::new(), Vec::new());
+        for application in wanted {
+            let (name, version) = (application.name.as_str(), application.version.as_deref());
+            match self.catalog.stack(name, version) {
+                Ok(_) => templated.push((name, version)),
+                Err(error) if self.preinstalled.is_empty() => return Err(error.into()),
+                Err(error) => preinstalled.push((self.installed(name, version, error)?, version)),
+            }
+        }
+        // A name without a version is content with the version that is named beside it.
+        templated.retain(|(name, version)| {
+            version.is_some() || !preinstalled.iter().any(|(label, _)| has_name(label, name))
+        });
+        preinstalled.sort_by_key(|(_, version)| version.is_none());
+        let mut resolved = self.pin(&self.catalog.stack_of(&templated)?, &templated, platforms);
+        for (label, version) in preinstalled {
+            let name = label.split('/').next().unwrap_or_default();
+            match resolved.stack.iter().find(|app| has_name(&app.label, name)) {
+                Some(other) if version.is_none() || other.label == *label => {}
+                Some(other) => {
+                    let (one, other) = (label.to_string(), other.label.to_string());
+                    return Err(CatalogError::TwoVersions(one, other).into());
+                }
+                None => {
+                    let (digest, label) = (label.clone(), label.clone());
+                    resolved.stack.push(App { digest, label, ..App::default() });
+                }
+            }
+        }
+        Ok(resolved)
+    }
+
+    /// The newest version that an admin has installed. `error` says why no template will do.
+    fn installed(
         &self,
         name: &str,
         version: Option<&str>,
-        platforms: &BTreeSet<Platform>,
-    ) -> Result<Resolved, ApplicationError> {
-        let error = match self.catalog.stack(name, version) {
-            Ok(stack) => return Ok(self.pin(&stack, platforms)),
-            Err(error) if self.preinstalled.is_empty() => return Err(error.into()),
-            Err(error) => error,
-        };
+        error: CatalogError,
+    ) -> Result<&Name, ApplicationError> {
         let versions = self.preinstalled.iter().filter_map(|label| {
-            let (has_name, has_version) = label.split_once('/').unwrap_or((label, ""));
-            let is_wanted =
-                has_name.eq_ignore_ascii_case(name) && version.is_none_or(|it| it == has_version);
+            let has_version = label.split_once('/').map_or("", |(_, version)| version);
+            let is_wanted = has_name(label, name) && version.is_none_or(|it| it == has_version);
             is_wanted.then_some((has_version, label))
         });
         let Some((_, label)) = versions.max_by(|a, b| compare_versions(a.0, b.0)) else {
             let preinstalled = self.preinstalled.iter().cloned().collect();
             return Err(ApplicationError::NotPreinstalled { error, preinstalled });
         };
-        let app = App { digest: label.clone(), label: label.clone(), ..App::default() };
-        Ok(Resolved { stack: vec![app], ..Resolved::default() })
+        Ok(label)
     }
 
-    fn pin(&self, stack: &Stack, platforms: &BTreeSet<Platform>) -> Resolved {
+    fn pin(
+        &self,
+        stack: &Stack,
+        named: &[(&str, Option<&str>)],
+        platforms: &BTreeSet<Platform>,
+    ) -> Resolved {
         let members = stack.members();
         let hashes =
             members.iter().filter_map(|member| self.hashes.get(&catalog_key(&member.template)));
+        let position = |(name, _): &(&str, _)| {
+            members.iter().position(|member| member.template.name().eq_ignore_ascii_case(name))
+        };
+        let named: Vec<usize> = named.iter().filter_map(position).collect();
+        let mut apps: Vec<App> = members.iter().map(|it| app(it, members, platforms)).collect();
+        for &at in &named {
+            let is_required = apps.iter().any(|other| other.requires.contains(&apps[at].digest));
+            apps[at].is_named_dependency = is_required;
+        }
         Resolved {
-            stack: members.iter().map(|member| app(member, members, platforms)).collect(),
-            pinned: Some(Pinned(hashes.cloned().collect())),
-            top: members.last().map(|top| top.template.clone()),
+            stack: apps,
+            pinned: (!members.is_empty()).then(|| Pinned(hashes.cloned().collect())),
+            named: named.iter().map(|at| members[*at].template.clone()).collect(),
         }
     }
+}
+
+fn has_name(label: &str, name: &str) -> bool {
+    label.split('/').next().is_some_and(|own| own.eq_ignore_ascii_case(name))
 }
 
 fn app(member: &Member, members: &[Member], platforms: &BTreeSet<Platform>) -> App {
@@ -141,6 +191,7 @@ fn app(member: &Member, members: &[Member], platforms: &BTreeSet<Platform>) -> A
             .filter(is_required)
             .map(|other| other.digest.as_str().into())
             .collect(),
+        is_named_dependency: false,
         size_mib: template.size_mib().unwrap_or(ASSUMED_SIZE_MIB),
         compiles: template.compiles(),
         platforms: supported.cloned().collect(),

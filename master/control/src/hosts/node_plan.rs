@@ -54,25 +54,34 @@ struct PlannedNode {
     address: Option<IpAddr>,
     cores: u32,
     kind: NodeKind,
-    /// Absent on a host that has the admin's own installation, and so needs no templates.
     platform: Option<Platform>,
+    /// The digests of what it gets from templates. A host may have the admin's own of the rest.
+    templated: Vec<Name>,
 }
 
 impl Control {
     pub fn node_plan(&self, place: Place) -> Option<NodePlan> {
         let (alloc, job) =
             (self.engine.allocation(place.node.attempt)?, self.job_in(place.node.attempt)?);
-        let plan = |node: &Node| PlannedNode {
-            name: self.node_name(node),
-            host: self.engine.host(node.host).name.clone(),
-            address: self.address_of(node),
-            cores: node.cores,
-            kind: node.kind(),
-            platform: self.engine.host(node.host).facts.as_ref().and_then(|facts| match node.vm {
-                Some(vm) => Some(facts.platform(&self.engine.vm(vm)?.kind.os)),
-                None => (!facts.to_install(&job.demand.needs).is_empty())
-                    .then(|| facts.platform(&facts.os)),
-            }),
+        let needs = &job.demand.needs;
+        let plan = |node: &Node| {
+            let facts = self.engine.host(node.host).facts.as_ref();
+            let apps = match (facts, node.vm) {
+                (Some(facts), None) => facts.to_install(needs),
+                _ => needs.stack.iter().collect(),
+            };
+            PlannedNode {
+                name: self.node_name(node),
+                host: self.engine.host(node.host).name.clone(),
+                address: self.address_of(node),
+                cores: node.cores,
+                kind: node.kind(),
+                platform: facts.and_then(|facts| match node.vm {
+                    Some(vm) => Some(facts.platform(&self.engine.vm(vm)?.kind.os)),
+                    None => Some(facts.platform(&facts.os)),
+                }),
+                templated: apps.into_iter().map(|app| app.digest.clone()).collect(),
+            }
         };
         let guests_os = |node: &Node| Some(self.engine.vm(node.vm?)?.kind.os.clone());
         Some(NodePlan {
@@ -146,9 +155,8 @@ impl NodePlan {
         let secret =
             self.config.secret.as_ref().map(|secret| secret.remote_start(self.place.node.attempt));
         let (apps, label) = (&self.demand.needs.stack, |app: &App| app.label.to_string());
-        // An application that only admins install has its label as its digest.
-        let has_templates = self.target(rank as usize).is_some();
-        let is_from_template = |app: &&App| has_templates && app.digest != app.label;
+        let here = self.nodes.get(rank as usize);
+        let is_from_template = |app: &&App| here.is_some_and(|it| it.templated.contains(&app.digest));
         Ok(Launch {
             job: self.job,
             rank,
@@ -203,32 +211,33 @@ impl NodePlan {
 
     fn session(&self, stack: Option<&Stack>) -> Result<Session, OrderError> {
         let own = self.place.node.rank as usize;
-        let templated = [own]
-            .into_iter()
-            .chain(0..self.nodes.len())
-            .find_map(|rank| Some((rank, self.target(rank)?)));
-        let Some((stack, (rank, target))) = stack.zip(templated) else {
-            return Ok(Session::default());
-        };
+        let Some(stack) = stack else { return Ok(Session::default()) };
         let values = [
             ("job.id", self.job.to_string()),
             ("job.name", self.name.to_string()),
             ("job.owner", self.demand.owner.to_string()),
             ("job.cores", self.demand.shape.total_cores().to_string()),
         ];
-        let cluster = Cluster {
+        let mut cluster = Cluster {
             names: self.nodes.iter().map(|node| node.name.clone()).collect(),
-            rank: rank as u32,
+            rank: own as u32,
             values: values.into_iter().map(|(name, value)| (name.into(), value)).collect(),
         };
-        let session = stack.session(&target, &cluster)?;
-        if rank == own {
-            return Ok(session);
+        let mut session = Session::default();
+        for (index, app) in self.demand.needs.stack.iter().take(stack.members().len()).enumerate() {
+            let has = |rank: &usize| {
+                self.nodes.get(*rank).is_some_and(|node| node.templated.contains(&app.digest))
+            };
+            let mut ranks = [own].into_iter().chain(0..self.nodes.len()).filter(has);
+            let Some((rank, target)) = ranks.find_map(|rank| Some((rank, self.target(rank)?)))
+            else {
+                continue;
+            };
+            cluster.rank = rank as u32;
+            let part = stack.member_session(index, &target, &cluster)?;
+            session.append(if rank == own { part } else { only_barriers(part) });
         }
-        // A host with the admin's installation has no steps, but the other nodes wait for it.
-        let steps = session.start.into_iter().flat_map(|plan| plan.steps);
-        let steps = steps.filter(|step| step.operation == Operation::Barrier).collect();
-        Ok(Session { start: vec![Plan { steps, ..Plan::default() }], ..Session::default() })
+        Ok(session)
     }
 
     /// Adds to a stored payload what belongs to one attempt.
@@ -285,6 +294,14 @@ impl NodePlan {
         let number: u64 = id.split('.').next()?.parse().ok()?;
         Some((number + self.config.scheduler.map_or(BEYOND_SLURMS_IDS, |_| 0)).to_string())
     }
+}
+
+/// A host with the admin's installation has no steps, but the other nodes wait for it.
+fn only_barriers(session: Session) -> Session {
+    let steps = session.start.into_iter().flat_map(|plan| plan.steps);
+    let steps: Vec<_> = steps.filter(|step| step.operation == Operation::Barrier).collect();
+    let plan = (!steps.is_empty()).then(|| Plan { steps, ..Plan::default() });
+    Session { start: plan.into_iter().collect(), ..Session::default() }
 }
 
 fn is_under(url: &str, mirror: &str) -> bool {

@@ -25,25 +25,10 @@ impl Control {
         service: &Service,
     ) -> Result<NodeTemplate, CommandError> {
         let needs = service.node_needs().map_err(|error| refused(error.line, error.to_string()))?;
-        let mut job = description(service.name(), &needs);
+        let job = description(service.name(), &needs);
         let offer = self.offer();
-        let Admitted { mut demand, mut submission, .. } =
+        let Admitted { demand, mut submission, .. } =
             self.admit(owner, &offer, Purpose::Payload, &job, false)?;
-        // Each is first admitted alone, so that a refusal has the application's own line.
-        let mut wanted = Vec::new();
-        for (label, line) in &needs.applications {
-            let value = Application::labelled(label);
-            wanted.push(value.clone());
-            job.application = Some(Located { value, line: *line });
-            self.admit(owner, &offer, Purpose::Payload, &job, false)?;
-        }
-        if let Some((_, line)) = needs.applications.last() {
-            let all =
-                self.resolve_together(&wanted).map_err(|it| refused(*line, it.to_string()))?;
-            (Arc::make_mut(&mut demand.needs).stack, submission.templates) =
-                (all.stack, all.pinned);
-            self.engine.admit(&demand).map_err(|refusal| refused(*line, refusal.to_string()))?;
-        }
         submission.payload.is_service = true;
         Ok(NodeTemplate { demand, submission: Arc::new(submission) })
     }
@@ -60,6 +45,9 @@ fn description(name: &str, needs: &NodeNeeds) -> JobDescription {
         name: Some(name.into()),
         project: project.map(at(line)),
         queue: queue.map(at(line)),
+        applications: Vec::from_iter(
+            needs.applications.iter().map(|(label, line)| at(*line)(Application::labelled(label))),
+        ),
         command: Command { executable: Some("topcluster-node".into()), ..Command::default() },
         resources: Resources {
             shape: at(line)(Shape::Nodes { nodes: 1, cores_each: cores }),

@@ -39,9 +39,8 @@ impl Control {
         let offer = self.offer();
         let demand = self.admit(owner, &offer, Purpose::Payload, &job, false)?.demand;
 
-        let template =
-            job.application.and_then(|wanted| self.resolve(&offer, &wanted.value).ok()?.top);
-        let (file, model) = match (&sizing.model, template.as_ref().and_then(|it| it.model())) {
+        let templates = self.resolve(&offer, &job.applications)?.named;
+        let (file, model) = match (&sizing.model, templates.iter().find_map(|it| it.model())) {
             (Some(own), _) => (None, Model::from_element(own)),
             (None, Some((file, bytes))) => (Some(file.to_owned()), Model::read(bytes)),
             (None, None) => {
@@ -52,9 +51,8 @@ impl Control {
         let origin = Origin { line: sizing.line, file };
         let model = model.map_err(|error| CommandError::Refused(origin.blame(&error)))?;
         // Another version of the application may run at another speed.
-        let application = demand.needs.application().map_or("", |app| &app.label);
-        let digest =
-            Sha256::new().chain_update(model.outline()).chain_update(application).finalize();
+        let labels = Vec::from_iter(demand.needs.applications().map(|app| &*app.label)).join(",");
+        let digest = Sha256::new().chain_update(model.outline()).chain_update(labels).finalize();
         let model_digest = hex::encode(&digest[..16]);
 
         let is_remembered =

@@ -1,7 +1,7 @@
 //! Why a job waits, and why it ran where it did.
 
 use topcluster_api::Explanation;
-use topcluster_engine::{Node, Placement};
+use topcluster_engine::{App, Node, Placement};
 use topcluster_model::{InstallMethod, Obtained};
 
 use crate::jobs::Run;
@@ -62,13 +62,20 @@ impl Control {
     fn explain_node(&self, job: &Job, run: &Run, node: &Node) -> String {
         let host = self.engine.host(node.host);
         let host_os = host.facts.as_ref().map_or("another system", |facts| &facts.os);
-        let application = job.demand.needs.application().map(|app| &*app.label);
+        let needs = &job.demand.needs;
         let why = match node.placement {
             Placement::HostQualifies => "the host qualifies".into(),
             Placement::VirtualDemanded => "the job asks for virtual nodes".into(),
             Placement::HostRunsOtherOs => format!("the host runs {host_os}"),
             Placement::HostLacksApp => {
-                format!("the host lacks {} and cannot install it", application.unwrap_or_default())
+                let has = |app: &App| {
+                    host.facts.as_ref().is_some_and(|it| it.preinstalled.contains(&app.label))
+                };
+                let lacked = needs.applications().filter(|app| !has(app));
+                match &Vec::from_iter(lacked.map(|app| &*app.label))[..] {
+                    [only] => format!("the host lacks {only} and cannot install it"),
+                    all => format!("the host lacks {} and cannot install them all", all.join(", ")),
+                }
             }
         };
         let mut sentence = match &node.image {
@@ -92,10 +99,10 @@ impl Control {
             };
             sentence += &format!("; {label} was {how}");
         }
-        if let (Some(label), true, Some(_)) =
-            (application, node.installed.is_empty(), run.marks.deployed)
-        {
-            sentence += &format!("; {label} was there already");
+        for App { label, .. } in needs.applications().filter(|_| run.marks.deployed.is_some()) {
+            if node.installed.iter().all(|(installed, _)| installed != label) {
+                sentence += &format!("; {label} was there already");
+            }
         }
         sentence + "."
     }

@@ -59,6 +59,9 @@ impl Control {
             id: entry.attempt().job,
             name: name.to_string(),
             owner: entry.demand().owner.to_string(),
+            applications: Vec::from_iter(
+                entry.demand().needs.applications().map(|app| app.label.to_string()),
+            ),
             state: outcome.map_or(open_state(run.marks), Outcome::state),
             detail: self.detail(entry),
             exit_code: match outcome {

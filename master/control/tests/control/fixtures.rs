@@ -72,6 +72,7 @@ pub(crate) fn app(name: &str, size_mib: u64) -> App {
         digest: name.into(),
         label: format!("{name}/1").into(),
         requires: Vec::new(),
+        is_named_dependency: false,
         size_mib,
         compiles: false,
         unprivileged_platforms: platforms.clone(),

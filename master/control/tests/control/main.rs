@@ -23,5 +23,6 @@ mod refusals;
 mod requeues;
 mod restore;
 mod services;
+mod several_applications;
 mod values;
 mod watcher;

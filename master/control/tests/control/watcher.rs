@@ -186,7 +186,7 @@ impl Behaviour for Watcher {
             (HostOrder::Launch(place), Some(payload)) if host.has(*place) => {
                 let needs = &payload.demand.needs;
                 let (os, stack, apps) = match place.vm.map(|vm| &host.guests[&vm]) {
-                    Some(guest) => (&guest.kind.os, &needs.stack[..], &guest.apps),
+                    Some(guest) => (&guest.kind.os, needs.stack.iter().collect(), &guest.apps),
                     None => (&host.facts.os, host.facts.to_install(needs), &host.apps),
                 };
                 assert!(needs.os.as_ref().is_none_or(|wanted| wanted == os), "launched on {os}");

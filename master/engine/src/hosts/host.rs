@@ -128,10 +128,11 @@ impl HostFacts {
 
     /// The applications that a job on the bare metal needs under the site prefix. What the admin
     /// installed comes with its own dependencies.
-    pub fn to_install<'a>(&self, needs: &'a Needs) -> &'a [App] {
-        match needs.application() {
-            Some(app) if self.preinstalled.contains(&app.label) => &[],
-            _ => &needs.stack,
+    pub fn to_install<'a>(&self, needs: &'a Needs) -> Vec<&'a App> {
+        let lacks = |app: &&App| !self.preinstalled.contains(&app.label);
+        match needs.stack.iter().all(|app| lacks(&app)) {
+            true => needs.stack.iter().collect(),
+            false => needs.with_requirements(needs.applications().filter(lacks)),
         }
     }
 
@@ -144,7 +145,7 @@ impl HostFacts {
             Placement::VirtualDemanded
         } else if !needs.accepts_os(&self.os) {
             Placement::HostRunsOtherOs
-        } else if !self.to_install(needs).iter().all(installable) {
+        } else if !self.to_install(needs).into_iter().all(installable) {
             Placement::HostLacksApp
         } else {
             return Some((Placement::HostQualifies, None));

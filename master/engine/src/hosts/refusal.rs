@@ -7,7 +7,7 @@ use topcluster_model::{Name, NodeKind, Per, SchedulerHost, Shape};
 
 use super::Cluster;
 use super::eligibility::most_room;
-use crate::{Demand, Host, HostFacts, Needs};
+use crate::{App, Demand, Host, HostFacts, Needs};
 
 /// A site of 10,000 hosts must not answer with all their names.
 const MAX_OFFERS: usize = 20;
@@ -32,6 +32,8 @@ pub enum Refusal {
     NodeKind { kind: NodeKind, offered: String },
     #[error("`{label}` {cause}")]
     Application { label: Name, cause: String },
+    #[error("each of {labels} can be had, but no host or image can have them all")]
+    Combination { labels: String },
     #[error("{asked} cores on one node are more than any suitable host has; the most is {most}")]
     CoresPerNode { asked: u32, most: u32 },
     #[error(
@@ -59,6 +61,20 @@ fn list<'a, T: AsRef<str> + 'a>(names: impl Iterator<Item = &'a T>) -> String {
         count if count > MAX_OFFERS => format!("{shown} and {} more", count - MAX_OFFERS),
         _ => shown,
     }
+}
+
+fn not_installable(app: &App, needs: &Needs) -> Refusal {
+    let supported =
+        app.platforms.iter().map(|platform| &platform.os).filter(|os| {
+            needs.stack.iter().all(|app| app.platforms.iter().any(|on| on.os == **os))
+        });
+    let cause = if supported.clone().any(|os| needs.accepts_os(os)) {
+        "is on no suitable host, and neither a build account nor a VM can install it for this job"
+            .into()
+    } else {
+        format!("cannot be installed on that system; it is offered on {}", list(supported))
+    };
+    Refusal::Application { label: app.label.clone(), cause }
 }
 
 impl Cluster {
@@ -141,23 +157,18 @@ impl Cluster {
             };
             return Err(Refusal::NodeKind { kind, offered });
         }
-        match needs.application() {
-            Some(app) if !placeable(needs) => {
-                let supported = app.platforms.iter().map(|platform| &platform.os).filter(|os| {
-                    needs.stack.iter().all(|app| app.platforms.iter().any(|on| on.os == **os))
-                });
-                let cause = if supported.clone().any(|os| needs.accepts_os(os)) {
-                    "is on no suitable host, and neither a build account nor a VM can install it for this job".into()
-                } else {
-                    format!(
-                        "cannot be installed on that system; it is offered on {}",
-                        list(supported)
-                    )
-                };
-                Err(Refusal::Application { label: app.label.clone(), cause })
-            }
-            _ => Ok(()),
+        if needs.stack.is_empty() || placeable(needs) {
+            return Ok(());
         }
+        for app in needs.applications() {
+            let stack = needs.with_requirements([app]).into_iter();
+            let stack = stack.map(|it| App { is_named_dependency: false, ..it.clone() }).collect();
+            let alone = Needs { stack, ..needs.clone() };
+            if !placeable(&alone) {
+                return Err(not_installable(app, &alone));
+            }
+        }
+        Err(Refusal::Combination { labels: list(needs.applications().map(|app| &app.label)) })
     }
 
     fn size_refusal(&self, demand: &Demand) -> Refusal {

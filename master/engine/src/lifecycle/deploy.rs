@@ -12,13 +12,15 @@ impl Engine {
         let place = alloc.place(rank);
         let shelf = Shelf::of(place.host, place.vm);
         let needs = alloc.demand.needs.clone();
-        let stack = match (&self.cluster.host(place.host).facts, place.vm) {
+        let stack = &needs.stack;
+        let wanted = match (&self.cluster.host(place.host).facts, place.vm) {
             (Some(facts), None) => facts.to_install(&needs),
-            _ => &needs.stack,
+            _ => stack.iter().collect(),
         };
         let present = self.apps_on(shelf);
-        let is_missing = |app: &App| present.iter().all(|copy| copy.digest != app.digest);
-        let missing = stack.iter().position(is_missing);
+        let is_missing = |app: &&App| present.iter().all(|copy| copy.digest != app.digest);
+        let missing = wanted.into_iter().find(is_missing);
+        let missing = missing.and_then(|app| stack.iter().position(|it| it.digest == app.digest));
         let Some((index, build)) =
             missing.and_then(|at| Some((at, self.build_key(place.host, place.vm, &stack[at])?)))
         else {

@@ -171,12 +171,14 @@ impl Engine {
             image.map_or(costs.boot, |image| image.cost(obtained, costs))
         });
         let bare_metal = host.facts.as_ref().filter(|_| kind.is_none());
-        let stack = bare_metal.map_or(&demand.needs.stack[..], |it| it.to_install(&demand.needs));
+        let stack = bare_metal
+            .map_or_else(|| demand.needs.stack.iter().collect(), |it| it.to_install(&demand.needs));
         let is_missing = |app: &&App| match bare_metal {
             Some(_) => !self.cluster.with_app.get(&app.digest).contains(id),
             None => vm.is_none_or(|vm| !vm.has(&app.digest)),
         };
-        let apps = stack.iter().filter(is_missing).filter_map(|it| self.usage.apps.get(&it.digest));
+        let apps =
+            stack.into_iter().filter(is_missing).filter_map(|it| self.usage.apps.get(&it.digest));
         apps.map(|app| app.deploy_cost(costs))
             .chain(waking)
             .fold(Duration::ZERO, Duration::saturating_add)

@@ -88,13 +88,17 @@ impl Engine {
         let needs = &demand.needs;
         let cold = eligibility.allowed.without(&eligibility.physical);
         let warm = cold.intersection(self.pool.hosts_with_os(needs.os.as_ref()));
-        let (equipped, warm_with_app) = match needs.application() {
-            Some(app) => (
-                eligibility.physical.intersection(self.cluster.with_app.get(&app.digest)),
-                warm.intersection(self.pool.with_app.get(&app.digest)),
-            ),
-            None => Default::default(),
-        };
+        // What only admins install is on every host that qualifies.
+        let installed = needs.applications().filter(|app| !app.platforms.is_empty());
+        let with_all = installed.fold(None, |so_far: Option<(HostSet, HostSet)>, app| {
+            let (hosts, vms) =
+                so_far.as_ref().map_or((&eligibility.physical, &warm), |it| (&it.0, &it.1));
+            Some((
+                hosts.intersection(self.cluster.with_app.get(&app.digest)),
+                vms.intersection(self.pool.with_app.get(&app.digest)),
+            ))
+        });
+        let (equipped, warm_with_app) = with_all.unwrap_or_default();
         [
             (Rank::Physical, equipped.union(&eligibility.equipped)),
             (Rank::Physical, eligibility.physical.clone()),
@@ -119,7 +123,7 @@ impl Engine {
         let cores = cores.min(self.config.max_cores_per_vm.unwrap_or(u32::MAX));
         let best =
             self.vm_kind(alloc, host, cores).and_then(|kind| self.best_vm(alloc, host, &kind));
-        let app = alloc.demand.needs.application().filter(|_| rank == Rank::WarmWithApp);
-        best.is_some_and(|vm| app.is_none_or(|app| vm.has(&app.digest)))
+        let mut apps = alloc.demand.needs.applications();
+        best.is_some_and(|vm| rank != Rank::WarmWithApp || apps.all(|app| vm.has(&app.digest)))
     }
 }

@@ -3,9 +3,10 @@
 use topcluster_model::SchedulerKind;
 use topcluster_model::setup::Script;
 
+use super::command_line::CommandLine;
 use super::reader::{Given, Reader};
 use super::sbatch_arguments;
-use crate::error::{Cause, ReadError, Result};
+use crate::error::{ReadError, Result};
 use crate::limits::{MAX_DIRECTIVES, MAX_VALUE_BYTES};
 use crate::settings::Settings;
 use crate::submitter::Environment;
@@ -33,7 +34,11 @@ fn directive(line: &str) -> Option<(SchedulerKind, &str)> {
     slurm.or_else(|| Some((SchedulerKind::Pbs, line.strip_prefix("#PBS").filter(is_apart)?)))
 }
 
-pub(crate) fn read(text: &str, environment: &Environment) -> Result<Settings> {
+pub(crate) fn read(
+    text: &str,
+    environment: &Environment,
+    mut options: CommandLine,
+) -> Result<Settings> {
     // A shell cannot run a file with another system's line ends, so they cannot have been meant.
     let has_foreign_ends = text.find(['\r', '\n']).is_some_and(|at| text[at..].starts_with('\r'));
     let text = match has_foreign_ends {
@@ -66,31 +71,33 @@ pub(crate) fn read(text: &str, environment: &Environment) -> Result<Settings> {
     }
     let mut arguments = sbatch_arguments::parse(slurm_words)?;
     sbatch_arguments::add_variables(&mut arguments, environment)?;
-    let ignores_pbs = arguments.iter().any(|argument| argument.name() == "ignore-pbs");
+    let ignores_pbs =
+        arguments.iter().chain(&options.arguments).any(|it| it.name() == "ignore-pbs");
     let is_pbs = slurms.is_empty() && !others.is_empty() && !ignores_pbs;
     if is_pbs {
         for (line, _, rest) in others {
             reader.pbs_line(line, words(line, rest, shlex::split)?.into_iter())?;
         }
-    } else if !ignores_pbs {
-        reader.refuse_foreign_directives(&text);
+    } else {
+        if !ignores_pbs {
+            reader.refuse_foreign_directives(&text);
+        }
+        arguments.retain(|it| options.gpus_per_node.is_none() || it.name() != "gpus-per-node");
+        arguments.append(&mut options.arguments);
     }
+    sbatch_arguments::settle_conflicts(&mut arguments)?;
     reader.slurm_options(&arguments)?;
+    reader.default_software(environment)?;
     if environment.contains_key("SLURM_HOSTFILE") && reader.settings.hosts.is_none() {
         let given = Given { line: 0, option: "SLURM_HOSTFILE", value: "" };
         reader.refuse(given, "the master cannot read your files");
     }
 
     let Reader { mut settings, mut batch } = reader;
-    let passed = settings.directives.iter().flat_map(|directive| &directive.value.words);
-    if passed.map(|word| word.len() + 1).sum::<usize>() > MAX_VALUE_BYTES {
-        let what = "the size in bytes of the options for the scheduler".into();
-        return Err(Cause::OverLimit { what, limit: MAX_VALUE_BYTES as u64 }.on_line(0));
-    }
     let dialect = if is_pbs { SchedulerKind::Pbs } else { SchedulerKind::Slurm };
     batch.script = Script { text, dialect, ..batch.script };
     settings.batch = Some(batch);
-    Ok(settings)
+    options.lay_over(settings)
 }
 
 fn words(line: u32, text: &str, split: fn(&str) -> Option<Vec<String>>) -> Result<Vec<String>> {

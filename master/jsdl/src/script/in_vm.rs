@@ -6,20 +6,11 @@ use crate::description::JobDescription;
 use crate::notes::Notes;
 
 /// Commands, and how each differs in a VM.
-const DIFFERENCES: [(&[&str], &str); 7] = [
-    (&["srun"], "works only with a `registered` image; mpiexec works in all"),
-    (
-        &["sbatch", "salloc", "scancel", "scontrol", "squeue", "sinfo", "sacct", "sstat", "sbcast"],
-        "reaches Slurm only with a `registered` image",
-    ),
-    (
-        &["qsub", "qstat", "qdel", "pbsdsh", "pbs_tmrsh"],
-        "reaches PBS only with a `registered` image",
-    ),
-    (&["module", "ml"], "does not find the host's modules; name the application with --app"),
-    (&["ssh", "rsh", "pdsh"], "does not reach the job's other VMs; use $TOPCLUSTER_RSH"),
+const DIFFERENCES: [(&[&str], &str); 4] = [
+    (&["salloc", "sbcast"], "reaches Slurm only with a `registered` image"),
+    (&["pbs_tmrsh"], "reaches PBS only with a `registered` image; pbsdsh works in all"),
+    (&["rsh", "pdsh"], "does not reach the job's other VMs; use ssh"),
     (&["nvidia-smi", "rocm-smi", "ibstat", "ibv_devinfo"], "finds no such device"),
-    (&["curl", "wget", "scp"], "reaches only what the admin has listed; stage the files instead"),
 ];
 
 /// Words after which a command still follows.
@@ -30,7 +21,7 @@ const LEADERS: [&str; 10] =
 pub(crate) fn differences_in_a_vm(job: &JobDescription, notes: &mut Notes) {
     let may_be_virtual = match job.resources.node_kind {
         Some(kind) => kind.value == NodeKind::Virtual,
-        None => job.resources.os.is_some() || job.application.is_some(),
+        None => job.resources.os.is_some() || !job.applications.is_empty(),
     };
     let Some(script) = job.setup.script.as_ref().filter(|_| may_be_virtual) else { return };
     let mut seen = Vec::new();

@@ -2,6 +2,7 @@
 
 mod as_written;
 mod batch;
+mod command_line;
 mod directives;
 mod hosts;
 mod in_vm;
@@ -12,9 +13,12 @@ mod reader;
 mod sbatch_arguments;
 mod slurm;
 mod slurm_options;
+mod software;
 mod values;
 
 pub(crate) use batch::Batch;
+pub(crate) use command_line::CommandLine;
+pub use command_line::sbatch_options;
 pub(crate) use directives::{is_script, read};
 pub(crate) use in_vm::differences_in_a_vm;
-pub use values::{memory_mib, wall_time};
+pub use values::memory_mib;

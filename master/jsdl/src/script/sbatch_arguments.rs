@@ -1,12 +1,12 @@
-//! The options that `sbatch` would take from a script's lines and from its caller's variables.
+//! The options that `sbatch` would take from a script's lines, its variables and its command line.
 
-use super::reader::lacks_value;
+use super::reader::{Given, lacks_value};
 use super::slurm_options::{self as options, Known, Takes, VARIABLES};
 use crate::error::{ReadError, Result, quote};
 use crate::submitter::Environment;
 
 const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
-/// If the script has any option on the right, a variable for the one on the left is dropped.
+/// If the script or the command line has any option on the right, a variable for the one on the left is dropped.
 const YIELDS: [(&str, &[&str]); 5] = [
     ("mem", &MEMORY),
     ("mem-per-cpu", &MEMORY),
@@ -16,7 +16,7 @@ const YIELDS: [(&str, &[&str]); 5] = [
 ];
 
 pub(super) struct Argument {
-    /// The line is 0 for an option that comes from a variable.
+    /// The line is 0 for an option that is not in the file.
     pub(super) line: u32,
     /// The option with its dashes, or the variable.
     pub(super) label: String,
@@ -28,6 +28,15 @@ pub(super) struct Argument {
 impl Argument {
     pub(super) fn name(&self) -> &'static str {
         self.known.map_or("", |known| known.name)
+    }
+
+    pub(super) fn given(&self) -> Given<'_> {
+        let value = self.value.as_deref().unwrap_or_default();
+        Given { line: self.line, option: &self.label, value }
+    }
+
+    fn is_variable(&self) -> bool {
+        !self.label.starts_with('-')
     }
 }
 
@@ -61,44 +70,55 @@ pub(super) fn split(text: &str) -> Option<Vec<String>> {
 pub(super) fn parse(words: Vec<(u32, String)>) -> Result<Vec<Argument>> {
     let (mut found, mut words) = (Vec::new(), words.into_iter());
     while let Some((line, word)) = words.next() {
-        let mut complete = |known: Known, attached: Option<&str>| {
-            let option = format!("--{}", known.name);
-            let value = match (known.takes, attached) {
-                (Takes::Nothing, Some(_)) => {
-                    return Err(ReadError::unusable(line, format!("{option} takes no value")));
-                }
-                (Takes::Value, None) => Some(words.next().ok_or(lacks_value(line, &option))?.1),
-                (Takes::Optional, Some("")) | (_, None) => None,
-                (_, Some(value)) => Some(value.into()),
-            };
-            Ok(Argument { line, label: option, known: Some(known), value })
-        };
-        if let Some(long) = word.strip_prefix("--").filter(|long| !long.is_empty()) {
-            let (name, value) = long.split_once('=').unzip();
-            let name = name.unwrap_or(long);
-            found.push(match options::by_name(line, name)? {
-                Some(known) => complete(known, value)?,
-                None => {
-                    let (label, value) = (format!("--{name}"), value.map(Into::into));
-                    Argument { line, label, known: None, value }
-                }
-            });
-        } else if let Some(letters) = word.strip_prefix('-').filter(|it| !["", "-"].contains(it)) {
-            for (at, letter) in letters.char_indices() {
-                let unknown = || format!("sbatch has no option {}", quote(&format!("-{letter}")));
-                let known = options::by_letter(letter);
-                let known = known.ok_or_else(|| ReadError::unusable(line, unknown()))?;
-                let attached = &letters[at + 1..];
-                if known.takes != Takes::Nothing {
-                    found.push(complete(known, Some(attached).filter(|it| !it.is_empty()))?);
-                    break;
-                }
-                found.push(complete(known, None)?);
+        found.extend(parse_word(line, &word, &mut words.by_ref().map(|(_, word)| word))?);
+    }
+    Ok(found)
+}
+
+/// Several letters may share a word, and the last option's value may be the first of `rest`.
+pub(super) fn parse_word(
+    line: u32,
+    word: &str,
+    rest: &mut impl Iterator<Item = String>,
+) -> Result<Vec<Argument>> {
+    let mut found = Vec::new();
+    let mut complete = |known: Known, attached: Option<&str>| {
+        let option = format!("--{}", known.name);
+        let value = match (known.takes, attached) {
+            (Takes::Nothing, Some(_)) => {
+                return Err(ReadError::unusable(line, format!("{option} takes no value")));
             }
-        } else {
-            let sentence = format!("{} is not an option; write --name=value", quote(&word));
-            return Err(ReadError::unusable(line, sentence));
+            (Takes::Value, None) => Some(rest.next().ok_or(lacks_value(line, &option))?),
+            (Takes::Optional, Some("")) | (_, None) => None,
+            (_, Some(value)) => Some(value.into()),
+        };
+        Ok(Argument { line, label: option, known: Some(known), value })
+    };
+    if let Some(long) = word.strip_prefix("--").filter(|long| !long.is_empty()) {
+        let (name, value) = long.split_once('=').unzip();
+        let name = name.unwrap_or(long);
+        found.push(match options::by_name(line, name)? {
+            Some(known) => complete(known, value)?,
+            None => {
+                let (label, value) = (format!("--{name}"), value.map(Into::into));
+                Argument { line, label, known: None, value }
+            }
+        });
+    } else if let Some(letters) = word.strip_prefix('-').filter(|it| !["", "-"].contains(it)) {
+        for (at, letter) in letters.char_indices() {
+            let unknown = || format!("sbatch has no option {}", quote(&format!("-{letter}")));
+            let known = options::by_letter(letter);
+            let known = known.ok_or_else(|| ReadError::unusable(line, unknown()))?;
+            let attached = &letters[at + 1..];
+            if known.takes != Takes::Nothing {
+                found.push(complete(known, Some(attached).filter(|it| !it.is_empty()))?);
+                break;
+            }
+            found.push(complete(known, None)?);
         }
+    } else {
+        let sentence = format!("{} is not an option; write --name=value", quote(word));
+        return Err(ReadError::unusable(line, sentence));
     }
     Ok(found)
 }
@@ -133,7 +153,7 @@ pub(super) fn add_variables(
         arguments.retain(|it| it.name() != name || name == "gres-flags");
         arguments.push(Argument { line: 0, label: variable.into(), known: Some(known), value });
     }
-    settle_conflicts(arguments)
+    Ok(())
 }
 
 /// One variable gives the count of `COUNT@TIME`, and the other the time.
@@ -148,10 +168,10 @@ fn switches(arguments: &[Argument], variable: &str, value: &str) -> String {
     }
 }
 
-fn settle_conflicts(arguments: &mut Vec<Argument>) -> Result<()> {
+pub(super) fn settle_conflicts(arguments: &mut Vec<Argument>) -> Result<()> {
     for (name, others) in YIELDS {
-        if arguments.iter().any(|it| it.line > 0 && others.contains(&it.name())) {
-            arguments.retain(|it| it.line > 0 || it.name() != name);
+        if arguments.iter().any(|it| !it.is_variable() && others.contains(&it.name())) {
+            arguments.retain(|it| !it.is_variable() || it.name() != name);
         }
     }
     let is_sharing = |it: &Argument| ["exclusive", "oversubscribe"].contains(&it.name());

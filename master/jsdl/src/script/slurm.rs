@@ -1,4 +1,4 @@
-//! `#SBATCH` lines.
+//! What each option of `sbatch` does to a job.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -11,7 +11,8 @@ use super::sbatch_arguments::Argument;
 use super::slurm_options::{self as options, Treatment};
 use super::{hosts, mail, values};
 use crate::counts::Memory;
-use crate::error::{Result, excerpt};
+use crate::error::{Cause, Result, excerpt};
+use crate::limits::MAX_VALUE_BYTES;
 
 /// These options are ignored if their value is empty, as templates often leave it.
 const MAY_BE_EMPTY: [&str; 6] =
@@ -21,8 +22,7 @@ impl Reader {
     pub(super) fn slurm_options(&mut self, arguments: &[Argument]) -> Result<()> {
         let last: HashMap<_, _> = arguments.iter().map(Argument::name).zip(0..).collect();
         for (place, argument) in (0_usize..).zip(arguments) {
-            let value = argument.value.as_deref().unwrap_or_default();
-            let given = Given { line: argument.line, option: &argument.label, value };
+            let given @ Given { value, .. } = argument.given();
             let Some(known) = argument.known else {
                 self.unknown_option(given, argument.value.is_some());
                 continue;
@@ -30,6 +30,7 @@ impl Reader {
             let counts = last[known.name] == place;
             let is_empty = argument.value.as_deref() == Some("");
             match known.treatment {
+                Treatment::Interpret if known.name == "app" => self.add_applications(given)?,
                 Treatment::Interpret if !counts => {}
                 Treatment::Interpret if is_empty && MAY_BE_EMPTY.contains(&known.name) => {}
                 Treatment::Interpret => self.interpret(known.name, given)?,
@@ -51,6 +52,11 @@ impl Reader {
                 Treatment::Refuse(_) if is_empty => {}
                 Treatment::Refuse(reason) => self.refuse(given, reason),
             }
+        }
+        let passed = self.settings.directives.iter().flat_map(|directive| &directive.value.words);
+        if passed.map(|word| word.len() + 1).sum::<usize>() > MAX_VALUE_BYTES {
+            let what = "the size in bytes of the options for the scheduler".into();
+            return Err(Cause::OverLimit { what, limit: MAX_VALUE_BYTES as u64 }.on_line(0));
         }
         Ok(())
     }
@@ -121,7 +127,10 @@ impl Reader {
                 "no" => self.refuse(given, "a job whose dependency fails always ends"),
                 _ => return Err(given.bad("yes or no")),
             },
+            "os" => self.set_os(given),
             "wait" => settings.waits = true,
+            "parsable" => settings.is_parsable = true,
+            "quiet" => settings.is_quiet = true,
             "export" => self.batch.inheritance.export(value),
             "get-user-env" => self.batch.inheritance.from_login = true,
             "propagate" => {

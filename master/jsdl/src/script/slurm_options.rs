@@ -51,8 +51,10 @@ const OPTIONS: &[(Treatment, &str)] = &[
         Treatment::Devices,
         "G:gpus= gpus-per-node= gpus-per-socket= gpus-per-task= gres= tres-per-task=",
     ),
-    (Treatment::Skip, "h:help ignore-pbs parsable Q:quiet usage v:verbose V:version wrap="),
-    (Treatment::Interpret, "kill-on-invalid-dep= get-user-env? propagate?"),
+    (Treatment::Skip, "h:help ignore-pbs usage v:verbose V:version wrap="),
+    (Treatment::Interpret, "kill-on-invalid-dep= get-user-env? propagate? parsable Q:quiet"),
+    // Our plug-in adds these.
+    (Treatment::Interpret, "os= app="),
     (Treatment::Refuse("a job runs as its submitter"), "gid= uid="),
     (Treatment::Refuse("a job runs at the site to which it is submitted"), "M:clusters= cluster="),
     (Treatment::Refuse("name a system with --os"), "container= container-id="),

@@ -28,7 +28,7 @@ const SIGNALS: [(&str, u8); 17] = [
 ];
 
 /// As Slurm reads it: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`.
-pub fn wall_time(text: &str) -> Option<Duration> {
+pub(super) fn wall_time(text: &str) -> Option<Duration> {
     match (text.split_once('-'), text.split(':').count()) {
         (Some((days, rest)), _) => clock(&format!("{days}:{rest}"), &[86_400, 3600, 60, 1]),
         (None, 3) => clock(text, &[3600, 60, 1]),

@@ -1,4 +1,4 @@
-//! Generated headers and variables, read by us and by the installed `sbatch`. What we took from
+//! Generated headers, variables and command lines, read by us and by the installed `sbatch`. What we took from
 //! them is given to `sbatch` again as arguments, and both times it must list the same options.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -122,6 +122,24 @@ fn generate(seed: u64) -> (String, Variables) {
     (script + "true\n", variables)
 }
 
+fn command_line(seed: u64) -> Vec<String> {
+    let (rng, mut words) = (&mut Rng::with_seed(!seed), Vec::new());
+    for _ in 0..rng.usize(..4) {
+        let (name, letter, _, values) = pick(rng, OPTIONS);
+        let value = pick(rng, &values.split('|').collect::<Vec<_>>());
+        let by_letter = !letter.is_empty() && rng.bool();
+        let option = if by_letter { format!("-{letter}") } else { format!("--{name}") };
+        match value {
+            // It cannot stand beside a file.
+            _ if name == "wrap" => {}
+            "-" => words.push(option),
+            _ if values.starts_with('-') || rng.bool() => words.push(format!("--{name}={value}")),
+            _ => words.extend([option, value.into()]),
+        }
+    }
+    words
+}
+
 fn arguments(document: &Document) -> Vec<String> {
     let (job, resources) = (document.first(), &document.first().resources);
     let own = resources.as_written.as_ref().unwrap();
@@ -208,18 +226,24 @@ impl Slurm {
 }
 
 #[test]
-fn generated_headers_and_variables_are_read_as_sbatch_reads_them() {
+fn generated_headers_variables_and_options_are_read_as_sbatch_reads_them() {
     let (slurm, mut accepted) = (Slurm::new(), 0);
     for seed in 0..HEADERS {
         let (script, variables) = generate(seed);
-        let request = json!({"document": script, "submitter": {"environment": variables}});
+        let (options, submitter) = (command_line(seed), json!({"environment": variables}));
+        let request = json!({"document": script, "options": options, "submitter": submitter});
         let document = read(request.to_string().as_bytes());
         let ours = document.as_ref().ok().and_then(|document| {
             assert_eq!(document.first().unsupported, [], "{script}");
             slurm.options(&arguments(document), "#!/bin/sh\ntrue\n", &Variables::new())
         });
-        let theirs = slurm.options(&[], &script, &variables);
-        assert_eq!(ours, theirs, "seed {seed}: {variables:?}\n{script}{:?}", document.err());
+        let theirs = slurm.options(&options, &script, &variables);
+        assert_eq!(
+            ours,
+            theirs,
+            "seed {seed}: {variables:?} {options:?}\n{script}{:?}",
+            document.err()
+        );
         accepted += u64::from(theirs.is_some());
     }
     assert!((HEADERS / 2..HEADERS).contains(&accepted), "sbatch accepted {accepted}");

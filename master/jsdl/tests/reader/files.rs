@@ -54,7 +54,7 @@ fn the_examples_ask_for_what_their_names_say() {
     assert_eq!(job("hello.jsdl").resources.os, None);
     assert_eq!(job("bare-metal.jsdl").resources.os.unwrap().value, "debian-12");
     assert_eq!(job("virtual-debian-12.jsdl").resources.node_kind.unwrap().value, NodeKind::Virtual);
-    let application = job("debian-13-app.jsdl").application.unwrap().value;
+    let application = job("debian-13-app.jsdl").applications.remove(0).value;
     assert_eq!((&*application.name, application.version.as_deref()), ("greeter", Some("1.0")));
 }
 

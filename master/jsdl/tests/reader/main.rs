@@ -2,6 +2,7 @@
 
 mod against_sbatch;
 mod command;
+mod command_lines;
 mod files;
 mod requests;
 mod resources;

@@ -202,11 +202,11 @@ fn a_directive_that_the_scheduler_would_not_see_is_warned_of() {
 
 #[test]
 fn commands_that_differ_in_a_vm_are_warned_of_once_if_the_job_may_get_one() {
-    let text = "#!/bin/sh\necho srun # srun\nif A=1 /bin/srun x; then module load y; fi\nsrun z";
+    let text = "#!/bin/sh\necho pdsh # pdsh\nif A=1 /bin/pdsh x; then sbcast y; fi\npdsh z\nsrun z";
     assert_eq!(accepted(text).warnings, []);
     let warnings = accepted(&json!({"document": text, "os": "debian-13"}).to_string()).warnings;
     let found: Vec<_> = warnings.iter().map(|it| (it.line, &it.value[..13])).collect();
-    assert_eq!(found, [(3, "in a VM, srun"), (3, "in a VM, modu")]);
+    assert_eq!(found, [(3, "in a VM, pdsh"), (3, "in a VM, sbca")]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use topcluster_addl::{Bundle, Catalog, Stack, Template};
+use topcluster_addl::{Bundle, Stack, Template};
 use topcluster_control::{ApplicationError, Array, Entry, Pinned, Sample, Submission};
 use topcluster_model::JobId;
 
@@ -70,9 +70,11 @@ impl Archive {
         let bundles =
             pinned.0.iter().map(|hash| self.store.get(Table::BUNDLES, hash)?.ok_or_else(missing));
         let bundles: Vec<Bundle> = bundles.collect::<Result<_, _>>()?;
-        let (top, required) = bundles.split_last().ok_or_else(missing)?;
-        Ok(resolve(top, required)
-            .inspect(|stack| drop(stacks.insert(pinned.clone(), stack.clone()))))
+        let templates = bundles.iter().map(Template::resolve).collect::<Result<_, _>>();
+        let stack = templates.map(|templates| Arc::new(Stack::new(templates)));
+        Ok(stack
+            .inspect(|stack| drop(stacks.insert(pinned.clone(), stack.clone())))
+            .map_err(Into::into))
     }
 
     /// Begins with the sample that held at `since`.
@@ -81,11 +83,4 @@ impl Archive {
         let before = self.store.scan_back(Table::SAMPLES, b"", &start).take(1);
         before.chain(self.store.scan(Table::SAMPLES, b"", &start)).collect()
     }
-}
-
-fn resolve(top: &Bundle, required: &[Bundle]) -> Result<Arc<Stack>, ApplicationError> {
-    let mut catalog: Catalog = required.iter().map(Template::resolve).collect::<Result<_, _>>()?;
-    let top = Template::resolve(top)?;
-    catalog.insert(top.clone());
-    Ok(Arc::new(catalog.stack(top.name(), Some(top.version()))?))
 }

@@ -24,6 +24,7 @@ pub(super) async fn show(master: State<Master>, caller: Caller, Path(id): Path<J
             p.facts {
                 (badge(job.state))
                 @if job.detail != word(job.state) { span { (job.detail) } }
+                @for application in &job.applications { span.tag { (application) } }
                 span.soft { "Submitted by " (job.owner) " at " (humantime::format_rfc3339_seconds(job.submitted)) }
                 @if let Some(prediction) = job.prediction {
                     span { "Predicted to run " (duration(prediction.seconds)) @if prediction.overrun { strong { ", and overran that" } } }
