@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod access;
+mod adoption;
 mod applications;
 mod contract;
 mod dashboard;

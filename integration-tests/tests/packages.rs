@@ -25,6 +25,10 @@ fn the_packages_hold_what_their_units_start_and_the_tarball_holds_the_same() {
     for path in started.split_whitespace().filter_map(|word| word.strip_prefix('/')) {
         assert!(directory.path().join("deb").join(path).is_file(), "{path}");
     }
+    for release in ["22.05", "24.11"] {
+        let symbols = sh(&format!("nm -D deb/usr/lib/topcluster/spank-{release}.so")).text();
+        assert!(symbols.contains("T slurm_spank_task_init") && symbols.contains("plugin_version"));
+    }
     let hello = "deb/usr/bin/topcluster run deb/usr/share/doc/topcluster/examples/jobs/hello.jsdl";
     assert!(sh(hello).text().starts_with("Hello"));
     assert!(sh("zcat deb/usr/share/man/man1/topcluster-submit.1.gz").text().contains("wait"));

@@ -18,9 +18,6 @@ const MEDIAN_WAIT_FOR_TICK: Duration = Duration::from_millis(500);
 const CONTROLLER_LOG: &str = "/run/slurmctld.log";
 const FRONT: &str = "10.77.0.1";
 
-/// One that the sandbox lets guests reach.
-const LISTED_PORT: u16 = 27000;
-
 pub(crate) struct Stopwatch {
     payloads: TcpListener,
 }
@@ -35,7 +32,7 @@ impl Stopwatch {
         sh(&format!(
             "echo SlurmctldLogFile={CONTROLLER_LOG} >>/etc/slurm/slurm.conf; scontrol reconfigure"
         ));
-        Self { payloads: TcpListener::bind((FRONT, LISTED_PORT)).unwrap() }
+        Self { payloads: TcpListener::bind((FRONT, 0)).unwrap() }
     }
 
     /// A command that calls in when it has started, and ends when the call does.

@@ -31,8 +31,6 @@ pub(super) struct Case {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Works {
     Everywhere,
-    /// The script runs Slurm's commands, which a `direct` guest lacks.
-    WithSlurm,
     /// In a VM it is refused with these words.
     OnBareMetal(&'static str),
     /// Our `submit` refuses it with these words.
@@ -60,6 +58,9 @@ pub(super) enum Way {
     BareMetal,
     Direct,
     Registered,
+    /// By `sbatch --os`, as the next is.
+    PluginBareMetal,
+    PluginVm,
 }
 
 impl Way {
@@ -71,25 +72,35 @@ impl Way {
             Self::BareMetal => "topcluster submit --json".into(),
             Self::Direct => in_vm(other_os()),
             Self::Registered => in_vm(host_os()),
+            Self::PluginBareMetal => format!("sbatch --parsable --os {}", host_os()),
+            Self::PluginVm => format!("sbatch --parsable --os {}", other_os()),
         }
     }
 
     pub(super) fn is_vm(self) -> bool {
-        matches!(self, Self::Direct | Self::Registered)
+        matches!(self, Self::Direct | Self::Registered | Self::PluginVm)
+    }
+
+    /// Whether the job is Slurm's own, and not a placeholder's.
+    pub(super) fn is_sbatch(self) -> bool {
+        matches!(self, Self::Sbatch | Self::PluginBareMetal | Self::PluginVm)
     }
 }
 
 impl Case {
     pub(super) fn runs(&self, way: Way) -> bool {
-        !matches!(
-            (self.works, way),
-            (Works::WithSlurm, Way::Direct) | (Works::Nowhere(_), Way::Sbatch)
-        )
+        !matches!(self.works, Works::Nowhere(_)) || !way.is_sbatch()
     }
 
     /// The words with which it must be refused, if it must.
     pub(super) fn refusal(&self, way: Way) -> Option<&'static str> {
         match self.works {
+            // Slurm itself serves all else that a placeholder could not ask for.
+            _ if way.is_sbatch()
+                && !["--gpus", "--gres"].iter().any(|it| self.options.contains(it)) =>
+            {
+                None
+            }
             Works::OnBareMetal(words) if way.is_vm() => Some(words),
             Works::Nowhere(words) => Some(words),
             _ => None,

@@ -18,13 +18,23 @@ const TABLES: &[&[Case]] = &[runtime::CASES];
 
 #[test]
 fn common_scripts_do_what_they_do_under_sbatch() {
-    compare(all().filter(|case| case.is_short), |_| (), &[Way::BareMetal, Way::Direct]);
+    compare(
+        all().filter(|case| case.is_short),
+        |_| (),
+        &[Way::BareMetal, Way::Direct, Way::PluginVm],
+    );
 }
 
 #[test]
 #[ignore = "long"]
 fn every_script_does_what_it_does_under_sbatch() {
     compare(all(), |_| (), &[Way::BareMetal, Way::Direct, Way::Registered]);
+}
+
+#[test]
+#[ignore = "long"]
+fn through_the_plugin_every_script_does_what_it_does_without() {
+    compare(all(), |_| (), &[Way::PluginBareMetal, Way::PluginVm]);
 }
 
 fn all() -> impl Iterator<Item = &'static Case> {
@@ -39,7 +49,9 @@ fn compare(cases: impl Iterator<Item = &'static Case>, equip: fn(&Sandbox), ways
     assert!(!cases.is_empty(), "no case's name starts with {picked}");
 
     let named = std::env::var("TOPCLUSTER_WAYS").ok();
-    let is_named = |way: &Way| named.as_ref().is_none_or(|it| it.contains(&format!("{way:?}")));
+    let is_named = |way: &Way| {
+        named.as_ref().is_none_or(|it| it.split(',').any(|name| name == format!("{way:?}")))
+    };
     let ways = Vec::from_iter(ways.iter().copied().filter(is_named));
     assert!(!ways.is_empty(), "there is no way among {named:?}");
 

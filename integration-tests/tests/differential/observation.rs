@@ -62,7 +62,9 @@ impl Observation {
                     PADDED.split(' ').any(|key| line.starts_with(&format!("allocation {key}=")))
                 };
                 let only = |sign, one: &BTreeSet<String>, other| {
-                    let lines = one.difference(other).filter(|it| !way.is_vm() || !is_padded(it));
+                    let lines = one
+                        .difference(other)
+                        .filter(|it| !way.is_vm() || way.is_sbatch() || !is_padded(it));
                     Vec::from_iter(lines.map(|line| format!("{sign} {line}")))
                 };
                 [only('-', plain, ours), only('+', ours, plain)].concat()
@@ -92,7 +94,7 @@ impl Run<'_> {
             return Observation::Refused(submitted.stderr);
         }
         let answer: Value = serde_json::from_str(&submitted.stdout).unwrap();
-        let job = (*way != Way::Sbatch).then(|| alice.job(&answer["id"]));
+        let job = (!way.is_sbatch()).then(|| alice.job(&answer["id"]));
         let slurms_id = || match &job {
             Some(job) => job.status()["placeholder"].as_str().map(String::from),
             None => Some(answer.to_string()),
@@ -117,7 +119,8 @@ impl Run<'_> {
         }
         let mut lines = self.files();
         if !lines.iter().any(|line| line.contains(".variables")) {
-            return Observation::Refused(status.unwrap_or_default()["detail"].to_string());
+            let detail = status.map(|status| status["detail"].to_string());
+            return Observation::Refused(detail.unwrap_or(Vec::from_iter(lines).join("\n")));
         }
         // An array's members have no allocation in common.
         if let Some(id) = id.filter(|_| !lines.iter().any(|it| it.contains("SLURM_ARRAY_TASK_ID")))

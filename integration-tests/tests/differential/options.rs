@@ -248,6 +248,12 @@ fn in_a_vm_every_option_does_what_it_does_under_sbatch_or_is_refused() {
     super::compare(CASES.iter(), equip, &[Way::Direct]);
 }
 
+#[test]
+#[ignore = "long"]
+fn through_the_plugin_every_option_does_in_a_vm_what_it_does_without() {
+    super::compare(CASES.iter(), equip, &[Way::PluginVm]);
+}
+
 fn equip(site: &Sandbox) {
     let edit = |file: &str, old: &str, new: &str| {
         let path = site.dir().join("etc").join(file);

@@ -28,9 +28,9 @@ pub(super) const CASES: &[Case] = &[
         is_short: true,
         before: r"mkdir $'caf\xe9'; cd $'caf\xe9'; umask 077; ulimit -Ss unlimited -Sn 777
             export SLURM_MPI_TYPE=none OWN=$'\xff=x'",
-        options: "--mem=100 -o %x.%4a.%%.%u.out",
+        options: "--mem=400 -o %x.%4a.%%.%u.out",
         script: "set -u; pwd; umask; ulimit -Ss -Sn; echo $OWN $SLURM_MEM_PER_NODE; exit 3",
-        shows: &["DIRECTORY/cafM-i", "0077", "unlimited", "777", "M-^?=x 100", "ended failed 3"],
+        shows: &["DIRECTORY/cafM-i", "0077", "unlimited", "777", "M-^?=x 400", "ended failed 3"],
         ..CASE
     },
     Case {
@@ -65,7 +65,6 @@ pub(super) const CASES: &[Case] = &[
             while :; do sleep 600 & wait; done'"#,
         meanwhile: "sleep 3; scancel -s USR1 $id",
         shows: &["heard", "ended completed"],
-        works: Works::WithSlurm,
         ..CASE
     },
     Case {
@@ -93,7 +92,6 @@ pub(super) const CASES: &[Case] = &[
         options: "-t 2 --signal=USR1@70",
         script: r#"srun bash -c 'trap "echo warned; exit 0" USR1; sleep 600 & wait'"#,
         shows: &["warned", "ended completed"],
-        works: Works::WithSlurm,
         ..CASE
     },
     Case {
@@ -163,7 +161,6 @@ pub(super) const CASES: &[Case] = &[
         options: "-N1 -n2",
         script: "srun sh -c 'echo $(umask) $(ulimit -s)'",
         shows: &["2:0077 4096"],
-        works: Works::WithSlurm,
         ..CASE
     },
     Case {
@@ -188,7 +185,6 @@ pub(super) const CASES: &[Case] = &[
         script: "srun true",
         shows: &["NumCPUs=3"],
         needs_idle_hosts: true,
-        works: Works::WithSlurm,
         ..CASE
     },
     Case {
@@ -196,7 +192,6 @@ pub(super) const CASES: &[Case] = &[
         options: "-N2 -c2",
         script: "timeout 200 srun echo all; timeout 200 srun -N1 echo one",
         shows: &["2:all", "3:one", "COMPLETED"],
-        works: Works::WithSlurm,
         ..CASE
     },
     Case {

@@ -156,7 +156,8 @@ impl NodePlan {
             self.config.secret.as_ref().map(|secret| secret.remote_start(self.place.node.attempt));
         let (apps, label) = (&self.demand.needs.stack, |app: &App| app.label.to_string());
         let here = self.nodes.get(rank as usize);
-        let is_from_template = |app: &&App| here.is_some_and(|it| it.templated.contains(&app.digest));
+        let is_from_template =
+            |app: &&App| here.is_some_and(|it| it.templated.contains(&app.digest));
         Ok(Launch {
             job: self.job,
             rank,

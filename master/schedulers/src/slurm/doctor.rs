@@ -38,6 +38,7 @@ pub(super) async fn examine(client: &Client, settings: &SlurmSettings, report: &
     cluster.listed_partitions(&settings.partitions, report);
     cluster.closed_hosts(&settings.partitions, report);
     cluster.placeholders(report);
+    cluster.plugin(client, report).await;
     sudo::examine(client, &["sbatch", "scancel", "scontrol"], report).await;
     let Some(partition) = &settings.virtual_partition else {
         let how = format!(
@@ -88,6 +89,19 @@ impl Cluster {
                 format!("# Upgrade to {OLDEST_RELEASE} or later"),
             ),
         }
+    }
+
+    async fn plugin(&self, client: &Client, report: &mut Report) {
+        let help = client.call("sbatch").args(["--help"]).run().await.unwrap_or_default();
+        if help.contains("--os=") {
+            return report.ok("plug-in", "sbatch takes --os and --app");
+        }
+        let release = self.setting("SLURM_VERSION").split('.').take(2).join(".");
+        let how = format!(
+            "# Install topcluster-slurm on login nodes and hosts, and add to plugstack.conf:\n\
+             optional /usr/lib/topcluster/spank-{release}.so"
+        );
+        report.off("plug-in", "sbatch takes no --os; `topcluster exec` works without it", how);
     }
 
     fn listed_partitions(&self, listed: &[String], report: &mut Report) {
