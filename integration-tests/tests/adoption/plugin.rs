@@ -48,7 +48,7 @@ fn arrays_dependencies_requeues_and_terminals_are_slurms_own() {
     site.add_example_app("greeter/1.0");
     site.add_example_app("primes/1.0");
     let script = format!(
-        "echo $SLURM_ARRAY_TASK_ID $({SYSTEM}) >>members; exit $((SLURM_ARRAY_TASK_ID == 2))"
+        "echo $SLURM_ARRAY_TASK_ID $( {SYSTEM} ) >>members; exit $((SLURM_ARRAY_TASK_ID == 2))"
     );
     let array = Batch::submit(&alice, &format!("{} --array=1-2", in_vm()), &script);
     let options = format!("{} --dependency=afternotok:{1}_2,afterany:{1}", in_vm(), array.id);
