@@ -35,7 +35,37 @@ fn members_share_holds_and_a_vm_and_each_has_its_own_directory_output_and_exit()
         assert_eq!(distinct(members.iter().map(|member| &member["nodes"][0]["name"])), 1);
     }
     assert_eq!(alice.json(&["jobs"]).as_array().unwrap().len(), 2);
+    assert_eq!(alice.json(&["status", "1_7"])["exit_code"], 1);
+    failed_members_are_rerun_and_what_waited_goes_on(&site);
     site.assert_nothing_is_left();
+}
+
+fn failed_members_are_rerun_and_what_waited_goes_on(site: &Sandbox) {
+    let alice = site.alice();
+    let script = "#SBATCH -a 0-20:10%1\nN=$SLURM_ARRAY_TASK_ID\n\
+                  echo $N >>ran; [ $N != 10 ] || cat mended";
+    let array = alice.submit_script(script, &[]);
+    let [middle, absent] = [10, 11].map(|index| format!("{}_{index}", array.id));
+    let waiter = alice.submit_with(&Jsdl::sh("echo next"), &["--after-ok", &middle]);
+    assert_eq!(array.ended()["detail"], "2 of 3 members completed, 1 failed");
+    assert_eq!(waiter.ended()["state"], "failed");
+    let member = alice.json(&["status", &middle]);
+    assert_eq!((&member["index"], &member["label"]), (&json!(10), &json!(middle)));
+    let indices = format!("topcluster jobs --sweep {} | awk '{{ print $7 }}'", array.id);
+    assert!(alice.sh(&indices).ends_with("\n0\n10\n20\n"));
+    for command in ["status", "logs", "cancel", "wait", "explain", "hold", "fetch", "rerun"] {
+        assert!(alice.topcluster(&[command, &absent]).refusal().contains("has no index 11"));
+    }
+    site.user("bob").topcluster(&["rerun", &array.id]).refusal();
+
+    site.restart_master();
+    alice.write("mended", "whole\n");
+    assert_eq!(alice.json(&["rerun", &array.id])["dependents"][0].to_string(), waiter.id);
+    assert_eq!(waiter.result(), "next\n");
+    array.completed();
+    assert_eq!(alice.sh("cat ran"), "0\n10\n20\n10\n");
+    assert_eq!(alice.topcluster(&["logs", &middle]).text(), "whole\n");
+    assert_eq!(alice.json(&["wait", &middle])[0]["attempts"], 2);
 }
 
 /// Each command would outlast all patience if it visited them.

@@ -2,6 +2,7 @@
 
 mod access;
 mod files;
+mod job_ref;
 mod prediction;
 mod usage;
 
@@ -9,6 +10,7 @@ use std::time::SystemTime;
 
 pub use access::{IssuedToken, NewToken, Token, Tunnel, munge_purpose};
 pub use files::{KeptFile, SentFile};
+pub use job_ref::{BadJobRef, JobRef, without_server};
 pub use prediction::Prediction;
 use serde::{Deserialize, Serialize};
 use topcluster_addl::Bundle;
@@ -58,6 +60,10 @@ pub struct Accepted {
 pub struct JobStatus {
     #[schema(value_type = u64)]
     pub id: JobId,
+    /// The id that people know it by: a member's is like `7_2`, and an adopted job's is the scheduler's.
+    pub label: String,
+    /// It was submitted to the scheduler, which has its output.
+    pub adopted: bool,
     pub name: String,
     pub owner: String,
     /// Those that the job names, as `name/version`.
@@ -83,6 +89,8 @@ pub struct JobStatus {
     pub sweep: Option<SweepSummary>,
     #[schema(value_type = Option<u64>)]
     pub member_of: Option<JobId>,
+    /// A member's, in its array. The members of a JSDL sweep count from 1.
+    pub index: Option<u64>,
 }
 
 /// The members are the jobs from `first` on, and the other counts add up to `members`.
@@ -196,8 +204,7 @@ pub struct JobPage {
 #[serde(deny_unknown_fields)]
 pub struct JobList {
     /// At most 500.
-    #[schema(value_type = Vec<u64>)]
-    pub ids: Vec<JobId>,
+    pub ids: Vec<JobRef>,
     /// Spares a job that has its hosts, and such members of a sweep.
     #[serde(default)]
     pub only_queued: bool,
@@ -207,14 +214,24 @@ pub struct JobList {
 pub struct Cancelled {
     pub jobs: Vec<JobStatus>,
     /// There are no such jobs that the caller may see.
+    pub unknown: Vec<JobRef>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Reopened {
+    pub job: JobStatus,
+    /// The jobs and sweeps that had failed because they depend on it, and now wait again.
     #[schema(value_type = Vec<u64>)]
-    pub unknown: Vec<JobId>,
+    pub dependents: Vec<JobId>,
+    /// Why others that depend on it stay failed.
+    pub warnings: Vec<Problem>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
     #[schema(value_type = u64)]
     pub id: JobId,
+    pub label: String,
     pub state: JobState,
     /// Sentences, for people.
     pub reasons: Vec<String>,

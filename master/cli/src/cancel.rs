@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use topcluster_api::{Cancelled, JobList, JobState, JobStatus, MAX_PAGE, Problem};
+use topcluster_api::{Cancelled, JobList, JobRef, JobState, JobStatus, MAX_PAGE, Problem};
 use topcluster_model::JobId;
 
 use crate::choices::one_of;
@@ -21,7 +21,7 @@ const OPEN_STATES: [JobState; 3] = [JobState::Queued, JobState::Preparing, JobSt
 pub(crate) struct Cancel {
     /// With spaces or commas between them
     #[arg(group = "which", value_name = "ID", value_delimiter = ',')]
-    ids: Vec<JobId>,
+    ids: Vec<JobRef>,
     /// Only jobs with exactly this name
     #[arg(group = "which", long)]
     name: Option<String>,
@@ -39,21 +39,22 @@ pub(crate) struct Cancel {
 impl Cancel {
     pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let is_filtered = self.name.is_some() || self.state.is_some() || self.owner.is_some();
-        let ids = if is_filtered {
-            self.select(client).await?
-        } else {
-            self.ids.iter().copied().collect()
+        let mut ids = match is_filtered {
+            true => self.select(client).await?.into_iter().map(JobRef::from).collect(),
+            false => self.ids.clone(),
         };
+        ids.sort_by_key(|job| (job.own().map(|(id, _)| id.number()), job.clone()));
+        ids.dedup();
         let (mut all, only_queued) = (Cancelled::default(), self.state == Some(JobState::Queued));
         // Cancel the newest first: they may depend on older jobs, or start on the cores that those
         // free.
-        for ids in Vec::from_iter(ids).rchunks(MAX_PAGE) {
+        for ids in ids.rchunks(MAX_PAGE) {
             let list = Body::json(&JobList { ids: ids.into(), only_queued })?;
             let Cancelled { jobs, unknown } = client.post("/jobs/cancel", list).await?;
             all.jobs.extend(jobs);
             all.unknown.extend(unknown);
         }
-        all.jobs.sort_by_key(|job| job.id);
+        all.jobs.sort_by_key(|job| job.id.number());
         let outcome = |job: &JobStatus| outcome(job, only_queued);
         let is_spared = |job: &JobStatus| only_queued && job.state != JobState::Queued;
         let is_ending = |job: &&mut JobStatus| !job.state.has_ended() && !is_spared(job);
@@ -70,6 +71,10 @@ impl Cancel {
         if all.unknown.is_empty() {
             return Ok(());
         }
+        // The answer for one id names the cause, such as an index that its array lacks.
+        if let [only] = &all.unknown[..] {
+            client.find(only).await?;
+        }
         let message =
             format!("there is no job {} that you may see", cut(&listed(all.unknown), 200));
         Err(ClientError::BadInput(Problem::at(0, message)).into())
@@ -79,7 +84,7 @@ impl Cancel {
     async fn select(&self, client: &Client) -> Result<BTreeSet<JobId>> {
         let mut found = BTreeSet::new();
         for id in &self.ids {
-            self.add(client, &client.job(*id).await?, &mut found).await?;
+            self.add(client, &client.find(id).await?, &mut found).await?;
         }
         for state in OPEN_STATES.into_iter().filter(|_| self.ids.is_empty()) {
             let filter = [
@@ -130,13 +135,13 @@ impl Cancel {
 
 fn outcome(status: &JobStatus, only_queued: bool) -> String {
     match status.state {
-        JobState::Cancelled => format!("Job {} is cancelled", status.id),
+        JobState::Cancelled => format!("Job {} is cancelled", status.label),
         state if state.has_ended() => {
-            format!("Job {} had ended already: {}", status.id, status.detail)
+            format!("Job {} had ended already: {}", status.label, status.detail)
         }
         state if only_queued && state != JobState::Queued => {
-            format!("Job {} goes on with what has started: {}", status.id, status.detail)
+            format!("Job {} goes on with what has started: {}", status.label, status.detail)
         }
-        _ => format!("Job {} is being cancelled", status.id),
+        _ => format!("Job {} is being cancelled", status.label),
     }
 }

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 use tokio_util::io::ReaderStream;
-use topcluster_api::{ErrorBody, JobStatus, Problem};
+use topcluster_api::{ErrorBody, JobRef, JobStatus, Problem};
 use topcluster_fetch::{HttpError, direct_client, root_cause};
 use topcluster_model::JobId;
 use topcluster_server::DEFAULT_SOCKET;
@@ -101,6 +101,10 @@ pub(crate) fn escaped(text: &str) -> impl std::fmt::Display {
     percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC)
 }
 
+pub(crate) fn path_of(job: &JobRef) -> String {
+    format!("/jobs/{}", escaped(&job.to_string()))
+}
+
 /// Builds a query string from the options that have a value.
 pub(crate) fn query(options: &[(&str, Option<String>)]) -> String {
     let given = options.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
@@ -140,6 +144,10 @@ impl Client {
 
     pub(crate) async fn job(&self, id: JobId) -> Result<JobStatus> {
         self.get(&format!("/jobs/{id}")).await
+    }
+
+    pub(crate) async fn find(&self, job: &JobRef) -> Result<JobStatus> {
+        self.get(&path_of(job)).await
     }
 
     pub(crate) async fn cancel(&self, id: JobId) -> Result<JobStatus> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use reqwest::Response;
 use serde_json::json;
-use topcluster_api::{KeptFile, SentFile};
+use topcluster_api::{JobRef, KeptFile, SentFile};
 use topcluster_jsdl::{Document, JobDescription};
 use topcluster_model::JobId;
 use topcluster_model::staging::{FileKind, Source, Target, Upload};
@@ -22,7 +22,7 @@ const MAX_SENT_FILES: usize = 10_000;
 
 #[derive(clap::Args)]
 pub(crate) struct Fetch {
-    id: JobId,
+    id: JobRef,
     /// Where the files go; a sweep's members each get a directory there
     #[arg(long, value_name = "DIR", default_value = ".")]
     to: PathBuf,
@@ -82,7 +82,7 @@ fn open(path: &Path) -> io::Result<(FileKind, std::fs::File)> {
 
 impl Fetch {
     pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<()> {
-        let files = fetch(client, self.id, &self.to, |_| true).await?;
+        let files = fetch(client, client.find(&self.id).await?.id, &self.to, |_| true).await?;
         Ok(format.print(&json!({ "files": files }), |_| match files.is_empty() {
             true => format!("The master keeps no files of job {}", self.id),
             false => files.iter().map(|file| printable(file)).collect::<Vec<_>>().join("\n"),

@@ -160,7 +160,7 @@ struct Progress {
 
 impl Progress {
     fn update(&mut self, status: &JobStatus) {
-        let message = format!("job {}: {}", status.id, status.detail);
+        let message = format!("job {}: {}", status.label, status.detail);
         if status.state == JobState::Running && status.sweep.is_none() {
             *self = Self::default();
         } else if let Some(spinner) = &self.spinner {

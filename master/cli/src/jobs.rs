@@ -5,18 +5,19 @@ use std::process::ExitCode;
 
 use reqwest::Method;
 use topcluster_api::{
-    Accepted, Explanation, JobNode, JobPage, JobState, JobStatus, Problem, Seconds, SweepSummary,
+    Accepted, Explanation, JobNode, JobPage, JobRef, JobState, JobStatus, Problem, Seconds,
+    SweepSummary,
 };
-use topcluster_model::{JobId, NodeKind, Stream, VmUsage};
+use topcluster_model::{NodeKind, Stream, VmUsage};
 
-use crate::client::{Body, Client, ClientError, escaped};
+use crate::client::{Body, Client, ClientError, escaped, path_of};
 use crate::error::Result;
 use crate::follow;
 use crate::output::{Format, listed, note, printable, word};
 
 #[derive(clap::Args)]
 pub(crate) struct Logs {
-    id: JobId,
+    id: JobRef,
     /// Keep printing until the job has ended
     #[arg(short, long)]
     follow: bool,
@@ -31,7 +32,7 @@ pub(crate) struct Logs {
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub(crate) struct Explain {
-    id: Option<JobId>,
+    id: Option<JobRef>,
     /// The job behind this job of Slurm or PBS
     #[arg(long, value_name = "ID")]
     scheduler_id: Option<String>,
@@ -53,16 +54,28 @@ pub(crate) async fn report(
         format.print(accepted, |accepted| format!("Submitted job {}", accepted.id))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let status = follow::to_end(client, accepted.id, format).await?;
-    match format {
-        Format::Json => format.print(&status, describe)?,
-        Format::Text => note(describe(&status)),
-    }
-    Ok(exit_code(&status))
+    report_end(&follow::to_end(client, accepted.id, format).await?, format)
 }
 
-pub(crate) async fn status(client: &Client, id: JobId, format: Format) -> Result<()> {
-    Ok(format.print(&client.job(id).await?, describe)?)
+pub(crate) fn report_end(status: &JobStatus, format: Format) -> Result<ExitCode> {
+    match format {
+        Format::Json => format.print(status, describe)?,
+        Format::Text => note(describe(status)),
+    }
+    Ok(exit_code(status))
+}
+
+pub(crate) async fn status(client: &Client, wanted: &JobRef, format: Format) -> Result<()> {
+    let job = client.find(wanted).await?;
+    if matches!(wanted, JobRef::Either { .. }) && !job.adopted {
+        let other = JobRef::Scheduler(wanted.to_string());
+        if client.find(&other).await.is_ok_and(|other| other.adopted) {
+            note(format_args!(
+                "note: the scheduler's job {wanted} is another; it is `{other}` here"
+            ));
+        }
+    }
+    Ok(format.print(&job, describe)?)
 }
 
 impl Explain {
@@ -75,35 +88,41 @@ impl Explain {
                     client.get(&format!("/jobs?scheduler_id={}", escaped(&wanted))).await?;
                 let message =
                     format!("there is no job that you may see behind the scheduler's job {wanted}");
-                page.jobs.first().ok_or(ClientError::BadInput(Problem::at(0, message)))?.id
+                page.jobs.first().ok_or(ClientError::BadInput(Problem::at(0, message)))?.id.into()
             }
         };
-        let explanation: Explanation = client.get(&format!("/jobs/{id}/explanation")).await?;
+        let explanation: Explanation = client.get(&format!("{}/explanation", path_of(&id))).await?;
         let text = |it: &Explanation| {
-            format!("Job {id} is {}.\n{}", word(it.state), it.reasons.join("\n"))
+            format!("Job {} is {}.\n{}", it.label, word(it.state), it.reasons.join("\n"))
         };
         Ok(format.print(&explanation, text)?)
     }
 }
 
-pub(crate) async fn wait(client: &Client, ids: &[JobId], format: Format) -> Result<ExitCode> {
+pub(crate) async fn wait(client: &Client, ids: &[JobRef], format: Format) -> Result<ExitCode> {
     let mut ended = Vec::new();
     for id in ids {
-        ended.push(follow::wait(client, *id).await?);
+        ended.push(follow::wait(client, client.find(id).await?.id).await?);
     }
     format.print(&ended, |ended| ended.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
     Ok(ended.iter().find(|job| job.exit_code != Some(0)).map_or(ExitCode::SUCCESS, exit_code))
 }
 
-pub(crate) async fn set_held(client: &Client, id: JobId, held: bool, format: Format) -> Result<()> {
+pub(crate) async fn set_held(
+    client: &Client,
+    id: &JobRef,
+    held: bool,
+    format: Format,
+) -> Result<()> {
     let method = if held { Method::PUT } else { Method::DELETE };
-    client.send(method, &format!("/jobs/{id}/hold"), Body::none()).await?;
+    client.send(method, &format!("{}/hold", path_of(id)), Body::none()).await?;
     Ok(format.done(format_args!("Job {id} is {}", if held { "held" } else { "released" }))?)
 }
 
 impl Logs {
     pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let Self { id, follow, deploy, console } = self;
+        let id = client.find(&id).await?.id;
         match format {
             Format::Text if deploy || console => {
                 let stream = if deploy { Stream::Deploy } else { Stream::Console };
@@ -126,8 +145,8 @@ impl Logs {
 fn describe(job: &JobStatus) -> String {
     let state = word(job.state);
     let detail = if job.detail == state { String::new() } else { format!(": {}", job.detail) };
-    let mut lines = vec![format!("job {} ({}) {state}{detail}", job.id, printable(&job.name))];
-    if let Some(placeholder) = &job.placeholder {
+    let mut lines = vec![format!("job {} ({}) {state}{detail}", job.label, printable(&job.name))];
+    if let Some(placeholder) = job.placeholder.as_ref().filter(|_| !job.adopted) {
         let mut line = format!("  scheduler  job {placeholder}");
         line.extend(job.inner_job.as_ref().map(|id| format!(", inner job {id}")));
         line.extend((job.attempts > 1).then(|| format!(", attempt {}", job.attempts)));
@@ -136,7 +155,10 @@ fn describe(job: &JobStatus) -> String {
     if let Some(SweepSummary { members, first, .. }) = job.sweep {
         lines.push(format!("  members    jobs {first} to {}", first.0 + members - 1));
     }
-    lines.extend(job.member_of.map(|array| format!("  member of  sweep {array}")));
+    if let Some(array) = job.member_of {
+        let index = job.index.map(|index| format!(", index {index}")).unwrap_or_default();
+        lines.push(format!("  member of  sweep {array}{index}, as job {}", job.id));
+    }
     if !job.applications.is_empty() {
         lines.push(format!("  apps       {}", printable(&job.applications.join(", "))));
     }

@@ -34,11 +34,23 @@ impl List {
         if format == Format::Json {
             return print_json(self.pages(client, false)).await;
         }
-        let folds =
-            self.unmade_members(client).await?.is_some_and(|(count, _)| count > MAX_PAGE as u64);
-        let (mut pages, mut table) = (self.pages(client, folds), GrowingTable::new(HEADER));
+        if self.sweep.is_some() {
+            return self.print_members(client).await;
+        }
+        let (mut pages, mut table) = (self.pages(client, false), GrowingTable::new(HEADER));
         while let Some(jobs) = pages.next().await? {
             table.print(jobs.iter().map(row))?;
+        }
+        Ok(table.finish()?)
+    }
+
+    async fn print_members(&self, client: &Client) -> Result<()> {
+        let folds =
+            self.unmade_members(client).await?.is_some_and(|(count, _)| count > MAX_PAGE as u64);
+        let mut table = GrowingTable::new(with_index(HEADER, "INDEX"));
+        let mut pages = self.pages(client, folds);
+        while let Some(jobs) = pages.next().await? {
+            table.print(jobs.iter().map(|job| with_index(row(job), listed(job.index))))?;
         }
         // Ask again, since more members may have been made and listed meanwhile.
         let unmade = if folds { self.unmade_members(client).await? } else { None };
@@ -59,7 +71,7 @@ impl List {
 
     /// Counts the array's members that have not been made, and gives one row for them all, if they
     /// match the filter.
-    async fn unmade_members(&self, client: &Client) -> Result<Option<(u64, [String; 7])>> {
+    async fn unmade_members(&self, client: &Client) -> Result<Option<(u64, [String; 8])>> {
         let Some(id) = self.sweep else { return Ok(None) };
         let job = client.job(id).await?;
         let Some(array) = job.sweep.filter(|array| array.made < array.members) else {
@@ -70,10 +82,13 @@ impl List {
         let matches = self.state.as_ref().is_none_or(|wanted| *wanted == state)
             && self.name.as_ref().is_none_or(|part| job.name.contains(part))
             && self.owner.as_ref().is_none_or(|owner| *owner == job.owner);
-        let ids = format!("{}-{}", array.first.0 + array.made, array.first.0 + array.members - 1);
+        let [first, last] = [array.made, array.members - 1].map(|it| JobId(array.first.0 + it));
+        let (from, to) = (client.job(first).await?.index, client.job(last).await?.index);
+        let (ids, indices) =
+            (format!("{first}-{last}"), format!("{}-{}", listed(from), listed(to)));
         let name = cut(&job.name, NAME_CHARACTERS);
         let row = [ids, name, job.owner, state, "-".into(), "0.0".into(), "-".into()];
-        Ok(matches.then_some((array.members - array.made, row)))
+        Ok(matches.then_some((array.members - array.made, with_index(row, indices))))
     }
 }
 
@@ -90,9 +105,13 @@ async fn print_json(mut pages: Pages<'_>) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}]", before.trim_matches(','))?)
 }
 
+fn with_index<T>([id, name, owner, state, exit, run, nodes]: [T; 7], index: T) -> [T; 8] {
+    [id, name, owner, state, exit, run, index, nodes]
+}
+
 fn row(job: &JobStatus) -> [String; 7] {
     [
-        job.id.to_string(),
+        if job.adopted { job.label.clone() } else { job.id.to_string() },
         cut(&job.name, NAME_CHARACTERS),
         job.owner.clone(),
         word(job.state),

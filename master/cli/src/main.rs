@@ -29,6 +29,7 @@ mod place;
 mod predict;
 mod remote;
 mod replay;
+mod rerun;
 mod run;
 mod sandbox;
 mod service;
@@ -44,7 +45,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use topcluster_model::JobId;
+use topcluster_api::JobRef;
 use topcluster_server::Config;
 
 use client::{Client, Destination};
@@ -122,7 +123,7 @@ enum SiteCommand {
     /// Open a shell on the nodes that a job would get
     Shell(shell::Shell),
     /// Show a job's state, nodes and times
-    Status { id: JobId },
+    Status { id: JobRef },
     /// List your jobs, or as an admin everybody's
     Jobs(list::List),
     /// Print a job's output
@@ -134,12 +135,14 @@ enum SiteCommand {
     /// Wait until jobs have ended, and exit with the first exit code that is not 0
     Wait {
         #[arg(required = true, value_name = "ID")]
-        ids: Vec<JobId>,
+        ids: Vec<JobRef>,
     },
     /// Keep a queued job from starting
-    Hold { id: JobId },
+    Hold { id: JobRef },
     /// Let a held job start
-    Release { id: JobId },
+    Release { id: JobRef },
+    /// Run a failed job again, or the failed members of a sweep, and then the jobs that waited for it
+    Rerun(rerun::Rerun),
     /// Say why a job waits, and why it ran where it did
     Explain(jobs::Explain),
     /// List the site's hosts, or keep jobs off them
@@ -228,14 +231,15 @@ impl SiteCommand {
             Self::Submit(submit) => return submit.execute(client, format).await,
             Self::Shell(shell) => return shell.execute(client).await,
             Self::Fetch(fetch) => fetch.execute(client, format).await?,
-            Self::Status { id } => jobs::status(client, id, format).await?,
+            Self::Status { id } => jobs::status(client, &id, format).await?,
             Self::Jobs(list) => list.execute(client, format).await?,
             Self::Logs(logs) => logs.execute(client, format).await?,
             Self::Cancel(cancel) => cancel.execute(client, format).await?,
             Self::Explain(explain) => explain.execute(client, format).await?,
             Self::Wait { ids } => return jobs::wait(client, &ids, format).await,
-            Self::Hold { id } => jobs::set_held(client, id, true, format).await?,
-            Self::Release { id } => jobs::set_held(client, id, false, format).await?,
+            Self::Hold { id } => jobs::set_held(client, &id, true, format).await?,
+            Self::Release { id } => jobs::set_held(client, &id, false, format).await?,
+            Self::Rerun(rerun) => return rerun.execute(client, format).await,
             Self::Nodes { command } => command.unwrap_or_default().execute(client, format).await?,
             Self::Backup(backup) => backup.execute(client, format).await?,
             Self::Dashboard(dashboard) => dashboard.execute(client, format).await?,

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use topcluster_api::Accepted;
+use topcluster_api::{Accepted, JobRef};
 use topcluster_jsdl::Document;
 use topcluster_model::JobId;
 
@@ -35,10 +35,10 @@ pub(crate) struct Submit {
 pub(crate) struct Terms {
     /// Start only when these jobs have completed, and fail if one does not
     #[arg(long, value_name = "ID,...", value_delimiter = ',')]
-    after_ok: Vec<JobId>,
+    after_ok: Vec<JobRef>,
     /// Start only when these jobs have ended, in whatever way
     #[arg(long, value_name = "ID,...", value_delimiter = ',')]
-    after_any: Vec<JobId>,
+    after_any: Vec<JobRef>,
     /// Do not start until `release`
     #[arg(long)]
     hold: bool,
@@ -53,7 +53,7 @@ pub(crate) struct Terms {
 impl Terms {
     /// The path to which a job with these options is posted.
     pub(crate) fn path(&self) -> String {
-        let ids = |ids: &[JobId]| {
+        let ids = |ids: &[JobRef]| {
             let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();
             (!ids.is_empty()).then(|| ids.join(","))
         };

@@ -16,7 +16,9 @@ use topcluster_protocol::terminal::AdminShell;
 use topcluster_services::views::ServiceStatus;
 use topcluster_services::{HitRate, PlanResult, Service};
 
-use crate::{Dependencies, LinkId, Progress, Receipt, ServiceKey, Size, SizingRequest, Submission};
+use crate::{
+    Dependencies, LinkId, Progress, Receipt, Rerun, ServiceKey, Size, SizingRequest, Submission,
+};
 
 /// The driver has checked that the caller may give it. Reports may be repeated or outdated.
 pub enum Command {
@@ -44,6 +46,8 @@ pub enum Command {
     },
     Hold(JobId),
     Release(JobId),
+    /// Opens what has failed again. The driver gathers one at a time for each owner.
+    Rerun(Box<Rerun>),
     /// Deploys a service, or updates the owner's service of that name. Replies with `Service`.
     Deploy(Submitter, Box<Service>),
     /// Replies with `Service`.

@@ -29,7 +29,7 @@ pub struct Control {
     /// Each owner's open jobs and arrays, without members, by name.
     pub(crate) owned: FxHashMap<Name, BTreeSet<(Name, JobId)>>,
     /// The allocations that serve another job than the one that they are named after.
-    pub(crate) handed_over: FxHashMap<AllocationId, JobId>,
+    pub(crate) handed_over: BTreeMap<AllocationId, JobId>,
     /// By the job that they wait for.
     pub(crate) dependents: BTreeMap<JobId, Vec<JobId>>,
     /// What dependents have yet to hear. A chain of them can be longer than the stack is deep.

@@ -43,6 +43,7 @@ impl Control {
             }
             Command::Hold(id) => self.set_held(id, true)?,
             Command::Release(id) => self.set_held(id, false)?,
+            Command::Rerun(rerun) => self.rerun(*rerun)?,
             Command::Deploy(owner, service) => return self.deploy(&owner, *service),
             Command::Scale(key, hit_rate) => {
                 return self.change_service(key, |it| it.scale(hit_rate));
@@ -74,7 +75,7 @@ impl Control {
             Command::FromScheduler(report) => self.scheduler_said(report),
             Command::Enrolled(place, enrolment) => self.enrol(place, enrolment),
 
-            Command::Recalled(id, progress) => self.announce(id, progress),
+            Command::Recalled(id, progress) => self.recalled(id, progress),
             Command::OrderFailed { allocation, reason } => {
                 self.engine.handle(Event::Fail { allocation, reason });
             }

@@ -10,7 +10,7 @@ use topcluster_model::{JobId, Name};
 use topcluster_protocol::host::MasterToHost;
 use topcluster_services::PlanRequest;
 
-use crate::{Array, GroupingRequest, Job, LinkId, Sample, ServiceKey, Submission};
+use crate::{Array, ArrayTerms, GroupingRequest, Job, LinkId, Sample, ServiceKey, Submission};
 
 pub enum Effect {
     Scheduler(SchedulerCall),
@@ -44,7 +44,8 @@ pub enum Archive {
         owner: Name,
         submission: Arc<Submission>,
     },
-    /// An array's document, which [`crate::Stored`] needs for as long as the array is open.
+    /// An array's document, which [`crate::Stored`] needs for as long as the array is open. A
+    /// rerun needs it later.
     Source {
         id: JobId,
         owner: Name,
@@ -56,8 +57,16 @@ pub enum Archive {
         hash: String,
         bundle: Box<Bundle>,
     },
+    /// What a rerun needs besides the document. It comes before the end of an array that may have one.
+    Terms {
+        id: JobId,
+        owner: Name,
+        terms: Box<ArrayTerms>,
+    },
     EndedJob(Box<Job>),
     EndedArray(Box<Array>),
+    /// A job or an array that had ended is rerun, and leaves the archive.
+    Reopened(JobId),
     Sample(Sample),
 }
 

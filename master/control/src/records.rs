@@ -24,6 +24,8 @@ pub enum RecordKey {
     Array(JobId),
     /// A member that was cancelled before it was made.
     CancelledMember(JobId),
+    /// A member that has ended, and waits to be made again.
+    RerunMember(JobId),
     Job(JobId),
 }
 

@@ -11,7 +11,7 @@ use tracing::error;
 
 use crate::applications::StoredTemplates;
 use crate::arrays::ArrayTerms;
-use crate::{Changes, Config, Control, JobState, Outcome, RecordKey};
+use crate::{Changes, Config, Control, Job, JobState, Outcome, RecordKey};
 
 /// The site went on after the backup, and gave out ids that must not be used again.
 const IDS_SKIPPED_AFTER_RESTORE: u64 = 10_000_000;
@@ -96,6 +96,11 @@ impl Control {
                 let array = self.array_with(*id).map(|array| array.record.id);
                 array.and_then(|it| self.arrays.get_mut(&it)).map(|it| it.cancelled.insert(*id));
             }
+            RecordKey::RerunMember(id) => {
+                let member: Job = read(record)?;
+                let array = member.array.and_then(|array| self.arrays.get_mut(&array));
+                array.map(|array| array.reruns.insert(*id, member));
+            }
             RecordKey::Job(_) => self.add_job(read(record)?),
         }
         Ok(())
@@ -176,6 +181,7 @@ impl Control {
             RecordKey::ArrayTerms(id) => write(self.arrays.get(id)?.terms()),
             RecordKey::Array(id) => write(&self.arrays.get(id)?.record),
             RecordKey::CancelledMember(id) => write(self.array_with(*id)?.cancelled.get(id)?),
+            RecordKey::RerunMember(id) => write(self.array_with(*id)?.reruns.get(id)?),
             RecordKey::Job(id) => write(self.jobs.get(id)?),
         })
     }

@@ -63,7 +63,7 @@ impl Control {
                 .or_else(|| Some(self.arrays.get(&id)?.record.submitted))
         };
         let oldest = self.owned.iter().filter_map(|(owner, jobs)| {
-            Some((owner.clone(), submitted(jobs.iter().map(|(_, id)| *id).min()?)?))
+            Some((owner.clone(), jobs.iter().filter_map(|(_, id)| submitted(*id)).min()?))
         });
         self.emit(Effect::Task(Task::PruneUploads(oldest.collect())));
         self.timers.set(Timer::PruneUploads, self.now + PRUNE_INTERVAL);

@@ -56,6 +56,11 @@ impl Array {
         Ok((Self(runs), (limit > 0).then_some(limit)))
     }
 
+    /// The members of a JSDL sweep have no indices of their own, and are counted from 1.
+    pub fn counting(count: u64) -> Self {
+        Self(vec![Run { first: 1, step: 1, count }])
+    }
+
     pub(crate) fn len(&self) -> u64 {
         self.0.iter().map(|run| run.count).sum()
     }

@@ -49,9 +49,14 @@ impl Master {
 
     /// Finds a job or an array, whether it is open or has ended.
     pub(crate) async fn entry(&self, id: JobId) -> Result<Option<Entry>, MasterError> {
-        match self.state.read(move |control| control.find(id)).await? {
-            None => self.stored(move |archive| archive.entry(id)).await,
-            open => Ok(open),
+        let find = move |control: &Control| control.find(id);
+        if let Some(open) = self.state.read(find).await? {
+            return Ok(Some(open));
+        }
+        match self.stored(move |archive| archive.entry(id)).await? {
+            // A rerun may have taken it out of the archive meanwhile.
+            None => self.state.read(find).await,
+            ended => Ok(ended),
         }
     }
 
@@ -70,11 +75,14 @@ impl Master {
         let missing = Vec::from_iter(open.iter().filter_map(|found| found.as_ref().err().copied()));
         let mut ended = Vec::new().into_iter();
         if !missing.is_empty() {
-            let entries =
-                self.stored(|archive| missing.into_iter().map(|id| archive.entry(id)).collect());
-            let entries: Vec<Option<Entry>> = entries.await?;
+            let entries = self.stored(|archive| {
+                missing.into_iter().map(|id| Ok((id, archive.entry(id)?))).collect()
+            });
+            let entries: Vec<(JobId, Option<Entry>)> = entries.await?;
             let views = move |control: &Control| {
-                Vec::from_iter(entries.iter().map(|it| Some(view(control, it.as_ref()?))))
+                // A rerun may have taken one out of the archive meanwhile.
+                let found = entries.into_iter().map(|(id, it)| it.or_else(|| control.find(id)));
+                Vec::from_iter(found.map(|it| Some(view(control, &it?))))
             };
             ended = self.state.peek(views).await?.into_iter();
         }

@@ -15,6 +15,10 @@ pub(crate) enum Subject {
         owner: String,
         key: String,
     },
+    /// Each of these must see what the last has opened.
+    Reruns {
+        owner: String,
+    },
     Uploads {
         owner: String,
     },

@@ -22,7 +22,7 @@ pub struct Dependencies {
     /// It also waits for the owner's earlier jobs of the same name.
     pub singleton: bool,
     /// The scheduler waits for these, which are in its own words.
-    pub(crate) in_scheduler: Option<String>,
+    pub in_scheduler: Option<String>,
     /// The indices of the arrays that are named.
     indices: BTreeMap<JobId, topcluster_jsdl::Array>,
 }
@@ -88,6 +88,19 @@ impl Dependencies {
         Ok(found)
     }
 
+    /// Has the scheduler wait for its job with this id to complete, or else only to end.
+    pub fn add_in_scheduler(&mut self, id: &str, condition: Condition) -> Result<(), CommandError> {
+        let kind = if condition == Condition::Completed { "afterok" } else { "afterany" };
+        self.in_scheduler = Some(match self.in_scheduler.take() {
+            Some(terms) if terms.contains('?') => {
+                return Err(refused(0, format!("`?` cannot be combined with `{kind}:{id}`")));
+            }
+            Some(terms) => format!("{terms},{kind}:{id}"),
+            None => format!("{kind}:{id}"),
+        });
+        Ok(())
+    }
+
     /// Gives no dependency for a job of the scheduler's own.
     fn resolve(&mut self, term: &Term, meanings: Meanings) -> Result<Option<Dependency>, BadTerm> {
         let Meanings { by_own_id, by_placeholder, is_in_scheduler } = meanings;
@@ -131,10 +144,10 @@ impl Dependencies {
     pub(super) fn into_blockers(self, held: bool) -> Blockers {
         Blockers {
             held,
-            restored: false,
             after: self.all,
             after_any: self.any,
             singleton: self.singleton,
+            ..Blockers::default()
         }
     }
 }

@@ -65,15 +65,7 @@ impl Control {
             }),
             ..self.new_array(id, name, demand, document.job_count(), blockers)
         };
-        let (members, cancelled) = Default::default();
-        self.add_array(OpenArray {
-            record,
-            document: Some(document),
-            offer,
-            counterparts,
-            members,
-            cancelled,
-        });
+        self.add_array(OpenArray::new(record, Some(document), offer, counterparts));
         self.changed(RecordKey::ArrayTerms(id));
         self.await_dependencies(id);
         Ok(Accepted { id, warnings })

@@ -1,6 +1,6 @@
 //! An array's record, and what the master keeps beside it while the array is open.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -69,8 +69,9 @@ pub(crate) struct Counterparts {
     pub(crate) indices: Option<topcluster_jsdl::Array>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct ArrayTerms {
+/// What an array was accepted with.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ArrayTerms {
     pub(crate) offer: StoredOffer,
     pub(crate) counterparts: Vec<Counterparts>,
 }
@@ -86,6 +87,8 @@ pub(crate) struct OpenArray {
     pub(crate) members: BTreeSet<JobId>,
     /// The unmade members that have been cancelled one by one.
     pub(crate) cancelled: BTreeSet<JobId>,
+    /// The members that are rerun, until they are made again. They go before the unmade ones.
+    pub(crate) reruns: BTreeMap<JobId, Job>,
 }
 
 impl Array {
@@ -95,6 +98,10 @@ impl Array {
 
     pub(crate) fn member(&self, place: u64) -> JobId {
         JobId(self.id.0 + 1 + place)
+    }
+
+    pub(crate) fn place_of(&self, member: JobId) -> u64 {
+        member.0 - self.member(0).0
     }
 
     pub(crate) fn unmade(&self) -> Range<JobId> {
@@ -117,17 +124,36 @@ impl Array {
         }
     }
 
+    pub fn failed_dependencies(&self) -> Vec<JobId> {
+        self.blockers.failed_dependencies().collect()
+    }
+
+    /// How the array ended, or will once its open members have.
+    pub(crate) fn outcome(&self) -> Option<&Outcome> {
+        match &self.state {
+            ArrayState::Open => None,
+            ArrayState::Stopped { outcome, .. } | ArrayState::Ended { outcome, .. } => {
+                Some(outcome)
+            }
+        }
+    }
+
+    /// The state of a member that has yet to be made.
+    fn waiting(&self) -> JobState {
+        if self.blockers.is_empty() { JobState::Queued } else { JobState::Blocked(Box::default()) }
+    }
+
     /// What users see of a member that has not been made.
     pub fn unmade_member(&self, id: JobId) -> Option<Job> {
         let state = match self.state {
             _ if !self.is_unmade(id) => return None,
-            ArrayState::Open if self.blockers.is_empty() => JobState::Queued,
-            ArrayState::Open => JobState::Blocked(Box::default()),
+            ArrayState::Open => self.waiting(),
             ArrayState::Stopped { at, .. } | ArrayState::Ended { at, .. } => {
                 JobState::Ended(Box::new(End {
                     outcome: Outcome::Cancelled,
                     at,
                     run: Run::default(),
+                    blockers: None,
                 }))
             }
         };
@@ -137,17 +163,45 @@ impl Array {
 }
 
 impl OpenArray {
+    pub(crate) fn new(
+        record: Array,
+        document: Option<Arc<Document>>,
+        offer: Arc<Offer>,
+        counterparts: Vec<Counterparts>,
+    ) -> Self {
+        let (members, cancelled, reruns) = Default::default();
+        Self { record, document, offer, counterparts, members, cancelled, reruns }
+    }
+
+    /// A member that waits to be made, for the first time or again, or was given up with the rest.
+    pub(crate) fn unmade_member(&self, id: JobId) -> Option<Job> {
+        match self.reruns.get(&id) {
+            Some(member) => Some(Job { state: self.record.waiting(), ..member.clone() }),
+            None => self.record.unmade_member(id).filter(|_| !self.cancelled.contains(&id)),
+        }
+    }
+
     pub(crate) fn terms(&self) -> ArrayTerms {
         ArrayTerms { offer: self.offer.stored(), counterparts: self.counterparts.clone() }
     }
 
     pub(crate) fn will_make(&self, id: JobId) -> bool {
         self.record.is_open() && self.record.is_unmade(id) && !self.cancelled.contains(&id)
+            || self.reruns.contains_key(&id)
+    }
+
+    /// Whether a member has neither had its turn nor been cancelled alone.
+    pub(crate) fn has_unmade(&self) -> bool {
+        let Array { made, count, .. } = self.record;
+        made + (self.cancelled.len() as u64) < count
     }
 
     pub(crate) fn will_make_more(&self) -> bool {
-        let Array { made, count, .. } = self.record;
-        self.record.is_open() && made + (self.cancelled.len() as u64) < count
+        self.record.is_open() && self.has_unmade() || !self.reruns.is_empty()
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        self.will_make_more() || !self.members.is_empty()
     }
 
     pub(crate) fn member_ended(&mut self, id: JobId, outcome: &Outcome) {

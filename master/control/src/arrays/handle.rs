@@ -75,14 +75,14 @@ impl Control {
     }
 
     pub(crate) fn handle_ended(&mut self, alloc: &Allocation) {
-        let Some(array) = self.array_mut(alloc.id.job) else { return };
+        let array = self.array_mut(alloc.id.job).filter(|array| array.record.handle.is_some());
+        let Some(array) = array else { return };
         let is_wanted =
             array.record.scheduler_id.is_none() && alloc.ending() == Some(&Ending::Withdrawn);
         let next =
             Handle { attempt: alloc.id.number + 1, is_submitted: false, unpadded: alloc.unpadded };
         array.record.handle = is_wanted.then_some(next);
-        let has_work = array.will_make_more() || !array.members.is_empty();
-        if has_work && alloc.ending() == Some(&Ending::Cancelled) {
+        if array.has_work() && alloc.ending() == Some(&Ending::Cancelled) {
             self.arrays_to_cancel.push(alloc.id.job);
         }
     }

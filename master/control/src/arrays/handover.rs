@@ -1,6 +1,6 @@
 //! Giving an allocation to the next member when one has run in it.
 
-use topcluster_engine::{AllocationId, Demand, Event};
+use topcluster_engine::{AllocationId, Demand, Event, Time};
 use topcluster_model::{Exit, JobId};
 
 use crate::jobs::{Allocated, Handover};
@@ -49,13 +49,14 @@ impl Control {
             return None;
         }
         let alloc = self.engine.allocation(allocation)?.clone();
+        let bound = alloc.marks.bound?;
         let (demand, run) = (alloc.demand.clone(), self.job(from)?.run_in(alloc));
         let handover = Some(Handover { from, at: self.now });
         let allocated = Allocated { handover, ..Allocated::new(allocation) };
-        match self.next_member(array).filter(|next| next.demand == *demand) {
+        match self.next_member(array, Some(bound)).filter(|next| next.admitted.demand == *demand) {
             Some(next) => self.make_member(array, next, Some(allocated)),
             None => {
-                let waiting = self.waiting_member(array, &demand)?;
+                let waiting = self.waiting_member(array, &demand, bound)?;
                 self.give_up_turn(waiting);
                 self.job_mut(waiting)?.state = JobState::Allocated(allocated);
                 self.handed_over.insert(allocation, waiting);
@@ -67,7 +68,7 @@ impl Control {
     }
 
     /// Taking one of these spares the last members their wait for allocations of their own.
-    fn waiting_member(&self, array: JobId, like: &Demand) -> Option<JobId> {
+    fn waiting_member(&self, array: JobId, like: &Demand, bound: Time) -> Option<JobId> {
         let waits = |job: &&Job| match self.allocation_of(job) {
             Some(alloc) => alloc.is_pending() && !alloc.in_doubt,
             None => matches!(job.state, JobState::Queued),
@@ -75,7 +76,7 @@ impl Control {
         let members = self.arrays.get(&array)?.members.iter().filter_map(|id| self.job(*id));
         members
             .filter(waits)
-            .find(|job| job.faults.is_empty() && *job.demand == *like)
+            .find(|job| job.faults.is_empty() && *job.demand == *like && job.may_take_over(bound))
             .map(|job| job.id)
     }
 }

@@ -56,8 +56,7 @@ impl Control {
         }
         let ArrayTerms { offer, counterparts } = terms.unwrap_or_default();
         let (document, offer) = (document.ok(), templates.restore(offer));
-        let (members, cancelled) = Default::default();
-        self.add_array(OpenArray { record, document, offer, counterparts, members, cancelled });
+        self.add_array(OpenArray::new(record, document, offer, counterparts));
     }
 
     /// Gives up the members that have not been made. The first reason stands.
@@ -79,7 +78,7 @@ impl Control {
             let running = allocations.filter(|alloc| alloc.launched).count();
             let wanted = record.max_running.min(running + running.max(WAITING_MEMBERS));
             for _ in members.len()..wanted {
-                let Some(next) = self.next_member(id) else { break };
+                let Some(next) = self.next_member(id, None) else { break };
                 self.make_member(id, next, None);
             }
         }
@@ -98,7 +97,12 @@ impl Control {
         if !self.release_handle(id) {
             return;
         }
-        let Some(OpenArray { mut record, cancelled, .. }) = self.arrays.remove(&id) else { return };
+        let Some(array) = self.arrays.remove(&id) else { return };
+        if array.record.completed < array.record.count && array.document.is_some() {
+            let owner = array.record.demand.owner.clone();
+            self.archive(Archive::Terms { id, owner, terms: Box::new(array.terms()) });
+        }
+        let OpenArray { mut record, cancelled, .. } = array;
         let outcome = match record.state {
             ArrayState::Stopped { outcome, .. } => outcome,
             _ if record.completed == record.count => Outcome::Exited(Exit::Code(0)),

@@ -16,5 +16,5 @@ mod handover;
 mod life;
 mod members;
 
-pub use array::Array;
-pub(crate) use array::{ArrayState, ArrayTerms, Counterparts, Handle, OpenArray};
+pub use array::{Array, ArrayTerms};
+pub(crate) use array::{ArrayState, Counterparts, Handle, OpenArray};

@@ -18,6 +18,10 @@ pub struct Blockers {
     pub(crate) after_any: Vec<Dependency>,
     /// The job also waits for its owner's earlier jobs of the same name, one at a time.
     pub(crate) singleton: bool,
+    /// Those of `after_any` that can no longer be met, unless their jobs are rerun.
+    pub(crate) missed: Vec<Dependency>,
+    /// The job whose failure has ended this one.
+    pub(crate) failed_by: Option<JobId>,
 }
 
 /// As much of a job's life as others can depend on.
@@ -69,10 +73,23 @@ impl Blockers {
         }
         if self.after_any.iter().any(|it| met(it) == Some(true)) {
             self.after_any.clear();
+            self.missed.clear();
         }
         self.after.retain(|it| met(it).is_none());
-        self.after_any.retain(|it| met(it).is_none());
+        self.missed.extend(self.after_any.extract_if(.., |it| met(it).is_some()));
         true
+    }
+
+    /// The jobs of which a rerun would give this one another chance.
+    pub(crate) fn failed_dependencies(&self) -> impl Iterator<Item = JobId> {
+        let missed = self.missed.iter().filter(|_| self.failed_by.is_some());
+        missed.map(|dependency| dependency.job).chain(self.failed_by)
+    }
+
+    /// For a rerun, which waits for whatever had not been met.
+    pub(crate) fn renew(&mut self) {
+        self.after_any.append(&mut self.missed);
+        (self.restored, self.failed_by) = (false, None);
     }
 }
 

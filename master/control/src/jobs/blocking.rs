@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use topcluster_engine::{Ending, Event};
-use topcluster_model::{Condition, Dependency, JobId};
+use topcluster_model::{Condition, Dependency, JobId, Name};
 
 use super::Blockers;
 use crate::{CommandError, Control, Effect, JobState, Outcome, Progress};
@@ -123,6 +123,13 @@ impl Control {
         (earlier_name == name).then_some(*earlier)
     }
 
+    /// After a rerun, those that still wait in the master may have earlier namesakes again.
+    pub(crate) fn review_singletons(&mut self, owner: &Name) {
+        let owned = self.owned.get(owner).into_iter().flatten().map(|(_, id)| *id);
+        let singletons = owned.filter(|id| self.blockers(*id).is_some_and(|it| it.singleton));
+        Vec::from_iter(singletons).into_iter().for_each(|id| self.change_blockers(id, |_| {}));
+    }
+
     /// Finds out how far the jobs are that a new or a restored job depends on.
     pub(crate) fn await_dependencies(&mut self, id: JobId) {
         let Some(blockers) = self.blockers(id) else { return };
@@ -156,6 +163,13 @@ impl Control {
         }
     }
 
+    /// The archive's answer is outdated if the job has been rerun since it was asked for.
+    pub(crate) fn recalled(&mut self, id: JobId, progress: Progress) {
+        if self.find(id).is_none_or(|entry| entry.outcome().is_some()) {
+            self.announce(id, progress);
+        }
+    }
+
     pub(crate) fn tell_dependents(&mut self, other: JobId, progress: Progress) {
         for id in self.dependents.remove(&other).unwrap_or_default() {
             let Some(mut blockers) = self.blockers(id).cloned() else { continue };
@@ -166,6 +180,9 @@ impl Control {
                 } else {
                     "did not complete"
                 };
+                if let Some(blockers) = self.block(id).filter(|_| progress == Progress::Failed) {
+                    blockers.failed_by = Some(other);
+                }
                 self.abort(id, Outcome::Failed(format!("job {other}, which it depends on, {how}")));
                 continue;
             }

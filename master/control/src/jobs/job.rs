@@ -33,6 +33,15 @@ pub struct Job {
     pub unpadded: Padding,
     /// The scheduler gave hosts to an earlier attempt, and so had let it past its dependencies.
     pub was_started: bool,
+    /// Present if the job has ended before, and was rerun.
+    pub(crate) earlier: Option<Box<Earlier>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Earlier {
+    /// Before all of its reruns together.
+    pub(crate) attempts: usize,
+    pub(crate) outcome: Outcome,
 }
 
 /// The `jobs` module shows how these follow each other.
@@ -71,6 +80,8 @@ pub struct End {
     pub outcome: Outcome,
     pub at: Time,
     pub run: Run,
+    /// What the job still waited for, and a rerun would.
+    pub(crate) blockers: Option<Box<Blockers>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,7 +122,38 @@ impl Job {
             requeues: 0,
             unpadded: Padding::default(),
             was_started: false,
+            earlier: None,
         }
+    }
+
+    /// A job that has ended, as it is when it has been submitted again at this time.
+    pub(crate) fn again(self, now: Time) -> Self {
+        let attempts = self.attempts();
+        let JobState::Ended(end) = self.state else { return self };
+        let End { outcome, run, blockers, .. } = *end;
+        let attempts = attempts - usize::from(run.placeholder.is_none());
+        let mut blockers = blockers.unwrap_or_default();
+        blockers.renew();
+        Self {
+            array: self.array,
+            forecast: self.forecast,
+            state: JobState::Blocked(blockers),
+            // Hosts refuse a number that they have seen replaced, and the earlier logs keep theirs.
+            attempt: self.attempt + 1,
+            was_started: self.was_started || run.marks.bound.is_some(),
+            earlier: Some(Box::new(Earlier { attempts, outcome })),
+            ..Self::new(self.id, self.name, self.demand, now)
+        }
+    }
+
+    /// A node tells members apart by their ids, so one that is rerun must not come back to an
+    /// allocation in which it may have run. `bound` is when the allocation got its hosts.
+    pub(crate) fn may_take_over(&self, bound: Time) -> bool {
+        self.earlier.is_none() || self.submitted < bound
+    }
+
+    pub(crate) fn attempts_before_rerun(&self) -> usize {
+        self.earlier.as_ref().map_or(0, |earlier| earlier.attempts)
     }
 
     /// The attempt under which the job's output and files are kept.
@@ -121,7 +163,7 @@ impl Job {
 
     /// A placeholder that was withdrawn does not count.
     pub fn attempts(&self) -> usize {
-        self.faults.len() + 1
+        self.attempts_before_rerun() + self.faults.len() + 1
     }
 
     pub fn allocation(&self) -> Option<AllocationId> {
@@ -136,6 +178,11 @@ impl Job {
             JobState::Ended(end) => Some(end),
             _ => None,
         }
+    }
+
+    pub fn failed_dependencies(&self) -> Vec<JobId> {
+        let blockers = self.end().and_then(|end| end.blockers.as_deref());
+        blockers.into_iter().flat_map(Blockers::failed_dependencies).collect()
     }
 
     /// The job's part of what its allocation has done.

@@ -90,7 +90,10 @@ impl Control {
         }
         let (served, max_requeues) =
             (self.job_in(alloc.id).map(|job| job.id), self.config.engine.max_requeues);
-        self.handed_over.remove(&alloc.id);
+        if self.handed_over.remove(&alloc.id).is_some() {
+            // The member that it is named after may wait to be rerun.
+            self.arrays_to_review.extend(self.array_with(alloc.id.job).map(|it| it.record.id));
+        }
         let is_lost_node = alloc.in_doubt && self.services.has_node(alloc.id.job);
         let Some((job, ending)) = served.and_then(|id| self.job_mut(id)).zip(alloc.ending()) else {
             return self.handle_ended(&alloc);
@@ -151,6 +154,7 @@ impl Control {
 
     pub(crate) fn cancel_if_queued(&mut self, id: JobId) {
         let members = self.members_of(id);
+        self.cancel_reruns(id);
         match self.arrays.get(&id).map(|array| &array.record) {
             Some(array) if array.made < array.count => self.stop_array(id, Outcome::Cancelled),
             None if self.job(id).is_none_or(|job| !self.has_nodes(job)) => self.cancel(id),
@@ -163,6 +167,7 @@ impl Control {
     pub(crate) fn abort(&mut self, id: JobId, outcome: Outcome) {
         if self.arrays.contains_key(&id) {
             self.stop_array(id, outcome);
+            self.cancel_reruns(id);
             return self.members_of(id).into_iter().for_each(|member| self.cancel(member));
         }
         match self.job(id).map(Job::allocation) {
@@ -186,7 +191,11 @@ impl Control {
     /// The job is not, or no longer, among the open ones.
     pub(crate) fn record_end(&mut self, mut job: Box<Job>, outcome: Outcome, mut run: Run) {
         run.marks.stopped.get_or_insert(self.now);
-        let end = End { outcome, at: self.now, run };
+        let blockers = match &job.state {
+            JobState::Blocked(blockers) if !blockers.is_empty() => Some(blockers.clone()),
+            _ => None,
+        };
+        let end = End { outcome, at: self.now, run, blockers };
         self.totals.counters.count(&job, &end);
         self.learn_from(&job, &end);
         self.services.node_ended(job.id, &end.outcome);

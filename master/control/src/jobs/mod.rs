@@ -9,7 +9,8 @@
 //! ```
 //!
 //! A job that is cancelled while `Blocked` or `Queued` ends at once. An `Allocated` job ends when
-//! its allocation has given everything back, or has been handed over to the next member.
+//! its allocation has given everything back, or has been handed over to the next member. A rerun takes
+//! a job that has ended back to `Blocked`.
 
 mod blockers;
 mod blocking;
@@ -18,5 +19,5 @@ mod life;
 
 pub(crate) use blockers::Blockers;
 pub use blockers::Progress;
-pub(crate) use job::{Allocated, End, Handover, Run};
+pub(crate) use job::{Allocated, Earlier, End, Handover, Run};
 pub use job::{Job, JobState, Outcome};

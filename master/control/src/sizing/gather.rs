@@ -74,7 +74,7 @@ impl Control {
     }
 
     /// A job that ran into its wall time counts too, or a model that is far too hopeful would stay so.
-    pub(crate) fn learn_from(&mut self, job: &Job, End { outcome, at, run }: &End) {
+    pub(crate) fn learn_from(&mut self, job: &Job, End { outcome, at, run, .. }: &End) {
         let (
             Some(forecast),
             Some(started),

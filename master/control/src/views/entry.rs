@@ -1,6 +1,6 @@
 //! Whatever users know by a job id.
 
-use topcluster_engine::Demand;
+use topcluster_engine::{Demand, Time};
 use topcluster_model::{AttemptId, JobId};
 
 use crate::{Array, Job};
@@ -31,6 +31,21 @@ impl Entry {
         match self {
             Self::Job(job) => job.array,
             Self::Array(_) => None,
+        }
+    }
+
+    pub fn ended_at(&self) -> Option<Time> {
+        match self {
+            Self::Job(job) => job.end().map(|end| end.at),
+            Self::Array(array) => array.end().map(|(_, at)| at),
+        }
+    }
+
+    /// If it failed because others did, those of which a rerun opens it too.
+    pub fn failed_dependencies(&self) -> Vec<JobId> {
+        match self {
+            Self::Job(job) => job.failed_dependencies(),
+            Self::Array(array) => array.failed_dependencies(),
         }
     }
 

@@ -4,7 +4,7 @@ use topcluster_api::Explanation;
 use topcluster_engine::{App, Node, Placement};
 use topcluster_model::{InstallMethod, Obtained};
 
-use crate::jobs::Run;
+use crate::jobs::{Earlier, Run};
 use crate::{Control, Entry, Job};
 
 impl Control {
@@ -21,20 +21,22 @@ impl Control {
             true => format!("It has ended: {}.", status.detail),
             false => format!("Now, for {} s: {}.", (self.now - since).as_secs(), status.detail),
         });
-        Explanation { id: status.id, state: status.state, reasons }
+        Explanation { id: status.id, label: status.label, state: status.state, reasons }
     }
 
     fn explain_job(&self, job: &Job, run: &Run) -> Vec<String> {
-        let faults = (1..).zip(&job.faults);
-        let mut reasons = Vec::from_iter(
+        let rerun =
+            |earlier: &Earlier| format!("It was rerun, after this end: {}.", earlier.outcome);
+        let mut reasons = Vec::from_iter(job.earlier.as_deref().map(rerun));
+        let faults = (job.attempts_before_rerun() + 1..).zip(&job.faults);
+        reasons.extend(
             faults.map(|(number, fault)| format!("Attempt {number} was given up: {fault}.")),
         );
         reasons.extend(job.forecast.as_ref().map(|forecast| forecast.explain()));
-        reasons.extend(
-            run.placeholder
-                .as_ref()
-                .map(|id| format!("Its placeholder is the scheduler's job {id}.")),
-        );
+        reasons.extend(run.placeholder.as_ref().map(|id| match job.id.is_adopted() {
+            true => format!("It is the scheduler's own job {id}, which asked for its nodes there."),
+            false => format!("Its placeholder is the scheduler's job {id}."),
+        }));
         let waits = self.allocation_of(job).is_some_and(|alloc| alloc.waits_for_qualified_hosts());
         let remarks = [
             (

@@ -2,9 +2,11 @@
 
 use std::time::SystemTime;
 
-use topcluster_api::{self as api, Installed, JobNode, JobStatus, SweepSummary};
+use topcluster_api::{
+    self as api, Installed, JobNode, JobRef, JobStatus, SweepSummary, without_server,
+};
 use topcluster_engine::{Allocation, AllocationState, Node, Wait};
-use topcluster_model::{Exit, InstallMethod, JobId, Name, Obtained};
+use topcluster_model::{Exit, InstallMethod, JobId, Name, Obtained, SchedulerKind};
 
 use crate::arrays::ArrayState;
 use crate::jobs::Run;
@@ -16,11 +18,7 @@ impl Control {
         match (self.job(id), self.array_with(id)) {
             (Some(job), _) => Some(Entry::Job(job.clone())),
             (_, Some(array)) if array.record.id == id => Some(Entry::Array(array.record.clone())),
-            (_, array) => array
-                .filter(|it| !it.cancelled.contains(&id))?
-                .record
-                .unmade_member(id)
-                .map(Entry::Job),
+            (_, array) => array?.unmade_member(id).map(Entry::Job),
         }
     }
 
@@ -28,6 +26,32 @@ impl Control {
     pub fn job_with_scheduler_id(&self, id: &str) -> Option<JobId> {
         let allocation = self.engine.allocation_with_scheduler_id(id)?;
         Some(self.job_in(allocation).map_or(allocation.job, |job| job.id))
+    }
+
+    /// The open adopted job that has this id in the scheduler, which may leave out PBS's server.
+    pub fn adopted_job(&self, id: &str) -> Option<JobId> {
+        let exact = self.job_with_scheduler_id(id).filter(|job| job.is_adopted());
+        if exact.is_some() || self.config.scheduler != Some(SchedulerKind::Pbs) {
+            return exact;
+        }
+        let allocations = self.engine.allocations().filter(|alloc| {
+            alloc.id.job.is_adopted()
+                && alloc.placeholder.id.as_deref().is_some_and(|it| without_server(it) == id)
+        });
+        allocations.map(|alloc| alloc.id.job).max()
+    }
+
+    /// An adopted job goes by the scheduler's id, which is marked if it could be one of ours.
+    fn label(&self, id: JobId, run: &Run) -> String {
+        let Some(name) = run.placeholder.as_deref().filter(|_| id.is_adopted()) else {
+            return id.to_string();
+        };
+        match name.parse() {
+            Ok(JobRef::Either { id, .. }) if id.0 <= self.totals.last_job => {
+                JobRef::Scheduler(name.into()).to_string()
+            }
+            _ => name.into(),
+        }
     }
 
     /// The open jobs and arrays in this state, without members, in no order.
@@ -47,7 +71,8 @@ impl Control {
             .collect()
     }
 
-    /// The entry must be fresh from [`Control::find`], or have ended.
+    /// The entry must be fresh from [`Control::find`], or have ended. The driver adds a member's
+    /// index, since it has the array's submission.
     pub fn status(&self, entry: &Entry) -> JobStatus {
         let (run, outcome) = (self.run_of(entry), entry.outcome());
         let (name, submitted, job, array) = match entry {
@@ -55,8 +80,11 @@ impl Control {
             Entry::Array(array) => (&array.name, array.submitted, None, Some(array)),
         };
         let seconds = run.seconds(submitted, self.now);
+        let id = entry.attempt().job;
         JobStatus {
-            id: entry.attempt().job,
+            id,
+            label: self.label(id, &run),
+            adopted: id.is_adopted(),
             name: name.to_string(),
             owner: entry.demand().owner.to_string(),
             applications: Vec::from_iter(
@@ -79,6 +107,7 @@ impl Control {
             prediction: job.and_then(|job| Some(job.forecast.as_ref()?.beside(seconds.run))),
             sweep: array.map(|array| self.summary(array)),
             member_of: entry.member_of(),
+            index: None,
         }
     }
 
@@ -102,9 +131,10 @@ impl Control {
         let open = members.filter_map(|id| self.job(*id));
         let running = open.clone().filter(|job| self.has_nodes(job)).count() as u64;
         let Array { count, made, completed, failed, .. } = *array;
+        let reruns = self.arrays.get(&array.id).map_or(0, |open| open.reruns.len());
         let cancelled = match array.state {
             ArrayState::Open => array.cancelled,
-            _ => count.saturating_sub(completed + failed + open.count() as u64),
+            _ => count.saturating_sub(completed + failed + (open.count() + reruns) as u64),
         };
         let queued = count.saturating_sub(running + completed + failed + cancelled);
         SweepSummary {
@@ -155,6 +185,9 @@ impl Control {
             (JobState::Blocked(blockers), _) => blockers.to_string(),
             (JobState::Allocated(_), _) => {
                 self.allocation_of(job).map(allocation_detail).unwrap_or_default()
+            }
+            _ if self.has_lent_allocation(job.id) => {
+                "waiting for the member that took over its earlier placeholder to end".into()
             }
             _ if self.engine.is_paused() => "an admin has paused all starts".into(),
             (_, Some(Wait::Hosts)) => "too few of the hosts that could run it are up".into(),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use topcluster_control::{
-    Command, CommandError, Config, Dependencies, Entry, Job, JobState, KnownJob, Meanings, Outcome,
-    Reply, SiteSecret, Submit, Submitter,
+    Command, CommandError, Config, Dependencies, Entry, History, Job, JobState, KnownJob, Meanings,
+    Outcome, Reply, Rerun, SiteSecret, Submit, Submitter,
 };
 use topcluster_engine::{
     Allocation, AllocationId, AllocationState, Demand, Engine, HostId, Node, ReleaseStage,
@@ -32,8 +32,10 @@ pub(crate) struct Ledger {
     /// The allocation in which each job was last seen to have nodes, and to be launched.
     pub(crate) bound: BTreeMap<JobId, AllocationId>,
     pub(crate) launched: BTreeMap<JobId, AllocationId>,
-    /// The jobs that may run again, since a restored backup has held them.
+    /// The jobs that may run again, since they are rerun or a restored backup has held them.
     pub(crate) forgiven: BTreeSet<JobId>,
+    /// The jobs and arrays of which anything was rerun, and whose earlier ends have let others start.
+    pub(crate) rerun: BTreeSet<JobId>,
 }
 
 #[derive(Clone, Default)]
@@ -252,14 +254,41 @@ impl Harness {
         self.try_send("alice", text).unwrap()
     }
 
+    /// Gives the dependents that wait again.
+    pub(crate) fn try_rerun(
+        &mut self,
+        id: JobId,
+        with_cancelled: bool,
+    ) -> Result<Vec<JobId>, CommandError> {
+        self.flush();
+        self.check_books();
+        let entry = self.entry(id);
+        let owner = submitter(&entry.demand().owner);
+        let rerun = Rerun::gather(self.store(), owner, &entry, with_cancelled)?;
+        let dependents = Vec::from_iter(rerun.dependents.iter().copied());
+        self.try_tell(Command::Rerun(Box::new(rerun)))?;
+        self.ledger.rerun.insert(id);
+        for id in std::mem::take(&mut self.behaviour.reopened) {
+            let (whole, is_held) =
+                (self.entry(id).member_of().unwrap_or(id), self.detail(id).starts_with("held"));
+            self.ledger.rerun.insert(whole);
+            self.ledger.forgiven.insert(id);
+            if let Some(terms) = self.ledger.accepted.get_mut(&id) {
+                // A hold that came while the job was being cancelled has had no effect.
+                terms.is_held &= is_held;
+                self.ledger.open.insert(id);
+            }
+        }
+        Ok(dependents)
+    }
+
+    pub(crate) fn rerun(&mut self, id: JobId) -> Vec<JobId> {
+        self.try_rerun(id, false).unwrap()
+    }
+
     /// Panics for a job that has been lost.
     pub(crate) fn entry(&self, id: JobId) -> Entry {
-        let store = self.store.as_ref().unwrap();
-        let archived = || match (store.jobs.get(&id), store.arrays.range(..=id).next_back()) {
-            (Some(job), _) => Some(Entry::Job((**job).clone())),
-            (_, Some((_, array))) if array.id == id => Some(Entry::Array((**array).clone())),
-            (_, array) => array?.1.unmade_member(id).map(Entry::Job),
-        };
+        let archived = || self.store.as_ref().unwrap().entry(id).unwrap();
         self.control().find(id).or_else(archived).unwrap_or_else(|| panic!("job {id} was lost"))
     }
 

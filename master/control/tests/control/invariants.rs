@@ -47,7 +47,10 @@ impl Harness {
             job.id
         );
         assert!(
-            terms.namesakes.iter().all(|it| self.behaviour.ended.contains(it)),
+            terms
+                .namesakes
+                .iter()
+                .all(|it| self.behaviour.ended.contains(it) || self.ledger.rerun.contains(it)),
             "{} is no singleton",
             job.id
         );
@@ -69,7 +72,9 @@ impl Harness {
         let ended_in = entry.outcome().map(|outcome| outcome.state());
         let has_started =
             |id| self.ledger.bound.contains_key(&id) || self.entry(id).outcome().is_some();
+        let was_rerun = self.ledger.rerun.contains(&entry.member_of().unwrap_or(id));
         match (condition, &entry) {
+            (Condition::Started | Condition::Ended | Condition::Failed, _) if was_rerun => true,
             (Condition::Started, Entry::Array(array)) => {
                 (1..=array.count).all(|it| has_started(JobId(id.0 + it)))
             }
@@ -271,9 +276,10 @@ impl Harness {
                 "the pool is not as the master thinks"
             );
         }
-        use RecordKey::{Array, ArrayTerms, CancelledMember, Engine, Job, Service};
+        use RecordKey::{Array, ArrayTerms, CancelledMember, Engine, Job, RerunMember, Service};
         let is_open = |key: &&RecordKey| {
             matches!(key, Job(_) | Array(_) | ArrayTerms(_) | CancelledMember(_) | Service(_))
+                || matches!(key, RerunMember(_))
                 || matches!(key, Engine(topcluster_engine::RecordKey::Allocation(_)))
         };
         assert_eq!(self.store().records.keys().find(is_open), None, "a record is left");

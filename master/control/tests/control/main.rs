@@ -21,6 +21,7 @@ mod pool;
 mod random;
 mod refusals;
 mod requeues;
+mod reruns;
 mod restore;
 mod services;
 mod several_applications;

@@ -143,6 +143,12 @@ impl Game {
         }
     }
 
+    fn rerun(&mut self) {
+        if let Some(id) = self.some_job() {
+            _ = self.site.try_rerun(id, self.rng.one_in(3));
+        }
+    }
+
     /// Each of these gives nothing if there was nothing of the chosen kind to disturb.
     fn disturb_a_host(&mut self) -> Option<()> {
         let Self { site, rng, .. } = self;
@@ -270,6 +276,8 @@ impl Game {
                 game.mend();
             } else if game.rng.one_in(25) && game.site.ledger.open.len() < 6 {
                 game.submit();
+            } else if game.rng.one_in(40) {
+                game.rerun();
             } else if game.rng.one_in(30) {
                 game.repeat_a_report();
             } else {

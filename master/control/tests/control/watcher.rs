@@ -17,6 +17,8 @@ use crate::fixtures::secs;
 pub(crate) struct Watcher {
     /// With it, all times are random and some payloads fail.
     pub(crate) rng: Option<Rng>,
+    /// The jobs whose payloads always fail.
+    pub(crate) failing: BTreeSet<JobId>,
     pub(crate) stalls: Option<fn(&Work) -> bool>,
     /// What the master has asked for, without polls and listings.
     pub(crate) calls: Vec<SchedulerCall>,
@@ -27,6 +29,8 @@ pub(crate) struct Watcher {
     /// The reports that mean the same if they come again later.
     pub(crate) heard: Vec<Heard>,
     pub(crate) ended: BTreeSet<JobId>,
+    /// What has left the archive since the last rerun began.
+    pub(crate) reopened: Vec<JobId>,
     pub(crate) lanes: BTreeSet<Name>,
     pub(crate) submitted: BTreeSet<AllocationId>,
     /// A backup has been restored, and hosts may still run what the master knows nothing of.
@@ -59,7 +63,8 @@ impl Behaviour for Watcher {
     }
 
     fn fails(&mut self, work: &Work) -> bool {
-        matches!(work, Work::Run(_)) && self.rng.as_mut().is_some_and(|rng| rng.u8(..8) == 0)
+        let Work::Run(payload) = work else { return false };
+        self.failing.contains(&payload.job) || self.rng.as_mut().is_some_and(|rng| rng.u8(..8) == 0)
     }
 
     fn stalls(&self, work: &Work) -> bool {
@@ -109,6 +114,13 @@ impl Behaviour for Watcher {
                 if let SchedulerCall::Submit { allocation, .. } = call {
                     assert!(self.submitted.insert(*allocation), "{allocation} was submitted twice");
                     self.check_nothing_runs(allocation.job, hosts);
+                    // Hosts refuse the orders for an attempt once they have heard of a later one.
+                    let mut earlier =
+                        (1..allocation.number).map(|number| AllocationId { number, ..*allocation });
+                    assert!(
+                        earlier.all(|it| control.job_in(it).is_none()),
+                        "{allocation} replaces one in use"
+                    );
                     // A keeper from before a requeue or a restore may have had the same name.
                     self.heard.retain(|it| it.allocation() != Some(*allocation));
                     self.lanes.insert(
@@ -137,6 +149,10 @@ impl Behaviour for Watcher {
             }
             Effect::Archive(Archive::EndedArray(array)) => {
                 return assert!(self.ended.insert(array.id), "array {} ended twice", array.id);
+            }
+            Effect::Archive(Archive::Reopened(id)) => {
+                assert!(self.ended.remove(id), "job {id} was rerun while it was open");
+                return self.reopened.push(*id);
             }
             _ => return,
         };

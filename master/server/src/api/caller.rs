@@ -8,8 +8,8 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use nix::unistd::{Uid, User};
 use tokio::sync::{Mutex, OnceCell};
-use topcluster_api::{JobStatus, Token};
-use topcluster_control::{Control, Entry};
+use topcluster_api::Token;
+use topcluster_control::Entry;
 use topcluster_model::{JobId, Name};
 
 use super::ApiError;
@@ -74,6 +74,11 @@ impl Caller {
         self.groups.get_or_try_init(look_up).await.cloned()
     }
 
+    /// The groups that decide which images the caller may use. `run` has no images.
+    pub(super) async fn image_groups(&self, master: &Master) -> Result<Vec<Name>, ApiError> {
+        if master.config.is_embedded { Ok(Vec::new()) } else { self.groups().await }
+    }
+
     const UNKNOWN: ApiError =
         ApiError::Forbidden("the master's machine does not know your account");
 
@@ -125,11 +130,6 @@ impl Caller {
             .await?
             .filter(|it| self.may_see(&it.demand().owner))
             .ok_or(ApiError::no_job(id))
-    }
-
-    pub(super) async fn status(&self, master: &Master, id: JobId) -> Result<JobStatus, ApiError> {
-        let status = master.view(vec![id], Control::status).await?.pop().flatten();
-        status.filter(|status| self.may_see(&status.owner)).ok_or(ApiError::no_job(id))
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
+use topcluster_api::JobRef;
 use topcluster_control::{Dependencies, Entry, KnownJob, Meanings};
 use topcluster_jsdl::{JobDescription, Numbering, Term};
 use topcluster_model::{Condition, Dependency, JobId};
 
-use super::ApiError;
 use super::caller::Caller;
-use super::listing::job_with_scheduler_id;
+use super::{ApiError, naming};
 use crate::master::Master;
 
 const MAX_DEPENDENCIES: usize = 1000;
@@ -21,29 +21,19 @@ pub(super) async fn resolve(
     after_ok: Option<String>,
     after_any: Option<String>,
 ) -> Result<Dependencies, ApiError> {
-    let mut own: Vec<_> = job.dependencies.iter().map(|it| it.value).collect();
+    let own = job.dependencies.iter().map(|it| (it.value.job.into(), it.value.condition));
+    let (mut named, mut conditions): (Vec<JobRef>, Vec<_>) = own.unzip();
     for (ids, condition) in [(after_ok, Condition::Completed), (after_any, Condition::Ended)] {
         for id in ids.iter().flat_map(|ids| ids.split(',')) {
-            let job = id.trim().parse().map_err(|error| ApiError::bad_input(&error))?;
-            own.push(Dependency { job, condition });
+            named.push(id.trim().parse().map_err(|error| ApiError::bad_input(&error))?);
+            conditions.push(condition);
         }
     }
     let terms = job.order.as_ref().map_or(&[][..], |order| &order.value.terms);
-    if own.len().max(terms.len()) > MAX_DEPENDENCIES {
+    if named.len().max(terms.len()) > MAX_DEPENDENCIES {
         return Err(ApiError::bad_input(&format!(
             "a job may depend on at most {MAX_DEPENDENCIES} others"
         )));
-    }
-    if !own.is_empty() {
-        let ids = Vec::from_iter(own.iter().map(|dependency| dependency.job));
-        let owners = master.view(ids.clone(), |_, entry| entry.demand().owner.clone()).await?;
-        if let Some((id, _)) = ids
-            .iter()
-            .zip(owners)
-            .find(|(_, owner)| !owner.as_ref().is_some_and(|it| caller.may_see(it)))
-        {
-            return Err(ApiError::bad_input(&ApiError::no_job(*id)));
-        }
     }
     let (mut meanings, mut in_scheduler) = (Vec::new(), HashMap::new());
     for term in terms {
@@ -51,7 +41,22 @@ pub(super) async fn resolve(
     }
     let ordered = job.order.as_ref().map(|order| Dependencies::of_order(order, meanings));
     let mut dependencies = ordered.transpose()?.unwrap_or_default();
-    dependencies.all.extend(own);
+    let found = naming::find_all(master, caller, &named).await?;
+    for ((wanted, found), condition) in named.iter().zip(found).zip(conditions) {
+        match (wanted, found) {
+            (_, Some(job)) if !job.is_adopted() => {
+                dependencies.all.push(Dependency { job, condition })
+            }
+            // The scheduler may start an adopted job again, and so only it knows how that ends.
+            (_, Some(job)) => {
+                let id = naming::status(master, caller, &job.into()).await?.placeholder;
+                let id = id.ok_or_else(|| ApiError::bad_input(&ApiError::no_job(wanted)))?;
+                dependencies.add_in_scheduler(&id, condition)?;
+            }
+            (JobRef::Scheduler(id), None) => dependencies.add_in_scheduler(id, condition)?,
+            (_, None) => return Err(ApiError::bad_input(&ApiError::no_job(wanted))),
+        }
+    }
     Ok(dependencies)
 }
 
@@ -64,11 +69,11 @@ async fn look_up(
 ) -> Result<Meanings, ApiError> {
     let mut meanings = Meanings::default();
     if term.numbering != Some(Numbering::Scheduler) {
-        meanings.by_own_id = known(master, owner, Some(JobId(term.id))).await?;
+        meanings.by_own_id = known(master, owner, Some(JobId(term.id)), term).await?;
     }
     if term.numbering != Some(Numbering::TopCluster) {
-        let job = job_with_scheduler_id(master, term.scheduler_id()).await?;
-        meanings.by_placeholder = known(master, owner, job).await?;
+        let job = naming::job_with_placeholder(master, term.scheduler_id()).await?;
+        meanings.by_placeholder = known(master, owner, job, term).await?;
         meanings.is_in_scheduler = match asked.get(&term.id) {
             Some(answer) => *answer,
             None => master.scheduler.owner_of(&term.id.to_string()).await?.is_some(),
@@ -82,13 +87,17 @@ async fn known(
     master: &Master,
     owner: &str,
     id: Option<JobId>,
+    term: &Term,
 ) -> Result<Option<KnownJob>, ApiError> {
-    let Some(id) = id else { return Ok(None) };
+    let Some(id) = id.filter(|id| !id.is_adopted()) else { return Ok(None) };
     let Some(entry) = master.entry(id).await?.filter(|it| *it.demand().owner == *owner) else {
         return Ok(None);
     };
-    let indices = match entry {
-        Entry::Array(_) => master.stored(move |archive| archive.submission(id)).await?.indices,
+    let indices = match &entry {
+        Entry::Array(array) => {
+            let counted = term.index.map(|_| topcluster_jsdl::Array::counting(array.count));
+            master.stored(move |archive| archive.indices(id)).await?.or(counted)
+        }
         Entry::Job(_) => None,
     };
     Ok(Some(KnownJob { id, member_of: entry.member_of(), indices }))

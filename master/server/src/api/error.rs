@@ -1,5 +1,6 @@
 //! Every failure as a status and an [`ErrorBody`].
 
+use std::fmt::Display;
 use std::num::NonZeroU32;
 
 use axum::http::StatusCode;
@@ -7,9 +8,8 @@ use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use topcluster_api::{ErrorBody, Problem};
-use topcluster_control::{ApplicationError, Command, CommandError};
+use topcluster_control::{ApplicationError, Command, CommandError, NoRerun};
 use topcluster_engine::NotPooled;
-use topcluster_model::JobId;
 
 use crate::error::MasterError;
 use crate::files::PackageError;
@@ -29,6 +29,10 @@ pub(crate) enum ApiError {
     NotFound(String),
     #[error("{0}")]
     Conflict(String),
+    #[error(
+        "job {0} was submitted to the scheduler, so its output and its queueing are the scheduler's"
+    )]
+    Adopted(String),
     #[error(transparent)]
     Command(CommandError),
     #[error("you make more than {0} requests a second, which is the site's limit")]
@@ -56,7 +60,7 @@ pub(crate) enum ApiError {
 }
 
 impl ApiError {
-    pub(super) fn no_job(id: JobId) -> Self {
+    pub(super) fn no_job(id: impl Display) -> Self {
         Self::NotFound(format!("job {id} that you may see"))
     }
 
@@ -72,7 +76,7 @@ impl IntoResponse for ApiError {
             Self::Anonymous(_) => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
-            Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::Conflict(_) | Self::Adopted(_) => StatusCode::CONFLICT,
             Self::Command(error) => status_of(error),
             Self::TooFast(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::DiskFull(_) | Self::OverShare(_) => StatusCode::INSUFFICIENT_STORAGE,
@@ -143,9 +147,17 @@ impl From<CommandError> for ApiError {
     }
 }
 
+impl From<NoRerun> for ApiError {
+    fn from(error: NoRerun) -> Self {
+        Self::Command(error.into())
+    }
+}
+
 fn status_of(error: &CommandError) -> StatusCode {
     match error {
-        CommandError::TooManyJobs(_) => StatusCode::TOO_MANY_REQUESTS,
+        CommandError::TooManyJobs(_) | CommandError::Rerun(NoRerun::OverLimit { .. }) => {
+            StatusCode::TOO_MANY_REQUESTS
+        }
         CommandError::NoSuchHost(_)
         | CommandError::NoSuchService(_)
         | CommandError::VmNotInUse(_)
@@ -153,6 +165,7 @@ fn status_of(error: &CommandError) -> StatusCode {
         CommandError::HeldAsWhole { .. }
         | CommandError::HasStarted(_)
         | CommandError::HasEnded(_)
+        | CommandError::Rerun(_)
         | CommandError::Pool(_)
         | CommandError::Application(ApplicationError::Required { .. }) => StatusCode::CONFLICT,
         CommandError::Refused(_) | CommandError::Application(_) => StatusCode::UNPROCESSABLE_ENTITY,

@@ -11,14 +11,13 @@ use axum::response::IntoResponse;
 use nix::unistd::{Group, User};
 use tokio::task::spawn_blocking;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
-use topcluster_api::{KeptFile, Problem, SentFile};
+use topcluster_api::{JobRef, KeptFile, Problem, SentFile};
 use topcluster_control::Entry;
 use topcluster_jsdl::{Document, Located};
-use topcluster_model::JobId;
 use topcluster_model::staging::{Creation, Target, Transfer};
 
-use super::ApiError;
 use super::caller::Caller;
+use super::{ApiError, naming};
 use crate::files::{FileError, Kept, Sent};
 use crate::master::Master;
 use crate::turns::Subject;
@@ -74,9 +73,10 @@ fn kept_files(master: &Master, job: &Entry) -> Kept {
 pub(super) async fn list(
     State(master): State<Master>,
     caller: Caller,
-    Path(id): Path<JobId>,
+    Path(wanted): Path<JobRef>,
 ) -> Result<Json<Vec<KeptFile>>, ApiError> {
-    let job = caller.job(&master, id).await?;
+    let job = naming::find_submitted(&master, &caller, &wanted).await?;
+    let id = job.attempt().job;
     let (kept, array) = (kept_files(&master, &job), job.member_of());
     let transfers =
         master.stored(move |it| it.whole_submission(id, array)).await?.payload.setup.staging;
@@ -107,9 +107,9 @@ pub(super) async fn list(
 pub(super) async fn download(
     State(master): State<Master>,
     caller: Caller,
-    Path((id, index)): Path<(JobId, u16)>,
+    Path((id, index)): Path<(JobRef, u16)>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let kept = kept_files(&master, &caller.job(&master, id).await?);
+    let kept = kept_files(&master, &naming::find_submitted(&master, &caller, &id).await?);
     let found = spawn_blocking(move || kept.open(index)).await?;
     let (_, file) = found.ok_or_else(|| ApiError::NotFound(format!("file {index} of job {id}")))?;
     let body =

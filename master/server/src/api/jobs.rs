@@ -1,16 +1,20 @@
 //! Listing, following, holding and cancelling jobs.
 
+use std::collections::HashSet;
+
 use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use topcluster_api::{Cancelled, Explanation, JobFilter, JobList, JobPage, JobStatus, MAX_PAGE};
+use topcluster_api::{
+    Cancelled, Explanation, JobFilter, JobList, JobPage, JobRef, JobStatus, MAX_PAGE,
+};
 use topcluster_control::{Command, Control, Entry};
 use topcluster_model::JobId;
 
 use super::caller::Caller;
-use super::{ApiError, listing};
+use super::{ApiError, listing, naming};
 use crate::master::Master;
 
 const CONSOLES_SHOWN: usize = 4;
@@ -27,10 +31,12 @@ pub(super) async fn list(
         return Err(ApiError::Forbidden("only an admin may list another user's jobs"));
     }
     let array = match filter.sweep {
-        Some(array) => Some(caller.status(&master, array).await?),
+        Some(array) => {
+            Some(naming::status(&master, &caller, &JobRef::Own { id: array, index: None }).await?)
+        }
         None => None,
     };
-    Ok(Json(listing::page(&master, &filter, array).await?))
+    Ok(Json(listing::page(&master, &caller, &filter, array).await?))
 }
 
 /// Show a job
@@ -38,9 +44,9 @@ pub(super) async fn list(
 pub(super) async fn status(
     State(master): State<Master>,
     caller: Caller,
-    Path(id): Path<JobId>,
+    Path(wanted): Path<JobRef>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    caller.status(&master, id).await.map(Json)
+    naming::status(&master, &caller, &wanted).await.map(Json)
 }
 
 /// Follow a job
@@ -53,16 +59,17 @@ pub(super) async fn status(
 pub(super) async fn changes(
     State(master): State<Master>,
     caller: Caller,
-    Path(id): Path<JobId>,
+    Path(wanted): Path<JobRef>,
 ) -> Result<impl IntoResponse, ApiError> {
+    let id = naming::find(&master, &caller, &wanted).await?.attempt().job;
     let watch = master.watchers.subscribe(id);
-    caller.status(&master, id).await?;
     let lines = futures_util::stream::try_unfold((watch, None), move |(mut watch, last)| {
         let (master, caller) = (master.clone(), caller.clone());
         async move {
             let last: Option<JobStatus> = last;
             while !last.as_ref().is_some_and(|last| last.state.has_ended()) {
-                let status = caller.status(&master, id).await?;
+                let status = naming::visible_status(&master, &caller, id).await?;
+                let status = status.ok_or_else(|| ApiError::no_job(id))?;
                 if last
                     .as_ref()
                     .is_none_or(|last| (last.state, &last.detail) != (status.state, &status.detail))
@@ -84,11 +91,15 @@ pub(super) async fn changes(
 pub(super) async fn explain(
     State(master): State<Master>,
     caller: Caller,
-    Path(id): Path<JobId>,
+    Path(wanted): Path<JobRef>,
 ) -> Result<Json<Explanation>, ApiError> {
-    let attempt = caller.job(&master, id).await?.attempt();
+    let attempt = naming::find(&master, &caller, &wanted).await?.attempt();
+    let id = attempt.job;
     let explanation = master.view(vec![id], Control::explain).await?.pop().flatten();
-    let (mut explanation, logs) = (explanation.ok_or(ApiError::no_job(id))?, master.logs.clone());
+    let (mut explanation, logs) =
+        (explanation.ok_or(ApiError::no_job(&wanted))?, master.logs.clone());
+    // Only a status has a member's index.
+    explanation.label = naming::status(&master, &caller, &id.into()).await?.label;
     let notes = tokio::task::spawn_blocking(move || logs.notes(attempt));
     explanation.reasons.extend(notes.await?);
     for console in super::logs::consoles(&master, id).await?.iter().rev().take(CONSOLES_SHOWN).rev()
@@ -108,9 +119,10 @@ pub(super) async fn explain(
 pub(super) async fn cancel(
     State(master): State<Master>,
     caller: Caller,
-    Path(id): Path<JobId>,
+    Path(wanted): Path<JobRef>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    change(&master, &caller, id, Command::Cancel).await
+    let job = naming::find(&master, &caller, &wanted).await?;
+    change(&master, &caller, &job, Command::Cancel).await
 }
 
 /// Cancel several jobs at once
@@ -123,17 +135,18 @@ pub(super) async fn cancel_many(
     if ids.len() > MAX_PAGE {
         return Err(ApiError::bad_input(&format!("one request cancels at most {MAX_PAGE} jobs")));
     }
-    let owners = master.view(ids.clone(), |_, entry: &Entry| entry.demand().owner.clone()).await?;
     let (mut known, mut unknown) = (Vec::new(), Vec::new());
-    for (id, owner) in ids.into_iter().zip(owners) {
-        if owner.is_some_and(|owner| caller.may_see(&owner)) {
-            known.push(id)
-        } else {
-            unknown.push(id)
+    for found in naming::find_all(&master, &caller, &ids).await?.into_iter().zip(ids) {
+        match found {
+            (Some(id), _) => known.push(id),
+            (None, wanted) => unknown.push(wanted),
         }
     }
+    // A job that is named in two ways is answered for once.
+    let mut seen = HashSet::new();
+    known.retain(|id| seen.insert(*id));
     master.state.tell(Command::CancelAll { ids: known.clone(), only_queued }).await;
-    let jobs = master.view(known, Control::status).await?.into_iter().flatten().collect();
+    let jobs = naming::statuses(&master, known).await?;
     Ok(Json(Cancelled { jobs, unknown }))
 }
 
@@ -144,9 +157,10 @@ pub(super) async fn cancel_many(
 pub(super) async fn hold(
     State(master): State<Master>,
     caller: Caller,
-    Path(id): Path<JobId>,
+    Path(wanted): Path<JobRef>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    change(&master, &caller, id, Command::Hold).await
+    let job = naming::find_submitted(&master, &caller, &wanted).await?;
+    change(&master, &caller, &job, Command::Hold).await
 }
 
 /// Release a held job
@@ -154,18 +168,19 @@ pub(super) async fn hold(
 pub(super) async fn release(
     State(master): State<Master>,
     caller: Caller,
-    Path(id): Path<JobId>,
+    Path(wanted): Path<JobRef>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    change(&master, &caller, id, Command::Release).await
+    let job = naming::find_submitted(&master, &caller, &wanted).await?;
+    change(&master, &caller, &job, Command::Release).await
 }
 
 async fn change(
     master: &Master,
     caller: &Caller,
-    id: JobId,
+    job: &Entry,
     command: fn(JobId) -> Command,
 ) -> Result<Json<JobStatus>, ApiError> {
-    caller.job(master, id).await?;
+    let id = job.attempt().job;
     master.state.ask(command(id)).await??;
-    caller.status(master, id).await.map(Json)
+    naming::status(master, caller, &id.into()).await.map(Json)
 }

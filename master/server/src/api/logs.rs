@@ -9,11 +9,12 @@ use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use tokio::task::spawn_blocking;
+use topcluster_api::JobRef;
 use topcluster_control::Entry;
 use topcluster_model::{AttemptId, JobId, Stream};
 
-use super::ApiError;
 use super::caller::Caller;
+use super::{ApiError, naming};
 use crate::master::Master;
 use crate::watchers::Watch;
 
@@ -59,18 +60,19 @@ struct Reader {
 pub(super) async fn read(
     State(master): State<Master>,
     caller: Caller,
-    Path((id, stream)): Path<(JobId, Stream)>,
+    Path((job, stream)): Path<(JobRef, Stream)>,
     Query(Options { follow, attempt: wanted, offset, last }): Query<Options>,
 ) -> Result<Response, ApiError> {
     let mut start = None;
     let body = if stream == Stream::Deploy {
-        deployments(&master, &caller.job(&master, id).await?).await?.into()
+        deployments(&master, &naming::find(&master, &caller, &job).await?).await?.into()
     } else if stream == Stream::Console {
-        caller.job(&master, id).await?;
+        let id = naming::find(&master, &caller, &job).await?.attempt().job;
         consoles(&master, id).await?.concat().into()
     } else {
+        let job = naming::find_submitted(&master, &caller, &job).await?;
+        let id = job.attempt().job;
         let watch = follow.then(|| master.watchers.subscribe(id));
-        let job = caller.job(&master, id).await?;
         let attempt = AttemptId {
             job: id,
             number: wanted.filter(|number| *number > 0).unwrap_or(job.attempt().number),

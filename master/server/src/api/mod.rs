@@ -20,13 +20,17 @@ mod listing;
 mod logs;
 mod monitoring;
 mod munge;
+mod naming;
 mod openapi;
+mod rerun;
 mod router;
 mod services;
 mod shell;
 mod software;
 mod submit;
 mod terminal;
+#[cfg(test)]
+mod tests;
 pub(crate) mod tls;
 mod tokens;
 mod usage;

@@ -5,7 +5,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{Content, Info, OpenApi, Ref, Required, ResponseBuilder};
 use utoipa::{PartialSchema, ToSchema};
 
-use topcluster_api::{ErrorBody, Problem};
+use topcluster_api::{ErrorBody, JobRef, Problem};
 
 pub(super) fn complete(mut document: OpenApi) -> OpenApi {
     document.info = Info::new("TopCluster", "1");
@@ -38,7 +38,7 @@ fn complete_operation(method: &str, path: &str, operation: &mut Operation) {
     operation.operation_id = Some(words.fold(method.into(), |id, word| format!("{id}_{word}")));
     operation.tags = segments().next().map(|resource| vec![resource.into()]);
     for name in segments().filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
-        let schema = if name == "id" { u64::schema() } else { String::schema() };
+        let schema = if name == "id" { JobRef::schema() } else { String::schema() };
         let parameter = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path);
         let parameter = parameter.required(Required::True).schema(Some(schema));
         operation.parameters.get_or_insert_default().push(parameter.build().into());

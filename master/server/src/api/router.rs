@@ -10,8 +10,8 @@ use utoipa_axum::routes;
 
 use super::{
     ApiError, applications, authentication, backup, cache, cross_site, dashboard, error, files,
-    groups, hosts, jobs, logs, monitoring, openapi, services, shell, software, submit, terminal,
-    tokens, usage,
+    groups, hosts, jobs, logs, monitoring, openapi, rerun, services, shell, software, submit,
+    terminal, tokens, usage,
 };
 use crate::master::Master;
 
@@ -25,6 +25,7 @@ pub(super) fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(jobs::cancel))
         .routes(routes!(jobs::cancel_many))
         .routes(routes!(jobs::hold, jobs::release))
+        .routes(routes!(rerun::rerun))
         .routes(routes!(jobs::changes))
         .routes(routes!(jobs::explain))
         .routes(routes!(logs::read))

@@ -100,7 +100,7 @@ async fn accept(master: Master, caller: Caller, terms: Terms, source: Bytes) -> 
             Examined::Repeated(accepted) => return Ok((StatusCode::OK, Json(accepted))),
             Examined::New(document, receipt) => (document, receipt),
         };
-    let groups = if master.config.is_embedded { Vec::new() } else { caller.groups().await? };
+    let groups = caller.image_groups(&master).await?;
     let submitter = Submitter { name: caller.name.as_str().into(), groups };
     let dependencies =
         dependencies::resolve(&master, &caller, document.first(), terms.after_ok, terms.after_any)

@@ -9,11 +9,11 @@ use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 use tokio::task::JoinSet;
 use tokio_util::codec::{FramedRead, LinesCodec};
-use topcluster_model::JobId;
+use topcluster_api::JobRef;
 use topcluster_protocol::terminal::PAYLOAD_SESSION;
 
-use super::ApiError;
 use super::caller::Caller;
+use super::{ApiError, naming};
 use crate::master::Master;
 use crate::terminals::Attachment;
 
@@ -30,17 +30,18 @@ const MAX_LINE_BYTES: usize = 1 << 20;
 pub(super) async fn attach(
     State(master): State<Master>,
     caller: Caller,
-    Path(id): Path<JobId>,
+    Path(wanted): Path<JobRef>,
     body: Body,
 ) -> Result<Response, ApiError> {
-    let job = caller.job(&master, id).await?;
+    let job = naming::find_submitted(&master, &caller, &wanted).await?;
+    let id = job.attempt().job;
     if *job.demand().owner != caller.name {
         return Err(ApiError::Forbidden("only its owner may type at a job's terminal"));
     }
     let array = job.member_of();
     let submission = master.stored(move |archive| archive.whole_submission(id, array)).await?;
     if job.outcome().is_some() || submission.payload.setup.terminal.is_none() {
-        return Err(ApiError::Conflict(format!("job {id} has no terminal")));
+        return Err(ApiError::Conflict(format!("job {wanted} has no terminal")));
     }
     Ok(join(master.terminals.attach((id, PAYLOAD_SESSION)), body))
 }

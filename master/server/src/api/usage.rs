@@ -13,6 +13,7 @@ use topcluster_model::JobId;
 
 use super::ApiError;
 use super::caller::Caller;
+use crate::archive::EarlierRun;
 use crate::master::Master;
 use crate::store::{Store, StoreError, Table, job_key};
 
@@ -43,30 +44,36 @@ pub(super) async fn report(
 
 fn add_up(store: &Store, caller: &Caller, period: &Period) -> Result<Vec<Usage>, StoreError> {
     let since = period.since.and_then(|since| since.duration_since(UNIX_EPOCH).ok());
+    let since = since.unwrap_or_default().as_secs().to_be_bytes();
+    let is_later =
+        |ended: Time| period.until.is_some_and(|until| UNIX_EPOCH + ended.since_epoch() >= until);
     let mut rows = BTreeMap::new();
-    for entry in store.scan(Table::EXPIRY, b"", &since.unwrap_or_default().as_secs().to_be_bytes())
-    {
+    let mut count = |user: &str, project: Option<String>, nodes: &[Node], marks| {
+        let new = Usage { user: user.into(), project: project.clone(), ..Usage::default() };
+        add(rows.entry((user.to_owned(), project)).or_insert(new), nodes, marks);
+    };
+    for entry in store.scan(Table::EXPIRY, b"", &since) {
         let (ended, id): (Time, JobId) = entry?;
-        if period.until.is_some_and(|until| UNIX_EPOCH + ended.since_epoch() >= until) {
+        if is_later(ended) {
             break;
         }
         let job = store.get::<Job>(Table::ENDED_JOBS, job_key(id))?;
         let Some(job) = job.filter(|job| caller.may_see(&job.demand.owner)) else { continue };
-        let Some(run) = job.end().map(|end| &end.run).filter(|run| !run.nodes.is_empty()) else {
-            continue;
-        };
+        // A job that was rerun is listed for each of its ends, and its record is of the last.
+        let end = job.end().filter(|end| end.at <= ended && !end.run.nodes.is_empty());
+        let Some(run) = end.map(|end| &end.run) else { continue };
         let project =
             store.get::<Submission>(Table::SUBMISSIONS, job_key(id))?.and_then(|it| it.project);
-        let row = |(user, project): &(String, Option<String>)| Usage {
-            user: user.clone(),
-            project: project.clone(),
-            ..Usage::default()
-        };
-        add(
-            rows.entry((job.demand.owner.to_string(), project)).or_insert_with_key(row),
-            &run.nodes,
-            run.marks,
-        );
+        count(&job.demand.owner, project, &run.nodes, run.marks);
+    }
+    for run in store.scan(Table::EARLIER_RUNS, b"", &since) {
+        let EarlierRun { ended, owner, project, nodes, marks } = run?;
+        if is_later(ended) {
+            break;
+        }
+        if caller.may_see(&owner) {
+            count(&owner, project, &nodes, marks);
+        }
     }
     Ok(rows.into_values().collect())
 }

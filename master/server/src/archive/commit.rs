@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use topcluster_api::JobState;
 use topcluster_control::{
     self as control, Array, Command, Entry, Job, Progress, RecordKey, Sample,
 };
@@ -11,11 +12,13 @@ use tracing::info;
 
 use super::Archive;
 use super::receipts::keep_receipt;
+use super::reruns::{drop_passwords, list_dependent, reopen};
 use super::retention::schedule_expiry;
+use super::scheduler_ids::list_scheduler_ids;
 use super::shares::{charge, delete_charged};
 use crate::backup::RESTORED;
 use crate::room;
-use crate::store::{StoreError, Table, Transaction, job_key, owner_key};
+use crate::store::{StoreError, Table, Transaction, arrival_key, job_key, owner_key};
 
 const SAMPLES_KEPT_FOR: Duration = Duration::from_secs(8 * 24 * 3600);
 
@@ -72,8 +75,8 @@ impl Archive {
         match item {
             control::Archive::Accepted { id, owner, receipt } => {
                 info!(job = %id, owner = &*owner, "accepted");
-                changes.put(Table::OWNED, owner_key(&owner, job_key(id)), &id)?;
-                changes.put(Table::OWNED, owner_key("", job_key(id)), &id)?;
+                changes.put(Table::OWNED, owner_key(&owner, arrival_key(id)), &id)?;
+                changes.put(Table::OWNED, owner_key("", arrival_key(id)), &id)?;
                 receipt.map_or(Ok(()), |receipt| keep_receipt(changes, &owner, id, receipt))
             }
             control::Archive::Submission { id, owner, submission } => {
@@ -86,6 +89,14 @@ impl Archive {
                 charge(changes, &owner, Table::SOURCES, id)
             }
             control::Archive::Bundle { hash, bundle } => changes.put(Table::BUNDLES, hash, &bundle),
+            control::Archive::Terms { id, owner, terms } => {
+                changes.put(Table::TERMS, job_key(id), &terms)?;
+                charge(changes, &owner, Table::TERMS, id)
+            }
+            control::Archive::Reopened(id) => {
+                info!(job = %id, "is rerun");
+                reopen(changes, id)
+            }
             control::Archive::EndedJob(job) => end_job(changes, &job),
             control::Archive::EndedArray(array) => end_array(changes, &array),
             control::Archive::Sample(sample) => self.put_sample(changes, sample),
@@ -109,10 +120,16 @@ impl Archive {
 fn end_job(changes: &mut Transaction<'_>, job: &Job) -> Result<(), StoreError> {
     let Some(end) = job.end() else { return Ok(()) };
     info!(job = %job.id, "ended: {}", end.outcome);
-    for id in end.run.scheduler_ids() {
-        changes.put(Table::SCHEDULER_IDS, &**id, &job.id)?;
+    list_scheduler_ids(changes, job)?;
+    list_dependent(changes, job.id, job.failed_dependencies())?;
+    match (drop_passwords(changes, job.id)?, job.array) {
+        // The array's document has them too, and goes when the array ends.
+        (true, Some(array)) => changes.put(Table::LOST_PASSWORDS, job_key(array), &true)?,
+        (had_any, None) if end.outcome.state() != JobState::Completed => {
+            changes.put(Table::LOST_PASSWORDS, job_key(job.id), &had_any)?;
+        }
+        _ => {}
     }
-    changes.delete(Table::PASSWORDS, job_key(job.id));
     schedule_expiry(changes, job.id, end.at)?;
     changes.put(Table::ENDED_JOBS, job_key(job.id), job)
 }
@@ -126,8 +143,15 @@ fn end_array(changes: &mut Transaction<'_>, array: &Array) -> Result<(), StoreEr
     {
         changes.put(Table::SCHEDULER_IDS, id, &array.id)?;
     }
-    changes.delete(Table::PASSWORDS, job_key(array.id));
-    delete_charged(changes, &array.demand.owner, Table::SOURCES, array.id)?;
+    list_dependent(changes, array.id, array.failed_dependencies())?;
+    let had_passwords = drop_passwords(changes, array.id)?;
+    let has_completed = outcome.state() == JobState::Completed;
+    if !has_completed {
+        changes.put(Table::LOST_PASSWORDS, job_key(array.id), &had_passwords)?;
+    }
+    if has_completed || had_passwords {
+        delete_charged(changes, &array.demand.owner, Table::SOURCES, array.id)?;
+    }
     schedule_expiry(changes, array.id, at)?;
     changes.put(Table::ENDED_ARRAYS, job_key(array.id), array)
 }

@@ -1,6 +1,6 @@
 //! Reading all that the core needs to carry on after a start.
 
-use topcluster_control::{SiteSecret, Stored};
+use topcluster_control::{RecordKey, SiteSecret, Stored};
 
 use super::Archive;
 use crate::backup::RESTORED;
@@ -18,9 +18,10 @@ impl Archive {
             let (hash, bundle) = entry?;
             stored.bundles.insert(String::from_utf8_lossy(&hash).into(), bundle.to_vec());
         }
-        for id in self.store.job_ids(Table::SOURCES, 0..u64::MAX) {
-            let id = id?;
-            stored.sources.insert(id, self.source(id).map_err(Into::into));
+        for (key, _) in &stored.records {
+            if let RecordKey::Array(id) = *key {
+                stored.sources.insert(id, self.source(id).map_err(Into::into));
+            }
         }
         Ok(stored)
     }

@@ -7,8 +7,11 @@ mod load;
 mod passwords;
 mod read;
 mod receipts;
+mod reruns;
 mod retention;
+mod scheduler_ids;
 mod shares;
 
 pub(crate) use commit::Commit;
 pub(crate) use read::Archive;
+pub(crate) use reruns::EarlierRun;

@@ -29,6 +29,9 @@ impl Archive {
         if let Some(job) = self.store.get(Table::ENDED_JOBS, job_key(id))? {
             return Ok(Some(Entry::Job(job)));
         }
+        if id.is_adopted() {
+            return Ok(None);
+        }
         let mut arrays =
             self.store.scan_back(Table::ENDED_ARRAYS, b"", &job_key(JobId(id.0.saturating_add(1))));
         Ok(arrays.next().transpose()?.and_then(|array: Array| match array.id == id {
@@ -40,6 +43,18 @@ impl Archive {
     pub(crate) fn submission(&self, id: JobId) -> Result<Submission, StoreError> {
         let found = self.store.get(Table::SUBMISSIONS, job_key(id))?;
         found.ok_or_else(|| StoreError::Missing(format!("the description of job {id}")))
+    }
+
+    /// Of an array that has any.
+    pub(crate) fn indices(&self, id: JobId) -> Result<Option<topcluster_jsdl::Array>, StoreError> {
+        #[derive(serde::Deserialize)]
+        struct Indexed {
+            indices: Option<topcluster_jsdl::Array>,
+        }
+        let found = self.store.get::<Indexed>(Table::SUBMISSIONS, job_key(id))?;
+        Ok(found
+            .ok_or_else(|| StoreError::Missing(format!("the description of job {id}")))?
+            .indices)
     }
 
     /// A member's is completed from its array's, and a member that was never made has only that.

@@ -5,20 +5,18 @@ use topcluster_engine::Time;
 use topcluster_model::{JobId, Name};
 
 use super::Archive;
+use super::reruns::delete_end;
+use super::scheduler_ids::forget_scheduler_ids;
 use super::shares::delete_charged;
 use crate::clock::now;
-use crate::store::{StoreError, Table, Transaction, job_key, owner_key};
-
-fn expiry_key(id: JobId, ended: Time) -> Vec<u8> {
-    [ended.since_epoch().as_secs().to_be_bytes(), job_key(id)].concat()
-}
+use crate::store::{StoreError, Table, Transaction, arrival_key, job_key, owner_key, time_key};
 
 pub(super) fn schedule_expiry(
     changes: &mut Transaction<'_>,
     id: JobId,
     ended: Time,
 ) -> Result<(), StoreError> {
-    changes.put(Table::EXPIRY, expiry_key(id, ended), &(ended, id))
+    changes.put(Table::EXPIRY, time_key(ended, id), &(ended, id))
 }
 
 impl Archive {
@@ -34,9 +32,20 @@ impl Archive {
         let due = Vec::from_iter(oldest?.into_iter().take_while(|(ended, _)| *ended < before));
         let mut forgotten = Vec::new();
         self.store.write(|changes| {
+            let border = time_key(before, JobId(0));
+            for run in self.store.entries(Table::EARLIER_RUNS).take(most) {
+                let (key, _) = run?;
+                if *key < *border {
+                    changes.delete(Table::EARLIER_RUNS, key);
+                }
+            }
             for &(ended, id) in &due {
-                changes.delete(Table::EXPIRY, expiry_key(id, ended));
+                changes.delete(Table::EXPIRY, time_key(ended, id));
                 let Ok(Some(entry)) = self.entry(id) else { continue };
+                // It has been rerun since, and has a later turn here.
+                if entry.ended_at().is_some_and(|at| at > ended) {
+                    continue;
+                }
                 let array =
                     entry.member_of().map(|array| serde_json::to_vec(&RecordKey::Array(array)));
                 // A member is kept for as long as its array is open.
@@ -60,21 +69,13 @@ fn delete(changes: &mut Transaction<'_>, entry: &Entry) -> Result<(), StoreError
     if let Some(key) = changes.get::<String>(Table::RECEIPT_KEYS, job_key(id))? {
         changes.delete(Table::RECEIPTS, owner_key(owner, key));
     }
+    changes.delete(Table::RECEIPT_KEYS, job_key(id));
     delete_charged(changes, owner, Table::SUBMISSIONS, id)?;
-    for table in [Table::ENDED_JOBS, Table::ENDED_ARRAYS, Table::RECEIPT_KEYS] {
-        changes.delete(table, job_key(id));
-    }
-    let scheduler_ids: Vec<_> = match entry {
-        Entry::Job(job) => job.end().into_iter().flat_map(|end| end.run.scheduler_ids()).collect(),
-        Entry::Array(array) => array.scheduler_id.iter().collect(),
-    };
-    for name in scheduler_ids {
-        if changes.get(Table::SCHEDULER_IDS, &**name)? == Some(id) {
-            changes.delete(Table::SCHEDULER_IDS, &**name);
-        }
-    }
+    delete_charged(changes, owner, Table::SOURCES, id)?;
+    delete_end(changes, entry)?;
+    forget_scheduler_ids(changes, entry)?;
     for list in [owner, ""] {
-        changes.delete(Table::OWNED, owner_key(list, job_key(id)));
+        changes.delete(Table::OWNED, owner_key(list, arrival_key(id)));
     }
     Ok(())
 }

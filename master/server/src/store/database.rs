@@ -55,11 +55,15 @@ impl Store {
         table: Table,
         name: impl AsRef<[u8]>,
     ) -> Result<Option<T>, StoreError> {
-        Ok(self
-            .db
-            .get(table.key(name.as_ref()))?
-            .map(|it| serde_json::from_slice(&it))
-            .transpose()?)
+        Ok(self.json(table, name)?.map(|it| serde_json::from_slice(&it)).transpose()?)
+    }
+
+    pub(crate) fn json(
+        &self,
+        table: Table,
+        name: impl AsRef<[u8]>,
+    ) -> Result<Option<IVec>, StoreError> {
+        Ok(self.db.get(table.key(name.as_ref()))?)
     }
 
     pub(crate) fn has(&self, table: Table, name: impl AsRef<[u8]>) -> Result<bool, StoreError> {

@@ -9,4 +9,4 @@ mod table;
 pub(crate) use database::{Store, Transaction};
 pub(crate) use error::{FORMAT, StoreError};
 
-pub(crate) use table::{Table, job_key, owner_key};
+pub(crate) use table::{Table, arrival_key, job_key, owner_key, time_key};

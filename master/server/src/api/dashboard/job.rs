@@ -1,24 +1,28 @@
 //! One job: its phases, nodes, explanation and logs.
 
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::response::Redirect;
 use maud::{Markup, html};
-use topcluster_api::{JobNode, Seconds};
+use topcluster_api::{JobNode, JobRef, JobState, Seconds};
 use topcluster_model::JobId;
 
 use super::frame::{Page, badge, duration, page, table, word};
 use crate::api::caller::Caller;
-use crate::api::{ApiError, jobs};
+use crate::api::{ApiError, jobs, rerun};
 use crate::master::Master;
 
-pub(super) async fn show(master: State<Master>, caller: Caller, Path(id): Path<JobId>) -> Page {
-    let job = jobs::status(master.clone(), caller.clone(), Path(id)).await?.0;
-    let explanation = jobs::explain(master, caller.clone(), Path(id)).await?.0;
+pub(super) async fn show(master: State<Master>, caller: Caller, wanted: Path<JobRef>) -> Page {
+    let job = jobs::status(master.clone(), caller.clone(), wanted).await?.0;
+    let id = job.id;
+    let explanation = jobs::explain(master, caller.clone(), Path(id.into())).await?.0;
     let is_open = !job.state.has_ended();
+    let has_failed = job.state == JobState::Failed || job.sweep.is_some_and(|it| it.failed > 0);
+    let may_rerun = has_failed && !job.adopted && job.owner == caller.name;
     let body = html! {
         #job data-live[is_open] {
             .heading {
-                h1 { "Job " (id) " " span.soft { (job.name) } }
+                h1 { "Job " (job.label) " " span.soft { (job.name) } }
+                @if may_rerun { form method="post" action={ "/jobs/" (id) "/rerun" } { button { @if job.sweep.is_some() { "Rerun failed members" } @else { "Rerun" } } } }
                 @if is_open { form method="post" action={ "/jobs/" (id) "/cancel" } { button.danger { "Cancel" } } }
             }
             p.facts {
@@ -41,7 +45,8 @@ pub(super) async fn show(master: State<Master>, caller: Caller, Path(id): Path<J
             ul.card.reasons { @for reason in &explanation.reasons { li { (reason) } } }
         }
         @if job.sweep.is_none() {
-            @for (stream, title) in [("stdout", "Output"), ("stderr", "Errors")] {
+            @if job.adopted { p.soft { "It was submitted to the scheduler, which has its output." } }
+            @for (stream, title) in [("stdout", "Output"), ("stderr", "Errors")].into_iter().filter(|_| !job.adopted) {
                 @let url = format!("/jobs/{id}/logs/{stream}");
                 .heading { h2 { (title) } a href=(url) { "Whole log" } }
                 pre.log id=(stream) data-log=(url) {}
@@ -49,15 +54,27 @@ pub(super) async fn show(master: State<Master>, caller: Caller, Path(id): Path<J
             p { a href={ "/jobs/" (id) "/logs/deploy" } { "Installation log" } " · " a href={ "/jobs/" (id) "/logs/console" } { "Consoles" } }
         }
     };
-    Ok(page(Some(&caller), &format!("Job {id}"), &body))
+    Ok(page(Some(&caller), &format!("Job {}", job.label), &body))
 }
 
 pub(super) async fn cancel(
     master: State<Master>,
     caller: Caller,
-    Path(id): Path<JobId>,
+    wanted: Path<JobRef>,
 ) -> Result<Redirect, ApiError> {
-    jobs::cancel(master, caller, Path(id)).await.map(|_| Redirect::to(&format!("/jobs/{id}")))
+    Ok(to_job(jobs::cancel(master, caller, wanted).await?.id))
+}
+
+pub(super) async fn rerun(
+    master: State<Master>,
+    caller: Caller,
+    wanted: Path<JobRef>,
+) -> Result<Redirect, ApiError> {
+    Ok(to_job(rerun::rerun(master, caller, wanted, Query::default()).await?.job.id))
+}
+
+fn to_job(id: JobId) -> Redirect {
+    Redirect::to(&format!("/jobs/{id}"))
 }
 
 fn timeline(Seconds { queued, obtain, deploy, start, run }: Seconds) -> Markup {

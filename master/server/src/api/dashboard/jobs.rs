@@ -84,7 +84,7 @@ pub(super) fn listing(jobs: &[JobStatus]) -> Markup {
             node.image.as_ref().map_or("bare metal".into(), |image| format!("{image} VM"))
         });
         html! {
-            td.number { a href={ "/jobs/" (job.id) } { (job.id) } }
+            td.number { a href={ "/jobs/" (job.id) } { (job.label) } }
             td.clipped { a href={ "/jobs/" (job.id) } { (String::from_iter(job.name.chars().take(NAME_CHARACTERS))) } }
             td { (job.owner) }
             td { (badge(job.state)) }

@@ -1,0 +1,220 @@
+//! The routes for jobs, on a master whose archive has records that were made by hand.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Path, Query, State};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use topcluster_api::{JobFilter, JobStatus, Order};
+use topcluster_control::{Archive, Job, Obstacle, Submission};
+use topcluster_engine::{Demand, Padding, Purpose, StepTimes, Time};
+use topcluster_model::staging::{Remote, Target, Transfer};
+use topcluster_model::{JobId, Shape};
+
+use super::caller::Caller;
+use super::{ApiError, dependencies, files, jobs, naming, rerun};
+use crate::archive::Commit;
+use crate::clock::now;
+use crate::config::Config;
+use crate::master::Master;
+use crate::start::{Tasks, start};
+use crate::store::Table;
+
+struct Site {
+    master: Master,
+    _running: (Tasks, TempDir),
+}
+
+fn caller(name: &str) -> Caller {
+    let (is_root, is_admin, has_session, token, groups) = Default::default();
+    Caller { name: name.into(), is_root, is_admin, has_session, token, groups }
+}
+
+fn demand(owner: &str) -> Demand {
+    Demand {
+        owner: owner.into(),
+        purpose: Purpose::Payload,
+        shape: Shape::Cores(1),
+        open_shape: None,
+        memory_mib: None,
+        wall_time: None,
+        exclusive: false,
+        rerunnable: true,
+        needs: Arc::default(),
+        lane: owner.into(),
+        is_batch_job: false,
+    }
+}
+
+fn failed_job(id: JobId, owner: &str, placeholder: &str, at: Time) -> Box<Job> {
+    let run = json!({
+        "placeholder": placeholder, "is_registered": false, "nodes": [],
+        "marks": StepTimes::default(), "in_doubt": false,
+    });
+    let job = json!({
+        "id": id, "name": "job", "demand": demand(owner), "submitted": at, "attempt": 1,
+        "faults": [], "requeues": 0, "unpadded": Padding::default(), "was_started": true,
+        "state": {"ended": {"outcome": {"failed": "it broke"}, "at": at, "run": run}},
+    });
+    serde_json::from_value(job).unwrap()
+}
+
+fn accepted(id: JobId, owner: &str) -> Archive {
+    Archive::Accepted { id, owner: owner.into(), receipt: None }
+}
+
+impl Site {
+    /// Each job has ended, and is given with its owner and its id in the scheduler.
+    fn with(jobs: &[(JobId, &str, &str)]) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let (master, tasks) = start(Config::local(directory.path()), Vec::new()).unwrap();
+        let site = Self { master, _running: (tasks, directory) };
+        for &(id, owner, placeholder) in jobs {
+            let ended = Archive::EndedJob(failed_job(id, owner, placeholder, now()));
+            site.commit(vec![accepted(id, owner), ended]);
+        }
+        site
+    }
+
+    fn commit(&self, archive: Vec<Archive>) {
+        self.master.archive.commit(Commit { archive, ..Commit::default() }).unwrap();
+    }
+
+    fn state(&self) -> State<Master> {
+        State(self.master.clone())
+    }
+
+    async fn status(&self, id: &str) -> Result<JobStatus, ApiError> {
+        naming::status(&self.master, &caller("al"), &id.parse().unwrap()).await
+    }
+
+    /// Has Al's array fail before any of its three members is made.
+    fn add_array(&self, id: JobId, mut submission: Submission, indices: Value) {
+        submission.indices = serde_json::from_value(indices).unwrap();
+        let array = json!({
+            "id": id, "name": "array", "demand": demand("al"), "count": 3, "max_running": 1,
+            "submitted": now(), "state": {"ended": {"outcome": {"failed": "no"}, "at": now()}},
+            "blockers": {}, "made": 0, "invalid": 0, "completed": 0, "failed": 0, "cancelled": 0,
+        });
+        self.commit(vec![
+            accepted(id, "al"),
+            Archive::Submission { id, owner: "al".into(), submission: submission.into() },
+            Archive::Source {
+                id,
+                owner: "al".into(),
+                source: "{}".into(),
+                may_have_passwords: true,
+            },
+            Archive::Terms { id, owner: "al".into(), terms: Box::default() },
+            Archive::EndedArray(serde_json::from_value(array).unwrap()),
+        ]);
+    }
+}
+
+#[tokio::test]
+async fn an_id_means_our_own_job_and_else_the_latest_adopted_one() {
+    let adopted = JobId::adopted;
+    let site = Site::with(&[
+        (JobId(1), "al", "50"),
+        (JobId(2), "bo", "51"),
+        (adopted(3), "al", "1"),
+        (adopted(4), "al", "2"),
+        (adopted(6), "al", "123"),
+        (adopted(5), "al", "123"),
+        (adopted(7), "bo", "123"),
+        (adopted(8), "al", "1_4"),
+        (adopted(9), "al", "124.server"),
+    ]);
+    for (name, id) in [
+        ("1", JobId(1)),
+        ("topcluster=1", JobId(1)),
+        ("scheduler=50", JobId(1)),
+        ("scheduler=1", adopted(3)),
+        ("2", adopted(4)),
+        ("123", adopted(6)),
+        ("1000000000005", adopted(5)),
+        ("1_4", adopted(8)),
+        ("124", adopted(9)),
+        ("124.server", adopted(9)),
+    ] {
+        assert_eq!(site.status(name).await.unwrap().id, id, "{name}");
+    }
+    for name in ["12", "50", "topcluster=2", "scheduler=51", "124.other", "1000000000007"] {
+        assert!(matches!(site.status(name).await, Err(ApiError::NotFound(_))), "{name}");
+    }
+    assert_eq!(site.status("124").await.unwrap().label, "124.server");
+}
+
+#[tokio::test]
+async fn a_member_answers_to_its_index_and_a_sweeps_members_count_from_1() {
+    let site = Site::with(&[]);
+    site.add_array(JobId(1), Submission::default(), json!([{"first": 0, "step": 5, "count": 3}]));
+    site.add_array(JobId(5), Submission::default(), Value::Null);
+    for (label, id, index) in [("1_0", 2, 0), ("1_10", 4, 10), ("5_1", 6, 1), ("5_3", 8, 3)] {
+        let member = site.status(label).await.unwrap();
+        assert_eq!((member.id, member.index, &*member.label), (JobId(id), Some(index), label));
+    }
+    for (name, cause) in [("1_1", "no index 1"), ("5_0", "no index 0"), ("2_1", "is no array")] {
+        assert!(site.status(name).await.unwrap_err().to_string().ends_with(cause));
+    }
+}
+
+#[tokio::test]
+async fn adopted_jobs_are_listed_and_forgotten_among_the_others_by_arrival() {
+    let ids = [JobId(1), JobId::adopted(2), JobId(3), JobId::adopted(4)];
+    let (site, ended) = (Site::with(&[]), now());
+    for id in ids {
+        site.commit(vec![accepted(id, "al"), Archive::EndedJob(failed_job(id, "al", "9", ended))]);
+    }
+    for (order, expected) in [(Order::Oldest, [0, 1, 2, 3]), (Order::Newest, [3, 2, 1, 0])] {
+        let mut filter = JobFilter { order, limit: Some(1), ..JobFilter::default() };
+        for place in expected {
+            let page = jobs::list(site.state(), caller("al"), Query(filter.clone())).await.unwrap();
+            assert_eq!(page.jobs[0].id, ids[place]);
+            filter.after = page.next;
+        }
+    }
+    let archive = &site.master.archive;
+    let forget = || archive.forget(ended + Duration::from_secs(1), 2).unwrap().unwrap();
+    let forgotten = [forget(), forget()].concat().into_iter().map(|(_, id)| id);
+    assert_eq!(Vec::from_iter(forgotten), ids);
+    for table in [Table::OWNED, Table::ADOPTED, Table::SCHEDULER_IDS, Table::LOST_PASSWORDS] {
+        assert_eq!(archive.store.entries(table).count(), 0, "{}", table.0);
+    }
+}
+
+#[tokio::test]
+async fn an_adopted_jobs_output_queueing_and_dependents_are_the_schedulers() {
+    let site = Site::with(&[(JobId::adopted(1), "al", "123")]);
+    let job = || Path("123".parse().unwrap());
+    for refusal in [
+        files::list(site.state(), caller("al"), job()).await.err(),
+        jobs::hold(site.state(), caller("al"), job()).await.err(),
+        jobs::release(site.state(), caller("al"), job()).await.err(),
+        rerun::rerun(site.state(), caller("al"), job(), Query::default()).await.err(),
+    ] {
+        assert!(matches!(refusal, Some(ApiError::Adopted(label)) if label == "123"));
+    }
+    let (al, description, after) = (caller("al"), Default::default(), Some("123".into()));
+    let found = dependencies::resolve(&site.master, &al, &description, after, None).await.unwrap();
+    assert_eq!((found.all, found.in_scheduler), (Vec::new(), Some("afterok:123".into())));
+}
+
+#[tokio::test]
+async fn a_failed_array_keeps_its_document_until_it_is_forgotten_unless_that_has_passwords() {
+    let (site, mut submission) = (Site::with(&[]), Submission::default());
+    site.add_array(JobId(1), submission.clone(), Value::Null);
+    let remote = Remote::Http { url: "https://example.org/f".into(), login: Some("a:b".into()) };
+    let transfer = Transfer { target: Some(Target::Remote(remote)), ..Transfer::default() };
+    submission.payload.setup.staging.push(transfer);
+    site.add_array(JobId(5), submission, Value::Null);
+
+    let archive = &site.master.archive;
+    assert_eq!(archive.array_parts(JobId(5)).unwrap().err(), Some(Obstacle::Passwords));
+    let count = |table| archive.store.entries(table).count();
+    assert_eq!([Table::SOURCES, Table::PASSWORDS].map(count), [1, 0]);
+    archive.forget(now() + Duration::from_secs(1), 10).unwrap();
+    assert_eq!([Table::SOURCES, Table::TERMS, Table::LOST_PASSWORDS].map(count), [0; 3]);
+    assert_eq!(archive.store.get(Table::RECORD_BYTES, "al").unwrap(), Some(0));
+}
