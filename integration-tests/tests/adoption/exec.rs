@@ -1,4 +1,4 @@
-use topcluster_integration_tests::{Sandbox, host_os, other_os};
+use topcluster_integration_tests::{Sandbox, host_os, other_os, wait_until};
 
 use super::support::{Batch, SYSTEM, in_vm, remove_plugin};
 
@@ -47,4 +47,41 @@ fn exec_needs_no_plugin_and_believes_no_variable() {
     }
     alice.sh(&format!("scancel {}", running.id));
     site.assert_nothing_is_left();
+}
+
+#[test]
+#[ignore = "needs OpenPBS"]
+fn exec_and_the_commands_in_a_vm_work_under_openpbs() {
+    let site = Sandbox::up(&["--scheduler", "pbs"]);
+    let (alice, other, exec) = (site.alice(), other_os(), format!("topcluster exec {}", in_vm()));
+    let qsub = |select: &str, script: &str| {
+        alice.write("job.sh", script);
+        let options =
+            format!("-W block=true -j oe -k od -o out -l select={select} -l place=scatter");
+        let id = alice.run(&["sh", "-c", &format!("qsub {options} job.sh")]);
+        (id.code, alice.sh("cat out"), id.stdout.trim().to_owned())
+    };
+    let script = format!(
+        "#!/bin/sh\n{exec} touch /tmp/mark\n{exec} ls /tmp/mark\n{exec} sh -c '{SYSTEM}; exit 4'\n"
+    );
+    let (code, output, _) = qsub("1:ncpus=1:mem=512mb", &script);
+    assert_eq!((code, output), (Some(4), format!("/tmp/mark\n{other}\n")));
+
+    let script = format!(
+        "#!/usr/local/bin/{exec}
+        pbsdsh -- sh -c 'echo $( {SYSTEM} ) $(hostname) >>tasks'
+        cut -d ' ' -f 1 tasks; sort -u tasks | wc -l; sort -u $PBS_NODEFILE | wc -l
+        qstat -f $PBS_JOBID | grep -o 'job_state = R'
+        echo '{SYSTEM} >child' | qsub -l select=1:mem=512mb -j oe -o /dev/null >/dev/null; exit 3\n"
+    );
+    let (code, output, id) = qsub("2:ncpus=1:mem=512mb", &script);
+    assert_eq!((code, output), (Some(3), format!("{other}\n{other}\n2\n2\njob_state = R\n")));
+    wait_until("our record", || alice.json(&["status", &id])["exit_code"] == 3);
+    wait_until("PBS to have no job", || site.root().sh("qselect").is_empty());
+    assert_eq!(alice.sh("cat child"), format!("{other}\n"));
+
+    let script =
+        format!("#PBS -l select=2:ncpus=1 -l place=scatter\npbsdsh -- sh -c '{SYSTEM} >>ours'");
+    alice.submit_script(&script, &[&in_vm()]).completed();
+    assert_eq!(alice.sh("cat ours"), format!("{other}\n{other}\n"));
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep, timeout};
@@ -147,7 +148,7 @@ impl Search<'_> {
         tokio::select! {
             biased;
             connected = timeout(LONGEST_PAUSE, connect) => Ok(connected.ok()),
-            Some(()) = async { Some(self.keepers.as_mut()?.have_failed().await) } => {
+            Some(()) = OptionFuture::from(self.keepers.as_mut().map(Keepers::have_failed)) => {
                 Err(keeper_failure("could not be started"))
             }
         }

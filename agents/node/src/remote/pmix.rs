@@ -25,7 +25,9 @@ pub(super) fn redirected(
     let uris = environment.iter().filter_map(|(name, value)| {
         Some((name.clone(), format!("{}{SCHEME}{address}", split(name, value)?.0).into()))
     });
-    // The other stores are in memory that the server shares with the host's processes.
-    uris.chain(["PMIX_GDS_MODULE", "PMIX_MCA_gds"].map(|name| (name.into(), "hash".into())))
-        .collect()
+    // The other stores are in memory that the server shares with the host's processes, and a guest
+    // has no MUNGE. The server still sees a connection of the owner's.
+    let choices =
+        [("PMIX_GDS_MODULE", "hash"), ("PMIX_MCA_gds", "hash"), ("PMIX_SECURITY_MODE", "native")];
+    uris.chain(choices.map(|(name, value)| (name.into(), value.into()))).collect()
 }

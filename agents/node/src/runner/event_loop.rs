@@ -15,6 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
@@ -220,8 +221,10 @@ impl Runner {
                 }
                 () = &mut time_is_up, if self.has_vms => return SIGNALLED,
                 () = &mut output_flushed, if !self.has_vms => return SIGNALLED,
-                Some(()) = async { Some(sleep_until(self.leaves_by?).await) } => return SIGNALLED,
-                Some(()) = async { Some(self.reception.as_ref()?.script_left().await) } => return SIGNALLED,
+                Some(()) = OptionFuture::from(self.leaves_by.map(sleep_until)) => return SIGNALLED,
+                Some(()) = OptionFuture::from(self.reception.as_ref().map(Reception::script_left)) => {
+                    return SIGNALLED;
+                }
                 Some(status) = self.job.join_next() => Some(status.unwrap_or(1)),
                 Some(message) = orders.recv() => match message {
                     AgentToWorker::Dismiss { exit, failure } => {

@@ -212,7 +212,8 @@ impl HostCommands {
                 .trim_ascii()
                 .split(|byte| *byte == b' ')
                 .map(|it| OsStr::from_bytes(it).into());
-            return Ok(drop(run.words.splice(index..index, words)));
+            run.words.splice(index..index, words);
+            return Ok(());
         }
         let script = match run.script.take() {
             Some((_, script)) => script.into(),

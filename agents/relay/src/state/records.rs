@@ -149,6 +149,10 @@ impl State {
 
     /// Records the attempt as the job's latest, unless the master has named a later one.
     pub(super) fn admit(&mut self, attempt: AttemptId) -> Result<(), StaleAttempt> {
+        // An adopted job has one attempt, and its large id would never be the one to forget.
+        if attempt.job.is_adopted() {
+            return Ok(());
+        }
         let latest = self.latest_attempts.entry(attempt.job).or_default();
         if attempt.number < *latest {
             return Err(StaleAttempt { attempt, latest: *latest });
