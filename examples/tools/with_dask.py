@@ -15,5 +15,10 @@ def count(first: int) -> tuple[int, str]:
 
 
 with SLURMCluster(cores=1, memory="2GiB", n_workers=2) as cluster, Client(cluster) as client:
-    counts, systems = zip(*client.gather(client.map(count, [0, 100_000])))
+    client.wait_for_workers(2)
+    workers = list(client.nthreads())
+    parts = [client.submit(count, n, workers=at) for n, at in zip([0, 100_000], workers)]
+    # Each worker fetches the other's part.
+    both = [client.submit(list, parts, workers=at, pure=False) for at in workers]
+    counts, systems = zip(*client.gather(both)[0])
     print(f"{sum(counts)} primes below 200000, counted on", *set(systems))

@@ -34,7 +34,7 @@ pub struct RunningJob {
     /// Absent if the scheduler does not count memory.
     pub memory_mib: Option<(u64, Per)>,
     pub time_limit: Option<Duration>,
-    /// Whether it has GPUs or other devices, which no VM can use.
+    /// Whether it has GPUs, which no VM can use.
     pub has_devices: bool,
 }
 

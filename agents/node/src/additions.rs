@@ -41,7 +41,10 @@ impl Additions {
         *environment = plain;
         let uncovered =
             |name: OsString| OsStr::from_bytes(&name.as_bytes()[HIDING_PREFIX.len()..]).into();
-        environment.extend(hidden.into_iter().map(|(name, value)| (uncovered(name), value)));
+        for (name, value) in hidden {
+            // A value that has come plain was set on the way, as by `--export`.
+            environment.entry(uncovered(name)).or_insert(value);
+        }
         self.load_applications(environment);
         environment.extend(self.variables.iter().cloned());
         self.name_software(environment);
@@ -70,26 +73,16 @@ impl Additions {
     }
 }
 
-/// Renames the variables with which a guest could make a host's program run other code.
+/// Renames a variable with which a guest could make a host's program run other code.
+pub(crate) fn hidden_from_host(name: &OsStr) -> OsString {
+    const STARTS: &str =
+        "LD_ GCONV_PATH GLIBC_ LOCPATH BASH_ENV LUA_ OPENSSL_ PMIX_MCA_mca_ HWLOC_PLUGINS";
+    let is_unsafe = STARTS.split(' ').any(|start| name.as_bytes().starts_with(start.as_bytes()));
+    OsString::from_iter([if is_unsafe { HIDING_PREFIX } else { "" }.as_ref(), name])
+}
+
 pub(crate) fn hide_from_host(environment: Environment) -> Environment {
-    const PREFIXES: [&str; 9] = [
-        "LD_",
-        "GCONV_PATH",
-        "GLIBC_",
-        "LOCPATH",
-        "BASH_ENV",
-        "LUA_",
-        "OPENSSL_",
-        "PMIX_MCA_mca_",
-        "HWLOC_PLUGINS",
-    ];
-    let hide =
-        |name: OsString| match PREFIXES.iter().any(|it| name.as_bytes().starts_with(it.as_bytes()))
-        {
-            true => OsString::from_iter([HIDING_PREFIX.as_ref(), &*name]),
-            false => name,
-        };
-    environment.into_iter().map(|(name, value)| (hide(name), value)).collect()
+    environment.into_iter().map(|(name, value)| (hidden_from_host(&name), value)).collect()
 }
 
 /// What the variables of `environment` ask for.

@@ -22,6 +22,7 @@ mod remote;
 mod runner;
 mod service;
 mod share;
+mod slurm;
 mod stand_in;
 mod steps;
 mod sync;

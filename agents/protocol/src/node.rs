@@ -274,9 +274,6 @@ pub struct Launch {
     /// What an adopted job should ask for if its VM runs out of memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_advice: Option<String>,
-    /// The VMs of the owner's earlier jobs, one of which may have submitted this one.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub owners_guests: Vec<IpAddr>,
     /// The host agent looks this up on the way to a guest, which may have no name service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub submit_host: Option<(String, IpAddr)>,

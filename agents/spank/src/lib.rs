@@ -66,7 +66,7 @@ pub unsafe fn call(hook: Hook, handle: Handle, count: c_int, arguments: *const *
         // Slurm complains in the task's output of an option that it was sent and does not know.
         (Hook::Init, Context::Step) => submission::register(handle),
         (Hook::AfterOptions, it @ (Context::Srun | Context::Allocator)) => {
-            submission::settle(it, &settings());
+            submission::settle(handle, it, &settings());
         }
         (Hook::BeforeTask, Context::Step) => task::hand_over(handle, &settings()),
         _ => {}

@@ -3,7 +3,7 @@
 use topcluster_model::Software;
 
 /// Slurm takes variables with this start to a job, whatever `--export` says.
-const CARRIER_PREFIX: &str = "SLURM_";
+const CARRIER_PREFIX: &str = "SLURM_SPANK_";
 pub(crate) const VARIABLES: [&str; 2] = [Software::OS_VARIABLE, Software::APP_VARIABLE];
 
 pub(crate) struct Settings {

@@ -32,6 +32,12 @@ unsafe extern "C" {
         value: *const c_char,
         replace: c_int,
     ) -> c_int;
+    fn spank_job_control_setenv(
+        handle: Handle,
+        name: *const c_char,
+        value: *const c_char,
+        replace: c_int,
+    ) -> c_int;
     fn spank_unsetenv(handle: Handle, name: *const c_char) -> c_int;
 }
 
@@ -74,6 +80,15 @@ impl Handle {
         let option = SpankOption { name, value_name, usage, has_value: 1, number, callback };
         // SAFETY: Slurm copies the option and its strings.
         unsafe { spank_option_register(self, &raw const option) };
+    }
+
+    /// sbatch gives this to the job as `SLURM_SPANK_NAME`, even after `--export-file` has made it
+    /// forget its own variables.
+    pub(crate) fn keep_for_job(self, name: &str, value: &str) {
+        if let (Ok(name), Ok(value)) = (CString::new(name), CString::new(value)) {
+            // SAFETY: Slurm copies both strings.
+            unsafe { spank_job_control_setenv(self, name.as_ptr(), value.as_ptr(), 1) };
+        }
     }
 
     /// One of the task's variables.

@@ -44,7 +44,7 @@ unsafe extern "C" fn note(number: c_int, value: *const c_char, _is_remote: c_int
 }
 
 /// Puts what the job asks for into its variables, or ends the command if the site lacks it.
-pub(crate) fn settle(context: Context, settings: &Settings) {
+pub(crate) fn settle(handle: Handle, context: Context, settings: &Settings) {
     let Ok(given) = GIVEN.lock() else { return };
     let or_default = |index: usize| match &given[index][..] {
         [] => Vec::from_iter(std::env::var(VARIABLES[index])),
@@ -60,6 +60,7 @@ pub(crate) fn settle(context: Context, settings: &Settings) {
         let value = Some(value.as_str()).filter(|value| !value.is_empty());
         set(name, value);
         set(&carrier_of(name), value);
+        value.into_iter().for_each(|value| handle.keep_for_job(name, value));
     }
     if software.is_empty() {
         return;

@@ -13,7 +13,14 @@ unsafe extern "C" {
 }
 
 pub(crate) fn hand_over(handle: Handle, settings: &Settings) {
-    let values = VARIABLES.map(|name| handle.variable(&carrier_of(name)));
+    // `--export=ALL,NAME=VALUE` sets a variable that the submitting command did not have.
+    let exported = handle.variable("SLURM_EXPORT_ENV").unwrap_or_default();
+    let is_exported = |name: &str| exported.split(',').any(|it| it.split('=').next() == Some(name));
+    let values = VARIABLES.map(|name| {
+        let exported =
+            || handle.variable(name).filter(|value| is_exported(name) && !value.is_empty());
+        handle.variable(&carrier_of(name)).or_else(exported)
+    });
     if values != [None, None] && replace_program(handle, settings, &values).is_none() {
         // To go on would run the task on the wrong system.
         let _ = writeln!(std::io::stderr(), "topcluster: the plug-in cannot change this task");

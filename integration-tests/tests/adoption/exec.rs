@@ -56,9 +56,10 @@ fn exec_and_the_commands_in_a_vm_work_under_openpbs() {
     let (alice, other, exec) = (site.alice(), other_os(), format!("topcluster exec {}", in_vm()));
     let qsub = |select: &str, script: &str| {
         alice.write("job.sh", script);
-        let options =
-            format!("-W block=true -j oe -k od -o out -l select={select} -l place=scatter");
+        let options = format!("-W block=true -j oe -o out -l select={select} -l place=scatter");
         let id = alice.run(&["sh", "-c", &format!("qsub {options} job.sh")]);
+        wait_until("the job's output", || alice.sh("qselect -N job.sh").is_empty());
+        assert_eq!(id.stderr, "");
         (id.code, alice.sh("cat out"), id.stdout.trim().to_owned())
     };
     let script = format!(

@@ -76,6 +76,15 @@ fn arrays_dependencies_requeues_and_terminals_are_slurms_own() {
     assert!(job.end().starts_with("CANCELLED") && job.output().contains("bye"));
     assert_eq!(job.status()["state"], "cancelled");
 
+    alice.write("variables", "A=1\0");
+    for options in [
+        format!("{} --export-file=variables", in_vm()),
+        format!("--export=ALL,TOPCLUSTER_OS={other}"),
+    ] {
+        let script = format!("[ -n \"$1\" ] && {SYSTEM} || /usr/local/bin/srun $0 again");
+        assert_eq!(Batch::submit(&alice, &options, &script).result(), format!("{other}\n"));
+    }
+
     let steps = format!(
         "srun sh -c '{SYSTEM}; touch /tmp/mark'; srun ls /tmp/mark; srun greeter; srun which primes"
     );

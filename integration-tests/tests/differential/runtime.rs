@@ -102,6 +102,13 @@ pub(super) const CASES: &[Case] = &[
         ..CASE
     },
     Case {
+        name: "end-of-a-step",
+        script: r#"srun bash -c "trap 'sleep 6; echo saved >>state; exit 0' TERM; sleep 600 & touch ready; wait" 2>/dev/null"#,
+        meanwhile: "scancel $id",
+        shows: &["state:1:saved", "ended cancelled"],
+        ..CASE
+    },
+    Case {
         name: "end-cancel",
         script: SLOW_TO_LEAVE,
         meanwhile: "cancel",
@@ -215,6 +222,7 @@ pub(super) const CASES: &[Case] = &[
         options: "-N2 --gpus=2",
         script: "srun -n2 sh -c 'echo $CUDA_VISIBLE_DEVICES'",
         shows: &["2:0", "COMPLETED"],
+        needs_idle_hosts: true,
         works: Works::OnBareMetal("needs bare metal"),
         ..CASE
     },

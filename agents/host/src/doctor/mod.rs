@@ -31,6 +31,9 @@ pub(crate) async fn examine(config: &Config) -> Report {
     node_agent(&config.node_agent, &mut report).await;
     if let Some(master) = &master {
         compare_with_master(config, master, &mut report);
+        if master.scheduler == Some(SchedulerKind::Slurm) {
+            plugin(&mut report).await;
+        }
     }
     if let Some(applications) = config.relay_settings().applications {
         report.check_disk(&applications.prefix, WORKING_MIB);
@@ -108,6 +111,19 @@ async fn node_agent(path: &Path, report: &mut Report) {
         Ok(output) if String::from_utf8_lossy(&output.stdout).trim().ends_with(RELEASE) => {}
         Ok(_) => report.fail("versions", format!("{shown} is not of this release"), fix),
         Err(error) => report.fail("versions", format!("cannot run {shown}: {error}"), fix),
+    }
+}
+
+/// slurmstepd loads the same plug-ins as srun does here.
+async fn plugin(report: &mut Report) {
+    let help = tokio::process::Command::new("srun").arg("--help").output().await;
+    match help.is_ok_and(|help| String::from_utf8_lossy(&help.stdout).contains("--os=")) {
+        true => report.ok("plug-in", "Slurm loads it here"),
+        false => report.off(
+            "plug-in",
+            "Slurm does not load it here, so a job of `sbatch --os` would ignore that option",
+            "# If login nodes have it, install topcluster-slurm and copy their plugstack.conf",
+        ),
     }
 }
 

@@ -36,8 +36,8 @@ struct Field(u32, u32);
 const LENGTH: Field = Field(BPF_LEN, 0);
 /// `SKF_AD_VLAN_TAG_PRESENT`: the kernel has taken a tag out of the frame by now.
 const IS_TAGGED: Field = Field(BPF_ABS | BPF_W, 0xffff_f030);
-/// Its first four bytes.
-const DESTINATION_MAC: Field = word(0);
+/// Its first byte.
+const DESTINATION_MAC: Field = byte(0);
 const SOURCE_MAC: [Field; 2] = [half(6), word(8)];
 const ETHER_TYPE: Field = half(12);
 const ARP_FORMAT: [Field; 2] = [word(14), half(18)];
@@ -112,13 +112,10 @@ fn drop_unless(tests: &[Test]) -> Vec<Instruction> {
 /// Servers such as NFS's take a source port below 1024 for root's. A host's own firewall often keeps
 /// users from link-local addresses, where clouds serve a machine's credentials.
 fn as_ordinary_user(is_whole: &Test) -> Vec<Instruction> {
-    let skip = |tests: &[Test], rest: Vec<Instruction>| {
-        [when(tests, &[Instruction(BPF_JMP | BPF_JA, 0, 0, rest.len() as u32)]), rest].concat()
-    };
     let protocols = [TCP, UDP].map(|protocol| when(&[PROTOCOL.is(protocol)], &[PASS]));
     let tests = [
         // A broadcast or a multicast has the lowest bit of its first byte set.
-        Test(DESTINATION_MAC, 0x0100_0000, 0..=0),
+        Test(DESTINATION_MAC, 1, 0..=0),
         DESTINATION.within(
             Ipv4Addr::new(1, 0, 0, 0).to_bits()..=Ipv4Addr::new(223, 255, 255, 255).to_bits(),
         ),
@@ -127,10 +124,8 @@ fn as_ordinary_user(is_whole: &Test) -> Vec<Instruction> {
         SOURCE_PORT.within(1024..=0xffff),
     ];
     let link_local = Test(DESTINATION, 0xffff_0000, 0xa9fe_0000..=0xa9fe_0000);
-    let rule = skip(&[link_local], when(&tests, &protocols.concat()));
-    // A guest's MAC goes on with its address. Other VMs, as a login node may be, have a zero there.
-    let guests = u32::from(MAC_PREFIX) << 16;
-    skip(&[DESTINATION_MAC.within(guests | 0x100..=guests | 0xffff)], rule)
+    let rule = when(&tests, &protocols.concat());
+    [when(&[link_local], &[Instruction(BPF_JMP | BPF_JA, 0, 0, rule.len() as u32)]), rule].concat()
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -148,7 +143,7 @@ pub(crate) struct PacketFilter {
 
 impl PacketFilter {
     /// The guest may send anything to `peers`, reach `destinations`, and answer any TCP connection.
-    /// If it `is_open`, it may also connect to any machine that is not a guest.
+    /// If it `is_open`, it may also connect to any machine, as an ordinary user may.
     pub(crate) fn new(
         guest: Ipv4Addr,
         peers: &BTreeSet<Ipv4Addr>,

@@ -89,16 +89,14 @@ fn a_guest_opens_connections_only_to_its_peers_and_listed_destinations() {
 }
 
 #[test]
-fn without_a_list_a_guest_connects_as_an_ordinary_user_but_to_no_other_guest() {
-    let via = |mac: [u8; 3], frame: Vec<u8>| [&mac[..], &frame[3..]].concat();
-    let open = |frame| passes_if(true, &via([0x52, 0x54, 0], frame));
+fn without_a_list_a_guest_connects_as_an_ordinary_user() {
+    let open = |frame| passes_if(true, &with(frame, 0, 2));
     assert!(open(tcp(LICENCES, 22, SYN)) && open(with(tcp(LICENCES, 53, 0), 23, 17)));
     assert!(!open(with(tcp(LICENCES, 2049, SYN), 34, 3)), "from port 768");
     for address in [[169, 254, 1, 1], [224, 0, 0, 1], [0, 0, 0, 0]] {
         assert!(!open(tcp(address, 80, SYN)), "{address:?}");
     }
     assert!(!passes_if(true, &tcp(LICENCES, 22, SYN)), "a broadcast");
-    assert!(!passes_if(true, &via([0x52, 0x54, 10], tcp(STRANGER, 22, SYN))));
 }
 
 #[test]

@@ -172,11 +172,7 @@ impl Vm {
     pub(super) async fn open_network_for(&mut self, order: &NodeOrder) -> Result<(), VmError> {
         let named: Vec<_> = match order {
             NodeOrder::Join(enrolment) => enrolment.hosts.iter().map(|(_, it)| *it).collect(),
-            NodeOrder::Launch(launch) => {
-                let is_open = self.host.config.destinations.is_none();
-                let owners = launch.owners_guests.iter().copied().filter(|_| is_open);
-                launch.peers.iter().map(|it| it.address).chain(owners).collect()
-            }
+            NodeOrder::Launch(launch) => launch.peers.iter().map(|it| it.address).collect(),
             _ => return Ok(()),
         };
         let (own, peers) = (self.record.address, &mut self.record.confinement.peers);

@@ -16,12 +16,9 @@ use crate::addresses::{mac_of, tap_of};
 use crate::libvirt::METADATA_NAMESPACE;
 
 /// x86-64-v2, which EL9 needs. The Intel models of that level would make guests isolate page
-/// tables against Meltdown, and emulated AVX is slower than going without. This model passes for an
-/// Opteron, on which OpenBLAS, and so NumPy, uses 3DNow! without asking.
+/// tables against Meltdown, and emulated AVX is slower than going without.
 const EMULATED_CPU: &str = "<cpu mode='custom' match='exact' check='none'>
     <model fallback='forbid'>qemu64</model>
-    <feature policy='require' name='3dnow'/>
-    <feature policy='require' name='3dnowext'/>
     <feature policy='require' name='ssse3'/>
     <feature policy='require' name='sse4.1'/>
     <feature policy='require' name='sse4.2'/>

@@ -11,7 +11,7 @@ use topcluster_protocol::staging::GuestEntrance;
 
 use super::error::ExecError;
 use super::job::{Job, spooled_script};
-use super::nodes::Stay;
+use super::nodes::{KEEPER_VARIABLE, Stay};
 use super::options::Exec;
 use crate::additions::Additions;
 use crate::error::{Doing, tell};
@@ -41,9 +41,11 @@ pub(super) async fn on_host(
     options: &Exec,
     job: &Job,
     additions: &Additions,
+    stay: &Stay,
 ) -> Result<Exit, ExecError> {
     let (mut environment, mut program) = (own_environment(), options.words[0].clone());
     additions.apply(&mut environment);
+    environment.insert(KEEPER_VARIABLE.into(), format!("{}:{}", job.claim.id, stay.socket).into());
     if job.is_task {
         program = locate_task(&program, &environment, &std::env::current_dir().unwrap_or_default());
     }

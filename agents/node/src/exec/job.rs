@@ -2,12 +2,12 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use topcluster_model::SchedulerKind;
 use topcluster_protocol::adoption::Claim;
 
 use crate::runner::expand;
+use crate::slurm::{own_slurm_id, slurm_command};
 
 /// After so many starts, a job that the site cannot serve fails.
 const MAX_REQUEUES: u32 = 3;
@@ -36,7 +36,7 @@ impl Job {
         let (is_task, is_script) = match scheduler {
             SchedulerKind::Slurm => {
                 let is_task = variable("SLURM_TASK_PID") == Some(std::process::id().to_string());
-                (is_task, is_task && variable("SLURM_STEP_ID").is_none())
+                (is_task, is_task && is_batch_step())
             }
             SchedulerKind::Pbs => {
                 let is_script = spooled_script(words).is_some();
@@ -53,23 +53,43 @@ impl Job {
 
     /// Returns whether Slurm will start the job again. It refuses for one that forbids that.
     pub(super) fn requeue(&self) -> bool {
-        let restarts = variable("SLURM_RESTART_COUNT").and_then(|it| it.parse().ok()).unwrap_or(0);
-        let task = variable("SLURM_ARRAY_JOB_ID").zip(variable("SLURM_ARRAY_TASK_ID"));
-        let id = task.map_or(self.claim.id.clone(), |(array, index)| format!("{array}_{index}"));
-        let mut scontrol = Command::new("scontrol");
-        scontrol.args(["requeue", &id]).stdout(Stdio::null()).stderr(Stdio::null());
+        let id = own_slurm_id();
+        let slurm = |program: &str, words: &[&str]| {
+            let output = slurm_command(program.as_ref())
+                .envs(variable("PATH").map(|it| ("PATH", it)))
+                .args(words)
+                .output();
+            output.ok().filter(|output| output.status.success()).map(|output| output.stdout)
+        };
+        // Slurm would also requeue a job that it is ending, cancelled or not.
+        let may_start_again = || {
+            let row =
+                slurm("squeue", &["--noheader", "--Format=State:|,RestartCnt:", "--jobs", &id])?;
+            let restarts: u32 =
+                str::from_utf8(&row).ok()?.trim().strip_prefix("RUNNING|")?.parse().ok()?;
+            Some(restarts < MAX_REQUEUES)
+        };
         self.is_script
             && self.scheduler == SchedulerKind::Slurm
-            && restarts < MAX_REQUEUES
-            && scontrol.status().is_ok_and(|status| status.success())
+            && may_start_again() == Some(true)
+            && slurm("scontrol", &["requeue", &id]).is_some()
     }
 }
 
+/// A job that was submitted from a step has that step's variables, so the title of the slurmstepd
+/// above it decides, where that can be read.
+fn is_batch_step() -> bool {
+    let title =
+        std::fs::read(format!("/proc/{}/cmdline", nix::unistd::getppid())).unwrap_or_default();
+    String::from_utf8_lossy(&title).contains(".batch]") || variable("SLURM_STEP_ID").is_none()
+}
+
 /// The index of the word that is the scheduler's copy of the job's script, which no guest can read.
+/// A guest's copy has the same name, and is not on the host.
 pub(super) fn spooled_script(words: &[OsString]) -> Option<usize> {
     words.iter().map(Path::new).position(|path| {
         let is_pbs = path.extension().is_some_and(|it| it == "SC")
             && path.with_file_name("").ends_with("jobs");
-        path.is_absolute() && (path.ends_with("slurm_script") || is_pbs)
+        path.is_absolute() && (path.ends_with("slurm_script") || is_pbs) && path.is_file()
     })
 }

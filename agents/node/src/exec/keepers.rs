@@ -63,7 +63,7 @@ impl Keepers {
                 // srun would take the job's options from these.
                 let is_option = |name: &str| {
                     ["SLURM", "SRUN_", "_SLURM", "PMI"].iter().any(|it| name.starts_with(it))
-                        && !["SLURM_CONF", "SLURM_ARRAY_", "SLURM_RESTART", "SLURM_SUBMIT_"]
+                        && !["SLURM_CONF", "SLURM_ARRAY_", "SLURM_SUBMIT_"]
                             .iter()
                             .any(|it| name.starts_with(it))
                 };
@@ -72,6 +72,7 @@ impl Keepers {
                 {
                     srun.env_remove(name);
                 }
+                srun.env("SLURM_RESTART_COUNT", (adoption.attempt.number - 1).to_string());
                 keepers.srun = Some(spawn(srun)?);
             }
             SchedulerKind::Pbs => {

@@ -20,6 +20,8 @@ use crate::error::Doing;
 use crate::own_command::OwnCommand;
 use crate::visit::{self, Entrance, Visit, Welcome};
 
+/// `JOB:SOCKET`, by which a command's steps find their keepers without the host agent.
+pub(super) const KEEPER_VARIABLE: &str = "TOPCLUSTER_KEEPER";
 const ANSWER_TIME: Duration = Duration::from_secs(20);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -30,6 +32,7 @@ const RELEASE_TIME: Duration = Duration::from_secs(120);
 /// A command's stay on its job's nodes.
 pub(super) struct Stay {
     keeper: Link<UnixStream, Welcome, Visit>,
+    pub(super) socket: String,
     keepers: Keepers,
 }
 
@@ -88,6 +91,12 @@ impl Search<'_> {
         if let Some(socket) = &options.keeper {
             return Ok(Ok(socket.clone()));
         }
+        // Jobs inherit the variable, and an earlier start of this one had another keeper.
+        let known = variable(KEEPER_VARIABLE)
+            .and_then(|it| Some(it.strip_prefix(&job.claim.id)?.strip_prefix(':')?.to_owned()));
+        if let Some(socket) = known.filter(|socket| visit::connect(socket).is_ok()) {
+            return Ok(Ok(socket));
+        }
         Ok(match ask_about(options, job).await {
             Some(Answer::Adopted(adoption)) => {
                 if self.keepers.is_none() {
@@ -123,7 +132,7 @@ impl Search<'_> {
             Some(Ok(Welcome::Enter(entrance))) => {
                 let mut keepers = self.keepers.take().unwrap_or_default();
                 keepers.let_go().await;
-                Ok(Ok((Stay { keeper, keepers }, entrance)))
+                Ok(Ok((Stay { keeper, socket: socket.into(), keepers }, entrance)))
             }
             Some(Ok(Welcome::Refused(has))) => {
                 Err(ExecError::OtherSoftware { has, wanted: software })
@@ -188,11 +197,12 @@ impl Stay {
     }
 
     /// The job ends with its script, which therefore waits until the nodes are given back. Without
-    /// the master it cannot, and the job's VMs are then destroyed.
-    pub(super) async fn end(mut self, exit: Exit, options: &Exec, job: &Job) {
+    /// the master it cannot, and the job's VMs are then destroyed. Returns the failure, if one had
+    /// ended the job before its script did.
+    pub(super) async fn end(mut self, exit: Exit, options: &Exec, job: &Job) -> Option<Failure> {
         let _ = self.keeper.send(Visit::Done(exit)).await;
         if !job.is_script {
-            return;
+            return None;
         }
         let is_away = async {
             loop {
@@ -206,11 +216,15 @@ impl Stay {
                 }
             }
         };
-        tokio::select! {
-            _ = timeout(RELEASE_TIME, self.keeper.next()) => {}
-            () = is_away => {}
-        }
+        let failure = tokio::select! {
+            last = timeout(RELEASE_TIME, self.keeper.next()) => match last {
+                Ok(Some(Ok(Welcome::Failed(failure)))) => Some(failure),
+                _ => None,
+            },
+            () = is_away => None,
+        };
         drop(self.keeper);
         self.keepers.await_exit().await;
+        failure
     }
 }

@@ -44,24 +44,20 @@ async fn run(options: Exec, job: &Job, agent: &OwnCommand) -> Result<Exit, ExecE
     let options = options.with_interpreter();
     let (mut stay, entrance) = nodes::obtain(&options, job, agent).await?;
     let exit = match &entrance {
-        Entrance::Host(additions) => command::on_host(&options, job, additions).await?,
+        Entrance::Host(additions) => command::on_host(&options, job, additions, &stay).await?,
         Entrance::Guest(guest) => command::in_guest(&options, job, guest, &mut stay).await?,
     };
-    stay.end(exit, &options, job).await;
-    Ok(exit)
+    match (stay.end(exit, &options, job).await, entrance) {
+        // Releasing a VM ends what runs in it, so the exit is not the script's own.
+        (Some(failure), Entrance::Guest(_)) => Err(failure.into()),
+        _ => Ok(exit),
+    }
 }
 
 fn go_to_first_host(options: &Exec, agent: &OwnCommand) -> Cannot {
     let mut srun = Command::new("srun");
-    srun.args([
-        "--job-name=exec",
-        "--overlap",
-        "--whole",
-        "--nodes=1",
-        "--ntasks=1",
-        "--relative=0",
-    ]);
-    srun.args(["--export=ALL", "--mpi=none"]);
+    srun.args(["--job-name=exec", "--overlap", "--whole", "--export=ALL", "--mpi=none"]);
+    srun.args(["--nodes=1", "--ntasks=1", "--relative=0"]);
     srun.args((stdin().is_terminal() && stdout().is_terminal()).then_some("--pty"));
     srun.env_remove(Software::OS_VARIABLE).env_remove(Software::APP_VARIABLE);
     srun.args(&agent.0).args(["exec", "--host-socket"]).arg(&options.host_socket);

@@ -53,13 +53,14 @@ pub(crate) async fn refuse(mut session: Session, reason: impl std::fmt::Display,
     while !matches!(session.next().await, Event::Lost) {}
 }
 
-/// Runs `command` for the caller at the other end. `parting_words` may add a line to its errors.
+/// Runs `command` for the caller at the other end. `aftermath` runs when it has exited, while its
+/// streams still flow. It is told whether the command was sent SIGTERM, and may add a line to its errors.
 pub(crate) async fn serve(
     mut session: Session,
     mut command: Command,
     run: &Run,
     processes: &Processes,
-    parting_words: impl FnOnce() -> Option<String>,
+    aftermath: impl AsyncFnOnce(Pid, bool) -> Option<String>,
 ) {
     let (program, is_task) =
         (command.get_program().to_owned(), run.caller.as_ref().is_some_and(|it| it.is_task));
@@ -72,13 +73,19 @@ pub(crate) async fn serve(
         }
     };
     let pid = Pid::from_raw(child.id().cast_signed());
-    let Some(exit) = ends.follow(&mut session, pid, exit).await else {
+    let Some((exit, was_terminated)) = ends.follow(&mut session, pid, exit).await else {
         match &run.caller {
             Some(caller) if caller.is_task => processes::kill_session(pid),
             Some(_) => _ = kill(pid, Signal::SIGKILL),
             None => {}
         }
         return;
+    };
+    let lost = async { while !matches!(session.next().await, Event::Lost) {} };
+    let parting_words = tokio::select! {
+        biased;
+        words = aftermath(pid, was_terminated) => words,
+        () = lost => None,
     };
     let mut lingered = std::pin::pin!(sleep(LINGER));
     let mut may_linger = run.caller.is_some();
@@ -91,7 +98,7 @@ pub(crate) async fn serve(
             }
         }
     }
-    if let Some(words) = parting_words() {
+    if let Some(words) = parting_words {
         session.send(Frame::Data(ERROR, format!("topcluster: {words}\n").into()));
     }
     session.send(Frame::Exited(exit));
@@ -163,17 +170,17 @@ async fn connect(session: &mut Session, command: &mut Command, run: &Run) -> io:
 }
 
 impl Ends {
-    /// Returns `None` if the caller goes first.
+    /// Returns the exit and whether a SIGTERM came before it, or `None` if the caller goes first.
     async fn follow(
         self,
         session: &mut Session,
         pid: Pid,
         exit: impl Future<Output = Exit>,
-    ) -> Option<Exit> {
-        let (mut exit, mut channel) = (std::pin::pin!(exit), PMI);
+    ) -> Option<(Exit, bool)> {
+        let (mut exit, mut channel, mut was_terminated) = (std::pin::pin!(exit), PMI, false);
         loop {
             tokio::select! {
-                exit = &mut exit => return Some(exit),
+                exit = &mut exit => return Some((exit, was_terminated)),
                 Some((connection, _)) = async { self.pmix.as_ref()?.accept().await.ok() } => {
                     channel += 1;
                     let _ = connection.set_nodelay(true);
@@ -183,6 +190,7 @@ impl Ends {
                 event = session.next() => match (event, &self.terminal) {
                     (Event::Lost, _) => return None,
                     (Event::Frame(Frame::Signal { number, is_for_group }), _) => {
+                        was_terminated |= number == libc::SIGTERM as u8;
                         processes::send(if is_for_group { -pid.as_raw() } else { pid.as_raw() }, number);
                     }
                     (Event::Frame(Frame::Resize(size)), Some(it)) => terminal::resize(it, size),

@@ -13,7 +13,8 @@ use topcluster_protocol::node::Peer;
 use super::handshake::Key;
 use crate::own_command::OwnCommand;
 
-/// It lies beside the command in `$TOPCLUSTER_RSH`.
+/// These lie beside the command in `$TOPCLUSTER_RSH`.
+pub(crate) const TASK_FILE: &str = "tasks";
 pub(crate) const PEERS_FILE: &str = "peers";
 
 pub(crate) struct RshFiles {
@@ -46,7 +47,7 @@ impl RshFiles {
         tasks: &[u32],
     ) -> io::Result<Self> {
         let [host_file, task_file, rsh, peers_file] =
-            ["hosts", "tasks", "rsh", PEERS_FILE].map(|name| directory.join(name));
+            ["hosts", TASK_FILE, "rsh", PEERS_FILE].map(|name| directory.join(name));
         let lines =
             |(peer, count): (&Peer, &u32)| format!("{}\n", peer.address).repeat(*count as usize);
         let cores = peers.iter().map(|peer| (peer, &peer.cores));

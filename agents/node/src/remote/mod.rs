@@ -23,7 +23,7 @@ mod wire;
 
 pub(crate) use self::caller::{Attachment, call};
 pub(crate) use self::command::{failure_code, refuse, serve};
-pub(crate) use self::files::{PEERS_FILE, RshFiles};
+pub(crate) use self::files::{PEERS_FILE, RshFiles, TASK_FILE};
 pub(crate) use self::handshake::{HandshakeError, Key};
 pub(crate) use self::rsh::{FAILURE, Rsh, RshError, rsh};
 pub(crate) use self::server::{Connection, Server, connect};

@@ -28,6 +28,9 @@ pub(crate) struct Rsh {
     /// [OPTION]... HOST [COMMAND]..., as for ssh. Of the options, only -n and -t have an effect
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     pub(crate) words: Vec<OsString>,
+    /// Whether the command is for the user's own shell, as under ssh.
+    #[arg(skip)]
+    pub(crate) uses_own_shell: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -60,8 +63,9 @@ pub(crate) async fn rsh(rsh: Rsh) -> Result<u8, RshError> {
         let names = Vec::from_iter(peers.iter().filter_map(|peer| Some(&**peer.names.first()?)));
         return Err(RshError::NotAPeer { host, names: names.join(", ") });
     };
-    let shell =
-        std::env::var_os("SHELL").filter(|_| command.is_empty()).unwrap_or("/bin/sh".into());
+    let shell = std::env::var_os("SHELL")
+        .filter(|_| rsh.uses_own_shell || command.is_empty())
+        .unwrap_or("/bin/sh".into());
     let arguments = if command.is_empty() { vec![] } else { vec!["-c".into(), command] };
     if peer.address.port() == 0 {
         let mut shell = std::process::Command::new(shell);

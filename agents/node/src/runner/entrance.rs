@@ -14,9 +14,9 @@ use tokio::task::JoinSet;
 use topcluster_protocol::node::{Call, ShareReply, SharedPath};
 use topcluster_protocol::staging::{GuestEntrance, HostTask};
 
-use super::environment;
 use super::error::JobError;
 use super::node::Node;
+use super::{environment, signals};
 use crate::additions::Additions;
 use crate::error::Doing;
 use crate::limits::Limits;
@@ -95,16 +95,20 @@ impl Entrance {
             command.args(arguments);
             Ok::<_, JobError>((command, script))
         };
-        let (command, _script) = match prepared.await {
+        let (command, script) = match prepared.await {
             Ok(prepared) => prepared,
             Err(error) => return remote::refuse(session, error, 1).await,
         };
         let advice = self.memory_advice.as_ref().map(|advice| (advice, oom_kills()));
-        let parting_words = || {
+        let is_script = script.is_some();
+        let aftermath = async |pid, was_terminated| {
+            if is_script && was_terminated {
+                signals::await_steps(pid, self.node.kill_wait()).await;
+            }
             let (advice, _) = advice.filter(|(_, earlier)| oom_kills() > *earlier)?;
             Some(format!("a process was killed because the job ran out of memory; {advice}"))
         };
-        remote::serve(session, command, &run, &self.node.processes, parting_words).await;
+        remote::serve(session, command, &run, &self.node.processes, aftermath).await;
     }
 
     async fn command_for(&self, caller: &Caller, program: &OsStr) -> Result<Command, JobError> {

@@ -1,7 +1,7 @@
 //! The variables that the payload, its remote commands and the `start` and `stop` plans see.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use topcluster_addl::EnvChange;
@@ -12,7 +12,7 @@ use topcluster_protocol::node::{Launch, TOKEN_VARIABLE};
 
 use super::script;
 use crate::additions::{Additions, software_in};
-use crate::remote::RshFiles;
+use crate::remote::{RshFiles, TASK_FILE};
 use crate::stand_in;
 use crate::steps::{DEFAULT_PATH, Environment};
 
@@ -151,7 +151,20 @@ fn scheduler_spans(launch: &Launch) -> bool {
 
 /// Turns MPI launchers away from the scheduler, which knows only the hosts under the job's VMs.
 fn mpi_variables(rsh_files: &RshFiles) -> [(&'static str, &Path); 14] {
-    let RshFiles { task_file: host_file, rsh, .. } = rsh_files;
+    mpi_variables_for(&rsh_files.task_file, &rsh_files.rsh)
+}
+
+/// Removes those that are still ours, which would mislead the launchers of a job that this one submits.
+pub(super) fn forget_mpi_variables(environment: &mut Environment) {
+    let rsh =
+        PathBuf::from(environment.get(OsStr::new("TOPCLUSTER_RSH")).cloned().unwrap_or_default());
+    let host_file = rsh.with_file_name(TASK_FILE);
+    let ours = mpi_variables_for(&host_file, &rsh);
+    environment
+        .retain(|name, value| !ours.iter().any(|it| name == it.0 && value == it.1.as_os_str()));
+}
+
+fn mpi_variables_for<'a>(host_file: &'a Path, rsh: &'a Path) -> [(&'static str, &'a Path); 14] {
     let word = Path::new::<str>;
     [
         // MPICH and its derivatives. With `ssh` as the launcher, Hydra would throttle the starts.

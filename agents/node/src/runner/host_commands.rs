@@ -16,11 +16,15 @@ use topcluster_protocol::staging::GuestEntrance;
 
 use super::entrance::with_umask;
 use super::node::Node;
-use super::signal_step::slurm_command;
+use super::{
+    environment,
+    host_words::{name_hosts, translate_options},
+};
 use crate::additions::{hide_from_host, software_in};
 use crate::error::{Cannot, Doing};
 use crate::limits::Limits;
 use crate::remote::{self, Caller, Frame, Key, Run, Session};
+use crate::slurm::slurm_command;
 use crate::stand_in::{HOST_COMMANDS, operand, wrapped_command};
 use crate::steps::{Environment, ExecContext};
 
@@ -104,15 +108,7 @@ impl HostCommands {
                 "sbatch" | "qsub" => self.pass_on_software(&mut run, &context).await?,
                 _ => {}
             }
-            let options = operand(&run.words).unwrap_or(run.words.len());
-            if *name != "scontrol"
-                || !run
-                    .words
-                    .iter()
-                    .any(|word| word.as_bytes().starts_with(b"hostl") || word == "hostnames")
-            {
-                run.words[..options].iter_mut().for_each(|word| name_hosts(word, &peers));
-            }
+            translate_options(&mut run.words, &peers);
             let script = run.place_script(&std::env::temp_dir()).doing("write the script")?;
             let mut command = with_umask(context.command(self.path_of(name)), caller.umask);
             command.args(&run.words[1..]);
@@ -122,7 +118,7 @@ impl HostCommands {
         };
         match prepared.await {
             Ok((command, _script)) => {
-                remote::serve(session, command, &run, &self.node.processes, || None).await
+                remote::serve(session, command, &run, &self.node.processes, async |_, _| None).await
             }
             Err(refusal) => remote::refuse(session, refusal, 1).await,
         }
@@ -155,6 +151,9 @@ impl HostCommands {
         if matches!(name, "srun" | "pbsdsh") {
             // A payload that is no script has none of the scheduler's variables.
             take_own(&mut environment, id);
+        }
+        if matches!(name, "sbatch" | "qsub") {
+            environment::forget_mpi_variables(&mut environment);
         }
         let fallbacks = std::env::home_dir().into_iter().chain(["/".into()]);
         let mut directories = [PathBuf::from(&caller.directory)].into_iter().chain(fallbacks);
@@ -247,43 +246,5 @@ impl HostCommands {
             Some(std::io::read_to_string(help).ok()?.contains("--os="))
         };
         *self.has_plugin.get_or_init(async || ask().await.unwrap_or(false)).await
-    }
-}
-
-/// Replaces the names of the job's VMs with those of their hosts, as in `-w $(hostname)`.
-fn name_hosts(word: &mut OsString, peers: &[Peer]) {
-    let Some(text) = word.to_str() else { return };
-    let translate = |part: &str| {
-        let name = part.trim_end_matches([',', '=']);
-        let name = name.strip_prefix("-w").or(name.strip_prefix("-x")).unwrap_or(name);
-        let peer = peers.iter().find(|peer| peer.name == name && !peer.host.is_empty());
-        peer.map_or_else(|| part.into(), |peer| part.replace(name, &peer.host))
-    };
-    *word = String::from_iter(text.split_inclusive([',', '=']).map(translate)).into();
-}
-
-#[cfg(test)]
-mod tests {
-    use topcluster_model::NodeKind;
-
-    use super::*;
-
-    #[test]
-    fn only_whole_names_of_vms_become_their_hosts() {
-        let peer = |name: &str, host: &str| {
-            let (name, host) = (name.into(), host.into());
-            Peer { name, host, address: [10, 0, 0, 1].into(), cores: 1, kind: NodeKind::Virtual }
-        };
-        let peers = [peer("s-vm1", "n1"), peer("s-vm2", "n2")];
-        for (given, expected) in [
-            ("--nodelist=s-vm1,s-vm2", "--nodelist=n1,n2"),
-            ("-ws-vm2", "-wn2"),
-            ("s-vm12", "s-vm12"),
-            ("out-s-vm1.txt", "out-s-vm1.txt"),
-        ] {
-            let mut word = given.into();
-            name_hosts(&mut word, &peers);
-            assert_eq!(word, expected);
-        }
     }
 }

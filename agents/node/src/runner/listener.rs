@@ -25,8 +25,9 @@ use topcluster_protocol::allocation::{
     DIED_OF_SIGNAL, EndCause, RELAYED_SIGNALS, Signalling, relay_of,
 };
 
-use super::signal_step::{SignalStep, slurm_command};
+use super::signal_step::SignalStep;
 use crate::processes::Processes;
+use crate::slurm::{own_slurm_id, slurm_command};
 
 const TERM: u8 = libc::SIGTERM as u8;
 /// Outside Slurm, any of these signals ends a runner.
@@ -191,11 +192,7 @@ enum Answer {
 async fn ask_for_end(squeue: &Path, processes: &Processes) -> io::Result<Answer> {
     let mut command = slurm_command(squeue);
     command.args(["--noheader", "--Format=State:|,Reason:|,PreemptTime:|,RestartCnt:", "--jobs"]);
-    // The last task of an array has the array's own id, which would list them all.
-    let variable = |name| std::env::var(name).ok();
-    let task = variable("SLURM_ARRAY_JOB_ID").zip(variable("SLURM_ARRAY_TASK_ID"));
-    let id = task.map(|(array, index)| format!("{array}_{index}")).or(variable("SLURM_JOB_ID"));
-    command.arg(id.unwrap_or_default()).stdout(Stdio::piped());
+    command.arg(own_slurm_id()).stdout(Stdio::piped());
     let (child, exit) = processes.spawn(command)?;
     if exit.await.code() != 0 {
         return Ok(Answer::None);

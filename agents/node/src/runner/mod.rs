@@ -9,6 +9,7 @@ mod file_names;
 mod file_systems;
 mod host_commands;
 mod host_tasks;
+mod host_words;
 mod job;
 mod layout;
 mod listener;

@@ -3,7 +3,7 @@
 //! An adopted job has no payload of ours, so its keeper also decides when it is over: when its
 //! script is done, when the scheduler ends the allocation, or when idle nodes have the wrong software.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -42,8 +42,9 @@ struct Shared {
     is_adopted: bool,
     /// The job's script has started the keepers, so only its end is the job's.
     has_script: bool,
-    /// The processes that have entered, and the latest exit of a command.
-    visitors: Mutex<(BTreeSet<Pid>, Option<Exit>)>,
+    /// The processes that have come and are not done, with what each asks for.
+    visitors: Mutex<BTreeMap<Pid, Software>>,
+    latest_exit: Mutex<Option<Exit>>,
     stage: watch::Sender<Stage>,
     script_left: Notify,
 }
@@ -62,10 +63,17 @@ impl Reception {
         has_script: bool,
     ) -> std::io::Result<Self> {
         let (socket, node) = (visit::listen(&commands.socket)?, commands.node.clone());
-        let (visitors, script_left) = Default::default();
+        let (visitors, latest_exit, script_left) = Default::default();
         let stage = watch::Sender::new(Stage::Open);
-        let shared =
-            Arc::new(Shared { node, is_adopted, has_script, visitors, stage, script_left });
+        let shared = Arc::new(Shared {
+            node,
+            is_adopted,
+            has_script,
+            visitors,
+            latest_exit,
+            stage,
+            script_left,
+        });
         let mut listener = JoinSet::new();
         listener.spawn(shared.clone().listen(socket));
         let (commands, serving, tasks) = (Arc::new(commands), BTreeMap::new(), JoinSet::new());
@@ -103,7 +111,7 @@ impl Reception {
         let shared = self.shared.clone();
         if !shared.has_script && ready.entrances.first().is_some_and(|(rank, _)| *rank == 0) {
             self.tasks.spawn(async move {
-                while shared.is_in_use() {
+                while shared.is_in_use(&ready) {
                     sleep(RECHECK).await;
                 }
                 shared.conclude(&ready).await;
@@ -152,20 +160,18 @@ impl Shared {
             let Some(Ok(Visit::Arrive { software, task, is_script })) = visit.next().await else {
                 return;
             };
+            self.forget_the_dead();
+            lock(&self.visitors).extend(pid.map(|pid| (pid, software.clone())));
             let mut changes = self.node.ready.subscribe();
             let ready =
                 changes.wait_for(Option::is_some).await.ok().and_then(|ready| ready.clone());
             let Some(ready) = ready else { return };
             let welcome = self.welcome(&ready, &software, task).await;
             let has_entered = matches!(welcome, Welcome::Enter(_));
-            lock(&self.visitors).0.extend(pid.filter(|_| has_entered));
             let _ = sink.send(welcome).await;
             while let Some(Ok(Visit::Done(exit))) = visit.next().await {
-                {
-                    let mut visitors = lock(&self.visitors);
-                    visitors.0.retain(|other| Some(*other) != pid);
-                    visitors.1 = Some(exit);
-                }
+                lock(&self.visitors).retain(|other, _| Some(*other) != pid);
+                *lock(&self.latest_exit) = Some(exit);
                 if is_script && self.is_adopted {
                     self.conclude(&ready).await;
                 }
@@ -200,7 +206,7 @@ impl Shared {
         }
         // This keeper cannot tell whether another host's nodes are in use.
         let is_alone = ready.entrances.len() == ready.peers.len();
-        if self.is_adopted && !self.has_script && is_alone && !self.is_in_use() {
+        if self.is_adopted && !self.has_script && is_alone && !self.is_in_use(ready) {
             self.conclude(ready).await;
             return Welcome::Leaving;
         }
@@ -208,15 +214,18 @@ impl Shared {
     }
 
     /// On bare metal a visitor turns into its command, and so never says that it is done.
-    fn is_in_use(&self) -> bool {
-        let mut visitors = lock(&self.visitors);
-        visitors.0.retain(|pid| kill(*pid, None).is_ok());
-        !visitors.0.is_empty()
+    fn is_in_use(&self, ready: &Ready) -> bool {
+        self.forget_the_dead();
+        lock(&self.visitors).values().any(|wanted| ready.software.covers(wanted))
+    }
+
+    fn forget_the_dead(&self) {
+        lock(&self.visitors).retain(|pid, _| kill(*pid, None).is_ok());
     }
 
     async fn conclude(&self, ready: &Ready) {
         self.stage.send_replace(Stage::Concluded);
-        let exit = lock(&self.visitors).1.unwrap_or(Exit::Code(0));
+        let exit = lock(&self.latest_exit).unwrap_or(Exit::Code(0));
         match ready.entrances.first() {
             Some((rank, Entrance::Guest(guest))) => {
                 // If the guest cannot be reached, its host is about to report it lost.

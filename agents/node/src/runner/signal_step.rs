@@ -7,7 +7,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
-use std::process::{ChildStdin, Command, Stdio};
+use std::process::{ChildStdin, Stdio};
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
@@ -17,6 +17,7 @@ use topcluster_model::Exit;
 use topcluster_protocol::allocation::RELAYED_SIGNALS;
 
 use crate::processes::{GRACE, Processes};
+use crate::slurm::slurm_command;
 
 /// A job that ends within this time never starts the step, which spares the controller.
 const DELAY: Duration = Duration::from_secs(2);
@@ -31,14 +32,6 @@ pub(super) enum SignalStep {
 }
 
 type Ended = Pin<Box<dyn Future<Output = Exit>>>;
-
-/// Prepares a Slurm command so that it takes no options from the job's variables.
-pub(super) fn slurm_command(program: &Path) -> Command {
-    let mut command = Command::new(program);
-    let configuration = std::env::vars_os().filter(|(name, _)| name == "SLURM_CONF");
-    command.env_clear().envs(configuration).stderr(Stdio::null());
-    command
-}
 
 impl SignalStep {
     pub(super) fn new(srun: PathBuf) -> Self {

@@ -35,6 +35,26 @@ fn is_launcher(pid: Pid) -> bool {
     LAUNCHERS.iter().any(|launcher| name.starts_with(launcher))
 }
 
+/// Slurm lets a job's steps have their time after a SIGTERM, even if its script has died of that.
+/// It has signalled those that it knows, which leaves MPI's own launchers.
+pub(super) async fn await_steps(script: Pid, grace: Duration) {
+    let launchers = || {
+        let all = descendants(&Spared::default()).into_iter();
+        Vec::from_iter(
+            all.filter(|it| it.session == script && it.runs_user_code && is_launcher(it.pid)),
+        )
+    };
+    let others =
+        launchers().into_iter().filter(|it| name(it.pid) != "srun\n" && !is_launcher(it.parent));
+    others.for_each(|launcher| send(launcher.pid.as_raw(), TERM));
+    let _ = timeout(grace, async {
+        while !launchers().is_empty() {
+            sleep(RECHECK).await;
+        }
+    })
+    .await;
+}
+
 impl Execution<'_> {
     /// Returns when the script and its steps have ended, or after `grace`. Others may still run.
     pub(super) async fn terminate(&self, pid: Pid, grace: Duration) {

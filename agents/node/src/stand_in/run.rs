@@ -58,7 +58,7 @@ pub(crate) async fn run(name: &str, arguments: Vec<OsString>) -> Result<u8, Stan
 async fn ssh(words: Vec<OsString>, environment: &Environment) -> Result<u8, StandInError> {
     let value = |name| environment.get(OsStr::new(name)).cloned().unwrap_or_default();
     let peers = Path::new(&value("TOPCLUSTER_RSH")).with_file_name(PEERS_FILE);
-    let outcome = remote::rsh(Rsh { peers, words: words.clone() }).await;
+    let outcome = remote::rsh(Rsh { peers, words: words.clone(), uses_own_shell: true }).await;
     if let Err(RshError::Usage | RshError::NotAPeer { .. } | RshError::System(_)) = outcome {
         let path = value("PATH");
         let mut all = std::env::split_paths(&path).map(|directory| directory.join("ssh"));

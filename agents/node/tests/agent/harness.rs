@@ -209,7 +209,6 @@ pub(crate) fn program(executable: &str, arguments: &[&str]) -> Launch {
         software: Default::default(),
         modules: Vec::new(),
         memory_advice: None,
-        owners_guests: Vec::new(),
         submit_host: None,
         payload: Payload {
             executable: executable.into(),

@@ -40,7 +40,6 @@ pub struct NodePlan {
     array_id: Option<Name>,
     implied_memory_per_core_mib: Option<u64>,
     memory_advice: Option<String>,
-    owners_guests: Vec<IpAddr>,
     /// The system that the job asks for, or else that of its VMs.
     os: Option<Name>,
     installing: Option<InstallOrder>,
@@ -99,7 +98,6 @@ impl Control {
                 .and_then(|array| self.arrays.get(&array)?.record.scheduler_id.clone()),
             implied_memory_per_core_mib: self.engine.implied_memory_per_core_mib(alloc),
             memory_advice: self.memory_advice(alloc, place.node.rank),
-            owners_guests: place.vm.map(|_| self.engine.earlier_guests(alloc)).unwrap_or_default(),
             os: job.demand.needs.os.clone().or_else(|| alloc.nodes.iter().find_map(guests_os)),
             installing: alloc.nodes.get(place.node.rank as usize)?.installing().cloned(),
             nodes: alloc.nodes.iter().map(plan).collect(),
@@ -181,7 +179,6 @@ impl NodePlan {
             },
             modules: apps.iter().filter(is_from_template).map(label).collect(),
             memory_advice: self.memory_advice.clone(),
-            owners_guests: self.owners_guests.clone(),
             submit_host: None,
         })
     }

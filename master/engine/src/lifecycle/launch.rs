@@ -1,15 +1,11 @@
 //! From prepared nodes to a running payload, and to its exit.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
-use topcluster_model::{AttemptId, Exit, JobId, RunMode};
+use topcluster_model::{Exit, RunMode};
 
 use crate::node::Step;
 use crate::{Allocation, AllocationState, Ending, Engine, RecordKey, SchedulerCall};
-
-/// Of each kind, adopted or not. A guest's packet filter has limited room.
-const EARLIER_JOBS: usize = 32;
 
 impl Engine {
     pub(super) fn join(&mut self, alloc: &mut Allocation) {
@@ -36,20 +32,6 @@ impl Engine {
             self.call(SchedulerCall::SubmitInner(alloc.id));
             self.set_deadline(alloc);
         }
-    }
-
-    /// The addresses of the first VMs of the owner's oldest other jobs. A job that submits others is
-    /// older than they are, and they may dial back to it.
-    pub fn earlier_guests(&self, alloc: &Allocation) -> Vec<IpAddr> {
-        let Some(owner) = self.placeholders.owners.get(&alloc.demand.owner) else {
-            return Vec::new();
-        };
-        let first_adopted = AttemptId { job: JobId::adopted(0), number: 0 };
-        let kinds = [owner.open.range(..first_adopted), owner.open.range(first_adopted..)];
-        let oldest = kinds.into_iter().flat_map(|kind| kind.take(EARLIER_JOBS));
-        let others =
-            oldest.filter_map(|(_, id)| self.allocation(*id).filter(|it| it.id != alloc.id));
-        others.filter_map(|other| self.vm(other.nodes.first()?.vm?)?.address).collect()
     }
 
     pub(crate) fn started(&mut self, alloc: &mut Allocation) {

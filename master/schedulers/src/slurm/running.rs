@@ -95,12 +95,19 @@ fn read(row: Row, hosts: &[&str], claimed_cores: &[u32]) -> RunningJob {
         hosts: hosts.iter().enumerate().map(|(index, it)| ((*it).into(), cores(index))).collect(),
         memory_mib,
         time_limit: parse_time(&row.time_limit),
-        has_devices: row.devices.iter().any(|asked| asked.contains("gres")),
+        has_devices: row.devices.iter().flat_map(|asked| asked.split(',')).any(is_gpu),
         id: row.id,
         owner: row.owner,
         name: row.name,
         queue: row.partition,
     }
+}
+
+/// Other generic resources, such as scratch space, are only counted. The forms are `gres:gpu:2`,
+/// `gres/gpu:a100:2` and `gres/gpu=2`.
+fn is_gpu(resource: &str) -> bool {
+    let parts = Vec::from_iter(resource.split([':', '/', '=']));
+    matches!(parts[..], ["gres", "gpu" | "mps" | "shard", ..]) && parts.last() != Some(&"0")
 }
 
 /// Slurm writes a size in the largest unit that divides it, or with decimals.
@@ -118,6 +125,12 @@ mod tests {
     fn job(least_memory: &str, allocated: &str, claimed_cores: &[u32]) -> RunningJob {
         let [least_memory, allocated, cpus] = [least_memory, allocated, "5"].map(Into::into);
         read(Row { least_memory, allocated, cpus, ..Row::default() }, &["a", "b"], claimed_cores)
+    }
+
+    #[test]
+    fn only_gpus_need_bare_metal() {
+        assert_eq!(["gres:gpu", "gres/gpu:a100:2", "gres/shard=1"].map(is_gpu), [true; 3]);
+        assert_eq!(["gres:lscratch:10", "gres:gpu:0", "cpu=2", "N/A"].map(is_gpu), [false; 4]);
     }
 
     #[test]
