@@ -15,7 +15,7 @@ def count(first: int) -> tuple[int, str]:
 
 
 with SLURMCluster(cores=1, memory="2GiB", n_workers=2) as cluster, Client(cluster) as client:
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=900)
     workers = list(client.nthreads())
     parts = [client.submit(count, n, workers=at) for n, at in zip([0, 100_000], workers)]
     # Each worker fetches the other's part.

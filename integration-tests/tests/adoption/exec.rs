@@ -54,6 +54,8 @@ fn exec_needs_no_plugin_and_believes_no_variable() {
 fn exec_and_the_commands_in_a_vm_work_under_openpbs() {
     let site = Sandbox::up(&["--scheduler", "pbs"]);
     let (alice, other, exec) = (site.alice(), other_os(), format!("topcluster exec {}", in_vm()));
+    // By default the server takes no job from another machine.
+    site.root().sh("qmgr -c 'set server flatuid = true'");
     let qsub = |select: &str, script: &str| {
         alice.write("job.sh", script);
         let options = format!("-W block=true -j oe -o out -l select={select} -l place=scatter");

@@ -1,4 +1,4 @@
-use topcluster_integration_tests::{Sandbox, host_os, other_os, wait_until};
+use topcluster_integration_tests::{Sandbox, checkout, host_os, other_os, wait_until};
 
 use super::support::{Batch, SYSTEM, assert_no_host_is_drained, in_vm};
 
@@ -46,7 +46,10 @@ fn arrays_dependencies_requeues_and_terminals_are_slurms_own() {
     let site = Sandbox::up(&["--realistic"]);
     let (alice, other) = (site.alice(), other_os());
     site.add_example_app("greeter/1.0");
-    site.add_example_app("primes/1.0");
+    site.root().sh(&format!(
+        "sed s/greeter/welcomer/g {} >/tmp/welcomer.addl && topcluster apps add /tmp/welcomer.addl",
+        checkout("examples/apps/greeter/1.0.addl").display()
+    ));
     let script = format!(
         "echo $SLURM_ARRAY_TASK_ID $( {SYSTEM} ) >>members; exit $((SLURM_ARRAY_TASK_ID == 2))"
     );
@@ -86,14 +89,14 @@ fn arrays_dependencies_requeues_and_terminals_are_slurms_own() {
     }
 
     let steps = format!(
-        "srun sh -c '{SYSTEM}; touch /tmp/mark'; srun ls /tmp/mark; srun greeter; srun which primes"
+        "srun sh -c '{SYSTEM}; touch /tmp/mark'; srun ls /tmp/mark; srun greeter; srun welcomer"
     );
     let salloc = alice
-        .run(&["salloc", "-N2", &in_vm(), "--app=greeter", "--app=primes", "sh", "-ec", &steps])
+        .run(&["salloc", "-N2", &in_vm(), "--app=greeter", "--app=welcomer", "sh", "-ec", &steps])
         .text();
     let lines = Vec::from_iter(salloc.lines().step_by(2));
-    assert_eq!(lines[..3], [other, "/tmp/mark", "Hello, world, from greeter 1.0"]);
-    assert!(lines[3].ends_with("/bin/primes"), "{salloc}");
+    let greetings = ["Hello, world, from greeter 1.0", "Hello, world, from welcomer 1.0"];
+    assert_eq!(lines, [[other, "/tmp/mark"], greetings].concat());
 
     let shell = format!("srun --pty {} bash -c 'tty; {SYSTEM}; srun --pty --overlap tty'", in_vm());
     let typed = alice.sh(&format!(

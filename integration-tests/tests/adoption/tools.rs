@@ -70,8 +70,12 @@ fn snakemake_submitit_and_dask_on_a_python_from_conda_need_only_the_variable() {
         alice.write(name, std::fs::read(checkout(&format!("examples/tools/{name}"))).unwrap());
     }
     // A machine may name its own processor for NumPy, whose instructions an emulated guest lacks.
+    // Dask gives a worker a minute to start, which is too little for emulation beside other tests.
     let python = |words: &str| {
-        alice.sh(&format!("unset OPENBLAS_CORETYPE; PATH=$HOME/python/bin:$PATH TOPCLUSTER_OS={other} python {words}"))
+        alice.sh(&format!(
+            "unset OPENBLAS_CORETYPE; export DASK_JOBQUEUE__SLURM__DEATH_TIMEOUT=600
+            PATH=$HOME/python/bin:$PATH TOPCLUSTER_OS={other} python {words}"
+        ))
     };
     let expected = format!("17984 primes below 200000, counted on {other}\n");
     assert_eq!(python("with_submitit.py"), expected);
