@@ -12,7 +12,7 @@ use topcluster_protocol::host::HostToMaster;
 use topcluster_protocol::node::Enrolment;
 
 use crate::scheduler::State;
-use crate::simulation::Event;
+use crate::simulation::{Caller, Event};
 use crate::{Behaviour, Mishap, Placeholder, Simulation, Work, host};
 
 /// How long an ended placeholder is still listed.
@@ -31,16 +31,10 @@ impl<B: Behaviour> Simulation<B> {
         let Some(alloc) = self.control.engine().allocation(allocation) else { return };
         let token = self.config.secret.as_ref().map(|secret| secret.keeper_token(allocation));
         let placeholder = Placeholder {
-            owner: alloc.demand.owner.clone(),
-            plan,
-            restarts: 0,
             // Only an array's handle serves no job.
             is_held: self.control.job_in(allocation).is_none(),
-            is_preempted: false,
-            exit_code: None,
-            shape: alloc.demand.shape,
             token: token.unwrap_or_default(),
-            state: State::Pending(Default::default()),
+            ..Placeholder::new(alloc.demand.owner.clone(), plan, alloc.demand.shape)
         };
         self.agenda.add(self.last_call, Event::Submission(allocation, Box::new(placeholder)));
     }
@@ -161,8 +155,16 @@ impl<B: Behaviour> Simulation<B> {
         let is_old =
             |it: &Placeholder| matches!(it.state, State::Ended(_, at) if now - at >= LISTED_FOR);
         scheduler.placeholders.retain(|_, placeholder| !is_old(placeholder));
-        let placeholders = scheduler.placeholders.iter().map(|(mark, placeholder)| SchedulerJob {
-            attempt: *mark,
+        // A user's own job bears no mark, and is found only by its id.
+        let named = |mark: &AllocationId| {
+            let mut known = queries.iter().flat_map(|query| &query.placeholders);
+            known.find(|(_, id)| id.parse().ok() == Some(*mark)).map(|(attempt, _)| *attempt)
+        };
+        let found = scheduler.placeholders.iter().filter_map(|(mark, placeholder)| {
+            Some((if placeholder.is_own() { named(mark)? } else { *mark }, mark, placeholder))
+        });
+        let placeholders = found.map(|(attempt, mark, placeholder)| SchedulerJob {
+            attempt,
             role: JobRole::Placeholder,
             id: mark.to_string(),
             owner: placeholder.owner.to_string(),
@@ -179,7 +181,7 @@ impl<B: Behaviour> Simulation<B> {
             time_limit: placeholder.plan.wall_time,
             exit_code: placeholder.exit_code,
         });
-        let owners = Vec::from_iter(queries.into_iter().map(|query| query.owner));
+        let owners = Vec::from_iter(queries.iter().map(|query| query.owner.clone()));
         let jobs = placeholders.chain(scheduler.inner_jobs.values().map(|(job, _)| job.clone()));
         let jobs = jobs.filter(|job| owners.contains(&job.owner)).collect();
         Report::Polled { asked, owners, jobs }
@@ -193,9 +195,14 @@ impl<B: Behaviour> Simulation<B> {
     pub(crate) fn start_placeholders(&mut self) -> bool {
         let started = self.scheduler.pass(self.agenda.now);
         for &mark in &started {
-            let allocation = self.scheduler.placeholders[&mark].allocation(mark);
             let at = self.now() + self.behaviour.duration(&Work::Dispatch);
-            self.agenda.add(at, Event::Dispatched { mark, allocation });
+            let placeholder = &self.scheduler.placeholders[&mark];
+            let allocation = placeholder.allocation(mark);
+            let event = match placeholder.is_own() {
+                true => Event::Exec(Caller { mark, start: allocation, since: at }),
+                false => Event::Dispatched { mark, allocation },
+            };
+            self.agenda.add(at, event);
         }
         !started.is_empty()
     }
@@ -246,7 +253,8 @@ impl<B: Behaviour> Simulation<B> {
     pub fn requeue(&mut self, mark: AllocationId) {
         if self.scheduler.placeholders.get(&mark).is_some_and(|it| !it.shares().is_empty()) {
             self.end_placeholder(mark, JobEnd::Requeued);
-            if let Some(old) = self.scheduler.placeholders.remove(&mark) {
+            if let Some(mut old) = self.scheduler.placeholders.remove(&mark) {
+                old.own.iter_mut().for_each(|own| own.adopted = None);
                 let (restarts, is_preempted, exit_code) = (old.restarts + 1, false, None);
                 self.scheduler
                     .enqueue(mark, Placeholder { restarts, is_preempted, exit_code, ..old });

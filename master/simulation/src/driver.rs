@@ -68,6 +68,9 @@ impl<B: Behaviour> Simulation<B> {
             }
             Event::Order(..) | Event::Report(..) => {}
             Event::Dispatched { mark, allocation } => self.start_keepers(mark, allocation),
+            Event::Exec(caller) => self.ask_for_adoption(caller),
+            Event::Adopt(caller, adopt) => self.serve_adoption(caller, adopt),
+            Event::Adopted(caller, link, answer) => self.hear_answer(caller, link, *answer),
             Event::Due(host, node, serial) => self.complete(host, node, serial),
             Event::KeeperExits(host, allocation) => self.end_keeper(host, allocation),
         }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use topcluster_engine::{AllocationId, HostChoice, HostId, HostSet, Place, PlaceholderPlan, Time};
 use topcluster_model::{
     AttemptId, JobEnd, Name, Obstacle, SchedulerError, SchedulerHost, SchedulerJob, SchedulerQueue,
-    Shape, VmId,
+    Shape, Software, VmId,
 };
 
 type Shares = Vec<(HostId, u32)>;
@@ -44,6 +44,14 @@ pub struct Placeholder {
     pub(crate) shape: Shape,
     pub(crate) token: String,
     pub(crate) state: State,
+    pub(crate) own: Option<Box<OwnJob>>,
+}
+
+/// What a job has besides if its owner submitted it, and not the master.
+pub(crate) struct OwnJob {
+    pub(crate) software: Software,
+    /// The allocation that its present start has been given.
+    pub(crate) adopted: Option<AllocationId>,
 }
 
 pub(crate) enum State {
@@ -93,6 +101,25 @@ pub struct Scheduler {
 }
 
 impl Placeholder {
+    pub(crate) fn new(owner: Name, plan: PlaceholderPlan, shape: Shape) -> Self {
+        Self {
+            owner,
+            plan,
+            restarts: 0,
+            is_held: false,
+            is_preempted: false,
+            exit_code: None,
+            shape,
+            token: String::new(),
+            state: State::Pending(Ticket::default()),
+            own: None,
+        }
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.own.is_some()
+    }
+
     pub fn end(&self) -> Option<JobEnd> {
         if let State::Ended(end, _) = self.state { Some(end) } else { None }
     }
@@ -103,7 +130,8 @@ impl Placeholder {
 
     /// The allocation for which its keepers speak.
     pub(crate) fn allocation(&self, mark: AllocationId) -> AllocationId {
-        AttemptId { number: mark.number + self.restarts, ..mark }
+        let adopted = self.own.as_ref().and_then(|own| own.adopted);
+        adopted.unwrap_or(AttemptId { number: mark.number + self.restarts, ..mark })
     }
 }
 

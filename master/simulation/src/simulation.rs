@@ -1,8 +1,9 @@
 //! The simulation's state, and the events that it waits for.
 
-use topcluster_control::{Command, Config, Control, LinkId};
+use topcluster_control::{Adopt, Command, Config, Control, LinkId};
 use topcluster_engine::{AllocationId, HostId, SchedulerCall, Time};
 use topcluster_model::NodeId;
+use topcluster_protocol::adoption::Answer;
 use topcluster_protocol::host::HostToMaster;
 
 use crate::agenda::Agenda;
@@ -25,6 +26,15 @@ pub struct Simulation<B> {
     pub(crate) last_call: Time,
 }
 
+/// The `exec` of one start of a user's own job.
+#[derive(Clone, Copy)]
+pub(crate) struct Caller {
+    pub(crate) mark: AllocationId,
+    /// The mark, with the job's restarts added to its number.
+    pub(crate) start: AllocationId,
+    pub(crate) since: Time,
+}
+
 pub(crate) enum Event {
     /// A call reaches the scheduler. It has the time at which it was made.
     Call(SchedulerCall, Time),
@@ -40,6 +50,10 @@ pub(crate) enum Event {
         mark: AllocationId,
         allocation: AllocationId,
     },
+    /// `exec` asks its host's agent, the request reaches the master, and the answer the host.
+    Exec(Caller),
+    Adopt(Caller, Box<Adopt>),
+    Adopted(Caller, LinkId, Box<Answer>),
     /// The node's work with this number is due.
     Due(HostId, NodeId, u64),
     KeeperExits(HostId, AllocationId),

@@ -27,6 +27,7 @@ impl Harness {
                 self.check_may_start(&self.job(id));
             }
             if is_launched
+                && !id.is_adopted()
                 && self.ledger.launched.insert(id, allocation).is_some_and(|it| it != allocation)
             {
                 let may = self.ledger.forgiven.remove(&id) || self.job(id).demand.rerunnable;
@@ -169,6 +170,7 @@ impl Harness {
         let (control, engine) = (self.control(), self.engine());
         let last = self.ledger.accepted.keys().next_back().map_or(0, |id| id.0 + 20);
         let ids = self.ledger.open.iter().flat_map(|id| id.0..last.min(id.0 + 20)).map(JobId);
+        let ids = ids.chain(self.behaviour.adopted.iter().copied());
         let entries = BTreeSet::from_iter(ids).into_iter().filter_map(|id| control.find(id));
         let entries = entries.map(|entry| match entry {
             Entry::Job(job) => json!(job),
@@ -219,6 +221,7 @@ impl Harness {
         launched.extend(&ledger.launched);
         let watcher = &mut self.behaviour;
         watcher.ended = store.jobs.keys().chain(store.arrays.keys()).copied().collect();
+        watcher.adopted.retain(|id| store.submissions.contains_key(id));
         (watcher.has_strays, watcher.heard, watcher.submitted) =
             (true, Vec::new(), BTreeSet::new());
         (self.store, self.ledger) = (Some(store), Ledger { launched, ..ledger });
@@ -250,11 +253,15 @@ impl Harness {
         (self.scheduler.is_busy, self.scheduler.is_down) = (false, false);
         self.connect_all();
         self.run_until(|site| {
-            site.ledger.open.is_empty() && site.engine().activity().allocations == 0
+            let mut jobs = site.scheduler.placeholders.values();
+            jobs.all(|job| !job.is_own() || job.end().is_some())
+                && site.ledger.open.is_empty()
+                && site.engine().activity().allocations == 0
         });
         self.wait(secs(100));
         self.settle();
         assert_eq!(self.engine().activity(), Activity::default());
+        assert!(self.behaviour.adopted.is_subset(&self.behaviour.ended), "an adopted job is left");
         let (scheduler, engine) = (&self.scheduler, self.engine());
         let left = scheduler.placeholders.iter().find(|(_, it)| it.end().is_none());
         assert_eq!(left.map(|(mark, _)| mark), None, "a placeholder is left");

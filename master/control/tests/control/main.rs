@@ -1,6 +1,7 @@
 //! The master's core, driven in virtual time by the simulated site.
 #![cfg(test)]
 
+mod adoption;
 mod applications;
 mod arrays;
 mod builds;

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use serde_json::json;
 use topcluster_control::{Command, CommandError, Config, Outcome, ServiceKey};
 use topcluster_engine::{CachePolicy, Demand, HostId, PoolBudget, Purpose, Room};
-use topcluster_model::{JobEnd, JobId, SchedulerJobState, Shape};
+use topcluster_model::{JobEnd, JobId, SchedulerJobState, Shape, Software};
 use topcluster_simulation::Mishap;
 
 use crate::fixtures::*;
@@ -139,8 +139,16 @@ impl Game {
             false => self.site.try_send(owner, &script),
         };
         if let Err(CommandError::TooManyJobs(most)) = accepted {
-            assert!(self.site.ledger.open.len() >= most, "refused below the limit");
+            let adopted = &self.site.behaviour.adopted - &self.site.behaviour.ended;
+            assert!(self.site.ledger.open.len() + adopted.len() >= most, "refused below the limit");
         }
+    }
+
+    fn sbatch(&mut self) {
+        let Self { site, rng, .. } = self;
+        let software = Software::new(rng.of([None, Some(HOST_OS), Some(GUEST_OS)]), []);
+        let shape = Shape::Cores(rng.u32(1..=2 * site.hosts.len().min(2) as u32));
+        site.sbatch(rng.of(["alice", "bob"]).into(), software, shape, rng.of([500, 2000]));
     }
 
     fn rerun(&mut self) {
@@ -193,7 +201,8 @@ impl Game {
                 inner.state = SchedulerJobState::Ended(rng.of([Cancelled, NodeFailed]));
             }
             4 => {
-                let may_requeue = site.control().job(mark?.job)?.demand.rerunnable;
+                let may_requeue = site.placeholder(mark?).is_own()
+                    || site.control().job(mark?.job)?.demand.rerunnable;
                 site.requeue(mark.filter(|_| may_requeue)?);
             }
             5 => site.placeholder(mark?).is_preempted = true,
@@ -212,7 +221,8 @@ impl Game {
         let (job, Self { site, rng, .. }) = (self.some_job(), self);
         let vm = rng.any(site.engine().vms().map(|vm| vm.id));
         let command = match rng.u8(..10) {
-            0..=2 => Command::Cancel(job?),
+            0 => Command::Cancel(*site.behaviour.adopted.last()?),
+            1 | 2 => Command::Cancel(job?),
             3 => Command::CancelAll { ids: vec![job?], only_queued: true },
             4 | 5 => Command::Hold(job?),
             6 => Command::Pin(vm?, rng.bool()),
@@ -276,6 +286,8 @@ impl Game {
                 game.mend();
             } else if game.rng.one_in(25) && game.site.ledger.open.len() < 6 {
                 game.submit();
+            } else if game.rng.one_in(200) {
+                game.sbatch();
             } else if game.rng.one_in(40) {
                 game.rerun();
             } else if game.rng.one_in(30) {

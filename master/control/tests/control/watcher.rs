@@ -29,6 +29,9 @@ pub(crate) struct Watcher {
     /// The reports that mean the same if they come again later.
     pub(crate) heard: Vec<Heard>,
     pub(crate) ended: BTreeSet<JobId>,
+    /// The users' own jobs that were adopted, and those that their owners have had us cancel.
+    pub(crate) adopted: BTreeSet<JobId>,
+    cancelled: BTreeSet<JobId>,
     /// What has left the archive since the last rerun began.
     pub(crate) reopened: Vec<JobId>,
     pub(crate) lanes: BTreeSet<Name>,
@@ -95,6 +98,7 @@ impl Behaviour for Watcher {
     fn before_command(&mut self, command: &Command) {
         use HostToMaster::{Hello, VmReady, VmShelved};
         match command {
+            Command::Cancel(id) => drop(self.cancelled.insert(*id)),
             _ if self.rng.is_none() => {}
             // These mean something else later, and their link keeps them in order.
             Command::FromHost(_, Hello(_) | VmReady { .. } | VmShelved { .. }) => {}
@@ -127,6 +131,7 @@ impl Behaviour for Watcher {
                         control.engine().allocation(*allocation).unwrap().demand.lane.clone(),
                     );
                 }
+                self.check_adopted_is_left_alone(call);
                 self.calls.push(call.clone());
                 format!("{call:?}")
             }
@@ -149,6 +154,9 @@ impl Behaviour for Watcher {
             }
             Effect::Archive(Archive::EndedArray(array)) => {
                 return assert!(self.ended.insert(array.id), "array {} ended twice", array.id);
+            }
+            Effect::Archive(Archive::Accepted { id, .. }) if id.is_adopted() => {
+                return assert!(self.adopted.insert(*id), "an id was used twice");
             }
             Effect::Archive(Archive::Reopened(id)) => {
                 assert!(self.ended.remove(id), "job {id} was rerun while it was open");
@@ -231,6 +239,19 @@ impl Heard {
 }
 
 impl Watcher {
+    fn check_adopted_is_left_alone(&self, call: &SchedulerCall) {
+        use SchedulerCall::{Cancel, Requeue, Revise, Submit, Trim};
+        match call {
+            Cancel { allocation, .. } if self.cancelled.contains(&allocation.job) => {}
+            Cancel { allocation, .. }
+            | Requeue { allocation, .. }
+            | Revise { allocation, .. }
+            | Submit { allocation, .. }
+            | Trim { allocation, .. } => assert!(!allocation.job.is_adopted(), "{call:?}"),
+            _ => {}
+        }
+    }
+
     fn check_nothing_runs(&self, job: JobId, hosts: &[Host]) {
         for (id, node) in hosts.iter().flat_map(|host| &host.nodes) {
             let serves = node.payload.as_ref().map_or(id.attempt.job, |payload| payload.job);

@@ -121,7 +121,8 @@ pub(super) fn ending(alloc: &Allocation, end: JobEnd, exit_code: Option<u8>) -> 
     Some(match end {
         JobEnd::Exited | JobEnd::Vanished => {
             let own = reported.filter(|exit| exit_code.is_none_or(|code| code == exit.code()));
-            own.or(exit_code.map(Exit::Code)).map_or_else(|| verdict(alloc, end), Ending::Exited)
+            let unknown = || Ending::Failed("the scheduler does not say how it ended".into());
+            own.or(exit_code.map(Exit::Code)).map_or_else(unknown, Ending::Exited)
         }
         JobEnd::Cancelled | JobEnd::CancelledAtLaunch | JobEnd::CancelledAtOnce { .. } => {
             Ending::Cancelled

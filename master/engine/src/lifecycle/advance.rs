@@ -46,6 +46,10 @@ impl Engine {
                     self.bind(alloc);
                     self.set_deadline(alloc);
                 }
+                Pending(_) if alloc.adopted.is_some() => {
+                    let reason = "TopCluster stopped starting jobs on its hosts as it began";
+                    self.end(alloc, Ending::Fault(reason.into()));
+                }
                 Pending(_) => self.end(alloc, Ending::Withdrawn),
                 Preparing => {
                     alloc.marks.deployed = Some(self.now);
@@ -102,9 +106,11 @@ impl Engine {
             Launching => "the scheduler did not start the inner job in time",
             Running { .. } => return self.confirm_failure(alloc),
             Releasing { stage: Unregistering, .. } => return self.unregistered(alloc),
-            // An adopted job may go on for long without its nodes.
-            Releasing { .. } if alloc.adopted.is_some() && !alloc.has_keepers() => return,
-            Releasing { .. } if alloc.adopted.is_some() => return self.lease_ran_out(alloc),
+            // An adopted job is not ours to cancel, and may go on for long without its nodes.
+            Releasing { .. } if alloc.adopted.is_some() => {
+                alloc.kept_shares().for_each(|share| self.send_dismiss(alloc, share.host));
+                return self.lease_ran_out(alloc);
+            }
             Releasing { .. } => return self.cancel_placeholder(alloc),
         };
         self.end(alloc, Ending::Fault(reason.into()));
