@@ -7,8 +7,9 @@
 #[path = "start/stopwatch.rs"]
 mod stopwatch;
 
-use std::collections::BTreeMap;
 use std::fs;
+use std::process::Child;
+use std::time::Duration;
 
 use stopwatch::{Stopwatch, as_alice, sh};
 use topcluster_integration_tests::{Sandbox, host_os, other_os};
@@ -28,44 +29,54 @@ fn main() {
             ("on bare metal", &plugin, format!("--os={}", host_os()), "/bin/busybox"),
             ("in a paused VM", &plugin, format!("--os={}", other_os()), &in_guest),
         ];
-        let mut seconds = BTreeMap::<_, [Vec<f64>; 2]>::new();
-        for round in 0..=samples {
-            for (index, (_, plugstack, option, busybox)) in sides.iter().enumerate() {
-                fs::write(PLUGSTACK, plugstack).unwrap();
-                let times = sample(&stopwatch, option, busybox);
-                // The first round boots the VM.
-                for (all, time) in seconds.entry(index).or_default().iter_mut().zip(times) {
+        let medians = |measure: &dyn Fn(&str, &str) -> Duration| {
+            let mut seconds = sides.each_ref().map(|_| Vec::new());
+            for round in 0..=samples {
+                for ((_, plugstack, option, busybox), all) in sides.iter().zip(&mut seconds) {
+                    fs::write(PLUGSTACK, plugstack).unwrap();
+                    let time = measure(option, busybox).as_secs_f64();
+                    // The first round warms up, and boots the VM.
                     all.extend((round > 0).then_some(time));
                 }
             }
-        }
-        let medians = Vec::from_iter(seconds.into_values().map(|both| both.map(median)));
+            seconds.map(median)
+        };
+        let starts = medians(&|option, busybox| start(&stopwatch, option, busybox));
+        let steps = medians(&|option, _| step(&stopwatch, option));
         println!("| Job | Start (s) | Ratio | A step (ms) | More (ms) |\n|---|---|---|---|---|");
-        for ((side, ..), [start, step]) in sides.iter().zip(&medians) {
-            let (ratio, more) = (start / medians[0][0], (step - medians[0][1]) * 1000.0);
+        for (((side, ..), start), step) in sides.iter().zip(starts).zip(steps) {
+            let (ratio, more) = (start / starts[0], (step - steps[0]) * 1000.0);
             println!("| {side} | {start:.3} | {ratio:.3} | {:.0} | {more:.0} |", step * 1000.0);
         }
     });
 }
 
-/// The time until the script starts, and the time of each of its steps after the first.
-fn sample(stopwatch: &Stopwatch, option: &str, busybox: &str) -> [f64; 2] {
-    let script = format!(
-        "{}; srun true; date +%s.%N; for step in $(seq {STEPS}); do srun true; done; date +%s.%N",
-        stopwatch.payload(busybox).join(" ")
-    );
+fn sbatch(option: &str, script: &str) -> Child {
+    as_alice(&["sbatch", option, "--mem=512", "--output=/home/alice/out", "--wrap", script])
+}
+
+/// The time until the job's first command runs.
+fn start(stopwatch: &Stopwatch, option: &str, busybox: &str) -> Duration {
     let lap = stopwatch.start();
-    let sbatch =
-        as_alice(&["sbatch", option, "--mem=512", "--output=/home/alice/times", "--wrap", &script]);
-    let payload = stopwatch.await_payload();
-    let start = lap.stop();
-    drop(payload);
+    let sbatch = sbatch(option, &stopwatch.payload(busybox).join(" "));
+    let _payload = stopwatch.await_payload();
+    let time = lap.stop();
     sbatch.wait_with_output().unwrap();
-    // This waits for an empty queue.
+    time
+}
+
+/// The mean time of a job's steps after the first.
+fn step(stopwatch: &Stopwatch, option: &str) -> Duration {
+    let script = format!(
+        "srun true; date +%s%N; for step in $(seq {STEPS}); do srun true; done; date +%s%N"
+    );
+    // Each of these waits for an empty queue.
     stopwatch.start();
-    let times =
-        Vec::from_iter(sh("cat /home/alice/times").lines().map(|it| it.parse::<f64>().unwrap()));
-    [start.as_secs_f64(), (times[1] - times[0]) / f64::from(STEPS)]
+    sbatch(option, &script).wait_with_output().unwrap();
+    stopwatch.start();
+    let output = sh("cat /home/alice/out");
+    let times = Vec::from_iter(output.lines().map(|it| Duration::from_nanos(it.parse().unwrap())));
+    (times[1] - times[0]) / STEPS
 }
 
 fn median(mut values: Vec<f64>) -> f64 {

@@ -150,6 +150,10 @@ pub(crate) fn send(pid: i32, signal: u8) {
 
 /// Kills the processes of the session that `leader` has or had, and their descendants.
 pub(crate) fn kill_session(leader: Pid) {
+    // Most tasks leave nothing, and reading every process's state would delay the next step.
+    if Process::ids().all(|pid| getsid(Some(pid)) != Ok(leader)) {
+        return;
+    }
     let all = descendants(&Spared::default());
     let mut doomed = HashSet::new();
     // Parents come before their children.
@@ -211,10 +215,14 @@ pub(crate) struct Process {
 }
 
 impl Process {
+    fn ids() -> impl Iterator<Item = Pid> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
+    }
+
     pub(crate) fn all() -> impl Iterator<Item = Self> {
-        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
-            let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-            Self::parse(pid, &String::from_utf8_lossy(&fs::read(entry.path().join("stat")).ok()?))
+        Self::ids().filter_map(|pid| {
+            Self::parse(pid, &String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
         })
     }
 

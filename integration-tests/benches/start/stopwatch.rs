@@ -76,5 +76,7 @@ pub(crate) fn as_alice(words: &[&str]) -> Child {
     let alice = User::from_name("alice").unwrap().unwrap();
     let mut command = Command::new(words[0]);
     command.args(&words[1..]).uid(alice.uid.as_raw()).gid(alice.gid.as_raw()).current_dir("/");
+    // A login has none of cargo's variables, such as its long path for libraries.
+    command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", &alice.dir);
     command.stdout(Stdio::piped()).spawn().unwrap()
 }

@@ -5,6 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::StreamExt;
 use nix::sys::stat::{Mode, umask};
@@ -20,7 +21,6 @@ use super::{environment, signals};
 use crate::additions::Additions;
 use crate::error::Doing;
 use crate::limits::Limits;
-use crate::processes::oom_kills;
 use crate::remote::{self, Caller, Connection, Frame, Run, Session};
 use crate::share::is_shared;
 use crate::steps::{ExecContext, locate_task};
@@ -32,6 +32,7 @@ pub(super) struct Entrance {
     pub(super) additions: Additions,
     pub(super) private: PathBuf,
     pub(super) memory_advice: Option<String>,
+    pub(super) oom_kills_told: AtomicU64,
     pub(super) offers: Offers,
 }
 
@@ -99,16 +100,23 @@ impl Entrance {
             Ok(prepared) => prepared,
             Err(error) => return remote::refuse(session, error, 1).await,
         };
-        let advice = self.memory_advice.as_ref().map(|advice| (advice, oom_kills()));
         let is_script = script.is_some();
         let aftermath = async |pid, was_terminated| {
             if is_script && was_terminated {
                 signals::await_steps(pid, self.node.kill_wait()).await;
             }
-            let (advice, _) = advice.filter(|(_, earlier)| oom_kills() > *earlier)?;
-            Some(format!("a process was killed because the job ran out of memory; {advice}"))
+            self.advice_after(is_script)
         };
         remote::serve(session, command, &run, &self.node.processes, aftermath).await;
+    }
+
+    /// A script tells of any kill in its job, and another command of those that are news.
+    fn advice_after(&self, is_script: bool) -> Option<String> {
+        let advice = self.memory_advice.as_ref()?;
+        let kills = self.node.oom_kills();
+        let told = self.oom_kills_told.swap(kills, Ordering::Relaxed);
+        (kills > if is_script { 0 } else { told })
+            .then(|| format!("a process was killed because the job ran out of memory; {advice}"))
     }
 
     async fn command_for(&self, caller: &Caller, program: &OsStr) -> Result<Command, JobError> {

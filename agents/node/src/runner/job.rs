@@ -144,6 +144,7 @@ impl<'a> Job<'a> {
             additions,
             private: directory.private.clone(),
             memory_advice: launch.memory_advice.clone(),
+            oom_kills_told: 0.into(),
             offers: Offers::default(),
         });
         let (mut server, mut port) = (JoinSet::new(), 0);

@@ -92,6 +92,12 @@ impl Node {
         })
     }
 
+    /// How many of the job's processes a guest's kernel has killed for want of memory.
+    pub(super) fn oom_kills(&self) -> u64 {
+        let Place::Guest { earlier_oom_kills } = self.place else { return 0 };
+        crate::processes::oom_kills().saturating_sub(earlier_oom_kills)
+    }
+
     pub(super) fn is_guest(&self) -> bool {
         matches!(self.place, Place::Guest { .. })
     }

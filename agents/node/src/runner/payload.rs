@@ -12,10 +12,10 @@ use topcluster_protocol::allocation::{Allocation, EndCause};
 use topcluster_protocol::node::{Call, NodeReport};
 use topcluster_protocol::terminal::PAYLOAD_SESSION;
 
-use super::node::{Ending, Node, Place};
+use super::node::{Ending, Node};
 use super::signals::Execution;
 use super::streams::Streams;
-use crate::processes::{self, GRACE, oom_kills};
+use crate::processes::{self, GRACE};
 use crate::steps::ExecContext;
 use crate::sync::lock;
 use crate::terminal::Terminal;
@@ -42,9 +42,7 @@ pub(super) async fn run(job: &Execution<'_>, command: Command, mut streams: Stre
             Exit::Code(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
         }
     };
-    if exit.code() == KILLED
-        && matches!(node.place, Place::Guest { earlier_oom_kills } if oom_kills() > earlier_oom_kills)
-    {
+    if exit.code() == KILLED && node.oom_kills() > 0 {
         streams.notices.push("the job was killed because it ran out of memory".into());
     }
     if exit.code() >= 128 {
