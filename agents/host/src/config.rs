@@ -153,9 +153,26 @@ impl VmConfig {
         Network {
             address,
             prefix_length: *self.prefix_length.get_ref(),
-            gateway: self.gateway.as_ref().map(|gateway| *gateway.get_ref()),
+            gateway: self.gateway(),
             name_servers: self.name_servers.clone(),
         }
+    }
+
+    pub(crate) fn gateway(&self) -> Option<Ipv4Addr> {
+        let hosts = || self.gateway_among(&std::fs::read_to_string("/proc/net/route").ok()?);
+        self.gateway.as_ref().map(|gateway| *gateway.get_ref()).or_else(hosts)
+    }
+
+    /// The host's default gateway, if guests can reach it. `routes` is the kernel's table.
+    fn gateway_among(&self, routes: &str) -> Option<Ipv4Addr> {
+        let subnet = |it: Ipv4Addr| it.to_bits() >> (32 - self.prefix_length.get_ref());
+        let mut gateways = routes.lines().filter_map(|route| {
+            let [_, "00000000", gateway, ..] = Vec::from_iter(route.split('\t'))[..] else {
+                return None;
+            };
+            Some(Ipv4Addr::from(u32::from_str_radix(gateway, 16).ok()?.to_ne_bytes()))
+        });
+        gateways.find(|gateway| subnet(*gateway) == subnet(self.first_address))
     }
 
     pub(crate) fn fixed_accelerator(&self) -> Option<Accelerator> {
@@ -270,6 +287,16 @@ preinstalled = ["gcc/12"]
         let settings = load(TEXT).unwrap().relay_settings();
         assert!(settings.applications.is_none());
         assert_eq!(settings.preinstalled, ["gcc/12"]);
+    }
+
+    #[test]
+    fn guests_take_only_a_default_gateway_in_their_subnet() {
+        let vms = load(TEXT).unwrap().vms.unwrap();
+        let routes = "Iface\tDestination\tGateway \tFlags\nbr0\t0000010A\t02004D0A\t0003\n\
+            eth0\t00000000\t0100A8C0\t0003\n";
+        assert_eq!(vms.gateway_among(routes), None);
+        let routes = format!("{routes}br0\t00000000\tFE004D0A\t0003\n");
+        assert_eq!(vms.gateway_among(&routes), Some([10, 77, 0, 254].into()));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! `topcluster exec`.
 
+use std::io::{IsTerminal, stderr};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -21,14 +22,23 @@ pub(crate) fn execute(options: Exec, destination: Destination) -> Result<ExitCod
     }
     let Software { os, applications } = options.software();
     let path = format!("/software?{}", query(&[("os", os), ("app", Some(applications.join(",")))]));
-    let Ok(client) = destination.client() else { return Ok(ExitCode::SUCCESS) };
+    let ask = async { destination.client()?.stream(&path).await.map(drop) };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // Only a refusal counts, so that a job is accepted while the master is away.
-    match runtime.block_on(async { tokio::time::timeout(CHECK_TIME, client.stream(&path)).await }) {
+    let cause = match runtime.block_on(async { tokio::time::timeout(CHECK_TIME, ask).await }) {
+        Ok(Ok(())) => return Ok(ExitCode::SUCCESS),
         Ok(Err(ClientError::BadInput(problem))) => {
             note(format_args!("topcluster: {}", problem.message));
-            Ok(2.into())
+            return Ok(2.into());
         }
-        _ => Ok(ExitCode::SUCCESS),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "the master does not answer".into(),
+    };
+    // Some tools look for the job's id in all that sbatch prints.
+    if stderr().is_terminal() {
+        note(format_args!(
+            "topcluster: --os and --app will be checked when the job starts: {cause}"
+        ));
     }
+    Ok(ExitCode::SUCCESS)
 }

@@ -23,6 +23,7 @@ pub async fn examine(config: &Config) -> Result<Report, NoPartitions> {
         report.check_account("service_account", account);
     }
     examine_listener(config, &mut report);
+    examine_login_nodes(config, &mut report);
     Ok(report)
 }
 
@@ -39,6 +40,18 @@ fn examine_keys(given: &Scheduler, report: &mut Report) {
             let detail = format!("`{key}` is for another scheduler, and has no effect");
             report.warn("configuration", detail, "# Remove it from master.toml");
         }
+    }
+}
+
+fn examine_login_nodes(config: &Config, report: &mut Report) {
+    match config.api.listen.filter(|_| config.api.munge) {
+        _ if config.scheduler.kind != Some(SchedulerKind::Slurm) => {}
+        Some(address) => report.ok("login nodes", format!("ask at {address}, with MUNGE")),
+        None => report.off(
+            "login nodes",
+            "cannot ask for their users, so there a wrong --os or --app is found only when its job starts",
+            "# In master.toml, under [api], and then `master` and `ca` in plugstack.conf:\nlisten = \"0.0.0.0:7410\"\nmunge = true",
+        ),
     }
 }
 

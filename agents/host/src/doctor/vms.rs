@@ -31,6 +31,16 @@ pub(super) async fn examine(config: &VmConfig, state_dir: &Path, report: &mut Re
     let (major, minor) = (qemu / 1_000_000, qemu / 1000 % 1000);
     report.ok("libvirt", format!("{} has QEMU {major}.{minor}", config.libvirt));
     examine_bridge(&libvirt, &config.bridge, report).await;
+    match config.gateway() {
+        Some(gateway) => {
+            report.ok("gateway", format!("guests reach other subnets through {gateway}"))
+        }
+        None => report.off(
+            "gateway",
+            "guests reach only their own subnet, and cannot dial back to a login node outside it",
+            "# Under [vms], name a router in the guests' subnet:\ngateway = \"ADDRESS\"",
+        ),
+    }
     examine_accelerator(config, &accelerator::cache_path(config, state_dir), qemu, report);
 }
 

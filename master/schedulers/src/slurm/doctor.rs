@@ -99,7 +99,7 @@ impl Cluster {
         let release = self.setting("SLURM_VERSION").split('.').take(2).join(".");
         let how = format!(
             "# Install topcluster-slurm on login nodes and hosts, and add to plugstack.conf:\n\
-             optional /usr/lib/topcluster/spank-{release}.so"
+             optional /usr/lib/topcluster/spank-{release}.so master=https://MASTER:7410 ca=CERTIFICATE"
         );
         report.off("plug-in", "sbatch takes no --os; `topcluster exec` works without it", how);
     }
