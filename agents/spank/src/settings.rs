@@ -36,6 +36,12 @@ impl Settings {
     }
 }
 
+/// The name under which a value travels that came from the submitter's variable, and not from an
+/// option. `--export=NAME=VALUE` outranks only such a value.
+pub(crate) fn as_default(variable: &str) -> String {
+    format!("DEFAULT_{variable}")
+}
+
 pub(crate) fn carrier_of(variable: &str) -> String {
     format!("{CARRIER_PREFIX}{variable}")
 }

@@ -2,6 +2,8 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
+const JOB_STEP: c_int = 3;
+const BATCH_STEP: u32 = 0xffff_fffb;
 const JOB_ARGUMENTS: c_int = 9;
 const LONGEST_VALUE: usize = 1 << 16;
 
@@ -113,6 +115,13 @@ impl Handle {
             }
         };
         (status == 0).then_some(())
+    }
+
+    pub(crate) fn is_batch_script(self) -> bool {
+        let mut step = BATCH_STEP;
+        // SAFETY: this item is a `uint32_t`.
+        unsafe { spank_get_item(self, JOB_STEP, &raw mut step) };
+        step == BATCH_STEP
     }
 
     /// The place from which Slurm will take the task's program.

@@ -3,11 +3,11 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::io::Write;
 use std::process::{Command, Stdio};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use topcluster_model::Software;
 
-use crate::settings::{Settings, VARIABLES, carrier_of};
+use crate::settings::{Settings, VARIABLES, as_default, carrier_of};
 use crate::slurm::{Context, Handle};
 
 /// What `exec --check` exits with when the site lacks something.
@@ -19,6 +19,7 @@ const OPTIONS: [[&CStr; 3]; 2] = [
 
 /// The values of each option, in their order.
 static GIVEN: Mutex<[Vec<String>; 2]> = Mutex::new([Vec::new(), Vec::new()]);
+static SETTLED: OnceLock<Software> = OnceLock::new();
 
 pub(crate) fn register(handle: Handle) {
     (0..).zip(OPTIONS).for_each(|(number, texts)| handle.add_option(texts, number, note));
@@ -56,28 +57,38 @@ pub(crate) fn settle(handle: Handle, context: Context, settings: &Settings) {
     let software =
         Software::new(systems.last().map(String::as_str), lists.iter().map(String::as_str));
     let values = [software.os.clone().unwrap_or_default(), software.applications.join(",")];
-    for (name, value) in VARIABLES.into_iter().zip(&values) {
+    // Slurm calls this for each component of a heterogeneous job, and they share these variables.
+    if *SETTLED.get_or_init(|| software.clone()) != software {
+        refuse("the components of a heterogeneous job cannot differ in --os or --app");
+    }
+    for ((name, value), options) in VARIABLES.into_iter().zip(&values).zip(&*given) {
         let value = Some(value.as_str()).filter(|value| !value.is_empty());
         set(name, value);
-        set(&carrier_of(name), value);
-        value.into_iter().for_each(|value| handle.keep_for_job(name, value));
+        for (name, is_source) in
+            [(name, !options.is_empty()), (&as_default(name), options.is_empty())]
+        {
+            let value = value.filter(|_| is_source);
+            set(&carrier_of(name), value);
+            value.into_iter().for_each(|value| handle.keep_for_job(name, value));
+        }
     }
     if software.is_empty() {
         return;
     }
     // Slurm gives each of such a step's tasks its own arguments, which no plug-in can reach.
     if context == Context::Srun && std::env::args_os().any(|word| word == "--multi-prog") {
-        let _ = writeln!(
-            std::io::stderr(),
-            "topcluster: --multi-prog does not work with --os or --app"
-        );
-        std::process::exit(1);
+        refuse("--multi-prog does not work with --os or --app");
     }
     let is_step = context == Context::Srun && std::env::var_os("SLURM_JOB_ID").is_some();
     // Slurm ignores the failure of a plug-in that is `optional`.
     if !is_step && is_refused(settings) {
         std::process::exit(1);
     }
+}
+
+fn refuse(reason: &str) -> ! {
+    let _ = writeln!(std::io::stderr(), "topcluster: {reason}");
+    std::process::exit(1)
 }
 
 fn is_refused(settings: &Settings) -> bool {
