@@ -7,7 +7,7 @@ use itertools::Itertools;
 use crate::error::{Cause, Error};
 use crate::stack::Stack;
 use crate::template::Template;
-use crate::version::{Requirement, compare_to_bound, compare_versions, is_prerelease};
+use crate::version::{Requirement, compare_versions, is_named_version, is_prerelease};
 
 /// These limits bound the search for compatible versions.
 const MAX_TRIES: usize = 10_000;
@@ -111,7 +111,7 @@ impl Catalog {
         if let Some(exact) = versions.iter().find(|template| template.version() == wanted) {
             return Ok(vec![exact]);
         }
-        let near = versions.iter().filter(|it| compare_to_bound(it.version(), wanted).is_eq());
+        let near = versions.iter().filter(|it| is_named_version(it.version(), wanted));
         Some(near.collect_vec()).filter(|near| !near.is_empty()).ok_or_else(|| {
             let (name, version) = (name.to_owned(), wanted.to_owned());
             CatalogError::UnknownVersion { name, version, offered: offer(versions) }

@@ -36,4 +36,4 @@ pub use plan::{CORES_VARIABLE, EnvChange, Installation, Operation, Package, Plan
 pub use platform::Platform;
 pub use stack::{Cluster, Member, Session, Stack, Target};
 pub use template::{Template, Trial};
-pub use version::{Requirement, compare_versions};
+pub use version::{Requirement, compare_versions, is_named_version};

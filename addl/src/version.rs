@@ -59,6 +59,11 @@ pub(crate) fn compare_to_bound(version: &str, bound: &str) -> Ordering {
     version.cmp(&bound)
 }
 
+/// Whether `wanted` names this version, as `2` names 2.12.
+pub fn is_named_version(version: &str, wanted: &str) -> bool {
+    compare_to_bound(version, wanted).is_eq()
+}
+
 /// Whether the text is safe as a name or a version, both of which become parts of paths.
 pub(crate) fn is_name(text: &str) -> bool {
     text.len() <= 100

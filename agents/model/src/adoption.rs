@@ -59,18 +59,6 @@ impl Software {
         *self == Self::default()
     }
 
-    pub fn has_application(&self, wanted: &str) -> bool {
-        self.applications.iter().any(|label| {
-            label.eq_ignore_ascii_case(wanted) || name_of(label).eq_ignore_ascii_case(wanted)
-        })
-    }
-
-    /// Whether nodes with this software can run a command that asks for `wanted`.
-    pub fn covers(&self, wanted: &Self) -> bool {
-        wanted.os.as_ref().is_none_or(|os| self.os.as_ref() == Some(os))
-            && wanted.applications.iter().all(|label| self.has_application(label))
-    }
-
     /// The options that ask for it.
     pub fn options(&self) -> Vec<String> {
         let applications = Some(self.applications.join(",")).filter(|list| !list.is_empty());
@@ -92,15 +80,5 @@ mod tests {
         let software = Software::new(Some(" Debian-13"), ["a/1, b", "", "A/2"]);
         assert_eq!(software.options(), ["--os=debian-13", "--app=b,A/2"]);
         assert!(Software::new(Some(""), [""]).is_empty());
-    }
-
-    #[test]
-    fn a_name_alone_is_covered_by_any_version() {
-        let nodes = Software::new(Some("debian-13"), ["blast/2.12"]);
-        let covers = |os, list| nodes.covers(&Software::new(os, [list]));
-        assert!(
-            covers(None, "") && covers(Some("debian-13"), "BLAST") && covers(None, "blast/2.12")
-        );
-        assert!(!covers(Some("debian-12"), "") && !covers(None, "blast/2") && !covers(None, "b"));
     }
 }

@@ -71,11 +71,9 @@ pub fn main_as(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         return block_on(run, failure).into();
     }
     let own_command = vec![std::env::current_exe().unwrap_or(invoked_as).into()];
-    match program.map(|program| exec::task(program, arguments.by_ref().collect())) {
-        Some(Ok(arguments)) => main(arguments, own_command),
-        Some(Err(error)) => status(Err(error), 1).into(),
-        None => main(arguments, own_command),
-    }
+    // The plug-in has had Slurm start this process in the place of that program.
+    let exec = program.into_iter().flat_map(|program| ["exec".into(), "--".into(), program]);
+    main(exec.chain(arguments), own_command)
 }
 
 pub fn run_exec(options: Exec, own_command: Vec<OsString>) -> ExitCode {

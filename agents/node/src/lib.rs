@@ -23,6 +23,7 @@ mod runner;
 mod service;
 mod share;
 mod slurm;
+mod software;
 mod stand_in;
 mod steps;
 mod sync;

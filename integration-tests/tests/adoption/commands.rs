@@ -28,7 +28,8 @@ fn one_script_uses_slurm_from_its_vms_by_either_door() {
         module load greeter && ! module load absent 2>/dev/null && echo loaded
         {NC} $SLURM_SUBMIT_HOST 40000 -e /bin/sh -c 'head -n 1 >&2'
         sacct --noheader --parsable2 --jobs $SLURM_JOB_ID --allocations --format=State
-        scancel $(sbatch --parsable --hold --wrap true)
+        scancel $({{ sleep 1; echo '#!/bin/sh'; sinfo --version; }} | sbatch --parsable --hold)
+        $one --task-prolog=/bin/true true 2>&1 | grep -o 'no prolog'
         mkdir /tmp/own; cd /tmp/own; $one -w $(hostname) pwd
         printf '#!/bin/sh\n%s; greeter' '{SYSTEM}' >child.sh
         sbatch -N1 -o ~/children --open-mode=append child.sh >/dev/null
@@ -38,7 +39,7 @@ fn one_script_uses_slurm_from_its_vms_by_either_door() {
     );
     // The loader names the missing library once for the task, and not for the host's srun.
     let expected = format!(
-        "0: {other}\n1: {other}\n138\n3000000\nhere\n2\nbatch\nbatch\n1\nonly these\nloaded\nhello\nRUNNING\n/tmp/own\n"
+        "0: {other}\n1: {other}\n138\n3000000\nhere\n2\nbatch\nbatch\n1\nonly these\nloaded\nhello\nRUNNING\nno prolog\n/tmp/own\n"
     );
     assert_eq!(Batch::submit(&alice, "", &script).result(), expected);
     site.assert_nothing_is_left();
@@ -49,6 +50,11 @@ fn one_script_uses_slurm_from_its_vms_by_either_door() {
         [alice.sh("cat children"), alice.sh("cat others")],
         [child(other), child(host_os())]
     );
+
+    // The host's share of the job's memory would not hold an srun for each of these.
+    let script = "for step in $(seq 40); do srun -Q -n1 --exact --mem=100 echo step 2>&1 & done | grep -c ^step";
+    let job = Batch::submit(&alice, &format!("{} -N1 -n2 --mem=1000", in_vm()), script);
+    assert_eq!(job.result(), "40\n");
 
     // A worker dials back to the VM that submitted it.
     let script = format!(

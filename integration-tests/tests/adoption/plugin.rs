@@ -11,10 +11,12 @@ fn sbatch_and_srun_run_on_the_system_that_they_name() {
         let refused = alice.run(&["sbatch", options, "--wrap=true"]);
         assert!(refused.code == Some(1) && refused.stderr.contains(offered), "{refused:?}");
     }
+    let mixed = alice.run(&["srun", "true", ":", &in_vm(), "true"]);
+    assert!(mixed.code == Some(1) && mixed.stderr.contains("cannot differ"), "{mixed:?}");
     assert_eq!(alice.sh("squeue --noheader --states=all"), "");
 
     let script = format!(
-        "#SBATCH {}\n#SBATCH --app greeter\n{SYSTEM}; module load greeter && greeter
+        "#SBATCH {}\n#SBATCH --app greeter/1\n{SYSTEM}; module load greeter/1 && greeter
         echo in | srun --label cat; srun sh -c '{SYSTEM}; exit 7' 2>/dev/null; echo $?
         squeue --noheader --format=%i; exit 3",
         in_vm()
@@ -87,6 +89,19 @@ fn arrays_dependencies_requeues_and_terminals_are_slurms_own() {
         let script = format!("[ -n \"$1\" ] && {SYSTEM} || /usr/local/bin/srun $0 again");
         assert_eq!(Batch::submit(&alice, &options, &script).result(), format!("{other}\n"));
     }
+
+    // An option outranks `--export`, which outranks an inherited variable.
+    let (exported, own) = (format!("--export=ALL,TOPCLUSTER_OS={other}"), host_os());
+    let three = format!(
+        "srun {exported} sh -c '{SYSTEM}'; srun --os={own} {exported} sh -c '{SYSTEM}'
+        TOPCLUSTER_OS={own} sbatch -W -o out {exported} --wrap '{SYSTEM}' >/dev/null; cat out"
+    );
+    assert_eq!(alice.sh(&three), format!("{other}\n{own}\n{other}\n"));
+
+    let script =
+        format!("#!/usr/local/bin/topcluster exec {} -- /bin/sh\n{SYSTEM}; greeter", in_vm());
+    let output = Batch::submit(&alice, "--app=greeter", &script).result();
+    assert_eq!(output, format!("{other}\nHello, world, from greeter 1.0\n"));
 
     let steps = format!(
         "srun sh -c '{SYSTEM}; touch /tmp/mark'; srun ls /tmp/mark; srun greeter; srun welcomer"

@@ -7,6 +7,9 @@ use crate::{Config, Engine, VmKind};
 /// The size of payload for which the configured overheads are meant.
 const USUAL_MIB: u64 = 1024;
 
+/// Each core may run a step, which on the host has its `srun`, `slurmstepd` and `exec`.
+const STEP_MIB: u64 = 8;
+
 /// What Linux and the node agent keep from a payload.
 fn kernels_share_mib(payload_mib: u64, cores: u32) -> u64 {
     // A guest of more than 512 MiB keeps a reserve for huge pages.
@@ -29,7 +32,7 @@ impl Config {
     /// What a guest of this size takes of its host, which has two sets of page tables for it.
     pub(crate) fn vm_footprint_mib(&self, guest_mib: u64, cores: u32) -> u64 {
         let per_page = guest_mib.saturating_sub(2 * USUAL_MIB) / 128;
-        let growth = per_page + u64::from(cores.saturating_sub(8));
+        let growth = per_page + STEP_MIB * u64::from(cores.saturating_sub(1));
         guest_mib.saturating_add(self.hypervisor_overhead_mib).saturating_add(growth)
     }
 

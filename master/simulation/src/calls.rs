@@ -109,7 +109,7 @@ impl<B: Behaviour> Simulation<B> {
             },
             Call::Requeue { id, .. } => self.requeue(id.parse().ok()?),
             Call::Submit { .. } | Call::Trim { .. } => {}
-            Call::Poll(queries) => return Some(self.poll(queries, asked)),
+            Call::Poll(queries) => return Some(self.poll(&queries, asked)),
             Call::ListSite => {
                 let vms = scheduler.guests.iter().copied().collect();
                 self.answer(Command::FromScheduler(Report::GuestsListed { asked, vms }));
@@ -150,7 +150,7 @@ impl<B: Behaviour> Simulation<B> {
         Some(Report::InnerSubmitted { allocation, result: Ok(id) })
     }
 
-    fn poll(&mut self, queries: Vec<OwnerQuery>, asked: Time) -> Report {
+    fn poll(&mut self, queries: &[OwnerQuery], asked: Time) -> Report {
         let (scheduler, now) = (&mut self.scheduler, self.agenda.now);
         let is_old =
             |it: &Placeholder| matches!(it.state, State::Ended(_, at) if now - at >= LISTED_FOR);

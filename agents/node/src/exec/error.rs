@@ -18,6 +18,8 @@ pub(crate) enum ExecError {
         "exec runs inside a job of Slurm or PBS, and neither SLURM_JOB_ID nor PBS_JOBID is set"
     )]
     NoJob,
+    #[error("the script's first line is wrong: {0}")]
+    FirstLine(#[from] clap::Error),
     #[error("{0}")]
     Refused(String),
     #[error(
@@ -66,7 +68,7 @@ impl ExecError {
 
     pub(crate) fn exit_code(&self) -> u8 {
         match self {
-            Self::NoJob | Self::Refused(_) | Self::OtherSoftware { .. } => 2,
+            Self::NoJob | Self::FirstLine(_) | Self::Refused(_) | Self::OtherSoftware { .. } => 2,
             _ if self.is_sites_fault() => TRY_AGAIN,
             _ => 1,
         }

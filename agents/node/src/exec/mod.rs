@@ -16,4 +16,4 @@ mod run;
 
 pub(crate) use options::starts_with_exec;
 pub use options::{Exec, split_interpreter_line};
-pub(crate) use run::{check, exec, task};
+pub(crate) use run::{check, exec};

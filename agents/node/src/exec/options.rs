@@ -3,16 +3,18 @@
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::parser::ValueSource;
+use clap::{Args, Command, FromArgMatches};
 use topcluster_model::Software;
 use topcluster_protocol::adoption::DEFAULT_HOST_SOCKET;
 
 /// As much of a script's first line as Linux reads.
 const INTERPRETER_LINE_BYTES: u64 = 256;
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Args)]
 pub struct Exec {
     /// The operating system, such as debian-13
     #[arg(long, env = Software::OS_VARIABLE)]
@@ -44,13 +46,24 @@ impl Exec {
         Software::new(self.os.as_deref(), self.app.iter().map(String::as_str))
     }
 
-    /// A script whose first line names no interpreter after `exec` is its own command, and would
-    /// start `exec` again for ever.
-    pub(super) fn with_interpreter(mut self) -> Self {
-        if self.words.first().is_some_and(|program| is_script_of_exec(program)) {
-            self.words.insert(0, "/bin/bash".into());
+    /// Takes on the first line of a script that would start `exec` again. Its options come last,
+    /// and bash runs it unless it names an interpreter.
+    pub(super) fn with_first_line(mut self) -> Result<Self, clap::Error> {
+        let Some(line) = self.words.first().and_then(|script| options_in_file(script)) else {
+            return Ok(self);
+        };
+        let parser = Self::augment_args(Command::new("exec")).mut_args(|it| it.env(None));
+        let words = ["exec".into()].into_iter().chain(line).chain(self.words.drain(..1));
+        let matches = parser.try_get_matches_from(words)?;
+        let line = Self::from_arg_matches(&matches)?;
+        if matches.value_source("wait") == Some(ValueSource::CommandLine) {
+            self.wait = line.wait;
         }
-        self
+        self.os = line.os.or(self.os);
+        self.app.extend(line.app);
+        let shell = (line.words.len() == 1).then(|| "/bin/bash".into());
+        self.words.splice(..0, shell.into_iter().chain(line.words));
+        Ok(self)
     }
 }
 
@@ -66,18 +79,22 @@ pub fn split_interpreter_line(arguments: impl IntoIterator<Item = OsString>) -> 
 }
 
 pub(crate) fn starts_with_exec(script: &[u8]) -> bool {
-    let line = script.strip_prefix(b"#!").and_then(|rest| rest.split(|byte| *byte == b'\n').next());
-    let words = Vec::from_iter(line.unwrap_or_default().split(u8::is_ascii_whitespace));
-    let is_ours = |word: &[u8]| word.ends_with(b"topcluster") || word.ends_with(b"topcluster-node");
-    words.iter().any(|word| is_ours(word)) && words.contains(&&b"exec"[..])
+    options_in(script).is_some()
 }
 
-pub(super) fn is_script_of_exec(program: &OsStr) -> bool {
-    let mut start = Vec::new();
-    let is_file = std::path::Path::new(program).is_file();
-    let file = is_file.then(|| std::fs::File::open(program).ok()).flatten();
-    file.is_some_and(|it| it.take(INTERPRETER_LINE_BYTES).read_to_end(&mut start).is_ok())
-        && starts_with_exec(&start)
+/// The words after `topcluster exec` in a script's `#!` line.
+fn options_in(script: &[u8]) -> Option<Vec<OsString>> {
+    let line = script.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
+    let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    words.find(|word| word.ends_with(b"topcluster") || word.ends_with(b"topcluster-node"))?;
+    words.find(|word| word == b"exec")?;
+    Some(words.map(|word| OsStr::from_bytes(word).into()).collect())
+}
+
+fn options_in_file(program: &OsStr) -> Option<Vec<OsString>> {
+    let (mut start, path) = (Vec::new(), Some(Path::new(program)).filter(|it| it.is_file())?);
+    std::fs::File::open(path).ok()?.take(INTERPRETER_LINE_BYTES).read_to_end(&mut start).ok()?;
+    options_in(&start)
 }
 
 #[cfg(test)]
@@ -95,5 +112,22 @@ mod tests {
         assert_eq!(split("executable file"), ["topcluster", "executable file", "my job"]);
         assert!(starts_with_exec(b"#!/usr/bin/env -S topcluster exec --os x\n"));
         assert!(!starts_with_exec(b"#!/bin/sh\ntopcluster exec true"));
+    }
+
+    #[test]
+    fn a_script_that_exec_starts_keeps_what_its_first_line_says() {
+        let script = tempfile::NamedTempFile::new().unwrap();
+        let path = script.path().to_str().unwrap();
+        for (line, software, interpreter) in [
+            ("", "--os=a --app=x", "/bin/bash"),
+            ("--os b --app y -- python3 -u\r", "--os=b --app=x,y", "python3 -u"),
+        ] {
+            std::fs::write(path, format!("#!/usr/bin/topcluster exec {line}\nbody\n")).unwrap();
+            let words = ["exec", "--os=a", "--app=x", "--", path, "--flag"];
+            let matches = Exec::augment_args(Command::new("exec")).get_matches_from(words);
+            let exec = Exec::from_arg_matches(&matches).unwrap().with_first_line().unwrap();
+            assert_eq!(exec.software().options().join(" "), software);
+            assert_eq!(exec.words.join(OsStr::new(" ")), *format!("{interpreter} {path} --flag"));
+        }
     }
 }

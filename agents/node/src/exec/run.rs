@@ -1,7 +1,6 @@
 //! The ways into `exec`, and its end.
 
 use std::convert::Infallible;
-use std::ffi::OsString;
 use std::io::{IsTerminal, stdin, stdout};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -11,7 +10,7 @@ use topcluster_protocol::adoption::{Answer, Request};
 
 use super::error::ExecError;
 use super::job::Job;
-use super::options::{Exec, is_script_of_exec};
+use super::options::Exec;
 use super::{command, nodes};
 use crate::error::{Cannot, Doing, tell};
 use crate::own_command::OwnCommand;
@@ -41,7 +40,7 @@ async fn run(options: Exec, job: &Job, agent: &OwnCommand) -> Result<Exit, ExecE
     if job.is_elsewhere() {
         return Err(go_to_first_host(&options, agent).into());
     }
-    let options = options.with_interpreter();
+    let options = options.with_first_line()?;
     let (mut stay, entrance) = nodes::obtain(&options, job, agent).await?;
     let exit = match &entrance {
         Entrance::Host(additions) => command::on_host(&options, job, additions, &stay).await?,
@@ -75,13 +74,4 @@ pub(crate) async fn check(options: Exec) -> Result<u8, Infallible> {
         Some(Answer::Refused(reason)) => fail(&ExecError::Refused(reason)),
         _ => 0,
     })
-}
-
-/// The plug-in has had Slurm start this process in the place of `program`. Returns the arguments of
-/// `exec`, unless the program is a script that calls `exec` itself.
-pub(crate) fn task(program: OsString, arguments: Vec<OsString>) -> Result<Vec<OsString>, Cannot> {
-    if is_script_of_exec(&program) {
-        return Err(Command::new(program).args(arguments).exec()).doing("run the job's script");
-    }
-    Ok([vec!["exec".into(), "--".into(), program], arguments].concat())
 }

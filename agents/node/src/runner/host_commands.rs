@@ -41,6 +41,8 @@ const KEEPERS_OWN: [&str; 8] = [
     "PBS_NODENUM",
     "PBS_TASKNUM",
 ];
+const PROLOG_VARIABLES: [&str; 4] =
+    ["SLURM_PROLOG", "SLURM_EPILOG", "SLURM_TASK_PROLOG", "SLURM_TASK_EPILOG"];
 /// A script's own may name or count its VMs, of which Slurm knows nothing.
 const OF_THE_NODES: [&str; 6] = [
     "SLURM_JOB_NODELIST",
@@ -57,6 +59,8 @@ enum Refusal {
     NotListed(&'static [&'static str]),
     #[error("in a VM, srun cannot start several programs at once; run one srun for each")]
     SeveralPrograms,
+    #[error("in a VM, srun takes no prolog or epilog, since that would run on the host's system")]
+    Prolog,
     #[error(transparent)]
     System(#[from] Cannot),
 }
@@ -174,6 +178,17 @@ impl HostCommands {
         let is_srun = words[0] == "srun";
         if is_srun && (has_option("--multi") || words.iter().any(|word| word == ":")) {
             return Err(Refusal::SeveralPrograms);
+        }
+        let variables = caller.environment();
+        let is_set = |name| {
+            variables
+                .get(OsStr::new(name))
+                .is_some_and(|it| Some(it) != std::env::var_os(name).as_ref())
+        };
+        let has_prolog = ["--prol", "--ep", "--task-"].into_iter().any(has_option)
+            || PROLOG_VARIABLES.into_iter().any(is_set);
+        if is_srun && has_prolog {
+            return Err(Refusal::Prolog);
         }
         let mut exec = self.node.agent.0.clone();
         exec.extend(["exec", "--keeper", &self.socket].map(Into::into));

@@ -221,6 +221,8 @@ impl<'a> Job<'a> {
         } else if node.allocation().job.is_some() {
             let listener =
                 visit::listen(stand_in::SOCKET).doing("listen for the scheduler's commands")?;
+            let cores = peers.iter().map(|peer| peer.cores as usize).sum();
+            self.server.spawn(stand_in::serve_turns(cores).doing("listen for the job's steps")?);
             let address = (peers[rank as usize].address, self.port).into();
             let here =
                 GuestEntrance { rank, address, secret: launch.secret.clone(), software, peers };

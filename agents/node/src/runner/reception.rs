@@ -22,6 +22,7 @@ use topcluster_protocol::staging::GuestEntrance;
 use super::host_commands::HostCommands;
 use super::node::{Node, Ready};
 use crate::remote::{self, Frame, Key};
+use crate::software::covers;
 use crate::sync::lock;
 use crate::visit::{self, Entrance, Visit, Welcome};
 
@@ -193,7 +194,7 @@ impl Shared {
         if !matches!(*self.stage.borrow(), Stage::Open) {
             return Welcome::Leaving;
         }
-        if ready.software.covers(wanted) {
+        if covers(&ready.software, wanted) {
             let cores =
                 |rank: u32| ready.peers.get(rank as usize).map_or(1, |it: &Peer| it.cores.max(1));
             let slots =
@@ -216,7 +217,7 @@ impl Shared {
     /// On bare metal a visitor turns into its command, and so never says that it is done.
     fn is_in_use(&self, ready: &Ready) -> bool {
         self.forget_the_dead();
-        lock(&self.visitors).values().any(|wanted| ready.software.covers(wanted))
+        lock(&self.visitors).values().any(|wanted| covers(&ready.software, wanted))
     }
 
     fn forget_the_dead(&self) {

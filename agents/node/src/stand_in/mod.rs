@@ -10,7 +10,9 @@ mod arguments;
 mod links;
 mod module;
 mod run;
+mod turns;
 
 pub(crate) use arguments::{HOST_COMMANDS, operand, wrapped_command};
 pub(crate) use links::{link, put_on_path};
 pub(crate) use run::{SOCKET, is_stand_in, run};
+pub(crate) use turns::serve as serve_turns;

@@ -4,6 +4,8 @@ use std::io::Write;
 
 use topcluster_model::Software;
 
+use crate::software::has_application;
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("this VM has no module `{0}`; give the job --app={0}, if `topcluster apps` lists it")]
 pub(crate) struct NoModule(String);
@@ -12,7 +14,7 @@ pub(crate) struct NoModule(String);
 pub(super) fn run(is_ml: bool, words: &[String], software: &Software) -> Result<u8, NoModule> {
     let words = Vec::from_iter(words.iter().map(String::as_str).filter(|it| !it.starts_with('-')));
     let missing = |names: &[&str]| {
-        names.iter().find(|it| !software.has_application(it)).map(|it| NoModule((*it).into()))
+        names.iter().find(|it| !has_application(software, it)).map(|it| NoModule((*it).into()))
     };
     match words[..] {
         [] | ["list" | "avail" | "av" | "spider", ..] => {

@@ -11,6 +11,7 @@ use topcluster_protocol::link;
 use super::arguments::{HOST_COMMANDS, operand, wrapped_command};
 use super::links::{OWN_COMMANDS, is_link};
 use super::module::{self, NoModule};
+use super::turns;
 use crate::additions::software_in;
 use crate::error::{Cannot, Doing};
 use crate::relayed_signals::{RelayedSignals, end_like};
@@ -70,7 +71,6 @@ async fn ssh(words: Vec<OsString>, environment: &Environment) -> Result<u8, Stan
 }
 
 async fn on_host(words: Vec<OsString>, environment: &Environment) -> Result<u8, StandInError> {
-    let connection = visit::connect(SOCKET).doing("reach the runner of this VM's job")?;
     let directory = std::env::current_dir().doing("find the working directory")?;
     let is_hosts_directory = is_shared(&directory);
     let mut caller = Caller::this_process(environment, directory.into());
@@ -83,9 +83,12 @@ async fn on_host(words: Vec<OsString>, environment: &Environment) -> Result<u8, 
         passes_terminal: options.iter().any(|word| word.as_encoded_bytes().starts_with(b"--pty")),
         signals: None,
     };
+    let _turn = turns::wait(options, environment).await.doing("wait for a free core")?;
     if HOST_COMMANDS.iter().any(|(_, names)| run.words[0] == names[0]) {
         add_script(&mut run)?;
     }
+    // The keeper waits for this connection's command, so the script must have been read by now.
+    let connection = visit::connect(SOCKET).doing("reach the runner of this VM's job")?;
     let signals = Some(RelayedSignals::listen().doing("watch for signals")?);
     let exit =
         remote::call(Session::new(link(connection)), run, Attachment { signals, ..attachment });

@@ -41,7 +41,7 @@ fn cores_that_share_a_host_pay_for_one_vm_between_them() {
     let allocation =
         site.pending(Demand { open_shape, memory_mib: Some(500), ..vm_job().nodes(1, 4) });
     let plan = &site.placeholder(allocation).plan;
-    assert_eq!(plan.memory_mib, Some(500 + (238 + 101_u64).div_ceil(4)));
+    assert_eq!(plan.memory_mib, Some(500 + (238 + 101 + 3 * 8_u64).div_ceil(4)));
 }
 
 #[test]
