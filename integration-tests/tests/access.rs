@@ -17,6 +17,7 @@ const OPEN_TO_USERS: &[&str] = &[
     "GET /v1/latencies",
     "GET /v1/cache",
     "GET /v1/apps",
+    "GET /v1/software",
     "GET /v1/services",
     "POST /v1/services",
 ];
@@ -176,4 +177,11 @@ fn a_munge_credential_serves_once_and_only_for_the_request_that_it_was_made_for(
     assert_eq!(ask(&bob, "GET /v1/jobs", &credential).0, 401);
     assert_eq!(ask(&bob, "GET /v1/nodes", &made_for("topcluster GET /v1/jobs")).0, 401);
     assert_eq!(ask(&bob, "GET /v1/jobs", "Munge MUNGE:nonsense:").0, 401);
+
+    // On a login node, which has no agent, the plug-in asks the master so.
+    let keys = format!("host_socket=/absent master={URL} ca={CERTIFICATE}");
+    site.root()
+        .sh(&format!("echo $(cat /etc/slurm/plugstack.conf) {keys} >/etc/slurm/plugstack.conf"));
+    let refused = bob.run(&["sbatch", "--os=plan-9", "--wrap=true"]);
+    assert!(refused.code == Some(1) && refused.stderr.contains("debian-13"), "{refused:?}");
 }
