@@ -63,8 +63,8 @@ const CASES: &[Case] = &[
     Case {
         name: "variables",
         before: "export SBATCH_TIMELIMIT=7 SBATCH_ACCOUNT=physics SBATCH_MEM_PER_NODE=99",
-        options: "-t 3 --mem-per-cpu=100",
-        shows: &["TimeLimit=00:07:00", "Account=physics", "MinMemoryCPU=100M"],
+        options: "-t 3 --mem-per-cpu=300",
+        shows: &["TimeLimit=00:07:00", "Account=physics", "MinMemoryCPU=300M"],
         ..CASE
     },
     Case {
@@ -128,8 +128,8 @@ const CASES: &[Case] = &[
     },
     Case {
         name: "shape-spread",
-        options: "--ntasks=8 --spread-job --mem=100",
-        shows: &["NumNodes=2", "MinMemoryNode=100M"],
+        options: "--ntasks=8 --spread-job --mem=300",
+        shows: &["NumNodes=2", "MinMemoryNode=300M"],
         ..CASE
     },
     Case {
@@ -140,8 +140,8 @@ const CASES: &[Case] = &[
     },
     Case {
         name: "shape-memory-per-thread",
-        options: "--cpus-per-task=2 --mem-per-cpu=100 --ntasks-per-core=1",
-        shows: &["MinMemoryCPU=100M", "JobState=COMPLETED"],
+        options: "--cpus-per-task=2 --mem-per-cpu=300 --ntasks-per-core=1",
+        shows: &["MinMemoryCPU=300M", "JobState=COMPLETED"],
         ..CASE
     },
     Case {
