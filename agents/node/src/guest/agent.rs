@@ -21,6 +21,7 @@ use topcluster_protocol::{serial_link, ticks};
 use super::error::GuestError;
 use super::host::Host;
 use super::machine::{self, Machine};
+use super::network;
 use super::port::Port;
 use super::tenancy::Tenancy;
 use crate::error::Doing;
@@ -32,6 +33,7 @@ const OOM_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) async fn serve(agent: OwnCommand) -> Result<u8, GuestError> {
     let port = Port::open().await?;
     let machine = Machine::prepare()?;
+    network::connect_once()?;
     let _ = fs::remove_file(RUNNER_SOCKET);
     let runners = UnixListener::bind(RUNNER_SOCKET)
         .and_then(|socket| {

@@ -1,9 +1,10 @@
 //! Sets up the interfaces with the ioctls of netdevice(7), since images have no `ip`.
 
 use std::ffi::c_char;
-use std::fs;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
+use std::{fs, thread};
 
 use libc::__c_anonymous_ifr_ifru as RequestValue;
 use nix::errno::Errno;
@@ -13,6 +14,8 @@ use topcluster_protocol::guest::Network;
 use super::error::GuestError;
 use super::etc;
 use crate::error::Doing;
+
+const PATCHING_TIME: Duration = Duration::from_millis(50);
 
 pub(super) fn configure(network: Option<&Network>) -> Result<(), GuestError> {
     let control = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
@@ -32,6 +35,18 @@ pub(super) fn configure(network: Option<&Network>) -> Result<(), GuestError> {
     route_by_default(&control, *gateway).doing("set the default route")?;
     let servers: String = name_servers.iter().map(|ip| format!("nameserver {ip}\n")).collect();
     Ok(etc::write("/etc/resolv.conf", &servers)?)
+}
+
+/// Linux patches its own code shortly after its first connection. QEMU before 8.1 can crash an
+/// emulated guest whose other cores run that code meanwhile, so that connection is made alone.
+pub(super) fn connect_once() -> Result<(), GuestError> {
+    if thread::available_parallelism().is_ok_and(|cores| cores.get() > 1) {
+        configure(None)?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).doing("listen on lo")?;
+        let _open = listener.local_addr().and_then(TcpStream::connect).doing("connect on lo")?;
+        thread::sleep(PATCHING_TIME);
+    }
+    Ok(())
 }
 
 fn first_ethernet() -> Option<String> {
