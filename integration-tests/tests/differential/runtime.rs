@@ -103,7 +103,8 @@ pub(super) const CASES: &[Case] = &[
     },
     Case {
         name: "end-of-a-step",
-        script: r#"srun bash -c "trap 'sleep 6; echo saved >>state; exit 0' TERM; sleep 600 & touch ready; wait" 2>/dev/null"#,
+        // In a registered guest the task's child is signalled too, and may die first.
+        script: r#"srun bash -c "trap 'sleep 6; echo saved >>state; exit 0' TERM; touch ready; while :; do sleep 600 & wait; done" 2>/dev/null"#,
         meanwhile: "scancel $id",
         shows: &["state:1:saved", "ended cancelled"],
         ..CASE
