@@ -85,7 +85,7 @@ impl Engine {
             SchedulerReport::Ended { allocation, end } => {
                 self.with(allocation, |engine, alloc| engine.placeholder_ended(alloc, end));
             }
-            SchedulerReport::Polled { asked, owners, jobs } => self.polled(asked, owners, jobs),
+            SchedulerReport::Polled { asked, queries, jobs } => self.polled(asked, queries, jobs),
             SchedulerReport::InnerSubmitted { allocation, result } => {
                 self.with(allocation, |engine, alloc| engine.inner_submitted(alloc, result));
             }

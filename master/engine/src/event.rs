@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use topcluster_model::{
-    Exit, Inventory, JobEnd, Keeper, Name, NodeId, SchedulerError, SchedulerJob, SchedulerJobId,
-    Tier, VmId, VmLoss, VmUsage,
+    Exit, Inventory, JobEnd, Keeper, Name, NodeId, OwnerQuery, SchedulerError, SchedulerJob,
+    SchedulerJobId, Tier, VmId, VmLoss, VmUsage,
 };
 
 use crate::{AllocationId, HostFacts, HostId, Time};
@@ -95,10 +95,11 @@ pub enum SchedulerReport {
         allocation: AllocationId,
         end: JobEnd,
     },
-    /// Every job of these owners, with our mark, that the scheduler knew at some time after `asked`.
+    /// Every job of these owners that has our mark or that a query names, as the scheduler knew
+    /// it at some time after `asked`. The queries may have been made well before then.
     Polled {
         asked: Time,
-        owners: Vec<String>,
+        queries: Vec<OwnerQuery>,
         jobs: Vec<SchedulerJob>,
     },
     InnerSubmitted {

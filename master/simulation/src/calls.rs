@@ -109,7 +109,7 @@ impl<B: Behaviour> Simulation<B> {
             },
             Call::Requeue { id, .. } => self.requeue(id.parse().ok()?),
             Call::Submit { .. } | Call::Trim { .. } => {}
-            Call::Poll(queries) => return Some(self.poll(&queries, asked)),
+            Call::Poll(queries) => return Some(self.poll(queries)),
             Call::ListSite => {
                 let vms = scheduler.guests.iter().copied().collect();
                 self.answer(Command::FromScheduler(Report::GuestsListed { asked, vms }));
@@ -150,7 +150,8 @@ impl<B: Behaviour> Simulation<B> {
         Some(Report::InnerSubmitted { allocation, result: Ok(id) })
     }
 
-    fn poll(&mut self, queries: &[OwnerQuery], asked: Time) -> Report {
+    /// A query waits for its turn, as in the master, and counts as asked only then.
+    fn poll(&mut self, queries: Vec<OwnerQuery>) -> Report {
         let (scheduler, now) = (&mut self.scheduler, self.agenda.now);
         let is_old =
             |it: &Placeholder| matches!(it.state, State::Ended(_, at) if now - at >= LISTED_FOR);
@@ -184,7 +185,7 @@ impl<B: Behaviour> Simulation<B> {
         let owners = Vec::from_iter(queries.iter().map(|query| query.owner.clone()));
         let jobs = placeholders.chain(scheduler.inner_jobs.values().map(|(job, _)| job.clone()));
         let jobs = jobs.filter(|job| owners.contains(&job.owner)).collect();
-        Report::Polled { asked, owners, jobs }
+        Report::Polled { asked: now, queries, jobs }
     }
 
     /// Makes the scheduler look at its queue again, after a change to its obstacles.

@@ -1,8 +1,8 @@
 //! Jobs that their owners give to the scheduler, and that we adopt once they run.
 
 use topcluster_control::{Command, Outcome};
-use topcluster_engine::{AllocationId, HostId};
-use topcluster_model::{Exit, JobEnd, JobId, Obtained, Shape, Software};
+use topcluster_engine::{AllocationId, HostId, SchedulerReport};
+use topcluster_model::{Exit, JobEnd, JobId, Obtained, OwnerQuery, Shape, Software};
 
 use crate::fixtures::*;
 use crate::harness::{Harness, Phase};
@@ -52,6 +52,21 @@ fn an_adopted_job_outlasts_a_restart_and_a_lost_answer() {
     site.connect_all();
     site.reach(id, Phase::Running);
     site.restart();
+    site.drain();
+    site.succeed(id);
+    assert_eq!(site.behaviour.adopted.len(), 1);
+}
+
+#[test]
+fn a_poll_that_was_queued_before_an_adoption_does_not_end_the_job() {
+    let mut site = Harness::new(config(), [host(2)]);
+    site.stall(is_run);
+    sbatch(&mut site, 2000);
+    let id = next_adopted(&mut site);
+    site.reach(id, Phase::Running);
+    let queries = vec![OwnerQuery { owner: "alice".into(), placeholders: Vec::new() }];
+    let stale = SchedulerReport::Polled { asked: site.now(), queries, jobs: Vec::new() };
+    site.tell(Command::FromScheduler(stale));
     site.drain();
     site.succeed(id);
     assert_eq!(site.behaviour.adopted.len(), 1);

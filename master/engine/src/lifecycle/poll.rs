@@ -54,7 +54,12 @@ impl Engine {
         }
     }
 
-    pub(crate) fn polled(&mut self, asked: Time, owners: Vec<String>, jobs: Vec<SchedulerJob>) {
+    pub(crate) fn polled(
+        &mut self,
+        asked: Time,
+        queries: Vec<OwnerQuery>,
+        jobs: Vec<SchedulerJob>,
+    ) {
         let (mut by_owner, mut inner_running) =
             (FxHashMap::<_, Vec<_>>::default(), FxHashSet::default());
         for job in jobs {
@@ -64,17 +69,19 @@ impl Engine {
                 JobRole::Inner => inner_running.extend(self.inner_seen(job).then_some(allocation)),
             }
         }
-        for owner in owners {
-            self.owner_polled(asked, &owner, by_owner.remove(&owner).unwrap_or_default());
+        for query in queries {
+            let owner = &query.owner;
+            self.owner_polled(asked, &query, by_owner.remove(owner).unwrap_or_default());
             let open =
-                self.placeholders.owners.get(&*owner).into_iter().flat_map(|it| it.open.values());
+                self.placeholders.owners.get(&**owner).into_iter().flat_map(|it| it.open.values());
             for id in Vec::from_iter(open.copied()) {
                 self.review_failure(id, asked, inner_running.contains(&id));
             }
         }
     }
 
-    fn owner_polled(&mut self, asked: Time, name: &str, jobs: Vec<SchedulerJob>) {
+    fn owner_polled(&mut self, asked: Time, query: &OwnerQuery, jobs: Vec<SchedulerJob>) {
+        let name = query.owner.as_str();
         let Some(owner) = self.placeholders.owners.get_mut(name) else { return };
         let earlier_strays = std::mem::take(&mut owner.strays);
         let (mut seen, mut strays) = (FxHashSet::default(), FxHashMap::default());
@@ -111,7 +118,10 @@ impl Engine {
         }
         let Some(owner) = self.placeholders.owners.get_mut(name) else { return };
         (owner.strays, owner.is_next) = (strays, is_next);
-        let unseen = owner.open.iter().filter(|(mark, _)| !seen.contains(*mark));
+        // An adopted job bears no mark, so a query that was made before its adoption misses it.
+        let named = FxHashSet::from_iter(query.placeholders.iter().map(|(mark, _)| *mark));
+        let was_sought = |mark: &AllocationId| !mark.job.is_adopted() || named.contains(mark);
+        let unseen = owner.open.iter().filter(|(mark, _)| was_sought(mark) && !seen.contains(mark));
         let unseen = Vec::from_iter(unseen.map(|(_, id)| *id));
         if !owner.open.is_empty() || !owner.strays.is_empty() {
             owner.last_active = self.now;

@@ -178,8 +178,7 @@ impl Worker {
             let queries = queues.polls.take(self.master.scheduler.owners_per_poll()).await;
             let asked = now();
             if let Ok(jobs) = logged(self.master.scheduler.poll(&queries).await) {
-                let owners = queries.into_iter().map(|query| query.owner).collect();
-                self.report(SchedulerReport::Polled { asked, owners, jobs }).await;
+                self.report(SchedulerReport::Polled { asked, queries, jobs }).await;
             }
         }
     }
