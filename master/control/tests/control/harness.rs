@@ -266,6 +266,10 @@ impl Harness {
         let owner = submitter(&entry.demand().owner);
         let rerun = Rerun::gather(self.store(), owner, &entry, with_cancelled)?;
         let dependents = Vec::from_iter(rerun.dependents.iter().copied());
+        // A member that the store has no record of was launched after a backup that is restored.
+        let launched = Vec::from_iter(self.ledger.launched.keys().copied());
+        let forgotten =
+            Vec::from_iter(launched.into_iter().filter(|it| !self.store().jobs.contains_key(it)));
         self.try_tell(Command::Rerun(Box::new(rerun)))?;
         self.ledger.rerun.insert(id);
         for id in std::mem::take(&mut self.behaviour.reopened) {
@@ -276,6 +280,8 @@ impl Harness {
             if let Some(terms) = self.ledger.accepted.get_mut(&id) {
                 // A hold that came while the job was being cancelled has had no effect.
                 terms.is_held &= is_held;
+                let members = id.0..=id.0 + terms.members;
+                self.ledger.forgiven.extend(forgotten.iter().filter(|it| members.contains(&it.0)));
                 self.ledger.open.insert(id);
             }
         }
