@@ -118,7 +118,8 @@ fn a_host_that_is_cut_off_reports_later_or_stops_its_job_before_that_starts_else
 fn following_a_log_misses_nothing_across_a_requeue_and_a_restart_of_the_master() {
     let site = site_with("1", &[]);
     let alice = site.alice();
-    let script = "echo run; [ -e again ] && echo second; touch again\n\
+    // The shell would say "Terminated" if Slurm's signal reached its child first.
+    let script = "exec 2>/dev/null; echo run; [ -e again ] && echo second; touch again\n\
                   until [ -e go ]; do sleep 0.1; done; echo end";
     let job = alice.submit_script(script, &[]);
     alice.sh(&format!("(topcluster logs -f {} >followed; touch done) >/dev/null 2>&1 &", job.id));
