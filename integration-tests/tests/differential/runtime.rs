@@ -90,7 +90,7 @@ pub(super) const CASES: &[Case] = &[
     Case {
         name: "signal-warning-of-steps",
         options: "-t 2 --signal=USR1@70",
-        script: r#"srun bash -c 'trap "echo warned; exit 0" USR1; sleep 600 & wait'"#,
+        script: r#"srun bash -c 'trap "echo warned; exit 0" USR1; while :; do sleep 600 & wait; done' 2>/dev/null"#,
         shows: &["warned", "ended completed"],
         ..CASE
     },
@@ -198,7 +198,8 @@ pub(super) const CASES: &[Case] = &[
     Case {
         name: "shape-of-steps",
         options: "-N2 -c2",
-        script: "timeout 200 srun echo all; timeout 200 srun -N1 echo one",
+        // By then, a placeholder whose job is in a VM has its step for signals.
+        script: "sleep 4; timeout 200 srun echo all; timeout 200 srun -N1 echo one",
         shows: &["2:all", "3:one", "COMPLETED"],
         ..CASE
     },

@@ -23,9 +23,8 @@ use topcluster_protocol::node::TOKEN_VARIABLE;
 use super::job::{Job, variable};
 use crate::own_command::OwnCommand;
 use crate::processes::Process;
+use crate::slurm::apart_option;
 
-/// From this release on, a step without a number of tasks waits for hosts that have no ordinary step.
-const EXTERNAL_LAUNCHERS: u32 = 2311;
 const EXIT_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -121,8 +120,7 @@ fn words(words: &[&str]) -> Vec<OsString> {
 fn step_options(job: &Job, Adoption { hosts, keeper_options, .. }: &Adoption) -> Vec<OsString> {
     let option = |name| keeper_options.iter().find_map(|option| option.strip_prefix(name));
     let srun = PathBuf::from(option("--squeue=").unwrap_or_default()).with_file_name("srun");
-    let release = option("--slurm-release=").and_then(|it| it.parse().ok()).unwrap_or(0_u32);
-    let apart = if release >= EXTERNAL_LAUNCHERS { "--external-launcher" } else { "--overlap" };
+    let apart = apart_option(option("--slurm-release=").and_then(|it| it.parse().ok()));
     let options = format!(
         "--jobid={} --job-name=keepers {apart} --whole --mem=0 --nodes={hosts} --ntasks={hosts} \
          --ntasks-per-node=1 --cpu-bind=none --mpi=none --distribution=block --kill-on-bad-exit=0 \

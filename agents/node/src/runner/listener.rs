@@ -37,7 +37,7 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(3);
 
 pub(super) enum Role {
     /// The keeper that the shell of a Slurm placeholder has started.
-    First { squeue: PathBuf, tracks_group_only: bool },
+    First { squeue: PathBuf, release: Option<u32>, tracks_group_only: bool },
     /// A task of that placeholder's step.
     Step { squeue: PathBuf },
     /// The child of an adopted job's script, which ends with that and not by a signal.
@@ -91,8 +91,8 @@ impl Listener {
 
     /// A keeper needs this only if its job runs in a VM.
     pub(super) fn watch_steps(&mut self) {
-        if let (Role::First { squeue, .. }, None) = (&self.role, &self.step) {
-            self.step = Some(SignalStep::new(squeue.with_file_name("srun")));
+        if let (Role::First { squeue, release, .. }, None) = (&self.role, &self.step) {
+            self.step = Some(SignalStep::new(squeue.with_file_name("srun"), *release));
         }
     }
 

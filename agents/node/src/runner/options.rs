@@ -68,7 +68,8 @@ impl Keep {
         match self.squeue.clone() {
             _ if self.beside_script => Role::BesideScript,
             Some(squeue) if self.position == 0 && !self.attempt.job.is_adopted() => {
-                Role::First { squeue, tracks_group_only: self.proctrack == "pgid" }
+                let tracks_group_only = self.proctrack == "pgid";
+                Role::First { squeue, release: self.slurm_release, tracks_group_only }
             }
             Some(squeue) => Role::Step { squeue },
             None => Role::Alone,

@@ -17,7 +17,7 @@ use topcluster_model::Exit;
 use topcluster_protocol::allocation::RELAYED_SIGNALS;
 
 use crate::processes::{GRACE, Processes};
-use crate::slurm::slurm_command;
+use crate::slurm::{apart_option, slurm_command};
 
 /// A job that ends within this time never starts the step, which spares the controller.
 const DELAY: Duration = Duration::from_secs(2);
@@ -26,7 +26,7 @@ const TASK: &str = r#"for number; do trap "echo $number; heard=yes" "$number"; d
     while heard=; read -r _ || [ -n "$heard" ]; do :; done"#;
 
 pub(super) enum SignalStep {
-    Due { srun: PathBuf, at: Instant },
+    Due { srun: PathBuf, release: Option<u32>, at: Instant },
     Running { input: ChildStdin, received: Lines<BufReader<Receiver>>, exit: Ended },
     Over,
 }
@@ -34,15 +34,15 @@ pub(super) enum SignalStep {
 type Ended = Pin<Box<dyn Future<Output = Exit>>>;
 
 impl SignalStep {
-    pub(super) fn new(srun: PathBuf) -> Self {
-        Self::Due { srun, at: Instant::now() + DELAY }
+    pub(super) fn new(srun: PathBuf, release: Option<u32>) -> Self {
+        Self::Due { srun, release, at: Instant::now() + DELAY }
     }
 
     /// Returns `None` once the step has ended. Safe to cancel.
     pub(super) async fn next(&mut self, processes: &Processes) -> Option<u8> {
-        if let Self::Due { srun, at } = self {
+        if let Self::Due { srun, release, at } = self {
             sleep_until(*at).await;
-            *self = Self::start(srun, processes).unwrap_or_else(|error| {
+            *self = Self::start(srun, *release, processes).unwrap_or_else(|error| {
                 crate::error::warn(format_args!(
                     "cannot start the step that hears signals: {error}"
                 ));
@@ -58,13 +58,13 @@ impl SignalStep {
         }
     }
 
-    fn start(srun: &Path, processes: &Processes) -> io::Result<Self> {
+    fn start(srun: &Path, release: Option<u32>, processes: &Processes) -> io::Result<Self> {
         let variable = |name| std::env::var(name).unwrap_or_default();
         let mut command = slurm_command(srun);
         command
             .arg(format!("--jobid={}", variable("SLURM_JOB_ID")))
             .arg(format!("--nodelist={}", variable("SLURMD_NODENAME")))
-            .args(["--job-name=signals", "--overlap", "--whole", "--mem=0", "--nodes=1"])
+            .args(["--job-name=signals", apart_option(release), "--whole", "--mem=0", "--nodes=1"])
             .args(["--ntasks=1", "--cpu-bind=none", "--mpi=none", "--export=ALL"])
             .args(["/bin/sh", "-c", TASK, "signals"])
             .args(RELAYED_SIGNALS.map(|number| number.to_string()))
