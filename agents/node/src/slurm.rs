@@ -11,12 +11,6 @@ pub(crate) fn slurm_command(program: &Path) -> Command {
     command
 }
 
-/// The option with which a step of ours leaves the job's resources to its own. From 23.11, a step
-/// without a number of tasks waits for hosts that have no ordinary step, even one that overlaps.
-pub(crate) fn apart_option(release: Option<u32>) -> &'static str {
-    if release >= Some(2311) { "--external-launcher" } else { "--overlap" }
-}
-
 /// One task of an array has the array's own id, which would name them all. Any other job may have
 /// inherited an array's variables from the job that submitted it.
 pub(crate) fn own_slurm_id() -> String {

@@ -26,6 +26,13 @@ pub struct KeptJob {
     pub id: String,
 }
 
+/// The option with which a Slurm step of ours leaves the job's resources to the job's own.
+/// From 23.11, a step without a number of tasks waits for hosts that have no ordinary step,
+/// even one that overlaps.
+pub fn apart_option(release: Option<u32>) -> &'static str {
+    if release >= Some(2311) { "--external-launcher" } else { "--overlap" }
+}
+
 /// What the scheduler's release and configuration mean for a job's processes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rules {

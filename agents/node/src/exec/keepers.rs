@@ -18,12 +18,12 @@ use tokio::process::Child;
 use tokio::time::timeout;
 use topcluster_model::{SchedulerKind, Software};
 use topcluster_protocol::adoption::Adoption;
+use topcluster_protocol::allocation::apart_option;
 use topcluster_protocol::node::TOKEN_VARIABLE;
 
 use super::job::{Job, variable};
 use crate::own_command::OwnCommand;
 use crate::processes::Process;
-use crate::slurm::apart_option;
 
 const EXIT_TIME: Duration = Duration::from_secs(5);
 

@@ -14,10 +14,10 @@ use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::{Instant, sleep_until, timeout};
 use topcluster_model::Exit;
-use topcluster_protocol::allocation::RELAYED_SIGNALS;
+use topcluster_protocol::allocation::{RELAYED_SIGNALS, apart_option};
 
 use crate::processes::{GRACE, Processes};
-use crate::slurm::{apart_option, slurm_command};
+use crate::slurm::slurm_command;
 
 /// A job that ends within this time never starts the step, which spares the controller.
 const DELAY: Duration = Duration::from_secs(2);

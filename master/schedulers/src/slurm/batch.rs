@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use topcluster_model::setup::OwnShape;
 use topcluster_model::{JobRole, Per, SchedulerJobId, Shape};
-use topcluster_protocol::allocation::{DIED_OF_SIGNAL, RELAYED_SIGNALS, relay_of};
+use topcluster_protocol::allocation::{DIED_OF_SIGNAL, RELAYED_SIGNALS, apart_option, relay_of};
 use topcluster_protocol::guest::AGENT_PATH;
 
 use super::hostlist;
@@ -113,8 +113,7 @@ pub(super) fn placeholder_script(
     let quoted = |words: &[&str]| {
         shlex::try_join(words.iter().copied()).map_err(|error| refused(error.to_string()))
     };
-    // From 23.11, an `srun` without a number of tasks waits for hosts that have no ordinary step.
-    let apart = if rules.release >= 2311 { "--external-launcher" } else { "--overlap" };
+    let apart = apart_option(Some(rules.release));
     let rules = quoted(&Vec::from_iter(rules.keeper_options.iter().map(String::as_str)))?;
     let tools = quoted(&[path])?;
     let relays = RELAYED_SIGNALS.map(|signal| format!("{signal}:{}", relay_of(signal))).join(" ");
