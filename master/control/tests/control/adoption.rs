@@ -17,6 +17,15 @@ fn next_adopted(site: &mut Harness) -> JobId {
     *site.behaviour.adopted.last().unwrap()
 }
 
+fn site_with_a_running_job() -> (Harness, AllocationId, JobId) {
+    let mut site = Harness::new(config(), [host(2)]);
+    site.stall(is_run);
+    let mark = sbatch(&mut site, 2000);
+    let id = next_adopted(&mut site);
+    site.reach(id, Phase::Running);
+    (site, mark, id)
+}
+
 fn exit_code(site: &mut Harness, mark: AllocationId) -> Option<u8> {
     site.run_until(|site| site.scheduler.placeholders[&mark].end().is_some());
     site.placeholder(mark).exit_code
@@ -59,11 +68,7 @@ fn an_adopted_job_outlasts_a_restart_and_a_lost_answer() {
 
 #[test]
 fn a_poll_that_was_queued_before_an_adoption_does_not_end_the_job() {
-    let mut site = Harness::new(config(), [host(2)]);
-    site.stall(is_run);
-    sbatch(&mut site, 2000);
-    let id = next_adopted(&mut site);
-    site.reach(id, Phase::Running);
+    let (mut site, _, id) = site_with_a_running_job();
     let queries = vec![OwnerQuery { owner: "alice".into(), placeholders: Vec::new() }];
     let stale = SchedulerReport::Polled { asked: site.now(), queries, jobs: Vec::new() };
     site.tell(Command::FromScheduler(stale));
@@ -74,11 +79,7 @@ fn a_poll_that_was_queued_before_an_adoption_does_not_end_the_job() {
 
 #[test]
 fn each_start_of_a_requeued_job_is_adopted_after_the_one_before_has_ended() {
-    let mut site = Harness::new(config(), [host(2)]);
-    site.stall(is_run);
-    let mark = sbatch(&mut site, 2000);
-    let first = next_adopted(&mut site);
-    site.reach(first, Phase::Running);
+    let (mut site, mark, first) = site_with_a_running_job();
     site.requeue(mark);
     let second = next_adopted(&mut site);
     assert_eq!(site.phase(first), Phase::Ended);
@@ -92,11 +93,7 @@ fn an_adopted_job_ends_as_the_scheduler_says() {
         (JobEnd::Cancelled, Outcome::Cancelled),
         (JobEnd::TimedOut, Outcome::Exited(Exit::TimedOut)),
     ] {
-        let mut site = Harness::new(config(), [host(2)]);
-        site.stall(is_run);
-        let mark = sbatch(&mut site, 2000);
-        let id = next_adopted(&mut site);
-        site.reach(id, Phase::Running);
+        let (mut site, mark, id) = site_with_a_running_job();
         site.end_placeholder(mark, end);
         assert_eq!(site.outcome(id), outcome);
         site.drain();
