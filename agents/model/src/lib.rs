@@ -6,6 +6,7 @@ mod dependency;
 pub mod escaping;
 mod host;
 mod ids;
+mod image_source;
 mod scheduler;
 pub mod service;
 pub mod setup;
@@ -18,6 +19,7 @@ pub use closeness::{BadLambda, Closeness, Lambda};
 pub use dependency::{Condition, Dependency};
 pub use host::{Image, InstallMethod, Keeper, Obtained, VmLoss};
 pub use ids::{AttemptId, BadId, JobId, Name, NodeId, VmId};
+pub use image_source::{BadImageSource, ImageFormat, ImageSource, Reference};
 pub use scheduler::{
     HostChoice, Inventory, JobEnd, JobRole, Obstacle, OwnerQuery, SchedulerError, SchedulerHost,
     SchedulerJob, SchedulerJobId, SchedulerJobState, SchedulerKind, SchedulerQueue,
