@@ -22,6 +22,8 @@ pub async fn idle_agent(name: String, master: &str, credential: &Credential) {
         installed: None,
         accelerator: None,
         images: Vec::new(),
+        lacks_bridge: false,
+        own_images: Default::default(),
         vms: Vec::new(),
         keepers: Vec::new(),
     }));

@@ -1,16 +1,18 @@
-//! This host's range of guest addresses.
+//! Guests' addresses on the bridge, and the names of their devices.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use topcluster_model::VmId;
+
 pub(crate) const MAC_PREFIX: u16 = 0x5254;
 
 type Taken = Arc<Mutex<BTreeSet<Ipv4Addr>>>;
 
+#[derive(Default)]
 pub(crate) struct Addresses {
-    range: RangeInclusive<Ipv4Addr>,
     taken: Taken,
 }
 
@@ -21,12 +23,8 @@ pub(crate) struct Lease {
 }
 
 impl Addresses {
-    pub(crate) fn new(range: RangeInclusive<Ipv4Addr>) -> Self {
-        Self { range, taken: Taken::default() }
-    }
-
-    pub(crate) fn lease(&self) -> Option<Lease> {
-        self.range.clone().find_map(|address| self.claim(address))
+    pub(crate) fn lease(&self, mut range: RangeInclusive<Ipv4Addr>) -> Option<Lease> {
+        range.find_map(|address| self.claim(address))
     }
 
     /// Leases the address that a VM already has, even if the range has changed since.
@@ -43,10 +41,19 @@ impl Drop for Lease {
 }
 
 /// A reused address keeps its MAC address, so its neighbours' ARP caches stay right.
-pub(crate) fn mac_of(address: Ipv4Addr) -> String {
-    let [a, b, c, d] = address.octets();
-    let [x, y] = MAC_PREFIX.to_be_bytes();
-    format!("{x:02x}:{y:02x}:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
+pub(crate) fn mac_of(address: Ipv4Addr) -> [u8; 6] {
+    let ([a, b, c, d], [x, y]) = (address.octets(), MAC_PREFIX.to_be_bytes());
+    [x, y, a, b, c, d]
+}
+
+/// Only the VM's router ever sees it, but programs tell machines apart by it.
+pub(crate) fn private_mac(vm: VmId) -> [u8; 6] {
+    mac_of((vm.0 as u32).into())
+}
+
+/// The name of the tap device of a guest that has a router.
+pub(crate) fn private_tap(vm: VmId) -> String {
+    format!("routed{:08x}", vm.0 as u32)
 }
 
 /// The name of the guest's tap device on the host.
@@ -61,12 +68,12 @@ mod tests {
     #[test]
     fn an_address_is_given_out_once_until_it_is_freed() {
         let (first, last) = (Ipv4Addr::new(10, 0, 0, 255), Ipv4Addr::new(10, 0, 1, 0));
-        let addresses = Addresses::new(first..=last);
+        let addresses = Addresses::default();
         let survivor = addresses.claim(first).unwrap();
-        let newcomer = addresses.lease().unwrap();
+        let newcomer = addresses.lease(first..=last).unwrap();
         assert_eq!(newcomer.address, last);
-        assert!(addresses.lease().is_none());
+        assert!(addresses.lease(first..=last).is_none());
         drop(survivor);
-        assert_eq!(addresses.lease().unwrap().address, first);
+        assert_eq!(addresses.lease(first..=last).unwrap().address, first);
     }
 }

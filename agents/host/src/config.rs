@@ -7,15 +7,17 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 use topcluster_machine::{FileError, OnFile, this_machine};
-use topcluster_protocol::guest::Network;
+use topcluster_protocol::destination::Destination;
 use topcluster_protocol::host::Accelerator;
 use topcluster_relay::{Applications, Settings};
 
-use crate::destination::Destination;
+use crate::bridge::Bridge;
+use crate::name_service;
 use crate::shared_directories::SharedDirectories;
 
 /// A Unix socket's path has 107 bytes, and a VM's sockets lie below the state directory.
 const LONGEST_STATE_DIR: usize = 68;
+const LIBVIRT_DAEMONS: [&str; 2] = ["/usr/sbin/libvirtd", "/usr/sbin/virtqemud"];
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ConfigError {
@@ -39,6 +41,10 @@ pub(crate) enum Mistake {
     GatewayOutsideSubnet { subnet: Ipv4Addr, length: u8 },
     #[error("the gateway is among the VMs' addresses")]
     GatewayInRange,
+    #[error("a bridge needs first_address, last_address and prefix_length")]
+    NoSubnet,
+    #[error("addresses and a gateway are for a bridge, and none is named")]
+    NoBridge,
 }
 
 #[derive(Debug, Deserialize)]
@@ -56,6 +62,7 @@ pub(crate) struct Config {
     pub(crate) node_agent: PathBuf,
     os: Option<String>,
     applications: Option<ApplicationsConfig>,
+    /// Absent if the host runs no VMs.
     pub(crate) vms: Option<VmConfig>,
 }
 
@@ -72,17 +79,21 @@ struct ApplicationsConfig {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct VmConfig {
+    enabled: Option<bool>,
     #[serde(default = "default_libvirt")]
     pub(crate) libvirt: String,
-    #[serde(deserialize_with = "absolute")]
+    #[serde(default = "default_images", deserialize_with = "absolute")]
     pub(crate) images: PathBuf,
-    pub(crate) bridge: String,
-    first_address: Ipv4Addr,
-    last_address: Spanned<Ipv4Addr>,
-    prefix_length: Spanned<u8>,
+    #[serde(rename = "bridge")]
+    bridge_name: Option<Spanned<String>>,
+    first_address: Option<Spanned<Ipv4Addr>>,
+    last_address: Option<Spanned<Ipv4Addr>>,
+    prefix_length: Option<Spanned<u8>>,
     gateway: Option<Spanned<Ipv4Addr>>,
-    #[serde(default = "hosts_name_servers")]
-    pub(crate) name_servers: Vec<IpAddr>,
+    /// Made of the five keys above. Without it, each VM has a router.
+    #[serde(skip)]
+    pub(crate) bridge: Option<Bridge>,
+    name_servers: Option<Vec<IpAddr>>,
     /// Without a list, a guest may connect to other machines as an ordinary user may.
     pub(crate) destinations: Option<Vec<Destination>>,
     pub(crate) shared_directories: Option<SharedDirectories>,
@@ -110,16 +121,24 @@ type Fault = (Range<usize>, Mistake);
 impl Config {
     pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
         let text = std::fs::read_to_string(path).on("read", path)?;
-        Self::parse(&text).map_err(|(span, cause)| {
+        let has_libvirt = LIBVIRT_DAEMONS.iter().any(|daemon| Path::new(daemon).exists());
+        Self::parse(&text, has_libvirt).map_err(|(span, cause)| {
             let line = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
             ConfigError::Invalid { path: path.into(), line, cause }
         })
     }
 
-    fn parse(text: &str) -> Result<Self, Fault> {
-        let mut config: Self = toml::from_str(text)
-            .map_err(|error| (error.span().unwrap_or_default(), Mistake::Toml(error.into())))?;
-        config.vms.as_ref().map(VmConfig::check).transpose()?;
+    fn parse(text: &str, has_libvirt: bool) -> Result<Self, Fault> {
+        let malformed =
+            |it: toml::de::Error| (it.span().unwrap_or_default(), Mistake::Toml(it.into()));
+        let mut config: Self = toml::from_str(text).map_err(malformed)?;
+        if config.vms.is_none() && has_libvirt {
+            config.vms = Some(toml::from_str("").map_err(malformed)?);
+        }
+        if let Some(vms) = &mut config.vms {
+            vms.bridge = vms.checked_bridge()?;
+        }
+        config.vms.take_if(|vms| vms.enabled == Some(false));
         if let (Some(vms), Some(applications)) = (&mut config.vms, &config.applications) {
             vms.prefix.clone_from(&applications.prefix);
         }
@@ -145,34 +164,8 @@ impl Config {
 }
 
 impl VmConfig {
-    pub(crate) fn addresses(&self) -> std::ops::RangeInclusive<Ipv4Addr> {
-        self.first_address..=*self.last_address.get_ref()
-    }
-
-    pub(crate) fn network(&self, address: Ipv4Addr) -> Network {
-        Network {
-            address,
-            prefix_length: *self.prefix_length.get_ref(),
-            gateway: self.gateway(),
-            name_servers: self.name_servers.clone(),
-        }
-    }
-
-    pub(crate) fn gateway(&self) -> Option<Ipv4Addr> {
-        let hosts = || self.gateway_among(&std::fs::read_to_string("/proc/net/route").ok()?);
-        self.gateway.as_ref().map(|gateway| *gateway.get_ref()).or_else(hosts)
-    }
-
-    /// The host's default gateway, if guests can reach it. `routes` is the kernel's table.
-    fn gateway_among(&self, routes: &str) -> Option<Ipv4Addr> {
-        let subnet = |it: Ipv4Addr| it.to_bits() >> (32 - self.prefix_length.get_ref());
-        let mut gateways = routes.lines().filter_map(|route| {
-            let [_, "00000000", gateway, ..] = Vec::from_iter(route.split('\t'))[..] else {
-                return None;
-            };
-            Some(Ipv4Addr::from(u32::from_str_radix(gateway, 16).ok()?.to_ne_bytes()))
-        });
-        gateways.find(|gateway| subnet(*gateway) == subnet(self.first_address))
+    pub(crate) fn name_servers(&self) -> Vec<IpAddr> {
+        self.name_servers.clone().unwrap_or_else(name_service::name_servers)
     }
 
     pub(crate) fn fixed_accelerator(&self) -> Option<Accelerator> {
@@ -183,30 +176,46 @@ impl VmConfig {
         }
     }
 
-    fn check(&self) -> Result<(), Fault> {
-        let (first, last) = self.addresses().into_inner();
-        let length = *self.prefix_length.get_ref();
+    fn checked_bridge(&self) -> Result<Option<Bridge>, Fault> {
+        let Self { bridge_name, first_address, last_address, prefix_length, gateway, .. } = self;
+        let Some(name) = bridge_name else {
+            let stray = [first_address, last_address, gateway].into_iter().flatten();
+            let stray = stray.map(Spanned::span).chain(prefix_length.iter().map(Spanned::span));
+            return stray.map(|span| Err((span, Mistake::NoBridge))).next().unwrap_or(Ok(None));
+        };
+        let (Some(first_address), Some(last_address), Some(prefix_length)) =
+            (first_address, last_address, prefix_length)
+        else {
+            return Err((name.span(), Mistake::NoSubnet));
+        };
+        let (first, last) = (*first_address.get_ref(), *last_address.get_ref());
+        let length = *prefix_length.get_ref();
         if !(1..=30).contains(&length) {
-            return Err((self.prefix_length.span(), Mistake::PrefixLength));
+            return Err((prefix_length.span(), Mistake::PrefixLength));
         }
         let mask = Ipv4Addr::from(u32::MAX << (32 - length));
         let subnet = first & mask;
         let is_host = |address| subnet < address && address < subnet | !mask;
         if last < first {
-            return Err((self.last_address.span(), Mistake::Backwards { first, last }));
+            return Err((last_address.span(), Mistake::Backwards { first, last }));
         }
         if !is_host(first) || !is_host(last) {
             let cause = Mistake::RangeOutsideSubnet { first, last, subnet, length };
-            return Err((self.last_address.span(), cause));
+            return Err((last_address.span(), cause));
         }
-        match &self.gateway {
+        match gateway {
             Some(gateway) if !is_host(*gateway.get_ref()) => {
                 Err((gateway.span(), Mistake::GatewayOutsideSubnet { subnet, length }))
             }
-            Some(gateway) if self.addresses().contains(gateway.get_ref()) => {
+            Some(gateway) if (first..=last).contains(gateway.get_ref()) => {
                 Err((gateway.span(), Mistake::GatewayInRange))
             }
-            _ => Ok(()),
+            _ => Ok(Some(Bridge {
+                name: name.get_ref().clone(),
+                addresses: first..=last,
+                prefix_length: length,
+                gateway: gateway.as_ref().map(|it| *it.get_ref()),
+            })),
         }
     }
 }
@@ -231,14 +240,6 @@ fn host_and_port<'de, D: Deserializer<'de>>(value: D) -> Result<String, D::Error
     }
 }
 
-/// A guest cannot reach a resolver on its host's loopback.
-fn hosts_name_servers() -> Vec<IpAddr> {
-    let text = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-    let servers =
-        text.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok());
-    servers.filter(|server: &IpAddr| server.is_ipv4() && !server.is_loopback()).collect()
-}
-
 fn default_socket() -> PathBuf {
     topcluster_protocol::adoption::DEFAULT_HOST_SOCKET.into()
 }
@@ -253,6 +254,10 @@ fn default_node_agent() -> PathBuf {
 
 fn default_prefix() -> PathBuf {
     "/opt/topcluster".into()
+}
+
+fn default_images() -> PathBuf {
+    "/var/lib/topcluster-images".into()
 }
 
 fn default_libvirt() -> String {
@@ -290,13 +295,14 @@ preinstalled = ["gcc/12"]
     }
 
     #[test]
-    fn guests_take_only_a_default_gateway_in_their_subnet() {
-        let vms = load(TEXT).unwrap().vms.unwrap();
-        let routes = "Iface\tDestination\tGateway \tFlags\nbr0\t0000010A\t02004D0A\t0003\n\
-            eth0\t00000000\t0100A8C0\t0003\n";
-        assert_eq!(vms.gateway_among(routes), None);
-        let routes = format!("{routes}br0\t00000000\tFE004D0A\t0003\n");
-        assert_eq!(vms.gateway_among(&routes), Some([10, 77, 0, 254].into()));
+    fn a_host_with_libvirt_runs_vms_unless_it_is_told_not_to() {
+        let (bare, _) = TEXT.split_once("[vms]").unwrap();
+        let vms = |text: &str, has_libvirt| Config::parse(text, has_libvirt).unwrap().vms;
+        let default = vms(bare, true).unwrap();
+        assert!(default.bridge.is_none() && default.images == default_images());
+        assert!(vms(bare, false).is_none());
+        assert!(vms(&format!("{bare}[vms]\nenabled = false"), true).is_none());
+        assert_eq!(vms(TEXT, false).unwrap().bridge.unwrap().name, "br0");
     }
 
     #[test]
@@ -313,6 +319,8 @@ preinstalled = ["gcc/12"]
             ("bridge", "brigde", ":5: unknown field `brigde`"),
             ("10.77.1.250", "10.77.1.9", ":7: 10.77.1.9 comes before 10.77.1.10"),
             ("10.77.1.250", "10.78.0.1", ":7: 10.77.1.10 to 10.78.0.1 are not all hosts of"),
+            ("bridge = \"br0\"", "", ":6: addresses and a gateway are for a bridge"),
+            ("prefix_length = 16", "", ":5: a bridge needs first_address"),
             ("= 16", "= 33", ":8: prefix_length must be from 1 to 30"),
             ("10.77.0.1", "10.77.1.20", ":9: the gateway is among the VMs' addresses"),
         ] {

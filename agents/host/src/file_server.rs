@@ -10,6 +10,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 use topcluster_protocol::guest::{Account, SHARE_TOKEN_VARIABLE, Shares};
+use topcluster_protocol::router::GATEWAY;
 
 use crate::config::VmConfig;
 use crate::process::Process;
@@ -22,16 +23,16 @@ pub(crate) struct FileServer {
 }
 
 impl FileServer {
-    /// Returns `None` if the host shares no directory.
+    /// Returns `None` if the host shares no directory. A guest with a router has no address here.
     pub(crate) fn start(
         config: &VmConfig,
         node_agent: &Path,
-        guest: Ipv4Addr,
+        guest: Option<Ipv4Addr>,
         owner: &Account,
         token: String,
     ) -> io::Result<Option<Self>> {
         let mut command = Command::new(node_agent);
-        command.args(["share", "--guest", &guest.to_string()]);
+        command.args(["share", "--guest", &guest.unwrap_or(Ipv4Addr::LOCALHOST).to_string()]);
         let directories = match &config.shared_directories {
             Some(listed) if listed.0.is_empty() => return Ok(None),
             Some(listed) => listed.0.clone(),
@@ -41,8 +42,9 @@ impl FileServer {
             }
         };
         command.args(&directories);
-        let address = address_facing(guest)?;
+        let address = guest.map_or(Ok(Ipv4Addr::LOCALHOST), address_facing)?;
         let listener = TcpListener::bind((address, 0))?;
+        let address = guest.map_or(GATEWAY, |_| address);
         let server = SocketAddrV4::new(address, listener.local_addr()?.port());
         let shares = Shares { directories, server, token };
 

@@ -13,6 +13,7 @@ use crate::config::VmConfig;
 use crate::files;
 use crate::images::Catalogue;
 use crate::libvirt::Libvirt;
+use crate::own_images::Cache;
 
 pub(crate) struct Hypervisor {
     pub(crate) config: VmConfig,
@@ -42,12 +43,16 @@ impl Hypervisor {
             libvirt: Libvirt::new(&config.libvirt),
             mark: hex::encode(&Sha256::digest(identity)[..16]),
             boot_id: boot_id.trim().into(),
-            addresses: Addresses::new(config.addresses()),
+            addresses: Addresses::default(),
             catalogue: watch::Sender::new(None),
             config,
         };
         files::make_passable_dir(&host.vms_dir())?;
         Ok(host)
+    }
+
+    pub(crate) fn own_images(&self) -> Cache {
+        Cache::at(self.state_dir.join("own-images"))
     }
 
     pub(crate) fn vms_dir(&self) -> PathBuf {

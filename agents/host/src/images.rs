@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use topcluster_machine::{FileError, OnFile, SlurmRelease, SlurmdRefused};
 use topcluster_model::{Image, RunMode};
-use topcluster_protocol::guest::ImageManifest;
+use topcluster_protocol::guest::{Boot, ImageManifest};
 use topcluster_protocol::host::Accelerator;
 use topcluster_relay::Offer;
 
@@ -22,6 +22,7 @@ pub(crate) struct Catalogue {
     pub(crate) accelerator: Accelerator,
     /// A saved guest goes on using the processor features that it found when it booted.
     pub(crate) microarchitecture: String,
+    pub(crate) lacks_bridge: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,12 +46,15 @@ impl Catalogue {
     pub(crate) fn offer(&self) -> Offer {
         let Self { agent_disk, qemu_version, accelerator, .. } = self;
         let (agent, processor) = (&agent_disk.hash, &self.microarchitecture);
-        let platform = format!("{agent}+qemu{qemu_version}+{accelerator}+{processor}");
+        let network = if self.lacks_bridge { "+routed" } else { "" };
+        let platform = format!("{agent}+qemu{qemu_version}+{accelerator}+{processor}{network}");
         let report = |(name, image): (&String, &ImageManifest)| Image {
             name: name.as_str().into(),
             os: image.os.as_str().into(),
             revision: format!("{}+{platform}", image.revision).into(),
-            mode: image.mode,
+            // The scheduler could not reach a guest behind a router.
+            mode: if self.lacks_bridge { RunMode::Direct } else { image.mode },
+            lends_kernel: matches!(image.boot, Boot::Kernel { .. }),
             shared: image.shared,
             groups: image.groups.iter().map(|group| group.as_str().into()).collect(),
         };
@@ -178,12 +182,14 @@ mod tests {
             qemu_version: 7_002_000,
             accelerator: Accelerator::Tcg,
             microarchitecture: "one".into(),
+            lacks_bridge: false,
         };
         for changed in [
             Catalogue { agent_disk: pack("good/manifest.toml"), ..base.clone() },
             Catalogue { qemu_version: 7_002_001, ..base.clone() },
             Catalogue { accelerator: Accelerator::Kvm, ..base.clone() },
             Catalogue { microarchitecture: "another".into(), ..base.clone() },
+            Catalogue { lacks_bridge: true, ..base.clone() },
         ] {
             assert_ne!(changed.offer().images[0].revision, base.offer().images[0].revision);
         }

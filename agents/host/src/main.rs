@@ -3,19 +3,23 @@
 mod accelerator;
 mod addresses;
 mod agent_disk;
+mod bridge;
 mod config;
-mod destination;
 mod doctor;
 mod file_server;
 mod files;
 mod hypervisor;
 mod images;
 mod libvirt;
+mod name_service;
+mod own_images;
 mod packet_filter;
 mod probe_command;
 mod process;
+mod router;
 mod shared_directories;
 mod startup;
+mod tc;
 mod vm;
 
 use std::fs::{File, TryLockError};
@@ -65,6 +69,9 @@ enum AgentError {
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|word| word == own_images::WORKER_COMMAND) {
+        return own_images::work();
+    }
     let arguments = Arguments::parse();
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
     dispatch(&arguments).unwrap_or_else(|error| {
@@ -109,7 +116,7 @@ fn run(config: Config, runtime: tokio::runtime::Runtime) -> Result<(), AgentErro
 async fn serve(config: Config, credential: Credential) -> Result<(), AgentError> {
     let settings = config.relay_settings();
     let machines = match config.vms {
-        Some(vms) => Some(startup::start(vms, &settings, config.node_agent).await?),
+        Some(vms) => Some(startup::start(vms, &settings, config.node_agent, &credential).await?),
         None => None,
     };
     let uplink = Uplink::Tls { master: config.master, credential };

@@ -14,7 +14,7 @@ use crate::vm::{self, VmDir, VmError};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ProbeError {
-    #[error("this host's configuration has no [vms] table")]
+    #[error("this host runs no VMs: it lacks libvirt, or its configuration turns them off")]
     NoVms,
     #[error(transparent)]
     Image(#[from] ImageError),

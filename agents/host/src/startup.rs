@@ -10,6 +10,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 use topcluster_machine::{FileError, SlurmRelease};
 use topcluster_protocol::host::Accelerator;
+use topcluster_protocol::tls::Credential;
 use topcluster_relay::{Machines, Offer, Settings};
 
 use crate::accelerator;
@@ -18,6 +19,7 @@ use crate::config::VmConfig;
 use crate::files;
 use crate::hypervisor::Hypervisor;
 use crate::images::{self, Catalogue};
+use crate::own_images::Provider;
 use crate::vm::{self, Vm, VmDir, VmError};
 
 const RESCAN: Duration = Duration::from_secs(3);
@@ -32,6 +34,7 @@ pub(crate) async fn start(
     config: VmConfig,
     settings: &Settings,
     node_agent: PathBuf,
+    credential: &Credential,
 ) -> Result<Machines, FileError> {
     let host = Arc::new(Hypervisor::new(config, settings, node_agent)?);
     let (mut survivors, mut states, mut orphans) = (BTreeMap::new(), Vec::new(), Vec::new());
@@ -62,10 +65,18 @@ pub(crate) async fn start(
     tokio::spawn(updater.run(scanned));
     let _ = timeout(FIRST_SCAN_TIMEOUT, first_scan).await;
 
+    let own_images = Arc::new(Provider::start(host.own_images(), credential.clone())?);
+    let lacks_bridge = host.config.bridge.is_none();
     let drive = move |id, port| {
         tokio::spawn(vm::drive(host.clone(), id, survivors.remove(&id), port));
     };
-    Ok(Machines { offer, survivors: states, drive: Box::new(drive) })
+    Ok(Machines {
+        offer,
+        survivors: states,
+        drive: Box::new(drive),
+        lacks_bridge,
+        own_images: Some(own_images),
+    })
 }
 
 /// This is a task of its own, since a controller that is down takes long to fail.
@@ -144,8 +155,15 @@ impl OfferUpdater {
             return Ok(if images.is_empty() { RESCAN } else { RETRY_PROBE });
         };
         let microarchitecture = self.microarchitecture.clone();
-        let catalogue =
-            Catalogue { images, agent_disk, qemu_version, accelerator, microarchitecture };
+        let lacks_bridge = self.host.config.bridge.is_none();
+        let catalogue = Catalogue {
+            images,
+            agent_disk,
+            qemu_version,
+            accelerator,
+            microarchitecture,
+            lacks_bridge,
+        };
         let offer = catalogue.offer();
         self.host.catalogue.send_replace(Some(Arc::new(catalogue)));
         if *self.offers.borrow() != offer {

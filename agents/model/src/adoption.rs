@@ -4,18 +4,28 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use crate::image_source::ImageSource;
 use crate::scheduler::SchedulerJobId;
 use crate::terms::Per;
 
 /// The plug-in moves a task's own program here, and has Slurm start the node agent in its place.
 pub const TASK_VARIABLE: &str = "TOPCLUSTER_TASK";
 
-/// What `--os` and `--app` ask for.
+/// These apply to one command, so neither its steps nor the jobs that it submits inherit them.
+pub const SAVE_IMAGE_VARIABLE: &str = "TOPCLUSTER_SAVE_IMAGE";
+pub const PUBLISH_VARIABLE: &str = "TOPCLUSTER_PUBLISH";
+
+/// What `--os`, `--app`, `--image` and `--root` ask for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Software {
     pub os: Option<String>,
     /// Each is `name` or `name/version`.
     pub applications: Vec<String>,
+    /// Takes the place of `os`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<ImageSource>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub root: bool,
 }
 
 /// A running job, as the scheduler describes it.
@@ -42,6 +52,10 @@ impl Software {
     pub const OS_VARIABLE: &str = "TOPCLUSTER_OS";
     /// Has commas between the applications.
     pub const APP_VARIABLE: &str = "TOPCLUSTER_APP";
+    pub const IMAGE_VARIABLE: &str = "TOPCLUSTER_IMAGE";
+    pub const ROOT_VARIABLE: &str = "TOPCLUSTER_ROOT";
+    pub const VARIABLES: [&str; 4] =
+        [Self::OS_VARIABLE, Self::APP_VARIABLE, Self::IMAGE_VARIABLE, Self::ROOT_VARIABLE];
 
     /// Each of `lists` may have commas. A later version of an application replaces an earlier one.
     pub fn new<'a>(os: Option<&str>, lists: impl IntoIterator<Item = &'a str>) -> Self {
@@ -52,7 +66,23 @@ impl Software {
             applications.push(label.into());
         }
         let os = os.map(|os| os.trim().to_lowercase()).filter(|os| !os.is_empty());
-        Self { os, applications }
+        Self { os, applications, image: None, root: false }
+    }
+
+    pub fn with_image(self, image: Option<ImageSource>) -> Self {
+        Self { os: self.os.filter(|_| image.is_none()), image, ..self }
+    }
+
+    /// Whether a value of `ROOT_VARIABLE` asks for root.
+    pub fn means_root(value: &str) -> bool {
+        !["", "0", "no", "false", "off"].iter().any(|no| value.trim().eq_ignore_ascii_case(no))
+    }
+
+    /// The values of `VARIABLES`. An empty one stands for a variable that is not set.
+    pub fn values(&self) -> [String; 4] {
+        let image = self.image.as_ref().map(ToString::to_string).unwrap_or_default();
+        let root = if self.root { "1" } else { "" };
+        [self.os.clone().unwrap_or_default(), self.applications.join(","), image, root.into()]
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,9 +91,10 @@ impl Software {
 
     /// The options that ask for it.
     pub fn options(&self) -> Vec<String> {
-        let applications = Some(self.applications.join(",")).filter(|list| !list.is_empty());
-        let os = self.os.iter().map(|os| format!("--os={os}"));
-        os.chain(applications.map(|list| format!("--app={list}"))).collect()
+        let given = ["os", "app", "image"].into_iter().zip(self.values());
+        let given = given.filter(|(_, value)| !value.is_empty());
+        let options = given.map(|(name, value)| format!("--{name}={value}"));
+        options.chain(self.root.then(|| "--root".into())).collect()
     }
 }
 

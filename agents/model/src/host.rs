@@ -56,6 +56,9 @@ pub struct Image {
     pub shared: bool,
     /// If any groups are listed, only their members' jobs get the image.
     pub groups: Vec<Name>,
+    /// Whether its kernel can boot users' own images.
+    #[serde(default)]
+    pub lends_kernel: bool,
 }
 
 /// Whether a node's VM was booted, or resumed from the pool.

@@ -7,6 +7,8 @@ pub mod escaping;
 mod host;
 mod ids;
 mod image_source;
+mod own_image;
+mod published;
 mod scheduler;
 pub mod service;
 pub mod setup;
@@ -14,12 +16,14 @@ pub mod sizing;
 pub mod staging;
 mod terms;
 
-pub use adoption::{RunningJob, Software, TASK_VARIABLE};
+pub use adoption::{PUBLISH_VARIABLE, RunningJob, SAVE_IMAGE_VARIABLE, Software, TASK_VARIABLE};
 pub use closeness::{BadLambda, Closeness, Lambda};
 pub use dependency::{Condition, Dependency};
 pub use host::{Image, InstallMethod, Keeper, Obtained, VmLoss};
 pub use ids::{AttemptId, BadId, JobId, Name, NodeId, VmId};
 pub use image_source::{BadImageSource, ImageFormat, ImageSource, Reference};
+pub use own_image::{FixedImage, ImageKey};
+pub use published::{BadPort, MOST_PUBLISHED_PORTS, published_ports};
 pub use scheduler::{
     HostChoice, Inventory, JobEnd, JobRole, Obstacle, OwnerQuery, SchedulerError, SchedulerHost,
     SchedulerJob, SchedulerJobId, SchedulerJobState, SchedulerKind, SchedulerQueue,

@@ -26,7 +26,16 @@ pub struct Setup {
     /// Whether each member of the array needs an allocation of its own.
     #[serde(rename = "own_hold")]
     pub own_allocation: bool,
+    /// The absolute path to which rank 0's system is written when the payload has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub save_image: Option<String>,
+    /// The ports of the job's VMs that their hosts serve.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub publish: Vec<u16>,
 }
+
+/// The command in a VM that runs its own image's entry point.
+pub const ENTRYPOINT_COMMAND: &str = "/run/topcluster/commands/entrypoint";
 
 /// A batch script. The payload's executable is its interpreter, and the names of the payload's
 /// input and output files are patterns as `sbatch` has them.

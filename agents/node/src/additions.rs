@@ -56,15 +56,15 @@ impl Additions {
             && environment.insert(LOADED_VARIABLE.into(), self.mark.clone().into()) != mark()
         {
             topcluster_installer::apply_changes(environment, &self.changes);
+            if self.software.image.is_some() {
+                crate::own_image::override_from(environment);
+            }
         }
     }
 
     /// By these variables, the job's steps and the jobs that it submits get the same software.
     pub(crate) fn name_software(&self, environment: &mut Environment) {
-        let Software { os, applications } = &self.software;
-        let values = [os.clone().unwrap_or_default(), applications.join(",")];
-        for (name, value) in [Software::OS_VARIABLE, Software::APP_VARIABLE].into_iter().zip(values)
-        {
+        for (name, value) in Software::VARIABLES.into_iter().zip(self.software.values()) {
             match value.is_empty() {
                 true => environment.remove(OsStr::new(name)),
                 false => environment.insert(name.into(), value.into()),
@@ -88,7 +88,9 @@ pub(crate) fn hide_from_host(environment: Environment) -> Environment {
 /// What the variables of `environment` ask for.
 pub(crate) fn software_in(environment: &Environment) -> Software {
     let value = |name| environment.get(OsStr::new(name)).and_then(|value| value.to_str());
-    Software::new(value(Software::OS_VARIABLE), value(Software::APP_VARIABLE))
+    let [os, applications, image, root] = Software::VARIABLES.map(value);
+    let software = Software::new(os, applications).with_image(image.and_then(|it| it.parse().ok()));
+    Software { root: root.is_some_and(Software::means_root), ..software }
 }
 
 #[cfg(test)]

@@ -12,7 +12,9 @@ use topcluster_model::TASK_VARIABLE;
 use crate::error::{tell, warn};
 use crate::exec::{Exec, split_interpreter_line};
 use crate::own_command::OwnCommand;
-use crate::{admin_shell, exec, guest, install, remote, runner, service, share, stand_in};
+use crate::{
+    admin_shell, exec, guest, install, own_image, remote, router, runner, service, share, stand_in,
+};
 
 /// TopCluster's node agent. The scheduler and the other agents start it.
 #[derive(Parser)]
@@ -21,7 +23,7 @@ enum Command {
     /// Keep this host's part of an allocation, and run the job here if told to
     Keep(runner::Keep),
     /// Run a command of the scheduler's job on the node that suits it
-    Exec(Exec),
+    Exec(Box<Exec>),
     /// Run a job for the guest agent
     Runner {
         /// The link to the guest agent is standard input
@@ -45,6 +47,10 @@ enum Command {
     },
     /// Serve directories to a guest, which connects to the socket on standard input
     Share(share::Share),
+    /// Route the frames of a guest, whose tap device is standard input
+    Route(router::Route),
+    /// Write this guest's system to a file, as an OCI archive
+    SaveImage { file: PathBuf },
     /// Serve the host from inside a VM
     Guest,
 }
@@ -90,7 +96,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, own_command: Vec<OsSt
     let agent = OwnCommand(own_command);
     ExitCode::from(match command {
         Command::Keep(keep) => block_on(runner::keep(keep, agent), 1),
-        Command::Exec(options) => return run_exec(options, agent.0),
+        Command::Exec(options) => return run_exec(*options, agent.0),
         Command::Runner { on_stdin } => block_on(runner::in_guest(on_stdin, agent), 1),
         Command::Rsh(rsh) => block_on(remote::rsh(rsh), remote::FAILURE),
         Command::Supervise(options) => block_on(service::supervise(options), 1),
@@ -98,6 +104,12 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, own_command: Vec<OsSt
         Command::AdminShell => block_on(admin_shell::work(), 1),
         Command::Uninstall { root, digest } => status(install::uninstall(&root, &digest), 1),
         Command::Share(share) => status(share.serve(), 1),
+        Command::Route(route) => block_on(route.serve(), 1),
+        Command::SaveImage { file } => {
+            let saved = own_image::save(&file);
+            saved.as_ref().map_or_else(tell, tell);
+            saved.is_err().into()
+        }
         Command::Guest => block_on(guest::serve(agent), 1),
     })
 }

@@ -3,6 +3,7 @@
 //! It is linked statically and copied into guests, so nothing here may look up a user or a host
 //! through NSS.
 
+mod account_file;
 mod additions;
 mod admin_shell;
 mod backlog;
@@ -16,9 +17,11 @@ mod limits;
 mod log;
 mod overflow;
 mod own_command;
+mod own_image;
 mod processes;
 mod relayed_signals;
 mod remote;
+mod router;
 mod runner;
 mod service;
 mod share;

@@ -5,6 +5,11 @@ use topcluster_model::Software;
 
 pub(crate) fn covers(nodes: &Software, wanted: &Software) -> bool {
     wanted.os.as_ref().is_none_or(|os| nodes.os.as_ref() == Some(os))
+        && wanted
+            .image
+            .as_ref()
+            .is_none_or(|image| nodes.image.iter().any(|it| it.satisfies(image)))
+        && (nodes.root || !wanted.root)
         && wanted.applications.iter().all(|label| has_application(nodes, label))
 }
 

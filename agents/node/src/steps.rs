@@ -19,6 +19,7 @@ use crate::log::Spool;
 use crate::uplink::{CallError, Uplink};
 
 pub(crate) const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub(crate) const ROOT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
 /// Sent by a plan that has reached a barrier. The plan goes on when this is answered.

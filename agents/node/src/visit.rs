@@ -32,6 +32,8 @@ pub(crate) enum Visit {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Welcome {
+    /// Any number of these may come first.
+    Progress(String),
     Enter(Entrance),
     /// The nodes have this other software, and are in use.
     Refused(Software),

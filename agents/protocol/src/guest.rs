@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use nix::unistd::{Gid, setgid, setgroups, setuid};
 use serde::{Deserialize, Serialize};
 use topcluster_model::{NodeId, RunMode};
 
@@ -14,8 +15,12 @@ pub const PORT_NAME: &str = "org.topcluster.agent";
 pub const AGENT_DISK_SERIAL: &str = "topcluster-agent";
 /// The serial number of the read-only virtio disk by which a `registered` guest gets its keys.
 pub const KEY_DISK_SERIAL: &str = "topcluster-keys";
+/// The serial number of the read-only virtio disk that holds a user's own image.
+pub const OWN_IMAGE_SERIAL: &str = "topcluster-image";
 /// An image's loader unpacks the node agent to this path, and runs it with `guest`.
 pub const AGENT_PATH: &str = "/run/topcluster/bin/topcluster-node";
+/// The loader of an image that TopCluster has built leaves a static shell and its tools here.
+pub const BUSYBOX_PATH: &str = "/run/topcluster/bin/busybox";
 pub const RUNNER_SOCKET: &str = "/run/topcluster/runner.sock";
 /// A tmpfs for an `Enrolment`'s files, emptied by `Wipe`.
 pub const ENROLMENT_DIR: &str = "/run/topcluster/scheduler";
@@ -79,6 +84,10 @@ pub struct Network {
     pub prefix_length: u8,
     pub gateway: Option<Ipv4Addr>,
     pub name_servers: Vec<IpAddr>,
+    #[serde(default)]
+    pub search: Vec<String>,
+    #[serde(default)]
+    pub mtu: Option<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +95,9 @@ pub struct Tenant {
     pub node: NodeId,
     pub owner: Account,
     pub shares: Option<Shares>,
+    /// The job runs as the guest's root.
+    #[serde(default)]
+    pub root: bool,
 }
 
 /// Host directories that the guest mounts at the same paths.
@@ -105,6 +117,16 @@ pub struct Account {
     /// The primary group first.
     pub groups: Vec<(String, u32)>,
     pub home: PathBuf,
+}
+
+impl Account {
+    /// Makes the calling process this user's, for good.
+    pub fn assume(&self) -> nix::Result<()> {
+        let groups = Vec::from_iter(self.groups.iter().map(|(_, gid)| Gid::from(*gid)));
+        setgroups(&groups)?;
+        setgid(*groups.first().ok_or(nix::Error::EINVAL)?)?;
+        setuid(self.uid.into())
+    }
 }
 
 /// `manifest.toml` in an image's directory, whose name is the image's. Paths are relative to it.

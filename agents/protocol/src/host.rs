@@ -6,11 +6,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 use topcluster_model::{
-    AttemptId, Exit, Image, Keeper, NodeId, SchedulerKind, Tier, VmId, VmLoss, VmUsage,
+    AttemptId, Exit, Image, ImageKey, Keeper, NodeId, SchedulerKind, Tier, VmId, VmLoss, VmUsage,
 };
 
 use crate::adoption::{Answer, Request};
 use crate::node::{Failure, InstalledApp, NodeOrder, NodeReport};
+use crate::own_image::{ImageCache, ImageOrder, ImageReport};
 use crate::survey::{MeasureOrder, Measurements};
 
 /// A host agent pings this often. Either side drops a link after three silent intervals.
@@ -27,6 +28,10 @@ pub enum MasterToHost {
     Lease(Lease),
     Pong,
     About(Box<crate::about::AboutMaster>),
+    /// Answered by `Image`.
+    Image(Box<ImageOrder>),
+    /// Removes a user's own image from the host's cache.
+    Evict(ImageKey),
     /// Binds a VM to a node. Answered by `VmReady` or `VmGone`.
     Obtain(VmOrder),
     /// Puts a bound or paused VM into a tier, wiping a bound one first. Answered by `VmShelved` or
@@ -90,6 +95,13 @@ pub enum HostToMaster {
         node: NodeId,
         vm: VmId,
         address: Ipv4Addr,
+        /// Without a bridge, the address is private to the job, and this is its router's port.
+        #[serde(default)]
+        router: Option<u16>,
+    },
+    Image {
+        node: NodeId,
+        report: ImageReport,
     },
     /// Sent periodically, and once more before `VmShelved` or `VmGone`.
     VmUsed {
@@ -134,6 +146,22 @@ pub struct VmOrder {
     pub boot_timeout: Duration,
     /// How long a bound guest may be silent before its VM is destroyed.
     pub heartbeat_grace: Duration,
+    /// The attempt's, as in `Launch`.
+    #[serde(default)]
+    pub secret: String,
+    /// The job runs as the guest's root.
+    #[serde(default)]
+    pub root: bool,
+    /// The digest of the owner's image, which the VM runs on the kernel of the site's.
+    #[serde(default)]
+    pub own_image: Option<String>,
+}
+
+impl VmOrder {
+    /// Whether the job can take over the guest's kernel, or may have made what that kernel mounts.
+    pub fn is_untrusted(&self) -> bool {
+        self.root || self.own_image.is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,6 +192,11 @@ pub struct HostReport {
     /// Absent if the host runs no VMs.
     pub accelerator: Option<Accelerator>,
     pub images: Vec<Image>,
+    /// Its VMs have routers, and only their own job can reach them.
+    #[serde(default)]
+    pub lacks_bridge: bool,
+    #[serde(default)]
+    pub own_images: ImageCache,
     pub vms: Vec<VmReport>,
     pub keepers: Vec<SeenKeeper>,
 }

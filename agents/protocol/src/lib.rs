@@ -15,12 +15,16 @@
 pub mod about;
 pub mod adoption;
 pub mod allocation;
+pub mod destination;
 mod framing;
 pub mod guest;
 pub mod host;
+mod listen;
 pub mod node;
+pub mod own_image;
 mod packed;
 mod peer;
+pub mod router;
 pub mod staging;
 pub mod survey;
 pub mod terminal;
@@ -28,6 +32,7 @@ mod ticks;
 pub mod tls;
 
 pub use framing::{FrameError, Link, link, serial_link};
+pub use listen::listen_everywhere;
 pub use packed::{PackError, pack, unpack};
 pub use ticks::ticks;
 

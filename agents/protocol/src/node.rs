@@ -8,7 +8,7 @@
 //! runner: a process of the job's owner, which on a physical node is the keeper.
 
 use std::ffi::OsString;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -274,9 +274,13 @@ pub struct Launch {
     /// What an adopted job should ask for if its VM runs out of memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_advice: Option<String>,
-    /// The host agent looks this up on the way to a guest, which may have no name service.
+    /// The host agent fills in these machines' names on the way to a guest, which may have no name
+    /// service: the submitter's, and those of its own `/etc/hosts`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub known_hosts: Vec<(String, IpAddr)>,
+    /// Where the host reaches a guest's `router::ENTRANCE_PORT`, if the guest has a router.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub submit_host: Option<(String, IpAddr)>,
+    pub entrance: Option<SocketAddr>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -316,6 +320,8 @@ pub enum AgentToWorker {
     Order(NodeOrder),
     /// A VM uses the keeper's cores, so the keeper must send `Leaving` before it exits.
     Hosting,
+    /// For a keeper to tell the commands that wait for their nodes.
+    Progress(String),
     /// No VM on the keeper's cores runs anything of the job.
     Vacated,
     /// For a keeper, from the VM on its cores.

@@ -1,6 +1,6 @@
 //! One of a job's nodes, as the others know it.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 use topcluster_model::NodeKind;
@@ -14,4 +14,7 @@ pub struct Peer {
     pub address: IpAddr,
     pub cores: u32,
     pub kind: NodeKind,
+    /// Where its router listens, if it is a VM on a host without a bridge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub router: Option<SocketAddr>,
 }

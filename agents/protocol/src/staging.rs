@@ -41,11 +41,16 @@ pub enum HostTask {
     SaveOutput(OutputPiece),
     /// Asks the keeper to connect to the guest's runner, which is the only answer.
     Connect(Box<GuestEntrance>),
+    /// Asks the keeper to serve these of the guest's ports. The answer is empty.
+    Publish(Box<GuestEntrance>, Vec<u16>),
 }
 
 /// Where and how commands enter a guest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GuestEntrance {
+    /// Tells the members of an array apart, which may all be entered at one address.
+    #[serde(default)]
+    pub job: Option<JobId>,
     pub rank: u32,
     pub address: SocketAddr,
     pub secret: String,

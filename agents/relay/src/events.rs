@@ -15,6 +15,7 @@ use topcluster_protocol::adoption::{Answer, Request};
 use topcluster_protocol::allocation::Allocation;
 use topcluster_protocol::host::{HostToMaster, MasterToHost};
 use topcluster_protocol::node::{AgentToWorker, InstalledApp, NodeReport};
+use topcluster_protocol::own_image::ImageReport;
 
 const CREDITS: usize = 4;
 pub(crate) const ORDER_QUEUE: usize = 64;
@@ -55,6 +56,7 @@ pub(crate) enum Event {
     Adopt { user: String, request: Request, reply: oneshot::Sender<Answer> },
     Measured(topcluster_protocol::survey::Measurements),
     Inventory(Vec<InstalledApp>),
+    Image { key: KeeperKey, node: NodeId, report: ImageReport },
     Vm(VmId, VmEvent),
     VmUsed(VmId, VmUsage),
     VmGone(VmId, VmLoss),
@@ -63,7 +65,7 @@ pub(crate) enum Event {
 /// After `Relinked`, messages in flight to or from the guest may be lost.
 #[derive(Debug, PartialEq)]
 pub enum VmEvent {
-    Ready { node: NodeId, address: Ipv4Addr },
+    Ready { node: NodeId, address: Ipv4Addr, router: Option<u16> },
     Relinked,
     Console(Vec<u8>),
     Report { node: NodeId, report: NodeReport },

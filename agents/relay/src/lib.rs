@@ -23,7 +23,9 @@ mod uplink;
 pub use cgroups::JobCgroups;
 pub use error::RelayError;
 pub use events::VmEvent;
-pub use machines::{Machines, Offer, VmCommand, VmEvents, VmPort, VmState};
+pub use machines::{
+    ImageProgress, Machines, Offer, OwnImages, VmCommand, VmEvents, VmPort, VmState,
+};
 pub use prefix::Applications;
 pub use serve::{Settings, serve};
 pub use uplink::Uplink;

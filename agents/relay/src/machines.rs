@@ -1,12 +1,16 @@
 //! The interface to a hypervisor: for each VM, commands go down and events come up.
 
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
 use nix::unistd::Pid;
 use tokio::sync::{mpsc, oneshot, watch};
-use topcluster_model::{Image, NodeId, Tier, VmId, VmLoss, VmUsage};
+use topcluster_model::{Image, ImageKey, NodeId, Tier, VmId, VmLoss, VmUsage};
 use topcluster_protocol::host::{Accelerator, VmOrder};
 use topcluster_protocol::node::NodeOrder;
+use topcluster_protocol::own_image::{ImageCache, ImageOrder, ImageReport};
 
-use crate::events::{Event, EventSender, ORDER_QUEUE, VmEvent};
+use crate::events::{Event, EventSender, KeeperKey, ORDER_QUEUE, VmEvent};
 
 pub struct Machines {
     pub offer: watch::Receiver<Offer>,
@@ -14,6 +18,36 @@ pub struct Machines {
     pub survivors: Vec<(VmId, VmState)>,
     /// Starts the task that drives a survivor or a new VM. It must not block.
     pub drive: Box<dyn FnMut(VmId, VmPort) + Send>,
+    pub lacks_bridge: bool,
+    pub own_images: Option<Arc<dyn OwnImages>>,
+}
+
+/// The host's cache of users' own images.
+pub trait OwnImages: Send + Sync {
+    fn cached(&self) -> ImageCache;
+
+    fn evict(&self, key: &ImageKey);
+
+    /// Dropping the future ends the work. `keeper` is as in `VmCommand::Obtain`.
+    fn carry_out(
+        self: Arc<Self>,
+        order: ImageOrder,
+        keeper: Option<Pid>,
+        progress: ImageProgress,
+    ) -> BoxFuture<'static, ImageReport>;
+}
+
+pub struct ImageProgress {
+    pub(crate) key: KeeperKey,
+    pub(crate) node: NodeId,
+    pub(crate) source: EventSender,
+}
+
+impl ImageProgress {
+    pub async fn tell(&self, line: String) {
+        let (key, report) = (self.key.clone(), ImageReport::Progress(line));
+        self.source.send(Event::Image { key, node: self.node, report }).await;
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

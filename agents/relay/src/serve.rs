@@ -60,7 +60,8 @@ pub async fn serve(
     background.spawn(keepers::accept(listener, events.another()));
     let mut state = State::new(hello, events.another(), prefix.clone(), keeper_list);
     let mut offers = watch::channel(Offer::default()).1;
-    if let Some(Machines { offer, survivors, drive }) = machines {
+    if let Some(Machines { offer, survivors, drive, lacks_bridge, own_images }) = machines {
+        state.describe_vms(lacks_bridge, own_images);
         state.run_vms(drive, survivors);
         offers = offer;
     }
@@ -104,6 +105,8 @@ fn hello(settings: &Settings) -> HostReport {
         installed: settings.applications.as_ref().map(|_| Vec::new()),
         accelerator: None,
         images: Vec::new(),
+        lacks_bridge: false,
+        own_images: Default::default(),
         vms: Vec::new(),
         keepers: Vec::new(),
     }

@@ -1,4 +1,4 @@
-//! The Slurm plug-in. It only adds `--os` and `--app`, and hands over to ordinary commands.
+//! The Slurm plug-in. It only adds options, such as `--os` and `--image`, and hands over to ordinary commands.
 //!
 //! ```text
 //! sbatch, srun, salloc   options and variables --> `topcluster exec --check` --> the job's variables
@@ -8,6 +8,7 @@
 //! Slurm drains a node on which a plug-in's hook fails, so none of ours ever does. A task that
 //! cannot be handed over exits by itself.
 
+mod request;
 mod settings;
 mod slurm;
 mod submission;

@@ -1,10 +1,14 @@
 //! The `KEY=VALUE` words after the plug-in's path in plugstack.conf.
 
-use topcluster_model::Software;
+use topcluster_model::{PUBLISH_VARIABLE, SAVE_IMAGE_VARIABLE, Software};
 
 /// Slurm takes variables with this start to a job, whatever `--export` says.
 const CARRIER_PREFIX: &str = "SLURM_SPANK_";
-pub(crate) const VARIABLES: [&str; 2] = [Software::OS_VARIABLE, Software::APP_VARIABLE];
+/// One for each option. Those of the job's software come first.
+pub(crate) const VARIABLES: [&str; 6] = {
+    let [os, applications, image, root] = Software::VARIABLES;
+    [os, applications, image, root, SAVE_IMAGE_VARIABLE, PUBLISH_VARIABLE]
+};
 
 pub(crate) struct Settings {
     pub(crate) command: String,

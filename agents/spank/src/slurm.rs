@@ -71,15 +71,16 @@ pub(crate) unsafe fn strings(count: c_int, list: *const *const c_char) -> Vec<St
 }
 
 impl Handle {
-    /// The callback gets `number` with the option's value.
+    /// The callback gets `number` with the option's value. Without a `value_name` it takes none.
     pub(crate) fn add_option(
         self,
         [name, value_name, usage]: [&'static CStr; 3],
         number: c_int,
         callback: Callback,
     ) {
+        let has_value = (!value_name.is_empty()).into();
         let [name, value_name, usage] = [name, value_name, usage].map(CStr::as_ptr);
-        let option = SpankOption { name, value_name, usage, has_value: 1, number, callback };
+        let option = SpankOption { name, value_name, usage, has_value, number, callback };
         // SAFETY: Slurm copies the option and its strings.
         unsafe { spank_option_register(self, &raw const option) };
     }

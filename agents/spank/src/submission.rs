@@ -1,25 +1,30 @@
 //! In `sbatch`, `srun` and `salloc`: the options, and the check of what they name.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::{Command, Output, Stdio};
 use std::sync::{Mutex, OnceLock};
 
-use topcluster_model::Software;
-
+use crate::request::{Given, IMAGE, OS, Request};
 use crate::settings::{Settings, VARIABLES, as_default, carrier_of};
 use crate::slurm::{Context, Handle};
 
 /// What `exec --check` exits with when the site lacks something.
 const REFUSED: i32 = 2;
-const OPTIONS: [[&CStr; 3]; 2] = [
+/// In the order of `VARIABLES`.
+const OPTIONS: [[&CStr; 3]; VARIABLES.len()] = [
     [c"os", c"NAME", c"Run on this operating system, in a VM if the host has another"],
     [c"app", c"NAME[/VERSION]", c"Install and load this application; may be repeated"],
+    [c"image", c"IMAGE", c"Run in a VM of this image: docker://NAME, oci-archive:FILE, docker-archive:FILE or FILE.sif"],
+    [c"root", c"", c"Run as root in a VM"],
+    [c"save-image", c"FILE", c"After success, write the VM's system to this OCI archive; needs --root"],
+    [c"publish", c"PORT", c"Serve this port of the VM on its host; may be repeated"],
 ];
 
-/// The values of each option, in their order.
-static GIVEN: Mutex<[Vec<String>; 2]> = Mutex::new([Vec::new(), Vec::new()]);
-static SETTLED: OnceLock<Software> = OnceLock::new();
+static GIVEN: Mutex<Given> = Mutex::new([const { Vec::new() }; _]);
+/// What the first component of the job asked for, and that with its image's tag fixed.
+static SETTLED: OnceLock<(Request, Request)> = OnceLock::new();
 
 pub(crate) fn register(handle: Handle) {
     (0..).zip(OPTIONS).for_each(|(number, texts)| handle.add_option(texts, number, note));
@@ -27,7 +32,7 @@ pub(crate) fn register(handle: Handle) {
 
 pub(crate) fn add_options(handle: Handle) {
     // By these Slurm would repeat an outer job's options, but of several `--app` only the last.
-    for name in ["os", "app"] {
+    for name in OPTIONS.map(|[name, ..]| name.to_string_lossy().replace('-', "_")) {
         set(&format!("SLURM_SPANK__SLURM_SPANK_OPTION_topcluster_{name}"), None);
         set(&format!("_SLURM_SPANK_OPTION_topcluster_{name}"), None);
     }
@@ -35,11 +40,16 @@ pub(crate) fn add_options(handle: Handle) {
 }
 
 unsafe extern "C" fn note(number: c_int, value: *const c_char, _is_remote: c_int) -> c_int {
-    if let (false, Ok(mut given)) = (value.is_null(), GIVEN.lock())
-        && let Some(values) = usize::try_from(number).ok().and_then(|it| given.get_mut(it))
-    {
-        // SAFETY: Slurm passes a string.
-        values.push(unsafe { CStr::from_ptr(value) }.to_string_lossy().into());
+    // SAFETY: Slurm passes a string, or nothing if the option takes no value.
+    let value = (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) }.to_string_lossy());
+    if let (Ok(index @ ..6), Ok(mut given)) = (usize::try_from(number), GIVEN.lock()) {
+        given[index].push(value.map_or("1".into(), Into::into));
+        // The later of these two counts.
+        match index {
+            OS => given[IMAGE].clear(),
+            IMAGE => given[OS].clear(),
+            _ => {}
+        }
     }
     0
 }
@@ -47,21 +57,16 @@ unsafe extern "C" fn note(number: c_int, value: *const c_char, _is_remote: c_int
 /// Puts what the job asks for into its variables, or ends the command if the site lacks it.
 pub(crate) fn settle(handle: Handle, context: Context, settings: &Settings) {
     let Ok(given) = GIVEN.lock() else { return };
-    let or_default = |index: usize| match &given[index][..] {
-        [] => Vec::from_iter(std::env::var(VARIABLES[index])),
-        values => values.to_vec(),
-    };
-    let (systems, lists) = (or_default(0), or_default(1));
-    // An empty value takes back the earlier ones.
-    let lists = lists.rsplit(|list| list.trim().is_empty()).next().unwrap_or_default();
-    let software =
-        Software::new(systems.last().map(String::as_str), lists.iter().map(String::as_str));
-    let values = [software.os.clone().unwrap_or_default(), software.applications.join(",")];
+    let directory = std::env::current_dir().unwrap_or_default();
+    let request = Request::read(&given, |name| std::env::var(name).ok(), &directory);
+    let request = request.unwrap_or_else(|mistake| refuse(mistake));
+    let (first, fixed) =
+        SETTLED.get_or_init(|| (request.clone(), checked(request.clone(), context, settings)));
     // Slurm calls this for each component of a heterogeneous job, and they share these variables.
-    if *SETTLED.get_or_init(|| software.clone()) != software {
-        refuse("the components of a heterogeneous job cannot differ in --os or --app");
+    if ![first, fixed].contains(&&request) {
+        refuse("the components of a heterogeneous job cannot differ in --os, --app or --image");
     }
-    for ((name, value), options) in VARIABLES.into_iter().zip(&values).zip(&*given) {
+    for ((name, value), options) in VARIABLES.into_iter().zip(fixed.values()).zip(&*given) {
         let value = Some(value.as_str()).filter(|value| !value.is_empty());
         set(name, value);
         for (name, is_source) in
@@ -72,34 +77,41 @@ pub(crate) fn settle(handle: Handle, context: Context, settings: &Settings) {
             value.into_iter().for_each(|value| handle.keep_for_job(name, value));
         }
     }
-    if software.is_empty() {
-        return;
+}
+
+fn checked(mut request: Request, context: Context, settings: &Settings) -> Request {
+    if request.software.is_empty() {
+        return request;
     }
     // Slurm gives each of such a step's tasks its own arguments, which no plug-in can reach.
     if context == Context::Srun && std::env::args_os().any(|word| word == "--multi-prog") {
-        refuse("--multi-prog does not work with --os or --app");
+        refuse("--multi-prog does not work with --os, --app or --image");
     }
     let is_step = context == Context::Srun && std::env::var_os("SLURM_JOB_ID").is_some();
-    // Slurm ignores the failure of a plug-in that is `optional`.
-    if !is_step && is_refused(settings) {
-        std::process::exit(1);
+    match (!is_step).then(|| check(&request, settings)) {
+        // Slurm ignores the failure of a plug-in that is `optional`.
+        Some(Ok(answer)) if answer.status.code() == Some(REFUSED) => std::process::exit(1),
+        Some(Ok(answer)) => {
+            let fixed = String::from_utf8_lossy(&answer.stdout).parse().ok();
+            request.software.image = fixed.or(request.software.image);
+        }
+        Some(Err(_)) | None => {}
     }
+    request
 }
 
-fn refuse(reason: &str) -> ! {
+fn refuse(reason: impl Display) -> ! {
     let _ = writeln!(std::io::stderr(), "topcluster: {reason}");
     std::process::exit(1)
 }
 
-fn is_refused(settings: &Settings) -> bool {
+/// The answer's output is the job's image, if its tag could be fixed to a digest.
+fn check(request: &Request, settings: &Settings) -> io::Result<Output> {
     let defaults = settings.defaults.iter().filter(|(name, _)| std::env::var_os(name).is_none());
     let mut check = Command::new(&settings.command);
-    check
-        .args(["exec", "--check"])
-        .envs(defaults.cloned())
-        .stdin(Stdio::null())
-        .stdout(Stdio::null());
-    check.status().is_ok_and(|status| status.code() == Some(REFUSED))
+    VARIABLES.into_iter().for_each(|name| _ = check.env_remove(name));
+    check.args(["exec", "--check"]).args(request.software.options()).envs(defaults.cloned());
+    check.stdin(Stdio::null()).stderr(Stdio::inherit()).output()
 }
 
 fn set(name: &str, value: Option<&str>) {

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString};
 use std::io::Write;
 
-use topcluster_model::TASK_VARIABLE;
+use topcluster_model::{Software, TASK_VARIABLE};
 
 use crate::settings::{Settings, VARIABLES, as_default, carrier_of};
 use crate::slurm::Handle;
@@ -25,12 +25,14 @@ pub(crate) fn hand_over(handle: Handle, settings: &Settings) {
         let value = handle.variable(&carrier_of(name)).or_else(exported).or_else(default);
         value.filter(|value| !value.is_empty())
     });
-    if values == [None, None] {
+    if values[..Software::VARIABLES.len()].iter().all(Option::is_none) {
         return;
     }
     // To go on would run the task on the wrong system.
     if !std::path::Path::new(&settings.node_agent).exists() {
-        fail("this host lacks TopCluster's agents, so --os and --app do not work in its partition");
+        fail(
+            "this host lacks TopCluster's agents, so --os, --app and --image do not work in its partition",
+        );
     }
     if replace_program(handle, settings, &values).is_none() {
         fail("the plug-in cannot change this task");

@@ -71,7 +71,7 @@ impl Guest {
         let groups = vec![("alice".into(), 61001)];
         let owner = Account { name: "alice".into(), uid: 61001, groups, home: "/home/a".into() };
         let node = "1.1".parse::<topcluster_model::AttemptId>().unwrap().node(0);
-        self.bind(Some(Tenant { node, owner, shares: None }));
+        self.bind(Some(Tenant { node, owner, shares: None, root: false }));
 
         let name = self.name.clone();
         let node =
@@ -113,8 +113,14 @@ impl Guest {
     }
 
     fn bind(&mut self, tenant: Option<Tenant>) {
-        let network =
-            Network { address: ADDRESS, prefix_length: 16, gateway: None, name_servers: vec![] };
+        let network = Network {
+            address: ADDRESS,
+            prefix_length: 16,
+            gateway: None,
+            name_servers: vec![],
+            search: vec![],
+            mtu: None,
+        };
         self.say(HostToGuest::Bind(Box::new(Binding {
             nonce: 1,
             hostname: self.name.clone(),

@@ -69,6 +69,12 @@ pub struct JobStatus {
     /// Those that the job names, as `name/version`.
     #[serde(default)]
     pub applications: Vec<String>,
+    /// The owner's own image, with its digest once its tag has been fixed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// Whether the job is root in its VMs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub root: bool,
     pub state: JobState,
     /// What the job is doing or waiting for, or why it ended as it did.
     pub detail: String,

@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::{Mode, umask};
 use topcluster_api::Problem;
 use topcluster_jsdl::{
-    Document, MAX_DOCUMENT_BYTES, ReadError, Request, StageIn, StageOut, Submitter,
+    Document, JobDescription, Located, MAX_DOCUMENT_BYTES, ReadError, Request, StageIn, StageOut,
+    Submitter,
 };
 use topcluster_model::NodeKind;
 use topcluster_model::escaping::escape;
+use topcluster_model::setup::ENTRYPOINT_COMMAND;
 use topcluster_model::staging::Creation;
 
 use crate::choices::one_of;
@@ -18,6 +20,7 @@ use crate::command_line::CARRIER;
 use crate::error::{CliError, Result, located};
 use crate::input::read_limited;
 use crate::output::note;
+use crate::own_image;
 
 const SBATCH_HELP: &str = "\
 The options of sbatch work too, short and long, and override SBATCH_* variables and #SBATCH lines:
@@ -29,8 +32,20 @@ Put them before the file. What follows a script is its arguments, unless an opti
 #[command(args_override_self = true)]
 pub(crate) struct JobOptions {
     /// The operating system, such as debian-13 [for a script, default: $TOPCLUSTER_OS]
-    #[arg(long)]
+    #[arg(long, overrides_with = "image")]
     os: Option<String>,
+    /// Your own image: docker://NAME, oci-archive:FILE, docker-archive:FILE or FILE.sif
+    #[arg(long, overrides_with = "os")]
+    image: Option<String>,
+    /// Run as root in a VM
+    #[arg(long)]
+    root: bool,
+    /// When the job has succeeded, write its VM's system to an OCI archive; needs --root
+    #[arg(long, value_name = "FILE")]
+    save_image: Option<String>,
+    /// Serve this port of the job's VM on its host; may be repeated
+    #[arg(long, value_name = "PORT,...")]
+    publish: Vec<String>,
     /// Applications, such as blast/2.12,mpich; may be repeated [for a script, default: $TOPCLUSTER_APP]
     #[arg(long, value_name = "NAME[/VERSION],...")]
     app: Vec<String>,
@@ -92,6 +107,8 @@ impl JobOptions {
     fn for_sbatch(&self) -> Vec<String> {
         let single = [
             ("os", &self.os),
+            ("image", &self.image),
+            ("save-image", &self.save_image),
             ("nodes", &self.nodes),
             ("gpus-per-node", &self.gpus_per_node),
             ("time", &self.time),
@@ -101,8 +118,12 @@ impl JobOptions {
         ];
         let single = single.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
         let all = single.chain(self.app.iter().map(|labels| ("app", labels)));
+        let all = all.chain(self.publish.iter().map(|ports| ("publish", ports)));
         let words = all.map(|(name, value)| format!("--{name}={value}"));
-        words.chain(self.for_sbatch.iter().cloned()).collect()
+        words
+            .chain(self.root.then(|| "--root".into()))
+            .chain(self.for_sbatch.iter().cloned())
+            .collect()
     }
 }
 
@@ -121,6 +142,11 @@ impl Source {
     pub(crate) fn open(&self, options: &JobOptions) -> Result<JobFile> {
         let Some(command) = &self.wrap else {
             return match self.file.as_deref() {
+                None if options.image.is_some()
+                    && (io::stdin().is_terminal() || !options.arguments.is_empty()) =>
+                {
+                    Ok(JobFile::with(Path::new("image"), entry_point_script(), options))
+                }
                 None if io::stdin().is_terminal() => Err(CliError::NoJob),
                 Some(path) if path != Path::new("-") => JobFile::open(path, options),
                 _ => JobFile::from_standard_input(options),
@@ -131,6 +157,10 @@ impl Source {
         let text = format!("#!/bin/sh\n#SBATCH --ignore-pbs\n:\n{command}\n");
         Ok(JobFile::with(Path::new("wrap"), text, options))
     }
+}
+
+fn entry_point_script() -> String {
+    format!("#!/bin/sh\nexec {ENTRYPOINT_COMMAND} \"$@\"\n")
 }
 
 const STANDARD_INPUT: &str = "<stdin>";
@@ -199,11 +229,32 @@ impl JobFile {
             topcluster_predict::Model::from_element(model)
                 .map_err(|error| CliError::in_file(&self.path, error.line, error))?;
         }
-        if document.first().setup.script.is_none() || self.request.submitter.is_some() {
-            return Ok(document);
-        }
-        (self.request.submitter, self.is_whole) = (Some(submitter(&self.path)), false);
+        let JobDescription { resources, setup, .. } = document.first();
+        let names_files = resources.image.is_some() || setup.save_image.is_some();
+        let submitter = match &setup.script {
+            _ if self.request.submitter.is_some() => return Ok(document),
+            Some(_) => submitter(&self.path),
+            None if names_files => {
+                Submitter { directory: submitter(&self.path).directory, ..Submitter::default() }
+            }
+            None => return Ok(document),
+        };
+        (self.request.submitter, self.is_whole) = (Some(submitter), false);
         self.read()
+    }
+
+    /// `document` is what `read` gave.
+    pub(crate) async fn fix_image(&mut self, document: &Document) -> Result<()> {
+        let Some(Located { value: image, line }) = document.first().resources.image.clone() else {
+            return Ok(());
+        };
+        own_image::warning(&image).inspect(|warning| note(format_args!("warning: {warning}")));
+        let fixed = tokio::task::spawn_blocking(move || own_image::fixed(&image)).await;
+        let fixed = fixed
+            .map_err(io::Error::from)?
+            .map_err(|it| CliError::in_file(&self.path, line, it))?;
+        self.request.submitter.iter_mut().for_each(|it| it.fixed_image.clone_from(&fixed));
+        Ok(())
     }
 
     pub(crate) fn source(&self) -> io::Result<Vec<u8>> {
@@ -246,5 +297,6 @@ fn submitter(script: &Path) -> Submitter {
         umask: Some(mask.bits()),
         limits: topcluster_node::own_limits().into_iter().map(|it| (it.name, it.soft)).collect(),
         environment,
+        fixed_image: None,
     }
 }

@@ -159,6 +159,8 @@ fn describe(job: &JobStatus) -> String {
         let index = job.index.map(|index| format!(", index {index}")).unwrap_or_default();
         lines.push(format!("  member of  sweep {array}{index}, as job {}", job.id));
     }
+    lines.extend(job.image.iter().map(|image| format!("  image      {}", printable(image))));
+    lines.extend(job.root.then(|| "  runs as    root in its VMs".into()));
     if !job.applications.is_empty() {
         lines.push(format!("  apps       {}", printable(&job.applications.join(", "))));
     }

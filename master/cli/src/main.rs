@@ -24,6 +24,7 @@ mod list;
 mod manual;
 mod nodes;
 mod output;
+mod own_image;
 mod pages;
 mod place;
 mod predict;

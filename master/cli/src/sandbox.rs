@@ -32,6 +32,9 @@ pub(crate) enum SandboxCommand {
         /// Add slurmdbd with enforced limits, cgroups and Slurm's default delays [default: as before]
         #[arg(long)]
         realistic: bool,
+        /// Give guests no bridge, so that each job has a private network [default: as before]
+        #[arg(long)]
+        no_bridge: bool,
         /// For pbs, OpenPBS must be in $TOPCLUSTER_OPENPBS or /opt/pbs [default: as before, else slurm]
         #[arg(long, value_parser = one_of(&[SchedulerKind::Slurm, SchedulerKind::Pbs]))]
         scheduler: Option<SchedulerKind>,
@@ -76,8 +79,18 @@ pub(crate) enum SandboxCommand {
 /// Must be called while the process has one thread.
 pub(crate) fn execute(command: SandboxCommand) -> Result<ExitCode, SandboxError> {
     match command {
-        SandboxCommand::Up { dir, hosts, host_specs, overrides, bare, realistic, scheduler } => {
-            let options = Options { hosts, host_specs, overrides, bare, realistic, scheduler };
+        SandboxCommand::Up {
+            dir,
+            hosts,
+            host_specs,
+            overrides,
+            bare,
+            realistic,
+            no_bridge,
+            scheduler,
+        } => {
+            let options =
+                Options { hosts, host_specs, overrides, bare, realistic, no_bridge, scheduler };
             match sandbox::up(&dir, options, &mut |step| eprintln!("{step}"))? {
                 Change::Made => report(&dir, "is up"),
                 Change::Unneeded => report(&dir, "is already running; nothing was changed"),

@@ -107,6 +107,7 @@ async fn report_tersely(
 
 pub(crate) async fn submit(client: &Client, mut file: JobFile, terms: &Terms) -> Result<Submitted> {
     let document = file.read()?;
+    file.fix_image(&document).await?;
     files::send(client, &mut file, &document).await?;
     let body = Body::bytes("application/octet-stream", file.source()?);
     let answer = client.post(&terms.path(), body).await;

@@ -34,7 +34,7 @@ pub enum Command {
     /// Gathers what it takes to size a job that leaves its size open. Replies with `Sizing`.
     Size(Submitter, Arc<Document>),
     /// Changes nothing, and fails if the site cannot offer this to the user.
-    CheckSoftware(Submitter, Software),
+    CheckSoftware(Submitter, Box<Software>),
     /// Replies with `Adoption`.
     Adopt(Box<Adopt>),
     Cancel(JobId),

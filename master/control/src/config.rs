@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use topcluster_model::SchedulerKind;
 
-use crate::{PredictionSettings, ProbeSettings, SiteSecret};
+use crate::{ImagePolicy, PredictionSettings, ProbeSettings, SiteSecret};
 
 #[derive(Clone)]
 pub struct Config {
@@ -30,6 +30,7 @@ pub struct Config {
     pub mirrors: Vec<String>,
     pub boot_timeout: Duration,
     pub heartbeat_grace: Duration,
+    pub images: ImagePolicy,
     pub prediction: PredictionSettings,
     /// Absent if hosts are not asked to measure each other.
     pub probes: Option<ProbeSettings>,
@@ -51,6 +52,7 @@ impl Default for Config {
             mirrors: Vec::new(),
             boot_timeout: Duration::MAX,
             heartbeat_grace: Duration::MAX,
+            images: ImagePolicy::default(),
             prediction: PredictionSettings::default(),
             probes: None,
         }

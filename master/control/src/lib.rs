@@ -36,7 +36,7 @@ mod timer;
 mod upkeep;
 mod views;
 
-pub use admission::{Dependencies, KnownJob, Meanings};
+pub use admission::{Dependencies, ImagePolicy, KnownJob, Meanings, Permission};
 pub use applications::{ApplicationError, Pinned};
 pub use arrays::{Array, ArrayTerms};
 pub use command::{Adopt, Command, Reply, Submit, Submitter};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use topcluster_model::{Exit, Name, NodeId, OwnerQuery, Tier, VmId};
+use topcluster_model::{Exit, ImageKey, Name, NodeId, OwnerQuery, Tier, VmId};
 
 use crate::{Allocation, AllocationId, HostChoice, HostId, InstallOrder, Place, Time, VmKind};
 
@@ -61,6 +61,12 @@ pub enum SchedulerCall {
 /// Each may be repeated or lost, since the engine repeats all open orders when a host says hello.
 #[derive(Clone, Debug)]
 pub enum HostOrder {
+    /// Asks which digest the job's own image has. Answered by `ImageResolved` or a failure.
+    Resolve(Place),
+    /// Gets that image into the host's cache. Answered by `ImageReady` or a failure.
+    Fetch { place: Place, from: Option<HostId> },
+    /// Has no answer. If it is lost, the host's next hello lists the image again.
+    Evict(ImageKey),
     /// Creates a VM of this kind, or without a kind resumes it. Answered by `VmReady` or `VmGone`.
     Obtain { node: NodeId, vm: VmId, create: Option<VmKind> },
     /// Answered by `VmShelved` or `VmGone`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::{AttemptId, Exit, JobEnd, Name, RunMode};
+use topcluster_model::{AttemptId, Exit, FixedImage, ImageKey, JobEnd, Name, RunMode};
 
 use crate::node::Step;
 use crate::{Demand, HostChoice, HostId, HostSet, Locality, Node, Place, Time};
@@ -41,6 +41,12 @@ pub struct Allocation {
     /// By the keepers' positions. It is empty until the first keeper arrives.
     pub(crate) shares: Vec<Option<KeeperCores>>,
     pub nodes: Vec<Node>,
+    /// What the name of the job's own image stands for, once that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<FixedImage>,
+    /// How far a host has got with that image.
+    #[serde(skip)]
+    pub progress: Option<String>,
     pub mode: RunMode,
     pub marks: StepTimes,
     /// Why the placeholder was last steered to some hosts, if latency had a part in that.
@@ -225,6 +231,8 @@ impl Allocation {
             enrolled: false,
             launched: false,
             in_doubt: false,
+            image: None,
+            progress: None,
             adopted: None,
         }
     }
@@ -240,6 +248,11 @@ impl Allocation {
 
     pub fn is_running(&self) -> bool {
         matches!(self.state, AllocationState::Running { .. })
+    }
+
+    pub(crate) fn image_key(&self) -> Option<ImageKey> {
+        let named = || FixedImage::named_by(self.demand.needs.image.as_ref()?);
+        Some(self.image.clone().or_else(named)?.key(&self.demand.owner))
     }
 
     pub fn ending(&self) -> Option<&Ending> {

@@ -60,6 +60,8 @@ pub struct PoolBudget {
     pub paused_memory_mib: u64,
     pub disk_mib: u64,
     pub max_vms: usize,
+    /// For users' own images.
+    pub images_mib: u64,
     /// How long a VM may go unused.
     pub expiry: Option<Duration>,
 }
@@ -108,6 +110,7 @@ impl Default for Config {
                 paused_memory_mib: 0,
                 disk_mib: 50 << 10,
                 max_vms: 8,
+                images_mib: 32 << 10,
                 expiry: Some(Duration::from_secs(7 * 24 * 3600)),
             },
             room_in_vm: Room { mib: 4 << 10, apps: usize::MAX },

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use topcluster_addl::Platform;
-use topcluster_model::{Closeness, Image, Name, NodeKind, OpenShape, Per, Shape};
+use topcluster_model::{Closeness, Image, ImageSource, Name, NodeKind, OpenShape, Per, Shape};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Demand {
@@ -53,6 +53,14 @@ pub struct Needs {
     pub groups: Vec<Name>,
     /// The job's applications, each after all that it requires. Those without a template come last.
     pub stack: Vec<App>,
+    /// The owner's own, which runs on the kernel of one of the site's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<ImageSource>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub root: bool,
+    /// Other machines connect to the nodes, so a VM must be on a bridge.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_connections: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -110,6 +118,11 @@ impl Needs {
         }
         found.reverse();
         found
+    }
+
+    /// Whether the job can take over its guests' kernels, or has made what they mount.
+    pub(crate) fn is_untrusted(&self) -> bool {
+        self.root || self.image.is_some()
     }
 
     pub(crate) fn may_use(&self, image: &Image) -> bool {

@@ -40,8 +40,10 @@ impl Engine {
             Event::KeeperLeft { host, allocation } => {
                 self.with(allocation, |engine, alloc| engine.keeper_left(alloc, host));
             }
-            Event::VmReady { vm, address } => {
-                self.with_node_of(vm, |engine, alloc, rank| engine.vm_ready(alloc, rank, address));
+            Event::VmReady { vm, address, router } => {
+                self.with_node_of(vm, |engine, alloc, rank| {
+                    engine.vm_ready(alloc, rank, address, router)
+                });
             }
             Event::VmUsed { vm, usage } => {
                 self.with_node_of(vm, |_, alloc, rank| alloc.node_mut(rank).usage = Some(usage));
@@ -50,6 +52,19 @@ impl Engine {
             Event::VmGone { vm, cause } => {
                 self.blame_for_vm(vm, &cause);
                 self.vm_gone(vm, &cause);
+            }
+            Event::ImageResolved { node, image } => {
+                self.with(node.attempt, |engine, it| engine.image_resolved(it, node.rank, image));
+            }
+            Event::ImageProgress { allocation, line } => {
+                self.with(allocation, |_, alloc| alloc.progress = Some(line));
+            }
+            Event::ImageReady { node, size_mib } => {
+                self.with(node.attempt, |engine, it| engine.image_ready(it, node.rank, size_mib));
+                // The allocation is back among the others now, so its image counts as in use.
+                let node =
+                    self.allocation(node.attempt).and_then(|it| it.nodes.get(node.rank as usize));
+                node.map(|node| node.host).into_iter().for_each(|host| self.trim_images(host));
             }
             Event::Installed { node, digest, size_mib, build_kept } => {
                 self.with(node.attempt, |engine, alloc| {

@@ -7,7 +7,7 @@ use topcluster_addl::Platform;
 use topcluster_model::{Name, NodeId};
 
 use crate::backlog::Backlog;
-use crate::cache::{Builds, Pool, Usage};
+use crate::cache::{Builds, OwnImages, Pool, Usage};
 use crate::hosts::Cluster;
 use crate::placeholders::Placeholders;
 use crate::timer::Timer;
@@ -28,6 +28,7 @@ pub struct Engine {
     pub(crate) pool: Pool,
     pub(crate) usage: Usage,
     pub(crate) builds: Builds,
+    pub(crate) own_images: OwnImages,
     pub(crate) timers: Timers<Timer>,
     /// The blocked nodes whose blocker is done.
     pub(crate) woken: VecDeque<NodeId>,
@@ -47,7 +48,7 @@ pub struct Activity {
     pub pending_placeholders: usize,
     pub submissions: usize,
     pub scheduler_ids: usize,
-    /// The builds that are being made in order to be kept.
+    /// The builds that are being made in order to be kept, and the images that are being fetched.
     pub builds: usize,
     pub blocked_nodes: usize,
     pub deadlines_and_leases: usize,
@@ -118,7 +119,7 @@ impl Engine {
             pending_placeholders: self.placeholders.pending.len(),
             submissions: self.placeholders.submitting.len(),
             scheduler_ids: self.placeholders.by_id.len(),
-            builds: self.builds.builders.len(),
+            builds: self.builds.builders.len() + self.own_images.fetchers.len(),
             blocked_nodes: self.builds.waiting_for.values().map(Vec::len).sum(),
             deadlines_and_leases: self.timers.all().filter(is_counted).count(),
         }

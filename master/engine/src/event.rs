@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use topcluster_model::{
-    Exit, Inventory, JobEnd, Keeper, Name, NodeId, OwnerQuery, SchedulerError, SchedulerJob,
-    SchedulerJobId, Tier, VmId, VmLoss, VmUsage,
+    Exit, FixedImage, ImageKey, Inventory, JobEnd, Keeper, Name, NodeId, OwnerQuery,
+    SchedulerError, SchedulerJob, SchedulerJobId, Tier, VmId, VmLoss, VmUsage,
 };
 
 use crate::{AllocationId, HostFacts, HostId, Time};
@@ -42,6 +42,7 @@ pub enum Event {
     VmReady {
         vm: VmId,
         address: IpAddr,
+        router: Option<u16>,
     },
     VmUsed {
         vm: VmId,
@@ -56,6 +57,18 @@ pub enum Event {
         cause: VmLoss,
     },
 
+    ImageResolved {
+        node: NodeId,
+        image: FixedImage,
+    },
+    ImageProgress {
+        allocation: AllocationId,
+        line: String,
+    },
+    ImageReady {
+        node: NodeId,
+        size_mib: u64,
+    },
     Installed {
         node: NodeId,
         digest: Name,
@@ -118,6 +131,7 @@ pub struct HostArrival {
     pub facts: HostFacts,
     /// The digests and sizes of the applications under the site prefix.
     pub installed: Vec<(Name, u64)>,
+    pub own_images: Vec<(ImageKey, u64)>,
     /// A VM has a tier if it is in the pool.
     pub vms: Vec<(VmId, Option<Tier>)>,
     pub keepers: Vec<Keeper>,

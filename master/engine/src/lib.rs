@@ -38,7 +38,9 @@ pub use config::{CachePolicy, Config, CostModel, PoolBudget, Room};
 pub use demand::{App, Demand, Needs, Purpose};
 pub use engine::{Activity, Engine};
 pub use event::{Event, HostArrival, SchedulerReport};
-pub use hosts::{Host, HostChoice, HostFacts, HostId, HostSet, InstalledApp, Locality, Refusal};
+pub use hosts::{
+    CachedImage, Host, HostChoice, HostFacts, HostId, HostSet, InstalledApp, Locality, Refusal,
+};
 pub use lifecycle::{OUT_OF_MEMORY, UnfitHost};
 pub use node::{BuildKey, InstallOrder, Node, Place, Placement};
 pub use record::{Record, RecordKey};

@@ -31,14 +31,20 @@ pub enum Placement {
     HostRunsOtherOs,
     /// The host lacks the application, and cannot install it.
     HostLacksApp,
+    /// The host qualifies, but could not reach the job's VMs, which are on no bridge.
+    PrivateNetwork,
 }
 
 /// What a node was last told, or is waiting for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Step {
+    /// Its host finds out which digest the job's own image has.
+    Resolving,
+    /// Its host gets the job's own image, from this other host if one is named.
+    Fetching(Option<HostId>),
     Obtaining,
-    /// Another node is building or removing what this one needs next.
+    /// Another node is building, fetching or removing what this one needs next.
     Blocked,
     Installing(InstallOrder),
     Idle,
@@ -86,6 +92,10 @@ impl Node {
 
     pub fn is_being_obtained(&self) -> bool {
         self.step == Step::Obtaining
+    }
+
+    pub fn lacks_its_image(&self) -> bool {
+        self.image.is_some() && self.vm.is_none()
     }
 
     pub fn installing(&self) -> Option<&InstallOrder> {

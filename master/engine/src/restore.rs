@@ -24,8 +24,11 @@ impl Engine {
             Record::App(digest, usage) => drop(self.usage.apps.insert(digest, usage)),
             Record::Image(name, usage) => drop(self.usage.images.insert(name, usage)),
             Record::Build(key) => drop(self.builds.kept.insert(key)),
-            Record::Host(_, host) => {
+            Record::Host(id, host) => {
                 host.installed.iter().for_each(|app| self.usage.count_replica(&app.digest, 1));
+                for copy in &host.own_images {
+                    self.own_images.holders.entry(copy.key.clone()).or_default().insert(id);
+                }
                 self.cluster.add(*host);
             }
             Record::Vm(vm) => self.add_vm(*vm),

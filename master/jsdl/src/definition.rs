@@ -9,6 +9,7 @@ use crate::error::{Cause, ReadError, Result, excerpt, quote};
 use crate::limits::{MAX_DEPTH, MAX_DOCUMENT_BYTES, MAX_ELEMENTS};
 use crate::normalise::normalise;
 use crate::notes::Notes;
+use crate::own_image::ImageSettings;
 use crate::sweep::Sweeps;
 use crate::vocabulary::{PROGRAMS, VocabularyCheck};
 use crate::{command, file_systems, posix, resources, sizing, staging};
@@ -64,18 +65,20 @@ fn describe(definition: &Element, notes: &mut Notes) -> Result<JobDescription> {
     let job = definition
         .find(&["JobDescription"])?
         .ok_or_else(|| ReadError::missing(definition, "a <JobDescription>"))?;
+    let own = ImageSettings::of_jsdl(job)?;
     let section = job.find(&["Application"])?.ok_or_else(|| Cause::NothingToRun.at(job))?;
     let applications = applications(section, notes)?;
     let program = section.one_of(PROGRAMS)?;
     let command =
         program.map_or(Ok(Command::default()), |program| command::read(program, notes))?;
-    if command.executable.is_none() && applications.is_empty() {
+    if command.executable.is_none() && applications.is_empty() && !own.has_image() {
         return Err(Cause::NothingToRun.at(section));
     }
     let sections = Sections { job, program, resources: job.find(&["Resources"])? };
     let resources = resources::read(sections, notes)?;
     let mut found =
         JobDescription { applications, command, resources, ..JobDescription::default() };
+    own.apply(&mut found);
     posix::read(sections, &mut found, notes)?;
     file_systems::read(sections, &mut found.setup, notes)?;
     found.setup.staging = staging::read(job, &mut found.setup, notes)?;

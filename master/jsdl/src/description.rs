@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 use topcluster_model::setup::{OwnShape, Setup};
 use topcluster_model::sizing::Request;
-use topcluster_model::{Closeness, Dependency, NodeKind, OpenShape, SchedulerKind, Shape};
+use topcluster_model::{
+    Closeness, Dependency, ImageSource, NodeKind, OpenShape, SchedulerKind, Shape,
+};
 use topcluster_xml::Element;
 
 use crate::order::Order;
@@ -85,6 +87,15 @@ pub struct Resources {
     pub wall_time: Option<Located<Duration>>,
     /// `OperatingSystemVersion`, in lower case, such as `debian-13`.
     pub os: Option<Located<String>>,
+    /// The submitter's own, in the place of `os`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Located<ImageSource>>,
+    /// Present if the job is to be root in its VMs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root: Option<Located<bool>>,
+    /// Other machines connect to the job's nodes, at ports that are not known beforehand.
+    #[serde(skip)]
+    pub takes_connections: bool,
     /// As `uname -m` prints it.
     pub architecture: Option<Located<String>>,
     /// The only hosts that the job may use.

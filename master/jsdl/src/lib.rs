@@ -22,6 +22,7 @@ mod location;
 mod normalise;
 mod notes;
 mod order;
+mod own_image;
 mod posix;
 mod request;
 mod resources;

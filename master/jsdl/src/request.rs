@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::de::{Error as _, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize};
 use topcluster_model::setup::Terminal;
@@ -44,6 +45,15 @@ pub struct Request {
     pub output: Option<String>,
     pub error: Option<String>,
     pub os: Option<String>,
+    /// The submitter's own, in the place of `os`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub save_image: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub publish: Vec<u16>,
     pub architecture: Option<String>,
     pub hosts: Vec<String>,
     pub node_kind: Option<NodeKind>,
@@ -223,6 +233,7 @@ impl Request {
             ("project", &self.project),
             ("executable", &self.executable),
             ("working_directory", &self.working_directory),
+            ("save_image", &self.save_image),
             ("input", &self.input),
             ("output", &self.output),
             ("error", &self.error),
@@ -251,7 +262,7 @@ impl Request {
         keys.set("memory_mib", &mut counts.memory, memory.map(Memory::PerNode));
         let seconds = keys.within("wall_time_s", self.wall_time_s, MAX_WALL_SECONDS)?;
         keys.set("wall_time_s", &mut settings.wall_time, seconds.map(Duration::from_secs));
-        keys.set("os", &mut settings.os, trimmed(&self.os).map(|os| os.to_lowercase()));
+        self.set_system(keys, settings)?;
         let machine = trimmed(&self.architecture).map(|name| resources::machine(&name));
         keys.set("architecture", &mut settings.architecture, machine);
         keys.set("hosts", &mut settings.hosts, Some(self.hosts.clone()).filter(|h| !h.is_empty()));
@@ -262,6 +273,23 @@ impl Request {
         settings.exclusive = self.exclusive.or(settings.exclusive);
         settings.max_running = count("max_running", self.max_running)?.or(settings.max_running);
         Ok(())
+    }
+
+    fn set_system(&self, keys: Keys, settings: &mut Settings) -> Result<()> {
+        let at = |key, value| Located { value, line: keys.line(key) };
+        let (os, image) = (trimmed(&self.os), trimmed(&self.image));
+        match (&os, &image) {
+            (Some(_), Some(_)) => {
+                return Err(ReadError::unusable(keys.line("image"), "give os or image, not both"));
+            }
+            (Some(os), None) => settings.set_os(at("os", os.as_str())),
+            (None, Some(image)) => settings.set_image(at("image", image))?,
+            (None, None) => {}
+        }
+        keys.set("root", &mut settings.own.root, self.root);
+        keys.set("save_image", &mut settings.own.save_image, trimmed(&self.save_image));
+        let ports = Some(self.publish.iter().join(",")).filter(|ports| !ports.is_empty());
+        ports.as_deref().map_or(Ok(()), |ports| settings.own.add_ports(at("publish", ports)))
     }
 
     fn set_staging(&self, keys: Keys, settings: &mut Settings) -> Result<()> {

@@ -14,6 +14,7 @@ use crate::error::{Cause, ReadError, Result};
 use crate::limits::{MAX_APPLICATIONS, MAX_NAME_BYTES};
 use crate::notes::Notes;
 use crate::order::Order;
+use crate::own_image::{self, ImageSettings};
 use crate::script::Batch;
 use crate::submitter::Submitter;
 
@@ -29,6 +30,7 @@ pub(crate) struct Settings {
     pub(crate) counts: Counts,
     pub(crate) wall_time: Option<Located<Duration>>,
     pub(crate) os: Option<Located<String>>,
+    pub(crate) own: ImageSettings,
     pub(crate) architecture: Option<Located<String>>,
     pub(crate) hosts: Option<Located<Vec<String>>>,
     pub(crate) excluded_hosts: Vec<String>,
@@ -86,16 +88,29 @@ impl Settings {
         Ok(())
     }
 
+    /// A system and an image take each other's place.
+    pub(crate) fn set_os(&mut self, Located { value, line }: Located<&str>) {
+        self.os = Some(Located { value: value.trim().to_lowercase(), line });
+        self.own.image = Some(Located { value: None, line });
+    }
+
+    pub(crate) fn set_image(&mut self, image: Located<&str>) -> Result<()> {
+        self.os = Some(Located { value: String::new(), line: image.line });
+        self.own.set_image(image)
+    }
+
     /// Checks that the settings fit together. `jsdl_sweeps` is absent if there is no JSDL.
     pub(crate) fn check_whole(&self, jsdl_sweeps: Option<bool>) -> Result<()> {
-        let runs =
-            self.command.executable.is_some() || self.applications.iter().any(|it| !it.is_empty());
+        let runs = self.command.executable.is_some()
+            || self.applications.iter().any(|it| !it.is_empty())
+            || self.own.has_image();
         match (&self.array, jsdl_sweeps) {
             (Some(array), Some(true)) => {
                 Err(ReadError::unusable(array.line, "a sweep cannot also be an array"))
             }
             (_, None) if !runs => {
-                let sentence = "there is nothing to run: give a script, executable or application";
+                let sentence =
+                    "there is nothing to run: give a script, executable, application or image";
                 Err(ReadError::unusable(1, sentence))
             }
             _ => Ok(()),
@@ -122,6 +137,8 @@ impl Settings {
         job.directives.clone_from(&self.directives);
         job.unsupported.extend_from_slice(&self.notes.unsupported);
         self.apply_command(job);
+        self.own.apply(job);
+        own_image::complete(job, &self.submitter);
         let written = job.resources.shape;
         self.apply_resources(job, warnings)?;
         // Counts that are given outright leave nothing to predict.

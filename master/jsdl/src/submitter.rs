@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use topcluster_model::ImageSource;
 
 pub(crate) type Environment = BTreeMap<String, String>;
 
@@ -18,4 +19,7 @@ pub struct Submitter {
     /// Soft limits, by their names in `slurm.conf`.
     pub limits: BTreeMap<String, u64>,
     pub environment: BTreeMap<String, String>,
+    /// The job's image with the digest that its tag had, as the submitter's log-in showed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fixed_image: Option<ImageSource>,
 }

@@ -12,8 +12,19 @@ type Names = &'static [&'static str];
 pub(crate) const PROGRAMS: Names =
     &["POSIXApplication", "HPCProfileApplication", "SPMDApplication"];
 pub(crate) const FUNCTIONS: Names = &["Values", "LoopInteger", "LoopDouble"];
-const EXTENSIONS: Names =
-    &["NodeKind", "Queue", "Rerunnable", "GPUsPerNode", "Sizing", "CommunicationHeavy", "Lambda"];
+const EXTENSIONS: Names = &[
+    "NodeKind",
+    "Queue",
+    "Rerunnable",
+    "GPUsPerNode",
+    "Sizing",
+    "CommunicationHeavy",
+    "Lambda",
+    "Image",
+    "Root",
+    "SaveImage",
+    "Publish",
+];
 const PROSE: Names = &["Description", "JobAnnotation"];
 const AMOUNTS: Names = &[
     "IndividualCPUCount",

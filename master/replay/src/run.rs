@@ -106,6 +106,8 @@ impl Behaviour for Run<'_> {
         match work {
             Work::Dispatch | Work::Start | Work::Release if model == Model::Ideal => Duration::ZERO,
             Work::Dispatch => costs.dispatch,
+            // No trace says that a job had an image of its own.
+            Work::Convert(_) | Work::Copy(_) => Duration::ZERO,
             Work::Boot => costs.boot,
             Work::Resume(Tier::Saved) => costs.restore,
             Work::Resume(Tier::Paused) => costs.unpause,

@@ -79,6 +79,7 @@ impl Setup<'_> {
             mode: RunMode::Direct,
             groups: Vec::new(),
             shared: self.scenario.vms.shared,
+            lends_kernel: false,
         };
         let has_image = |os: &&&str| {
             self.model.deploys()
@@ -96,6 +97,8 @@ impl Setup<'_> {
             installs: group.installs && self.model.deploys(),
             accelerator: (!images.is_empty()).then(|| "kvm".into()),
             images,
+            lacks_bridge: false,
+            image_port: None,
         }
     }
 

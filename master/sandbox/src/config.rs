@@ -39,7 +39,7 @@ pub(super) fn write(dir: &SandboxDir, settings: &Settings) -> Result<()> {
     let file = |name: &str, text: &str| layout::write(dir.etc(name), 0o644, text);
     file("topcluster/master.toml", &master(settings)?.to_string())?;
     for each in settings.hosts() {
-        file(&format!("topcluster/{}.toml", each.name), &host(&each).to_string())?;
+        file(&format!("topcluster/{}.toml", each.name), &host(&each, settings).to_string())?;
     }
     file("slurm/slurm.conf", &slurm(settings))?;
     file("slurm/cgroup.conf", &cgroup(settings)?)?;
@@ -195,7 +195,7 @@ fn master(settings: &Settings) -> Result<Table> {
     Ok(table)
 }
 
-fn host(host: &Host) -> Table {
+fn host(host: &Host, settings: &Settings) -> Table {
     let guests = network::guest_addresses(host.number);
     let mut table = toml! {
         name = (host.name.as_str())
@@ -213,13 +213,17 @@ fn host(host: &Host) -> Table {
         [vms]
         libvirt = "qemu:///system"
         images = IMAGES
-        bridge = (network::bridge(host.spec.delay_ms))
-        first_address = (guests.start().to_string())
-        last_address = (guests.end().to_string())
-        prefix_length = PREFIX_LENGTH
         accelerator = "auto"
         probe_memory = (format!("{CACHE}/accelerator.json"))
     };
+    if let (false, Some(Value::Table(vms))) = (settings.no_bridge, table.get_mut("vms")) {
+        vms.extend(toml! {
+            bridge = (network::bridge(host.spec.delay_ms))
+            first_address = (guests.start().to_string())
+            last_address = (guests.end().to_string())
+            prefix_length = PREFIX_LENGTH
+        });
+    }
     table.extend(host.spec.os.clone().map(|os| ("os".to_owned(), os.into())));
     table
 }

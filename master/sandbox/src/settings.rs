@@ -28,6 +28,8 @@ pub struct Options {
     /// Add accounting, limits, cgroups and Slurm's own delays. A sandbox that has had them keeps
     /// them.
     pub realistic: bool,
+    /// Give guests no bridge. A sandbox that has had none goes on without.
+    pub no_bridge: bool,
     pub scheduler: Option<SchedulerKind>,
 }
 
@@ -68,6 +70,8 @@ pub(super) struct Settings {
     pub(super) bare: bool,
     #[serde(default)]
     pub(super) realistic: bool,
+    #[serde(default)]
+    pub(super) no_bridge: bool,
     /// Where OpenPBS is installed, if it takes Slurm's place.
     pub(super) pbs: Option<PathBuf>,
     hosts: Vec<HostSpec>,
@@ -165,6 +169,7 @@ impl Settings {
     pub(super) fn resolve(options: Options, earlier: Option<Self>) -> Result<Self> {
         let Options { hosts: count, host_specs: mut hosts, mut overrides, bare, scheduler, .. } =
             options;
+        let no_bridge = options.no_bridge || earlier.as_ref().is_some_and(|it| it.no_bridge);
         let realistic = options.realistic || earlier.as_ref().is_some_and(|it| it.realistic);
         let pbs = match scheduler {
             Some(SchedulerKind::Slurm) => None,
@@ -191,7 +196,7 @@ impl Settings {
         } else if hosts.is_empty() {
             hosts.resize(DEFAULT_HOSTS, HostSpec::default());
         }
-        Ok(Self { format: FORMAT, bare, realistic, pbs, hosts, overrides })
+        Ok(Self { format: FORMAT, bare, realistic, no_bridge, pbs, hosts, overrides })
     }
 
     pub(super) fn load(dir: &SandboxDir) -> Result<Option<Self>> {

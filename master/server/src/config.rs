@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 use smart_default::SmartDefault;
-use topcluster_control::{PredictionSettings, ProbeSettings, SiteSecret};
+use topcluster_control::{ImagePolicy, Permission, PredictionSettings, ProbeSettings, SiteSecret};
 use topcluster_engine::{CachePolicy, Config as Engine, CostModel, PoolBudget, Room};
 use topcluster_model::SchedulerKind;
 use topcluster_protocol::host::{Lease, PING_INTERVAL};
@@ -170,6 +170,13 @@ pub(crate) struct Vms {
     #[serde(with = "humantime_serde")]
     #[default(Engine::default().max_patience)]
     pub(crate) max_patience: Duration,
+    #[default(ImagePolicy::default().own_images)]
+    own_images: Permission,
+    #[default(ImagePolicy::default().root)]
+    root: Permission,
+    registries: Option<Vec<String>>,
+    #[default(ImagePolicy::default().max_image_mib)]
+    max_image_mib: u64,
 }
 
 #[derive(Clone, Debug, SmartDefault, Deserialize)]
@@ -183,6 +190,8 @@ pub(crate) struct Pool {
     pub(crate) disk_mib: u64,
     #[default(Engine::default().pool.max_vms)]
     pub(crate) max_vms: usize,
+    #[default(Engine::default().pool.images_mib)]
+    images_mib: u64,
     #[serde(with = "humantime_serde")]
     #[default(Engine::default().pool.expiry)]
     pub(crate) expiry: Option<Duration>,
@@ -278,6 +287,12 @@ impl Config {
             mirrors: self.applications.mirrors.clone(),
             boot_timeout: self.vms.boot_timeout,
             heartbeat_grace: self.vms.heartbeat_grace,
+            images: ImagePolicy {
+                own_images: self.vms.own_images.clone(),
+                root: self.vms.root.clone(),
+                registries: self.vms.registries.clone(),
+                max_image_mib: self.vms.max_image_mib,
+            },
             prediction: self.prediction.clone(),
             probes: (!self.is_embedded).then(|| self.placement.clone()),
         })
@@ -303,6 +318,7 @@ impl Config {
                 paused_memory_mib: pool.paused_memory_mib,
                 disk_mib: pool.disk_mib,
                 max_vms: pool.max_vms,
+                images_mib: pool.images_mib,
                 expiry: pool.expiry,
             },
             room_in_vm: Room { mib: applications.room_in_vm_mib, apps: usize::MAX },

@@ -7,6 +7,7 @@ use tokio::sync::mpsc;
 use topcluster_control::{LinkId, NodePlan};
 use topcluster_engine::InstallOrder;
 use topcluster_protocol::host::MasterToHost;
+use topcluster_protocol::own_image::ImageTask;
 
 /// A host that falls this far behind loses its link. Its next hello brings the open orders again.
 const QUEUE: usize = 4096;
@@ -15,6 +16,7 @@ const QUEUE: usize = 4096;
 pub(crate) enum Outgoing {
     Message(Box<MasterToHost>),
     Install(Box<NodePlan>, InstallOrder),
+    Image(Box<NodePlan>, ImageTask),
     Launch(Box<NodePlan>),
     /// A launch, as the answer to this call for the next member.
     Next(Box<NodePlan>, u64),

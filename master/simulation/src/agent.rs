@@ -39,10 +39,14 @@ impl<B: Behaviour> Simulation<B> {
             }
             Order::Host(HostOrder::Launch(place), Some(payload)) => self.launch(place, payload),
             Order::Host(HostOrder::Finish(place), _) => self.finish(place),
+            Order::Host(HostOrder::Evict(key), _) => {
+                _ = self.host_mut(id).own_images.remove(&key)
+            }
             Order::Host(..) => {}
             Order::Next(place, call, payload) => self.launch_next(place, call, payload),
             Order::Message(message) => match *message {
                 MasterToHost::Order { node, vm, order, .. } => self.tell_node(id, node, vm, order),
+                MasterToHost::Image(order) => self.provide_image(id, *order),
                 MasterToHost::Measure(order) => self.measure(id, &order.probes),
                 _ => {}
             },
@@ -120,7 +124,7 @@ impl<B: Behaviour> Simulation<B> {
 
     pub(crate) fn report_ready(&mut self, id: HostId, node: NodeId, vm: VmId) {
         let address = Ipv4Addr::new(10, 128, (vm.0 >> 8) as u8, vm.0 as u8);
-        self.report(id, HostToMaster::VmReady { node, vm, address });
+        self.report(id, HostToMaster::VmReady { node, vm, address, router: None });
     }
 
     fn shelve(&mut self, id: HostId, vm: VmId, tier: Tier) {

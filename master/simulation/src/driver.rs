@@ -115,6 +115,11 @@ impl<B: Behaviour> Simulation<B> {
         match effect {
             Effect::Scheduler(call) => self.call(call),
             Effect::Order(link, order) => match order {
+                HostOrder::Resolve(_) | HostOrder::Fetch { .. } => {
+                    if let Some(order) = self.image_order(&order) {
+                        self.send(link, Order::Message(Box::new(order)));
+                    }
+                }
                 HostOrder::Install { place, .. } | HostOrder::Launch(place) => {
                     if let Some(payload) = self.payload_at(place) {
                         self.send(link, Order::Host(order, Some(payload)));

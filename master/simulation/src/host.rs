@@ -10,9 +10,10 @@ use topcluster_engine::{
     AllocationId, Demand, HostFacts, HostId, HostOrder, InstallOrder, Place, Time, VmKind,
 };
 use topcluster_model::service::Assignment;
-use topcluster_model::{JobId, Name, NodeId, Tier, VmId};
+use topcluster_model::{ImageKey, JobId, Name, NodeId, Tier, VmId};
 use topcluster_protocol::host::{Accelerator, HostReport, MasterToHost, SeenKeeper, VmReport};
 use topcluster_protocol::node::{Call, InstalledApp, NodeReport};
+use topcluster_protocol::own_image::ImageCache;
 
 /// Hosts' addresses count up from this one.
 pub(crate) const FIRST_ADDRESS: u32 = Ipv4Addr::new(10, 0, 0, 1).to_bits();
@@ -33,6 +34,8 @@ pub struct Host {
     pub guests: BTreeMap<VmId, Guest>,
     /// Sizes by digest.
     pub apps: BTreeMap<Name, u64>,
+    /// Users' own images, with their sizes.
+    pub own_images: BTreeMap<ImageKey, u64>,
     pub nodes: FxHashMap<NodeId, Node>,
 }
 
@@ -89,6 +92,9 @@ pub struct Payload {
 pub enum Work {
     /// From a placeholder's start to the arrival of its keepers.
     Dispatch,
+    /// Of a user's own image.
+    Convert(ImageKey),
+    Copy(ImageKey),
     Boot,
     Resume(Tier),
     /// It has the application's size.
@@ -132,6 +138,7 @@ impl Host {
             keepers: FxHashMap::default(),
             guests: BTreeMap::new(),
             apps: BTreeMap::new(),
+            own_images: BTreeMap::new(),
             nodes: FxHashMap::default(),
         }
     }
@@ -168,6 +175,11 @@ impl Host {
             installed: facts.installs.then(|| self.apps.iter().map(app).collect()),
             accelerator: facts.accelerator.as_ref().map(|_| Accelerator::Kvm),
             images: facts.images.clone(),
+            lacks_bridge: facts.lacks_bridge,
+            own_images: ImageCache {
+                images: Vec::from_iter(self.own_images.clone()),
+                port: facts.image_port,
+            },
             vms: guests.map(|(vm, guest)| VmReport { vm: *vm, tier: guest.tier }).collect(),
             keepers: self.keepers.values().map(Keeper::seen).collect(),
         }

@@ -17,6 +17,7 @@ mod driver;
 mod host;
 mod links;
 mod nodes;
+mod own_images;
 mod own_jobs;
 mod scheduler;
 mod simulation;

@@ -77,6 +77,7 @@ impl<B: Behaviour> Simulation<B> {
         }
         match (state.work.take(), state.vm, state.payload.clone()) {
             (Some(Work::Boot | Work::Resume(_)), Some(vm), _) => self.report_ready(id, node, vm),
+            (Some(Work::Convert(key) | Work::Copy(key)), ..) => self.cache_image(id, node, key),
             (Some(Work::Shelve(tier)), Some(vm), _) => self.put_in_pool(id, vm, tier),
             (Some(Work::Install(order, size_mib)), vm, _) => {
                 host.apps_in(vm).insert(order.build.digest.clone(), size_mib);

@@ -46,7 +46,9 @@ pub(crate) async fn examine(config: &Config) -> Report {
             vms::examine(vms, &config.state_dir, &mut report).await;
         }
         None => {
-            report.off("VMs", "this host runs none", "# Add a [vms] table to its configuration")
+            let fix = "# Unless `enabled = false` under [vms] turns them off:\n\
+                apt-get install libvirt-daemon-system qemu-system-x86";
+            report.off("VMs", "this host runs none", fix)
         }
     }
     report

@@ -11,9 +11,10 @@ use topcluster_protocol::host::Accelerator;
 use virt::connect::Connect;
 use virt::domain::Domain;
 
+use crate::bridge::Bridge;
 use crate::config::VmConfig;
 use crate::libvirt::{Libvirt, LibvirtError};
-use crate::{accelerator, images};
+use crate::{accelerator, images, router};
 
 pub(super) async fn examine(config: &VmConfig, state_dir: &Path, report: &mut Report) {
     report.check_program("qemu-img", "makes VMs' disks", "qemu-utils");
@@ -30,8 +31,18 @@ pub(super) async fn examine(config: &VmConfig, state_dir: &Path, report: &mut Re
     };
     let (major, minor) = (qemu / 1_000_000, qemu / 1000 % 1000);
     report.ok("libvirt", format!("{} has QEMU {major}.{minor}", config.libvirt));
-    examine_bridge(&libvirt, &config.bridge, report).await;
-    match config.gateway() {
+    match &config.bridge {
+        Some(bridge) => {
+            examine_bridge(&libvirt, &bridge.name, report).await;
+            examine_gateway(bridge, report);
+        }
+        None => examine_routers(report).await,
+    }
+    examine_accelerator(config, &accelerator::cache_path(config, state_dir), qemu, report);
+}
+
+fn examine_gateway(bridge: &Bridge, report: &mut Report) {
+    match bridge.gateway() {
         Some(gateway) => {
             report.ok("gateway", format!("guests reach other subnets through {gateway}"))
         }
@@ -41,7 +52,17 @@ pub(super) async fn examine(config: &VmConfig, state_dir: &Path, report: &mut Re
             "# Under [vms], name a router in the guests' subnet:\ngateway = \"ADDRESS\"",
         ),
     }
-    examine_accelerator(config, &accelerator::cache_path(config, state_dir), qemu, report);
+}
+
+async fn examine_routers(report: &mut Report) {
+    match router::rehearse().await {
+        Ok(()) => report.ok("network", "there is no bridge, so each job has a private network"),
+        Err(error) => report.fail(
+            "network",
+            format!("a VM cannot have a router: {error}"),
+            "modprobe -a tun sch_ingress cls_bpf act_mirred",
+        ),
+    }
 }
 
 fn examine_images(directory: &Path, report: &mut Report) {

@@ -5,21 +5,17 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
-use std::process::Stdio;
 
 use nix::libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD,
     BPF_LEN, BPF_RET, BPF_W,
 };
-use nix::sched::{CloneFlags, setns};
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use topcluster_protocol::destination::Destination;
 
 use crate::addresses::{MAC_PREFIX, tap_of};
-use crate::destination::Destination;
+use crate::tc::{self, TcError};
 
 /// The code, the jumps if true and if false, and the operand.
 #[derive(Clone, Copy)]
@@ -128,12 +124,15 @@ fn as_ordinary_user(is_whole: &Test) -> Vec<Instruction> {
     [when(&[link_local], &[Instruction(BPF_JMP | BPF_JA, 0, 0, rule.len() as u32)]), rule].concat()
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum FilterError {
-    #[error(transparent)]
-    Run(#[from] io::Error),
-    #[error("{0}")]
-    Refused(String),
+/// Besides all this, a guest may answer any TCP connection.
+pub(crate) struct Reach<'a> {
+    /// The guest may send anything to these.
+    pub(crate) peers: &'a BTreeSet<Ipv4Addr>,
+    pub(crate) destinations: &'a [Destination],
+    /// It may connect to any machine, as an ordinary user may.
+    pub(crate) is_open: bool,
+    /// It may use a privileged source port towards `destinations`.
+    pub(crate) may_be_root: bool,
 }
 
 pub(crate) struct PacketFilter {
@@ -142,14 +141,8 @@ pub(crate) struct PacketFilter {
 }
 
 impl PacketFilter {
-    /// The guest may send anything to `peers`, reach `destinations`, and answer any TCP connection.
-    /// If it `is_open`, it may also connect to any machine, as an ordinary user may.
-    pub(crate) fn new(
-        guest: Ipv4Addr,
-        peers: &BTreeSet<Ipv4Addr>,
-        destinations: &[Destination],
-        is_open: bool,
-    ) -> Self {
+    pub(crate) fn new(guest: Ipv4Addr, reach: &Reach) -> Self {
+        let &Reach { peers, destinations, is_open, may_be_root } = reach;
         let own = guest.to_bits();
         let own_mac = |[high, low]: [Field; 2]| vec![high.is(MAC_PREFIX.into()), low.is(own)];
         let mut program = drop_unless(
@@ -179,6 +172,19 @@ impl PacketFilter {
         }
 
         let is_whole = Test(FRAGMENT, 0x3fff, 0..=0);
+        // Every segment but the first of a connection has ACK or RST.
+        let answers = Test(TCP_FLAGS, 0x14, 1..=0x14);
+        let answers = [PROTOCOL.is(TCP), is_whole.clone(), TCP_FLAGS.is_there(), answers];
+        program.extend(when(&answers, &[PASS]));
+        if !may_be_root {
+            // A later fragment could overwrite the port, and other protocols could carry one.
+            let ordinary =
+                [is_whole.clone(), DESTINATION_PORT.is_there(), SOURCE_PORT.within(1024..=0xffff)];
+            let protocols = [TCP, UDP].map(|it| when(&[PROTOCOL.is(it)], &drop_unless(&ordinary)));
+            program.extend(protocols.concat());
+            let others = [0..=0, 2..=TCP - 1, TCP + 1..=UDP - 1, UDP + 1..=255];
+            program.extend(others.map(|range| when(&[PROTOCOL.within(range)], &[DROP])).concat());
+        }
         for Destination { addresses, ports } in destinations {
             let address =
                 DESTINATION.within(addresses.start().to_bits()..=addresses.end().to_bits());
@@ -197,14 +203,11 @@ impl PacketFilter {
         if is_open {
             program.extend(as_ordinary_user(&is_whole));
         }
-        // Every segment but the first of a connection has ACK or RST.
-        let answers = Test(TCP_FLAGS, 0x14, 1..=0x14);
-        program.extend(when(&[PROTOCOL.is(TCP), is_whole, TCP_FLAGS.is_there(), answers], &[PASS]));
         program.push(DROP);
         Self { guest, program }
     }
 
-    pub(crate) async fn install(&self, namespace: File) -> Result<(), FilterError> {
+    pub(crate) async fn install(&self, namespace: File) -> Result<(), TcError> {
         let text = |Instruction(code, yes, no, operand): &Instruction| {
             format!(",{code} {yes} {no} {operand}")
         };
@@ -214,21 +217,7 @@ impl PacketFilter {
              filter replace dev {tap} ingress pref 1 handle 1 protocol all bpf da bytecode \"{count}{}\"\n",
             self.program.iter().map(text).collect::<String>()
         );
-        let mut command = Command::new("tc");
-        command.args(["-batch", "-"]).kill_on_drop(true);
-        command.stdin(Stdio::piped()).stderr(Stdio::piped());
-        // SAFETY: `setns` is a system call, and allocates nothing.
-        unsafe { command.pre_exec(move || Ok(setns(&namespace, CloneFlags::CLONE_NEWNET)?)) };
-        let mut child = command.spawn()?;
-        if let Some(mut input) = child.stdin.take() {
-            input.write_all(script.as_bytes()).await?;
-        }
-        let output = child.wait_with_output().await?;
-        if output.status.success() {
-            return Ok(());
-        }
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        Err(FilterError::Refused(complaint.trim().replace('\n', "; ")))
+        tc::run(&script, namespace).await
     }
 }
 

@@ -1,5 +1,6 @@
 //! Frames that no guest's kernel would send, judged by this machine's own BPF engine.
 
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
 
@@ -21,12 +22,17 @@ fn passes(frame: &[u8]) -> bool {
     passes_if(false, frame)
 }
 
-/// On a socket, 0 drops a datagram and any other verdict keeps that many of its bytes.
 fn passes_if(is_open: bool, frame: &[u8]) -> bool {
+    judge(is_open, true, frame)
+}
+
+/// On a socket, 0 drops a datagram and any other verdict keeps that many of its bytes.
+fn judge(is_open: bool, may_be_root: bool, frame: &[u8]) -> bool {
     let peers = (0..600).map(|number| peer(number).into()).collect();
     let listed =
         ["10.9.0.1:27000-27009", "10.8.0.0/16"].map(|text| text.to_owned().try_into().unwrap());
-    let program = PacketFilter::new(GUEST.into(), &peers, &listed, is_open).program;
+    let reach = Reach { peers: &peers, destinations: &listed, is_open, may_be_root };
+    let program = PacketFilter::new(GUEST.into(), &reach).program;
     let encode = |Instruction(code, yes, no, k): Instruction| libc::sock_filter {
         code: code.try_into().unwrap(),
         jt: yes.try_into().unwrap(),
@@ -123,4 +129,15 @@ fn no_short_split_or_unusual_frame_hides_its_port_or_flags() {
             assert!(!passes(&with(frame.clone(), offset, byte)), "byte {offset}");
         }
     }
+}
+
+#[test]
+fn a_users_root_has_no_privileged_port_even_towards_a_listed_destination() {
+    let (files, passes) =
+        (tcp([10, 8, 0, 1], 2049, SYN), |frame: &[u8]| judge(false, false, frame));
+    let from_768 = with(files.clone(), 34, 3);
+    assert!(judge(false, true, &from_768) && passes(&files) && passes(&with(files.clone(), 23, 1)));
+    assert!(!passes(&from_768) && !passes(&with(from_768, 23, 17)));
+    assert!(!passes(&with(files.clone(), 21, 1)), "a later fragment");
+    assert!(!passes(&with(files, 23, 4)), "IP in IP");
 }

@@ -1,7 +1,6 @@
 //! Keeps a VM within its allocation: in the keeper's cgroups and on its processors, running only
 //! while the keeper does, and reaching only its job's nodes. The guest starts only after all that.
 
-use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
@@ -12,16 +11,13 @@ use tokio::time::{Instant, sleep};
 use topcluster_machine::{FileError, OnFile};
 use topcluster_model::{VmLoss, VmUsage};
 use topcluster_protocol::guest::{Account, HostToGuest, Shares};
-use topcluster_protocol::node::NodeOrder;
 use topcluster_relay::{JobCgroups, VmEvents};
 
 use super::error::VmError;
 use super::guest::random;
-use super::record::{Confinement, Phase};
+use super::record::{Confinement, Phase, Tenancy};
 use super::state::Vm;
-use crate::destination::Destination;
 use crate::file_server::FileServer;
-use crate::packet_filter::PacketFilter;
 use crate::process::{Process, offset_in};
 
 const PID_FILES: &str = "/run/libvirt/qemu";
@@ -30,7 +26,6 @@ pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const LOAD_INTERVAL: Duration = Duration::from_millis(5);
 /// A scheduler that kills a job may reach QEMU this much sooner than the keeper.
 const KILL_SKEW: Duration = Duration::from_millis(300);
-const DNS: u16 = 53;
 
 impl Vm {
     pub(super) fn begin_tenancy(
@@ -51,8 +46,9 @@ impl Vm {
         let Confinement { qemu, cgroups, .. } = &self.record.confinement;
         let pid = qemu.and_then(Process::pid).ok_or(VmError::Stopped)?;
         cgroups.release(pid).map_err(VmError::Cgroups)?;
-        let Confinement { qemu, file_server, .. } = std::mem::take(&mut self.record.confinement);
-        file_server.inspect(|server| server.process.kill());
+        self.helpers().for_each(Process::kill);
+        let _ = fs::remove_file(self.instance.dir.router_settings());
+        let qemu = self.record.confinement.qemu;
         qemu.inspect(|qemu| qemu.forget_peak_memory());
         let earlier_cpu_seconds = qemu.and_then(Process::cpu_seconds).unwrap_or(0.0);
         self.record.confinement =
@@ -79,8 +75,13 @@ impl Vm {
     }
 
     fn processes(&self) -> impl Iterator<Item = Process> {
-        let Confinement { qemu, file_server, .. } = &self.record.confinement;
-        qemu.iter().copied().chain(file_server.iter().map(|server| server.process))
+        self.record.confinement.qemu.into_iter().chain(self.helpers())
+    }
+
+    /// The owner's processes that serve the guest.
+    fn helpers(&self) -> impl Iterator<Item = Process> {
+        let Confinement { file_server, router, .. } = &self.record.confinement;
+        file_server.iter().map(|it| it.process).chain(router.map(|it| it.process))
     }
 
     pub(super) fn shares(&self) -> Option<Shares> {
@@ -136,14 +137,14 @@ impl Vm {
         self.find_qemu()
     }
 
-    pub(super) async fn run_confined(&mut self) -> Result<(), VmError> {
+    pub(super) async fn run_confined(&mut self, tenancy: &Tenancy) -> Result<(), VmError> {
         self.instance.guest().await?;
+        self.connect_network(tenancy).await?;
         let cgroups = &self.record.confinement.cgroups;
         for pid in self.processes().filter_map(Process::pid) {
             cgroups.admit(pid).map_err(VmError::Cgroups)?;
         }
         self.pin()?;
-        self.filter_network().await?;
         Ok(self.instance.domain.resume().await?)
     }
 
@@ -151,38 +152,6 @@ impl Vm {
     fn pin(&self) -> Result<(), VmError> {
         let Some(cpus) = self.cpus() else { return Ok(()) };
         self.processes().try_for_each(|it| it.confine_threads(&cpus)).map_err(VmError::Unconfined)
-    }
-
-    async fn filter_network(&self) -> Result<(), VmError> {
-        let (config, Confinement { qemu, peers, file_server, .. }) =
-            (&self.host.config, &self.record.confinement);
-        let mut open = config.destinations.clone().unwrap_or_default();
-        let name_servers = ipv4(config.name_servers.iter().copied());
-        open.extend(name_servers.map(|server| Destination::port(server, DNS)));
-        let files = file_server.as_ref().map(|it| it.shares.server);
-        open.extend(files.map(|server| Destination::port(*server.ip(), server.port())));
-        let namespace =
-            qemu.and_then(|qemu| qemu.network_namespace().ok()).ok_or(VmError::Stopped)?;
-        let filter =
-            PacketFilter::new(self.record.address, peers, &open, config.destinations.is_none());
-        Ok(filter.install(namespace).await?)
-    }
-
-    /// Lets the guest reach the machines that an order names, before it has the order.
-    pub(super) async fn open_network_for(&mut self, order: &NodeOrder) -> Result<(), VmError> {
-        let named: Vec<_> = match order {
-            NodeOrder::Join(enrolment) => enrolment.hosts.iter().map(|(_, it)| *it).collect(),
-            NodeOrder::Launch(launch) => launch.peers.iter().map(|it| it.address).collect(),
-            _ => return Ok(()),
-        };
-        let (own, peers) = (self.record.address, &mut self.record.confinement.peers);
-        let known = peers.len();
-        peers.extend(ipv4(named).filter(|address| *address != own));
-        if peers.len() > known {
-            self.filter_network().await?;
-            self.instance.dir.store(&self.record)?;
-        }
-        Ok(())
     }
 
     /// Pauses the VM while its job is suspended, and returns how long that was.
@@ -199,6 +168,9 @@ impl Vm {
             while is_suspended() {
                 sleep(CHECK_INTERVAL).await;
             }
+        }
+        if self.record.confinement.router.is_some_and(|router| router.process.pid().is_none()) {
+            return Err(VmError::RouterEnded);
         }
         if !self.record.confinement.is_suspended {
             return Ok(Duration::ZERO);
@@ -228,14 +200,6 @@ impl Vm {
             events.used(VmUsage { cpu_seconds, peak_memory_mib, ..self.instance.shortages() });
         }
     }
-}
-
-/// Guests have only IPv4 addresses.
-fn ipv4(addresses: impl IntoIterator<Item = IpAddr>) -> impl Iterator<Item = Ipv4Addr> {
-    addresses.into_iter().filter_map(|address| match address.to_canonical() {
-        IpAddr::V4(address) => Some(address),
-        IpAddr::V6(_) => None,
-    })
 }
 
 /// Replaces the pinning, since a saved domain names the processors of its last job.

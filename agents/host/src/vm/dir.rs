@@ -31,6 +31,14 @@ impl VmDir {
         self.0.join("keys.raw")
     }
 
+    pub(crate) fn own_image(&self) -> PathBuf {
+        self.0.join("image.raw")
+    }
+
+    pub(super) fn router_settings(&self) -> PathBuf {
+        self.0.join("router")
+    }
+
     pub(crate) fn port(&self) -> PathBuf {
         self.0.join("agent.sock")
     }

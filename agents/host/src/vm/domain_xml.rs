@@ -4,15 +4,15 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 
 use quick_xml::escape::escape;
-use topcluster_model::RunMode;
+use topcluster_model::{RunMode, VmId};
 use topcluster_protocol::guest::{
-    AGENT_DISK_SERIAL, Boot, Firmware, ImageManifest, KEY_DISK_SERIAL, PORT_NAME,
+    AGENT_DISK_SERIAL, Boot, Firmware, ImageManifest, KEY_DISK_SERIAL, OWN_IMAGE_SERIAL, PORT_NAME,
 };
 use topcluster_protocol::host::Accelerator;
 
 use super::dir::VmDir;
 use super::tsc;
-use crate::addresses::{mac_of, tap_of};
+use crate::addresses::{mac_of, private_mac, private_tap, tap_of};
 use crate::libvirt::METADATA_NAMESPACE;
 
 /// x86-64-v2, which EL9 needs. The Intel models of that level would make guests isolate page
@@ -39,8 +39,15 @@ pub(super) struct DomainSpec<'a> {
     pub(super) accelerator: Accelerator,
     pub(super) image: &'a ImageManifest,
     pub(super) dir: &'a VmDir,
-    /// The bridge and the address; absent in a probe boot.
-    pub(super) network: Option<(&'a str, Ipv4Addr)>,
+    /// Absent in a probe boot.
+    pub(super) interface: Option<Interface<'a>>,
+    pub(super) has_own_image: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Interface<'a> {
+    Bridged(&'a str, Ipv4Addr),
+    Routed(VmId),
 }
 
 impl DomainSpec<'_> {
@@ -50,7 +57,9 @@ impl DomainSpec<'_> {
             Accelerator::Kvm => ("kvm", "", "<cpu mode='host-passthrough'/>"),
             Accelerator::Tcg => ("qemu", TRANSLATION_CACHE, EMULATED_CPU),
         };
-        let (os, video) = boot_elements(&image.boot, self.accelerator, dir);
+        let (os, video) = boot_elements(self);
+        let own_image =
+            self.has_own_image.then(|| read_only_disk(&dir.own_image(), "vdd", OWN_IMAGE_SERIAL));
         let key_disk = (image.mode == RunMode::Registered)
             .then(|| read_only_disk(&dir.key_disk(), "vdc", KEY_DISK_SERIAL));
         // The disk's cache is `unsafe` because no VM is used again after its host has crashed.
@@ -83,6 +92,7 @@ impl DomainSpec<'_> {
     </disk>
     {agent_disk}
     {key_disk}
+    {own_image}
     <controller type='virtio-serial' ports='2'/>
     <channel type='unix'>
       <source mode='bind' path='{port}'/>
@@ -102,9 +112,10 @@ impl DomainSpec<'_> {
             base = quoted(&image.disk),
             agent_disk = read_only_disk(&dir.agent_disk(), "vdb", AGENT_DISK_SERIAL),
             key_disk = key_disk.unwrap_or_default(),
+            own_image = own_image.unwrap_or_default(),
             port = quoted(&dir.port()),
             console = quoted(&dir.console()),
-            interface = self.network.map(interface).unwrap_or_default(),
+            interface = self.interface.map(interface).unwrap_or_default(),
         )
     }
 }
@@ -112,7 +123,8 @@ impl DomainSpec<'_> {
 /// Some images' GRUB does not start without a screen.
 const VIDEO: &str = "<video><model type='vga'/></video>";
 
-fn boot_elements(boot: &Boot, accelerator: Accelerator, dir: &VmDir) -> (String, &'static str) {
+fn boot_elements(spec: &DomainSpec) -> (String, &'static str) {
+    let &DomainSpec { image: ImageManifest { boot, .. }, accelerator, dir, .. } = spec;
     let machine = |name| format!("<type arch='x86_64' machine='{name}'>hvm</type>");
     match boot {
         Boot::Kernel { kernel, initrd, command_line } => {
@@ -123,8 +135,10 @@ fn boot_elements(boot: &Boot, accelerator: Accelerator, dir: &VmDir) -> (String,
                 Accelerator::Kvm => String::new(),
                 Accelerator::Tcg => format!("tsc_early_khz={} ", *tsc::KHZ),
             };
+            // Programs with glibc 2.13 or older, as in CentOS 6, crash without this.
+            let old_calls = if spec.has_own_image { "vsyscall=emulate " } else { "" };
             let os = format!(
-                "<os>{pc}<kernel>{kernel}</kernel><initrd>{initrd}</initrd><cmdline>{rate}{}</cmdline></os>",
+                "<os>{pc}<kernel>{kernel}</kernel><initrd>{initrd}</initrd><cmdline>{rate}{old_calls}{}</cmdline></os>",
                 escape(command_line)
             );
             (os, "")
@@ -152,18 +166,23 @@ fn read_only_disk(path: &Path, device: &str, serial: &str) -> String {
     )
 }
 
-fn interface((bridge, address): (&str, Ipv4Addr)) -> String {
+fn interface(interface: Interface) -> String {
+    let (kind, source, mac, tap) = match interface {
+        Interface::Bridged(bridge, address) => {
+            let source = format!("<source bridge='{}'/>", escape(bridge));
+            ("bridge", source, mac_of(address), tap_of(address))
+        }
+        Interface::Routed(vm) => ("ethernet", String::new(), private_mac(vm), private_tap(vm)),
+    };
     format!(
-        "<interface type='bridge'>
-      <source bridge='{}'/>
+        "<interface type='{kind}'>
+      {source}
       <mac address='{}'/>
-      <target dev='{}'/>
+      <target dev='{tap}'/>
       <model type='virtio'/>
       <rom enabled='no'/>
     </interface>",
-        escape(bridge),
-        mac_of(address),
-        tap_of(address)
+        mac.map(|byte| format!("{byte:02x}")).join(":")
     )
 }
 
@@ -203,7 +222,8 @@ mod tests {
             accelerator: Accelerator::Tcg,
             image: &image,
             dir: &VmDir::at(text.into()),
-            network: Some((text, Ipv4Addr::new(10, 77, 1, 10))),
+            interface: Some(Interface::Bridged(text, Ipv4Addr::new(10, 77, 1, 10))),
+            has_own_image: true,
         };
         let xml = domain.xml();
         assert!(xml.contains("52:54:0a:4d:01:0a"));

@@ -5,7 +5,8 @@ use std::time::Duration;
 use topcluster_machine::FileError;
 
 use crate::libvirt::LibvirtError;
-use crate::packet_filter::FilterError;
+use crate::router::RouterError;
+use crate::tc::TcError;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum VmError {
@@ -23,6 +24,8 @@ pub(crate) enum VmError {
     WipeTimedOut(Duration),
     #[error("its agent restarted and lost the job")]
     Restarted,
+    #[error("its job was root in it, so it cannot be pooled")]
+    Rooted,
     #[error("its QEMU ended")]
     Stopped,
     #[error("its agent failed: {0}")]
@@ -32,7 +35,11 @@ pub(crate) enum VmError {
     #[error("it cannot enter or leave its job's cgroups: {0}")]
     Cgroups(FileError),
     #[error("tc cannot filter its network: {0}")]
-    Unfiltered(#[from] FilterError),
+    Unfiltered(TcError),
+    #[error("its router cannot start: {0}")]
+    Router(#[from] RouterError),
+    #[error("its router ended")]
+    RouterEnded,
     #[error("the server of its shared directories cannot start: {0}")]
     FileServer(std::io::Error),
     #[error("{0}{1}")]

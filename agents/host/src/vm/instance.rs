@@ -91,7 +91,8 @@ pub(crate) async fn probe(
         accelerator,
         image,
         dir: &dir,
-        network: None,
+        interface: None,
+        has_own_image: false,
     };
     let mut instance = Instance::new(host, dir.clone(), &uuid);
     let result = async {

@@ -18,20 +18,20 @@ use tokio::sync::mpsc::Receiver;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 use topcluster_machine::{FileError, OnFile};
-use topcluster_model::{NodeId, Tier, VmId, VmLoss};
+use topcluster_model::{ImageKey, NodeId, Tier, VmId, VmLoss};
 use topcluster_protocol::guest::{GuestToHost, HostToGuest, Tenant};
 use topcluster_protocol::host::VmOrder;
 use topcluster_protocol::node::NodeOrder;
-use topcluster_protocol::ticks;
+use topcluster_protocol::{router, ticks};
 use topcluster_relay::{VmCommand, VmEvent, VmEvents, VmPort};
 
 use super::confinement::CHECK_INTERVAL;
 use super::dir::VmDir;
-use super::domain_xml::DomainSpec;
+use super::domain_xml::{DomainSpec, Interface};
 use super::error::VmError;
 use super::record::{Confinement, Phase, Record, Tenancy};
 use super::state::Vm;
-use super::{console, failed, instance, key_disk, submit_host};
+use super::{console, failed, instance, key_disk, known_hosts};
 use crate::hypervisor::Hypervisor;
 
 const FAILED_CONSOLES_KEPT: usize = 100;
@@ -127,7 +127,17 @@ impl Vm {
         let no_image = || VmError::NoImage(spec.image.clone());
         let catalogue = host.catalogue.borrow().clone().ok_or_else(no_image)?;
         let image = catalogue.images.get(&spec.image).ok_or_else(no_image)?;
-        let lease = host.addresses.lease().ok_or(VmError::NoAddress)?;
+        let bridge = host.config.bridge.as_ref();
+        let lease = bridge.map(|it| host.addresses.lease(it.addresses.clone()));
+        let lease = lease.map(|lease| lease.ok_or(VmError::NoAddress)).transpose()?;
+        let own_image = tenancy.order.own_image.as_ref().map(|digest| {
+            let key = ImageKey {
+                owner: tenancy.order.owner.as_str().into(),
+                digest: digest.as_str().into(),
+            };
+            host.own_images().path(&key).ok_or_else(|| VmError::NoImage(digest.clone()))
+        });
+        let own_image = own_image.transpose()?;
         let dir = VmDir::at(host.vms_dir().join(id.to_string()));
         let record = Record {
             format: Record::FORMAT,
@@ -136,7 +146,7 @@ impl Vm {
             name: tenancy.order.name.clone(),
             uuid: instance::new_uuid()?,
             cores: spec.cores,
-            address: lease.address,
+            address: lease.as_ref().map(|lease| lease.address),
             phase: Phase::Bound(Box::new(tenancy.clone())),
             confinement: Confinement::default(),
         };
@@ -149,16 +159,23 @@ impl Vm {
             accelerator: catalogue.accelerator,
             image,
             dir: &dir,
-            network: Some((&host.config.bridge, record.address)),
+            interface: Some(match bridge.zip(record.address) {
+                Some((bridge, address)) => Interface::Bridged(&bridge.name, address),
+                None => Interface::Routed(id),
+            }),
+            has_own_image: own_image.is_some(),
         };
         let xml = domain.xml();
         let vm = slot.insert(Self::new(host, dir, record, lease));
         vm.bring_up(&tenancy, events, async |vm| {
             vm.instance.dir.create(&image.disk, &catalogue.agent_disk.path).await?;
+            if let Some(cached) = &own_image {
+                std::fs::hard_link(cached, vm.instance.dir.own_image()).on("link to", cached)?;
+            }
             vm.begin_tenancy(&tenancy.owner, keeper)?;
             vm.instance.domain.create(vm.pinning()(&xml), false).await?;
             vm.find_qemu()?;
-            vm.run_confined().await?;
+            vm.run_confined(&tenancy).await?;
             vm.instance.guest().await?.booted().await
         })
         .await?;
@@ -178,26 +195,36 @@ impl Vm {
         events: &VmEvents,
         start: impl AsyncFnOnce(&mut Self) -> Result<(), VmError>,
     ) -> Result<(), VmError> {
-        let (began, node, address) = (Instant::now(), order.node, self.record.address);
-        let network = self.host.config.network(address);
+        let (began, node) = (Instant::now(), order.node);
+        let network = self.network(node.rank);
         let bind = async {
             start(self).await?;
-            let tenant = Tenant { node, owner: owner.clone(), shares: self.shares() };
-            self.instance.guest().await?.bind(&order.name, Some(network), Some(tenant)).await
+            let tenant =
+                Tenant { node, owner: owner.clone(), shares: self.shares(), root: order.root };
+            self.instance.guest().await?.bind(&order.name, network, Some(tenant)).await
         };
         timeout(order.boot_timeout, bind).await.map_err(|_| VmError::BootTimedOut)??;
-        events.send(VmEvent::Ready { node, address }).await;
+        events.send(self.readiness(node)).await;
         tracing::info!("{} serves {node} after {:.3?}", order.name, began.elapsed());
         Ok(())
     }
 
+    fn readiness(&self, node: NodeId) -> VmEvent {
+        let address = self.record.address.unwrap_or(router::address_of(node.rank));
+        VmEvent::Ready {
+            node,
+            address,
+            router: self.record.confinement.router.map(|it| it.ports.peers),
+        }
+    }
+
     async fn serve(
         &mut self,
-        Tenancy { order, .. }: &Tenancy,
+        tenancy @ Tenancy { order, .. }: &Tenancy,
         commands: &mut Receiver<VmCommand>,
         events: &VmEvents,
     ) -> Result<(), VmError> {
-        let (node, address) = (order.node, self.record.address);
+        let node = order.node;
         let outgoing = self.instance.guest().await?.outgoing.clone();
         let (mut heard, mut unsent, mut has_filled) = (Instant::now(), None, false);
         let (mut checks, mut usage_reports) = (ticks(CHECK_INTERVAL), ticks(USAGE_INTERVAL));
@@ -214,13 +241,15 @@ impl Vm {
                     VmCommand::Order(mut order) => {
                         match &mut order {
                             NodeOrder::Join(it) => key_disk::load(&self.instance.dir.key_disk(), it)?,
-                            NodeOrder::Launch(it) => it.submit_host = submit_host::look_up(it).await,
+                            NodeOrder::Launch(it) => it.known_hosts = known_hosts::look_up(it).await,
                             _ => {}
                         }
-                        self.open_network_for(&order).await?;
+                        self.open_network_for(&mut order, tenancy).await?;
                         unsent = Some(order);
                     }
-                    VmCommand::Obtain { .. } => events.send(VmEvent::Ready { node, address }).await,
+                    VmCommand::Obtain { .. } => events.send(self.readiness(node)).await,
+                    // The guest's own word that it is clean would be worth nothing.
+                    VmCommand::Shelve(_) if order.root => return Err(VmError::Rooted),
                     VmCommand::Shelve(tier) => break tier,
                 },
                 _ = checks.tick() => heard += self.follow_keeper().await?,
@@ -275,7 +304,8 @@ impl Vm {
                 // This comes first, so that the next agent never restores memory older than the
                 // disk.
                 self.enter(Phase::Bound(Box::new(tenancy.clone())))?;
-                self.bring_up(&tenancy, events, async |vm| vm.wake(is_saved).await).await?;
+                self.bring_up(&tenancy, events, async |vm| vm.wake(&tenancy, is_saved).await)
+                    .await?;
                 if is_saved {
                     let memory = self.instance.dir.memory();
                     tokio::fs::remove_file(&memory).await.on("remove", &memory)?;
@@ -285,11 +315,11 @@ impl Vm {
         Ok(())
     }
 
-    async fn wake(&mut self, is_saved: bool) -> Result<(), VmError> {
+    async fn wake(&mut self, tenancy: &Tenancy, is_saved: bool) -> Result<(), VmError> {
         if is_saved {
             self.restore_confined().await?;
         }
-        self.run_confined().await
+        self.run_confined(tenancy).await
     }
 
     /// Moves a pooled VM to `tier`, and reports that. A saved VM stays saved.

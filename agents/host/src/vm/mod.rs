@@ -9,10 +9,11 @@ mod failed;
 mod guest;
 mod instance;
 mod key_disk;
+mod known_hosts;
 mod lifecycle;
+mod network;
 mod record;
 mod state;
-mod submit_host;
 mod tsc;
 
 pub(crate) use dir::VmDir;

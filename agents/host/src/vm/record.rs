@@ -11,6 +11,7 @@ use topcluster_relay::JobCgroups;
 
 use crate::file_server::FileServer;
 use crate::process::Process;
+use crate::router::Router;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Record {
@@ -21,7 +22,8 @@ pub(super) struct Record {
     pub(super) name: String,
     pub(super) uuid: String,
     pub(super) cores: u32,
-    pub(super) address: Ipv4Addr,
+    /// On the bridge. A VM that has none gets a router for each job.
+    pub(super) address: Option<Ipv4Addr>,
     pub(super) phase: Phase,
     #[serde(default)]
     pub(super) confinement: Confinement,
@@ -54,6 +56,7 @@ pub(super) struct Confinement {
     pub(super) cgroups: JobCgroups,
     pub(super) is_suspended: bool,
     pub(super) file_server: Option<FileServer>,
+    pub(super) router: Option<Router>,
     /// The job's nodes, and the scheduler's servers if the guest has joined it.
     pub(super) peers: BTreeSet<Ipv4Addr>,
 }

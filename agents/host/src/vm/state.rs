@@ -15,14 +15,17 @@ pub(crate) struct Vm {
     pub(super) host: Arc<Hypervisor>,
     pub(super) record: Record,
     pub(super) instance: Instance,
-    _lease: Lease,
+    _lease: Option<Lease>,
 }
 
 impl Vm {
     /// Loads a VM that an earlier agent left, without checking that its QEMU still runs.
     pub(crate) fn recover(host: &Arc<Hypervisor>, dir: VmDir) -> Option<(VmId, VmState, Self)> {
         let record = dir.load(&host.boot_id)?;
-        let lease = host.addresses.claim(record.address)?;
+        let lease = match record.address {
+            Some(address) => Some(host.addresses.claim(address)?),
+            None => None,
+        };
         let state = match &record.phase {
             Phase::Bound(tenancy) => {
                 VmState::Bound { node: tenancy.order.node, owner: tenancy.order.owner.clone() }
@@ -37,7 +40,12 @@ impl Vm {
         &self.record.uuid
     }
 
-    pub(super) fn new(host: Arc<Hypervisor>, dir: VmDir, record: Record, lease: Lease) -> Self {
+    pub(super) fn new(
+        host: Arc<Hypervisor>,
+        dir: VmDir,
+        record: Record,
+        lease: Option<Lease>,
+    ) -> Self {
         let instance = Instance::new(&host, dir, &record.uuid);
         Self { host, record, instance, _lease: lease }
     }

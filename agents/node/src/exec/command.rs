@@ -1,32 +1,36 @@
 //! Runs the command, once its node is ready.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use tokio::time::timeout;
-use topcluster_model::Exit;
+use topcluster_model::{Exit, PUBLISH_VARIABLE, SAVE_IMAGE_VARIABLE};
+use topcluster_protocol::guest::AGENT_PATH;
 use topcluster_protocol::staging::GuestEntrance;
 
 use super::error::ExecError;
-use super::job::{Job, spooled_script};
+use super::job::{Job, spooled_script, variable};
 use super::nodes::{KEEPER_VARIABLE, Stay};
 use super::options::Exec;
 use crate::additions::Additions;
 use crate::error::{Doing, tell};
-use crate::processes;
 use crate::relayed_signals::RelayedSignals;
-use crate::remote::{self, Attachment, Caller, Key, Run, Session};
+use crate::remote::{self, Attachment, Caller, Key, Published, Run, Session};
 use crate::steps::{Environment, locate_task};
+use crate::{own_image, processes};
 
 /// For the keeper to say why its VM has gone.
 const EXPLANATION_TIME: Duration = Duration::from_secs(30);
 
 /// Slurm hands a plug-in's options down in variables, where they would outrank `TOPCLUSTER_OS`.
 fn own_environment() -> Environment {
-    let is_option =
-        |name: &std::ffi::OsStr| name.to_string_lossy().contains("SPANK_OPTION_topcluster");
+    let is_option = |name: &std::ffi::OsStr| {
+        name.to_string_lossy().contains("SPANK_OPTION_topcluster")
+            || [SAVE_IMAGE_VARIABLE, PUBLISH_VARIABLE].iter().any(|it| name == *it)
+    };
     std::env::vars_os().filter(|(name, _)| !is_option(name)).collect()
 }
 
@@ -96,8 +100,48 @@ pub(super) async fn in_guest(
     let script =
         spooled_script(&options.words).map(read).transpose().doing("read the job's script")?;
     let run = Run { words: options.words.clone(), caller: Some(caller), script, ..Run::default() };
-    let attachment =
-        Attachment { passes_input: true, passes_terminal: true, signals: Some(signals()?) };
+    let mut published = Published::default();
+    if variable("SLURM_LOCALID").is_none_or(|id| id == "0") {
+        published.add(guest.clone(), &options.published())?;
+    }
+    let exit = call(run, guest, stay, true).await?;
+    match options.save_image.as_deref().filter(|_| job.is_first_task()) {
+        Some(file) => save_image(file, exit, guest, stay).await,
+        None => Ok(exit),
+    }
+}
+
+/// Returns the command's `exit`, unless that was a success and this is none.
+async fn save_image(
+    file: &Path,
+    exit: Exit,
+    guest: &GuestEntrance,
+    stay: &mut Stay,
+) -> Result<Exit, ExecError> {
+    if let Err(reason) = own_image::should_save(exit, io::stdin().is_terminal()) {
+        tell(reason);
+        return Ok(exit);
+    }
+    tell("saving the image");
+    // The guest is given the directory in which a command starts.
+    let caller = Caller::this_process(&Environment::new(), file.parent().unwrap_or(file).into());
+    let words = vec![AGENT_PATH.into(), "save-image".into(), file.into()];
+    let saved =
+        call(Run { words, caller: Some(caller), ..Run::default() }, guest, stay, false).await?;
+    Ok(if exit.code() == 0 { saved } else { exit })
+}
+
+async fn call(
+    run: Run,
+    guest: &GuestEntrance,
+    stay: &mut Stay,
+    has_input: bool,
+) -> Result<Exit, ExecError> {
+    let attachment = Attachment {
+        passes_input: has_input,
+        passes_terminal: has_input,
+        signals: Some(signals()?),
+    };
     let call = async {
         let connection =
             remote::connect(guest.address, &Key::new(&guest.secret), guest.rank).await?;

@@ -26,7 +26,13 @@ pub(crate) enum ExecError {
         "the job's nodes are in use with {}, and cannot have {} as well; give these to the whole job",
         describe(.has), describe(.wanted)
     )]
-    OtherSoftware { has: Software, wanted: Software },
+    OtherSoftware { has: Box<Software>, wanted: Box<Software> },
+    #[error("--save-image needs --root, since nobody else can change the system")]
+    SavesNothing,
+    #[error("cannot save the image in {}: it is no directory that you can write to", .0.display())]
+    NoPlaceForImage(PathBuf),
+    #[error("name a command to run")]
+    NoCommand,
     #[error("no nodes within {}: {cause}", humantime::format_duration(*.waited))]
     TimedOut { waited: Duration, cause: Obstacle },
     #[error(transparent)]
@@ -69,6 +75,7 @@ impl ExecError {
     pub(crate) fn exit_code(&self) -> u8 {
         match self {
             Self::NoJob | Self::FirstLine(_) | Self::Refused(_) | Self::OtherSoftware { .. } => 2,
+            Self::SavesNothing | Self::NoPlaceForImage(_) | Self::NoCommand => 2,
             _ if self.is_sites_fault() => TRY_AGAIN,
             _ => 1,
         }

@@ -46,6 +46,11 @@ impl Job {
         Some(Self { scheduler, claim, is_task, is_script })
     }
 
+    /// Of the tasks of a step, only this one speaks for all.
+    pub(super) fn is_first_task(&self) -> bool {
+        variable("SLURM_PROCID").is_none_or(|id| id == "0")
+    }
+
     /// The shell of `salloc` runs where it was typed.
     pub(super) fn is_elsewhere(&self) -> bool {
         self.scheduler == SchedulerKind::Slurm && variable("SLURMD_NODENAME").is_none()

@@ -16,12 +16,13 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::process::Child;
 use tokio::time::timeout;
-use topcluster_model::{SchedulerKind, Software};
+use topcluster_model::SchedulerKind;
 use topcluster_protocol::adoption::Adoption;
 use topcluster_protocol::allocation::apart_option;
 use topcluster_protocol::node::TOKEN_VARIABLE;
 
 use super::job::{Job, variable};
+use super::options::ask_for_nothing;
 use crate::own_command::OwnCommand;
 use crate::processes::Process;
 
@@ -149,10 +150,7 @@ fn other_pbs_hosts(token: &str) -> io::Result<Vec<Vec<OsString>>> {
 /// The process gets none of the command's signals, and keeps none of its pipes open.
 fn detached(words: &[OsString], token: &str) -> Command {
     let mut command = OwnCommand(words.into()).with(&[]);
-    command
-        .env(TOKEN_VARIABLE, token)
-        .env_remove(Software::OS_VARIABLE)
-        .env_remove(Software::APP_VARIABLE);
+    ask_for_nothing(command.env(TOKEN_VARIABLE, token));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let open = Vec::from_iter(open.filter_map(|it| it.file_name().to_str()?.parse::<i32>().ok()));

@@ -16,7 +16,7 @@ use super::error::{ExecError, Obstacle};
 use super::job::{Job, variable};
 use super::keepers::Keepers;
 use super::options::Exec;
-use crate::error::Doing;
+use crate::error::{Doing, tell};
 use crate::own_command::OwnCommand;
 use crate::visit::{self, Entrance, Visit, Welcome};
 
@@ -124,8 +124,20 @@ impl Search<'_> {
         let arrival =
             Visit::Arrive { software: software.clone(), task, is_script: self.job.is_script };
         let _ = keeper.send(arrival).await;
+        let speaks = self.job.is_first_task();
+        let welcome = async {
+            loop {
+                match keeper.next().await {
+                    Some(Ok(Welcome::Progress(line))) if speaks => {
+                        tell(format_args!("image: {line}"))
+                    }
+                    Some(Ok(Welcome::Progress(_))) => {}
+                    welcome => return welcome,
+                }
+            }
+        };
         let welcome = tokio::select! {
-            welcome = keeper.next() => welcome,
+            welcome = welcome => welcome,
             cause = self.lose_patience() => return Ok(Err(cause)),
         };
         match welcome {
@@ -135,7 +147,7 @@ impl Search<'_> {
                 Ok(Ok((Stay { keeper, socket: socket.into(), keepers }, entrance)))
             }
             Some(Ok(Welcome::Refused(has))) => {
-                Err(ExecError::OtherSoftware { has, wanted: software })
+                Err(ExecError::OtherSoftware { has: has.into(), wanted: software.into() })
             }
             Some(Ok(Welcome::Failed(failure))) => Err(failure.into()),
             // Keepers of our own that have gone without a word would go again.

@@ -8,17 +8,51 @@ use std::time::Duration;
 
 use clap::parser::ValueSource;
 use clap::{Args, Command, FromArgMatches};
-use topcluster_model::Software;
+use topcluster_model::setup::ENTRYPOINT_COMMAND;
+use topcluster_model::{
+    BadImageSource, ImageSource, PUBLISH_VARIABLE, SAVE_IMAGE_VARIABLE, Software, published_ports,
+};
 use topcluster_protocol::adoption::DEFAULT_HOST_SOCKET;
+
+use super::error::ExecError;
 
 /// As much of a script's first line as Linux reads.
 const INTERPRETER_LINE_BYTES: u64 = 256;
 
+// Under these names, clap takes each for one value.
+type MaybeImage = Option<ImageSource>;
+type Ports = Vec<u16>;
+
+/// An empty value takes back an inherited image.
+fn image(text: &str) -> Result<MaybeImage, BadImageSource> {
+    let image: MaybeImage = (!text.trim().is_empty()).then(|| text.parse()).transpose()?;
+    Ok(image.map(|image| image.within(&std::env::current_dir().unwrap_or_default())))
+}
+
 #[derive(Clone, Args)]
 pub struct Exec {
-    /// The operating system, such as debian-13
-    #[arg(long, env = Software::OS_VARIABLE)]
+    /// The operating system, such as debian-13 [default: $TOPCLUSTER_OS]
+    #[arg(long, overrides_with = "image")]
     os: Option<String>,
+    /// Your own image: docker://NAME, oci-archive:FILE, docker-archive:FILE or FILE.sif [default: $TOPCLUSTER_IMAGE]
+    #[arg(long, overrides_with = "os", value_parser = image, value_name = "IMAGE")]
+    image: Option<MaybeImage>,
+    /// Run as root in a VM [default: $TOPCLUSTER_ROOT]
+    #[arg(long)]
+    root: bool,
+    /// When the command has succeeded, write the VM's system to an OCI archive; needs --root
+    #[arg(long, env = SAVE_IMAGE_VARIABLE, value_name = "FILE")]
+    pub(super) save_image: Option<PathBuf>,
+    /// Serve this port of the VM on its host while the command runs; may be repeated
+    #[arg(long, env = PUBLISH_VARIABLE, value_parser = published_ports, value_name = "PORT,...")]
+    publish: Vec<Ports>,
+    // These count only if neither `os` nor `image` is given.
+    #[arg(long, env = Software::OS_VARIABLE, hide = true)]
+    default_os: Option<String>,
+    #[arg(long, env = Software::IMAGE_VARIABLE, hide = true, value_parser = image)]
+    default_image: Option<MaybeImage>,
+    #[arg(long, env = Software::ROOT_VARIABLE, hide = true)]
+    default_root: Option<String>,
     /// An application, such as blast/2.12; may be repeated
     #[arg(long, env = Software::APP_VARIABLE, value_name = "NAME[/VERSION]")]
     app: Vec<String>,
@@ -37,13 +71,50 @@ pub struct Exec {
     /// A working directory that only guests have
     #[arg(long, hide = true)]
     pub(super) guest_directory: Option<OsString>,
-    #[arg(required_unless_present = "check", trailing_var_arg = true, value_name = "COMMAND")]
+    /// What to run [default: the image's entry point]
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub(super) words: Vec<OsString>,
 }
 
 impl Exec {
     pub fn software(&self) -> Software {
-        Software::new(self.os.as_deref(), self.app.iter().map(String::as_str))
+        let (os, image) = match (&self.os, &self.image) {
+            (None, None) => (&self.default_os, &self.default_image),
+            given => given,
+        };
+        let software = Software::new(os.as_deref(), self.app.iter().map(String::as_str));
+        let root = self.root || self.default_root.as_deref().is_some_and(Software::means_root);
+        Software { root, ..software.with_image(image.clone().flatten()) }
+    }
+
+    pub(super) fn published(&self) -> Ports {
+        self.publish.concat()
+    }
+
+    /// The options that ask another `exec` for the same.
+    pub(super) fn repeated(&self) -> Vec<OsString> {
+        let ports = self.published().into_iter().map(|port| format!("--publish={port}"));
+        let saved = self.save_image.iter().flat_map(|file| ["--save-image".into(), file.into()]);
+        self.software().options().into_iter().chain(ports).map(Into::into).chain(saved).collect()
+    }
+
+    /// Refuses what would fail only after the command has run.
+    pub(super) fn completed(mut self) -> Result<Self, ExecError> {
+        let software = self.software();
+        if self.words.is_empty() {
+            software.image.as_ref().ok_or(ExecError::NoCommand)?;
+            self.words.push(ENTRYPOINT_COMMAND.into());
+        }
+        if let Some(file) = &mut self.save_image {
+            *file = std::path::absolute(&file).unwrap_or_default();
+            let directory = file.with_file_name("");
+            if !software.root {
+                return Err(ExecError::SavesNothing);
+            } else if nix::unistd::access(&directory, nix::unistd::AccessFlags::W_OK).is_err() {
+                return Err(ExecError::NoPlaceForImage(directory));
+            }
+        }
+        Ok(self)
     }
 
     /// Takes on the first line of a script that would start `exec` again. Its options come last,
@@ -59,11 +130,23 @@ impl Exec {
         if matches.value_source("wait") == Some(ValueSource::CommandLine) {
             self.wait = line.wait;
         }
-        self.os = line.os.or(self.os);
+        if line.os.is_some() || line.image.is_some() {
+            (self.os, self.image) = (line.os, line.image);
+        }
+        self.root |= line.root;
+        self.save_image = line.save_image.or(self.save_image);
+        self.publish.extend(line.publish);
         self.app.extend(line.app);
         let shell = (line.words.len() == 1).then(|| "/bin/bash".into());
         self.words.splice(..0, shell.into_iter().chain(line.words));
         Ok(self)
+    }
+}
+
+/// Keeps the plug-in from taking a step of our own into a VM.
+pub(super) fn ask_for_nothing(command: &mut std::process::Command) {
+    for name in Software::VARIABLES.into_iter().chain([SAVE_IMAGE_VARIABLE, PUBLISH_VARIABLE]) {
+        command.env_remove(name);
     }
 }
 
@@ -120,6 +203,7 @@ mod tests {
         let path = script.path().to_str().unwrap();
         for (line, software, interpreter) in [
             ("", "--os=a --app=x", "/bin/bash"),
+            ("--image /b.sif --root", "--app=x --image=/b.sif --root", "/bin/bash"),
             ("--os b --app y -- python3 -u\r", "--os=b --app=x,y", "python3 -u"),
         ] {
             std::fs::write(path, format!("#!/usr/bin/topcluster exec {line}\nbody\n")).unwrap();

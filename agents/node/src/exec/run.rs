@@ -5,12 +5,12 @@ use std::io::{IsTerminal, stdin, stdout};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use topcluster_model::{Exit, Software};
+use topcluster_model::Exit;
 use topcluster_protocol::adoption::{Answer, Request};
 
 use super::error::ExecError;
 use super::job::Job;
-use super::options::Exec;
+use super::options::{Exec, ask_for_nothing};
 use super::{command, nodes};
 use crate::error::{Cannot, Doing, tell};
 use crate::own_command::OwnCommand;
@@ -40,7 +40,7 @@ async fn run(options: Exec, job: &Job, agent: &OwnCommand) -> Result<Exit, ExecE
     if job.is_elsewhere() {
         return Err(go_to_first_host(&options, agent).into());
     }
-    let options = options.with_first_line()?;
+    let options = options.with_first_line()?.completed()?;
     let (mut stay, entrance) = nodes::obtain(&options, job, agent).await?;
     let exit = match &entrance {
         Entrance::Host(additions) => command::on_host(&options, job, additions, &stay).await?,
@@ -58,9 +58,9 @@ fn go_to_first_host(options: &Exec, agent: &OwnCommand) -> Cannot {
     srun.args(["--job-name=exec", "--overlap", "--whole", "--export=ALL", "--mpi=none"]);
     srun.args(["--nodes=1", "--ntasks=1", "--relative=0"]);
     srun.args((stdin().is_terminal() && stdout().is_terminal()).then_some("--pty"));
-    srun.env_remove(Software::OS_VARIABLE).env_remove(Software::APP_VARIABLE);
+    ask_for_nothing(&mut srun);
     srun.args(&agent.0).args(["exec", "--host-socket"]).arg(&options.host_socket);
-    srun.arg(format!("--wait={}s", options.wait.as_secs())).args(options.software().options());
+    srun.arg(format!("--wait={}s", options.wait.as_secs())).args(options.repeated());
     let Err(error) =
         Err::<Infallible, _>(srun.arg("--").args(&options.words).exec()).doing("run srun");
     error

@@ -9,7 +9,9 @@ use topcluster_protocol::guest::Account;
 
 use super::error::GuestError;
 use super::etc;
+use crate::account_file::Edit;
 use crate::error::{Cannot, Doing};
+use crate::own_image::Accounts;
 
 const PASSWD: &str = "/etc/passwd";
 const GROUP: &str = "/etc/group";
@@ -22,6 +24,8 @@ pub(super) struct Owner {
     pub(super) groups: Vec<u32>,
     pub(super) home: PathBuf,
     pub(super) shell: &'static str,
+    /// The job's processes are root's, and have only the owner's name and home.
+    pub(super) is_root: bool,
     /// The outermost directory that was made for the home, unless that is shared.
     made: Option<PathBuf>,
     passwd: Edit,
@@ -29,7 +33,11 @@ pub(super) struct Owner {
 }
 
 impl Owner {
-    pub(super) fn create(account: Account, shared: &[PathBuf]) -> Result<Self, GuestError> {
+    pub(super) fn create(
+        account: Account,
+        shared: &[PathBuf],
+        is_root: bool,
+    ) -> Result<Self, GuestError> {
         let Account { name, uid, groups, home } = account;
         let is_shared = shared.iter().any(|directory| home.starts_with(directory));
         let home = if is_shared { home } else { choose_home(home, &name, uid) };
@@ -45,12 +53,16 @@ impl Owner {
 
         let made = (!is_shared).then(|| make_home(&home, uid, gid)).transpose();
         let made = made.doing(format_args!("create {home_text}"))?;
-        let passwd =
-            Edit::make(PASSWD, vec![format!("{name}:*:{uid}:{gid}::{home_text}:{shell}")])?;
+        let passwd = edit(PASSWD, vec![format!("{name}:*:{uid}:{gid}::{home_text}:{shell}")])?;
         let lines = groups.iter().map(|(group, gid)| format!("{group}:*:{gid}:{name}"));
-        let group = Edit::make(GROUP, lines.collect())?;
+        let group = edit(GROUP, lines.collect())?;
         let groups = groups.iter().map(|(_, gid)| *gid).collect();
-        Ok(Self { name, uid, gid, groups, home, shell, made, passwd, group })
+        if is_root {
+            let accounts =
+                Accounts(vec![(PASSWD.into(), passwd.clone()), (GROUP.into(), group.clone())]);
+            accounts.keep().doing("note the changes to the account files")?;
+        }
+        Ok(Self { name, uid, gid, groups, home, shell, is_root, made, passwd, group })
     }
 
     pub(super) fn remove(&self) -> Result<(), Cannot> {
@@ -89,57 +101,14 @@ fn make_home(home: &Path, uid: u32, gid: u32) -> io::Result<PathBuf> {
     Ok(outermost.into())
 }
 
-/// Lines added to `passwd` or `group`. They go first, so that a look-up by an id that the image
-/// also uses finds them, and the image's entries of the same names are set aside.
-#[derive(Clone)]
-struct Edit {
-    added: Vec<String>,
-    set_aside: Vec<String>,
-}
-
-impl Edit {
-    fn make(path: &str, added: Vec<String>) -> Result<Self, Cannot> {
-        let (edit, text) = Self::apply(&etc::read(path)?, added);
-        etc::write(path, &text).and(Ok(edit))
-    }
-
-    fn apply(text: &str, added: Vec<String>) -> (Self, String) {
-        let clashes = |line: &&str| added.iter().any(|ours| name_in(ours) == name_in(line));
-        let (set_aside, kept): (Vec<_>, Vec<_>) = text.lines().partition(clashes);
-        let text = join(added.iter().map(String::as_str).chain(kept));
-        (Self { set_aside: set_aside.into_iter().map(Into::into).collect(), added }, text)
-    }
-
-    fn undo(&self, text: &str) -> String {
-        let is_ours = |line: &str| self.added.iter().any(|ours| name_in(ours) == name_in(line));
-        let others = text.lines().filter(|line| !is_ours(line));
-        join(others.chain(self.set_aside.iter().map(String::as_str)))
-    }
-}
-
-fn name_in(line: &str) -> &str {
-    line.split_once(':').map_or(line, |(name, _)| name)
-}
-
-fn join<'a>(lines: impl Iterator<Item = &'a str>) -> String {
-    lines.flat_map(|line| [line, "\n"]).collect()
+fn edit(path: &str, added: Vec<String>) -> Result<Edit, Cannot> {
+    let (edit, text) = Edit::apply(&etc::read(path)?, added);
+    etc::write(path, &text).and(Ok(edit))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_owner_wins_a_clash_of_name_or_id_until_the_job_ends() {
-        let image = "root:x:0:\nusers:x:100:\nstaff:x:50:\n";
-        let (edit, bound) = Edit::apply(image, vec!["staff:*:100:alice".into()]);
-        assert_eq!(bound, "staff:*:100:alice\nroot:x:0:\nusers:x:100:\n");
-
-        let after_an_install = format!("{bound}postgres:x:104:\n");
-        let wiped = edit.undo(&after_an_install);
-        assert_eq!(wiped, "root:x:0:\nusers:x:100:\npostgres:x:104:\nstaff:x:50:\n");
-        assert_eq!(edit.undo(&wiped), wiped);
-    }
 
     #[test]
     fn a_directory_of_the_image_is_never_a_home() {

@@ -21,9 +21,9 @@ use topcluster_protocol::{serial_link, ticks};
 use super::error::GuestError;
 use super::host::Host;
 use super::machine::{self, Machine};
-use super::network;
 use super::port::Port;
 use super::tenancy::Tenancy;
+use super::{network, overlay};
 use crate::error::Doing;
 use crate::own_command::OwnCommand;
 use crate::processes::oom_kills;
@@ -31,6 +31,7 @@ use crate::processes::oom_kills;
 const OOM_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) async fn serve(agent: OwnCommand) -> Result<u8, GuestError> {
+    let unusable = overlay::enter().err().map(|error| error.to_string());
     let port = Port::open().await?;
     let machine = Machine::prepare()?;
     network::connect_once()?;
@@ -41,7 +42,7 @@ pub(crate) async fn serve(agent: OwnCommand) -> Result<u8, GuestError> {
         })
         .doing(format_args!("listen on {RUNNER_SOCKET}"))?;
     let (host, mut outgoing) = Host::new();
-    host.send(GuestToHost::Booted);
+    host.send(unusable.map_or(GuestToHost::Booted, |reason| GuestToHost::Failed { reason }));
 
     let (mut sink, mut incoming) = serial_link::<_, HostToGuest, GuestToHost>(port).split();
     let write = async {

@@ -20,6 +20,8 @@ pub(crate) enum GuestError {
     InstallCutShort,
     #[error("an admin had a shell in it, and may have changed it")]
     AdminEntered,
+    #[error("its job has changed the files of its image")]
+    ImageChanged,
     #[error("the enrolment script failed ({status}): {output}")]
     Enrolment { status: std::process::ExitStatus, output: String },
     #[error(transparent)]

@@ -10,6 +10,7 @@ mod host;
 mod key_disk;
 mod machine;
 mod network;
+mod overlay;
 mod port;
 mod tenancy;
 mod wipe;

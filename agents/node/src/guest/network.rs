@@ -21,7 +21,8 @@ pub(super) fn configure(network: Option<&Network>) -> Result<(), GuestError> {
     let control = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
         .doing("open a socket")?;
     Interface { control: &control, name: "lo" }.raise().doing("bring up lo")?;
-    let Some(Network { address, prefix_length, gateway, name_servers }) = network else {
+    let Some(Network { address, prefix_length, gateway, name_servers, search, mtu }) = network
+    else {
         return Ok(());
     };
     let name = first_ethernet().ok_or(GuestError::NoInterface)?;
@@ -30,10 +31,16 @@ pub(super) fn configure(network: Option<&Network>) -> Result<(), GuestError> {
     ethernet
         .set(libc::SIOCSIFADDR, *address)
         .and_then(|()| ethernet.set(libc::SIOCSIFNETMASK, mask.into()))
+        .and_then(|()| {
+            mtu.map_or(Ok(()), |mtu| {
+                ethernet.request(libc::SIOCSIFMTU, RequestValue { ifru_mtu: mtu.into() })
+            })
+        })
         .and_then(|()| ethernet.raise())
         .doing(format_args!("give {name} the address {address}/{prefix_length}"))?;
     route_by_default(&control, *gateway).doing("set the default route")?;
-    let servers: String = name_servers.iter().map(|ip| format!("nameserver {ip}\n")).collect();
+    let mut servers: String = name_servers.iter().map(|ip| format!("nameserver {ip}\n")).collect();
+    servers.extend((!search.is_empty()).then(|| format!("search {}\n", search.join(" "))));
     Ok(etc::write("/etc/resolv.conf", &servers)?)
 }
 

@@ -18,12 +18,12 @@ use super::disk::Disk;
 use super::error::GuestError;
 use super::host::Host;
 use super::worker::{self, Event, Worker, WorkerId, Workers};
-use super::{enrolment, etc, wipe};
+use super::{enrolment, etc, overlay, wipe};
 use crate::error::{Cannot, Doing};
 use crate::own_command::OwnCommand;
-use crate::share::Mounts;
-use crate::stand_in;
+use crate::share::{Holder, Mounts, may_cover};
 use crate::sync::lock;
+use crate::{own_image, stand_in};
 
 pub(super) struct Tenancy {
     pub(super) node: NodeId,
@@ -70,19 +70,40 @@ struct Run {
 }
 
 impl Tenancy {
-    pub(super) fn begin(tenant: Tenant, host: Host, agent: OwnCommand) -> Result<Self, GuestError> {
+    pub(super) fn begin(
+        mut tenant: Tenant,
+        host: Host,
+        agent: OwnCommand,
+    ) -> Result<Self, GuestError> {
         let mut workers = Workers::new();
         workers.background(async {
             // `Bound` goes out first.
             tokio::task::yield_now().await;
             Event::Bound
         });
+        if own_image::is_in_use() {
+            // A container image may keep its files anywhere, and the job's own directories come later.
+            tenant
+                .shares
+                .iter_mut()
+                .for_each(|shares| shares.directories.retain(|it| may_cover(it)));
+            if tenant.root {
+                overlay::open_to_root().doing("give the job's image to root")?;
+            }
+        }
         let shared = tenant.shares.as_ref().map_or(&[][..], |shares| &shares.directories);
-        let (owner, to_host) = (Owner::create(tenant.owner, shared)?, host.clone());
+        let (owner, to_host) = (Owner::create(tenant.owner, shared, tenant.root)?, host.clone());
         let lost = move |reason| to_host.send(GuestToHost::Failed { reason });
         Ok(Self {
             node: tenant.node,
-            mounts: Arc::new(Mounts::of(tenant.shares, (owner.uid, owner.gid), lost)?.into()),
+            mounts: Arc::new(
+                Mounts::of(
+                    tenant.shares,
+                    Holder { uid: owner.uid, gid: owner.gid, is_root: owner.is_root },
+                    lost,
+                )?
+                .into(),
+            ),
             sharing: HashSet::new(),
             disk: Disk::new(),
             owner,
@@ -351,12 +372,10 @@ impl Tenancy {
         let others = others.map(|(_, peer)| (peer.name.as_str(), peer.address));
         // The scheduler's commands name hosts, and a job means its VMs on them by those names.
         let guests = launch.peers.iter().filter(|peer| peer.name != peer.host && !is_registered);
-        let mut hosts = Vec::from_iter(guests.map(|peer| (peer.host.as_str(), peer.address)));
-        hosts.dedup_by_key(|(host, _)| *host);
-        let submitter = launch.submit_host.iter().map(|(name, address)| (name.as_str(), *address));
-        let submitter =
-            Vec::from_iter(submitter.filter(|(name, _)| hosts.iter().all(|it| it.0 != *name)));
-        etc::add_hosts(others.chain(hosts).chain(submitter))?;
+        let hosts = guests.map(|peer| (peer.host.as_str(), peer.address));
+        let known = launch.known_hosts.iter().map(|(name, address)| (name.as_str(), *address));
+        let mut named = HashSet::new();
+        etc::add_hosts(others.chain(hosts).chain(known).filter(|(name, _)| named.insert(*name)))?;
         stand_in::link(&launch, is_registered).doing("link the scheduler's commands")?;
         if launch.awaits_inner_job {
             self.run.waiting = Some(launch);

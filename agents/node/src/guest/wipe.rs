@@ -11,7 +11,7 @@ use nix::unistd::{Pid, getpid};
 
 use super::account::Owner;
 use super::error::GuestError;
-use super::{enrolment, etc};
+use super::{enrolment, etc, overlay};
 use crate::error::{Cannot, Doing};
 use crate::processes::Process;
 use crate::share::Mounts;
@@ -42,6 +42,9 @@ pub(super) fn everything_of(owner: &Owner, mounts: &mut Mounts) -> Result<(), Gu
     remove_ipc_objects()?;
     owner.remove()?;
     etc::forget_hosts()?;
+    if crate::own_image::is_in_use() {
+        overlay::check_unchanged(owner.uid)?;
+    }
     nix::unistd::sync();
     Ok(())
 }

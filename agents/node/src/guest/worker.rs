@@ -17,9 +17,7 @@ use topcluster_protocol::link;
 use topcluster_protocol::node::{AgentToWorker, NodeOrder, NodeReport, WorkerToAgent};
 
 use super::account::Owner;
-use crate::steps::DEFAULT_PATH;
-
-const ROOT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+use crate::steps::{DEFAULT_PATH, ROOT_PATH};
 
 /// Makes a command run as the owner, or else as root, with nothing of the agent's: no variable,
 /// no session and no shield from the OOM killer.
@@ -32,7 +30,14 @@ pub(super) fn child(mut command: Command, owner: Option<&Owner>) -> tokio::proce
             .env("HOME", &owner.home),
         None => command.envs([("PATH", ROOT_PATH), ("USER", "root"), ("HOME", "/root")]),
     };
-    let ids = owner.map(|owner| {
+    if let Some(owner) = owner.filter(|owner| owner.is_root) {
+        command.env("SUDO_USER", &owner.name);
+        command.envs(
+            [("SUDO_UID", owner.uid), ("SUDO_GID", owner.gid)]
+                .map(|(name, id)| (name, id.to_string())),
+        );
+    }
+    let ids = owner.filter(|owner| !owner.is_root).map(|owner| {
         (owner.uid, owner.gid, owner.groups.iter().copied().map(Gid::from).collect::<Vec<_>>())
     });
     let detach = move || {

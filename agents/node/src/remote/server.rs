@@ -1,6 +1,6 @@
 //! Connections between the processes of one job.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,10 +30,17 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) async fn bind(address: IpAddr, key: Key, rank: u32) -> Result<Self, Cannot> {
-        let action = format!("listen on {address} for the job's commands");
-        let listener = TcpListener::bind((address, 0)).await.doing(&action)?;
-        let port = listener.local_addr().doing(&action)?.port();
+    pub(crate) async fn bind(address: SocketAddr, key: Key, rank: u32) -> Result<Self, Cannot> {
+        let listener = TcpListener::bind(address).await;
+        Self::on(
+            listener.doing(format_args!("listen on {address} for the job's commands"))?,
+            key,
+            rank,
+        )
+    }
+
+    pub(crate) fn on(listener: TcpListener, key: Key, rank: u32) -> Result<Self, Cannot> {
+        let port = listener.local_addr().doing("find a listener's port")?.port();
         Ok(Self { listener, port, key, rank })
     }
 

@@ -22,12 +22,18 @@ pub(super) const PMI: u32 = 3;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Frame {
-    // One of these three opens a connection.
+    // One of these four opens a connection.
     Run(Box<Run>),
     /// From a keeper. The guest may use the connection the other way, for one of the host's commands.
     Offer,
     /// From a keeper: the adopted job is over.
     Conclude(Exit),
+    /// From a host: all that follows is a client's conversation with this port of the guest.
+    Forward {
+        port: u16,
+        /// The client came to the host's loopback, and so reaches the guest's.
+        is_local: bool,
+    },
 
     Data(u32, Bytes),
     End(u32),

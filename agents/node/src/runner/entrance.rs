@@ -1,6 +1,7 @@
 //! Receives a job's commands on one of its nodes: from the other nodes, and in a guest from the host.
 
 use std::ffi::{OsStr, OsString};
+use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -33,6 +34,7 @@ pub(super) struct Entrance {
     pub(super) private: PathBuf,
     pub(super) memory_advice: Option<String>,
     pub(super) oom_kills_told: AtomicU64,
+    pub(super) address: IpAddr,
     pub(super) offers: Offers,
 }
 
@@ -60,6 +62,9 @@ impl Entrance {
                 let _ = self.offers.sender.send(connection.into_inner()).await;
             }
             Some(Ok(Frame::Conclude(exit))) => self.node.conclude(exit),
+            Some(Ok(Frame::Forward { port, is_local })) => {
+                let _ = remote::forward(connection, self.address, port, is_local).await;
+            }
             _ => {}
         }
     }

@@ -25,8 +25,19 @@ pub(super) fn additions(
     allocation: &Allocation,
     rsh_files: &RshFiles,
     private: &Path,
+    of_image: Vec<EnvChange>,
 ) -> io::Result<Additions> {
-    let (modules, mut changes) = (private.join("modules"), launch.environment.clone());
+    let (modules, mut changes) = (private.join("modules"), of_image);
+    if launch.software.root {
+        // As `sudo` sets them. By these, git trusts the owner's repositories.
+        let of_sudo = std::env::vars().filter(|(name, _)| name.starts_with("SUDO_"));
+        changes.extend(of_sudo.map(|(name, value)| EnvChange::Set { name, value }));
+    }
+    if launch.software.root && launch.software.image.is_none() {
+        let value = "/usr/local/sbin:/usr/sbin:/sbin".into();
+        changes.push(EnvChange::Prepend { name: "PATH".into(), value });
+    }
+    changes.extend_from_slice(&launch.environment);
     for file in launch.modules.iter().map(|label| modules.join(label)) {
         fs::create_dir_all(file.with_file_name(""))?;
         fs::write(file, "#%Module\n")?;

@@ -6,6 +6,7 @@ use topcluster_protocol::node::ShareRefusal;
 
 use crate::error::Cannot;
 use crate::steps::PlanError;
+use crate::uplink::CallError;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum JobError {
@@ -26,6 +27,8 @@ pub(super) enum JobError {
     Plan { action: &'static str, cause: PlanError },
     #[error("the payload ended with the code {code}, but: {failures}")]
     Results { code: u8, failures: String },
+    #[error(transparent)]
+    NotPublished(CallError),
     #[error("the job was ended")]
     Ended,
 }

@@ -232,6 +232,10 @@ impl Runner {
                         return exit;
                     }
                     AgentToWorker::Adopted(_) => None,
+                    AgentToWorker::Progress(line) => {
+                        node.news.send_replace(line);
+                        None
+                    }
                     AgentToWorker::Hosting => {
                         self.has_vms = true;
                         listener.watch_steps();

@@ -246,7 +246,9 @@ impl HostCommands {
 
     fn exec_line(&self, software: &Software) -> Vec<u8> {
         let own = self.node.agent.0.iter().cloned().chain(["exec".into()]);
-        let words = own.chain(software.options().into_iter().map(Into::into)).chain(["-- ".into()]);
+        // The line cannot quote a file's name, which the job's variables carry as well.
+        let options = software.options().into_iter().filter(|it| !it.contains(char::is_whitespace));
+        let words = own.chain(options.map(Into::into)).chain(["-- ".into()]);
         Vec::from_iter(words).join(OsStr::new(" ")).into_vec()
     }
 

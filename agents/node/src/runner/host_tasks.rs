@@ -14,7 +14,9 @@ use topcluster_protocol::staging::{FileHeader, HostTask, TaskFailure, is_permitt
 use topcluster_transfer::{FileStream, is_transient};
 
 use crate::chunks::{next_piece, pieces};
+use crate::error::Cannot;
 use crate::overflow;
+use crate::remote::Published;
 use crate::sync::lock;
 use crate::uplink::Uplink;
 
@@ -22,6 +24,7 @@ pub(super) struct HostTasks {
     keeper_token: String,
     answers: Replies,
     transfer: Option<SyncSender<(u64, HostTask)>>,
+    published: Published,
 }
 
 #[derive(Clone)]
@@ -39,7 +42,12 @@ struct TransferThread {
 
 impl HostTasks {
     pub(super) fn new(uplink: Uplink, keeper_token: String) -> Self {
-        Self { keeper_token, answers: Replies { uplink, latest: Arc::default() }, transfer: None }
+        Self {
+            keeper_token,
+            answers: Replies { uplink, latest: Arc::default() },
+            transfer: None,
+            published: Published::default(),
+        }
     }
 
     pub(super) fn take(&mut self, call: u64, task: HostTask) {
@@ -53,6 +61,15 @@ impl HostTasks {
                     uplink.report(NodeReport::HostTaskDone { call, outcome });
                 }
             });
+            return;
+        }
+        if let HostTask::Publish(guest, ports) = task {
+            let failure =
+                |error: Cannot| TaskFailure { message: error.to_string(), is_transient: false };
+            let published = self.published.add(*guest, &ports).map(|()| Bytes::new());
+            if let Ok(outcome) = pack(&published.map_err(failure)) {
+                self.answers.uplink.report(NodeReport::HostTaskDone { call, outcome });
+            }
             return;
         }
         let mut latest = lock(&self.answers.latest);

@@ -72,7 +72,14 @@ mod tests {
     fn only_whole_names_of_vms_become_their_hosts() {
         let peer = |name: &str, host: &str| {
             let (name, host) = (name.into(), host.into());
-            Peer { name, host, address: [10, 0, 0, 1].into(), cores: 1, kind: NodeKind::Virtual }
+            Peer {
+                name,
+                host,
+                address: [10, 0, 0, 1].into(),
+                cores: 1,
+                router: None,
+                kind: NodeKind::Virtual,
+            }
         };
         let peers = [peer("s-vm1", "n1"), peer("s-vm2", "n2")];
         for (given, expected) in [

@@ -11,7 +11,8 @@ use tokio::time::{sleep, timeout};
 use topcluster_addl::Plan;
 use topcluster_model::{Exit, Stream};
 use topcluster_protocol::node::{Call, Launch, NodeReport};
-use topcluster_protocol::staging::GuestEntrance;
+use topcluster_protocol::router::ENTRANCE_PORT;
+use topcluster_protocol::staging::{GuestEntrance, HostTask};
 
 use super::directory::JobDirectory;
 use super::entrance::{Entrance, Offers};
@@ -30,7 +31,7 @@ use crate::overflow::{Destination, Overflow};
 use crate::processes::{self, GRACE, Spared};
 use crate::remote::{self, Key, RshFiles};
 use crate::steps::{Arrival, ExecContext, Surroundings};
-use crate::{stand_in, visit};
+use crate::{own_image, stand_in, visit};
 
 /// A `stop` action that hangs must not keep the node for ever.
 const STOP_LIMIT: Duration = Duration::from_secs(300);
@@ -117,8 +118,15 @@ impl<'a> Job<'a> {
         if let Some(mask) = setup.script.as_ref().and_then(|script| script.umask) {
             umask(Mode::from_bits_truncate(mask & 0o077));
         }
-        let additions = environment::additions(&launch, allocation, &rsh_files, &directory.private)
-            .doing("write the job's modulefiles")?;
+        let of_image = match launch.software.image {
+            Some(_) => {
+                own_image::changes(&node.processes).await.doing("read the image's variables")?
+            }
+            None => Vec::new(),
+        };
+        let additions =
+            environment::additions(&launch, allocation, &rsh_files, &directory.private, of_image)
+                .doing("write the job's modulefiles")?;
         let mut environment =
             environment::of_job(&launch, allocation, &additions, &rsh_files, &working);
         if let Some(threads) = setup.spmd.and_then(|spmd| spmd.threads) {
@@ -145,12 +153,14 @@ impl<'a> Job<'a> {
             private: directory.private.clone(),
             memory_advice: launch.memory_advice.clone(),
             oom_kills_told: 0.into(),
+            address: peer.address,
             offers: Offers::default(),
         });
         let (mut server, mut port) = (JoinSet::new(), 0);
         if launch.peers.len() > 1 || node.is_guest() {
+            let address = (peer.address, launch.entrance.map_or(0, |_| ENTRANCE_PORT)).into();
             let (listener, entrance) =
-                (remote::Server::bind(peer.address, key, rank).await?, entrance.clone());
+                (remote::Server::bind(address, key, rank).await?, entrance.clone());
             port = listener.port;
             server.spawn(listener.serve(move |connection| entrance.receive(connection)));
         }
@@ -186,6 +196,7 @@ impl<'a> Job<'a> {
         if node.ending.borrow().is_some() {
             return Err(JobError::Ended);
         }
+        self.publish().await?;
         self.open_entrance()?;
         if launch.job.is_adopted() {
             return Ok(self.await_conclusion().await);
@@ -223,10 +234,33 @@ impl<'a> Job<'a> {
                 visit::listen(stand_in::SOCKET).doing("listen for the scheduler's commands")?;
             let cores = peers.iter().map(|peer| peer.cores as usize).sum();
             self.server.spawn(stand_in::serve_turns(cores).doing("listen for the job's steps")?);
-            let address = (peers[rank as usize].address, self.port).into();
-            let here =
-                GuestEntrance { rank, address, secret: launch.secret.clone(), software, peers };
+            let here = self.guest_entrance();
             self.server.spawn(self.entrance.clone().serve_stand_ins(listener, here));
+        }
+        Ok(())
+    }
+
+    fn guest_entrance(&self) -> GuestEntrance {
+        let Launch { job, rank, secret, software, peers, entrance, .. } = &*self.launch;
+        GuestEntrance {
+            job: Some(*job),
+            rank: *rank,
+            address: entrance.unwrap_or((self.entrance.address, self.port).into()),
+            secret: secret.clone(),
+            software: software.clone(),
+            peers: peers.clone(),
+        }
+    }
+
+    /// Each host serves the ports of its first VM. On bare metal they are the host's already.
+    async fn publish(&self) -> Result<(), JobError> {
+        let (node, Launch { rank, peers, payload, .. }) = (self.node, &*self.launch);
+        let host = peers.get(*rank as usize).map(|here| &here.host);
+        let is_first = peers.iter().position(|it| Some(&it.host) == host) == Some(*rank as usize);
+        if node.is_guest() && is_first && !payload.setup.publish.is_empty() {
+            let task =
+                HostTask::Publish(self.guest_entrance().into(), payload.setup.publish.clone());
+            node.unless_ended(node.uplink.host_task(task)).await.map_err(JobError::NotPublished)?;
         }
         Ok(())
     }

@@ -61,6 +61,8 @@ pub(super) struct Node {
     pub(super) progress: Mutex<Option<NodeReport>>,
     /// Set in a keeper once commands may enter its host's nodes.
     pub(super) ready: watch::Sender<Option<Ready>>,
+    /// The latest word on the preparation of the job's image.
+    pub(super) news: watch::Sender<String>,
     /// Set when an adopted job is over.
     pub(super) concluded: watch::Sender<Option<Exit>>,
 }
@@ -88,6 +90,7 @@ impl Node {
             ending: watch::Sender::default(),
             progress: Mutex::default(),
             ready: watch::Sender::default(),
+            news: watch::Sender::default(),
             concluded: watch::Sender::default(),
         })
     }

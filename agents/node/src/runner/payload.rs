@@ -2,11 +2,13 @@
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::unistd::Pid;
 use tokio::time::{sleep, timeout};
+use topcluster_model::escaping::unescape;
 use topcluster_model::{Exit, SchedulerKind};
 use topcluster_protocol::allocation::{Allocation, EndCause};
 use topcluster_protocol::node::{Call, NodeReport};
@@ -15,6 +17,8 @@ use topcluster_protocol::terminal::PAYLOAD_SESSION;
 use super::node::{Ending, Node};
 use super::signals::Execution;
 use super::streams::Streams;
+use crate::error::Doing;
+use crate::own_image::{self, NotSaved};
 use crate::processes::{self, GRACE};
 use crate::steps::ExecContext;
 use crate::sync::lock;
@@ -34,7 +38,7 @@ pub(super) async fn run(job: &Execution<'_>, command: Command, mut streams: Stre
     let Execution { node, payload, context, .. } = *job;
     streams.write_notices().await;
     let program = command.get_program().to_owned();
-    let exit = match start_and_wait(job, command, &streams).await {
+    let mut exit = match start_and_wait(job, command, &streams).await {
         Ok(exit) => exit,
         Err(error) => {
             node.advance(NodeReport::Started);
@@ -48,12 +52,27 @@ pub(super) async fn run(job: &Execution<'_>, command: Command, mut streams: Stre
     if exit.code() >= 128 {
         let _ = timeout(SIGNAL_SKEW, node.ended()).await;
     }
+    if let Some(file) = &payload.setup.save_image {
+        let saved = save_image(job, file, exit).await;
+        exit = if saved.is_err() && exit.code() == 0 { Exit::Code(1) } else { exit };
+        streams.notices.push(saved.unwrap_or_else(|error| error.to_string()));
+    }
     if payload.setup.script.as_ref().is_some_and(|script| script.dialect == SchedulerKind::Slurm) {
         streams.notices.extend(end_notice(node, context, exit));
     }
     streams.finish().await;
     node.settled().await;
     exit
+}
+
+async fn save_image(job: &Execution<'_>, file: &str, exit: Exit) -> Result<String, NotSaved> {
+    own_image::should_save(exit, job.payload.setup.terminal.is_some_and(|it| it.size.is_some()))?;
+    let file = PathBuf::from(unescape(file));
+    tokio::select! {
+        biased;
+        () = job.node.ended() => Err(NotSaved::JobEnded),
+        saved = tokio::task::spawn_blocking(move || own_image::save(&file)) => saved.doing("save it")?,
+    }
 }
 
 async fn start_and_wait(

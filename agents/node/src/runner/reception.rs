@@ -163,10 +163,19 @@ impl Shared {
             };
             self.forget_the_dead();
             lock(&self.visitors).extend(pid.map(|pid| (pid, software.clone())));
-            let mut changes = self.node.ready.subscribe();
-            let ready =
-                changes.wait_for(Option::is_some).await.ok().and_then(|ready| ready.clone());
-            let Some(ready) = ready else { return };
+            let (mut changes, mut news) = (self.node.ready.subscribe(), self.node.news.subscribe());
+            let ready = loop {
+                if let Some(ready) = changes.borrow_and_update().clone() {
+                    break ready;
+                }
+                tokio::select! {
+                    _ = changes.changed() => {}
+                    _ = news.changed() => {
+                        let line = news.borrow().clone();
+                        let _ = sink.send(Welcome::Progress(line)).await;
+                    }
+                }
+            };
             let welcome = self.welcome(&ready, &software, task).await;
             let has_entered = matches!(welcome, Welcome::Enter(_));
             let _ = sink.send(welcome).await;

@@ -66,6 +66,8 @@ fn named_by(launch: &Launch, home: Option<&Path>) -> Vec<(SharedPath, Need)> {
             name(&path, true, if is_relative { as_working } else { Need::Always });
         }
     }
+    let saved = setup.save_image.iter().filter(|_| launch.rank == 0);
+    saved.for_each(|path| name(Path::new(path), true, Need::Always));
     let roots = (0..setup.file_systems.len()).filter_map(root);
     roots.filter(|path| path.parent().is_some()).for_each(|path| name(path, false, Need::Always));
     if let Some(home) = home {

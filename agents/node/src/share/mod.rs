@@ -19,5 +19,5 @@ mod tests;
 mod tree;
 mod wire;
 
-pub(crate) use self::mounts::{Mounts, is_shared};
+pub(crate) use self::mounts::{Holder, Mounts, is_shared, may_cover};
 pub(crate) use self::server::Share;

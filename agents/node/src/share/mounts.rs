@@ -32,10 +32,19 @@ const READ_AHEAD_KIB: &str = "4096";
 
 type Lost = Arc<dyn Fn(String) + Send + Sync>;
 
+/// The job's owner, for whom the directories are mounted.
+#[derive(Clone, Copy)]
+pub(crate) struct Holder {
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
+    /// The job is root here, so every user of the guest acts as the owner.
+    pub(crate) is_root: bool,
+}
+
 pub(crate) struct Mounts {
     /// Absent if the host shares nothing, and once all is unmounted.
     shares: Option<Arc<Shares>>,
-    owner: (u32, u32),
+    owner: Holder,
     lost: Lost,
     mounted: Vec<Mount>,
 }
@@ -56,7 +65,7 @@ impl Mounts {
     /// `lost` is told if a directory can no longer be served.
     pub(crate) fn of(
         shares: Option<Shares>,
-        owner: (u32, u32),
+        owner: Holder,
         lost: impl Fn(String) + Send + Sync + 'static,
     ) -> Result<Self, Cannot> {
         let (shares, lost) = (shares.map(Arc::new), Arc::new(lost));
@@ -107,7 +116,8 @@ impl Mounts {
         let device = device.doing(format_args!("open {DEVICE}, which shared directories need"))?;
         let missing = directory.ancestors().take_while(|path| !path.exists());
         let made = missing.map(Into::into).collect();
-        let (shares, lost, (uid, gid)) = (shares.clone(), self.lost.clone(), self.owner);
+        let (shares, lost, owner @ Holder { uid, gid, .. }) =
+            (shares.clone(), self.lost.clone(), self.owner);
         let attach = || {
             fs::create_dir_all(directory)?;
             let fd = device.as_raw_fd();
@@ -115,7 +125,7 @@ impl Mounts {
                 format!("fd={fd},rootmode=40000,user_id={uid},group_id={gid},allow_other");
             let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
             mount(Some("topcluster"), directory, Some("fuse"), flags, Some(&*options))?;
-            let forwarder = Forwarder { device, shares, directory: directory.into(), uid, lost };
+            let forwarder = Forwarder { device, shares, directory: directory.into(), owner, lost };
             thread::Builder::new().spawn(move || forwarder.run())
         };
         let forwarder = attach().doing(format_args!("mount {}", directory.display()))?;
@@ -139,13 +149,16 @@ impl Mounts {
 }
 
 /// Whether a mount there would hide nothing of the guest's system.
-fn may_cover(directory: &Path) -> bool {
+pub(crate) fn may_cover(directory: &Path) -> bool {
     let is_scratch = SCRATCH_TREES.iter().any(|tree| directory.starts_with(tree));
     !directory.ancestors().any(Path::is_symlink) && (is_scratch || !has_files(directory))
 }
 
-/// Root cannot list a shared directory, so those count as empty.
+/// A shared directory counts as empty.
 fn has_files(directory: &Path) -> bool {
+    if is_shared(directory) {
+        return false;
+    }
     let mut entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.any(|it| !it.file_type().is_ok_and(|kind| kind.is_dir()) || has_files(&it.path()))
 }
@@ -161,7 +174,7 @@ struct Forwarder {
     device: File,
     shares: Arc<Shares>,
     directory: PathBuf,
-    uid: u32,
+    owner: Holder,
     lost: Lost,
 }
 
@@ -208,8 +221,13 @@ impl Forwarder {
             let Header { opcode, unique, uid, .. } = fields.header().ok()?;
             let reply = match opcode {
                 opcode::INIT => negotiate(fields),
+                opcode::SETATTR if self.owner.is_root => {
+                    keep_owner(&mut buffer[..length]);
+                    return Some(length);
+                }
+                _ if self.owner.is_root => return Some(length),
                 // Installations run as root, and must neither depend on these files nor harm them.
-                _ if uid != self.uid && !opcode::NEED_NO_RIGHTS.contains(&opcode) => {
+                _ if uid != self.owner.uid && !opcode::NEED_NO_RIGHTS.contains(&opcode) => {
                     Err(Errno::EACCES)
                 }
                 _ => return Some(length),
@@ -242,6 +260,13 @@ impl Forwarder {
         };
         (self.lost)(format!("the server of {directory} at {server} does not answer: {cause}"));
     }
+}
+
+/// As root, `tar` and `cp -a` give files away, and fail if they cannot. The files stay the owner's.
+fn keep_owner(setattr: &mut [u8]) {
+    const HEADER_BYTES: usize = 40;
+    const UID_AND_GID: u8 = 0b110;
+    setattr.get_mut(HEADER_BYTES).into_iter().for_each(|given| *given &= !UID_AND_GID);
 }
 
 /// Returns `MAJOR:MINOR`. A `stat` would deadlock, since this thread would have to forward it.

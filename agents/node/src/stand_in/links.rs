@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use topcluster_protocol::guest::AGENT_PATH;
@@ -12,7 +12,7 @@ use super::arguments::HOST_COMMANDS;
 use crate::steps::{DEFAULT_PATH, Environment};
 
 /// These stand in for nothing of the scheduler's.
-pub(super) const OWN_COMMANDS: [&str; 3] = ["module", "ml", "ssh"];
+pub(super) const OWN_COMMANDS: [&str; 5] = ["module", "ml", "ssh", "sudo", "entrypoint"];
 /// A login shell sets a `PATH` of its own, which has the second of these.
 const DIRECTORIES: [&str; 2] = ["/run/topcluster/commands", "/usr/local/bin"];
 /// The host's `module` is a function that runs a program of the host's.
@@ -28,7 +28,12 @@ pub(crate) fn link(launch: &Launch, is_registered: bool) -> io::Result<()> {
             .zip(*names)
             .map(move |(index, name)| (*name, Some(*kind) == scheduler && index < count))
     });
-    let all = Vec::from_iter(of_host.chain(OWN_COMMANDS.map(|name| (name, true))));
+    let own = OWN_COMMANDS.map(|name| match name {
+        "sudo" => (name, launch.software.root),
+        "entrypoint" => (name, launch.software.image.is_some()),
+        _ => (name, true),
+    });
+    let all = Vec::from_iter(of_host.chain(own));
     for directory in DIRECTORIES.map(Path::new) {
         fs::create_dir_all(directory)?;
         for (name, is_wanted) in &all {
@@ -48,6 +53,12 @@ pub(crate) fn link(launch: &Launch, is_registered: bool) -> io::Result<()> {
 
 pub(super) fn is_link(path: &Path) -> bool {
     fs::read_link(path).is_ok_and(|target| target == Path::new(AGENT_PATH))
+}
+
+/// The program that a stand-in hides, if the image has one.
+pub(super) fn images_own(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path).map(|it| it.join(name)).find(|it| it.is_file() && !is_link(it))
 }
 
 /// Changes `PATH` only if it would miss the stand-ins, as one does that leads to the host's own

@@ -7,9 +7,11 @@
 //! ```
 
 mod arguments;
+mod entrypoint;
 mod links;
 mod module;
 mod run;
+mod sudo;
 mod turns;
 
 pub(crate) use arguments::{HOST_COMMANDS, operand, wrapped_command};

@@ -1,5 +1,6 @@
 //! A stand-in's process.
 
+use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
@@ -9,16 +10,17 @@ use std::process::Command;
 use topcluster_protocol::link;
 
 use super::arguments::{HOST_COMMANDS, operand, wrapped_command};
-use super::links::{OWN_COMMANDS, is_link};
+use super::links::{OWN_COMMANDS, images_own};
 use super::module::{self, NoModule};
-use super::turns;
+use super::sudo::{self, NeedsSudo};
+use super::{entrypoint, turns};
 use crate::additions::software_in;
 use crate::error::{Cannot, Doing};
 use crate::relayed_signals::{RelayedSignals, end_like};
 use crate::remote::{self, Attachment, Caller, PEERS_FILE, Rsh, RshError, Run, Session};
 use crate::share::is_shared;
 use crate::steps::Environment;
-use crate::visit;
+use crate::{own_image, visit};
 
 /// The abstract socket of the guest's runner.
 pub(crate) const SOCKET: &str = "topcluster-commands";
@@ -31,6 +33,10 @@ pub(crate) enum StandInError {
     LargeScript,
     #[error("the connection to the VM's host was lost")]
     Lost,
+    #[error("the image has neither an Entrypoint nor a Cmd, so name a command")]
+    NoEntrypoint,
+    #[error(transparent)]
+    Sudo(#[from] NeedsSudo),
     #[error(transparent)]
     Module(#[from] NoModule),
     #[error(transparent)]
@@ -50,9 +56,31 @@ pub(crate) async fn run(name: &str, arguments: Vec<OsString>) -> Result<u8, Stan
             let words = Vec::from_iter(arguments.iter().map(|it| it.to_string_lossy().into()));
             Ok(module::run(name == "ml", &words, &software_in(&environment))?)
         }
+        "sudo" => {
+            let shell = std::env::var_os("SHELL").unwrap_or("/bin/sh".into());
+            match images_own(name) {
+                Some(own) => Err(turn_into(Command::new(own).args(arguments))),
+                None => {
+                    sudo::command(arguments, shell)?.map_or(Ok(0), |mut it| Err(turn_into(&mut it)))
+                }
+            }
+        }
+        "entrypoint" => {
+            let config = own_image::config().doing("read the image's configuration")?;
+            let words = entrypoint::words(config, arguments);
+            let (program, arguments) = words.split_first().ok_or(StandInError::NoEntrypoint)?;
+            Err(turn_into(Command::new(program).args(arguments)))
+        }
         "ssh" => ssh(arguments, &environment).await,
         _ => on_host([vec![name.into()], arguments].concat(), &environment).await,
     }
+}
+
+/// Returns only if the command cannot be run.
+fn turn_into(command: &mut Command) -> StandInError {
+    let action = format!("run `{}`", command.get_program().display());
+    let Err(error) = Err::<Infallible, _>(command.exec()).doing(action);
+    error.into()
 }
 
 /// Any other machine is left to the image's own `ssh`, if it has one.
@@ -60,12 +88,10 @@ async fn ssh(words: Vec<OsString>, environment: &Environment) -> Result<u8, Stan
     let value = |name| environment.get(OsStr::new(name)).cloned().unwrap_or_default();
     let peers = Path::new(&value("TOPCLUSTER_RSH")).with_file_name(PEERS_FILE);
     let outcome = remote::rsh(Rsh { peers, words: words.clone(), uses_own_shell: true }).await;
-    if let Err(RshError::Usage | RshError::NotAPeer { .. } | RshError::System(_)) = outcome {
-        let path = value("PATH");
-        let mut all = std::env::split_paths(&path).map(|directory| directory.join("ssh"));
-        if let Some(real) = all.find(|program| program.is_file() && !is_link(program)) {
-            return Ok(Err(Command::new(real).args(words).exec()).doing("run ssh")?);
-        }
+    if let Err(RshError::Usage | RshError::NotAPeer { .. } | RshError::System(_)) = outcome
+        && let Some(real) = images_own("ssh")
+    {
+        return Err(turn_into(Command::new(real).args(words)));
     }
     Ok(outcome?)
 }

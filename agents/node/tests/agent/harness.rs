@@ -191,7 +191,14 @@ async fn accept(listener: &UnixListener) -> FakeAgent {
 }
 
 pub(crate) fn peer(name: &str, address: &str, cores: u32, kind: NodeKind) -> Peer {
-    Peer { name: name.into(), host: name.into(), address: address.parse().unwrap(), cores, kind }
+    Peer {
+        name: name.into(),
+        host: name.into(),
+        address: address.parse().unwrap(),
+        cores,
+        kind,
+        router: None,
+    }
 }
 
 pub(crate) fn program(executable: &str, arguments: &[&str]) -> Launch {
@@ -209,7 +216,8 @@ pub(crate) fn program(executable: &str, arguments: &[&str]) -> Launch {
         software: Default::default(),
         modules: Vec::new(),
         memory_advice: None,
-        submit_host: None,
+        known_hosts: Vec::new(),
+        entrance: None,
         payload: Payload {
             executable: executable.into(),
             arguments: arguments.iter().map(|&argument| argument.into()).collect(),

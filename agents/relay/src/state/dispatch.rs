@@ -39,6 +39,7 @@ impl State {
                 self.tell(HostToMaster::Measured(measurements));
             }
             Event::Inventory(installed) => self.hello.installed = Some(installed),
+            Event::Image { key, node, report } => self.on_image_report(&key, node, report),
             Event::Vm(vm, event) => self.on_vm_event(vm, event),
             Event::VmUsed(vm, usage) => self.tell(HostToMaster::VmUsed { vm, usage }),
             Event::VmGone(vm, cause) => self.vm_gone(vm, cause),
@@ -59,6 +60,8 @@ impl State {
             | MasterToHost::Lease(_)
             | MasterToHost::Pong
             | MasterToHost::Refused { .. } => {}
+            MasterToHost::Image(order) => self.order_image(*order),
+            MasterToHost::Evict(key) => self.own_images.iter().for_each(|it| it.evict(&key)),
             MasterToHost::Obtain(order) => self.obtain(order),
             MasterToHost::Shelve { vm, tier } => self.shelve(vm, tier),
             MasterToHost::Destroy { vm } => self.destroy(vm, VmLoss::Ordered),

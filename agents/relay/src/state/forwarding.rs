@@ -42,10 +42,11 @@ impl State {
         }
     }
 
-    pub(super) fn host_task_done(&mut self, key: &KeeperKey, call: u64, outcome: Bytes) {
-        let guest = self.vms_of(key).find_map(|id| Some((self.vms.get(&id)?.node()?, id)));
-        if let Some((node, id)) = guest {
-            self.order_guest(node, id, NodeOrder::Reply { call, result: Ok(outcome) });
+    pub(super) fn host_task_done(&mut self, key: &KeeperKey, call: u64, outcome: &Bytes) {
+        // A keeper may have several VMs, and only the one that asked knows the call.
+        let guests = self.vms_of(key).filter_map(|id| Some((self.vms.get(&id)?.node()?, id)));
+        for (node, id) in Vec::from_iter(guests) {
+            self.order_guest(node, id, NodeOrder::Reply { call, result: Ok(outcome.clone()) });
         }
     }
 }

@@ -42,6 +42,7 @@ impl State {
             installer: None,
             waiting_installs: VecDeque::new(),
             install_results: Vec::new(),
+            image_work: None,
         };
         let seen = kept.seen(&key);
         self.awaited.remove(&key);
@@ -59,7 +60,7 @@ impl State {
         let kept = self.keepers.get(key).filter(|kept| kept.arrival.connection == connection);
         let Some(node) = kept.map(|kept| kept.node) else { return };
         match report {
-            NodeReport::HostTaskDone { call, outcome } => self.host_task_done(key, call, outcome),
+            NodeReport::HostTaskDone { call, outcome } => self.host_task_done(key, call, &outcome),
             NodeReport::Signal(signalling) => self.pass_signal(key, signalling),
             // Only an install worker, which the owner cannot touch, may vouch for an application.
             NodeReport::Installed { .. }

@@ -11,6 +11,7 @@ mod adoption;
 mod dispatch;
 mod forwarding;
 mod keepers;
+mod own_images;
 mod records;
 mod vms;
 

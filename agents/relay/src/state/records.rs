@@ -11,7 +11,7 @@ use topcluster_protocol::host::{HostReport, HostToMaster, SeenKeeper, VmReport};
 use topcluster_protocol::node::{Install, NodeOrder, NodeReport};
 
 use crate::events::{Arrival, Credit, EventSender, KeeperKey, KeeperOrders, Outbox};
-use crate::machines::{VmHandle, VmPort};
+use crate::machines::{OwnImages, VmHandle, VmPort};
 use crate::prefix::Prefix;
 
 const MAX_REMEMBERED: usize = 1 << 14;
@@ -36,6 +36,19 @@ pub(super) struct KeeperState {
     pub(super) installer: Option<Installer>,
     pub(super) waiting_installs: VecDeque<Install>,
     pub(super) install_results: Vec<(InstallKey, NodeReport)>,
+    pub(super) image_work: Option<ImageWork>,
+}
+
+/// An order about the job's own image that has no result yet. Dropping it ends the work.
+pub(super) struct ImageWork {
+    pub(super) node: NodeId,
+    pub(super) task: AbortHandle,
+}
+
+impl Drop for ImageWork {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
 }
 
 /// Identifies a repeated `Install`. After a failure the master may try another method.
@@ -64,7 +77,7 @@ impl KeeperState {
     }
 
     pub(super) fn stop_installing(&mut self) {
-        self.installer = None;
+        (self.installer, self.image_work) = (None, None);
         self.waiting_installs.clear();
     }
 
@@ -100,6 +113,7 @@ pub(crate) struct State {
     pub(super) tasks: JoinSet<()>,
     pub(super) prefix: Option<Arc<Prefix>>,
     pub(super) drive: Option<Drive>,
+    pub(super) own_images: Option<Arc<dyn OwnImages>>,
     pub(super) keepers: BTreeMap<KeeperKey, KeeperState>,
     pub(super) keeper_list: watch::Sender<BTreeSet<KeeperKey>>,
     /// Keepers from before a restart that have not yet returned.
@@ -133,6 +147,7 @@ impl State {
             tasks: JoinSet::new(),
             prefix,
             drive: None,
+            own_images: None,
             keepers: BTreeMap::new(),
             keeper_list,
             awaited,
@@ -165,7 +180,9 @@ impl State {
     pub(super) fn say_hello(&mut self) {
         let vms = self.vms.iter().map(|(id, vm)| VmReport { vm: *id, tier: vm.tier }).collect();
         let keepers = self.keepers.iter().map(|(key, keeper)| keeper.seen(key)).collect();
-        self.tell(HostToMaster::Hello(Box::new(HostReport { vms, keepers, ..self.hello.clone() })));
+        let own_images = self.own_images.as_ref().map(|it| it.cached()).unwrap_or_default();
+        let hello = HostReport { vms, keepers, own_images, ..self.hello.clone() };
+        self.tell(HostToMaster::Hello(Box::new(hello)));
     }
 
     pub(super) fn report(&mut self, node: NodeId, report: NodeReport) {

@@ -139,8 +139,8 @@ impl State {
     pub(super) fn on_vm_event(&mut self, id: VmId, event: VmEvent) {
         let Some(vm) = self.vms.get_mut(&id).filter(|vm| vm.handle.is_some()) else { return };
         match event {
-            VmEvent::Ready { node, address } => {
-                self.tell(HostToMaster::VmReady { node, vm: id, address });
+            VmEvent::Ready { node, address, router } => {
+                self.tell(HostToMaster::VmReady { node, vm: id, address, router });
             }
             VmEvent::Relinked => self.say_hello(),
             VmEvent::Console(text) => {

@@ -18,6 +18,8 @@ fn hypervisor(state: Option<VmState>) -> (Machines, mpsc::UnboundedReceiver<VmPo
         offer: watch::channel(Offer::default()).1,
         survivors: Vec::from_iter(state.map(|state| (VM, state))),
         drive: Box::new(move |_, port| started.send(port).ok().unwrap()),
+        lacks_bridge: false,
+        own_images: None,
     };
     (machines, ports)
 }
@@ -92,6 +94,9 @@ async fn no_vm_starts_on_another_users_cores() {
         owner: "the owner".into(),
         boot_timeout: Duration::MAX,
         heartbeat_grace: Duration::MAX,
+        secret: String::new(),
+        root: false,
+        own_image: None,
     };
     harness.send(MasterToHost::Obtain(order)).await;
     assert_eq!(harness.hear().await, gone(VmLoss::KeeperLeft));

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use topcluster_addl::Template;
 use topcluster_engine::{Demand, Needs, Purpose, Refusal};
 use topcluster_jsdl::{JobDescription, Located};
-use topcluster_model::Name;
+use topcluster_model::setup::ENTRYPOINT_COMMAND;
 use topcluster_model::staging::Source;
+use topcluster_model::{Name, NodeKind};
 use topcluster_protocol::node::Payload;
 
 use crate::applications::Offer;
@@ -39,10 +40,15 @@ impl Control {
         is_member: bool,
     ) -> Result<Admitted, CommandError> {
         check_description(owner, job)?;
+        self.config.images.check(job, groups)?;
         let applications = self.resolve(offer, &job.applications)?;
         let payload = match purpose {
             Purpose::Payload => {
-                payload(job, applications.named.iter().find_map(Template::default_command))?
+                let of_image = job.resources.image.as_ref().map(|_| ENTRYPOINT_COMMAND);
+                payload(
+                    job,
+                    applications.named.iter().find_map(Template::default_command).or(of_image),
+                )?
             }
             Purpose::Prepare => Payload::default(),
         };
@@ -56,6 +62,7 @@ impl Control {
             ..Submission::default()
         };
         let resources = &job.resources;
+        let needs_vm = resources.image.is_some() || resources.root.is_some();
         let own = self.as_written(resources);
         let demand = Demand {
             owner: owner.clone(),
@@ -74,7 +81,7 @@ impl Control {
                 architecture: value(&resources.architecture).map(Name::from),
                 hosts: self.addressed_hosts(resources),
                 queue: value(&job.queue).map(Name::from),
-                node_kind: value(&resources.node_kind),
+                node_kind: needs_vm.then_some(NodeKind::Virtual).or(value(&resources.node_kind)),
                 closeness: job.closeness,
                 groups: self
                     .engine
@@ -84,6 +91,9 @@ impl Control {
                     .cloned()
                     .collect(),
                 stack: applications.stack,
+                image: value(&resources.image),
+                root: resources.root.is_some(),
+                takes_connections: resources.takes_connections,
             }),
         };
         let why =
@@ -167,6 +177,8 @@ fn blamed_line(job: &JobDescription, refusal: &Refusal) -> u32 {
         Refusal::Hosts { .. } => line(&resources.hosts),
         Refusal::Architecture { .. } => line(&resources.architecture),
         Refusal::Os { .. } | Refusal::Restricted { .. } => line(&resources.os),
+        Refusal::NoKernel => line(&resources.image),
+        Refusal::NoBridge => line(&resources.os),
         Refusal::NodeKind { .. } => line(&resources.node_kind),
         Refusal::Application { label, .. } => {
             let name = label.split('/').next().unwrap_or_default();

@@ -30,6 +30,8 @@ impl Control {
             ..Preparation::default()
         });
         description.resources.bare_metal_for = has_devices.then(|| "a job with a GPU".into());
+        description.resources.image = software.image.clone().map(Located::nowhere);
+        description.resources.root = software.root.then(|| Located::nowhere(true));
         // Before the job starts, it may be for any queue.
         let all = Vec::from_iter(self.engine.queues().iter().map(|queue| &*queue.name)).join(",");
         let queue = job.map_or(all, |job| job.queue.clone());

@@ -4,7 +4,9 @@ mod admit;
 mod adoption;
 mod dependencies;
 mod directives;
+mod own_image;
 mod submit;
 
 pub(crate) use admit::Admitted;
 pub use dependencies::{Dependencies, KnownJob, Meanings};
+pub use own_image::{ImagePolicy, Permission};

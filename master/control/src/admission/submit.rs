@@ -96,6 +96,7 @@ impl Control {
             cancelled: 0,
             handle: None,
             scheduler_id: None,
+            images: Vec::new(),
         }
     }
 

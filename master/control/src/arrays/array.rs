@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use topcluster_api::JobState as Status;
 use topcluster_engine::{Demand, Padding, Time};
 use topcluster_jsdl::Document;
-use topcluster_model::{JobId, Name};
+use topcluster_model::{FixedImage, JobId, Name};
 
 use crate::applications::{Offer, StoredOffer};
 use crate::jobs::{Blockers, End, Run};
@@ -37,6 +37,9 @@ pub struct Array {
     pub(crate) handle: Option<Handle>,
     /// What the members are told is the array's id in the scheduler.
     pub scheduler_id: Option<Name>,
+    /// What the names of its members' own images were found to stand for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) images: Vec<FixedImage>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -14,8 +14,8 @@ use topcluster_protocol::terminal::AdminShell;
 use crate::{CommandError, Control, Effect, Outcome};
 
 impl Control {
-    /// Call it as soon as the order has been polled. `Install` and `Launch` give no message here:
-    /// they need the job's submission, and are made by [`crate::NodePlan`].
+    /// Call it as soon as the order has been polled. Those that need the job's submission give no
+    /// message here: they are made by [`crate::NodePlan`] and [`Control::image_task`].
     pub fn message_for(&self, order: HostOrder) -> Option<MasterToHost> {
         Some(match order {
             HostOrder::Obtain { node, vm, create } => {
@@ -26,17 +26,22 @@ impl Control {
                 };
                 // A guest clears all of its memory as it boots, which the host must first provide.
                 let gib = self.engine.vm(vm).map_or(0, |vm| vm.kind.memory_mib >> 10);
+                let alloc = self.engine.allocation(node.attempt)?;
+                let secret = self.config.secret.as_ref().map(|it| it.remote_start(node.attempt));
                 MasterToHost::Obtain(VmOrder {
                     node,
                     vm,
                     name: self.vm_name(vm),
                     create: create.map(spec),
-                    owner: self.engine.allocation(node.attempt)?.demand.owner.to_string(),
+                    owner: alloc.demand.owner.to_string(),
                     boot_timeout: self
                         .config
                         .boot_timeout
                         .saturating_add(Duration::from_secs(4 * gib)),
                     heartbeat_grace: self.config.heartbeat_grace,
+                    secret: secret.unwrap_or_default(),
+                    root: alloc.demand.needs.root,
+                    own_image: alloc.image.as_ref().map(|image| image.digest.clone()),
                 })
             }
             HostOrder::Shelve { vm, tier } => MasterToHost::Shelve { vm, tier },
@@ -46,7 +51,11 @@ impl Control {
                 MasterToHost::Dismiss { attempt: allocation, user: user.to_string(), exit, failure }
             }
             HostOrder::Finish(place) => self.node_message(place, NodeOrder::Finish)?,
-            HostOrder::Install { .. } | HostOrder::Launch(_) => return None,
+            HostOrder::Evict(key) => MasterToHost::Evict(key),
+            HostOrder::Resolve(_)
+            | HostOrder::Fetch { .. }
+            | HostOrder::Install { .. }
+            | HostOrder::Launch(_) => return None,
         })
     }
 

@@ -5,6 +5,8 @@ mod calls;
 mod links;
 mod messages;
 mod node_plan;
+mod own_images;
+mod reasons;
 mod reports;
 
 pub(crate) use barriers::Barriers;

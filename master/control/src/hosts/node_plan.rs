@@ -4,12 +4,12 @@
 //! templates away from the master's task, and the plan makes the order of the two.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use topcluster_addl::{Cluster, Operation, Package, Plan, Platform, Session, Stack, Target};
 use topcluster_engine::{AllocationId, App, Demand, InstallOrder, Node, Place};
-use topcluster_model::{JobId, Name, NodeKind, RunMode, SchedulerKind, Software};
+use topcluster_model::{ImageSource, JobId, Name, NodeKind, RunMode, SchedulerKind, Software};
 use topcluster_protocol::node::{Install, Launch, Payload, Peer};
 use topcluster_protocol::staging::permit;
 
@@ -42,6 +42,7 @@ pub struct NodePlan {
     memory_advice: Option<String>,
     /// The system that the job asks for, or else that of its VMs.
     os: Option<Name>,
+    image: Option<ImageSource>,
     installing: Option<InstallOrder>,
     /// All of the job's nodes, by rank.
     nodes: Vec<PlannedNode>,
@@ -51,6 +52,7 @@ struct PlannedNode {
     name: String,
     host: Name,
     address: Option<IpAddr>,
+    router: Option<SocketAddr>,
     cores: u32,
     kind: NodeKind,
     platform: Option<Platform>,
@@ -73,6 +75,9 @@ impl Control {
                 name: self.node_name(node),
                 host: self.engine.host(node.host).name.clone(),
                 address: self.address_of(node),
+                router: node
+                    .vm
+                    .and_then(|vm| Some((facts?.address?, self.engine.vm(vm)?.router?).into())),
                 cores: node.cores,
                 kind: node.kind(),
                 platform: facts.and_then(|facts| match node.vm {
@@ -99,6 +104,7 @@ impl Control {
             implied_memory_per_core_mib: self.engine.implied_memory_per_core_mib(alloc),
             memory_advice: self.memory_advice(alloc, place.node.rank),
             os: job.demand.needs.os.clone().or_else(|| alloc.nodes.iter().find_map(guests_os)),
+            image: alloc.image.as_ref().map(|image| image.source.clone()),
             installing: alloc.nodes.get(place.node.rank as usize)?.installing().cloned(),
             nodes: alloc.nodes.iter().map(plan).collect(),
         })
@@ -148,6 +154,7 @@ impl NodePlan {
                 address: node.address?,
                 cores: node.cores,
                 kind: node.kind,
+                router: node.router,
             })
         };
         let secret =
@@ -174,12 +181,15 @@ impl NodePlan {
             payload: self.payload(submission),
             allocation: None,
             software: Software {
-                os: self.os.as_deref().map(Into::into),
+                os: self.os.as_deref().filter(|_| self.image.is_none()).map(Into::into),
                 applications: apps.iter().map(label).collect(),
+                image: self.image.clone(),
+                root: self.demand.needs.root,
             },
             modules: apps.iter().filter(is_from_template).map(label).collect(),
             memory_advice: self.memory_advice.clone(),
-            submit_host: None,
+            known_hosts: Vec::new(),
+            entrance: None,
         })
     }
 

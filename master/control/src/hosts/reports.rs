@@ -10,10 +10,8 @@ use topcluster_protocol::node::{NodeOrder, NodeReport};
 use tracing::info;
 
 use super::Barriers;
+use super::reasons::printable_end;
 use crate::{Control, Effect, LinkId};
-
-/// Of a node's reason for a failure the end is kept, since that is where a log says what went wrong.
-const MAX_REASON_BYTES: usize = 8 << 10;
 
 impl Control {
     pub(crate) fn host_said(&mut self, link: LinkId, message: HostToMaster) {
@@ -35,8 +33,8 @@ impl Control {
             {
                 Event::KeeperLeft { host, allocation }
             }
-            HostToMaster::VmReady { vm, address, .. } if is_here(vm) => {
-                Event::VmReady { vm, address: address.into() }
+            HostToMaster::VmReady { vm, address, router, .. } if is_here(vm) => {
+                Event::VmReady { vm, address: address.into(), router }
             }
             HostToMaster::VmUsed { vm, usage } if is_here(vm) => Event::VmUsed { vm, usage },
             HostToMaster::VmShelved { vm, disk_mib, .. } if is_here(vm) => {
@@ -55,6 +53,9 @@ impl Control {
                     *reason = printable_end(reason);
                 }
                 Event::VmGone { vm, cause }
+            }
+            HostToMaster::Image { node, report } if self.node_at(link, node).is_some() => {
+                return self.image_said(node, report);
             }
             HostToMaster::Measured(measurements) => return self.measured(host, measurements),
             HostToMaster::Report { node, report } => return self.node_said(link, node, report),
@@ -87,12 +88,15 @@ impl Control {
             installs: report.installed.is_some(),
             accelerator: report.accelerator.map(|it| it.to_string().into()),
             images: report.images,
+            lacks_bridge: report.lacks_bridge,
+            image_port: report.own_images.port,
         };
         let installed = report.installed.into_iter().flatten();
         let arrival = HostArrival {
             host,
             facts,
             installed: installed.map(|app| (app.digest.into(), app.size_mib)).collect(),
+            own_images: report.own_images.images,
             vms: report.vms.into_iter().map(|vm| (vm.vm, vm.tier)).collect(),
             keepers: report
                 .keepers
@@ -188,11 +192,4 @@ impl Control {
             self.order(place, NodeOrder::Pass { barrier: pass.barrier, ports: pass.ports.clone() });
         }
     }
-}
-
-/// Admins read these on their terminals, where a guest must not be able to write control codes.
-fn printable_end(text: &str) -> String {
-    let start =
-        (text.len().saturating_sub(MAX_REASON_BYTES)..).find(|at| text.is_char_boundary(*at));
-    text[start.unwrap_or(0)..].replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
 }

@@ -8,7 +8,7 @@ use topcluster_api::{self as api, Seconds};
 use topcluster_engine::{
     Allocation, AllocationId, Demand, Locality, Node, Padding, StepTimes, Time,
 };
-use topcluster_model::{AttemptId, Exit, JobId, Name, RunMode};
+use topcluster_model::{AttemptId, Exit, FixedImage, JobId, Name, RunMode};
 
 use super::Blockers;
 use crate::sizing::Forecast;
@@ -35,6 +35,9 @@ pub struct Job {
     pub was_started: bool,
     /// Present if the job has ended before, and was rerun.
     pub(crate) earlier: Option<Box<Earlier>>,
+    /// What the name of its own image was found to stand for, if a host had to find that out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) image: Option<Box<FixedImage>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -123,6 +126,7 @@ impl Job {
             unpadded: Padding::default(),
             was_started: false,
             earlier: None,
+            image: None,
         }
     }
 
@@ -137,6 +141,7 @@ impl Job {
         Self {
             array: self.array,
             forecast: self.forecast,
+            image: self.image.filter(|image| FixedImage::named_by(&image.source).is_some()),
             state: JobState::Blocked(blockers),
             // Hosts refuse a number that they have seen replaced, and the earlier logs keep theirs.
             attempt: self.attempt + 1,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use topcluster_api::JobState as Status;
-use topcluster_model::JobId;
+use topcluster_model::{FixedImage, JobId};
 
 use super::gather::Rerun;
 use super::history::{NoRerun, Obstacle};
@@ -85,6 +85,8 @@ impl Control {
             let record = &mut array.record;
             (record.submitted, record.started) = (at, None);
             record.blockers.renew();
+            // An image's file may have been mended since.
+            record.images.retain(|image| FixedImage::named_by(&image.source).is_some());
             self.archive(Archive::Reopened(id));
             self.changed(RecordKey::ArrayTerms(id));
             array.cancelled.iter().for_each(|id| self.changed(RecordKey::CancelledMember(*id)));

@@ -55,6 +55,7 @@ fn description(name: &str, needs: &NodeNeeds) -> JobDescription {
             wall_time: Some(at(line)(wall_time)),
             os: os.map(at(line)),
             node_kind: kind.map(at(line)),
+            takes_connections: true,
             ..Resources::default()
         },
         rerunnable: false,

@@ -67,6 +67,11 @@ impl Control {
         let needs = &job.demand.needs;
         let why = match node.placement {
             Placement::HostQualifies => "the host qualifies".into(),
+            Placement::VirtualDemanded if needs.image.is_some() => {
+                "the job has its own image".into()
+            }
+            Placement::VirtualDemanded if needs.root => "the job asks for root".into(),
+            Placement::PrivateNetwork => "its other VMs are on no bridge".into(),
             Placement::VirtualDemanded => "the job asks for virtual nodes".into(),
             Placement::HostRunsOtherOs => format!("the host runs {host_os}"),
             Placement::HostLacksApp => {

@@ -90,6 +90,11 @@ impl Control {
             applications: Vec::from_iter(
                 entry.demand().needs.applications().map(|app| app.label.to_string()),
             ),
+            image: job
+                .and_then(|job| Some(&job.image.as_ref()?.source))
+                .or(entry.demand().needs.image.as_ref())
+                .map(ToString::to_string),
+            root: entry.demand().needs.root,
             state: outcome.map_or(open_state(run.marks), Outcome::state),
             detail: self.detail(entry),
             exit_code: match outcome {
@@ -250,7 +255,13 @@ fn allocation_detail(alloc: &Allocation) -> String {
     }
 }
 
-fn preparation_detail(Allocation { nodes, demand, .. }: &Allocation) -> String {
+fn preparation_detail(Allocation { nodes, demand, progress, .. }: &Allocation) -> String {
+    if nodes.iter().any(Node::lacks_its_image) {
+        return format!(
+            "getting its image{}",
+            progress.as_ref().map(|it| format!(": {it}")).unwrap_or_default()
+        );
+    }
     let first = nodes.iter().filter_map(Node::installing).map(|order| order.index).min();
     match first.and_then(|index| demand.needs.stack.get(index)) {
         Some(app) => format!("installing {}", app.label),

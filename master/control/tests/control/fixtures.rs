@@ -41,6 +41,7 @@ pub(crate) fn host(cores: u32) -> Host {
         revision: "1".into(),
         mode,
         shared: false,
+        lends_kernel: true,
         groups: Vec::new(),
     };
     let facts = HostFacts {
@@ -52,6 +53,8 @@ pub(crate) fn host(cores: u32) -> Host {
         installs: true,
         accelerator: Some("kvm".into()),
         images: vec![image(HOST_OS, RunMode::Registered), image(GUEST_OS, RunMode::Direct)],
+        lacks_bridge: false,
+        image_port: Some(1),
     };
     let mut host = Host::new(facts, cores, 4000 * u64::from(cores));
     host.overlay_mib = 10;
@@ -106,7 +109,7 @@ pub(crate) fn vm_job() -> Demand {
 }
 
 pub(crate) fn registered_job() -> Demand {
-    job().on(HOST_OS).needing(|needs| needs.node_kind = Some(topcluster_model::NodeKind::Virtual))
+    job().on(HOST_OS).in_vms()
 }
 
 pub(crate) trait Vary: Sized {
@@ -116,6 +119,18 @@ pub(crate) trait Vary: Sized {
 
     fn on(self, os: &str) -> Self {
         self.needing(|needs| needs.os = Some(os.into()))
+    }
+
+    fn of_image(self, image: &str) -> Self {
+        self.in_vms().needing(|needs| needs.image = Some(image.parse().unwrap()))
+    }
+
+    fn rooted(self) -> Self {
+        self.in_vms().needing(|needs| needs.root = true)
+    }
+
+    fn in_vms(self) -> Self {
+        self.needing(|needs| needs.node_kind = Some(topcluster_model::NodeKind::Virtual))
     }
 
     fn at(self, host: &str) -> Self {

@@ -16,6 +16,7 @@ mod lanes;
 mod limits;
 mod locality;
 mod open_shapes;
+mod own_images;
 mod placeholders;
 mod placement;
 mod pool;

@@ -8,8 +8,13 @@ use topcluster_model::{Obtained, VmId};
 use crate::fixtures::*;
 use crate::harness::Harness;
 
-const ROOMY: PoolBudget =
-    PoolBudget { paused_memory_mib: 8 * VM_MIB, disk_mib: 8 * VM_MIB, max_vms: 8, expiry: None };
+const ROOMY: PoolBudget = PoolBudget {
+    paused_memory_mib: 8 * VM_MIB,
+    disk_mib: 8 * VM_MIB,
+    max_vms: 8,
+    images_mib: 0,
+    expiry: None,
+};
 
 fn site(pool: PoolBudget) -> Harness {
     let mut config = config();

@@ -55,6 +55,7 @@ fn random_site(rng: &mut Rng) -> Harness {
         paused_memory_mib: rng.of([0, 1, 3, 8]) * VM_MIB,
         disk_mib: rng.of([500, 2500, 50_000]),
         max_vms: rng.of([0, 1, 3, 8]),
+        images_mib: rng.of([0, 1500, 50_000]),
         expiry: rng.of([None, Some(secs(400))]),
     };
     engine.room_in_vm = Room { mib: rng.of([250, 4000]), apps: rng.of([2, 9]) };
@@ -92,6 +93,12 @@ fn random_job(rng: &mut Rng) -> Demand {
         3 => demand.with(app("bc", 10)),
         _ => demand,
     };
+    if rng.one_in(5) {
+        let digest = format!("docker://b@sha256:{}", "1".repeat(64));
+        let plain = demand.needing(|needs| (needs.os, needs.stack) = Default::default());
+        demand = plain.of_image(rng.of(["docker://a", &digest, &digest]));
+    }
+    demand = if rng.one_in(8) { demand.rooted() } else { demand };
     demand.memory_mib = rng.of([None, None, None, Some(3900)]);
     demand.rerunnable = !rng.one_in(4);
     demand.purpose = if rng.one_in(8) { Purpose::Prepare } else { Purpose::Payload };

@@ -53,12 +53,17 @@ pub(crate) enum Heard {
 
 impl Behaviour for Watcher {
     fn duration(&mut self, work: &Work) -> Duration {
+        match work {
+            Work::Convert(_) => self.log.push("Convert".into()),
+            Work::Copy(_) => self.log.push("Copy".into()),
+            _ => {}
+        }
         match (work, &mut self.rng) {
             (Work::Observe, Some(_)) => secs(5),
             (Work::Observe, None) => secs(1),
             (_, Some(rng)) => Duration::from_millis(1 << rng.u32(..15)),
             (Work::Boot, _) => secs(13),
-            (Work::Install(..), _) => secs(10),
+            (Work::Install(..) | Work::Convert(_), _) => secs(10),
             // All else that can happen at once comes before a payload's exit.
             (Work::Run(_), _) => Duration::from_micros(1),
             _ => Duration::ZERO,
@@ -191,6 +196,7 @@ impl Behaviour for Watcher {
                     it.payload.is_none() && matches!(it.work, None | Some(Work::Shelve(_)))
                 });
                 assert!(is_idle, "a VM was pooled in the middle of a job");
+                assert!(host.guests.get(vm).is_none_or(|it| !it.kind.root), "root's VM was pooled");
             }
             (HostOrder::Install { place, order }, _) if host.has(*place) => {
                 let is_used = place.vm.is_some_and(|vm| self.tenants.contains_key(&vm));
@@ -213,6 +219,10 @@ impl Behaviour for Watcher {
                     Some(guest) => (&guest.kind.os, needs.stack.iter().collect(), &guest.apps),
                     None => (&host.facts.os, host.facts.to_install(needs), &host.apps),
                 };
+                let kind = place.vm.map(|vm| &host.guests[&vm].kind);
+                let images_owner = kind.and_then(|kind| Some(&kind.own_image.as_ref()?.owner));
+                assert_eq!(images_owner, needs.image.as_ref().map(|_| &payload.demand.owner));
+                assert_eq!(kind.is_some_and(|kind| kind.root), needs.root);
                 assert!(needs.os.as_ref().is_none_or(|wanted| wanted == os), "launched on {os}");
                 assert!(
                     stack.iter().all(|app| apps.contains_key(&app.digest)),

@@ -2,6 +2,7 @@
 
 mod app_eviction;
 mod builds;
+mod own_images;
 mod pool;
 mod usage;
 mod value;
@@ -11,6 +12,7 @@ mod vms;
 
 pub(crate) use app_eviction::Shelf;
 pub(crate) use builds::Builds;
+pub(crate) use own_images::OwnImages;
 pub(crate) use pool::Pool;
 pub use pool::{Vm, VmKind, VmState};
 pub(crate) use usage::{AppUsage, ImageUsage, Requests, Usage};

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use topcluster_model::{Name, NodeId, Tier, VmId};
+use topcluster_model::{ImageKey, Name, NodeId, Tier, VmId};
 
 use crate::hosts::{HostIndex, InstalledApp};
 use crate::{HostId, HostSet, Time};
@@ -17,6 +17,12 @@ pub struct VmKind {
     pub revision: Name,
     pub cores: u32,
     pub memory_mib: u64,
+    /// What the VM runs on the kernel of `image`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_image: Option<ImageKey>,
+    /// Such a VM serves one job, and so none in the pool is of this kind.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub root: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +32,9 @@ pub struct Vm {
     pub kind: VmKind,
     pub state: VmState,
     pub address: Option<IpAddr>,
+    /// The port of its router on its host, if `address` is private to its job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub router: Option<u16>,
     /// The owner of the last payload that ran in the VM.
     pub tenant: Option<Name>,
     pub apps: Vec<InstalledApp>,

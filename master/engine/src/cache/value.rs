@@ -12,7 +12,7 @@ use serde::Serialize;
 use topcluster_model::Name;
 
 use super::{ImageUsage, Requests};
-use crate::hosts::InstalledApp;
+use crate::hosts::{CachedImage, InstalledApp};
 use crate::{CachePolicy, Engine, Time, Vm};
 
 /// A VM fits jobs of one size and mostly of one owner, and those come in bursts. A VM that has
@@ -82,6 +82,14 @@ impl Engine {
             value,
             score: self.score(value / (1.0 + bursts), size_mib, vm.last_used),
         }
+    }
+
+    /// A cached image is valued as an application is, with its conversion for the deployment.
+    pub(super) fn image_score(&self, copy: &CachedImage, replicas: usize) -> f64 {
+        let by_size = || self.config.costs.handling_per_mib.mul_f64(copy.size_mib as f64);
+        let seconds = copy.cost.unwrap_or_else(by_size).as_secs_f64();
+        let value = seconds * self.probability(&copy.requests, 0) / replicas.max(1) as f64;
+        self.score(value, copy.size_mib, copy.last_used)
     }
 
     fn boot_value(&self, image: &ImageUsage) -> f64 {

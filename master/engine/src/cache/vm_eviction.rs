@@ -26,7 +26,7 @@ struct Entry {
 impl Engine {
     /// Makes room for a VM whose job is done, and gives its tier unless it is not worth keeping.
     pub(crate) fn admit_to_pool(&mut self, id: VmId) -> Option<Tier> {
-        let vm = self.pool.vms.get(&id).filter(|vm| self.is_current(vm))?;
+        let vm = self.pool.vms.get(&id).filter(|vm| self.is_current(vm) && !vm.kind.root)?;
         self.fit_budgets(vm.host, Some(id))
     }
 

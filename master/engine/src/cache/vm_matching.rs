@@ -2,14 +2,28 @@
 
 use std::time::Duration;
 
-use topcluster_model::{Obtained, Per};
+use topcluster_model::{Image, Obtained, Per};
 
 use crate::{Allocation, App, CachePolicy, Config, Demand, Engine, HostId, Vm, VmKind};
+
+/// The system of a VM that runs a user's own image, whose name is not for others to see.
+const OWN_IMAGE: &str = "own-image";
 
 impl Engine {
     /// Gives nothing if the host would run the node itself, or cannot run it.
     pub(crate) fn vm_kind(&self, alloc: &Allocation, host: HostId, cores: u32) -> Option<VmKind> {
         let image = self.cluster.host(host).facts.as_ref()?.place(&alloc.demand.needs)?.1?;
+        Some(self.kind_on(image, alloc, host, cores))
+    }
+
+    pub(crate) fn kind_on(
+        &self,
+        image: &Image,
+        alloc: &Allocation,
+        host: HostId,
+        cores: u32,
+    ) -> VmKind {
+        let needs = &alloc.demand.needs;
         let whole = match alloc.demand.memory_per() {
             Per::Cores(each) => each,
             Per::Node if alloc.demand.open_shape.is_none() => alloc.demand.shape.least_per_host(),
@@ -23,13 +37,15 @@ impl Engine {
         let room = granted
             .saturating_sub(self.config.vm_footprint_mib(wanted, cores) - wanted)
             .max(granted / 2);
-        Some(VmKind {
+        VmKind {
             image: image.name.clone(),
-            os: image.os.clone(),
+            os: if needs.image.is_some() { OWN_IMAGE.into() } else { image.os.clone() },
             revision: image.revision.clone(),
             cores,
             memory_mib: wanted.min(room),
-        })
+            own_image: alloc.image_key(),
+            root: needs.root,
+        }
     }
 
     fn allocated_cores(&self, alloc: &Allocation, host: HostId) -> Option<u32> {

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use topcluster_addl::Platform;
-use topcluster_model::{Image, JobId, Name, NodeKind, SchedulerHost, VmId};
+use topcluster_model::{Image, ImageKey, JobId, Name, NodeKind, SchedulerHost, VmId};
 
+use crate::cache::Requests;
 use crate::{AllocationId, App, Needs, Placement, Time};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,6 +20,9 @@ pub struct Host {
     pub facts: Option<HostFacts>,
     /// The applications under the site prefix.
     pub installed: Vec<InstalledApp>,
+    /// Users' own images in its cache.
+    #[serde(default)]
+    pub own_images: Vec<CachedImage>,
     pub health: Health,
     #[serde(skip)]
     pub connected: bool,
@@ -42,6 +47,22 @@ pub struct HostFacts {
     pub installs: bool,
     pub accelerator: Option<Name>,
     pub images: Vec<Image>,
+    /// Its VMs can be reached only by the other VMs of their job.
+    #[serde(default)]
+    pub lacks_bridge: bool,
+    /// Where other hosts can copy its cached images.
+    #[serde(default)]
+    pub image_port: Option<u16>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CachedImage {
+    pub key: ImageKey,
+    pub size_mib: u64,
+    pub last_used: Time,
+    /// How long it took to get, if that was seen.
+    pub(crate) cost: Option<Duration>,
+    pub(crate) requests: Requests,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,6 +105,7 @@ impl Host {
             listing: None,
             facts: None,
             installed: Vec::new(),
+            own_images: Vec::new(),
             health: Health::default(),
             connected: false,
             allocated_cores: 0,
@@ -150,17 +172,23 @@ impl HostFacts {
         } else {
             return Some((Placement::HostQualifies, None));
         };
-        if needs.node_kind == Some(NodeKind::Physical) {
+        Some((placement, Some(self.image_for(needs)?)))
+    }
+
+    pub(crate) fn image_for(&self, needs: &Needs) -> Option<&Image> {
+        if needs.node_kind == Some(NodeKind::Physical)
+            || needs.takes_connections && self.lacks_bridge
+        {
             return None;
         }
         let suits = |image: &&Image| {
             let platform = self.platform(&image.os);
             needs.accepts_os(&image.os)
                 && needs.may_use(image)
+                && (needs.image.is_none() || image.lends_kernel)
                 && needs.stack.iter().all(|app| app.platforms.contains(&platform))
         };
         // A job that names no system gets the host's own, as it would on bare metal.
-        let image = self.images.iter().filter(suits).min_by_key(|image| image.os != self.os)?;
-        Some((placement, Some(image)))
+        self.images.iter().filter(suits).min_by_key(|image| image.os != self.os)
     }
 }

@@ -30,6 +30,12 @@ pub enum Refusal {
     Restricted { groups: String },
     #[error("no {kind} node can run this job; on {kind} nodes the site offers {offered}")]
     NodeKind { kind: NodeKind, offered: String },
+    #[error(
+        "no host has a kernel for your own image: that comes with an image that the site has built"
+    )]
+    NoKernel,
+    #[error("it would run in VMs, which others can reach only on hosts with a bridge")]
+    NoBridge,
     #[error("`{label}` {cause}")]
     Application { label: Name, cause: String },
     #[error("each of {labels} can be had, but no host or image can have them all")]
@@ -146,6 +152,12 @@ impl Cluster {
             return Err(Refusal::Restricted {
                 groups: list(self.image_groups.iter().filter(opens)),
             });
+        }
+        if !placeable(needs) && placeable(&Needs { takes_connections: false, ..needs.clone() }) {
+            return Err(Refusal::NoBridge);
+        }
+        if !placeable(needs) && needs.image.is_some() {
+            return Err(Refusal::NoKernel);
         }
         if let Some(kind) = needs.node_kind
             && !placeable(&Needs { stack: Vec::new(), ..needs.clone() })

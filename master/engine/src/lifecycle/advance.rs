@@ -130,6 +130,8 @@ impl Engine {
                 let create = (node.obtained == Some(Obtained::Cold)).then(|| vm.kind.clone());
                 HostOrder::Obtain { node: place.node, vm: vm.id, create }
             }
+            (Step::Resolving, _) => HostOrder::Resolve(place),
+            (Step::Fetching(from), _) => HostOrder::Fetch { place, from: *from },
             (Step::Installing(order), _) => HostOrder::Install { place, order: order.clone() },
             (Step::Joining, _) => return self.call(SchedulerCall::Enrol(place)),
             (Step::Launched, _) => HostOrder::Launch(place),

@@ -1,14 +1,14 @@
 //! Keepers coming and going, and the late choice between bare metal and a VM.
 
-use topcluster_model::{Keeper, RunMode, Shape};
+use topcluster_model::{FixedImage, Keeper, RunMode, Shape};
 
 use super::adoption;
 use crate::allocation::KeeperCores;
 use crate::cache::Shelf;
 use crate::node::Step;
 use crate::{
-    Allocation, AllocationState, Ending, Engine, HostId, HostOrder, Node, Purpose, RecordKey,
-    ReleaseStage,
+    Allocation, AllocationState, Ending, Engine, HostId, HostOrder, Node, Placement, Purpose,
+    RecordKey, ReleaseStage,
 };
 
 impl Engine {
@@ -91,19 +91,24 @@ impl Engine {
             Some(_) => granted.map(|cores| cores.max(1)).collect(),
             None => cores_used(alloc.demand.shape, granted),
         };
+        let is_private = alloc.shares.len() > 1 && self.has_unbridged_vm(alloc);
         for (position, cores) in used.into_iter().enumerate() {
-            if let Err(host) = self.add_nodes(alloc, position, cores) {
-                let reason = format!("{} can no longer run it", self.cluster.host(host).name);
+            if let Err((host, cause)) = self.add_nodes(alloc, position, cores, is_private) {
+                let reason = format!("{} {cause}", self.cluster.host(host).name);
                 return self.end(alloc, Ending::Fault(reason));
             }
         }
+        alloc.image = alloc.demand.needs.image.as_ref().and_then(FixedImage::named_by);
         let is_registered = |node: &Node| {
             let image =
                 node.image.as_ref().and_then(|name| self.cluster.host(node.host).image(name));
             image.is_some_and(|image| image.mode == RunMode::Registered)
         };
         // An adopted job's commands come from its own steps, which only the hosts can run.
-        let may_register = self.config.registers_guests && alloc.adopted.is_none();
+        // A registered guest has the scheduler's key.
+        let may_register = self.config.registers_guests
+            && alloc.adopted.is_none()
+            && !alloc.demand.needs.is_untrusted();
         if may_register && alloc.nodes.iter().all(is_registered) {
             alloc.mode = RunMode::Registered;
         }
@@ -120,7 +125,7 @@ impl Engine {
             if alloc.ending().is_some() {
                 return;
             } else if alloc.nodes[rank as usize].image.is_some() {
-                self.obtain(alloc, rank, true);
+                self.provide(alloc, rank);
             } else {
                 self.touch_apps(Shelf::Host(alloc.place(rank).host), &alloc.demand.needs.stack);
                 self.deploy_next(alloc, rank);
@@ -128,17 +133,35 @@ impl Engine {
         }
     }
 
+    fn has_unbridged_vm(&self, alloc: &Allocation) -> bool {
+        let mut hosts =
+            alloc.kept_shares().filter_map(|it| self.cluster.host(it.host).facts.as_ref());
+        hosts.any(|facts| {
+            facts.lacks_bridge && matches!(facts.place(&alloc.demand.needs), Some((_, Some(_))))
+        })
+    }
+
+    /// A private network joins only VMs that have routers.
     fn add_nodes(
         &mut self,
         alloc: &mut Allocation,
         position: usize,
         mut cores: u32,
-    ) -> Result<(), HostId> {
+        is_private: bool,
+    ) -> Result<(), (HostId, &'static str)> {
         let Some(share) = &mut alloc.shares[position] else { return Ok(()) };
         let host = share.host;
         let facts = self.cluster.host(host).facts.as_ref();
-        let (placement, image) =
-            facts.and_then(|facts| facts.place(&alloc.demand.needs)).ok_or(host)?;
+        let needs = &alloc.demand.needs;
+        let (mut placement, mut image) =
+            facts.and_then(|facts| facts.place(needs)).ok_or((host, "can no longer run it"))?;
+        if is_private {
+            let routed =
+                facts.filter(|facts| facts.lacks_bridge).and_then(|it| it.image_for(needs));
+            let cause = "cannot join the private network of its VMs on hosts without a bridge";
+            placement = image.map_or(Placement::PrivateNetwork, |_| placement);
+            image = Some(routed.ok_or((host, cause))?);
+        }
         let most_per_node = image.and(self.config.max_cores_per_vm).unwrap_or(u32::MAX).max(1);
         share.first_rank = alloc.nodes.len() as u32;
         while cores > 0 {

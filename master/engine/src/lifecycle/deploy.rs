@@ -29,8 +29,7 @@ impl Engine {
             return;
         };
         if let Some(blocker) = self.blocker(place, &build, &stack[index]) {
-            self.builds.waiting_for.entry(blocker).or_default().push(place.node);
-            return self.order(alloc, rank, Step::Blocked);
+            return self.block(alloc, rank, blocker);
         }
         let method = if self.builds.kept.contains(&build) {
             InstallMethod::Unpack
@@ -60,7 +59,10 @@ impl Engine {
 
     /// Whether no payload could have altered a build here. A host builds under its own account.
     pub fn is_pristine(&self, place: Place) -> bool {
-        place.vm.and_then(|vm| self.pool.vms.get(&vm)).is_none_or(|vm| vm.tenant.is_none())
+        place
+            .vm
+            .and_then(|vm| self.pool.vms.get(&vm))
+            .is_none_or(|vm| vm.tenant.is_none() && !vm.kind.root)
     }
 
     /// The node that is making this build, or is changing this application under the same prefix.
@@ -87,9 +89,16 @@ impl Engine {
         })
     }
 
+    pub(super) fn block(&mut self, alloc: &mut Allocation, rank: u32, blocker: NodeId) {
+        self.builds.waiting_for.entry(blocker).or_default().push(alloc.id.node(rank));
+        self.order(alloc, rank, Step::Blocked);
+    }
+
     pub(crate) fn wake(&mut self, alloc: &mut Allocation, rank: u32) {
-        if alloc.step(rank) == Some(&Step::Blocked) {
-            self.deploy_next(alloc, rank);
+        match alloc.nodes.get(rank as usize).filter(|node| node.step == Step::Blocked) {
+            Some(node) if node.lacks_its_image() => self.provide(alloc, rank),
+            Some(_) => self.deploy_next(alloc, rank),
+            None => {}
         }
     }
 
@@ -135,15 +144,24 @@ impl Engine {
         self.deploy_next(alloc, rank);
     }
 
-    /// Lets the nodes that waited for this one decide again, however its install has ended.
+    /// Lets the nodes that waited for this one decide again, however its install or fetch has ended.
     pub(super) fn stop_installing(&mut self, alloc: &Allocation, rank: u32) {
         let node = alloc.id.node(rank);
-        if let Some(Step::Installing(order)) = alloc.step(rank) {
-            if self.builds.builders.get(&order.build).is_some_and(|builder| builder.node == node) {
-                self.builds.builders.remove(&order.build);
+        match alloc.step(rank) {
+            Some(Step::Installing(order)) => {
+                if self
+                    .builds
+                    .builders
+                    .get(&order.build)
+                    .is_some_and(|builder| builder.node == node)
+                {
+                    self.builds.builders.remove(&order.build);
+                }
             }
-            self.woken.extend(self.builds.waiting_for.remove(&node).unwrap_or_default());
+            Some(Step::Resolving | Step::Fetching(_)) => self.stop_fetching(alloc, rank),
+            _ => return,
         }
+        self.woken.extend(self.builds.waiting_for.remove(&node).unwrap_or_default());
     }
 
     /// The builds that nodes can unpack.

@@ -37,7 +37,9 @@ impl Engine {
     }
 
     pub(super) fn blame(&mut self, alloc: &Allocation, rank: u32, reason: &str) {
-        let Some(node) = alloc.nodes.get(rank as usize).filter(|_| alloc.ending().is_none()) else {
+        // A job's own image, or its root, says nothing about the site's image.
+        let counts = alloc.ending().is_none() && !alloc.demand.needs.is_untrusted();
+        let Some(node) = alloc.nodes.get(rank as usize).filter(|_| counts) else {
             return;
         };
         let (host, image) = (node.host, node.image.clone());

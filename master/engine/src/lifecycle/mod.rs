@@ -21,6 +21,7 @@ mod health;
 mod inner_job;
 mod launch;
 mod obtain;
+mod own_image;
 mod placeholder;
 mod poll;
 mod reconcile;

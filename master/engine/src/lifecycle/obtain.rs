@@ -6,7 +6,7 @@ use topcluster_model::{Obtained, VmId, VmLoss};
 
 use crate::cache::Shelf;
 use crate::node::Step;
-use crate::{Allocation, AllocationState, Ending, Engine, Purpose, RecordKey, Vm, VmState};
+use crate::{Allocation, AllocationState, Ending, Engine, Purpose, RecordKey, Vm, VmKind, VmState};
 
 /// How the reason begins when a VM was killed at its job's limit.
 pub const OUT_OF_MEMORY: &str = "it ran out of memory";
@@ -18,8 +18,7 @@ impl Engine {
             return self.end(alloc, Ending::Withdrawn);
         }
         let place = alloc.place(rank);
-        let cores = alloc.node_mut(rank).cores;
-        let Some(kind) = self.vm_kind(alloc, place.host, cores) else {
+        let Some(kind) = self.kind_of_node(alloc, rank) else {
             return self.end(alloc, Ending::Fault("its image has gone from the host".into()));
         };
         // Warming is meant to add a VM, so it takes none from the pool.
@@ -41,6 +40,7 @@ impl Engine {
                 kind,
                 state,
                 address: None,
+                router: None,
                 tenant: None,
                 apps: Vec::new(),
                 disk_mib: 0,
@@ -53,6 +53,12 @@ impl Engine {
         self.order(alloc, rank, Step::Obtaining);
     }
 
+    pub(super) fn kind_of_node(&self, alloc: &Allocation, rank: u32) -> Option<VmKind> {
+        let node = alloc.nodes.get(rank as usize)?;
+        let image = self.cluster.host(node.host).image(node.image.as_ref()?)?;
+        Some(self.kind_on(image, alloc, node.host, node.cores))
+    }
+
     pub(crate) fn with_node_of(
         &mut self,
         vm: VmId,
@@ -63,14 +69,20 @@ impl Engine {
         }
     }
 
-    pub(crate) fn vm_ready(&mut self, alloc: &mut Allocation, rank: u32, address: IpAddr) {
+    pub(crate) fn vm_ready(
+        &mut self,
+        alloc: &mut Allocation,
+        rank: u32,
+        address: IpAddr,
+        router: Option<u16>,
+    ) {
         let node = alloc.node_mut(rank);
         let vm = node.vm.and_then(|vm| self.pool.vms.get_mut(&vm));
         let (Step::Obtaining, Some(vm), Some(obtained)) = (&node.step, vm, node.obtained) else {
             return;
         };
         node.step = Step::Idle;
-        vm.address = Some(address);
+        (vm.address, vm.router) = (Some(address), router);
         let (vm, image) = (vm.id, vm.kind.image.clone());
         self.usage.image_mut(&image).measure(obtained, self.now - node.since);
         self.changed(RecordKey::Image(image));
@@ -100,6 +112,12 @@ impl Engine {
             _ if may_retry && matches!(alloc.state, AllocationState::Preparing) => {
                 alloc.node_mut(rank).reboots += u8::from(!was_pooled);
                 self.obtain(alloc, rank, false);
+            }
+            // Root can power its VM off or crash it, and would do so again.
+            VmLoss::HeartbeatLost | VmLoss::Failed(_)
+                if alloc.demand.needs.root && alloc.launched =>
+            {
+                self.end(alloc, Ending::Failed(format!("its VM on {host} stopped: {cause}")));
             }
             reason => {
                 self.end(alloc, Ending::Fault(format!("its VM on {host} was lost: {reason}")));

@@ -88,7 +88,7 @@ impl Engine {
     }
 
     pub(crate) fn host_connected(&mut self, arrival: HostArrival) {
-        let HostArrival { host, facts, installed, vms, keepers } = arrival;
+        let HostArrival { host, facts, installed, own_images, vms, keepers } = arrival;
         let record = self.cluster.host_mut(host);
         let is_new_link = !record.connected;
         if is_new_link || record.facts.as_ref() != Some(&facts) {
@@ -104,6 +104,10 @@ impl Engine {
             });
         }
         self.reconcile_vms(host, &vms);
+        // On a link that was up already, the list may have crossed an order to evict.
+        if is_new_link && self.cluster.host(host).has_hypervisor() {
+            self.reconcile_images(host, own_images);
+        }
         for id in self.cluster.host(host).allocations().collect::<Vec<_>>() {
             self.with(id, |engine, alloc| engine.repeat_orders(alloc, host));
         }
@@ -246,6 +250,12 @@ impl Engine {
             match &node.step {
                 Step::Installing(order) if order.method == InstallMethod::BuildAndKeep => {
                     self.builds.builders.insert(order.build.clone(), alloc.place(rank));
+                }
+                Step::Fetching(_) => {
+                    let fetchers = alloc
+                        .image_key()
+                        .map(|key| self.own_images.fetchers.entry(key).or_default());
+                    fetchers.into_iter().for_each(|all| all.push(alloc.place(rank)));
                 }
                 Step::Blocked => self.woken.push_back(alloc.id.node(rank)),
                 _ => {}

@@ -193,6 +193,9 @@ impl Engine {
         if let Some(ending) = corrected {
             alloc.correct_ending(ending);
         }
+        if alloc.image.is_some() {
+            alloc.nodes.iter().for_each(|node| self.trim_images(node.host));
+        }
         self.actions.push_back(Action::Ended(alloc));
     }
 }

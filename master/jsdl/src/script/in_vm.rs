@@ -21,7 +21,12 @@ const LEADERS: [&str; 10] =
 pub(crate) fn differences_in_a_vm(job: &JobDescription, notes: &mut Notes) {
     let may_be_virtual = match job.resources.node_kind {
         Some(kind) => kind.value == NodeKind::Virtual,
-        None => job.resources.os.is_some() || !job.applications.is_empty(),
+        None => {
+            job.resources.os.is_some()
+                || job.resources.image.is_some()
+                || job.resources.root.is_some()
+                || !job.applications.is_empty()
+        }
     };
     let Some(script) = job.setup.script.as_ref().filter(|_| may_be_virtual) else { return };
     let mut seen = Vec::new();

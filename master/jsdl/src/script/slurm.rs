@@ -31,6 +31,9 @@ impl Reader {
             let is_empty = argument.value.as_deref() == Some("");
             match known.treatment {
                 Treatment::Interpret if known.name == "app" => self.add_applications(given)?,
+                Treatment::Interpret if known.name == "publish" => {
+                    self.settings.own.add_ports(given.locate(value))?
+                }
                 Treatment::Interpret if !counts => {}
                 Treatment::Interpret if is_empty && MAY_BE_EMPTY.contains(&known.name) => {}
                 Treatment::Interpret => self.interpret(known.name, given)?,
@@ -127,7 +130,10 @@ impl Reader {
                 "no" => self.refuse(given, "a job whose dependency fails always ends"),
                 _ => return Err(given.bad("yes or no")),
             },
-            "os" => self.set_os(given),
+            "os" => settings.set_os(given.locate(value)),
+            "image" => settings.set_image(given.locate(value))?,
+            "root" => settings.own.root = Some(given.locate(true)),
+            "save-image" => settings.own.save_image = Some(given.locate(value.into())),
             "wait" => settings.waits = true,
             "parsable" => settings.is_parsable = true,
             "quiet" => settings.is_quiet = true,

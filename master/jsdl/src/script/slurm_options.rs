@@ -54,10 +54,10 @@ const OPTIONS: &[(Treatment, &str)] = &[
     (Treatment::Skip, "h:help ignore-pbs usage v:verbose V:version wrap="),
     (Treatment::Interpret, "kill-on-invalid-dep= get-user-env? propagate? parsable Q:quiet"),
     // Our plug-in adds these.
-    (Treatment::Interpret, "os= app="),
+    (Treatment::Interpret, "os= app= image= root save-image= publish="),
     (Treatment::Refuse("a job runs as its submitter"), "gid= uid="),
     (Treatment::Refuse("a job runs at the site to which it is submitted"), "M:clusters= cluster="),
-    (Treatment::Refuse("name a system with --os"), "container= container-id="),
+    (Treatment::Refuse("name an image with --image"), "container= container-id="),
     (Treatment::Refuse("the master cannot read your files"), "bbf= export-file= F:nodefile="),
     (Treatment::Refuse("the script would not run"), "autocomplete= external test-only"),
 ];

@@ -1,4 +1,6 @@
-//! `--os` and `--app`, by the rules of the plug-in that adds them to `sbatch`.
+//! `--os`, `--app`, `--image` and `--root`, by the rules of the plug-in that adds them to `sbatch`.
+
+use topcluster_model::Software;
 
 use super::reader::{Given, Reader};
 use crate::description::Application;
@@ -7,10 +9,6 @@ use crate::settings::check_count;
 use crate::submitter::Environment;
 
 impl Reader {
-    pub(super) fn set_os(&mut self, given: Given) {
-        self.settings.os = Some(given.locate(given.value.trim().to_lowercase()));
-    }
-
     /// As with `module load`, they add up, and a name that comes again replaces the earlier one.
     /// An empty value takes away all that came before.
     pub(super) fn add_applications(&mut self, given: Given) -> Result<()> {
@@ -30,10 +28,18 @@ impl Reader {
     /// Unlike `SBATCH_*`, these variables yield to the script's lines.
     pub(super) fn default_software(&mut self, environment: &Environment) -> Result<()> {
         let variable = |option| Some(Given { line: 0, option, value: environment.get(option)? });
-        if let Some(given) = variable("TOPCLUSTER_OS").filter(|_| self.settings.os.is_none()) {
-            self.set_os(given);
+        let settings = &mut self.settings;
+        if settings.os.is_none() {
+            let text = |option| variable(option).map(|it| it.locate(it.value));
+            text(Software::OS_VARIABLE).into_iter().for_each(|os| settings.set_os(os));
+            let image = text(Software::IMAGE_VARIABLE).filter(|it| !it.value.is_empty());
+            image.map_or(Ok(()), |image| settings.set_image(image))?;
         }
-        let given = variable("TOPCLUSTER_APP").filter(|_| self.settings.applications.is_none());
+        let root =
+            variable(Software::ROOT_VARIABLE).map(|it| it.locate(Software::means_root(it.value)));
+        settings.own.root = settings.own.root.or(root);
+        let given =
+            variable(Software::APP_VARIABLE).filter(|_| self.settings.applications.is_none());
         given.map_or(Ok(()), |given| self.add_applications(given))
     }
 }

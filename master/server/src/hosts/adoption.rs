@@ -49,7 +49,7 @@ async fn adopt(
     let groups = account.groups.into_iter().map(|(name, _)| name.into()).collect();
     let submitter = Submitter { name: account.name.into(), groups };
     let Some(claim) = job else {
-        master.state.ask(Command::CheckSoftware(submitter, software)).await??;
+        master.state.ask(Command::CheckSoftware(submitter, software.into())).await??;
         return Ok(Answer::Available);
     };
     let job = master.scheduler.running_job(&claim.id, &claim.cores).await?;

@@ -7,6 +7,7 @@ use topcluster_control::{ApplicationError, Command, NodePlan, OrderError, Submis
 use topcluster_engine::Place;
 use topcluster_protocol::host::MasterToHost;
 use topcluster_protocol::node::{Launch, NodeOrder};
+use topcluster_protocol::own_image::{ImageOrder, ImageTask};
 use topcluster_protocol::{PackError, pack};
 
 use crate::archive::Archive;
@@ -32,6 +33,7 @@ pub(super) enum OrderFailure {
 pub(super) async fn complete(master: &Master, outgoing: Outgoing) -> Option<MasterToHost> {
     let (plan, install, call) = match outgoing {
         Outgoing::Message(message) => return Some(*message),
+        Outgoing::Image(plan, task) => return Some(image_order(master, plan, task).await),
         Outgoing::Install(plan, order) => (plan, Some(order), None),
         Outgoing::Launch(plan) => (plan, None, None),
         Outgoing::Next(plan, call) => (plan, None, Some(call)),
@@ -67,6 +69,17 @@ pub(super) async fn complete(master: &Master, outgoing: Outgoing) -> Option<Mast
         }
     };
     Some(MasterToHost::Order { node, vm, owner, order })
+}
+
+/// If the submission cannot be read, the job fails for that when it is launched.
+async fn image_order(master: &Master, plan: Box<NodePlan>, task: ImageTask) -> MasterToHost {
+    let (node, owner, archive) =
+        (plan.place.node, plan.demand.owner.to_string(), master.archive.clone());
+    let read = tokio::task::spawn_blocking(move || archive.whole_submission(plan.job, plan.array));
+    let payload = read.await.ok().and_then(Result::ok).unwrap_or_default().payload;
+    let inherited = payload.setup.script.into_iter().flat_map(|script| script.inherited);
+    let variables = inherited.chain(payload.environment).collect();
+    MasterToHost::Image(Box::new(ImageOrder { node, owner, task, variables }))
 }
 
 /// The submission of a node's job, and its templates if it has any. Blocks.

@@ -63,6 +63,9 @@ impl Batch {
 }
 
 fn outgoing(order: HostOrder, control: &Control) -> Option<Outgoing> {
+    if let Some((place, task)) = control.image_task(&order) {
+        return Some(Outgoing::Image(Box::new(control.node_plan(place)?), task));
+    }
     Some(match order {
         HostOrder::Install { place, order } => {
             Outgoing::Install(Box::new(control.node_plan(place)?), order)

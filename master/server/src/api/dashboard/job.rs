@@ -28,6 +28,8 @@ pub(super) async fn show(master: State<Master>, caller: Caller, wanted: Path<Job
             p.facts {
                 (badge(job.state))
                 @if job.detail != word(job.state) { span { (job.detail) } }
+                @if let Some(image) = &job.image { span.tag { (image) } }
+                @if job.root { span.tag { "root" } }
                 @for application in &job.applications { span.tag { (application) } }
                 span.soft { "Submitted by " (job.owner) " at " (humantime::format_rfc3339_seconds(job.submitted)) }
                 @if let Some(prediction) = job.prediction {

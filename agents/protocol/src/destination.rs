@@ -3,25 +3,37 @@
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// `ADDRESS[/LENGTH][:PORT[-PORT]]`.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct Destination {
-    pub(crate) addresses: RangeInclusive<Ipv4Addr>,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Destination {
+    pub addresses: RangeInclusive<Ipv4Addr>,
     /// TCP and UDP ports. If there are none, every port and protocol is open.
-    pub(crate) ports: Option<RangeInclusive<u16>>,
+    pub ports: Option<RangeInclusive<u16>>,
 }
 
 impl Destination {
-    pub(crate) fn port(address: Ipv4Addr, port: u16) -> Self {
+    pub fn port(address: Ipv4Addr, port: u16) -> Self {
         Self { addresses: address..=address, ports: Some(port..=port) }
+    }
+
+    pub fn covers(&self, address: Ipv4Addr, port: u16) -> bool {
+        self.addresses.contains(&address) && self.ports.as_ref().is_none_or(|it| it.contains(&port))
+    }
+}
+
+impl From<Destination> for String {
+    fn from(Destination { addresses, ports }: Destination) -> Self {
+        let (first, last) = addresses.into_inner();
+        let ports = ports.map(|it| format!(":{}-{}", it.start(), it.end())).unwrap_or_default();
+        format!("{first}/{}{ports}", (first.to_bits() ^ last.to_bits()).leading_zeros())
     }
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum DestinationError {
+pub enum DestinationError {
     #[error("the destination `{0}` does not begin with an IPv4 address")]
     Address(String),
     #[error("the destination `{0}` needs a prefix length from 0 to 32")]
@@ -71,6 +83,9 @@ mod tests {
         assert_eq!(read("10.1.0.0/16:1-9"), Ok(Destination { addresses, ports: Some(1..=9) }));
         let addresses = Ipv4Addr::UNSPECIFIED..=Ipv4Addr::BROADCAST;
         assert_eq!(read("0.0.0.0/0"), Ok(Destination { addresses, ports: None }));
+        for text in ["0.0.0.0/0", "10.1.0.0/16:1-9", "10.1.2.3/32"] {
+            assert_eq!(String::from(read(text).unwrap()), text);
+        }
     }
 
     #[test]

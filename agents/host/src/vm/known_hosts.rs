@@ -1,4 +1,4 @@
-//! The machine from which a job was submitted, to which its processes may dial back by name.
+//! The machines that a guest knows by name without a name server.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -7,11 +7,18 @@ use tokio::net::lookup_host;
 use tokio::time::timeout;
 use topcluster_protocol::node::Launch;
 
+use crate::name_service;
+
 const VARIABLES: [&str; 2] = ["SLURM_SUBMIT_HOST", "PBS_O_HOST"];
 /// The job's start waits for the answer.
 const LOOKUP_TIME: Duration = Duration::from_secs(1);
 
-pub(super) async fn look_up(launch: &Launch) -> Option<(String, IpAddr)> {
+pub(super) async fn look_up(launch: &Launch) -> Vec<(String, IpAddr)> {
+    submit_host(launch).await.into_iter().chain(name_service::listed_hosts()).collect()
+}
+
+/// The job's processes may dial back to the machine from which it was submitted.
+async fn submit_host(launch: &Launch) -> Option<(String, IpAddr)> {
     let fallbacks = launch.payload.setup.script.iter().flat_map(|script| &script.fallbacks);
     // A placeholder's own variables name the master's machine.
     let of_script =

@@ -1,0 +1,162 @@
+//! Carries out the master's orders about an image, inside the allocation of the job that needs it.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use nix::sched::{sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::process::Command;
+use tokio::task::{JoinError, spawn_blocking};
+use topcluster_machine::{AccountError, FileError, unprivileged_account};
+use topcluster_model::ImageKey;
+use topcluster_protocol::listen_everywhere;
+use topcluster_protocol::node::Failure;
+use topcluster_protocol::own_image::{ImageCache, ImageOrder, ImageReport, ImageTask};
+use topcluster_protocol::tls::Credential;
+use topcluster_relay::{ImageProgress, JobCgroups, OwnImages};
+
+use super::cache::Cache;
+use super::copying;
+use super::worker::{Order, WORKER_COMMAND};
+
+pub(crate) struct Provider {
+    cache: Cache,
+    credential: Credential,
+    port: Option<u16>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ProviderError {
+    #[error("converting its image ran out of the job's memory")]
+    OutOfMemory,
+    #[error("the process that reads its image ended without a result ({0})")]
+    WorkerEnded(ExitStatus),
+    #[error("its host cannot take its image: {0}")]
+    System(#[from] io::Error),
+    #[error("its image cannot be read inside its cgroups: {0}")]
+    Cgroups(#[from] FileError),
+    #[error(transparent)]
+    Owner(#[from] AccountError),
+    #[error(transparent)]
+    Task(#[from] JoinError),
+}
+
+impl Provider {
+    pub(crate) fn start(cache: Cache, credential: Credential) -> Result<Self, FileError> {
+        cache.prepare()?;
+        // Without it, other hosts convert the images themselves.
+        let listener = listen_everywhere(0).ok();
+        let port = listener.as_ref().and_then(|it| Some(it.local_addr().ok()?.port()));
+        if let Some(listener) = listener {
+            tokio::spawn(copying::serve(listener, cache.clone(), credential.clone()));
+        }
+        Ok(Self { cache, credential, port })
+    }
+
+    async fn provide(
+        &self,
+        order: ImageOrder,
+        keeper: Option<Pid>,
+        progress: &ImageProgress,
+    ) -> Result<ImageReport, ProviderError> {
+        let ImageTask::Fetch { image, from, .. } = &order.task else {
+            return run_worker(order, Stdio::null(), keeper, progress).await;
+        };
+        let key = image.key(&order.owner);
+        if self.cache.size_mib(&key).is_none() {
+            let mut draft = self.cache.draft()?;
+            let mut is_copied = false;
+            if let Some(from) = *from {
+                progress.tell("copying it from another host".into()).await;
+                let copied = copying::fetch(from, &self.credential, &key, draft.reopen()?).await;
+                is_copied = copied
+                    .inspect_err(|it| tracing::warn!("cannot copy an image from {from}: {it}"))
+                    .is_ok();
+            }
+            if !is_copied {
+                draft = self.cache.draft()?;
+                let report = run_worker(order, draft.reopen()?.into(), keeper, progress).await?;
+                if !matches!(report, ImageReport::Ready { .. }) {
+                    return Ok(report);
+                }
+            }
+            let (cache, key) = (self.cache.clone(), key.clone());
+            spawn_blocking(move || cache.add(&key, draft)).await??;
+        }
+        Ok(ImageReport::Ready { size_mib: self.cache.size_mib(&key).unwrap_or(0) })
+    }
+}
+
+async fn run_worker(
+    ImageOrder { owner, task, variables, .. }: ImageOrder,
+    disk: Stdio,
+    keeper: Option<Pid>,
+    progress: &ImageProgress,
+) -> Result<ImageReport, ProviderError> {
+    let owner = spawn_blocking(move || unprivileged_account(&owner)).await??;
+    let wanted = |(name, _): &(String, _)| topcluster_convert::VARIABLES.contains(&name.as_str());
+    let order = Order { owner, task, variables: variables.into_iter().filter(wanted).collect() };
+    let (mut link, theirs) = UnixStream::pair()?;
+    let theirs = theirs.into_std()?;
+    theirs.set_nonblocking(false)?;
+    // The path of this program may lead to a later release by now.
+    let mut child = Command::new("/proc/self/exe")
+        .arg0("topcluster-host")
+        .arg(WORKER_COMMAND)
+        .env_clear()
+        .current_dir("/")
+        .stdin(OwnedFd::from(theirs))
+        .stdout(disk)
+        .kill_on_drop(true)
+        .spawn()?;
+    // The worker does nothing until it has its order, so it can still be confined.
+    let pid = Pid::from_raw(child.id().unwrap_or_default().cast_signed());
+    let cgroups = JobCgroups::of(keeper)?;
+    cgroups.admit(pid)?;
+    if let Some(Ok(cpus)) = keeper.map(sched_getaffinity) {
+        let _ = sched_setaffinity(pid, &cpus);
+    }
+    link.write_all(&[serde_json::to_vec(&order).map_err(io::Error::from)?, vec![b'\n']].concat())
+        .await?;
+    let mut reports = BufReader::new(link).lines();
+    while let Some(line) = reports.next_line().await? {
+        match serde_json::from_str(&line).map_err(io::Error::from)? {
+            ImageReport::Progress(line) => progress.tell(line).await,
+            outcome => return Ok(outcome),
+        }
+    }
+    let status = child.wait().await?;
+    Err(match cgroups.ran_out_of_memory() {
+        true => ProviderError::OutOfMemory,
+        false => ProviderError::WorkerEnded(status),
+    })
+}
+
+impl OwnImages for Provider {
+    fn cached(&self) -> ImageCache {
+        ImageCache { images: self.cache.list(), port: self.port }
+    }
+
+    fn evict(&self, key: &ImageKey) {
+        self.cache.remove(key);
+    }
+
+    fn carry_out(
+        self: Arc<Self>,
+        order: ImageOrder,
+        keeper: Option<Pid>,
+        progress: ImageProgress,
+    ) -> BoxFuture<'static, ImageReport> {
+        Box::pin(async move {
+            self.provide(order, keeper, &progress).await.unwrap_or_else(|error| {
+                let site_fault = !matches!(error, ProviderError::OutOfMemory);
+                ImageReport::Failed(Failure { reason: error.to_string(), site_fault })
+            })
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! What the options of one command, and the variables behind them, ask for.
+
+use std::path::Path;
+
+use topcluster_model::{BadImageSource, BadPort, ImageSource, Software, published_ports};
+
+use crate::settings::VARIABLES;
+
+pub(crate) const OS: usize = 0;
+pub(crate) const IMAGE: usize = 2;
+
+/// The values of each option in their order, with the options in the order of `VARIABLES`.
+pub(crate) type Given = [Vec<String>; VARIABLES.len()];
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Mistake {
+    #[error(transparent)]
+    Image(#[from] BadImageSource),
+    #[error(transparent)]
+    Port(#[from] BadPort),
+    #[error("--save-image needs --root, since nobody else can change the system")]
+    SavesNothing,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Request {
+    pub(crate) software: Software,
+    save_image: String,
+    publish: Vec<u16>,
+}
+
+impl Request {
+    /// Files are named from `directory`, since the job may start in another.
+    pub(crate) fn read(
+        given: &Given,
+        variable: impl Fn(&str) -> Option<String>,
+        directory: &Path,
+    ) -> Result<Self, Mistake> {
+        let names_system = !given[OS].is_empty() || !given[IMAGE].is_empty();
+        let [os, lists, image, root, save_image, ports] = std::array::from_fn(|index| {
+            let is_replaced =
+                !given[index].is_empty() || names_system && [OS, IMAGE].contains(&index);
+            let values = if is_replaced {
+                given[index].clone()
+            } else {
+                Vec::from_iter(variable(VARIABLES[index]))
+            };
+            // An empty value takes back the earlier ones.
+            values.rsplit(|value| value.trim().is_empty()).next().unwrap_or_default().to_vec()
+        });
+        let image = image.last().map(|text| text.parse::<ImageSource>()).transpose()?;
+        let software =
+            Software::new(os.last().map(String::as_str), lists.iter().map(String::as_str));
+        let root = root.last().is_some_and(|value| Software::means_root(value));
+        let software =
+            Software { root, ..software.with_image(image.map(|it| it.within(directory))) };
+        if !save_image.is_empty() && !root {
+            return Err(Mistake::SavesNothing);
+        }
+        let save_image =
+            save_image.last().map(|file| directory.join(file).to_string_lossy().into());
+        Ok(Self {
+            software,
+            save_image: save_image.unwrap_or_default(),
+            publish: published_ports(&ports.join(","))?,
+        })
+    }
+
+    /// For each of `VARIABLES`. An empty one is not to be set.
+    pub(crate) fn values(&self) -> impl Iterator<Item = String> {
+        let ports = Vec::from_iter(self.publish.iter().map(u16::to_string)).join(",");
+        self.software.values().into_iter().chain([self.save_image.clone(), ports])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn values(given: &[(usize, &str)]) -> String {
+        let mut all = Given::default();
+        given.iter().for_each(|(index, value)| all[*index].push((*value).into()));
+        let variable =
+            |name: &str| (name == Software::IMAGE_VARIABLE).then(|| "/inherited.sif".into());
+        match Request::read(&all, variable, Path::new("/here")) {
+            Ok(request) => Vec::from_iter(request.values()).join("|"),
+            Err(mistake) => mistake.to_string(),
+        }
+    }
+
+    #[test]
+    fn a_system_replaces_an_inherited_image_and_files_are_named_in_full() {
+        assert_eq!(values(&[]), "||/inherited.sif|||");
+        assert_eq!(values(&[(OS, "Debian-13")]), "debian-13|||||");
+        let all = [(IMAGE, "a.sif"), (3, "1"), (4, "b.tar"), (5, "9000"), (5, "8888")];
+        assert_eq!(values(&all), "||/here/a.sif|1|/here/b.tar|8888,9000");
+        assert!(values(&[(4, "b.tar")]).contains("needs --root"));
+    }
+}
