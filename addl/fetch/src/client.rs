@@ -1,7 +1,7 @@
 //! The settings that all HTTP clients share: TLS, trusted authorities and proxies.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use reqwest::redirect::Policy;
@@ -42,9 +42,16 @@ pub fn authorities_in(file: &Path) -> Result<RootCertStore, HttpError> {
 /// A site's mirror often has a certificate from the site's own authority, so the machine's list
 /// comes before Mozilla's.
 pub fn machine_authorities() -> Result<RootCertStore, HttpError> {
-    let usual = || AUTHORITY_FILES.iter().map(PathBuf::from).find(|file| file.exists());
-    match env::var_os("SSL_CERT_FILE").map(PathBuf::from).or_else(usual) {
-        Some(file) => authorities_in(&file),
+    match env::var_os("SSL_CERT_FILE") {
+        Some(file) => authorities_in(Path::new(&file)),
+        None => system_authorities(),
+    }
+}
+
+/// Like [`machine_authorities`], whatever the environment says.
+pub fn system_authorities() -> Result<RootCertStore, HttpError> {
+    match AUTHORITY_FILES.iter().map(Path::new).find(|file| file.exists()) {
+        Some(file) => authorities_in(file),
         None => Ok(webpki_roots::TLS_SERVER_ROOTS.iter().cloned().collect()),
     }
 }

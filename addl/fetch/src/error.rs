@@ -53,7 +53,7 @@ impl From<HttpError> for io::Error {
 }
 
 /// The innermost error, such as "Connection refused". The outer ones only say that a request failed.
-pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
+pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     causes(error).last().unwrap_or(error)
 }
 
