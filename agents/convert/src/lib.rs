@@ -1,42 +1,27 @@
 //! Converts a user's own image into one read-only disk, without privilege.
 //!
-//! So far this is only the interface: every image is refused.
+//! The layers of an OCI or Docker image stream from a registry or an archive into an EROFS, and a
+//! SIF file's squashfs is copied. Nothing is mounted, and nothing is unpacked on the host.
 
-use std::fs::File;
-
-use topcluster_model::ImageSource;
-
-#[expect(dead_code)]
 mod access;
+mod archive;
+mod compression;
+mod conversion;
+mod digest;
+mod disk;
+mod erofs;
+mod error;
+mod files;
+mod image;
+mod layer;
+mod manifest;
+mod progress;
+mod registry;
+mod sif;
+mod tar;
+mod tree;
+mod unpack;
 
 pub use access::{Access, VARIABLES};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Resolved {
-    pub source: ImageSource,
-    pub digest: String,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}: images cannot be converted yet")]
-pub struct ConvertError(ImageSource);
-
-impl ConvertError {
-    pub fn may_pass(&self) -> bool {
-        false
-    }
-}
-
-pub fn resolve(source: &ImageSource, _: &Access) -> Result<Resolved, ConvertError> {
-    Err(ConvertError(source.clone()))
-}
-
-pub fn convert(
-    image: &Resolved,
-    _: &Access,
-    _most_bytes: u64,
-    _disk: &File,
-    _progress: &mut dyn FnMut(&str),
-) -> Result<(), ConvertError> {
-    Err(ConvertError(image.source.clone()))
-}
+pub use conversion::{Resolved, convert, resolve};
+pub use error::ConvertError;
