@@ -39,7 +39,7 @@ pub enum ImageTask {
 #[serde(rename_all = "snake_case")]
 pub enum ImageReport {
     Progress(String),
-    Resolved(FixedImage),
+    Resolved(Box<FixedImage>),
     Ready { size_mib: u64 },
     Failed(Failure),
 }

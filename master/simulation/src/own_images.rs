@@ -31,7 +31,7 @@ impl<B: Behaviour> Simulation<B> {
                 if let ImageSource::Registry(reference) = &mut source {
                     digest = reference.digest.get_or_insert(digest).clone();
                 }
-                let report = ImageReport::Resolved(FixedImage { source, digest });
+                let report = ImageReport::Resolved(Box::new(FixedImage { source, digest }));
                 self.report(id, HostToMaster::Image { node, report });
             }
             ImageTask::Fetch { image, from, .. } => match image.key(&owner) {

@@ -68,7 +68,7 @@ fn carry_out(
     match task {
         ImageTask::Resolve(source) => {
             let Resolved { source, digest } = topcluster_convert::resolve(&source, access)?;
-            Ok(ImageReport::Resolved(FixedImage { source, digest }))
+            Ok(ImageReport::Resolved(Box::new(FixedImage { source, digest })))
         }
         ImageTask::Fetch { image: FixedImage { source, digest }, most_mib, .. } => {
             let (image, most_bytes) =

@@ -48,7 +48,7 @@ impl Control {
             ImageReport::Progress(line) => {
                 Event::ImageProgress { allocation, line: printable_end(&line) }
             }
-            ImageReport::Resolved(image) => match self.fix(node, image) {
+            ImageReport::Resolved(image) => match self.fix(node, *image) {
                 Some(image) => Event::ImageResolved { node, image },
                 None => return,
             },

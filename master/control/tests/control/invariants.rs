@@ -182,7 +182,15 @@ impl Harness {
             json!((record, control.job_in(alloc.id).map(|job| job.id)))
         });
         let vms = engine.vms().map(|vm| json!((vm, format!("{:.6?}", engine.vm_value(vm)))));
-        let hosts = engine.hosts().map(|(_, host)| json!((host, host.allocated_cores)));
+        let hosts = engine.hosts().map(|(_, host)| {
+            let mut record = json!(host);
+            // JSON may change a fraction's last digit.
+            for image in record["own_images"].as_array_mut().unwrap() {
+                let decayed = &mut image["requests"]["decayed"];
+                *decayed = json!(format!("{:.6}", decayed.as_f64().unwrap()));
+            }
+            json!((record, host.allocated_cores))
+        });
         let counts = Activity {
             submissions: 0,
             blocked_nodes: 0,
