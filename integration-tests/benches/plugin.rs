@@ -4,16 +4,18 @@
 //! the machine's load falls on all of them alike.
 #![cfg(test)]
 
+#[path = "start/batch.rs"]
+mod batch;
 #[path = "start/stopwatch.rs"]
 mod stopwatch;
 
 use std::fs;
-use std::process::Child;
 use std::time::Duration;
 
-use stopwatch::{Stopwatch, as_alice, sh};
-use topcluster_integration_tests::{Sandbox, host_os, other_os};
-use topcluster_protocol::guest::AGENT_PATH;
+use batch::{sbatch, time_to_start};
+use stopwatch::{Stopwatch, sh};
+use topcluster_integration_tests::{Sandbox, host_os, median, other_os};
+use topcluster_protocol::guest::BUSYBOX_PATH;
 
 const PLUGSTACK: &str = "/etc/slurm/plugstack.conf";
 const STEPS: u32 = 10;
@@ -22,12 +24,11 @@ fn main() {
     Sandbox::bench_inside(&["--hosts", "1"], || {
         let samples = std::env::var("TOPCLUSTER_SAMPLES").map_or(21, |it| it.parse().unwrap());
         let (stopwatch, plugin) = (Stopwatch::new(), fs::read_to_string(PLUGSTACK).unwrap());
-        let in_guest = AGENT_PATH.replace("topcluster-node", "busybox");
         let sides = [
             ("without the plug-in", "", "--comment=none".to_owned(), "/bin/busybox"),
             ("without our options", &plugin, "--comment=none".to_owned(), "/bin/busybox"),
             ("on bare metal", &plugin, format!("--os={}", host_os()), "/bin/busybox"),
-            ("in a paused VM", &plugin, format!("--os={}", other_os()), &in_guest),
+            ("in a paused VM", &plugin, format!("--os={}", other_os()), BUSYBOX_PATH),
         ];
         let medians = |measure: &dyn Fn(&str, &str) -> Duration| {
             let mut seconds = sides.each_ref().map(|_| Vec::new());
@@ -41,7 +42,7 @@ fn main() {
             }
             seconds.map(median)
         };
-        let starts = medians(&|option, busybox| start(&stopwatch, option, busybox));
+        let starts = medians(&|option, busybox| time_to_start(&stopwatch, option, busybox));
         let steps = medians(&|option, _| step(&stopwatch, option));
         println!("| Job | Start (s) | Ratio | A step (ms) | More (ms) |\n|---|---|---|---|---|");
         for (((side, ..), start), step) in sides.iter().zip(starts).zip(steps) {
@@ -49,20 +50,6 @@ fn main() {
             println!("| {side} | {start:.3} | {ratio:.3} | {:.0} | {more:.0} |", step * 1000.0);
         }
     });
-}
-
-fn sbatch(option: &str, script: &str) -> Child {
-    as_alice(&["sbatch", option, "--mem=512", "--output=/home/alice/out", "--wrap", script])
-}
-
-/// The time until the job's first command runs.
-fn start(stopwatch: &Stopwatch, option: &str, busybox: &str) -> Duration {
-    let lap = stopwatch.start();
-    let sbatch = sbatch(option, &stopwatch.payload(busybox).join(" "));
-    let _payload = stopwatch.await_payload();
-    let time = lap.stop();
-    sbatch.wait_with_output().unwrap();
-    time
 }
 
 /// The mean time of a job's steps after the first.
@@ -77,9 +64,4 @@ fn step(stopwatch: &Stopwatch, option: &str) -> Duration {
     let output = sh("cat /home/alice/out");
     let times = Vec::from_iter(output.lines().map(|it| Duration::from_nanos(it.parse().unwrap())));
     (times[1] - times[0]) / STEPS
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

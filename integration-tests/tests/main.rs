@@ -12,6 +12,7 @@ mod faults;
 mod images;
 mod jobs;
 mod local;
+mod own_images;
 mod packages;
 mod placement;
 mod pool;

@@ -1,29 +1,15 @@
 //! Unmodified MPI libraries and workflow tools, installed in a home as researchers install them.
 
-use std::fs::File;
-use std::path::PathBuf;
 use std::process::Command;
 
-use topcluster_integration_tests::{Sandbox, checkout, other_os, run};
+use topcluster_integration_tests::{Sandbox, checkout, conda_environment, other_os, run};
 
 use super::support::{Batch, in_vm};
 
-/// Makes an environment once, in the sandboxes' cache, and copies it into alice's home.
+/// Copies an environment into alice's home.
 fn install(site: &Sandbox, name: &str, from_conda: &str, from_pypi: &str) {
-    let cache = std::env::var_os("TOPCLUSTER_CACHE").unwrap_or("/var/cache/topcluster".into());
-    let prefix = PathBuf::from(cache).join("conda").join(name);
-    std::fs::create_dir_all(prefix.with_file_name("")).unwrap();
-    let lock = File::create(prefix.with_extension("lock")).unwrap();
-    lock.lock().unwrap();
-    let script = format!(
-        r#"if [ ! -e "$1/complete" ]; then
-            micromamba create --quiet --yes --prefix "$1" --relocate-prefix /home/alice/{name} \
-                --channel conda-forge {from_conda}
-            [ -z '{from_pypi}' ] || "$1/bin/python" -m pip install --quiet {from_pypi}
-            touch "$1/complete"
-        fi
-        cp -a "$1" "$2/home/alice"; chmod -R a+rX "$2/home/alice/{name}""#
-    );
+    let prefix = conda_environment(name, &format!("/home/alice/{name}"), from_conda, from_pypi);
+    let script = format!(r#"cp -a "$1" "$2/home/alice"; chmod -R a+rX "$2/home/alice/{name}""#);
     run(Command::new("sh").args(["-ec", &script, "sh"]).args([&prefix, site.dir()]), b"")
         .assert_code(0);
 }

@@ -287,6 +287,7 @@ pub struct ImageStatus {
 pub struct CacheEntry {
     pub name: String,
     pub host: String,
+    /// `own-image` stands for any that its owner has brought.
     pub image: String,
     pub cores: u32,
     pub memory_mib: u64,

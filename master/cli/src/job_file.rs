@@ -142,10 +142,8 @@ impl Source {
     pub(crate) fn open(&self, options: &JobOptions) -> Result<JobFile> {
         let Some(command) = &self.wrap else {
             return match self.file.as_deref() {
-                None if options.image.is_some()
-                    && (io::stdin().is_terminal() || !options.arguments.is_empty()) =>
-                {
-                    Ok(JobFile::with(Path::new("image"), entry_point_script(), options))
+                None if io::stdin().is_terminal() && options.image.is_some() => {
+                    JobFile::of_entry_point(options)
                 }
                 None if io::stdin().is_terminal() => Err(CliError::NoJob),
                 Some(path) if path != Path::new("-") => JobFile::open(path, options),
@@ -157,10 +155,6 @@ impl Source {
         let text = format!("#!/bin/sh\n#SBATCH --ignore-pbs\n:\n{command}\n");
         Ok(JobFile::with(Path::new("wrap"), text, options))
     }
-}
-
-fn entry_point_script() -> String {
-    format!("#!/bin/sh\nexec {ENTRYPOINT_COMMAND} \"$@\"\n")
 }
 
 const STANDARD_INPUT: &str = "<stdin>";
@@ -181,8 +175,15 @@ impl JobFile {
     fn from_standard_input(options: &JobOptions) -> Result<Self> {
         let (path, mut bytes) = (Path::new(STANDARD_INPUT), Vec::new());
         let read = io::stdin().take(MAX_DOCUMENT_BYTES as u64 + 1).read_to_end(&mut bytes);
-        read.map_err(CliError::unreadable(path))?;
-        Self::of_bytes(path, &bytes, options)
+        match read.map_err(CliError::unreadable(path))? {
+            0 if options.image.is_some() => Self::of_entry_point(options),
+            _ => Self::of_bytes(path, &bytes, options),
+        }
+    }
+
+    fn of_entry_point(options: &JobOptions) -> Result<Self> {
+        let script = format!("#!/bin/sh\nexec {ENTRYPOINT_COMMAND}\n");
+        Self::of_bytes(Path::new("image"), script.as_bytes(), options)
     }
 
     fn of_bytes(path: &Path, bytes: &[u8], options: &JobOptions) -> Result<Self> {

@@ -39,9 +39,7 @@ impl<B: Behaviour> Simulation<B> {
             }
             Order::Host(HostOrder::Launch(place), Some(payload)) => self.launch(place, payload),
             Order::Host(HostOrder::Finish(place), _) => self.finish(place),
-            Order::Host(HostOrder::Evict(key), _) => {
-                _ = self.host_mut(id).own_images.remove(&key)
-            }
+            Order::Host(HostOrder::Evict(key), _) => _ = self.host_mut(id).own_images.remove(&key),
             Order::Host(..) => {}
             Order::Next(place, call, payload) => self.launch_next(place, call, payload),
             Order::Message(message) => match *message {

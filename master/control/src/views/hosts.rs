@@ -37,7 +37,7 @@ impl Control {
         CacheEntry {
             name: self.vm_name(vm.id),
             host: self.engine.host(vm.host).name.to_string(),
-            image: vm.kind.image.to_string(),
+            image: vm.kind.own_image.as_ref().map_or(&vm.kind.image, |_| &vm.kind.os).to_string(),
             cores: vm.kind.cores,
             memory_mib: vm.kind.memory_mib,
             disk_mib: vm.disk_mib,
