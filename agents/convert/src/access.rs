@@ -36,6 +36,9 @@ pub const VARIABLES: &[&str] = &[
 pub struct Access {
     pub home: PathBuf,
     pub variables: BTreeMap<String, String>,
+    /// Only the machine's settings say who may answer for a registry. Otherwise a proxy of the
+    /// owner's could answer for one that the site allows.
+    pub is_restricted: bool,
 }
 
 impl Access {

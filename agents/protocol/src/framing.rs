@@ -13,18 +13,41 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Decoder, Encoder, Framed};
 
 const MAX_FRAME_BYTES: usize = 16 << 20;
+const MAX_JOBS_FRAME_BYTES: usize = 4 << 20;
 
 /// A `Stream` of `In` and a `Sink` of `Out`.
 pub type Link<T, In, Out> = Framed<T, Codec<In, Out>>;
 
 /// A link over a connection, which ends at the first frame that cannot be read.
 pub fn link<T: AsyncRead + AsyncWrite, In, Out>(stream: T) -> Link<T, In, Out> {
-    Framed::new(stream, Codec { skips_garbage: false, searched: 0, messages: PhantomData })
+    Framed::new(
+        stream,
+        Codec {
+            skips_garbage: false,
+            searched: 0,
+            most_read: MAX_FRAME_BYTES,
+            messages: PhantomData,
+        },
+    )
 }
 
 /// A link over a serial port, which passes over frames that cannot be read.
 pub fn serial_link<T: AsyncRead + AsyncWrite, In, Out>(port: T) -> Link<T, In, Out> {
-    Framed::new(port, Codec { skips_garbage: true, searched: 0, messages: PhantomData })
+    Framed::new(
+        port,
+        Codec {
+            skips_garbage: true,
+            searched: 0,
+            most_read: MAX_FRAME_BYTES,
+            messages: PhantomData,
+        },
+    )
+}
+
+/// Takes only smaller frames, so that whatever a job's process sends still fits when it is passed on.
+pub fn from_a_job<T, In, Out>(mut link: Link<T, In, Out>) -> Link<T, In, Out> {
+    link.codec_mut().most_read = MAX_JOBS_FRAME_BYTES;
+    link
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +68,7 @@ pub struct Codec<In, Out> {
     skips_garbage: bool,
     /// How much of the buffer is known to hold no delimiter.
     searched: usize,
+    most_read: usize,
     messages: PhantomData<fn(Out) -> In>,
 }
 
@@ -59,12 +83,13 @@ impl<In: DeserializeOwned, Out> Decoder for Codec<In, Out> {
             if length == 0 {
                 continue;
             }
-            match read_frame(&mut frame[..length]) {
+            let fits = length <= cobs::max_encoding_length(self.most_read);
+            match if fits { read_frame(&mut frame[..length]) } else { Err(FrameError::TooLarge) } {
                 Err(_) if self.skips_garbage => {}
                 result => return result.map(Some),
             }
         }
-        if buffer.len() > cobs::max_encoding_length(MAX_FRAME_BYTES) {
+        if buffer.len() > cobs::max_encoding_length(self.most_read) {
             if !self.skips_garbage {
                 return Err(FrameError::TooLarge);
             }
@@ -106,6 +131,15 @@ mod tests {
     use super::*;
 
     type TextLink = Link<DuplexStream, String, String>;
+
+    #[tokio::test]
+    async fn a_job_cannot_send_what_would_be_too_large_to_pass_on() {
+        let (near, far) = duplex(MAX_FRAME_BYTES);
+        let (mut job, mut agent): (TextLink, TextLink) = (link(near), from_a_job(serial_link(far)));
+        job.send("x".repeat(MAX_JOBS_FRAME_BYTES + 100)).await.unwrap();
+        job.send("hello".into()).await.unwrap();
+        assert_eq!(agent.next().await.unwrap().unwrap(), "hello");
+    }
 
     async fn half_a_frame_then_hello() -> DuplexStream {
         let (mut near, far) = duplex(1024);

@@ -82,7 +82,7 @@ pub enum HostToMaster {
     Adopt {
         ticket: u64,
         user: String,
-        request: Request,
+        request: Box<Request>,
     },
     KeeperArrived(SeenKeeper),
     /// Sent only after the attempt's VMs on this host have stopped.

@@ -31,7 +31,7 @@ pub mod terminal;
 mod ticks;
 pub mod tls;
 
-pub use framing::{FrameError, Link, link, serial_link};
+pub use framing::{FrameError, Link, from_a_job, link, serial_link};
 pub use listen::listen_everywhere;
 pub use packed::{PackError, pack, unpack};
 pub use ticks::ticks;

@@ -21,6 +21,8 @@ pub struct ImageOrder {
     pub task: ImageTask,
     /// The job's own, which override its keeper's. They may name a proxy or a log-in.
     pub variables: Vec<(String, String)>,
+    /// The site lists its registries, so the owner does not choose whose certificates count.
+    pub is_restricted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,7 +42,7 @@ pub enum ImageTask {
 pub enum ImageReport {
     Progress(String),
     Resolved(Box<FixedImage>),
-    Ready { size_mib: u64 },
+    Ready { key: ImageKey, size_mib: u64 },
     Failed(Failure),
 }
 

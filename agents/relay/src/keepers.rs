@@ -74,7 +74,7 @@ async fn serve_connection(
 ) {
     let (reader, writer) = stream.into_split();
     let reader = tokio::io::join(reader.take(REPORT_BYTES), tokio::io::sink());
-    let mut reports = link::<_, WorkerToAgent, ()>(reader);
+    let mut reports = topcluster_protocol::from_a_job(link::<_, WorkerToAgent, ()>(reader));
     let mut sink = link::<_, (), AgentToWorker>(tokio::io::join(tokio::io::empty(), writer));
 
     let introduction = timeout(INTRODUCTION_TIME, reports.next()).await;

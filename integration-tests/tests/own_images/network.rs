@@ -4,6 +4,14 @@ use topcluster_integration_tests::{Sandbox, other_os, wait_until};
 
 use super::support::{archive_with, serve};
 
+/// Answers every question with the front node's address.
+const NAME_SERVER: &str = r#"use IO::Socket::INET;
+my $socket = IO::Socket::INET->new(LocalAddr => "127.0.0.1:53", Proto => "udp");
+while ($socket->recv(my $question, 512)) {
+    my ($header, $answer) = (pack("n5", 0x8180, 1, 1, 0, 0), pack("n3NnC4", 0xc00c, 1, 1, 1, 4, 10, 77, 0, 1));
+    $socket->send(substr($question, 0, 2) . $header . substr($question, 12) . $answer);
+}"#;
+
 #[test]
 fn mpi_runs_across_two_hosts_without_a_bridge() {
     let site = Sandbox::up(&["--no-bridge"]);
@@ -31,11 +39,11 @@ fn root_has_its_owners_files_and_sockets_and_cannot_reach_another_job() {
         bob.job(&bob.json(&["submit", image, "--publish=8888", "--wrap", servers])["id"]);
     // This tells a caller whose socket it has on the host, and whether its port is an ordinary one.
     root.write(
-        "/tmp/whose",
+        "/run/whose",
         r#"#!/bin/sh
         ss -Htne dst 10.77.0.11:4000 | awk '{split($4, own, ":"); print $6, (own[2] > 1023)}'"#,
     );
-    serve(&host, 4000, "busybox nc -ll -p 4000 -e sh /tmp/whose");
+    serve(&host, 4000, "busybox nc -ll -p 4000 -e sh /run/whose");
     alice.sh("head -c 30000000 /dev/urandom >large");
     serve(&alice, 8000, "busybox httpd -f -p 8000");
     // It answers only when the caller has closed its half.
@@ -76,7 +84,8 @@ fn a_routed_vm_has_names_keeps_to_its_destinations_and_outlives_its_agent() {
         site.await_master();
     };
     restart();
-    host.sh("echo mirror.test 10.77.0.1 >/tmp/names; busybox dnsd -i 127.0.0.1 -c /tmp/names </dev/null >/dev/null 2>&1 &");
+    host.write("/run/names.pl", NAME_SERVER);
+    host.sh("perl /run/names.pl </dev/null >/dev/null 2>&1 &");
     for port in [8000, 8001] {
         serve(&root, port, &format!("busybox nc -ll -p {port} -e /bin/echo hello"));
     }
@@ -88,8 +97,9 @@ fn a_routed_vm_has_names_keeps_to_its_destinations_and_outlives_its_agent() {
     restart();
     alice.sh("touch go");
     assert_eq!(first.result(), expected);
-    let array =
-        alice.submit_script(script, &["--os", other_os(), "--array=1-2%1", "-o", "member%a"]);
+    // The second member takes over the first one's allocation.
+    let array = alice
+        .submit_script(script, &["--os", other_os(), "--array=1-2%1", "-t5", "-o", "member%a"]);
     array.completed();
     assert_eq!(alice.sh("cat member1 member2"), expected.repeat(2));
     assert_eq!(root.json(&["cache"]).as_array().unwrap().len(), 1);

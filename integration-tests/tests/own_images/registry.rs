@@ -46,7 +46,7 @@ fn a_private_image_is_converted_once_has_umocis_tree_and_reaches_nobody_else() {
     let refusal = alice.run(&["srun", "--image", IMAGE, "true"]).stderr;
     assert!(refusal.contains("alice/tool") && refusal.contains("log"), "{refusal}");
     alice.sh("skopeo login --tls-verify=false --authfile .docker/config.json -u alice -p sesame 127.0.0.1:5000");
-    let script = "echo $COLOUR; entrypoint; entrypoint second; /data/raise id -u";
+    let script = "echo $COLOUR; entrypoint; entrypoint second; /data/busybox id -u";
     let ours = alice.job(
         &alice.json(&["submit", "--image", IMAGE, "--hold", "-o", "ours", "--wrap", script])["id"],
     );
@@ -67,8 +67,7 @@ fn a_private_image_is_converted_once_has_umocis_tree_and_reaches_nobody_else() {
     assert_eq!(without_progress("theirs"), format!("first\n{unpacked}"));
     assert_eq!(without_progress("ours"), "image\nfirst\nsecond\n61001\n");
     // Three layers and the configuration.
-    let downloads =
-        "cat /tmp/server-5000.log | grep -c '\"GET /v2/alice/tool/blobs/.* 200 ' || true";
+    let downloads = "cat /home/alice/$(hostname)-5000.log | grep -c '\"GET /v2/alice/tool/blobs/.* 200 ' || true";
     let count = |host| root.on(host).sh(downloads).trim().parse::<u32>().unwrap();
     assert_eq!(count("host1").max(count("host2")), 4);
     assert_eq!(root.sh("find /var/lib/topcluster-host/*/own-images/alice -type f | wc -l"), "2\n");

@@ -1,4 +1,4 @@
-use topcluster_integration_tests::{Sandbox, image_of_tree, tree_with, wait_until};
+use topcluster_integration_tests::{Sandbox, Shell, image_of_tree, tree_with, wait_until};
 
 /// Runs a script as root in alice's home, and gives her what it makes.
 #[track_caller]
@@ -16,7 +16,7 @@ pub(super) fn archive_with(site: &Sandbox, programs: &[&str]) -> &'static str {
 
 /// Starts a server, and returns when it listens.
 #[track_caller]
-pub(super) fn serve(shell: &topcluster_integration_tests::Shell, port: u16, command: &str) {
-    shell.sh(&format!("{command} </dev/null >>/tmp/server-{port}.log 2>&1 &"));
+pub(super) fn serve(shell: &Shell, port: u16, command: &str) {
+    shell.sh(&format!("{command} </dev/null >>/home/alice/$(hostname)-{port}.log 2>&1 &"));
     wait_until("a server", || !shell.sh(&format!("ss -Hltn sport = {port}")).is_empty());
 }

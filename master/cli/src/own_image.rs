@@ -13,8 +13,11 @@ pub(crate) fn fixed(image: &ImageSource) -> Result<Option<ImageSource>, ConvertE
     }
     let variables =
         VARIABLES.iter().filter_map(|name| Some(((*name).into(), std::env::var(name).ok()?)));
-    let access =
-        Access { home: std::env::home_dir().unwrap_or_default(), variables: variables.collect() };
+    let access = Access {
+        home: std::env::home_dir().unwrap_or_default(),
+        variables: variables.collect(),
+        is_restricted: false,
+    };
     match resolve(image, &access) {
         Err(error) if error.may_pass() => Ok(None),
         resolved => Ok(Some(resolved?.source)),

@@ -49,7 +49,7 @@ pub struct Needs {
     pub queue: Option<Name>,
     pub node_kind: Option<NodeKind>,
     pub closeness: Closeness,
-    /// The owner's, of those to which some image is restricted.
+    /// The owner's, of those to which some image is restricted, or what else the job asks for.
     pub groups: Vec<Name>,
     /// The job's applications, each after all that it requires. Those without a template come last.
     pub stack: Vec<App>,

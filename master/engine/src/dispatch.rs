@@ -59,12 +59,10 @@ impl Engine {
             Event::ImageProgress { allocation, line } => {
                 self.with(allocation, |_, alloc| alloc.progress = Some(line));
             }
-            Event::ImageReady { node, size_mib } => {
-                self.with(node.attempt, |engine, it| engine.image_ready(it, node.rank, size_mib));
-                // The allocation is back among the others now, so its image counts as in use.
-                let node =
-                    self.allocation(node.attempt).and_then(|it| it.nodes.get(node.rank as usize));
-                node.map(|node| node.host).into_iter().for_each(|host| self.trim_images(host));
+            Event::ImageReady { host, node, key, size_mib } => {
+                self.add_image(host, key, size_mib);
+                self.with(node.attempt, |engine, alloc| engine.image_ready(alloc, node.rank, host));
+                self.trim_images(host);
             }
             Event::Installed { node, digest, size_mib, build_kept } => {
                 self.with(node.attempt, |engine, alloc| {

@@ -65,8 +65,11 @@ pub enum Event {
         allocation: AllocationId,
         line: String,
     },
+    /// The host has the image, whatever has become of the node that needed it.
     ImageReady {
+        host: HostId,
         node: NodeId,
+        key: ImageKey,
         size_mib: u64,
     },
     Installed {

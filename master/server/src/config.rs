@@ -174,7 +174,7 @@ pub(crate) struct Vms {
     own_images: Permission,
     #[default(ImagePolicy::default().root)]
     root: Permission,
-    registries: Option<Vec<String>>,
+    pub(crate) registries: Option<Vec<String>>,
     #[default(ImagePolicy::default().max_image_mib)]
     max_image_mib: u64,
 }

@@ -13,7 +13,13 @@ impl<B: Behaviour> Simulation<B> {
     pub(crate) fn image_order(&self, order: &HostOrder) -> Option<MasterToHost> {
         let (place, task) = self.control.image_task(order)?;
         let owner = self.control.engine().allocation(place.node.attempt)?.demand.owner.to_string();
-        let order = ImageOrder { node: place.node, owner, task, variables: Vec::new() };
+        let order = ImageOrder {
+            node: place.node,
+            owner,
+            task,
+            variables: Vec::new(),
+            is_restricted: false,
+        };
         Some(MasterToHost::Image(Box::new(order)))
     }
 
@@ -43,10 +49,10 @@ impl<B: Behaviour> Simulation<B> {
     }
 
     pub(crate) fn cache_image(&mut self, id: HostId, node: NodeId, key: ImageKey) {
-        self.host_mut(id).own_images.insert(key, IMAGE_MIB);
+        self.host_mut(id).own_images.insert(key.clone(), IMAGE_MIB);
         self.report(
             id,
-            HostToMaster::Image { node, report: ImageReport::Ready { size_mib: IMAGE_MIB } },
+            HostToMaster::Image { node, report: ImageReport::Ready { key, size_mib: IMAGE_MIB } },
         );
     }
 }

@@ -72,7 +72,7 @@ pub(super) fn allows_plain(url: &Url, image: &Reference, access: &Access) -> Res
     let host = url.host_str().unwrap_or_default();
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
     let is_on = |name| {
-        let value = access.variable(name).map(str::to_lowercase);
+        let value = access.variable(name).filter(|_| !access.is_restricted).map(str::to_lowercase);
         value.is_some_and(|value| !["0", "f", "false", "no"].contains(&&*value))
     };
     if host == "localhost"
@@ -82,8 +82,9 @@ pub(super) fn allows_plain(url: &Url, image: &Reference, access: &Access) -> Res
     {
         return Ok(true);
     }
-    let own = access.home.join(".config/containers/registries.conf");
-    for file in [own, "/etc/containers/registries.conf".into()] {
+    let own =
+        (!access.is_restricted).then(|| access.home.join(".config/containers/registries.conf"));
+    for file in own.into_iter().chain(["/etc/containers/registries.conf".into()]) {
         let settings: RegistriesConf = toml::from_str(&files::settings(&file).unwrap_or_default())
             .map_err(|error| Cause::Settings { file, problem: error.message().into() })?;
         let tables = settings.registry.iter();
@@ -97,4 +98,21 @@ pub(super) fn allows_plain(url: &Url, image: &Reference, access: &Access) -> Res
         }
     }
     Ok(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use topcluster_model::ImageSource;
+
+    use super::*;
+
+    #[test]
+    fn an_owner_cannot_turn_off_tls_towards_a_registry_that_the_site_lists() {
+        let Ok(ImageSource::Registry(image)) = "docker://registry.test/a".parse() else { panic!() };
+        let variables = [("APPTAINER_NO_HTTPS".into(), "1".into())].into();
+        let (url, access) =
+            ("https://registry.test".parse().unwrap(), Access { variables, ..Access::default() });
+        assert!(allows_plain(&url, &image, &access).unwrap());
+        assert!(!allows_plain(&url, &image, &Access { is_restricted: true, ..access }).unwrap());
+    }
 }

@@ -1,6 +1,6 @@
 //! Which certificates of a registry the owner trusts.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -36,14 +36,14 @@ pub(super) fn tls(registry: &str, access: &Access) -> Result<ClientConfig, Cause
 }
 
 fn authority_files(registry: &str, access: &Access) -> Vec<PathBuf> {
-    let own = access.home.join(".config/containers/certs.d");
+    let own = (!access.is_restricted).then(|| access.home.join(".config/containers/certs.d"));
     let directories =
-        [&own, Path::new("/etc/containers/certs.d"), Path::new("/etc/docker/certs.d")];
-    let entries =
-        directories.iter().flat_map(|it| it.join(registry).read_dir()).flatten().flatten();
+        own.into_iter().chain(["/etc/containers/certs.d".into(), "/etc/docker/certs.d".into()]);
+    let entries = directories.flat_map(|it| it.join(registry).read_dir()).flatten().flatten();
     let files = entries.map(|entry| entry.path());
     let files = files.filter(|file| file.extension().is_some_and(|it| it == "crt"));
-    files.chain(access.variable("SSL_CERT_FILE").map(PathBuf::from)).collect()
+    let named = access.variable("SSL_CERT_FILE").filter(|_| !access.is_restricted);
+    files.chain(named.map(PathBuf::from)).collect()
 }
 
 /// Many a private registry shows the authority's own certificate, as `openssl req -x509` makes it.

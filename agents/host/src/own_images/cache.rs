@@ -63,10 +63,8 @@ impl Cache {
         NamedTempFile::new_in(self.0.join(DRAFTS))
     }
 
-    /// The disk is synced first, since the cache outlives a crash. Blocks.
     pub(super) fn add(&self, key: &ImageKey, draft: NamedTempFile) -> io::Result<()> {
         let path = self.path(key).ok_or(io::ErrorKind::InvalidFilename)?;
-        draft.as_file().sync_all()?;
         fs::create_dir_all(path.with_file_name(""))?;
         Ok(draft.persist(path).map(drop)?)
     }

@@ -85,22 +85,28 @@ impl Provider {
                     return Ok(report);
                 }
             }
-            let (cache, key) = (self.cache.clone(), key.clone());
-            spawn_blocking(move || cache.add(&key, draft)).await??;
+            // The cache outlives a crash. Nothing is awaited after this, so the master hears of the disk.
+            let draft = spawn_blocking(move || draft.as_file().sync_all().and(Ok(draft))).await??;
+            self.cache.add(&key, draft)?;
         }
-        Ok(ImageReport::Ready { size_mib: self.cache.size_mib(&key).unwrap_or(0) })
+        Ok(ImageReport::Ready { size_mib: self.cache.size_mib(&key).unwrap_or(0), key })
     }
 }
 
 async fn run_worker(
-    ImageOrder { owner, task, variables, .. }: ImageOrder,
+    ImageOrder { owner, task, variables, is_restricted, .. }: ImageOrder,
     disk: Stdio,
     keeper: Option<Pid>,
     progress: &ImageProgress,
 ) -> Result<ImageReport, ProviderError> {
     let owner = spawn_blocking(move || unprivileged_account(&owner)).await??;
     let wanted = |(name, _): &(String, _)| topcluster_convert::VARIABLES.contains(&name.as_str());
-    let order = Order { owner, task, variables: variables.into_iter().filter(wanted).collect() };
+    let order = Order {
+        owner,
+        task,
+        variables: variables.into_iter().filter(wanted).collect(),
+        is_restricted,
+    };
     let (mut link, theirs) = UnixStream::pair()?;
     let theirs = theirs.into_std()?;
     theirs.set_nonblocking(false)?;

@@ -25,6 +25,7 @@ pub(super) struct Order {
     pub(super) owner: Account,
     pub(super) task: ImageTask,
     pub(super) variables: BTreeMap<String, String>,
+    pub(super) is_restricted: bool,
 }
 
 pub(crate) fn work() -> ExitCode {
@@ -40,7 +41,7 @@ pub(crate) fn work() -> ExitCode {
 fn serve() -> io::Result<()> {
     let mut line = String::new();
     io::stdin().lock().read_line(&mut line)?;
-    let Order { owner, task, variables } = serde_json::from_str(&line)?;
+    let Order { owner, task, variables, is_restricted } = serde_json::from_str(&line)?;
     let mut agent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let disk = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     // A credential helper is the owner's program, and must inherit none of these.
@@ -51,16 +52,18 @@ fn serve() -> io::Result<()> {
     let mut tell = |report: ImageReport| {
         agent.write_all(&[serde_json::to_vec(&report)?, vec![b'\n']].concat())
     };
-    let access = Access { home: owner.home, variables };
+    let access = Access { home: owner.home, variables, is_restricted };
     let mut progress = |line: &str| drop(tell(ImageReport::Progress(line.into())));
-    let outcome = carry_out(task, &access, &disk, &mut progress).unwrap_or_else(|error| {
-        ImageReport::Failed(Failure { reason: error.to_string(), site_fault: error.may_pass() })
-    });
+    let outcome =
+        carry_out(task, &owner.name, &access, &disk, &mut progress).unwrap_or_else(|error| {
+            ImageReport::Failed(Failure { reason: error.to_string(), site_fault: error.may_pass() })
+        });
     tell(outcome)
 }
 
 fn carry_out(
     task: ImageTask,
+    owner: &str,
     access: &Access,
     disk: &File,
     progress: &mut dyn FnMut(&str),
@@ -70,11 +73,12 @@ fn carry_out(
             let Resolved { source, digest } = topcluster_convert::resolve(&source, access)?;
             Ok(ImageReport::Resolved(Box::new(FixedImage { source, digest })))
         }
-        ImageTask::Fetch { image: FixedImage { source, digest }, most_mib, .. } => {
+        ImageTask::Fetch { image, most_mib, .. } => {
+            let (key, FixedImage { source, digest }) = (image.key(owner), image);
             let (image, most_bytes) =
                 (Resolved { source, digest }, most_mib.saturating_mul(1 << 20));
             topcluster_convert::convert(&image, access, most_bytes, disk, progress)?;
-            Ok(ImageReport::Ready { size_mib: 0 })
+            Ok(ImageReport::Ready { key, size_mib: 0 })
         }
     }
 }

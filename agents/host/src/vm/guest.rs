@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 use topcluster_model::VmUsage;
 use topcluster_protocol::guest::{Binding, GuestToHost, HostToGuest, Network, Tenant};
-use topcluster_protocol::{Link, serial_link};
+use topcluster_protocol::{Link, from_a_job, serial_link};
 
 use super::console;
 use super::error::VmError;
@@ -30,7 +30,7 @@ pub(super) struct Guest {
 
 impl Guest {
     pub(super) fn new(port: UnixStream) -> Self {
-        let (mut sink, incoming) = serial_link(port).split();
+        let (mut sink, incoming) = from_a_job(serial_link(port)).split();
         let (outgoing, mut queue) = mpsc::channel(4);
         let mut writer = JoinSet::new();
         writer.spawn(async move {

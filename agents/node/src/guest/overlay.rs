@@ -24,7 +24,7 @@ const LAYERS: &str = "/var/lib/topcluster-overlay";
 const LAYERS_INSIDE: &str = "/run/topcluster/overlay";
 /// Where the site's root is for a moment.
 const OLD_ROOT: &str = ".topcluster-site";
-const FROM_THE_SITE: [&str; 6] = ["proc", "sys", "dev", "run", "tmp", "var/tmp"];
+const FROM_THE_SITE: [&str; 6] = ["var/tmp", "tmp", "proc", "sys", "dev", "run"];
 /// Container engines keep overlays here, which cannot lie on another.
 const ENGINES: [&str; 3] = ["docker", "containerd", "containers"];
 const NONE: Option<&str> = None;
@@ -78,10 +78,15 @@ fn switch_to(root: &Path) -> io::Result<()> {
     pivot_root(root, &root.join(OLD_ROOT))?;
     chdir("/")?;
     let site = Path::new("/").join(OLD_ROOT);
-    for tree in FROM_THE_SITE {
-        bind(&site.join(tree), &Path::new("/").join(tree))?;
-    }
     bind(&site.join("usr").join(&modules), &Path::new("/").join(&modules))?;
+    for tree in FROM_THE_SITE {
+        let place = Path::new("/").join(tree);
+        // A link here could lay one of these trees over another.
+        if place.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+            fs::remove_file(&place)?;
+        }
+        bind(&site.join(tree), &place)?;
+    }
     bind(&site.join(&LAYERS[1..]), Path::new(LAYERS_INSIDE))?;
     umount2(&site, MntFlags::MNT_DETACH)?;
     fs::remove_dir(site)?;

@@ -52,7 +52,9 @@ impl Datagrams {
         if let Some(flow) = self.flows.get_mut(&ends) {
             self.sent += 1;
             flow.last_sent = self.sent;
-            let _ = nix::unistd::write(&*flow.socket, data);
+            // A write also fails to report that an earlier datagram was refused.
+            let write = || nix::unistd::write(&*flow.socket, data);
+            let _ = write().or_else(|_| write());
         }
     }
 

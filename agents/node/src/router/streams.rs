@@ -24,6 +24,8 @@ use super::tap::Tap;
 /// For each direction. Only what has been in use takes memory.
 const BUFFER_BYTES: usize = 512 << 10;
 const MOST_CONNECTIONS: usize = 4096;
+/// Any user of the host can open these, and must not take all of the room.
+const MOST_INWARD: usize = 2048;
 /// Finds the connections that the guest has forgotten.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
 /// Connections from the host come from these ports of the gateway, which no server is given.
@@ -95,7 +97,11 @@ impl Streams {
         let ports = self.inward_ports.by_ref().take(INWARD_PORTS.len());
         let Some(ends) = ports.map(ends).find(|it| !self.open.contains_key(it)) else { return };
         let (mut socket, guest) = (new_socket(), (self.tap.guest, guest_port));
-        if self.has_room() && socket.connect(self.interface.context(), guest, ends.remote).is_ok() {
+        let inward = self.open.keys().filter(|ends| ends.guest_port == guest_port).count();
+        if inward < MOST_INWARD
+            && self.has_room()
+            && socket.connect(self.interface.context(), guest, ends.remote).is_ok()
+        {
             self.open.insert(ends, (self.sockets.add(socket), Splice::new(host)));
         }
     }

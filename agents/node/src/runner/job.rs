@@ -56,8 +56,10 @@ pub(super) async fn carry_out(node: Arc<Node>, mut launch: Launch) -> u8 {
             job.clean_up().await;
             return status;
         };
+        // The host agent fills this in only for the first member.
+        let entrance = job.launch.entrance;
         job.clean_up().await;
-        launch = next;
+        launch = Launch { entrance, ..next };
     }
 }
 

@@ -71,7 +71,8 @@ impl Mounts {
         let (shares, lost) = (shares.map(Arc::new), Arc::new(lost));
         let mut mounts = Self { shares: shares.clone(), owner, lost, mounted: Vec::new() };
         let Some(shares) = shares else { return Ok(mounts) };
-        if !Path::new(DEVICE).exists() {
+        // A user's own image has had the module loaded, and root must not run its programs.
+        if !Path::new(DEVICE).exists() && !crate::own_image::is_in_use() {
             // If this fails, so does the opening of the device.
             let _ = Command::new("modprobe").arg("fuse").status();
         }

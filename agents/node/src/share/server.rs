@@ -5,7 +5,8 @@ use std::io::{self, BufReader, Write};
 use std::net::{IpAddr, Shutdown, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
@@ -25,6 +26,9 @@ use crate::sync::lock;
 const THREADS: usize = 8;
 /// A guest has one connection for each directory in use.
 const MOST_CONNECTIONS: usize = 256;
+/// Behind a router the guest calls from the host's loopback, as any user can. Of those that have not
+/// shown the token, the oldest gives way.
+const MOST_STRANGERS: usize = 64;
 const GREETING_TIME: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -49,22 +53,42 @@ impl Share {
         SigSet::from(Signal::SIGUSR1).thread_block().doing("block a signal")?;
         let (exports, token) = (&self.exports, &token);
         thread::scope(|scope| {
-            let mut connections: Vec<ScopedJoinHandle<_>> = Vec::new();
+            let mut connections: Vec<(ScopedJoinHandle<_>, Arc<Caller>)> = Vec::new();
             loop {
                 let (connection, peer) = listener.accept().doing("accept a guest")?;
-                connections.retain(|thread| !thread.is_finished());
-                if peer.ip() == self.guest && connections.len() < MOST_CONNECTIONS {
-                    connections
-                        .push(scope.spawn(move || serve_connection(&connection, token, exports)));
+                connections.retain(|(thread, _)| !thread.is_finished());
+                let is_stranger = |(_, it): &(_, Arc<Caller>)| !it.has_token.load(Ordering::SeqCst);
+                let strangers = connections.iter().filter(|it| is_stranger(it)).count();
+                if let Some(oldest) =
+                    connections.iter().position(is_stranger).filter(|_| strangers >= MOST_STRANGERS)
+                {
+                    let _ = connections.remove(oldest).1.connection.shutdown(Shutdown::Both);
+                }
+                if peer.ip() == self.guest && connections.len() < MOST_CONNECTIONS + MOST_STRANGERS
+                {
+                    let caller = Arc::new(Caller { connection, has_token: false.into() });
+                    let served = caller.clone();
+                    let thread = scope.spawn(move || {
+                        let _ = serve_connection(&served, token, exports);
+                        served.connection.shutdown(Shutdown::Both)
+                    });
+                    connections.push((thread, caller));
                 }
             }
         })
     }
 }
 
-fn serve_connection(guest: &TcpStream, token: &str, exports: &Exports) -> io::Result<()> {
+struct Caller {
+    connection: TcpStream,
+    has_token: AtomicBool,
+}
+
+fn serve_connection(caller: &Caller, token: &str, exports: &Exports) -> io::Result<()> {
+    let guest = &caller.connection;
     guest.set_read_timeout(Some(GREETING_TIME))?;
     let greeting: Greeting = receive(guest)?;
+    caller.has_token.store(greeting.token == token, Ordering::SeqCst);
     guest.set_read_timeout(None)?;
     guest.set_nodelay(true)?;
     match greeting.purpose {

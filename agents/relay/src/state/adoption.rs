@@ -18,7 +18,7 @@ impl State {
                 self.tickets_given += 1;
                 let ticket = self.tickets_given;
                 self.adopting.insert(ticket, reply);
-                return self.tell(HostToMaster::Adopt { ticket, user, request });
+                return self.tell(HostToMaster::Adopt { ticket, user, request: request.into() });
             }
         };
         let _ = reply.send(answer);

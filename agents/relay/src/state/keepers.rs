@@ -42,7 +42,7 @@ impl State {
             installer: None,
             waiting_installs: VecDeque::new(),
             install_results: Vec::new(),
-            image_work: None,
+            image_work: Vec::new(),
         };
         let seen = kept.seen(&key);
         self.awaited.remove(&key);

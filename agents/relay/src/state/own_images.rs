@@ -29,7 +29,11 @@ impl State {
             return self.tell(HostToMaster::Image { node, report: ImageReport::Failed(failure) });
         };
         let kept = self.keepers.get_mut(&key).filter(|kept| kept.is_connected());
-        let Some(kept) = kept.filter(|kept| kept.image_work.is_none()) else { return };
+        let (Some(kept), kind) = (kept, std::mem::discriminant(&order.task)) else { return };
+        kept.image_work.retain(|work| !work.task.is_finished());
+        if kept.image_work.iter().any(|work| (work.node, work.kind) == (node, kind)) {
+            return;
+        }
         let keepers = kept.arrival.allocation.variables.iter().filter_map(|(name, value)| {
             Some((name.to_str()?.to_owned(), value.to_str()?.to_owned()))
         });
@@ -38,17 +42,15 @@ impl State {
         let progress = ImageProgress { key: key.clone(), node, source: events.clone() };
         let work = own_images.carry_out(order, kept.arrival.pid, progress);
         let report = async move { events.send_now(Event::Image { key, node, report: work.await }) };
-        kept.image_work = Some(ImageWork { node, task: self.tasks.spawn(report) });
+        kept.image_work.push(ImageWork { node, kind, task: self.tasks.spawn(report) });
     }
 
     pub(super) fn on_image_report(&mut self, key: &KeeperKey, node: NodeId, report: ImageReport) {
-        let Some(kept) = self.keepers.get_mut(key) else { return };
-        match (&report, &kept.orders) {
-            (ImageReport::Progress(line), Some(orders)) if has_room_for_reply(orders) => {
-                let _ = orders.try_send(AgentToWorker::Progress(line.clone()));
-            }
-            (ImageReport::Progress(_), _) => {}
-            _ => drop(kept.image_work.take_if(|work| work.node == node)),
+        let orders = self.keepers.get(key).and_then(|kept| kept.orders.as_ref());
+        if let (ImageReport::Progress(line), Some(orders)) = (&report, orders)
+            && has_room_for_reply(orders)
+        {
+            let _ = orders.try_send(AgentToWorker::Progress(line.clone()));
         }
         self.tell(HostToMaster::Image { node, report });
     }

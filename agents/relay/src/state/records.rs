@@ -1,6 +1,7 @@
 //! What the agent knows of its keepers and VMs, and how it tells the master.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem::Discriminant;
 use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot, watch};
@@ -9,6 +10,7 @@ use topcluster_model::{AttemptId, InstallMethod, JobId, NodeId, Tier, VmId, VmLo
 use topcluster_protocol::adoption::Answer;
 use topcluster_protocol::host::{HostReport, HostToMaster, SeenKeeper, VmReport};
 use topcluster_protocol::node::{Install, NodeOrder, NodeReport};
+use topcluster_protocol::own_image::ImageTask;
 
 use crate::events::{Arrival, Credit, EventSender, KeeperKey, KeeperOrders, Outbox};
 use crate::machines::{OwnImages, VmHandle, VmPort};
@@ -36,12 +38,13 @@ pub(super) struct KeeperState {
     pub(super) installer: Option<Installer>,
     pub(super) waiting_installs: VecDeque<Install>,
     pub(super) install_results: Vec<(InstallKey, NodeReport)>,
-    pub(super) image_work: Option<ImageWork>,
+    pub(super) image_work: Vec<ImageWork>,
 }
 
 /// An order about the job's own image that has no result yet. Dropping it ends the work.
 pub(super) struct ImageWork {
     pub(super) node: NodeId,
+    pub(super) kind: Discriminant<ImageTask>,
     pub(super) task: AbortHandle,
 }
 
@@ -77,7 +80,7 @@ impl KeeperState {
     }
 
     pub(super) fn stop_installing(&mut self) {
-        (self.installer, self.image_work) = (None, None);
+        (self.installer, self.image_work) = (None, Vec::new());
         self.waiting_installs.clear();
     }
 

@@ -87,6 +87,7 @@ impl Control {
                     .engine
                     .image_groups()
                     .iter()
+                    .chain(self.config.images.groups().filter(|_| needs_vm))
                     .filter(|it| groups.contains(it))
                     .cloned()
                     .collect(),

@@ -33,6 +33,13 @@ impl Default for ImagePolicy {
 }
 
 impl Permission {
+    fn groups(&self) -> &[Name] {
+        match self {
+            Self::Groups(groups) => groups,
+            Self::Everyone(_) => &[],
+        }
+    }
+
     fn check(&self, option: &str, groups: &[Name], line: u32) -> Result<(), CommandError> {
         match self {
             Self::Everyone(true) => Ok(()),
@@ -46,18 +53,36 @@ impl Permission {
 }
 
 impl ImagePolicy {
+    /// The groups that a job with an image or with root must remember of its owner's.
+    pub(super) fn groups(&self) -> impl Iterator<Item = &Name> {
+        self.own_images.groups().iter().chain(self.root.groups())
+    }
+
+    pub(crate) fn permits(
+        &self,
+        image: Option<&ImageSource>,
+        root: bool,
+        groups: &[Name],
+        line: u32,
+    ) -> Result<(), CommandError> {
+        if root {
+            self.root.check("--root", groups, line)?;
+        }
+        let Some(image) = image else { return Ok(()) };
+        self.own_images.check("--image", groups, line)?;
+        self.check_source(image).map_err(|cause| refused(line, cause))
+    }
+
     pub(super) fn check(&self, job: &JobDescription, groups: &[Name]) -> Result<(), CommandError> {
         let resources = &job.resources;
         let (image, root) = (resources.image.as_ref(), resources.root.map(|it| it.line));
-        root.map_or(Ok(()), |line| self.root.check("--root", groups, line))?;
-        if let Some(Located { value: image, line }) = image {
-            self.own_images.check("--image", groups, *line)?;
-            self.check_source(image).map_err(|cause| refused(*line, cause))?;
-            if resources.os.is_some() || !job.applications.is_empty() {
-                let message =
-                    "an image of your own takes the place of a system and of applications";
-                return Err(refused(*line, message));
-            }
+        let line = image.map(|image| image.line).or(root);
+        self.permits(image.map(|it| &it.value), root.is_some(), groups, line.unwrap_or(0))?;
+        if let Some(Located { line, .. }) = image
+            && (resources.os.is_some() || !job.applications.is_empty())
+        {
+            let message = "an image of your own takes the place of a system and of applications";
+            return Err(refused(*line, message));
         }
         match &job.setup.save_image {
             Some(_) if root.is_none() => {
@@ -69,7 +94,6 @@ impl ImagePolicy {
             Some(file) if !file.starts_with('/') => return Err(refused(0, unplaced(file))),
             _ => {}
         }
-        let line = image.map(|image| image.line).or(root);
         match line.filter(|_| resources.node_kind.is_some_and(|it| it.value == NodeKind::Physical))
         {
             Some(line) => {

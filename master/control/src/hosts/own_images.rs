@@ -42,9 +42,17 @@ impl Control {
         job.image.as_deref().into_iter().chain(of_array).find(|image| image.source.satisfies(named))
     }
 
-    pub(super) fn image_said(&mut self, node: NodeId, report: ImageReport) {
+    pub(super) fn image_said(
+        &mut self,
+        host: HostId,
+        is_its_node: bool,
+        node: NodeId,
+        report: ImageReport,
+    ) {
         let allocation = node.attempt;
         let event = match report {
+            ImageReport::Ready { key, size_mib } => Event::ImageReady { host, node, key, size_mib },
+            _ if !is_its_node => return,
             ImageReport::Progress(line) => {
                 Event::ImageProgress { allocation, line: printable_end(&line) }
             }
@@ -52,7 +60,6 @@ impl Control {
                 Some(image) => Event::ImageResolved { node, image },
                 None => return,
             },
-            ImageReport::Ready { size_mib } => Event::ImageReady { node, size_mib },
             ImageReport::Failed(Failure { reason, site_fault: true }) => {
                 Event::NodeFaulted { node, reason: printable_end(&reason) }
             }

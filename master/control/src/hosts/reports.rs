@@ -54,8 +54,8 @@ impl Control {
                 }
                 Event::VmGone { vm, cause }
             }
-            HostToMaster::Image { node, report } if self.node_at(link, node).is_some() => {
-                return self.image_said(node, report);
+            HostToMaster::Image { node, report } => {
+                return self.image_said(host, self.node_at(link, node).is_some(), node, report);
             }
             HostToMaster::Measured(measurements) => return self.measured(host, measurements),
             HostToMaster::Report { node, report } => return self.node_said(link, node, report),

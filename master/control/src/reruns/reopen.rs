@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use topcluster_api::JobState as Status;
+use topcluster_engine::Needs;
 use topcluster_model::{FixedImage, JobId};
 
 use super::gather::Rerun;
@@ -59,15 +60,20 @@ impl Control {
         let Rerun { owner, jobs, arrays, .. } = rerun;
         let jobs = jobs.values_mut().filter(|job| job.array.is_none());
         let arrays = arrays.values_mut().flatten().map(|array| &mut array.record.demand);
+        // The owner's groups and the site's rules may have changed since.
+        let review = |needs: &mut Needs| {
+            needs.groups.retain(|group| owner.groups.contains(group));
+            self.config.images.permits(needs.image.as_ref(), needs.root, &owner.groups, 0)
+        };
         let mut more = 0;
         for demand in arrays {
             let needs = Arc::make_mut(&mut Arc::make_mut(demand).needs);
-            needs.groups.retain(|group| owner.groups.contains(group));
+            review(needs)?;
             more += 1;
         }
         for Job { id, demand, .. } in jobs {
             let needs = Arc::make_mut(&mut Arc::make_mut(demand).needs);
-            needs.groups.retain(|group| owner.groups.contains(group));
+            review(needs)?;
             let admitted = self.engine.admit(demand);
             admitted.map_err(|cause| refused(0, format!("job {id} cannot be rerun: {cause}")))?;
             more += 1;

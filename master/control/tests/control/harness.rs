@@ -21,6 +21,8 @@ use crate::watcher::Watcher;
 pub(crate) struct Harness {
     simulation: Simulation<Watcher>,
     pub(crate) ledger: Ledger,
+    /// Those of whoever sends a document.
+    pub(crate) groups: Vec<Name>,
 }
 
 /// What users have been promised, as they would note it.
@@ -93,7 +95,7 @@ impl Harness {
             (Some(SchedulerKind::Slurm), Some(SiteSecret::new([7; 64])));
         let (hosts, store) = (hosts.into_iter().collect(), Some(Store::default()));
         let simulation = Simulation::new(config, hosts, store, Watcher::default());
-        let mut site = Self { simulation, ledger: Ledger::default() };
+        let mut site = Self { simulation, ledger: Ledger::default(), groups: Vec::new() };
         site.scheduler.queues[0].max_wall_time = Some(MAX_WALL_TIME);
         site.wait(secs(5));
         site
@@ -243,7 +245,8 @@ impl Harness {
             members: if document.is_array() { document.job_count() } else { 0 },
             max_running: document.max_running(),
         };
-        let (submitter, source) = (submitter(owner), text.to_owned().into());
+        let submitter = Submitter { groups: self.groups.clone(), ..submitter(owner) };
+        let source = text.to_owned().into();
         let (held, max_running, size, receipt) = Default::default();
         let submit =
             Submit { submitter, source, document, held, max_running, dependencies, size, receipt };

@@ -143,3 +143,21 @@ fn without_a_bridge_a_job_has_only_vms_and_nobody_else_can_be_promised_to_reach_
     let service = vm_job().in_vms().needing(|needs| needs.takes_connections = true);
     assert!(site.try_submit(service).unwrap_err().to_string().contains("hosts with a bridge"));
 }
+
+#[test]
+fn an_array_keeps_its_owners_permission_and_a_rerun_is_judged_anew() {
+    let images =
+        ImagePolicy { root: Permission::Groups(vec!["wheel".into()]), ..ImagePolicy::default() };
+    let mut site =
+        Harness::with(Config { engine: config(), images, ..Config::default() }, [host(1)]);
+    site.groups = vec!["wheel".into()];
+    let array = site.try_send("alice", &batch("--root --array=1-3", "")).unwrap();
+    site.settle();
+    assert_eq!(site.detail(array), "3 of 3 members completed");
+
+    let single = site.try_send("alice", &batch("--root", "")).unwrap();
+    site.behaviour.failing.insert(single);
+    site.settle();
+    let refusal = site.try_rerun(single, false).unwrap_err().to_string();
+    assert!(refusal.contains("--root is for members of wheel"), "{refusal}");
+}

@@ -23,15 +23,9 @@ impl Engine {
     }
 
     /// Changes nothing about an image that the host is known to have.
-    pub(crate) fn add_image(
-        &mut self,
-        host: HostId,
-        key: ImageKey,
-        size_mib: u64,
-        cost: Option<Duration>,
-    ) {
+    pub(crate) fn add_image(&mut self, host: HostId, key: ImageKey, size_mib: u64) {
         if self.own_images.holders.entry(key.clone()).or_default().insert(host) {
-            let (last_used, requests) = (self.now, Requests::default());
+            let (last_used, cost, requests) = (self.now, None, Requests::default());
             self.cluster.host_mut(host).own_images.push(CachedImage {
                 key,
                 size_mib,
@@ -43,11 +37,12 @@ impl Engine {
         }
     }
 
-    pub(crate) fn touch_image(&mut self, host: HostId, key: &ImageKey) {
+    /// `took` is how long a job has waited for the image. The first such time is its cost.
+    pub(crate) fn touch_image(&mut self, host: HostId, key: &ImageKey, took: Option<Duration>) {
         if let Some(copy) =
             self.cluster.host_mut(host).own_images.iter_mut().find(|it| it.key == *key)
         {
-            copy.last_used = self.now;
+            (copy.last_used, copy.cost) = (self.now, copy.cost.or(took));
             copy.requests.add(self.now, self.config.demand_half_life);
             self.changed(RecordKey::Host(host));
         }
@@ -69,7 +64,7 @@ impl Engine {
         for key in Vec::from_iter(known.filter(|key| !there.contains(key)).cloned()) {
             self.forget_image(host, &key);
         }
-        reported.into_iter().for_each(|(key, size_mib)| self.add_image(host, key, size_mib, None));
+        reported.into_iter().for_each(|(key, size_mib)| self.add_image(host, key, size_mib));
         self.trim_images(host);
     }
 

@@ -23,7 +23,7 @@ impl Engine {
         };
         let kind = self.kind_of_node(alloc, rank);
         if kind.is_some_and(|kind| self.best_vm(alloc, place.host, &kind).is_some()) {
-            self.touch_image(place.host, &key);
+            self.touch_image(place.host, &key, None);
             return self.obtain(alloc, rank, true);
         }
         let source = self.source_for(place.host, &key);
@@ -47,7 +47,7 @@ impl Engine {
         others.filter(|id| **id != host).find(serves).copied()
     }
 
-    /// A host takes one order at a time from a job, so even a cached image is asked for in turn.
+    /// A host gets an image once, and a site converts it once.
     fn fetcher_to_await(&self, host: HostId, key: &ImageKey, has_source: bool) -> Option<NodeId> {
         let is_at_hand = has_source || self.has_image(host, key);
         let is_useful =
@@ -63,16 +63,14 @@ impl Engine {
         }
     }
 
-    pub(crate) fn image_ready(&mut self, alloc: &mut Allocation, rank: u32, size_mib: u64) {
-        let (Some(Step::Fetching(_)), Some(key)) = (alloc.step(rank), alloc.image_key()) else {
-            return;
-        };
+    pub(crate) fn image_ready(&mut self, alloc: &mut Allocation, rank: u32, host: HostId) {
+        let node = alloc.nodes.get(rank as usize).filter(|node| node.host == host);
+        let since =
+            node.filter(|node| matches!(node.step, Step::Fetching(_))).map(|node| node.since);
+        let Some((since, key)) = since.zip(alloc.image_key()) else { return };
         self.stop_installing(alloc, rank);
         alloc.progress = None;
-        let node = alloc.node_mut(rank);
-        let (host, took) = (node.host, self.now - node.since);
-        self.add_image(host, key.clone(), size_mib, Some(took));
-        self.touch_image(host, &key);
+        self.touch_image(host, &key, Some(self.now - since));
         self.obtain(alloc, rank, true);
     }
 

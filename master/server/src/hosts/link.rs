@@ -154,7 +154,7 @@ async fn read(
                     (master.clone(), replier.clone(), adoptions.clone().try_acquire_owned());
                 tokio::spawn(async move {
                     let answer = match permit {
-                        Ok(_) => adoption::answer(&master, link, user, request).await,
+                        Ok(_) => adoption::answer(&master, link, user, *request).await,
                         Err(_) => Answer::Later("TopCluster's master is busy".into()),
                     };
                     replier.send(MasterToHost::Adopted { ticket, answer }).await.ok()
