@@ -38,6 +38,9 @@ fn a_musl_image_without_a_shell_runs_by_every_door_and_a_changed_one_is_not_reus
     });
     assert_eq!(obtained, ["\"paused\" first\n", "\"cold\" first\n"]);
 
+    alice.write("needs-bash", "#!/bin/bash\n");
+    let refusal = alice.sh(&format!("sbatch -Q -W -o out {image} needs-bash || cat out"));
+    assert!(refusal.contains("cannot run `/bin/bash`"), "{refusal}");
     alice.sh("head -c 5000 musl.tar >cut.tar");
     let broken =
         alice.job(&alice.json(&["submit", "--image=docker-archive:cut.tar"])["id"]).ended();

@@ -21,8 +21,9 @@ use super::outside::Outside;
 use super::splice::Splice;
 use super::tap::Tap;
 
-/// For each direction. Only what has been in use takes memory.
-const BUFFER_BYTES: usize = 512 << 10;
+/// For each direction. The router's memory is the job's, so only a few connections get the first.
+const BUFFER_BYTES: [usize; 2] = [512 << 10, 64 << 10];
+const FEW: usize = 16;
 const MOST_CONNECTIONS: usize = 4096;
 /// Any user of the host can open these, and must not take all of the room.
 const MOST_INWARD: usize = 2048;
@@ -96,7 +97,7 @@ impl Streams {
         let ends = |port| Ends { guest_port, remote: SocketAddrV4::new(GATEWAY, port) };
         let ports = self.inward_ports.by_ref().take(INWARD_PORTS.len());
         let Some(ends) = ports.map(ends).find(|it| !self.open.contains_key(it)) else { return };
-        let (mut socket, guest) = (new_socket(), (self.tap.guest, guest_port));
+        let (mut socket, guest) = (new_socket(self.open.len()), (self.tap.guest, guest_port));
         let inward = self.open.keys().filter(|ends| ends.guest_port == guest_port).count();
         if inward < MOST_INWARD
             && self.has_room()
@@ -111,7 +112,7 @@ impl Streams {
         while let Poll::Ready(Some(Ok((ends, syn, host)))) = self.connecting.poll_join_next(context)
         {
             self.awaited.remove(&ends);
-            let mut socket = new_socket();
+            let mut socket = new_socket(self.open.len());
             if let (Ok(host), Ok(())) = (host, socket.listen(ends.remote)) {
                 self.open.insert(ends, (self.sockets.add(socket), Splice::new(host)));
             }
@@ -140,8 +141,8 @@ impl Streams {
 }
 
 /// The host's half does the waiting and the gathering that a real network needs.
-fn new_socket() -> Socket<'static> {
-    let buffer = || SocketBuffer::new(vec![0; BUFFER_BYTES]);
+fn new_socket(others: usize) -> Socket<'static> {
+    let buffer = || SocketBuffer::new(vec![0; BUFFER_BYTES[usize::from(others >= FEW)]]);
     let mut socket = Socket::new(buffer(), buffer());
     socket.set_ack_delay(None);
     socket.set_nagle_enabled(false);

@@ -104,6 +104,7 @@ pub(super) fn of_job(
     }
     if launch.peers.get(launch.rank as usize).is_some_and(|it| it.kind == NodeKind::Virtual) {
         stand_in::put_on_path(&mut environment);
+        fit_shell(&mut environment);
     }
     if launch.awaits_inner_job {
         fit_memory_to_guest(launch, &mut environment);
@@ -114,6 +115,7 @@ pub(super) fn of_job(
 /// Corrects the variables of a command that comes from the host.
 pub(super) fn fit_to_guest(environment: &mut Environment) {
     stand_in::put_on_path(environment);
+    fit_shell(environment);
     let mut correct = |name: &str, is_right: fn(&Path) -> bool, right: OsString| {
         if let Some(value) =
             environment.get_mut(OsStr::new(name)).filter(|it| !is_right(it.as_ref()))
@@ -123,8 +125,16 @@ pub(super) fn fit_to_guest(environment: &mut Environment) {
     };
     // A site's prolog may have made this directory, with its parents, on the host alone.
     correct("TMPDIR", script::is_usable_as_tmpdir, "/tmp".into());
-    correct("SHELL", Path::exists, std::env::var_os("SHELL").unwrap_or_default());
     correct("HOSTNAME", |_| false, nix::unistd::gethostname().unwrap_or_default());
+}
+
+/// The guest may lack the owner's.
+fn fit_shell(environment: &mut Environment) {
+    if let Some(shell) =
+        environment.get_mut(OsStr::new("SHELL")).filter(|it| !Path::new(it).exists())
+    {
+        *shell = std::env::var_os("SHELL").unwrap_or_default();
+    }
 }
 
 /// srun asks for the memory in these variables, and a guest has less if no overhead was granted.

@@ -157,7 +157,7 @@ fn an_array_keeps_its_owners_permission_and_a_rerun_is_judged_anew() {
 
     let single = site.try_send("alice", &batch("--root", "")).unwrap();
     site.behaviour.failing.insert(single);
-    site.settle();
+    site.outcome(single);
     let refusal = site.try_rerun(single, false).unwrap_err().to_string();
     assert!(refusal.contains("--root is for members of wheel"), "{refusal}");
 }
