@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
@@ -21,7 +21,7 @@ const WAITING_FOR_ONE: usize = 4 << 20;
 const WAITING_FOR_ALL: usize = 16 << 20;
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
-/// A frame, with the room that it takes while it waits.
+/// A frame after its length, with the room that it takes while it waits.
 type Waiting = (Vec<u8>, [OwnedSemaphorePermit; 2]);
 
 pub(super) struct Peers {
@@ -47,7 +47,8 @@ impl Peers {
         });
         let take = |room: &Arc<Semaphore>| room.clone().try_acquire_many_owned(frame.len() as u32);
         if let (Ok(of_one), Ok(of_all)) = (take(room), take(&self.room)) {
-            let _ = queue.send((frame.into(), [of_one, of_all]));
+            let _ = queue
+                .send(([&(frame.len() as u32).to_be_bytes(), frame].concat(), [of_one, of_all]));
         }
     }
 }
@@ -72,10 +73,10 @@ async fn send_all(
     first: Waiting,
     frames: &mut mpsc::UnboundedReceiver<Waiting>,
 ) -> io::Result<()> {
-    let mut connection = BufWriter::with_capacity(2 * LONGEST_FRAME, connection.into_inner());
+    // Small frames are gathered, and large ones pass the buffer by.
+    let mut connection = BufWriter::new(connection.into_inner());
     let mut next = Some(first);
     while let Some((frame, room)) = next {
-        connection.write_u32(frame.len() as u32).await?;
         connection.write_all(&frame).await?;
         drop((frame, room));
         if frames.is_empty() {
@@ -86,13 +87,26 @@ async fn send_all(
     Ok(())
 }
 
+/// Each read takes all the frames that have come.
 pub(super) async fn receive(connection: Connection, tap: &Tap) -> io::Result<()> {
-    let (mut connection, mut buffer) =
-        (BufReader::new(connection.into_inner()), vec![0; LONGEST_FRAME]);
+    let (mut connection, mut buffer, mut filled) =
+        (connection.into_inner(), vec![0; 4 * LONGEST_FRAME], 0);
     loop {
-        let length = connection.read_u32().await? as usize;
-        let frame = buffer.get_mut(..length).ok_or(io::ErrorKind::InvalidData)?;
-        connection.read_exact(frame).await?;
-        tap.deliver(frame);
+        filled += match connection.read(&mut buffer[filled..]).await? {
+            // The buffer is full only if a frame's length is impossible.
+            0 => return Ok(()),
+            length => length,
+        };
+        let mut rest = &mut buffer[..filled];
+        while let Some(length) = rest.first_chunk().map(|it| 4 + u32::from_be_bytes(*it) as usize)
+            && length <= rest.len()
+        {
+            let (frame, later) = rest.split_at_mut(length);
+            tap.deliver(&mut frame[4..]);
+            rest = later;
+        }
+        let left = rest.len();
+        buffer.copy_within(filled - left..filled, 0);
+        filled = left;
     }
 }

@@ -108,9 +108,12 @@ impl Router {
         let (mut frame, mut timer) = (vec![0; LONGEST_FRAME], std::pin::pin!(sleep(IDLE)));
         loop {
             let streams = poll_fn(|context| {
-                let delay = self.streams.advance(context);
-                timer.as_mut().reset(Instant::now() + delay.unwrap_or(IDLE));
-                timer.as_mut().poll(context).map(drop)
+                let due = self.streams.advance(context).map(|delay| Instant::now() + delay);
+                // A timer that is early only costs a turn, and setting one may cost a system call.
+                if timer.is_elapsed() || due.is_some_and(|due| due < timer.deadline()) {
+                    timer.as_mut().reset(due.unwrap_or(Instant::now() + IDLE));
+                }
+                timer.as_mut().poll(context)
             });
             tokio::select! {
                 biased;
