@@ -23,7 +23,7 @@ const CONTENTS: &str = "/usr/bin /usr/include /usr/share /usr/lib";
 fn main() {
     let apptainer = apptainer();
     Sandbox::bench_inside(&["--no-bridge", "--host-spec", "os=another"], || {
-        let samples = std::env::var("TOPCLUSTER_SAMPLES").map_or(11, |it| it.parse().unwrap());
+        let samples = std::env::var("TOPCLUSTER_SAMPLES").map_or(7, |it| it.parse().unwrap());
         let stopwatch = Stopwatch::new();
         sh(&format!(
             "cd /home/alice; {}; mkdir tree/files
