@@ -34,6 +34,14 @@ struct Summary {
     /// With commas between several.
     application: Option<String>,
     os: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    image: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    root: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    save_image: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    publish: Vec<u16>,
     /// Absent if the cores may lie anywhere.
     nodes: Option<u32>,
     cores: u64,
@@ -78,6 +86,10 @@ fn summary(job: &JobDescription) -> Summary {
         arguments: job.command.arguments.clone(),
         application: (!labels.is_empty()).then(|| labels.join(",")),
         os: resources.os.as_ref().map(|os| os.value.clone()),
+        image: resources.image.as_ref().map(|image| image.value.to_string()),
+        root: resources.root.is_some(),
+        save_image: job.setup.save_image.clone(),
+        publish: job.setup.publish.clone(),
         nodes,
         cores: own.map_or(resources.shape.value.total_cores(), |own| own.cores),
         memory_mib: per_node.or(resources.memory_mib.map(|memory| memory.value)),
@@ -96,6 +108,10 @@ fn text(Report { jobs, first, .. }: &Report, job: &JobDescription) -> String {
         ("command", shlex::try_join(words).ok().filter(|command| !command.is_empty())),
         ("application", first.application.clone()),
         ("system", first.os.clone()),
+        ("image", first.image.clone()),
+        ("runs as", first.root.then(|| "root".into())),
+        ("saves", first.save_image.clone()),
+        ("publishes", first.publish.iter().map(u16::to_string).reduce(|all, it| all + "," + &it)),
         ("node kind", job.resources.node_kind.map(|kind| word(kind.value))),
         ("nodes", first.nodes.map(|nodes| nodes.to_string())),
         ("cores", Some(first.cores.to_string())),

@@ -33,7 +33,7 @@ pub use allocation::{
     StepTimes,
 };
 pub use backlog::Wait;
-pub use cache::{AppValue, NotPooled, Vm, VmKind, VmState};
+pub use cache::{AppValue, NotPooled, OWN_IMAGE, Vm, VmKind, VmState};
 pub use config::{CachePolicy, Config, CostModel, PoolBudget, Room};
 pub use demand::{App, Demand, Needs, Purpose};
 pub use engine::{Activity, Engine};

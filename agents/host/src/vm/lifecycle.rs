@@ -13,12 +13,11 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::unistd::Pid;
 use tokio::sync::mpsc::Receiver;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 use topcluster_machine::{FileError, OnFile};
-use topcluster_model::{ImageKey, NodeId, Tier, VmId, VmLoss};
+use topcluster_model::{NodeId, Tier, VmId, VmLoss};
 use topcluster_protocol::guest::{GuestToHost, HostToGuest, Tenant};
 use topcluster_protocol::host::VmOrder;
 use topcluster_protocol::node::NodeOrder;
@@ -27,11 +26,10 @@ use topcluster_relay::{VmCommand, VmEvent, VmEvents, VmPort};
 
 use super::confinement::CHECK_INTERVAL;
 use super::dir::VmDir;
-use super::domain_xml::{DomainSpec, Interface};
 use super::error::VmError;
-use super::record::{Confinement, Phase, Record, Tenancy};
+use super::record::{Confinement, Phase, Tenancy};
 use super::state::Vm;
-use super::{console, failed, instance, key_disk, known_hosts};
+use super::{console, failed, key_disk, known_hosts};
 use crate::hypervisor::Hypervisor;
 
 const FAILED_CONSOLES_KEPT: usize = 100;
@@ -75,7 +73,6 @@ pub(crate) async fn drive(host: Arc<Hypervisor>, id: VmId, mut vm: Option<Vm>, p
     }));
 }
 
-/// Puts the VM in `slot` before creating anything, so that the caller can clean up.
 async fn run(
     host: Arc<Hypervisor>,
     id: VmId,
@@ -115,73 +112,6 @@ async fn look_up_owner(order: VmOrder) -> Result<Tenancy, VmError> {
 }
 
 impl Vm {
-    async fn create<'a>(
-        host: Arc<Hypervisor>,
-        id: VmId,
-        slot: &'a mut Option<Self>,
-        tenancy: Tenancy,
-        keeper: Option<Pid>,
-        events: &VmEvents,
-    ) -> Result<&'a mut Self, VmError> {
-        let spec = tenancy.order.create.as_ref().ok_or(VmError::Stopped)?;
-        let no_image = || VmError::NoImage(spec.image.clone());
-        let catalogue = host.catalogue.borrow().clone().ok_or_else(no_image)?;
-        let image = catalogue.images.get(&spec.image).ok_or_else(no_image)?;
-        let bridge = host.config.bridge.as_ref();
-        let lease = bridge.map(|it| host.addresses.lease(it.addresses.clone()));
-        let lease = lease.map(|lease| lease.ok_or(VmError::NoAddress)).transpose()?;
-        let own_image = tenancy.order.own_image.as_ref().map(|digest| {
-            let key = ImageKey {
-                owner: tenancy.order.owner.as_str().into(),
-                digest: digest.as_str().into(),
-            };
-            host.own_images().path(&key).ok_or_else(|| VmError::NoImage(digest.clone()))
-        });
-        let own_image = own_image.transpose()?;
-        let dir = VmDir::at(host.vms_dir().join(id.to_string()));
-        let record = Record {
-            format: Record::FORMAT,
-            boot_id: host.boot_id.clone(),
-            id,
-            name: tenancy.order.name.clone(),
-            uuid: instance::new_uuid()?,
-            cores: spec.cores,
-            address: lease.as_ref().map(|lease| lease.address),
-            phase: Phase::Bound(Box::new(tenancy.clone())),
-            confinement: Confinement::default(),
-        };
-        let domain = DomainSpec {
-            name: &record.name,
-            uuid: &record.uuid,
-            mark: &host.mark,
-            cores: spec.cores,
-            memory_mib: spec.memory_mib,
-            accelerator: catalogue.accelerator,
-            image,
-            dir: &dir,
-            interface: Some(match bridge.zip(record.address) {
-                Some((bridge, address)) => Interface::Bridged(&bridge.name, address),
-                None => Interface::Routed(id),
-            }),
-            has_own_image: own_image.is_some(),
-        };
-        let xml = domain.xml();
-        let vm = slot.insert(Self::new(host, dir, record, lease));
-        vm.bring_up(&tenancy, events, async |vm| {
-            vm.instance.dir.create(&image.disk, &catalogue.agent_disk.path).await?;
-            if let Some(cached) = &own_image {
-                std::fs::hard_link(cached, vm.instance.dir.own_image()).on("link to", cached)?;
-            }
-            vm.begin_tenancy(&tenancy.owner, keeper)?;
-            vm.instance.domain.create(vm.pinning()(&xml), false).await?;
-            vm.find_qemu()?;
-            vm.run_confined(&tenancy).await?;
-            vm.instance.guest().await?.booted().await
-        })
-        .await?;
-        Ok(vm)
-    }
-
     async fn take_over(&mut self, events: &VmEvents) -> Result<(), VmError> {
         let Phase::Bound(tenancy) = self.record.phase.clone() else { return Ok(()) };
         self.bring_up(&tenancy, events, async |vm| vm.follow_keeper().await.map(drop)).await?;
@@ -189,7 +119,7 @@ impl Vm {
         Ok(())
     }
 
-    async fn bring_up(
+    pub(super) async fn bring_up(
         &mut self,
         Tenancy { order, owner }: &Tenancy,
         events: &VmEvents,

@@ -2,6 +2,7 @@
 
 mod confinement;
 mod console;
+mod creation;
 mod dir;
 mod domain_xml;
 mod error;

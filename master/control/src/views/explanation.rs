@@ -68,7 +68,7 @@ impl Control {
         let why = match node.placement {
             Placement::HostQualifies => "the host qualifies".into(),
             Placement::VirtualDemanded if needs.image.is_some() => {
-                "the job has its own image".into()
+                "the job has its own image, which runs on that one's kernel".into()
             }
             Placement::VirtualDemanded if needs.root => "the job asks for root".into(),
             Placement::PrivateNetwork => "its other VMs are on no bridge".into(),

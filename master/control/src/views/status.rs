@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use topcluster_api::{
     self as api, Installed, JobNode, JobRef, JobStatus, SweepSummary, without_server,
 };
-use topcluster_engine::{Allocation, AllocationState, Node, Wait};
+use topcluster_engine::{Allocation, AllocationState, Node, OWN_IMAGE, Wait};
 use topcluster_model::{Exit, InstallMethod, JobId, Name, Obtained, SchedulerKind};
 
 use crate::arrays::ArrayState;
@@ -107,7 +107,11 @@ impl Control {
             submitted: SystemTime::UNIX_EPOCH + submitted.since_epoch(),
             placeholder: run.placeholder.as_deref().map(Into::into),
             inner_job: run.inner_job.as_deref().map(Into::into),
-            nodes: run.nodes.iter().map(|node| self.job_node(node)).collect(),
+            nodes: run
+                .nodes
+                .iter()
+                .map(|node| self.job_node(node, entry.demand().needs.image.is_some()))
+                .collect(),
             seconds,
             prediction: job.and_then(|job| Some(job.forecast.as_ref()?.beside(seconds.run))),
             sweep: array.map(|array| self.summary(array)),
@@ -154,7 +158,7 @@ impl Control {
         }
     }
 
-    fn job_node(&self, node: &Node) -> JobNode {
+    fn job_node(&self, node: &Node, has_own_image: bool) -> JobNode {
         let installed = |(label, method): &(Name, InstallMethod)| Installed {
             application: label.to_string(),
             built: *method != InstallMethod::Unpack,
@@ -164,7 +168,10 @@ impl Control {
             host: self.engine.host(node.host).name.to_string(),
             kind: node.kind(),
             cores: node.cores,
-            image: node.image.as_deref().map(Into::into),
+            image: node
+                .image
+                .as_deref()
+                .map(|image| if has_own_image { OWN_IMAGE } else { image }.into()),
             obtained: node.obtained,
             installed: node.installed.iter().map(installed).collect(),
             usage: node.usage,

@@ -18,3 +18,4 @@ pub use pool::{Vm, VmKind, VmState};
 pub(crate) use usage::{AppUsage, ImageUsage, Requests, Usage};
 pub use value::AppValue;
 pub use vm_eviction::NotPooled;
+pub use vm_matching::OWN_IMAGE;

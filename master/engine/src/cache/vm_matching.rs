@@ -7,7 +7,7 @@ use topcluster_model::{Image, Obtained, Per};
 use crate::{Allocation, App, CachePolicy, Config, Demand, Engine, HostId, Vm, VmKind};
 
 /// The system of a VM that runs a user's own image, whose name is not for others to see.
-const OWN_IMAGE: &str = "own-image";
+pub const OWN_IMAGE: &str = "own-image";
 
 impl Engine {
     /// Gives nothing if the host would run the node itself, or cannot run it.

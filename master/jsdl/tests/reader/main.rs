@@ -4,6 +4,7 @@ mod against_sbatch;
 mod command;
 mod command_lines;
 mod files;
+mod own_images;
 mod requests;
 mod resources;
 mod robustness;
