@@ -212,7 +212,7 @@ const CASES: &[Case] = &[
     doubtful("tres", "--tres-per-task=cpu=2 --tres-bind=gres/gpu:none"),
     refused("refused-bbf", "--bbf=f", NO_FILES),
     refused("refused-clusters", "--clusters=other", Works::Nowhere("runs at the site")),
-    refused("refused-container", "--container=/c --container-id=c", Works::Nowhere("--os")),
+    refused("refused-container", "--container=/c --container-id=c", Works::Nowhere("--image")),
     refused("refused-export-file", "--export-file=f", NO_FILES),
     refused("refused-nodefile", "--nodefile=f", NO_FILES),
     refused("refused-user", "--uid=0 --gid=0", Works::Nowhere("runs as its submitter")),
