@@ -6,6 +6,7 @@ mod disk;
 mod enrolment;
 mod error;
 mod etc;
+mod first_process;
 mod host;
 mod key_disk;
 mod machine;

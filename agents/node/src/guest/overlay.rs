@@ -16,6 +16,7 @@ use topcluster_oci::{FileSystem, Trailer};
 use topcluster_protocol::guest::{BUSYBOX_PATH, OWN_IMAGE_SERIAL};
 
 use super::error::GuestError;
+use super::first_process;
 use crate::error::{Cannot, Doing};
 use crate::own_image::keep_config;
 
@@ -43,7 +44,8 @@ pub(super) fn enter() -> Result<(), Cannot> {
     unshare(CloneFlags::CLONE_NEWNS).doing("leave the site's mounts")?;
     let root = mount_layers(&disk, kind).doing("mount the job's image")?;
     switch_to(&root).doing("make the job's image the root")?;
-    keep_config(&config).doing("note the image's configuration")
+    keep_config(&config).doing("note the image's configuration")?;
+    first_process::begin().doing("give the job's image its first process")
 }
 
 fn find_disk() -> Option<PathBuf> {

@@ -3,6 +3,7 @@
 mod config;
 mod environment;
 mod save;
+pub(crate) mod systemd;
 
 pub(crate) use config::{Accounts, config, is_in_use, keep_config};
 pub(crate) use environment::{changes, override_from};

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use topcluster_protocol::node::ShareRefusal;
 
 use crate::error::Cannot;
+use crate::own_image::systemd::NoSystemd;
 use crate::steps::PlanError;
 use crate::uplink::CallError;
 
@@ -29,6 +30,8 @@ pub(super) enum JobError {
     Results { code: u8, failures: String },
     #[error(transparent)]
     NotPublished(CallError),
+    #[error(transparent)]
+    Systemd(#[from] NoSystemd),
     #[error("the job was ended")]
     Ended,
 }

@@ -28,6 +28,7 @@ use crate::error::Doing;
 use crate::limits::Limits;
 use crate::log::Log;
 use crate::overflow::{Destination, Overflow};
+use crate::own_image::systemd;
 use crate::processes::{self, GRACE, Spared};
 use crate::remote::{self, Key, RshFiles};
 use crate::steps::{Arrival, ExecContext, Surroundings};
@@ -186,6 +187,12 @@ impl<'a> Job<'a> {
     async fn run(&mut self) -> Result<Option<Exit>, JobError> {
         let (node, launch) = (self.node, &*self.launch.clone());
         let claims = self.staging.stage_in(Key::new(&launch.secret).directory_tag()).await?;
+        if launch.software.root {
+            tokio::select! {
+                booted = systemd::boot_if_command(&node.processes) => booted?,
+                () = node.ended() => return Err(JobError::Ended),
+            }
+        }
         if !launch.start.is_empty() {
             let started = self.run_plans(Action::Start, &launch.start, node.ended()).await;
             self.daemons = Spared::all_running();

@@ -9,10 +9,12 @@ use topcluster_protocol::guest::AGENT_PATH;
 use topcluster_protocol::node::Launch;
 
 use super::arguments::HOST_COMMANDS;
+use crate::own_image::systemd;
 use crate::steps::{DEFAULT_PATH, Environment};
 
 /// These stand in for nothing of the scheduler's.
-pub(super) const OWN_COMMANDS: [&str; 5] = ["module", "ml", "ssh", "sudo", "entrypoint"];
+pub(super) const OWN_COMMANDS: [&str; 6] =
+    ["module", "ml", "ssh", "sudo", "entrypoint", systemd::COMMAND];
 /// A login shell sets a `PATH` of its own, which has the second of these.
 const DIRECTORIES: [&str; 2] = ["/run/topcluster/commands", "/usr/local/bin"];
 /// The host's `module` is a function that runs a program of the host's.
@@ -31,6 +33,7 @@ pub(crate) fn link(launch: &Launch, is_registered: bool) -> io::Result<()> {
     let own = OWN_COMMANDS.map(|name| match name {
         "sudo" => (name, launch.software.root),
         "entrypoint" => (name, launch.software.image.is_some()),
+        systemd::COMMAND => (name, launch.software.root && launch.software.image.is_some()),
         _ => (name, true),
     });
     let all = Vec::from_iter(of_host.chain(own));

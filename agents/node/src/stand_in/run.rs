@@ -16,6 +16,7 @@ use super::sudo::{self, NeedsSudo};
 use super::{entrypoint, turns};
 use crate::additions::software_in;
 use crate::error::{Cannot, Doing};
+use crate::own_image::systemd::{self, NoSystemd};
 use crate::relayed_signals::{RelayedSignals, end_like};
 use crate::remote::{self, Attachment, Caller, PEERS_FILE, Rsh, RshError, Run, Session};
 use crate::share::is_shared;
@@ -37,6 +38,8 @@ pub(crate) enum StandInError {
     NoEntrypoint,
     #[error(transparent)]
     Sudo(#[from] NeedsSudo),
+    #[error(transparent)]
+    Systemd(#[from] NoSystemd),
     #[error(transparent)]
     Module(#[from] NoModule),
     #[error(transparent)]
@@ -67,10 +70,18 @@ pub(crate) async fn run(name: &str, arguments: Vec<OsString>) -> Result<u8, Stan
         }
         "entrypoint" => {
             let config = own_image::config().doing("read the image's configuration")?;
+            if systemd::is_command_of(&config)
+                && software_in(&environment).root
+                && arguments.is_empty()
+            {
+                // It is running, and its services are the job until the job is ended.
+                return std::future::pending().await;
+            }
             let words = entrypoint::words(config, arguments);
             let (program, arguments) = words.split_first().ok_or(StandInError::NoEntrypoint)?;
             Err(turn_into(Command::new(program).args(arguments)))
         }
+        systemd::COMMAND => Ok(systemd::start().map(|()| 0)?),
         "ssh" => ssh(arguments, &environment).await,
         _ => on_host([vec![name.into()], arguments].concat(), &environment).await,
     }
