@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use topcluster_model::{ImageFormat, ImageSource, Reference};
+use topcluster_model::{FixedImage, ImageFormat, ImageSource, Reference};
 use topcluster_oci::{Config, FileSystem, Trailer};
 
 use crate::access::Access;
@@ -18,23 +18,15 @@ use crate::registry::Registry;
 use crate::sif::Sif;
 use crate::unpack::unpack;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Resolved {
-    /// A registry's tag now has the digest of what it points to. A file is unchanged.
-    pub source: ImageSource,
-    /// `sha256:HEX`, which identifies the contents.
-    pub digest: String,
-}
-
 /// Asks a registry only about a tag, and reads only the headers of a file that is not compressed.
-pub fn resolve(source: &ImageSource, access: &Access) -> Result<Resolved, ConvertError> {
+pub fn resolve(source: &ImageSource, access: &Access) -> Result<FixedImage, ConvertError> {
     let resolved = match source {
         ImageSource::Registry(reference) => digest_of(reference, access).map(|digest| {
             let fixed = Reference { digest: Some(digest.clone()), ..reference.clone() };
-            Resolved { source: ImageSource::Registry(fixed), digest }
+            FixedImage { source: ImageSource::Registry(fixed), digest }
         }),
         ImageSource::File { format, path, name } => open_file(*format, path, name.as_deref())
-            .map(|(_, digest)| Resolved { source: source.clone(), digest }),
+            .map(|(_, digest)| FixedImage { source: source.clone(), digest }),
     };
     resolved.map_err(|cause| ConvertError::new(source, cause))
 }
@@ -42,7 +34,7 @@ pub fn resolve(source: &ImageSource, access: &Access) -> Result<Resolved, Conver
 /// Writes the image into the empty file `disk`, which gets no longer than `most_bytes` and is not
 /// synced. `progress` gets whole lines for a job's log.
 pub fn convert(
-    image: &Resolved,
+    image: &FixedImage,
     access: &Access,
     most_bytes: u64,
     disk: &File,
@@ -79,7 +71,7 @@ fn open_file(
     Ok((Contents::Layers(image, Box::new(archive)), digest))
 }
 
-fn open(image: &Resolved, access: &Access) -> Result<Contents, Cause> {
+fn open(image: &FixedImage, access: &Access) -> Result<Contents, Cause> {
     match &image.source {
         ImageSource::Registry(reference) => {
             let mut registry = Registry::new(reference, access)?;
@@ -94,7 +86,7 @@ fn open(image: &Resolved, access: &Access) -> Result<Contents, Cause> {
 }
 
 fn write_disk(
-    image: &Resolved,
+    image: &FixedImage,
     access: &Access,
     most_bytes: u64,
     mut file: &File,

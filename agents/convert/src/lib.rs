@@ -23,5 +23,5 @@ mod tree;
 mod unpack;
 
 pub use access::{Access, VARIABLES};
-pub use conversion::{Resolved, convert, resolve};
+pub use conversion::{convert, resolve};
 pub use error::ConvertError;

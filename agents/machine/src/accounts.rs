@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::errno::Errno;
-use nix::unistd::{Gid, Group, Uid, User, getgrouplist, setgid, setgroups, setuid};
+use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 use topcluster_protocol::guest::Account;
 
 #[derive(Debug, thiserror::Error)]
@@ -43,16 +43,10 @@ pub fn unprivileged_account(name: &str) -> Result<Account, AccountError> {
 }
 
 pub fn run_as(command: &mut Command, account: &Account) {
-    let uid = Uid::from_raw(account.uid);
-    let groups = Vec::from_iter(account.groups.iter().map(|(_, gid)| Gid::from(*gid)));
-    let switch = move || {
-        setgroups(&groups)?;
-        setgid(*groups.first().ok_or(Errno::EINVAL)?)?;
-        Ok(setuid(uid)?)
-    };
-    if uid != Uid::effective() {
+    if Uid::from_raw(account.uid) != Uid::effective() {
+        let switch = account.switch();
         // SAFETY: `switch` makes system calls only, and neither allocates nor locks.
-        unsafe { command.pre_exec(switch) };
+        unsafe { command.pre_exec(move || Ok(switch()?)) };
     }
 }
 

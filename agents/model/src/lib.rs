@@ -22,7 +22,7 @@ pub use dependency::{Condition, Dependency};
 pub use host::{Image, InstallMethod, Keeper, Obtained, VmLoss};
 pub use ids::{AttemptId, BadId, JobId, Name, NodeId, VmId};
 pub use image_source::{BadImageSource, ImageFormat, ImageSource, Reference};
-pub use own_image::{FixedImage, ImageKey};
+pub use own_image::{FixedImage, ImageKey, SavesNothing};
 pub use published::{BadPort, MOST_PUBLISHED_PORTS, published_ports};
 pub use scheduler::{
     HostChoice, Inventory, JobEnd, JobRole, Obstacle, OwnerQuery, SchedulerError, SchedulerHost,

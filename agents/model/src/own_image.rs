@@ -20,6 +20,10 @@ pub struct ImageKey {
     pub digest: Name,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("--save-image needs --root, since nobody else can change the system")]
+pub struct SavesNothing;
+
 impl FixedImage {
     /// Absent unless the name itself has a digest.
     pub fn named_by(source: &ImageSource) -> Option<Self> {

@@ -170,7 +170,7 @@ pub(crate) fn oom_kills() -> u64 {
     counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
 }
 
-fn try_wait(which: i32) -> Option<(Pid, Exit)> {
+pub(crate) fn try_wait(which: i32) -> Option<(Pid, Exit)> {
     let mut status = 0;
     // nix's `waitpid` loses a child that died of a real-time signal.
     // SAFETY: `status` outlives the call.

@@ -13,6 +13,7 @@ use std::os::unix::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 use tokio::net::{UnixListener, UnixStream};
 use topcluster_model::{Exit, Software};
+use topcluster_protocol::next_connection;
 use topcluster_protocol::node::Failure;
 use topcluster_protocol::staging::GuestEntrance;
 
@@ -59,10 +60,9 @@ pub(crate) fn listen(name: &str) -> io::Result<UnixListener> {
 
 pub(crate) async fn accept(listener: &UnixListener) -> UnixStream {
     loop {
-        match listener.accept().await {
-            Ok((connection, _)) if is_own(&connection) => return connection,
-            Ok(_) => {}
-            Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+        let (connection, _) = next_connection(|| listener.accept()).await;
+        if is_own(&connection) {
+            return connection;
         }
     }
 }

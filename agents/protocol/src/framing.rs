@@ -20,28 +20,12 @@ pub type Link<T, In, Out> = Framed<T, Codec<In, Out>>;
 
 /// A link over a connection, which ends at the first frame that cannot be read.
 pub fn link<T: AsyncRead + AsyncWrite, In, Out>(stream: T) -> Link<T, In, Out> {
-    Framed::new(
-        stream,
-        Codec {
-            skips_garbage: false,
-            searched: 0,
-            most_read: MAX_FRAME_BYTES,
-            messages: PhantomData,
-        },
-    )
+    Framed::new(stream, Codec::new(false))
 }
 
 /// A link over a serial port, which passes over frames that cannot be read.
 pub fn serial_link<T: AsyncRead + AsyncWrite, In, Out>(port: T) -> Link<T, In, Out> {
-    Framed::new(
-        port,
-        Codec {
-            skips_garbage: true,
-            searched: 0,
-            most_read: MAX_FRAME_BYTES,
-            messages: PhantomData,
-        },
-    )
+    Framed::new(port, Codec::new(true))
 }
 
 /// Takes only smaller frames, so that whatever a job's process sends still fits when it is passed on.
@@ -70,6 +54,12 @@ pub struct Codec<In, Out> {
     searched: usize,
     most_read: usize,
     messages: PhantomData<fn(Out) -> In>,
+}
+
+impl<In, Out> Codec<In, Out> {
+    fn new(skips_garbage: bool) -> Self {
+        Self { skips_garbage, searched: 0, most_read: MAX_FRAME_BYTES, messages: PhantomData }
+    }
 }
 
 impl<In: DeserializeOwned, Out> Decoder for Codec<In, Out> {

@@ -122,10 +122,18 @@ pub struct Account {
 impl Account {
     /// Makes the calling process this user's, for good.
     pub fn assume(&self) -> nix::Result<()> {
-        let groups = Vec::from_iter(self.groups.iter().map(|(_, gid)| Gid::from(*gid)));
-        setgroups(&groups)?;
-        setgid(*groups.first().ok_or(nix::Error::EINVAL)?)?;
-        setuid(self.uid.into())
+        self.switch()()
+    }
+
+    /// Returns a call that does the same without allocating, so it may run between `fork` and `exec`.
+    pub fn switch(&self) -> impl Fn() -> nix::Result<()> + use<> {
+        let (uid, groups) =
+            (self.uid, Vec::from_iter(self.groups.iter().map(|it| Gid::from(it.1))));
+        move || {
+            setgroups(&groups)?;
+            setgid(*groups.first().ok_or(nix::Error::EINVAL)?)?;
+            setuid(uid.into())
+        }
     }
 }
 

@@ -32,7 +32,7 @@ mod ticks;
 pub mod tls;
 
 pub use framing::{FrameError, Link, from_a_job, link, serial_link};
-pub use listen::listen_everywhere;
+pub use listen::{listen_everywhere, next_connection};
 pub use packed::{PackError, pack, unpack};
 pub use ticks::ticks;
 

@@ -1,7 +1,8 @@
-//! A port for other machines to connect to.
+//! Listening for connections, and accepting them.
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::{TcpListener, TcpSocket};
@@ -24,5 +25,15 @@ pub fn listen_everywhere(port: u16) -> io::Result<TcpListener> {
             listen(TcpSocket::new_v4()?, (Ipv4Addr::UNSPECIFIED, port).into())
         }
         listener => listener,
+    }
+}
+
+/// A failure most likely means too few file descriptors, so this waits and tries again.
+pub async fn next_connection<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
+    loop {
+        match accept().await {
+            Ok(connection) => return connection,
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
     }
 }

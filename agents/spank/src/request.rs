@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use topcluster_model::{BadImageSource, BadPort, ImageSource, Software, published_ports};
+use topcluster_model::{
+    BadImageSource, BadPort, ImageSource, SavesNothing, Software, published_ports,
+};
 
 use crate::settings::VARIABLES;
 
@@ -18,8 +20,8 @@ pub(crate) enum Mistake {
     Image(#[from] BadImageSource),
     #[error(transparent)]
     Port(#[from] BadPort),
-    #[error("--save-image needs --root, since nobody else can change the system")]
-    SavesNothing,
+    #[error(transparent)]
+    Unsaved(#[from] SavesNothing),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,7 +57,7 @@ impl Request {
         let software =
             Software { root, ..software.with_image(image.map(|it| it.within(directory))) };
         if !save_image.is_empty() && !root {
-            return Err(Mistake::SavesNothing);
+            return Err(SavesNothing.into());
         }
         let save_image =
             save_image.last().map(|file| directory.join(file).to_string_lossy().into());

@@ -15,7 +15,7 @@ use by_hand::Guest;
 use serde_json::Value;
 use stopwatch::{Stopwatch, as_alice, sh};
 use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
-use topcluster_protocol::guest::AGENT_PATH;
+use topcluster_protocol::guest::BUSYBOX_PATH;
 
 const INSIDE: &str = "--inside";
 
@@ -41,7 +41,7 @@ struct Bench {
 impl Bench {
     fn sample(&mut self, samples: usize) {
         let on_host = self.stopwatch.payload("/bin/busybox");
-        let in_guest = self.stopwatch.payload(&AGENT_PATH.replace("topcluster-node", "busybox"));
+        let in_guest = self.stopwatch.payload(BUSYBOX_PATH);
         let document = |words: &[String]| {
             Jsdl::command(&words[0], &Vec::from_iter(words[1..].iter().map(String::as_str)))
         };
@@ -121,9 +121,7 @@ impl Bench {
     }
 
     fn median(&self, side: &str) -> f64 {
-        let mut seconds = self.seconds[side].clone();
-        seconds.sort_by(f64::total_cmp);
-        seconds[seconds.len() / 2]
+        topcluster_integration_tests::median(self.seconds[side].clone())
     }
 
     fn report(&self) {

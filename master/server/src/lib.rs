@@ -19,7 +19,6 @@ mod error;
 mod files;
 mod hosts;
 mod links;
-mod listener;
 mod logs;
 mod master;
 mod migration;

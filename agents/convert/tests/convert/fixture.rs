@@ -8,8 +8,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tar::EntryType;
-use topcluster_convert::{Access, ConvertError, Resolved, convert, resolve};
-use topcluster_model::ImageSource;
+use topcluster_convert::{Access, ConvertError, convert, resolve};
+use topcluster_model::{FixedImage, ImageSource};
 
 use crate::erofs;
 use crate::listing::Listing;
@@ -188,12 +188,12 @@ impl Home {
         self.run("tar -C layout -cf image.tar .");
     }
 
-    pub(crate) fn resolve(&self, source: &str) -> Result<Resolved, ConvertError> {
+    pub(crate) fn resolve(&self, source: &str) -> Result<FixedImage, ConvertError> {
         resolve(&source.parse::<ImageSource>().unwrap().within(&self.path("")), &self.access)
     }
 
     /// Writes `disk`, and returns the lines of progress.
-    pub(crate) fn write_disk(&self, image: &Resolved) -> Result<Vec<String>, ConvertError> {
+    pub(crate) fn write_disk(&self, image: &FixedImage) -> Result<Vec<String>, ConvertError> {
         let (disk, mut lines) = (File::create(self.path("disk")).unwrap(), Vec::new());
         convert(image, &self.access, self.most_bytes, &disk, &mut |line| lines.push(line.into()))?;
         Ok(lines)

@@ -13,10 +13,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use topcluster_model::ImageKey;
 use topcluster_protocol::tls::Credential;
-use topcluster_protocol::{pack, unpack};
+use topcluster_protocol::{next_connection, pack, unpack};
 
 use super::cache::Cache;
 
@@ -25,15 +25,11 @@ const PIECE_BYTES: usize = 1 << 20;
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 const STALL_TIME: Duration = Duration::from_secs(60);
 const MOST_CALLERS: usize = 256;
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub(super) async fn serve(listener: TcpListener, cache: Cache, credential: Credential) {
     let (room, mut callers) = (Arc::new(Semaphore::new(MOST_CALLERS)), JoinSet::new());
     while let Ok(permit) = room.clone().acquire_owned().await {
-        let Ok((caller, _)) = listener.accept().await else {
-            sleep(ACCEPT_RETRY).await;
-            continue;
-        };
+        let (caller, _) = next_connection(|| listener.accept()).await;
         while callers.try_join_next().is_some() {}
         let (cache, credential) = (cache.clone(), credential.clone());
         callers.spawn(async move { drop((send(caller, &cache, &credential).await, permit)) });

@@ -11,8 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
-use topcluster_convert::{Access, ConvertError, Resolved};
-use topcluster_model::FixedImage;
+use topcluster_convert::{Access, ConvertError};
 use topcluster_protocol::guest::Account;
 use topcluster_protocol::node::Failure;
 use topcluster_protocol::own_image::{ImageReport, ImageTask};
@@ -70,15 +69,12 @@ fn carry_out(
 ) -> Result<ImageReport, ConvertError> {
     match task {
         ImageTask::Resolve(source) => {
-            let Resolved { source, digest } = topcluster_convert::resolve(&source, access)?;
-            Ok(ImageReport::Resolved(Box::new(FixedImage { source, digest })))
+            Ok(ImageReport::Resolved(Box::new(topcluster_convert::resolve(&source, access)?)))
         }
         ImageTask::Fetch { image, most_mib, .. } => {
-            let (key, FixedImage { source, digest }) = (image.key(owner), image);
-            let (image, most_bytes) =
-                (Resolved { source, digest }, most_mib.saturating_mul(1 << 20));
+            let most_bytes = most_mib.saturating_mul(1 << 20);
             topcluster_convert::convert(&image, access, most_bytes, disk, progress)?;
-            Ok(ImageReport::Ready { key, size_mib: 0 })
+            Ok(ImageReport::Ready { key: image.key(owner), size_mib: 0 })
         }
     }
 }

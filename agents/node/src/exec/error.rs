@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use topcluster_model::Software;
+use topcluster_model::{SavesNothing, Software};
 use topcluster_protocol::node::Failure;
 
 use crate::error::Cannot;
@@ -27,8 +27,8 @@ pub(crate) enum ExecError {
         describe(.has), describe(.wanted)
     )]
     OtherSoftware { has: Box<Software>, wanted: Box<Software> },
-    #[error("--save-image needs --root, since nobody else can change the system")]
-    SavesNothing,
+    #[error(transparent)]
+    Unsaved(#[from] SavesNothing),
     #[error("cannot save the image in {}: it is no directory that you can write to", .0.display())]
     NoPlaceForImage(PathBuf),
     #[error("name a command to run")]
@@ -75,7 +75,7 @@ impl ExecError {
     pub(crate) fn exit_code(&self) -> u8 {
         match self {
             Self::NoJob | Self::FirstLine(_) | Self::Refused(_) | Self::OtherSoftware { .. } => 2,
-            Self::SavesNothing | Self::NoPlaceForImage(_) | Self::NoCommand => 2,
+            Self::Unsaved(_) | Self::NoPlaceForImage(_) | Self::NoCommand => 2,
             _ if self.is_sites_fault() => TRY_AGAIN,
             _ => 1,
         }

@@ -1,7 +1,6 @@
 //! The options of `exec`, from a command line or from a script's first line.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,14 +9,13 @@ use clap::parser::ValueSource;
 use clap::{Args, Command, FromArgMatches};
 use topcluster_model::setup::ENTRYPOINT_COMMAND;
 use topcluster_model::{
-    BadImageSource, ImageSource, PUBLISH_VARIABLE, SAVE_IMAGE_VARIABLE, Software, published_ports,
+    BadImageSource, ImageSource, PUBLISH_VARIABLE, SAVE_IMAGE_VARIABLE, SavesNothing, Software,
+    published_ports,
 };
 use topcluster_protocol::adoption::DEFAULT_HOST_SOCKET;
 
 use super::error::ExecError;
-
-/// As much of a script's first line as Linux reads.
-const INTERPRETER_LINE_BYTES: u64 = 256;
+use crate::interpreter;
 
 // Under these names, clap takes each for one value.
 type MaybeImage = Option<ImageSource>;
@@ -109,7 +107,7 @@ impl Exec {
             *file = std::path::absolute(&file).unwrap_or_default();
             let directory = file.with_file_name("");
             if !software.root {
-                return Err(ExecError::SavesNothing);
+                return Err(SavesNothing.into());
             } else if nix::unistd::access(&directory, nix::unistd::AccessFlags::W_OK).is_err() {
                 return Err(ExecError::NoPlaceForImage(directory));
             }
@@ -175,9 +173,7 @@ fn options_in(script: &[u8]) -> Option<Vec<OsString>> {
 }
 
 fn options_in_file(program: &OsStr) -> Option<Vec<OsString>> {
-    let (mut start, path) = (Vec::new(), Some(Path::new(program)).filter(|it| it.is_file())?);
-    std::fs::File::open(path).ok()?.take(INTERPRETER_LINE_BYTES).read_to_end(&mut start).ok()?;
-    options_in(&start)
+    options_in(&interpreter::start_of(Path::new(program))?)
 }
 
 #[cfg(test)]

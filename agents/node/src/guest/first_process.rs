@@ -13,6 +13,7 @@ use nix::unistd::{ForkResult, Pid, fork};
 
 use crate::error::warn;
 use crate::own_image::systemd;
+use crate::processes::try_wait;
 
 /// Returns in the new first process's child. Call it before there is a second thread.
 pub(super) fn begin() -> io::Result<()> {
@@ -39,11 +40,8 @@ fn reap_until_end_of(agent: Pid, awaited: SigSet) {
         if signal == systemd::REQUEST {
             warn(systemd::take_over());
         }
-        let mut status = 0;
-        // nix's `waitpid` loses a child that died of a real-time signal.
-        // SAFETY: `status` outlives the call.
-        while let pid @ 1.. = unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG) } {
-            if pid == agent.as_raw() {
+        while let Some((child, _)) = try_wait(-1) {
+            if child == agent {
                 return;
             }
         }

@@ -1,24 +1,20 @@
 //! The disk that brings the scheduler's key. No byte of a key enters this process, whose memory is
 //! saved with the VM. The kernel drops its copy when the disk is closed, and zeroes what it frees.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
-use std::path::Path;
 
 use nix::errno::Errno;
 use topcluster_protocol::guest::KEY_DISK_SERIAL;
 
+use super::attached;
+
 nix::ioctl_none!(flush_buffers, 0x12, 97);
 
 fn open() -> io::Result<File> {
-    let has_serial = |disk: &fs::DirEntry| {
-        fs::read_to_string(disk.path().join("serial")).is_ok_and(|it| it == KEY_DISK_SERIAL)
-    };
-    let disk = fs::read_dir("/sys/block")?.flatten().find(has_serial);
-    let disk =
-        disk.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "there is no key disk"))?;
-    File::open(Path::new("/dev").join(disk.file_name()))
+    let absent = || io::Error::new(io::ErrorKind::NotFound, "there is no key disk");
+    File::open(attached::disk(KEY_DISK_SERIAL)?.ok_or_else(absent)?)
 }
 
 pub(super) fn copy(offset: u64, length: u64, target: &File) -> io::Result<()> {

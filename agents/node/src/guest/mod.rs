@@ -2,6 +2,7 @@
 
 mod account;
 mod agent;
+mod attached;
 mod disk;
 mod enrolment;
 mod error;

@@ -16,7 +16,7 @@ use topcluster_oci::{FileSystem, Trailer};
 use topcluster_protocol::guest::{BUSYBOX_PATH, OWN_IMAGE_SERIAL};
 
 use super::error::GuestError;
-use super::first_process;
+use super::{attached, first_process};
 use crate::error::{Cannot, Doing};
 use crate::own_image::keep_config;
 
@@ -32,7 +32,7 @@ const NONE: Option<&str> = None;
 
 /// Does nothing in a VM that has no such image. Call it before there is a second thread.
 pub(super) fn enter() -> Result<(), Cannot> {
-    let Some(disk) = find_disk() else { return Ok(()) };
+    let Ok(Some(disk)) = attached::disk(OWN_IMAGE_SERIAL) else { return Ok(()) };
     let trailer = File::open(&disk).and_then(|mut disk| Trailer::read_from(&mut disk));
     let Trailer { file_system, config } = trailer.doing("read the job's image")?;
     let kind = match file_system {
@@ -46,14 +46,6 @@ pub(super) fn enter() -> Result<(), Cannot> {
     switch_to(&root).doing("make the job's image the root")?;
     keep_config(&config).doing("note the image's configuration")?;
     first_process::begin().doing("give the job's image its first process")
-}
-
-fn find_disk() -> Option<PathBuf> {
-    let is_it = |disk: &PathBuf| {
-        fs::read_to_string(disk.join("serial")).is_ok_and(|it| it.trim_end() == OWN_IMAGE_SERIAL)
-    };
-    let disk = fs::read_dir("/sys/block").ok()?.flatten().map(|it| it.path()).find(is_it)?;
-    Some(Path::new("/dev").join(disk.file_name()?))
 }
 
 /// Set-id programs and devices are the image's way to root, so they work only with `--root`.

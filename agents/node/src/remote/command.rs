@@ -1,7 +1,7 @@
 //! The end of a session at which the command runs.
 
-use std::ffi::{OsStr, OsString};
-use std::io::{self, ErrorKind, Read, Write};
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind, Write};
 use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -68,7 +68,7 @@ pub(crate) async fn serve(
     let (ends, (child, exit)) = match started.and_then(|it| Ok((it, processes.spawn(command)?))) {
         Ok(started) => started,
         Err(error) => {
-            let program = missing_interpreter(program.as_ref()).unwrap_or(program);
+            let program = crate::interpreter::missing(program.as_ref()).unwrap_or(program);
             let reason = format!("cannot run `{}`: {error}", program.display());
             return refuse(session, reason, failure_code(&error, is_task)).await;
         }
@@ -107,19 +107,6 @@ pub(crate) async fn serve(
     if is_task {
         processes::kill_session(pid);
     }
-}
-
-/// Linux reports a script as missing when its interpreter is, as bash often is in a small image.
-fn missing_interpreter(script: &Path) -> Option<OsString> {
-    let mut start = Vec::new();
-    std::fs::File::open(Some(script).filter(|it| it.is_file())?)
-        .ok()?
-        .take(256)
-        .read_to_end(&mut start)
-        .ok()?;
-    let line = start.strip_prefix(b"#!")?.trim_ascii_start();
-    let interpreter = OsStr::from_bytes(line.split(|byte| b" \t\n".contains(byte)).next()?);
-    (!Path::new(interpreter).exists()).then(|| interpreter.into())
 }
 
 /// Slurm ends a task that it cannot start with the number of the error.

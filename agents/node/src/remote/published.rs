@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
-use std::time::Duration;
 
 use futures_util::SinkExt;
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
@@ -11,8 +10,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use topcluster_model::MOST_PUBLISHED_PORTS;
-use topcluster_protocol::listen_everywhere;
 use topcluster_protocol::staging::GuestEntrance;
+use topcluster_protocol::{listen_everywhere, next_connection};
 
 use super::handshake::{HandshakeError, Key};
 use super::server::{Connection, connect};
@@ -21,7 +20,6 @@ use crate::error::{Cannot, Doing};
 
 /// Anyone may connect, and each client takes two of this process's descriptors.
 const MOST_CLIENTS: usize = 256;
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// The ports are served until this is dropped.
 #[derive(Default)]
@@ -54,11 +52,9 @@ async fn accept(listener: TcpListener, port: u16, guest: watch::Receiver<Option<
         if clients.len() >= MOST_CLIENTS {
             clients.join_next().await;
         }
-        let accepted = listener.accept().await;
-        let guest = guest.borrow().clone();
-        match accepted.ok().zip(guest) {
-            Some(((client, _), guest)) => drop(clients.spawn(pass_in(client, port, guest))),
-            None => tokio::time::sleep(ACCEPT_RETRY).await,
+        let (client, _) = next_connection(|| listener.accept()).await;
+        if let Some(guest) = guest.borrow().clone() {
+            clients.spawn(pass_in(client, port, guest));
         }
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
-use topcluster_protocol::{Link, link};
+use tokio::time::timeout;
+use topcluster_protocol::{Link, link, next_connection};
 
 use super::handshake::{HandshakeError, Key};
 use super::wire::Frame;
@@ -18,7 +18,6 @@ const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
 /// How many connections may be in the handshake. More wait in the kernel's backlog.
 const MAX_HANDSHAKES: usize = 128;
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub(crate) type Connection = Link<TcpStream, Frame, Frame>;
 
@@ -51,10 +50,7 @@ impl Server {
         let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
         let mut sessions = JoinSet::new();
         while let Ok(permit) = handshakes.clone().acquire_owned().await {
-            let Ok((mut peer, _)) = self.listener.accept().await else {
-                sleep(ACCEPT_RETRY).await;
-                continue;
-            };
+            let (mut peer, _) = next_connection(|| self.listener.accept()).await;
             while sessions.try_join_next().is_some() {}
             let (key, rank, receive) = (self.key.clone(), self.rank, receive.clone());
             sessions.spawn(async move {

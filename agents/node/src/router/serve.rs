@@ -4,13 +4,11 @@ use std::fs::File;
 use std::future::poll_fn;
 use std::io::{self, Read, Seek, Write};
 use std::net::Ipv4Addr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
 use smoltcp::wire::IpProtocol;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -18,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use topcluster_protocol::router::{
     ENTRANCE_PORT, RouterPorts, RouterSettings, address_of, rank_at,
 };
-use topcluster_protocol::{listen_everywhere, pack, unpack};
+use topcluster_protocol::{listen_everywhere, next_connection, pack, unpack};
 
 use super::datagrams::Datagrams;
 use super::outside::Outside;
@@ -26,10 +24,10 @@ use super::peers::{self, Peers};
 use super::streams::Streams;
 use super::tap::{LONGEST_FRAME, Tap};
 use crate::error::{Cannot, Doing};
+use crate::helper;
 use crate::remote::{Key, Server};
 
 const IDLE: Duration = Duration::from_secs(3600);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub(crate) struct Route {
@@ -57,13 +55,7 @@ impl Route {
         // A process that changes its user after its start cannot be traced, so the owner never gets
         // the device or the file.
         owner.assume().doing(format_args!("become {}", owner.name))?;
-        getrlimit(Resource::RLIMIT_NOFILE)
-            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
-            .doing("raise the limit on open files")?;
-        // Slurm can be set to signal a job's whole cgroup.
-        SigSet::from(Signal::SIGUSR1).thread_block().doing("block a signal")?;
-        let device = io::stdin().as_fd().try_clone_to_owned().doing("take standard input")?;
-        let (router, ports) = Router::new(device, file).await?;
+        let (router, ports) = Router::new(helper::begin()?, file).await?;
         let said = pack(&ports).map_err(Into::into).and_then(|it| io::stdout().write_all(&it));
         said.and_then(|()| io::stdout().flush()).doing("answer the host agent")?;
         router.run().await.doing("read the guest's frames")
@@ -117,10 +109,9 @@ impl Router {
             });
             tokio::select! {
                 biased;
-                accepted = self.entrance.accept() => match accepted {
-                    Ok((connection, _)) => self.streams.admit(connection, ENTRANCE_PORT),
-                    Err(_) => sleep(ACCEPT_RETRY).await,
-                },
+                (connection, _) = next_connection(|| self.entrance.accept()) => {
+                    self.streams.admit(connection, ENTRANCE_PORT);
+                }
                 () = streams => {}
                 length = self.tap.receive(&mut frame) => self.route(&frame[..length?]),
             }

@@ -9,15 +9,14 @@ use std::time::Duration;
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::unistd::Pid;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::io::{InspectReader, InspectWriter};
+use topcluster_protocol::next_connection;
 
 use crate::sync::lock;
 
 const BACKLOG: u32 = 4096;
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
-/// The pause after a failure to accept, such as for want of descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// How many instances, and how many peers, one connection tries.
 const MAX_TRIES: usize = 3;
 /// Keep-alive is needed, since a node that is destroyed does not close its connections.
@@ -86,10 +85,8 @@ impl Proxy {
 
     async fn accept(self: Arc<Self>, listener: TcpListener, reach: Reach) {
         loop {
-            match listener.accept().await {
-                Ok((client, _)) => drop(tokio::spawn(self.clone().forward(client, reach))),
-                Err(_) => sleep(ACCEPT_PAUSE).await,
-            }
+            let (client, _) = next_connection(|| listener.accept()).await;
+            tokio::spawn(self.clone().forward(client, reach));
         }
     }
 

@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::io::{self, BufReader, Write};
 use std::net::{IpAddr, Shutdown, TcpListener, TcpStream};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -11,8 +10,6 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
 use nix::sched::{CloneFlags, unshare};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
 use topcluster_protocol::guest::SHARE_TOKEN_VARIABLE;
 
 use super::exports::Exports;
@@ -20,6 +17,7 @@ use super::greeting::{Greeting, Purpose, receive, send};
 use super::operations::{Answer, Server};
 use super::wire::{MESSAGE_BYTES, read_message};
 use crate::error::{Cannot, Doing, warn};
+use crate::helper;
 use crate::sync::lock;
 
 /// Several requests run at once, to hide the latency of a network file system.
@@ -44,13 +42,7 @@ impl Share {
     pub(crate) fn serve(self) -> Result<u8, Cannot> {
         let token = std::env::var(SHARE_TOKEN_VARIABLE).map_err(|_| io::ErrorKind::NotFound);
         let token = token.doing(format_args!("read {SHARE_TOKEN_VARIABLE}"))?;
-        let listener = io::stdin().as_fd().try_clone_to_owned().doing("take standard input")?;
-        let listener = TcpListener::from(listener);
-        getrlimit(Resource::RLIMIT_NOFILE)
-            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
-            .doing("raise the limit on open files")?;
-        // Slurm can be set to signal a job's whole cgroup. QEMU survives SIGUSR1, so this must too.
-        SigSet::from(Signal::SIGUSR1).thread_block().doing("block a signal")?;
+        let listener = TcpListener::from(helper::begin()?);
         let (exports, token) = (&self.exports, &token);
         thread::scope(|scope| {
             let mut connections: Vec<(ScopedJoinHandle<_>, Arc<Caller>)> = Vec::new();

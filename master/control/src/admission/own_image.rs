@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use topcluster_jsdl::{JobDescription, Located};
-use topcluster_model::{ImageSource, Name, NodeKind};
+use topcluster_model::{ImageSource, Name, NodeKind, SavesNothing};
 
 use crate::CommandError;
 use crate::error::refused;
@@ -86,10 +86,7 @@ impl ImagePolicy {
         }
         match &job.setup.save_image {
             Some(_) if root.is_none() => {
-                return Err(refused(
-                    0,
-                    "--save-image needs --root, since nobody else can change the system",
-                ));
+                return Err(refused(0, SavesNothing.to_string()));
             }
             Some(file) if !file.starts_with('/') => return Err(refused(0, unplaced(file))),
             _ => {}

@@ -252,10 +252,9 @@ impl Engine {
                     self.builds.builders.insert(order.build.clone(), alloc.place(rank));
                 }
                 Step::Fetching(_) => {
-                    let fetchers = alloc
-                        .image_key()
-                        .map(|key| self.own_images.fetchers.entry(key).or_default());
-                    fetchers.into_iter().for_each(|all| all.push(alloc.place(rank)));
+                    if let Some(key) = alloc.image_key() {
+                        self.own_images.fetchers.entry(key).or_default().push(alloc.place(rank));
+                    }
                 }
                 Step::Blocked => self.woken.push_back(alloc.id.node(rank)),
                 _ => {}

@@ -17,9 +17,9 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+use topcluster_protocol::next_connection;
 
 use super::caller::KnownCaller;
-use crate::listener::next_connection;
 
 /// Following a job takes three, and a login node's users share one address.
 const CONNECTIONS_PER_PEER: usize = 4096;

@@ -15,13 +15,12 @@ use topcluster_protocol::adoption::Answer;
 use topcluster_protocol::host::{HostToMaster, MasterToHost, PING_INTERVAL};
 use topcluster_protocol::node::NodeReport;
 use topcluster_protocol::tls::Credential;
-use topcluster_protocol::{FrameError, VERSION, link};
+use topcluster_protocol::{FrameError, VERSION, link, next_connection};
 use tracing::{info, warn};
 
 use super::{adoption, calls, orders, reports};
 use crate::error::MasterError;
 use crate::links::Outgoing;
-use crate::listener::next_connection;
 use crate::master::Master;
 
 const SILENCE: Duration = PING_INTERVAL.saturating_mul(3);
