@@ -24,6 +24,9 @@ pub async fn idle_agent(name: String, master: &str, credential: &Credential) {
         images: Vec::new(),
         lacks_bridge: false,
         own_images: Default::default(),
+        hardware: Default::default(),
+        kept_images: Vec::new(),
+        saves: Vec::new(),
         vms: Vec::new(),
         keepers: Vec::new(),
     }));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 use topcluster_machine::FileError;
+use topcluster_model::BaseImage;
 use topcluster_relay::Settings;
 
 use crate::addresses::Addresses;
@@ -26,6 +27,8 @@ pub(crate) struct Hypervisor {
     pub(crate) addresses: Addresses,
     /// Absent until orphans are collected, so no new VM is mistaken for one.
     pub(crate) catalogue: watch::Sender<Option<Arc<Catalogue>>>,
+    /// The images that resumable jobs rest on, once the master has named them.
+    pub(crate) wanted_images: watch::Sender<Option<Vec<BaseImage>>>,
 }
 
 impl Hypervisor {
@@ -45,6 +48,7 @@ impl Hypervisor {
             boot_id: boot_id.trim().into(),
             addresses: Addresses::default(),
             catalogue: watch::Sender::new(None),
+            wanted_images: watch::Sender::new(None),
             config,
         };
         files::make_passable_dir(&host.vms_dir())?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use topcluster_machine::{FileError, OnFile, SlurmRelease, SlurmdRefused};
-use topcluster_model::{Image, RunMode};
+use topcluster_model::{BaseImage, HardwareOffer, Image, RunMode};
 use topcluster_protocol::guest::{Boot, ImageManifest};
 use topcluster_protocol::host::Accelerator;
 use topcluster_relay::Offer;
@@ -17,6 +17,8 @@ pub(crate) type Images = BTreeMap<String, ImageManifest>;
 #[derive(Clone)]
 pub(crate) struct Catalogue {
     pub(crate) images: Images,
+    pub(crate) kept: Vec<(String, ImageManifest)>,
+    pub(crate) hardware: HardwareOffer,
     pub(crate) agent_disk: AgentDisk,
     pub(crate) qemu_version: u32,
     pub(crate) accelerator: Accelerator,
@@ -43,6 +45,11 @@ pub(crate) struct SlurmMismatch {
 }
 
 impl Catalogue {
+    /// The kept copy comes first, since the other may be replaced while it is being opened.
+    pub(crate) fn build_of(&self, base: &BaseImage) -> Option<&ImageManifest> {
+        let mut all = self.kept.iter().map(|(name, image)| (name, image)).chain(&self.images);
+        all.find(|(name, image)| BaseImage::new(name, &image.revision) == *base).map(|it| it.1)
+    }
     pub(crate) fn offer(&self) -> Offer {
         let Self { agent_disk, qemu_version, accelerator, .. } = self;
         let (agent, processor) = (&agent_disk.hash, &self.microarchitecture);
@@ -58,8 +65,16 @@ impl Catalogue {
             shared: image.shared,
             groups: image.groups.iter().map(|group| group.as_str().into()).collect(),
         };
-        let images = self.images.iter().map(report).collect();
-        Offer { accelerator: Some(*accelerator), images }
+        let images = Vec::from_iter(self.images.iter().map(report));
+        let kept = self.kept.iter().map(|(name, image)| report((name, image)));
+        let kept_images =
+            kept.filter(|kept| images.iter().all(|it| it.base() != kept.base())).collect();
+        Offer {
+            accelerator: Some(*accelerator),
+            images,
+            kept_images,
+            hardware: self.hardware.clone(),
+        }
     }
 }
 
@@ -178,6 +193,8 @@ mod tests {
         let pack = |file| AgentDisk::current(&directory.path().join(file), &disks, None).unwrap();
         let base = Catalogue {
             images: scan(directory.path()).0,
+            kept: Vec::new(),
+            hardware: HardwareOffer::default(),
             agent_disk: pack("good/file"),
             qemu_version: 7_002_000,
             accelerator: Accelerator::Tcg,

@@ -131,14 +131,17 @@ impl Domain {
     }
 
     pub(crate) async fn resume(&self) -> Result<(), LibvirtError> {
-        self.change("resume the domain", |connection, uuid| {
-            let domain = find(connection, uuid)?;
-            domain.resume().map(drop).or_else(|error| match domain.get_state() {
-                Ok((sys::VIR_DOMAIN_RUNNING, _)) => Ok(()),
-                _ => Err(error),
+        let resume = || {
+            self.change("resume the domain", |connection, uuid| {
+                let domain = find(connection, uuid)?;
+                domain.resume().map(drop).or_else(|error| match domain.get_state() {
+                    Ok((sys::VIR_DOMAIN_RUNNING, _)) => Ok(()),
+                    _ => Err(error),
+                })
             })
-        })
-        .await
+        };
+        // libvirtd may have been restarted in the middle of the call.
+        if resume().await.is_ok() { Ok(()) } else { resume().await }
     }
 
     /// Writes the memory to a file and ends QEMU, without resuming a paused domain.
@@ -149,6 +152,22 @@ impl Domain {
             // SAFETY: both pointers are valid until the call returns. `virt` does not wrap it.
             let status = unsafe { sys::virDomainSave(domain.as_ptr(), file.as_ptr()) };
             if status == 0 { Ok(()) } else { Err(Error::last_error()) }
+        })
+        .await
+    }
+
+    /// Writes QEMU's state as `save` does, but without libvirt's header, and leaves the domain as it was.
+    pub(crate) async fn dump(&self, file: PathBuf) -> Result<(), LibvirtError> {
+        self.change("write the domain's memory", move |connection, uuid| {
+            find(connection, uuid)?.core_dump(&file.to_string_lossy(), 0).map(drop)
+        })
+        .await
+    }
+
+    /// The domain is as the file describes it.
+    pub(crate) async fn load(&self, file: PathBuf) -> Result<(), LibvirtError> {
+        self.change("load the domain", move |connection, _| {
+            virt::domain::Domain::domain_restore(connection, &file.to_string_lossy())
         })
         .await
     }

@@ -4,12 +4,15 @@ mod accelerator;
 mod addresses;
 mod agent_disk;
 mod bridge;
+mod checkpoints;
 mod config;
 mod doctor;
 mod file_server;
 mod files;
+mod hardware;
 mod hypervisor;
 mod images;
+mod kept_images;
 mod libvirt;
 mod name_service;
 mod own_images;
@@ -21,6 +24,7 @@ mod shared_directories;
 mod startup;
 mod tc;
 mod vm;
+mod worker;
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -69,8 +73,10 @@ enum AgentError {
 }
 
 fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|word| word == own_images::WORKER_COMMAND) {
-        return own_images::work();
+    match std::env::args_os().nth(1).as_ref().and_then(|word| word.to_str()) {
+        Some(own_images::WORKER_COMMAND) => return worker::run(own_images::work),
+        Some(checkpoints::WORKER_COMMAND) => return worker::run(checkpoints::work),
+        _ => {}
     }
     let arguments = Arguments::parse();
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();

@@ -9,18 +9,20 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 use topcluster_machine::{FileError, SlurmRelease};
+use topcluster_model::HardwareOffer;
 use topcluster_protocol::host::Accelerator;
 use topcluster_protocol::tls::Credential;
 use topcluster_relay::{Machines, Offer, Settings};
 
 use crate::accelerator;
 use crate::agent_disk::AgentDisk;
+use crate::checkpoints::Upkeep;
 use crate::config::VmConfig;
-use crate::files;
 use crate::hypervisor::Hypervisor;
 use crate::images::{self, Catalogue};
 use crate::own_images::Provider;
 use crate::vm::{self, Vm, VmDir, VmError};
+use crate::{files, hardware, kept_images};
 
 const RESCAN: Duration = Duration::from_secs(3);
 /// Asking for the version can make libvirt start QEMU to examine it.
@@ -66,6 +68,7 @@ pub(crate) async fn start(
     let _ = timeout(FIRST_SCAN_TIMEOUT, first_scan).await;
 
     let own_images = Arc::new(Provider::start(host.own_images(), credential.clone())?);
+    let checkpoints = Arc::new(Upkeep::new(host.clone()));
     let lacks_bridge = host.config.bridge.is_none();
     let drive = move |id, port| {
         tokio::spawn(vm::drive(host.clone(), id, survivors.remove(&id), port));
@@ -76,6 +79,7 @@ pub(crate) async fn start(
         drive: Box::new(drive),
         lacks_bridge,
         own_images: Some(own_images),
+        checkpoints: Some(checkpoints),
     })
 }
 
@@ -99,13 +103,13 @@ struct OfferUpdater {
     qemu_version: Option<(u32, Instant)>,
     agent_disk: Option<AgentDisk>,
     /// The accelerator, with the version of QEMU for which it was chosen.
-    accelerator: Option<(u32, Accelerator)>,
+    accelerator: Option<(u32, Accelerator, HardwareOffer)>,
     warnings: BTreeSet<String>,
 }
 
 impl OfferUpdater {
     async fn run(mut self, scanned: oneshot::Sender<()>) {
-        let mut scanned = Some(scanned);
+        let (mut scanned, mut wanted_images) = (Some(scanned), self.host.wanted_images.subscribe());
         loop {
             let mut warnings = BTreeSet::new();
             let pause = self.scan(&mut warnings).await.unwrap_or_else(|error| {
@@ -117,7 +121,7 @@ impl OfferUpdater {
             }
             self.warnings = warnings;
             drop(scanned.take());
-            sleep(pause).await;
+            let _ = timeout(pause, wanted_images.changed()).await;
         }
     }
 
@@ -126,11 +130,21 @@ impl OfferUpdater {
         let qemu_version = self.qemu_version().await?;
         self.collect_orphans().await?;
         let (host, known) = (self.host.clone(), self.agent_disk.clone());
-        let (agent_disk, (mut images, faults)) = spawn_blocking(move || {
+        let (agent_disk, mut images, faults, kept) = spawn_blocking(move || {
             let disk = AgentDisk::current(&host.node_agent, &host.state_dir.join("agents"), known);
-            (disk, images::scan(&host.config.images))
+            let ((images, faults), wanted) =
+                (images::scan(&host.config.images), host.wanted_images.borrow().clone());
+            let directory = host.state_dir.join("kept-images");
+            let updated =
+                wanted.map_or(Ok(()), |wanted| kept_images::update(&directory, &images, &wanted));
+            let kept = (kept_images::list(&directory), updated);
+            (disk, images, faults, kept)
         })
         .await?;
+        let (kept, unkept) = kept;
+        warnings.extend(
+            unkept.err().map(|fault| format!("an image is not kept for its checkpoints: {fault}")),
+        );
         warnings.extend(faults.iter().map(|fault| format!("an image is left out: {fault}")));
         if let Some(controller) = *self.controller.borrow() {
             warnings
@@ -138,7 +152,7 @@ impl OfferUpdater {
         }
         let agent_disk = self.agent_disk.insert(agent_disk?).clone();
 
-        self.accelerator.take_if(|(version, _)| *version != qemu_version);
+        self.accelerator.take_if(|(version, ..)| *version != qemu_version);
         for (name, image) in &images {
             if self.accelerator.is_some() {
                 break;
@@ -146,18 +160,23 @@ impl OfferUpdater {
             match accelerator::choose(&self.host, image, &agent_disk, qemu_version).await {
                 Ok(accelerator) => {
                     tracing::info!("VMs run with {accelerator}");
-                    self.accelerator = Some((qemu_version, accelerator));
+                    let ask = move |libvirt: &_| hardware::offer(libvirt, accelerator);
+                    let hardware =
+                        self.host.libvirt.call("list its CPU models and machines", ask).await?;
+                    self.accelerator = Some((qemu_version, accelerator, hardware));
                 }
                 Err(error) => drop(warnings.insert(format!("{name} does not boot: {error}"))),
             }
         }
-        let Some((_, accelerator)) = self.accelerator else {
+        let Some((_, accelerator, hardware)) = self.accelerator.clone() else {
             return Ok(if images.is_empty() { RESCAN } else { RETRY_PROBE });
         };
         let microarchitecture = self.microarchitecture.clone();
         let lacks_bridge = self.host.config.bridge.is_none();
         let catalogue = Catalogue {
             images,
+            kept,
+            hardware,
             agent_disk,
             qemu_version,
             accelerator,

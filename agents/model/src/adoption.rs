@@ -41,6 +41,8 @@ pub struct RunningJob {
     pub restarts: u32,
     /// Each host, with the job's cores there.
     pub hosts: Vec<(String, u32)>,
+    /// The hosts that its owner has ruled out.
+    pub excluded: Vec<String>,
     /// Absent if the scheduler does not count memory.
     pub memory_mib: Option<(u64, Per)>,
     pub time_limit: Option<Duration>,
@@ -73,8 +75,8 @@ impl Software {
         Self { os: self.os.filter(|_| image.is_none()), image, ..self }
     }
 
-    /// Whether a value of `ROOT_VARIABLE` asks for root.
-    pub fn means_root(value: &str) -> bool {
+    /// Whether the variable behind a flag, such as `ROOT_VARIABLE`, sets it.
+    pub fn means_yes(value: &str) -> bool {
         !["", "0", "no", "false", "off"].iter().any(|no| value.trim().eq_ignore_ascii_case(no))
     }
 

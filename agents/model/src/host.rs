@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::checkpoint::BaseImage;
 use crate::ids::{AttemptId, Name};
 use crate::terms::{RunMode, Tier};
 
@@ -41,6 +42,9 @@ pub enum VmLoss {
     OutOfMemory,
     #[error("its heartbeat stopped")]
     HeartbeatLost,
+    /// Another host would find the same.
+    #[error("its checkpoint cannot be used: {0}")]
+    BadCheckpoint(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -61,13 +65,20 @@ pub struct Image {
     pub lends_kernel: bool,
 }
 
-/// Whether a node's VM was booted, or resumed from the pool.
+impl Image {
+    pub fn base(&self) -> BaseImage {
+        BaseImage::new(&self.name, &self.revision)
+    }
+}
+
+/// Whether a node's VM was booted, resumed from the pool, or loaded from its job's checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Obtained {
     Cold,
     Saved,
     Paused,
+    Checkpoint,
 }
 
 impl From<Tier> for Obtained {

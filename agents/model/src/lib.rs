@@ -1,6 +1,8 @@
 //! The few terms that the master and the agents share.
 
 mod adoption;
+mod checkpoint;
+pub mod clock;
 mod closeness;
 mod dependency;
 pub mod escaping;
@@ -17,6 +19,10 @@ pub mod staging;
 mod terms;
 
 pub use adoption::{PUBLISH_VARIABLE, RunningJob, SAVE_IMAGE_VARIABLE, Software, TASK_VARIABLE};
+pub use checkpoint::{
+    BaseImage, Baseline, Hardware, HardwareOffer, NotResumable, RESUMABLE_VARIABLE, Resumability,
+    SaveCause, SaveId, SavePlan, SaveReport, SavedVm, TOTAL_TIME_VARIABLE,
+};
 pub use closeness::{BadLambda, Closeness, Lambda};
 pub use dependency::{Condition, Dependency};
 pub use host::{Image, InstallMethod, Keeper, Obtained, VmLoss};

@@ -100,6 +100,8 @@ pub struct SchedulerJob {
     pub is_preempted: bool,
     /// This is `Duration::MAX` for a job without a limit.
     pub time_limit: Option<Duration>,
+    /// How much of that limit is gone, if the scheduler says so exactly.
+    pub time_used: Option<Duration>,
     /// This is present once the job's script has exited.
     pub exit_code: Option<u8>,
 }

@@ -90,7 +90,7 @@ pub(crate) fn software_in(environment: &Environment) -> Software {
     let value = |name| environment.get(OsStr::new(name)).and_then(|value| value.to_str());
     let [os, applications, image, root] = Software::VARIABLES.map(value);
     let software = Software::new(os, applications).with_image(image.and_then(|it| it.parse().ok()));
-    Software { root: root.is_some_and(Software::means_root), ..software }
+    Software { root: root.is_some_and(Software::means_yes), ..software }
 }
 
 #[cfg(test)]

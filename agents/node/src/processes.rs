@@ -23,6 +23,8 @@ use crate::sync::lock;
 
 /// The time between SIGTERM and SIGKILL.
 pub(crate) const GRACE: Duration = Duration::from_secs(2);
+/// Lets a filter such as `> >(tee log)` pass on a command's last lines.
+pub(crate) const LINGER: Duration = Duration::from_millis(200);
 /// A process that outlasts SIGKILL by this much is stuck in the kernel or is another user's.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Only a child's end is signalled to us, and not a grandchild's.

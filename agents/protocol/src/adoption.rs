@@ -7,8 +7,10 @@
 //!
 //! The host agent answers by itself if the job has a keeper there, or if the master is away.
 
+use std::ffi::OsString;
+
 use serde::{Deserialize, Serialize};
-use topcluster_model::{AttemptId, Software};
+use topcluster_model::{AttemptId, Resumability, Software};
 
 pub const DEFAULT_HOST_SOCKET: &str = "/run/topcluster/host.sock";
 
@@ -27,6 +29,15 @@ pub struct Claim {
     pub cores: Vec<u32>,
     /// A random number, by which a caller that asks again is known.
     pub caller: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumable: Option<ResumableScript>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ResumableScript {
+    pub asked: Resumability,
+    /// The files to which the scheduler has led the script's output.
+    pub outputs: Vec<OsString>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::SchedulerKind;
+use topcluster_model::{SaveCause, SchedulerKind};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allocation {
@@ -67,6 +67,8 @@ pub enum Signalling {
     /// The keeper got a SIGTERM, and the scheduler did not say whether the allocation is ending.
     #[serde(rename = "doubt")]
     MayEnd,
+    /// A resumable job is about to lose its allocation. This goes no further than the host agent.
+    Save(SaveCause),
     /// The allocation is being taken away: SIGTERM, and SIGKILL after the site's wait.
     End {
         spares_children: bool,

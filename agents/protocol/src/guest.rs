@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use nix::unistd::{Gid, setgid, setgroups, setuid};
 use serde::{Deserialize, Serialize};
-use topcluster_model::{NodeId, RunMode};
+use topcluster_model::{NodeId, RunMode, SaveId};
 
 use crate::node::{NodeOrder, NodeReport};
 
@@ -36,10 +36,14 @@ pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 #[serde(rename_all = "snake_case")]
 pub enum HostToGuest {
     /// Sent after every boot, resume and reconnection. A repeat for the same node is harmless.
+    /// A frozen guest thaws, and goes on with its job as the node that this names.
     Bind(Box<Binding>),
     Order(NodeOrder),
     /// Sent after the VM was paused in the middle of a job.
     SetClock(SystemTime),
+    /// Stops the traffic of the shared directories, and has their server save its state as part of
+    /// this save. Answered by `Frozen`.
+    Freeze(SaveId),
     /// Removes every process, file and secret of the job. Answered by `Wiped` or `Failed`.
     Wipe,
 }
@@ -59,6 +63,8 @@ pub enum GuestToHost {
     OomKills(u64),
     /// The job has left no room on the guest's own disk, at least for a moment.
     DiskFilled,
+    /// The digest of what the file server saved, or why the guest cannot be saved.
+    Frozen(Result<Option<String>, String>),
     Wiped,
     /// The guest could not carry out `Bind` or `Wipe`, or has lost a shared directory.
     Failed {

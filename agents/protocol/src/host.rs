@@ -6,10 +6,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 use topcluster_model::{
-    AttemptId, Exit, Image, ImageKey, Keeper, NodeId, SchedulerKind, Tier, VmId, VmLoss, VmUsage,
+    AttemptId, BaseImage, Exit, HardwareOffer, Image, ImageKey, Keeper, NodeId, SavePlan,
+    SaveReport, SchedulerKind, Tier, VmId, VmLoss, VmUsage,
 };
 
 use crate::adoption::{Answer, Request};
+use crate::checkpoint::{Pruning, ResumableVm};
 use crate::node::{Failure, InstalledApp, NodeOrder, NodeReport};
 use crate::own_image::{ImageCache, ImageOrder, ImageReport};
 use crate::survey::{MeasureOrder, Measurements};
@@ -40,6 +42,15 @@ pub enum MasterToHost {
         vm: VmId,
         tier: Tier,
     },
+    /// For a resumable job's VM. Answered by `Saved`, once the host has tried in that round.
+    Plan {
+        vm: VmId,
+        plan: SavePlan,
+    },
+    /// The images that resumable jobs rest on, which the host keeps even if they are replaced.
+    KeepImages(Vec<BaseImage>),
+    /// Answered by `Pruned`, unless it fails.
+    Prune(Box<Pruning>),
     /// Answered by `VmGone`, also for a VM that the host does not know.
     Destroy {
         vm: VmId,
@@ -113,6 +124,8 @@ pub enum HostToMaster {
         tier: Tier,
         disk_mib: u64,
     },
+    Saved(Box<SaveReport>),
+    Pruned(Box<Pruning>),
     /// The VM's domain, disk and address no longer exist.
     VmGone {
         vm: VmId,
@@ -155,9 +168,15 @@ pub struct VmOrder {
     /// The digest of the owner's image, which the VM runs on the kernel of the site's.
     #[serde(default)]
     pub own_image: Option<String>,
+    /// Such a VM has a router even on a host with a bridge, so that its address can move with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumable: Option<Box<ResumableVm>>,
 }
 
 impl VmOrder {
+    pub fn origin(&self) -> Option<&crate::checkpoint::Origin> {
+        self.resumable.as_ref()?.origin.as_ref()
+    }
     /// Whether the job can take over the guest's kernel, or may have made what that kernel mounts.
     pub fn is_untrusted(&self) -> bool {
         self.root || self.own_image.is_some()
@@ -192,6 +211,14 @@ pub struct HostReport {
     /// Absent if the host runs no VMs.
     pub accelerator: Option<Accelerator>,
     pub images: Vec<Image>,
+    /// Replaced images on which resumable jobs still rest.
+    #[serde(default)]
+    pub kept_images: Vec<Image>,
+    #[serde(default)]
+    pub hardware: HardwareOffer,
+    /// The master may not have heard of these, and their VMs may be gone by now.
+    #[serde(default)]
+    pub saves: Vec<SaveReport>,
     /// Its VMs have routers, and only their own job can reach them.
     #[serde(default)]
     pub lacks_bridge: bool,

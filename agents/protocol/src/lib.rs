@@ -15,6 +15,7 @@
 pub mod about;
 pub mod adoption;
 pub mod allocation;
+pub mod checkpoint;
 pub mod destination;
 mod framing;
 pub mod guest;

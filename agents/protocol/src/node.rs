@@ -256,6 +256,9 @@ pub struct Launch {
     pub secret: String,
     /// The runner will come from an inner job of the scheduler, so the guest agent starts none.
     pub awaits_inner_job: bool,
+    /// The job may be saved and moved, so nothing of it may run outside its VMs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_resumable: bool,
     /// The job is a member of an array, and the node may be given another member after it.
     pub has_siblings: bool,
     /// The applications' variables, dependencies first. The payload's own are applied after them.
@@ -320,6 +323,8 @@ pub enum AgentToWorker {
     Order(NodeOrder),
     /// A VM uses the keeper's cores, so the keeper must send `Leaving` before it exits.
     Hosting,
+    /// That VM's job is resumable, so the allocation's end is for its host to hear, and not for it.
+    Resumable,
     /// For a keeper to tell the commands that wait for their nodes.
     Progress(String),
     /// No VM on the keeper's cores runs anything of the job.

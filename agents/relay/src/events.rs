@@ -10,9 +10,10 @@ use std::sync::Arc;
 use nix::sched::CpuSet;
 use nix::unistd::Pid;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use topcluster_model::{AttemptId, Keeper, NodeId, Tier, VmId, VmLoss, VmUsage};
+use topcluster_model::{AttemptId, Keeper, NodeId, SaveReport, Tier, VmId, VmLoss, VmUsage};
 use topcluster_protocol::adoption::{Answer, Request};
 use topcluster_protocol::allocation::Allocation;
+use topcluster_protocol::checkpoint::Pruning;
 use topcluster_protocol::host::{HostToMaster, MasterToHost};
 use topcluster_protocol::node::{AgentToWorker, InstalledApp, NodeReport};
 use topcluster_protocol::own_image::ImageReport;
@@ -57,6 +58,7 @@ pub(crate) enum Event {
     Measured(topcluster_protocol::survey::Measurements),
     Inventory(Vec<InstalledApp>),
     Image { key: KeeperKey, node: NodeId, report: ImageReport },
+    Pruned(Box<Pruning>),
     Vm(VmId, VmEvent),
     VmUsed(VmId, VmUsage),
     VmGone(VmId, VmLoss),
@@ -68,6 +70,7 @@ pub enum VmEvent {
     Ready { node: NodeId, address: Ipv4Addr, router: Option<u16> },
     Relinked,
     Console(Vec<u8>),
+    Saved(Box<SaveReport>),
     Report { node: NodeId, report: NodeReport },
     Shelved { last_node: Option<NodeId>, tier: Tier, disk_mib: u64 },
 }

@@ -24,7 +24,7 @@ pub use cgroups::JobCgroups;
 pub use error::RelayError;
 pub use events::VmEvent;
 pub use machines::{
-    ImageProgress, Machines, Offer, OwnImages, VmCommand, VmEvents, VmPort, VmState,
+    Checkpoints, ImageProgress, Machines, Offer, OwnImages, VmCommand, VmEvents, VmPort, VmState,
 };
 pub use prefix::Applications;
 pub use serve::{Settings, serve};

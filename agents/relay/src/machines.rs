@@ -5,7 +5,10 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use nix::unistd::Pid;
 use tokio::sync::{mpsc, oneshot, watch};
-use topcluster_model::{Image, ImageKey, NodeId, Tier, VmId, VmLoss, VmUsage};
+use topcluster_model::{
+    BaseImage, HardwareOffer, Image, ImageKey, NodeId, SavePlan, Tier, VmId, VmLoss, VmUsage,
+};
+use topcluster_protocol::checkpoint::Pruning;
 use topcluster_protocol::host::{Accelerator, VmOrder};
 use topcluster_protocol::node::NodeOrder;
 use topcluster_protocol::own_image::{ImageCache, ImageOrder, ImageReport};
@@ -20,6 +23,14 @@ pub struct Machines {
     pub drive: Box<dyn FnMut(VmId, VmPort) + Send>,
     pub lacks_bridge: bool,
     pub own_images: Option<Arc<dyn OwnImages>>,
+    pub checkpoints: Option<Arc<dyn Checkpoints>>,
+}
+
+/// What a host does for resumable jobs that may have no VM on it.
+pub trait Checkpoints: Send + Sync {
+    fn keep_images(&self, images: Vec<BaseImage>);
+    /// Gives whether the saves are gone.
+    fn prune(&self, pruning: Pruning) -> BoxFuture<'static, bool>;
 }
 
 /// The host's cache of users' own images.
@@ -54,6 +65,8 @@ impl ImageProgress {
 pub struct Offer {
     pub accelerator: Option<Accelerator>,
     pub images: Vec<Image>,
+    pub kept_images: Vec<Image>,
+    pub hardware: HardwareOffer,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,6 +88,7 @@ pub struct VmPort {
 pub enum VmCommand {
     Obtain { order: Box<VmOrder>, keeper: Option<Pid> },
     Shelve(Tier),
+    Plan(SavePlan),
     Order(NodeOrder),
 }
 

@@ -60,7 +60,10 @@ pub async fn serve(
     background.spawn(keepers::accept(listener, events.another()));
     let mut state = State::new(hello, events.another(), prefix.clone(), keeper_list);
     let mut offers = watch::channel(Offer::default()).1;
-    if let Some(Machines { offer, survivors, drive, lacks_bridge, own_images }) = machines {
+    if let Some(Machines { offer, survivors, drive, lacks_bridge, own_images, checkpoints }) =
+        machines
+    {
+        state.keep_checkpoints(checkpoints);
         state.describe_vms(lacks_bridge, own_images);
         state.run_vms(drive, survivors);
         offers = offer;
@@ -105,6 +108,9 @@ fn hello(settings: &Settings) -> HostReport {
         installed: settings.applications.as_ref().map(|_| Vec::new()),
         accelerator: None,
         images: Vec::new(),
+        kept_images: Vec::new(),
+        hardware: Default::default(),
+        saves: Vec::new(),
         lacks_bridge: false,
         own_images: Default::default(),
         vms: Vec::new(),

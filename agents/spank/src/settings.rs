@@ -1,13 +1,27 @@
 //! The `KEY=VALUE` words after the plug-in's path in plugstack.conf.
 
-use topcluster_model::{PUBLISH_VARIABLE, SAVE_IMAGE_VARIABLE, Software};
+use topcluster_model::{
+    PUBLISH_VARIABLE, RESUMABLE_VARIABLE, SAVE_IMAGE_VARIABLE, Software, TOTAL_TIME_VARIABLE,
+};
 
 /// Slurm takes variables with this start to a job, whatever `--export` says.
 const CARRIER_PREFIX: &str = "SLURM_SPANK_";
-/// One for each option. Those of the job's software come first.
-pub(crate) const VARIABLES: [&str; 6] = {
+/// So many of `VARIABLES` bring a job to us. The others only add to those.
+pub(crate) const CALLING: usize = Software::VARIABLES.len() + 1;
+
+/// One for each option.
+pub(crate) const VARIABLES: [&str; 8] = {
     let [os, applications, image, root] = Software::VARIABLES;
-    [os, applications, image, root, SAVE_IMAGE_VARIABLE, PUBLISH_VARIABLE]
+    [
+        os,
+        applications,
+        image,
+        root,
+        RESUMABLE_VARIABLE,
+        TOTAL_TIME_VARIABLE,
+        SAVE_IMAGE_VARIABLE,
+        PUBLISH_VARIABLE,
+    ]
 };
 
 pub(crate) struct Settings {

@@ -18,6 +18,8 @@ const OPTIONS: [[&CStr; 3]; VARIABLES.len()] = [
     [c"app", c"NAME[/VERSION]", c"Install and load this application; may be repeated"],
     [c"image", c"IMAGE", c"Run in a VM of this image: docker://NAME, oci-archive:FILE, docker-archive:FILE or FILE.sif"],
     [c"root", c"", c"Run as root in a VM"],
+    [c"resumable", c"", c"Run in VMs that are saved before the allocation ends, and resumed in the next"],
+    [c"total-time", c"TIME", c"The most that a resumable job may run in all"],
     [c"save-image", c"FILE", c"After success, write the VM's system to this OCI archive; needs --root"],
     [c"publish", c"PORT", c"Serve this port of the VM on its host; may be repeated"],
 ];
@@ -42,7 +44,9 @@ pub(crate) fn add_options(handle: Handle) {
 unsafe extern "C" fn note(number: c_int, value: *const c_char, _is_remote: c_int) -> c_int {
     // SAFETY: Slurm passes a string, or nothing if the option takes no value.
     let value = (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) }.to_string_lossy());
-    if let (Ok(index @ ..6), Ok(mut given)) = (usize::try_from(number), GIVEN.lock()) {
+    if let (Ok(index), Ok(mut given)) = (usize::try_from(number), GIVEN.lock())
+        && index < given.len()
+    {
         given[index].push(value.map_or("1".into(), Into::into));
         // The later of these two counts.
         match index {
@@ -80,6 +84,9 @@ pub(crate) fn settle(handle: Handle, context: Context, settings: &Settings) {
 }
 
 fn checked(mut request: Request, context: Context, settings: &Settings) -> Request {
+    if request.resumable.is_some() && context == Context::Srun {
+        refuse("only a batch job can be resumed, so give --resumable to sbatch");
+    }
     if request.software.is_empty() {
         return request;
     }

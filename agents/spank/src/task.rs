@@ -3,9 +3,9 @@
 use std::ffi::{CStr, CString};
 use std::io::Write;
 
-use topcluster_model::{Software, TASK_VARIABLE};
+use topcluster_model::TASK_VARIABLE;
 
-use crate::settings::{Settings, VARIABLES, as_default, carrier_of};
+use crate::settings::{CALLING, Settings, VARIABLES, as_default, carrier_of};
 use crate::slurm::Handle;
 
 unsafe extern "C" {
@@ -25,7 +25,7 @@ pub(crate) fn hand_over(handle: Handle, settings: &Settings) {
         let value = handle.variable(&carrier_of(name)).or_else(exported).or_else(default);
         value.filter(|value| !value.is_empty())
     });
-    if values[..Software::VARIABLES.len()].iter().all(Option::is_none) {
+    if values[..CALLING].iter().all(Option::is_none) {
         return;
     }
     // To go on would run the task on the wrong system.

@@ -1,6 +1,7 @@
 //! The JSON of the API, which the command line prints as it is.
 
 mod access;
+mod checkpoints;
 mod files;
 mod job_ref;
 mod prediction;
@@ -9,6 +10,7 @@ mod usage;
 use std::time::SystemTime;
 
 pub use access::{IssuedToken, NewToken, Token, Tunnel, munge_purpose};
+pub use checkpoints::{LastCheckpoint, Resumable, Resume};
 pub use files::{KeptFile, SentFile};
 pub use job_ref::{BadJobRef, JobRef, without_server};
 pub use prediction::Prediction;
@@ -83,6 +85,11 @@ pub struct JobStatus {
     #[serde(default)]
     pub killed: bool,
     pub attempts: usize,
+    /// How often a resumable job has been saved.
+    #[serde(default)]
+    pub checkpoints: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumable: Option<Resumable>,
     #[serde(with = "humantime_serde")]
     #[schema(value_type = String, format = DateTime)]
     pub submitted: SystemTime,
@@ -153,6 +160,8 @@ pub enum JobState {
     Queued,
     Preparing,
     Running,
+    /// A resumable job has been saved, and waits for `resume`.
+    Checkpointed,
     Completed,
     Failed,
     Cancelled,
@@ -172,7 +181,7 @@ pub struct JobNode {
     pub kind: NodeKind,
     pub cores: u32,
     pub image: Option<String>,
-    #[schema(value_type = Option<String>, pattern = "^(cold|saved|paused)$")]
+    #[schema(value_type = Option<String>, pattern = "^(cold|saved|paused|checkpoint)$")]
     pub obtained: Option<Obtained>,
     /// What the node lacked.
     pub installed: Vec<Installed>,
@@ -361,6 +370,9 @@ pub struct ApplicationStatus {
 #[serde(deny_unknown_fields)]
 pub struct Drain {
     pub reason: String,
+    /// Save the host's resumable jobs, so that they go on elsewhere.
+    #[serde(default, rename = "move", skip_serializing_if = "std::ops::Not::not")]
+    pub moves_jobs: bool,
 }
 
 impl From<Preparation> for JobDescription {

@@ -14,7 +14,8 @@ use crate::pages::Pages;
 
 /// These are in the order in which a job passes them, so that a job that moves on during a search
 /// is still found.
-const OPEN_STATES: [JobState; 3] = [JobState::Queued, JobState::Preparing, JobState::Running];
+const OPEN_STATES: [JobState; 4] =
+    [JobState::Queued, JobState::Preparing, JobState::Running, JobState::Checkpointed];
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("which").required(true).multiple(true)))]

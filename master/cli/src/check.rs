@@ -42,6 +42,10 @@ struct Summary {
     save_image: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     publish: Vec<u16>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    resumable: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total_time_s: Option<u64>,
     /// Absent if the cores may lie anywhere.
     nodes: Option<u32>,
     cores: u64,
@@ -90,6 +94,8 @@ fn summary(job: &JobDescription) -> Summary {
         root: resources.root.is_some(),
         save_image: job.setup.save_image.clone(),
         publish: job.setup.publish.clone(),
+        resumable: resources.resumable.is_some(),
+        total_time_s: resources.resumable.and_then(|it| Some(it.value.total_time?.as_secs())),
         nodes,
         cores: own.map_or(resources.shape.value.total_cores(), |own| own.cores),
         memory_mib: per_node.or(resources.memory_mib.map(|memory| memory.value)),
@@ -110,6 +116,12 @@ fn text(Report { jobs, first, .. }: &Report, job: &JobDescription) -> String {
         ("system", first.os.clone()),
         ("image", first.image.clone()),
         ("runs as", first.root.then(|| "root".into())),
+        (
+            "resumable",
+            first.resumable.then(|| {
+                first.total_time_s.map_or("yes".into(), |it| format!("for {it} s in all"))
+            }),
+        ),
         ("saves", first.save_image.clone()),
         ("publishes", first.publish.iter().map(u16::to_string).reduce(|all, it| all + "," + &it)),
         ("node kind", job.resources.node_kind.map(|kind| word(kind.value))),

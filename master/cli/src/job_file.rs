@@ -46,6 +46,12 @@ pub(crate) struct JobOptions {
     /// Serve this port of the job's VM on its host; may be repeated
     #[arg(long, value_name = "PORT,...")]
     publish: Vec<String>,
+    /// Run in VMs that are saved before each allocation ends, and resumed in the next
+    #[arg(long)]
+    resumable: bool,
+    /// The most that a resumable job may run in all, written as for --time
+    #[arg(long, value_name = "TIME")]
+    total_time: Option<String>,
     /// Applications, such as blast/2.12,mpich; may be repeated [for a script, default: $TOPCLUSTER_APP]
     #[arg(long, value_name = "NAME[/VERSION],...")]
     app: Vec<String>,
@@ -112,6 +118,7 @@ impl JobOptions {
             ("nodes", &self.nodes),
             ("gpus-per-node", &self.gpus_per_node),
             ("time", &self.time),
+            ("total-time", &self.total_time),
             ("account", &self.project),
             ("partition", &self.queue),
             ("array", &self.array),
@@ -122,6 +129,7 @@ impl JobOptions {
         let words = all.map(|(name, value)| format!("--{name}={value}"));
         words
             .chain(self.root.then(|| "--root".into()))
+            .chain(self.resumable.then(|| "--resumable".into()))
             .chain(self.for_sbatch.iter().cloned())
             .collect()
     }

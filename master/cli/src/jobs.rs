@@ -5,9 +5,10 @@ use std::process::ExitCode;
 
 use reqwest::Method;
 use topcluster_api::{
-    Accepted, Explanation, JobNode, JobPage, JobRef, JobState, JobStatus, Problem, Seconds,
-    SweepSummary,
+    Accepted, Explanation, JobNode, JobPage, JobRef, JobState, JobStatus, Problem, Resumable,
+    Seconds, SweepSummary,
 };
+use topcluster_model::clock::spelt;
 use topcluster_model::{NodeKind, Stream, VmUsage};
 
 use crate::client::{Body, Client, ClientError, escaped, path_of};
@@ -169,8 +170,25 @@ fn describe(job: &JobStatus) -> String {
     lines.push(format!(
         "  seconds    queued {queued:.2}, obtain {obtain:.2}, deploy {deploy:.2}, start {start:.2}, run {run:.2}"
     ));
+    lines.extend(job.resumable.as_ref().map(|it| describe_checkpoints(job.checkpoints, it)));
     lines.extend(describe_prediction(job));
     lines.join("\n")
+}
+
+fn describe_checkpoints(count: u32, resumable: &Resumable) -> String {
+    let (used, total) = (spelt(resumable.used_seconds), spelt(resumable.total_seconds));
+    let mut line = format!(
+        "  resumable  has run {used} of {total}; {count} checkpoint{}",
+        if count == 1 { "" } else { "s" }
+    );
+    line.extend(resumable.last.as_ref().map(|last| {
+        format!(
+            ", the last of {} MiB at {}",
+            last.size_mib,
+            humantime::format_rfc3339_seconds(last.saved)
+        )
+    }));
+    line
 }
 
 fn describe_node(node: &JobNode) -> String {

@@ -6,6 +6,7 @@ mod backup;
 mod cache;
 mod cancel;
 mod check;
+mod checkpoint;
 mod choices;
 mod client;
 mod command_line;
@@ -142,6 +143,10 @@ enum SiteCommand {
     Hold { id: JobRef },
     /// Let a held job start
     Release { id: JobRef },
+    /// Save a resumable job and give back its nodes, until it is resumed
+    Checkpoint { id: JobRef },
+    /// Let a checkpointed job go on
+    Resume(checkpoint::Resume),
     /// Run a failed job again, or the failed members of a sweep, and then the jobs that waited for it
     Rerun(rerun::Rerun),
     /// Say why a job waits, and why it ran where it did
@@ -240,6 +245,8 @@ impl SiteCommand {
             Self::Wait { ids } => return jobs::wait(client, &ids, format).await,
             Self::Hold { id } => jobs::set_held(client, &id, true, format).await?,
             Self::Release { id } => jobs::set_held(client, &id, false, format).await?,
+            Self::Checkpoint { id } => return checkpoint::save(client, &id, format).await,
+            Self::Resume(resume) => resume.execute(client, format).await?,
             Self::Rerun(rerun) => return rerun.execute(client, format).await,
             Self::Nodes { command } => command.unwrap_or_default().execute(client, format).await?,
             Self::Backup(backup) => backup.execute(client, format).await?,

@@ -17,6 +17,9 @@ pub(crate) enum NodesCommand {
         /// Shown by `nodes`
         #[arg(long, default_value = "drained by an admin")]
         reason: String,
+        /// Save its resumable jobs, so that they go on elsewhere
+        #[arg(long = "move")]
+        moves_jobs: bool,
     },
     /// Use a host again, with whatever was set aside there for failing
     Resume { host: String },
@@ -31,9 +34,11 @@ impl NodesCommand {
         let of = |host: &str| format!("/nodes/{}/drain", escaped(host));
         let result = match self {
             Self::List => return list(client, format).await,
-            Self::Drain { host, reason } => {
-                client.put(&of(&host), Body::json(&Drain { reason })?).await?;
-                format!("{host} gets no new jobs")
+            Self::Drain { host, reason, moves_jobs } => {
+                client.put(&of(&host), Body::json(&Drain { reason, moves_jobs })?).await?;
+                let moving =
+                    if moves_jobs { ", and its resumable jobs are being moved" } else { "" };
+                format!("{host} gets no new jobs{moving}")
             }
             Self::Resume { host } => {
                 client.delete(&of(&host)).await?;

@@ -46,6 +46,13 @@ pub enum Command {
     },
     Hold(JobId),
     Release(JobId),
+    /// Has a resumable job saved, after which it waits for `Resume`.
+    Checkpoint(JobId),
+    /// With `may_rewind`, it goes on even from a checkpoint that it has run past.
+    Resume {
+        id: JobId,
+        may_rewind: bool,
+    },
     /// Opens what has failed again. The driver gathers one at a time for each owner.
     Rerun(Box<Rerun>),
     /// Deploys a service, or updates the owner's service of that name. Replies with `Service`.
@@ -68,6 +75,8 @@ pub enum Command {
     Drain {
         host: String,
         reason: Option<String>,
+        /// Its resumable jobs are saved, and go on elsewhere.
+        moves_jobs: bool,
     },
     Pause,
     /// Also releases the jobs that are held because a backup was restored.
@@ -130,6 +139,7 @@ pub struct Adopt {
     pub software: Software,
     pub job: RunningJob,
     pub caller: u64,
+    pub resumable: Option<topcluster_protocol::adoption::ResumableScript>,
 }
 
 pub enum Reply {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use topcluster_model::SchedulerKind;
 
+use crate::checkpoints::CheckpointPolicy;
 use crate::{ImagePolicy, PredictionSettings, ProbeSettings, SiteSecret};
 
 #[derive(Clone)]
@@ -31,6 +32,7 @@ pub struct Config {
     pub boot_timeout: Duration,
     pub heartbeat_grace: Duration,
     pub images: ImagePolicy,
+    pub checkpoints: CheckpointPolicy,
     pub prediction: PredictionSettings,
     /// Absent if hosts are not asked to measure each other.
     pub probes: Option<ProbeSettings>,
@@ -53,6 +55,7 @@ impl Default for Config {
             boot_timeout: Duration::MAX,
             heartbeat_grace: Duration::MAX,
             images: ImagePolicy::default(),
+            checkpoints: CheckpointPolicy::default(),
             prediction: PredictionSettings::default(),
             probes: None,
         }

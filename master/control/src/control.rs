@@ -9,6 +9,7 @@ use topcluster_model::{JobId, Name, VmId};
 
 use crate::applications::Applications;
 use crate::arrays::OpenArray;
+use crate::checkpoints::Leftovers;
 use crate::hosts::{Barriers, Links};
 use crate::probes::Measurements;
 use crate::records::Totals;
@@ -45,6 +46,7 @@ pub struct Control {
     /// The owners whose records take more than their share of the master's disk.
     pub(crate) over_share: FxHashSet<Name>,
 
+    pub(crate) leftovers: BTreeMap<JobId, Leftovers>,
     pub(crate) applications: Applications,
     pub(crate) services: Services,
     pub(crate) sized_runs: FxHashMap<Name, Vec<SizedRun>>,

@@ -43,6 +43,8 @@ impl Control {
             }
             Command::Hold(id) => self.set_held(id, true)?,
             Command::Release(id) => self.set_held(id, false)?,
+            Command::Checkpoint(id) => self.checkpoint(id)?,
+            Command::Resume { id, may_rewind } => self.resume_job(id, may_rewind)?,
             Command::Rerun(rerun) => self.rerun(*rerun)?,
             Command::Deploy(owner, service) => return self.deploy(&owner, *service),
             Command::Scale(key, hit_rate) => {
@@ -57,9 +59,12 @@ impl Control {
             Command::Prepare(owner, wanted) => {
                 return self.prepare(owner, *wanted).map(Reply::Accepted);
             }
-            Command::Drain { host, reason } => {
+            Command::Drain { host, reason, moves_jobs } => {
                 let host = self.engine.host_named(&host).ok_or(CommandError::NoSuchHost(host))?;
                 self.engine.handle(Event::Drain { host, reason });
+                if moves_jobs {
+                    self.move_jobs_off(host);
+                }
             }
             Command::Pause => self.engine.handle(Event::Pause(true)),
             Command::Unpause => {
@@ -103,6 +108,7 @@ impl Control {
                 Timer::AgeReadings => self.age_readings(),
                 Timer::Group => self.request_grouping(),
                 Timer::CheckShare(owner) => self.emit(Effect::Task(Task::CheckShare(owner))),
+                Timer::Prune(job) => self.ask_to_prune(job),
                 Timer::Sample => self.take_sample(),
                 Timer::ForgetJobs => self.forget_jobs(),
                 Timer::PruneUploads => self.prune_uploads(),

@@ -21,6 +21,16 @@ pub enum CommandError {
     HasStarted(JobId),
     #[error("job {0} has ended")]
     HasEnded(JobId),
+    #[error("job {0} was not submitted with --resumable")]
+    NotResumable(JobId),
+    #[error("job {0} has not started, so there is nothing to save; `hold` keeps it from starting")]
+    NothingToSave(JobId),
+    #[error("job {0} is not waiting to be resumed")]
+    NotCheckpointed(JobId),
+    #[error(
+        "job {0} may have run on past its checkpoint, and would repeat what it has written since; `resume --rewind` does that"
+    )]
+    Outdated(JobId),
     #[error("there is no host `{0}`")]
     NoSuchHost(String),
     #[error("there is no service {:?} of {}", .0.name, .0.owner)]

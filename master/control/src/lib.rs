@@ -14,6 +14,7 @@
 mod admission;
 mod applications;
 mod arrays;
+mod checkpoints;
 mod command;
 mod config;
 mod control;
@@ -39,6 +40,7 @@ mod views;
 pub use admission::{Dependencies, ImagePolicy, KnownJob, Meanings, Permission};
 pub use applications::{ApplicationError, Pinned};
 pub use arrays::{Array, ArrayTerms};
+pub use checkpoints::CheckpointPolicy;
 pub use command::{Adopt, Command, Reply, Submit, Submitter};
 pub use config::Config;
 pub use control::Control;

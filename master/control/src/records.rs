@@ -27,6 +27,8 @@ pub enum RecordKey {
     /// A member that has ended, and waits to be made again.
     RerunMember(JobId),
     Job(JobId),
+    /// The saves of a job, open or not, that no host has removed yet.
+    Leftovers(JobId),
 }
 
 #[derive(Default)]

@@ -102,6 +102,10 @@ impl Control {
                 array.map(|array| array.reruns.insert(*id, member));
             }
             RecordKey::Job(_) => self.add_job(read(record)?),
+            RecordKey::Leftovers(id) => {
+                self.leftovers.insert(*id, read(record)?);
+                self.ask_to_prune(*id);
+            }
         }
         Ok(())
     }
@@ -122,6 +126,9 @@ impl Control {
             }
         }
         for id in BTreeSet::from_iter(self.jobs.keys().chain(self.arrays.keys()).copied()) {
+            if is_backup {
+                self.doubt_checkpoint(id);
+            }
             let job = self.job(id);
             match job.map(|job| (&job.state, self.allocation_of(job))) {
                 Some((JobState::Allocated(_), Some(_))) => {
@@ -183,6 +190,7 @@ impl Control {
             RecordKey::CancelledMember(id) => write(self.array_with(*id)?.cancelled.get(id)?),
             RecordKey::RerunMember(id) => write(self.array_with(*id)?.reruns.get(id)?),
             RecordKey::Job(id) => write(self.jobs.get(id)?),
+            RecordKey::Leftovers(id) => write(self.leftovers.get(id)?),
         })
     }
 }

@@ -56,7 +56,8 @@ impl Counters {
             *match obtained {
                 Obtained::Cold => &mut self.cold,
                 Obtained::Saved => &mut self.saved,
-                Obtained::Paused => &mut self.paused,
+                Obtained::Paused => &mut self.paused, // The pool had no part in that.
+                Obtained::Checkpoint => continue,
             } += 1;
         }
         let phases = [spent.queued, spent.obtain, spent.deploy, spent.start, spent.run];

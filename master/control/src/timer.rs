@@ -15,6 +15,8 @@ pub(crate) enum Timer {
     Group,
     /// Ask again whether this owner is over their share of the disk.
     CheckShare(Name),
+    /// Ask again for this job's old saves to be removed.
+    Prune(topcluster_model::JobId),
     Sample,
     ForgetJobs,
     PruneUploads,

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use topcluster_model::{Exit, ImageKey, Name, NodeId, OwnerQuery, Tier, VmId};
+use topcluster_model::{
+    BaseImage, Exit, ImageKey, Name, NodeId, OwnerQuery, SavePlan, Shape, Tier, VmId,
+};
 
 use crate::{Allocation, AllocationId, HostChoice, HostId, InstallOrder, Place, Time, VmKind};
 
@@ -34,6 +36,20 @@ pub enum SchedulerCall {
     Requeue {
         allocation: AllocationId,
         id: Name,
+    },
+    /// Requeues an adopted job, unless it has been cancelled or has had more than these restarts.
+    Retain {
+        id: Name,
+        restarts: u32,
+    },
+    /// Lets such a job start on these hosts as soon as it can, or without any holds it. Answered
+    /// only by `Unanswered`.
+    Restart {
+        allocation: AllocationId,
+        id: Name,
+        hosts: HostChoice,
+        shape: Shape,
+        may_release: bool,
     },
     /// Makes a placeholder end at `end`, unless somebody has changed its limit from `padded`.
     /// Answered only by `Unanswered`.
@@ -71,6 +87,10 @@ pub enum HostOrder {
     Obtain { node: NodeId, vm: VmId, create: Option<VmKind> },
     /// Answered by `VmShelved` or `VmGone`.
     Shelve { vm: VmId, tier: Tier },
+    /// Answered by `Saved`, when the host has tried.
+    Plan { vm: VmId, plan: SavePlan },
+    /// Has no answer, and is repeated after each hello.
+    KeepImages(Vec<BaseImage>),
     /// Answered by `VmGone`.
     Destroy(VmId),
     /// Lets this user's keeper exit. Answered by `KeeperLeft`.

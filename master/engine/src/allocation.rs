@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::{AttemptId, Exit, FixedImage, ImageKey, JobEnd, Name, RunMode};
+use topcluster_model::{AttemptId, Exit, FixedImage, ImageKey, JobEnd, Name, RunMode, SaveId};
 
+use crate::checkpoint::{Checkpoint, Saves};
 use crate::node::Step;
 use crate::{Demand, HostChoice, HostId, HostSet, Locality, Node, Place, Time};
 
@@ -60,14 +61,24 @@ pub struct Allocation {
     /// Present if the placeholder is the user's own job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Box<Adopted>>,
+    /// Present if the job is resumable.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saves: Option<Box<Saves>>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Adopted {
-    /// The hosts and their cores, as the scheduler has them.
+    /// The hosts and their cores, as the scheduler has them. A job that was requeued in order to be
+    /// resumed has none until it starts again.
     pub hosts: Vec<(HostId, u32)>,
     /// The command that was told to start the keepers.
     pub caller: u64,
+    /// Such a job waits for its owner's word.
+    #[serde(default)]
+    pub is_held: bool,
+    /// We have held it in the scheduler, and so may release it.
+    #[serde(default)]
+    pub was_held: bool,
 }
 
 /// The `lifecycle` module shows how these follow each other.
@@ -139,6 +150,8 @@ pub enum Ending {
     /// The allocation was only to prepare its nodes, and has done so.
     Prepared,
     Cancelled,
+    /// All of its VMs are saved, and none has run since.
+    Checkpointed,
     /// The job's own failure, which another attempt would repeat.
     Failed(String),
     /// The site's failure.
@@ -180,13 +193,24 @@ pub struct Placeholder {
     pub(crate) wall_time: Option<Duration>,
     /// How often the scheduler had requeued it before this allocation.
     pub(crate) restarts: u32,
+    /// How many of those a resumable job's scheduler has forgotten, by losing its latest state.
+    pub(crate) lost_restarts: u32,
     pub(crate) cancelling: bool,
     pub(crate) end: Option<JobEnd>,
+    /// The scheduler has pre-empted or requeued it without our asking.
+    pub(crate) was_taken_away: bool,
     /// The scheduler's, which counts only for an adopted job.
     pub(crate) exit_code: Option<u8>,
     /// The payload has exited, and may have had the placeholder requeued just before.
     #[serde(skip)]
     pub(crate) unconfirmed: bool,
+}
+
+impl Placeholder {
+    /// As the scheduler counts them.
+    pub(crate) fn known_restarts(&self) -> u32 {
+        self.restarts.saturating_sub(self.lost_restarts)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -215,6 +239,7 @@ impl Allocation {
     pub(crate) fn new(Request { id, demand, urgent, unpadded }: Request, now: Time) -> Self {
         Self {
             id,
+            saves: demand.resumable.as_ref().map(|_| Box::default()),
             demand,
             urgent,
             unpadded,
@@ -240,6 +265,58 @@ impl Allocation {
     /// The allocation for which the placeholder was submitted, and whose mark and token it has.
     pub fn submitted_as(&self) -> AllocationId {
         AttemptId { number: self.id.number - self.placeholder.restarts, ..self.id }
+    }
+
+    /// Present once all of its VMs are saved.
+    pub fn checkpoint(&self) -> Option<Checkpoint> {
+        let saves = self.saves.as_ref().filter(|saves| saves.is_complete())?;
+        Some(Checkpoint {
+            save: SaveId { attempt: self.id.number, round: saves.round },
+            cause: saves.cause.unwrap_or_default(),
+            vms: saves.sizes.iter().copied().zip(saves.saved.values().cloned()).collect(),
+            hosts: saves.hosts.clone(),
+            image: self.image.clone(),
+            is_outdated: false,
+        })
+    }
+
+    pub(crate) fn is_saved(&self) -> bool {
+        self.saves.as_ref().is_some_and(|saves| saves.is_complete())
+    }
+
+    /// Whether the scheduler has ended it for another job's sake, or at somebody's word.
+    pub fn was_taken_away(&self) -> bool {
+        self.placeholder.was_taken_away
+    }
+
+    /// Whether a later start than its own has this count of restarts in the scheduler.
+    pub fn is_older_than(&self, restarts: u32) -> bool {
+        restarts.saturating_add(self.placeholder.lost_restarts) > self.placeholder.restarts
+    }
+
+    /// Whether the user's own job waits in the scheduler's queue again.
+    pub fn will_restart(&self) -> bool {
+        self.adopted.is_some()
+            && self.placeholder.end == Some(JobEnd::Requeued)
+            && !self.placeholder.cancelling
+    }
+
+    /// Whether the user's own job must stay in the scheduler, for its checkpoint's sake.
+    pub(crate) fn is_to_requeue(&self) -> bool {
+        let has_checkpoint = self.is_saved() || self.demand.checkpoint().is_some();
+        let may_go_on = match self.ending() {
+            Some(Ending::Checkpointed | Ending::Fault(_) | Ending::PlaceholderLost) => true,
+            Some(Ending::Failed(_)) => !self.launched,
+            _ => false,
+        };
+        self.adopted.is_some() && has_checkpoint && may_go_on && !self.placeholder.cancelling
+    }
+
+    /// Its keepers stay meanwhile, or the job's script would end it.
+    pub(crate) fn awaits_requeue(&self) -> bool {
+        self.is_at(ReleaseStage::Dismissing)
+            && self.placeholder.end.is_none()
+            && self.is_to_requeue()
     }
 
     pub fn is_pending(&self) -> bool {
@@ -306,7 +383,7 @@ impl Allocation {
         if self.adopted.is_some() {
             let is_open =
                 matches!(self.ending(), Some(Ending::Exited(_) | Ending::PlaceholderLost));
-            return end.is_none() && is_open;
+            return end.is_none() && (is_open || self.is_to_requeue());
         }
         let never_bound = self.marks.bound.is_none() && submission != SubmitState::Unsent;
         let is_unexplained = unconfirmed || self.ending() == Some(&Ending::PlaceholderLost);
@@ -353,7 +430,7 @@ impl Ending {
     pub fn exit(&self) -> Exit {
         match self {
             Self::Exited(exit) => *exit,
-            Self::Prepared => Exit::Code(0),
+            Self::Prepared | Self::Checkpointed => Exit::Code(0),
             Self::Failed(_) => Exit::Code(1),
             Self::Cancelled => Exit::Code(143),
             Self::Fault(_) | Self::Withdrawn | Self::Requeued | Self::PlaceholderLost => {

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub struct Config {
     /// Whether the scheduler lets guests join. If not, `registered` images run `direct`.
     pub registers_guests: bool,
+    /// For this long after it has started a job, a scheduler that crashes may forget that and kill the job.
+    pub forgets_starts_for: Duration,
     /// Whether the driver stores builds for other nodes to unpack.
     pub keeps_builds: bool,
     /// Absent if the driver reports every placeholder's end by itself.
@@ -91,6 +93,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             registers_guests: false,
+            forgets_starts_for: Duration::ZERO,
             keeps_builds: true,
             poll_interval: Some(Duration::from_secs(10)),
             max_pending_placeholders: 1000,

@@ -5,7 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use topcluster_addl::Platform;
-use topcluster_model::{Closeness, Image, ImageSource, Name, NodeKind, OpenShape, Per, Shape};
+use topcluster_model::{
+    Baseline, Closeness, Image, ImageSource, Name, NodeKind, OpenShape, Per, Shape,
+};
+
+use crate::checkpoint::{Checkpoint, Resumable};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Demand {
@@ -29,6 +33,8 @@ pub struct Demand {
     /// script itself. Any other payload is timed by its node.
     #[serde(default)]
     pub is_batch_job: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumable: Option<Arc<Resumable>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +67,9 @@ pub struct Needs {
     /// Other machines connect to the nodes, so a VM must be on a bridge.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub takes_connections: bool,
+    /// A resumable job's VMs are the same on every host that it may come to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Baseline>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -83,6 +92,10 @@ pub struct App {
 }
 
 impl Demand {
+    /// The one from which the job goes on.
+    pub fn checkpoint(&self) -> Option<&Checkpoint> {
+        self.resumable.as_ref()?.from.as_ref()
+    }
     pub fn memory_per(&self) -> Per {
         self.open_shape.map_or(self.shape.memory_per(), |open| open.memory_per)
     }

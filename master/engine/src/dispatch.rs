@@ -26,6 +26,12 @@ impl Engine {
             Event::Fail { allocation, reason } => {
                 self.with(allocation, |engine, alloc| engine.end(alloc, Ending::Failed(reason)));
             }
+            Event::Checkpoint(id, cause) => {
+                self.with(id, |engine, alloc| engine.call_for_save(alloc, cause))
+            }
+            Event::Saved(report) => {
+                self.with(report.node.attempt, |engine, alloc| engine.saved(alloc, *report))
+            }
             Event::Restored(id) => self.with(id, Self::doubt),
             // Pending placeholders keep their place, and are withdrawn only if they start.
             Event::Pause(paused) => {
@@ -119,7 +125,12 @@ impl Engine {
                 Timer::SiteChanged => self.site_settled(),
                 Timer::PollOwner(owner) => self.poll_owners([owner]),
                 Timer::LaneRetry(lane) => self.backlog.retry_lane(&lane),
-                Timer::CallRetry(id) => self.with(id, |engine, alloc| engine.repeat_calls(alloc)),
+                Timer::CallRetry(id) => self.with(id, |engine, alloc| {
+                    engine.forget_restart(alloc);
+                    engine.repeat_calls(alloc);
+                }),
+                Timer::StartSaved(id) => self.with(id, |_, _| {}),
+                Timer::TotalTime(id) => self.with(id, Self::total_time_is_up),
                 Timer::Deadline(id) => self.with(id, Self::deadline_passed),
                 Timer::Lease(id) => self.with(id, Self::lease_ran_out),
                 Timer::NextGroup(id) | Timer::Patience(id) => self.revise_placeholder(id),

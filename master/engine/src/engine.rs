@@ -7,7 +7,7 @@ use topcluster_addl::Platform;
 use topcluster_model::{Name, NodeId};
 
 use crate::backlog::Backlog;
-use crate::cache::{Builds, OwnImages, Pool, Usage};
+use crate::cache::{Builds, KeptImages, OwnImages, Pool, Usage};
 use crate::hosts::Cluster;
 use crate::placeholders::Placeholders;
 use crate::timer::Timer;
@@ -29,6 +29,7 @@ pub struct Engine {
     pub(crate) usage: Usage,
     pub(crate) builds: Builds,
     pub(crate) own_images: OwnImages,
+    pub(crate) kept_images: KeptImages,
     pub(crate) timers: Timers<Timer>,
     /// The blocked nodes whose blocker is done.
     pub(crate) woken: VecDeque<NodeId>,
@@ -110,7 +111,9 @@ impl Engine {
     }
 
     pub fn activity(&self) -> Activity {
-        let is_counted = |timer: &&Timer| matches!(timer, Timer::Deadline(_) | Timer::Lease(_));
+        let is_counted = |timer: &&Timer| {
+            matches!(timer, Timer::Deadline(_) | Timer::Lease(_) | Timer::TotalTime(_))
+        };
         Activity {
             requests: self.backlog.requests.len(),
             allocations: self.allocations.len(),

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use topcluster_model::{
-    Exit, FixedImage, ImageKey, Inventory, JobEnd, Keeper, Name, NodeId, OwnerQuery,
-    SchedulerError, SchedulerJob, SchedulerJobId, Tier, VmId, VmLoss, VmUsage,
+    Exit, FixedImage, ImageKey, Inventory, JobEnd, Keeper, Name, NodeId, OwnerQuery, SaveCause,
+    SaveReport, SchedulerError, SchedulerJob, SchedulerJobId, Tier, VmId, VmLoss, VmUsage,
 };
 
 use crate::{AllocationId, HostFacts, HostId, Time};
@@ -12,6 +12,9 @@ use crate::{AllocationId, HostFacts, HostId, Time};
 #[derive(Clone, Debug)]
 pub enum Event {
     Cancel(AllocationId),
+    /// Has a resumable job saved as soon as it runs.
+    Checkpoint(AllocationId, SaveCause),
+    Saved(Box<SaveReport>),
     /// The job cannot run, for a reason that another attempt would repeat.
     Fail {
         allocation: AllocationId,

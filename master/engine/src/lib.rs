@@ -8,6 +8,7 @@ mod action;
 mod allocation;
 mod backlog;
 mod cache;
+mod checkpoint;
 mod config;
 mod demand;
 mod dispatch;
@@ -34,6 +35,7 @@ pub use allocation::{
 };
 pub use backlog::Wait;
 pub use cache::{AppValue, NotPooled, OWN_IMAGE, Vm, VmKind, VmState};
+pub use checkpoint::{Checkpoint, Resumable};
 pub use config::{CachePolicy, Config, CostModel, PoolBudget, Room};
 pub use demand::{App, Demand, Needs, Purpose};
 pub use engine::{Activity, Engine};

@@ -50,6 +50,8 @@ pub(crate) enum Step {
     Idle,
     Joining,
     Launched,
+    /// The allocation is being lost, and the node's VM may yet be saved.
+    Saving,
     Finishing,
     Shelving,
     Destroying,
@@ -92,6 +94,11 @@ impl Node {
 
     pub fn is_being_obtained(&self) -> bool {
         self.step == Step::Obtaining
+    }
+
+    /// Whether its VM was made for it, and did not come from the pool.
+    pub(crate) fn has_new_vm(&self) -> bool {
+        matches!(self.obtained, Some(Obtained::Cold | Obtained::Checkpoint))
     }
 
     pub fn lacks_its_image(&self) -> bool {

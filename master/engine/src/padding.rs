@@ -38,7 +38,7 @@ impl Engine {
         eligibility: &Eligibility,
     ) -> Option<u64> {
         let (demand, config) = (&alloc.demand, &self.config);
-        if !eligibility.may_need_vms() {
+        if !eligibility.may_need_vms() || demand.checkpoint().is_some() {
             return demand.memory_mib;
         }
         let own = self.payload_memory_mib(demand);

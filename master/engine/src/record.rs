@@ -22,7 +22,14 @@ pub enum RecordKey {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
-    Totals { last_vm: u64, requests: Requests, queues: Vec<SchedulerQueue>, paused: bool },
+    Totals {
+        last_vm: u64,
+        requests: Requests,
+        queues: Vec<SchedulerQueue>,
+        paused: bool,
+        #[serde(default)]
+        saving_per_gib: Option<std::time::Duration>,
+    },
     App(Name, AppUsage),
     Image(Name, ImageUsage),
     Build(BuildKey),

@@ -17,7 +17,8 @@ impl Engine {
 
     fn put(&mut self, record: Record) {
         match record {
-            Record::Totals { last_vm, requests, queues, paused } => {
+            Record::Totals { last_vm, requests, queues, paused, saving_per_gib } => {
+                self.usage.saving_per_gib = saving_per_gib;
                 (self.pool.last_id, self.backlog.paused) = (last_vm, paused);
                 (self.usage.requests, self.cluster.queues) = (requests, queues);
             }
@@ -58,6 +59,7 @@ impl Engine {
                 requests: self.usage.requests,
                 queues: self.cluster.queues.clone(),
                 paused: self.backlog.paused,
+                saving_per_gib: self.usage.saving_per_gib,
             },
             RecordKey::App(id) => Record::App(id.clone(), self.usage.apps.get(id)?.clone()),
             RecordKey::Image(id) => Record::Image(id.clone(), self.usage.images.get(id)?.clone()),

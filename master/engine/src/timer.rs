@@ -26,6 +26,10 @@ pub(crate) enum Timer {
     NextGroup(AllocationId),
     /// The placeholder has waited long enough for qualified hosts.
     Patience(AllocationId),
+    /// The scheduler has saved the start of an allocation that is to load a checkpoint.
+    StartSaved(AllocationId),
+    /// A resumable job has run for as long as it may over all of its allocations.
+    TotalTime(AllocationId),
     /// The VM has been idle for too long.
     Expire(VmId),
     /// What was set aside on this host is tried again.

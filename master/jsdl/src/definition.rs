@@ -10,6 +10,7 @@ use crate::limits::{MAX_DEPTH, MAX_DOCUMENT_BYTES, MAX_ELEMENTS};
 use crate::normalise::normalise;
 use crate::notes::Notes;
 use crate::own_image::ImageSettings;
+use crate::resumable::ResumableSettings;
 use crate::sweep::Sweeps;
 use crate::vocabulary::{PROGRAMS, VocabularyCheck};
 use crate::{command, file_systems, posix, resources, sizing, staging};
@@ -87,6 +88,7 @@ fn describe(definition: &Element, notes: &mut Notes) -> Result<JobDescription> {
     }
     found.project = project(job, notes)?;
     found.queue = resources::extension(job, "Queue")?.map_or(Ok(None), |queue| queue.word(&[]))?;
+    ResumableSettings::of_jsdl(job)?.apply(&mut found)?;
     if let Some(element) = resources::extension(job, "Rerunnable")? {
         found.rerunnable = element.boolean(&element.text)?;
     }

@@ -93,6 +93,7 @@ pub struct Resources {
     /// Present if the job is to be root in its VMs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root: Option<Located<bool>>,
+    pub resumable: Option<Located<topcluster_model::Resumability>>,
     /// Other machines connect to the job's nodes, at ports that are not known beforehand.
     #[serde(skip)]
     pub takes_connections: bool,

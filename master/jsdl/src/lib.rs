@@ -26,6 +26,7 @@ mod own_image;
 mod posix;
 mod request;
 mod resources;
+mod resumable;
 mod script;
 mod settings;
 mod shape;

@@ -1,5 +1,7 @@
 //! The limits that docs/jsdl.md states.
 
+pub(crate) use topcluster_model::clock::MAX_WALL_SECONDS;
+
 pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 pub(crate) const MAX_DEPTH: usize = 32;
 pub(crate) const MAX_ELEMENTS: usize = 200_000;
@@ -7,7 +9,6 @@ pub(crate) const MAX_ELEMENTS: usize = 200_000;
 pub(crate) const MAX_VALUE_BYTES: usize = (128 << 10) - 1;
 pub(crate) const MAX_CORES: u64 = 1_000_000;
 pub(crate) const MAX_MEMORY_BYTES: u64 = 1 << 53;
-pub(crate) const MAX_WALL_SECONDS: u64 = 3650 * 24 * 3600;
 pub(crate) const MAX_RANGE_ALTERNATIVES: usize = 16;
 pub(crate) const MAX_ARRAY_MEMBERS: u64 = 10_000_000;
 pub(crate) const MAX_SWEEP_PARAMETERS: usize = 256;

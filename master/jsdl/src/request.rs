@@ -54,6 +54,10 @@ pub struct Request {
     pub save_image: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub publish: Vec<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumable: Option<bool>,
+    #[serde(deserialize_with = "whole", skip_serializing_if = "Option::is_none")]
+    pub total_time_s: Option<u64>,
     pub architecture: Option<String>,
     pub hosts: Vec<String>,
     pub node_kind: Option<NodeKind>,
@@ -262,6 +266,13 @@ impl Request {
         keys.set("memory_mib", &mut counts.memory, memory.map(Memory::PerNode));
         let seconds = keys.within("wall_time_s", self.wall_time_s, MAX_WALL_SECONDS)?;
         keys.set("wall_time_s", &mut settings.wall_time, seconds.map(Duration::from_secs));
+        let seconds = keys.within("total_time_s", self.total_time_s, MAX_WALL_SECONDS)?;
+        keys.set(
+            "total_time_s",
+            &mut settings.resumable.total_time,
+            seconds.map(Duration::from_secs),
+        );
+        keys.set("resumable", &mut settings.resumable.is_asked, self.resumable);
         self.set_system(keys, settings)?;
         let machine = trimmed(&self.architecture).map(|name| resources::machine(&name));
         keys.set("architecture", &mut settings.architecture, machine);

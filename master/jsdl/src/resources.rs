@@ -60,12 +60,18 @@ fn gpus(element: &Element) -> Result<Located<u32>> {
 }
 
 fn wall_time(program: &Element) -> Result<Option<Located<Duration>>> {
+    program
+        .find(&["WallTimeLimit"])?
+        .map(|it| time_limit(it, "<WallTimeLimit>, in seconds,"))
+        .transpose()
+}
+
+pub(crate) fn time_limit(element: &Element, what: &'static str) -> Result<Located<Duration>> {
     const EXPECTED: &str = "a positive number of seconds, such as 3600";
-    let Some(element) = program.find(&["WallTimeLimit"])? else { return Ok(None) };
     match element.number(&element.text, EXPECTED)?.ceil() as u64 {
         0 => Err(ReadError::invalid(element, element.text.trim(), EXPECTED)),
-        seconds @ ..=MAX_WALL_SECONDS => Ok(Some(element.locate(Duration::from_secs(seconds)))),
-        _ => Err(ReadError::over_limit(element, "<WallTimeLimit>, in seconds,", MAX_WALL_SECONDS)),
+        seconds @ ..=MAX_WALL_SECONDS => Ok(element.locate(Duration::from_secs(seconds))),
+        _ => Err(ReadError::over_limit(element, what, MAX_WALL_SECONDS)),
     }
 }
 

@@ -15,6 +15,7 @@ use crate::limits::{MAX_APPLICATIONS, MAX_NAME_BYTES};
 use crate::notes::Notes;
 use crate::order::Order;
 use crate::own_image::{self, ImageSettings};
+use crate::resumable::ResumableSettings;
 use crate::script::Batch;
 use crate::submitter::Submitter;
 
@@ -31,6 +32,7 @@ pub(crate) struct Settings {
     pub(crate) wall_time: Option<Located<Duration>>,
     pub(crate) os: Option<Located<String>>,
     pub(crate) own: ImageSettings,
+    pub(crate) resumable: ResumableSettings,
     pub(crate) architecture: Option<Located<String>>,
     pub(crate) hosts: Option<Located<Vec<String>>>,
     pub(crate) excluded_hosts: Vec<String>,
@@ -138,6 +140,7 @@ impl Settings {
         job.unsupported.extend_from_slice(&self.notes.unsupported);
         self.apply_command(job);
         self.own.apply(job);
+        self.resumable.apply(job)?;
         own_image::complete(job, &self.submitter);
         let written = job.resources.shape;
         self.apply_resources(job, warnings)?;
@@ -170,7 +173,11 @@ impl Settings {
     }
 
     /// Keeps the job's nodes and input files, and removes all that belongs to its own command.
-    fn make_interactive(&self, JobDescription { command, setup, .. }: &mut JobDescription) {
+    fn make_interactive(
+        &self,
+        JobDescription { command, setup, resources, .. }: &mut JobDescription,
+    ) {
+        resources.resumable = None;
         command.arguments.clone_from(&self.command.arguments);
         (command.input, command.output, command.error) = (None, None, None);
         (setup.terminal, setup.spmd) = (self.terminal, None);

@@ -24,6 +24,8 @@ const EXTENSIONS: Names = &[
     "Root",
     "SaveImage",
     "Publish",
+    "Resumable",
+    "TotalTime",
 ];
 const PROSE: Names = &["Description", "JobAnnotation"];
 const AMOUNTS: Names = &[

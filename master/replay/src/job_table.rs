@@ -31,6 +31,7 @@ struct Row<'a> {
     vms: u32,
     warm_vms: u32,
     installs: u32,
+    checkpoints: u32,
 }
 
 /// Escapes text that a spreadsheet would take for a formula.
@@ -71,6 +72,7 @@ impl Results {
                     vms: outcome.vms,
                     warm_vms: outcome.warm_vms,
                     installs: outcome.installs,
+                    checkpoints: outcome.checkpoints,
                 })?;
             }
         }

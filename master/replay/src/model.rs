@@ -17,6 +17,7 @@ pub enum Model {
     Virtual,
     Hybrid,
     Paper,
+    Resumable,
     /// What a real site did, as opposed to a simulation.
     #[serde(skip_deserializing)]
     Live,
@@ -55,6 +56,10 @@ impl Model {
             Self::Paper => {
                 "TopCluster with its paper's policy: the value-based cache, and never waiting for \
                  a qualified host."
+            }
+            Self::Resumable => {
+                "As hybrid, but long jobs are resumable: they borrow idle cores, and are saved when \
+                 the first in the queue needs those."
             }
             Self::Live => "What the site did with the jobs.",
         }

@@ -62,6 +62,7 @@ impl Observation {
             vms: count(|node| node.obtained.is_some()),
             warm_vms: count(|node| node.obtained.is_some_and(|way| way != Obtained::Cold)),
             installs: count(|node| node.built || node.unpacked),
+            ..Outcome::default()
         }
     }
 }

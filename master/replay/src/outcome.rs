@@ -21,6 +21,9 @@ pub enum Fate {
 pub struct Outcome {
     pub fate: Fate,
     pub attempts: u32,
+    pub checkpoints: u32,
+    /// How long it ran before its last checkpoint.
+    pub earlier_run: f64,
     pub submitted: f64,
     /// When it had its hosts, then its VMs, then its applications.
     pub bound: f64,
@@ -48,6 +51,8 @@ impl Outcome {
         Some(Self {
             fate: if has_exited { Fate::Completed } else { Fate::Failed },
             attempts: job.attempts() as u32,
+            checkpoints: job.checkpoints(),
+            earlier_run: job.earlier_run_time().as_secs_f64(),
             submitted: at(Some(job.submitted)),
             bound: at(bound),
             obtained: at(obtained),
@@ -56,7 +61,8 @@ impl Outcome {
             ended: at(None),
             nodes: nodes.len() as u32,
             vms: ways.clone().count() as u32,
-            warm_vms: ways.filter(|way| *way != Obtained::Cold).count() as u32,
+            warm_vms: ways.filter(|way| matches!(way, Obtained::Saved | Obtained::Paused)).count()
+                as u32,
             installs: nodes.iter().filter(|node| !node.installed.is_empty()).count() as u32,
         })
     }
@@ -65,9 +71,9 @@ impl Outcome {
         self.fate == Fate::Completed
     }
 
-    /// Until the payload starts.
+    /// All the time in which it did not run, until the payload starts or last goes on.
     pub fn wait(&self) -> f64 {
-        self.started - self.submitted
+        self.started - self.submitted - self.earlier_run
     }
 
     pub(crate) fn obtaining(&self) -> f64 {

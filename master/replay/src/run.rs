@@ -47,10 +47,14 @@ pub(crate) fn simulate(setup: Setup<'_>) -> Result<Vec<Outcome>, ReplayError> {
     let mut arrivals = times.enumerate().peekable();
     loop {
         while let Some((position, _)) = arrivals.next_if(|(_, at)| *at <= simulation.now()) {
-            let (name, submission) = (name.clone(), Arc::clone(&submission));
             let demand = demands.of(&setup, position);
-            // A job that is refused keeps its empty outcome.
-            if simulation.command(Command::Enqueue { name, demand, submission }).is_ok() {
+            let resumable = setup.resumable(&demand);
+            let mut is_accepted = |demand| {
+                let (name, submission) = (name.clone(), Arc::clone(&submission));
+                simulation.command(Command::Enqueue { name, demand, submission }).is_ok()
+            };
+            // A job that no VMs suit stays as it is, and one that is refused keeps its empty outcome.
+            if resumable.is_some_and(&mut is_accepted) || is_accepted(demand) {
                 simulation.behaviour.positions.push(position as u32);
                 simulation.behaviour.open += 1;
             }
@@ -83,6 +87,7 @@ fn site(setup: Setup<'_>) -> Simulation<Run<'_>> {
     let mut simulation = Simulation::new(config, setup.hosts(), None, run);
     let longest = jobs.iter().map(|job| job.requested.unwrap_or(job.run)).fold(0.0, f64::max);
     simulation.scheduler.default_limit = seconds(longest);
+    simulation.scheduler.lends_cores = setup.model == Model::Resumable;
     simulation.scheduler.backfill = match setup.scenario.queue {
         Discipline::Fifo => Backfill::Never,
         Discipline::Easy => Backfill::Easy,
@@ -109,6 +114,8 @@ impl Behaviour for Run<'_> {
             // No trace says that a job had an image of its own.
             Work::Convert(_) | Work::Copy(_) => Duration::ZERO,
             Work::Boot => costs.boot,
+            Work::Save => costs.save,
+            Work::Load(_) => costs.load,
             Work::Resume(Tier::Saved) => costs.restore,
             Work::Resume(Tier::Paused) => costs.unpause,
             Work::Install(order, size_mib) => {

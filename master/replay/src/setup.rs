@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use topcluster_addl::Platform;
-use topcluster_engine::{App, CachePolicy, Config, Demand, HostFacts, Needs, Purpose};
-use topcluster_model::{Image, Name, NodeKind, RunMode, Shape};
+use topcluster_engine::{App, CachePolicy, Config, Demand, HostFacts, Needs, Purpose, Resumable};
+use topcluster_model::{BaseImage, Baseline, Hardware, Image, Name, NodeKind, RunMode, Shape};
 use topcluster_simulation::Host;
 
 use crate::scenario::{Cache, HostGroup};
@@ -14,6 +14,7 @@ use crate::workload::{JobNeeds, Requirements};
 use crate::{Model, Scenario, Trace};
 
 const ARCHITECTURE: &str = "x86_64";
+const REVISION: &str = "1";
 /// Memory is not simulated, so a host has more than any job could ask.
 const AMPLE_MEMORY_MIB: u64 = 1 << 48;
 
@@ -58,7 +59,7 @@ impl Setup<'_> {
             Model::Paper => {
                 (config.policy, config.max_patience) = (CachePolicy::Value, Duration::ZERO)
             }
-            Model::Virtual | Model::Hybrid | Model::Live => {}
+            Model::Virtual | Model::Hybrid | Model::Resumable | Model::Live => {}
         }
         config
     }
@@ -75,7 +76,7 @@ impl Setup<'_> {
         let image = |os: &&str| Image {
             name: (*os).into(),
             os: (*os).into(),
-            revision: "1".into(),
+            revision: REVISION.into(),
             mode: RunMode::Direct,
             groups: Vec::new(),
             shared: self.scenario.vms.shared,
@@ -99,7 +100,36 @@ impl Setup<'_> {
             images,
             lacks_bridge: false,
             image_port: None,
+            kept_images: Vec::new(),
+            hardware: match self.model {
+                Model::Resumable => hardware(vec![ARCHITECTURE.into()]),
+                _ => Hardware::default(),
+            },
         }
+    }
+
+    /// The same job as a resumable one, if the model makes it so.
+    pub(crate) fn resumable(&self, demand: &Demand) -> Option<Demand> {
+        let is_long = demand.wall_time.is_none_or(|time| time >= self.scenario.jobs.resumable_from);
+        if self.model != Model::Resumable || !is_long {
+            return None;
+        }
+        let os = demand.needs.os.as_deref().or(self.scenario.systems().first().copied())?;
+        let baseline = Some(Baseline {
+            hardware: hardware(ARCHITECTURE.into()),
+            image: BaseImage::new(os, REVISION),
+        });
+        let needs =
+            Needs { node_kind: Some(NodeKind::Virtual), baseline, ..(*demand.needs).clone() };
+        let resumable = Resumable::new(
+            Duration::from_secs(topcluster_model::clock::MAX_WALL_SECONDS),
+            Default::default(),
+        );
+        Some(Demand {
+            needs: Arc::new(needs),
+            resumable: Some(Arc::new(resumable)),
+            ..demand.clone()
+        })
     }
 
     fn needs(&self, wish: JobNeeds) -> Needs {
@@ -122,6 +152,11 @@ impl Setup<'_> {
             ..Needs::default()
         }
     }
+}
+
+/// All hosts are of one kind.
+fn hardware<T: Clone>(each: T) -> Hardware<T> {
+    Hardware { cpu: each.clone(), pc: each.clone(), q35: each }
 }
 
 /// Makes jobs' demands, sharing what they have in common.
@@ -154,6 +189,7 @@ impl Demands {
             lane: Name::default(),
             is_batch_job: false,
             rerunnable: true,
+            resumable: None,
             needs: self.needs.entry(wish).or_insert_with(|| Arc::new(setup.needs(wish))).clone(),
         }
     }

@@ -45,6 +45,7 @@ pub struct Summary {
     pub failed: u64,
     /// Attempts that the site's failures ended.
     pub restarts: u64,
+    pub checkpoints: u64,
     #[serde(flatten)]
     pub mean: Metrics,
     pub seeds: usize,
@@ -58,6 +59,7 @@ pub(crate) struct Sample {
     refused: f64,
     failed: f64,
     restarts: f64,
+    checkpoints: f64,
 }
 
 /// Returns zero if `whole` is not positive.
@@ -103,13 +105,23 @@ impl Sample {
             utilization: ratio(work, cores as f64 * makespan_s),
             jobs_per_hour: ratio(jobs * 3600.0, makespan_s),
             preparation_s,
-            preparation_share: ratio(preparation_s, sum(|it| it.ended - it.started)),
+            preparation_share: ratio(
+                preparation_s,
+                sum(|it| it.earlier_run + it.ended - it.started),
+            ),
             virtual_share: ratio(sum(|it| it.vms.min(1).into()), jobs),
             warm_vm_share: ratio(sum(|it| it.warm_vms.into()), sum(|it| it.vms.into())),
             equipped_share: ratio(equipped, sum(|it| it.nodes.into())),
         };
         let restarts = outcomes.iter().map(|it| f64::from(it.attempts.saturating_sub(1))).sum();
-        Self { metrics, refused: count(Fate::Refused), failed: count(Fate::Failed), restarts }
+        let checkpoints = sum(|it| it.checkpoints.into());
+        Self {
+            metrics,
+            refused: count(Fate::Refused),
+            failed: count(Fate::Failed),
+            restarts,
+            checkpoints,
+        }
     }
 }
 
@@ -155,6 +167,7 @@ impl Summary {
             skipped_by_reason,
             failed,
             restarts: count(|sample| sample.restarts),
+            checkpoints: count(|sample| sample.checkpoints),
             mean: Metrics::across(samples, mean),
             seeds: samples.len(),
             spread: Metrics::across(samples, Spread::of),

@@ -141,6 +141,18 @@ impl Results {
         )
     }
 
+    fn gain_by_resuming(&self) -> Option<String> {
+        let (with, without) =
+            (&self.of(Model::Resumable)?.summary, &self.of(Model::Hybrid)?.summary.mean);
+        Some(format!(
+            "With jobs of {} or more resumable, the mean wait changes by {} and the makespan by {}, for {}.",
+            humantime_serde::re::humantime::format_duration(self.scenario.jobs.resumable_from),
+            change(with.mean.mean_wait_s, without.mean_wait_s),
+            change(with.mean.makespan_s, without.makespan_s),
+            counted(with.checkpoints, "checkpoint")
+        ))
+    }
+
     /// What a reader of the tables must know, in sentences.
     pub fn remarks(&self) -> Vec<String> {
         let mut remarks = Vec::new();
@@ -156,6 +168,7 @@ impl Results {
                 if self.scenario.jobs.are_changed() { ", for jobs as they were" } else { "" };
             remarks.push(format!("The log records a mean wait of {}{caveat}.", time_span(wait)));
         }
+        remarks.extend(self.gain_by_resuming());
         if self.trace.skipped.total() > 0 {
             remarks.push(format!("Skipped: {}.", self.trace.skipped));
         }

@@ -17,6 +17,6 @@ mod waiting;
 pub use local::Local;
 pub use pbs::{Pbs, PbsSettings};
 pub use scheduler::{
-    EndMail, GuestNode, InnerRequest, KeeperCommand, PlaceholderRequest, Scheduler, Trim,
+    EndMail, GuestNode, InnerRequest, KeeperCommand, PlaceholderRequest, Restart, Scheduler, Trim,
 };
 pub use slurm::{Slurm, SlurmSettings};

@@ -38,6 +38,22 @@ pub trait Scheduler: Send + Sync {
         Ok(())
     }
 
+    /// How long it may take until a job's start is in the scheduler's saved state.
+    fn forgets_starts_for(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Requeues a user's own job that has been saved, unless it has been cancelled or has had more
+    /// than these restarts. Only Slurm's jobs can be resumable of their own.
+    async fn retain_job(&self, _id: &str, _restarts: u32) -> Result<()> {
+        Ok(())
+    }
+
+    /// Says where such a job may start again. If it is not pending, nothing is done.
+    async fn restart_job(&self, _restart: &Restart) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes a running placeholder end at `end`, if that is sooner and its limit is still `padded`.
     /// Only a scheduler that times batch jobs is asked.
     async fn trim_placeholder(&self, _trim: &Trim) -> Result<()> {
@@ -186,4 +202,14 @@ pub(crate) fn listed_queue<'a>(listed: &'a [String], asked: Option<&str>) -> Res
         let (asked, listed) = (asked.unwrap_or("default"), listed.join(", "));
         refused(format!("`{asked}` is not among the site's queues: {listed}"))
     })
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Restart {
+    pub id: SchedulerJobId,
+    /// Without any hosts, the job is held.
+    pub hosts: HostChoice,
+    pub shape: Shape,
+    /// The hold that it may have is ours.
+    pub may_release: bool,
 }

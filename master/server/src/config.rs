@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 use smart_default::SmartDefault;
-use topcluster_control::{ImagePolicy, Permission, PredictionSettings, ProbeSettings, SiteSecret};
+use topcluster_control::{
+    CheckpointPolicy, ImagePolicy, Permission, PredictionSettings, ProbeSettings, SiteSecret,
+};
 use topcluster_engine::{CachePolicy, Config as Engine, CostModel, PoolBudget, Room};
 use topcluster_model::SchedulerKind;
 use topcluster_protocol::host::{Lease, PING_INTERVAL};
@@ -54,6 +56,8 @@ pub struct Config {
     pub(crate) applications: Applications,
     #[serde(default)]
     pub(crate) vms: Vms,
+    #[serde(default)]
+    pub(crate) checkpoints: Checkpoints,
     #[serde(default)]
     pub(crate) pool: Pool,
     #[serde(default)]
@@ -148,6 +152,28 @@ pub(crate) struct Applications {
     pub(crate) room_in_vm_mib: u64,
     #[default(Engine::default().room_on_host.mib)]
     pub(crate) room_on_host_mib: u64,
+}
+
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Checkpoints {
+    #[serde(deserialize_with = "directory_for_each_user")]
+    #[default(CheckpointPolicy::default().directory)]
+    directory: String,
+    #[serde(with = "humantime_serde")]
+    #[default(CheckpointPolicy::default().max_total_time)]
+    max_total_time: Duration,
+}
+
+/// In a directory that all share, one user could take the name of another's checkpoint.
+fn directory_for_each_user<'de, D: serde::Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    let path = Some(String::deserialize(from)?)
+        .filter(|it| it.starts_with("~/") || it.starts_with('/') && it.contains("%u"));
+    path.ok_or_else(|| {
+        serde::de::Error::custom(
+            "the directory must begin with ~/, or be a whole path with %u for the user",
+        )
+    })
 }
 
 #[derive(Clone, Debug, SmartDefault, Deserialize)]
@@ -259,6 +285,7 @@ impl Config {
             },
             applications: Applications::default(),
             vms: Vms::default(),
+            checkpoints: Checkpoints::default(),
             pool: Pool::default(),
             prediction: PredictionSettings::default(),
             placement: Default::default(),
@@ -285,6 +312,10 @@ impl Config {
             keep: Some(self.jobs.keep),
             prefix: self.applications.prefix.clone(),
             mirrors: self.applications.mirrors.clone(),
+            checkpoints: CheckpointPolicy {
+                directory: self.checkpoints.directory.clone(),
+                max_total_time: self.checkpoints.max_total_time,
+            },
             boot_timeout: self.vms.boot_timeout,
             heartbeat_grace: self.vms.heartbeat_grace,
             images: ImagePolicy {

@@ -94,6 +94,7 @@ pub(crate) fn start(
     let listener = listen(&config.socket).map_err(at(&config.socket))?;
     let mut core = config.for_control(archive.site_secret()?)?;
     core.engine.registers_guests = scheduler.registers_guests();
+    core.engine.forgets_starts_for = scheduler.forgets_starts_for();
     let control = restore(&archive, core)?;
     let (state, inbox) = StateHandle::new();
     let max_bytes = config.jobs.max_log_mib.saturating_mul(1 << 20);

@@ -18,10 +18,17 @@ impl<B: Behaviour> Simulation<B> {
         self.behaviour.before_order(&order, &self.hosts[id.0 as usize]);
         match order {
             Order::Host(HostOrder::Obtain { node, vm, create }, _) => {
-                self.obtain(id, node, vm, create)
+                self.obtain(id, node, vm, create, Work::Boot)
             }
+            Order::Load(HostOrder::Obtain { node, vm, create }, save) => {
+                self.obtain(id, node, vm, create, Work::Load(save))
+            }
+            Order::Host(HostOrder::Plan { vm, plan }, _) => self.follow_plan(id, vm, plan),
             Order::Host(HostOrder::Shelve { vm, tier }, _) => self.shelve(id, vm, tier),
-            Order::Host(HostOrder::Destroy(vm), _) => self.destroy(id, vm, VmLoss::Ordered),
+            Order::Host(HostOrder::Destroy(vm), _) => {
+                self.host_mut(id).saves.remove(&vm);
+                self.destroy(id, vm, VmLoss::Ordered);
+            }
             Order::Host(HostOrder::Dismiss { allocation, user, exit }, _) => {
                 let Some(mark) = self.host_mut(id).keepers.get(&allocation).map(|it| it.mark)
                 else {
@@ -40,11 +47,12 @@ impl<B: Behaviour> Simulation<B> {
             Order::Host(HostOrder::Launch(place), Some(payload)) => self.launch(place, payload),
             Order::Host(HostOrder::Finish(place), _) => self.finish(place),
             Order::Host(HostOrder::Evict(key), _) => _ = self.host_mut(id).own_images.remove(&key),
-            Order::Host(..) => {}
+            Order::Host(..) | Order::Load(..) => {}
             Order::Next(place, call, payload) => self.launch_next(place, call, payload),
             Order::Message(message) => match *message {
                 MasterToHost::Order { node, vm, order, .. } => self.tell_node(id, node, vm, order),
                 MasterToHost::Image(order) => self.provide_image(id, *order),
+                MasterToHost::Prune(pruning) => self.prune(id, pruning),
                 MasterToHost::Measure(order) => self.measure(id, &order.probes),
                 _ => {}
             },
@@ -84,7 +92,7 @@ impl<B: Behaviour> Simulation<B> {
         self.destroy(id, vm, VmLoss::Failed("it crashed".into()));
     }
 
-    fn destroy(&mut self, id: HostId, vm: VmId, cause: VmLoss) {
+    pub(crate) fn destroy(&mut self, id: HostId, vm: VmId, cause: VmLoss) {
         let host = self.host_mut(id);
         if let Some(node) = host.guests.remove(&vm).and_then(|guest| guest.node) {
             host.nodes.remove(&node);
@@ -93,7 +101,7 @@ impl<B: Behaviour> Simulation<B> {
         self.report(id, HostToMaster::VmGone { vm, cause });
     }
 
-    fn obtain(&mut self, id: HostId, node: NodeId, vm: VmId, create: Option<VmKind>) {
+    fn obtain(&mut self, id: HostId, node: NodeId, vm: VmId, create: Option<VmKind>, anew: Work) {
         let host = self.host_mut(id);
         let Some(keeper) = host.keepers.get(&node.attempt) else {
             return self.destroy(id, vm, VmLoss::KeeperLeft);
@@ -105,14 +113,14 @@ impl<B: Behaviour> Simulation<B> {
                     Work::Resume(tier)
                 }
                 None => match host.nodes.get(&node).and_then(|node| node.work.as_ref()) {
-                    Some(Work::Boot | Work::Resume(_)) => return,
+                    Some(Work::Boot | Work::Resume(_) | Work::Load(_)) => return,
                     _ => return self.report_ready(id, node, vm),
                 },
             },
             (None, Some(kind)) if !keeper.lost_vms.contains(&vm) => {
                 let guest = Guest { kind, node: Some(node), tier: None, apps: BTreeMap::new() };
                 host.guests.insert(vm, guest);
-                Work::Boot
+                anew
             }
             (None, _) => return self.crash_vm(id, vm),
         };

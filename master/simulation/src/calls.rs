@@ -5,8 +5,8 @@ use std::time::Duration;
 use topcluster_control::Command;
 use topcluster_engine::{AllocationId, SchedulerCall as Call, SchedulerReport as Report, Time};
 use topcluster_model::{
-    Inventory, JobEnd, JobRole, Keeper, Obstacle, OwnerQuery, SchedulerError, SchedulerJob,
-    SchedulerJobState,
+    Inventory, JobEnd, JobRole, Keeper, Obstacle, OwnerQuery, SaveCause, SchedulerError,
+    SchedulerJob, SchedulerJobState,
 };
 use topcluster_protocol::host::HostToMaster;
 use topcluster_protocol::node::Enrolment;
@@ -34,6 +34,7 @@ impl<B: Behaviour> Simulation<B> {
             // Only an array's handle serves no job.
             is_held: self.control.job_in(allocation).is_none(),
             token: token.unwrap_or_default(),
+            is_resumable: alloc.saves.is_some(),
             ..Placeholder::new(alloc.demand.owner.clone(), plan, alloc.demand.shape)
         };
         self.agenda.add(self.last_call, Event::Submission(allocation, Box::new(placeholder)));
@@ -108,6 +109,31 @@ impl<B: Behaviour> Simulation<B> {
                 Err(_) => drop(scheduler.inner_jobs.remove(&allocation)),
             },
             Call::Requeue { id, .. } => self.requeue(id.parse().ok()?),
+            Call::Retain { id, restarts } => {
+                let mark = id.parse().ok()?;
+                let job =
+                    scheduler.placeholders.get(&mark).filter(|job| job.restarts == restarts)?;
+                match job.end() {
+                    None => self.end_placeholder(mark, JobEnd::Requeued),
+                    Some(JobEnd::TimedOut | JobEnd::Preempted | JobEnd::NodeFailed) => {}
+                    Some(_) => return None,
+                }
+                // Slurm lets such a job wait for two minutes, unless it is told otherwise.
+                self.scheduler.placeholders.get_mut(&mark)?.is_held = true;
+                self.enqueue_again(mark);
+            }
+            Call::Restart { id, hosts, shape, .. } => {
+                let mark = id.parse().ok()?;
+                scheduler
+                    .placeholders
+                    .get(&mark)
+                    .filter(|job| matches!(job.state, State::Pending(_)))?;
+                scheduler.end(mark, JobEnd::Requeued, asked);
+                let mut job = scheduler.placeholders.remove(&mark)?;
+                job.is_held = hosts.allowed.iter().next().is_none();
+                (job.shape, job.plan.hosts) = (shape, hosts);
+                scheduler.enqueue(mark, job);
+            }
             Call::Submit { .. } | Call::Trim { .. } => {}
             Call::Poll(queries) => return Some(self.poll(queries)),
             Call::ListSite => {
@@ -143,6 +169,7 @@ impl<B: Behaviour> Simulation<B> {
             restarts: 0,
             is_preempted: false,
             time_limit: None,
+            time_used: None,
             exit_code: None,
         };
         self.scheduler.inner_jobs.entry(allocation).or_insert((job, place));
@@ -180,6 +207,7 @@ impl<B: Behaviour> Simulation<B> {
             restarts: placeholder.restarts,
             is_preempted: placeholder.is_preempted,
             time_limit: placeholder.plan.wall_time,
+            time_used: None,
             exit_code: placeholder.exit_code,
         });
         let owners = Vec::from_iter(queries.iter().map(|query| query.owner.clone()));
@@ -206,6 +234,13 @@ impl<B: Behaviour> Simulation<B> {
             self.agenda.add(at, event);
         }
         !started.is_empty()
+    }
+
+    /// Has the jobs saved that are in the way of the first in the queue. Their grace time is long enough.
+    pub(crate) fn preempt_borrowers(&mut self) -> bool {
+        let victims = std::mem::take(&mut self.scheduler.victims);
+        victims.iter().for_each(|mark| self.sound_alarm(*mark, SaveCause::Preemption));
+        !victims.is_empty()
     }
 
     /// Finds a placeholder only while it runs as this allocation.
@@ -254,12 +289,15 @@ impl<B: Behaviour> Simulation<B> {
     pub fn requeue(&mut self, mark: AllocationId) {
         if self.scheduler.placeholders.get(&mark).is_some_and(|it| !it.shares().is_empty()) {
             self.end_placeholder(mark, JobEnd::Requeued);
-            if let Some(mut old) = self.scheduler.placeholders.remove(&mark) {
-                old.own.iter_mut().for_each(|own| own.adopted = None);
-                let (restarts, is_preempted, exit_code) = (old.restarts + 1, false, None);
-                self.scheduler
-                    .enqueue(mark, Placeholder { restarts, is_preempted, exit_code, ..old });
-            }
+            self.enqueue_again(mark);
+        }
+    }
+
+    fn enqueue_again(&mut self, mark: AllocationId) {
+        if let Some(mut old) = self.scheduler.placeholders.remove(&mark) {
+            old.own.iter_mut().for_each(|own| own.adopted = None);
+            let (restarts, is_preempted, exit_code) = (old.restarts + 1, false, None);
+            self.scheduler.enqueue(mark, Placeholder { restarts, is_preempted, exit_code, ..old });
         }
     }
 }

@@ -32,6 +32,7 @@ impl<B: Behaviour> Simulation<B> {
             scheduler: Scheduler::new(listings.collect(), queue),
             agenda: Agenda::new(),
             serial: 0,
+            storage: Default::default(),
             last_call: Time::default(),
             behaviour,
             hosts,
@@ -53,7 +54,7 @@ impl<B: Behaviour> Simulation<B> {
     /// are due come first, then the master's effects, and last the scheduler looks at its queue.
     pub fn step(&mut self) -> bool {
         let Some(event) = self.agenda.pop_due() else {
-            return self.flush() || self.start_placeholders();
+            return self.flush() || self.start_placeholders() || self.preempt_borrowers();
         };
         match event {
             Event::Call(call, asked) => self.serve(call, asked),
@@ -71,6 +72,7 @@ impl<B: Behaviour> Simulation<B> {
             Event::Exec(caller) => self.ask_for_adoption(caller),
             Event::Adopt(caller, adopt) => self.serve_adoption(caller, adopt),
             Event::Adopted(caller, link, answer) => self.hear_answer(caller, link, *answer),
+            Event::SaveDue(host, node) => self.save_if_due(host, node),
             Event::Due(host, node, serial) => self.complete(host, node, serial),
             Event::KeeperExits(host, allocation) => self.end_keeper(host, allocation),
         }
@@ -124,6 +126,15 @@ impl<B: Behaviour> Simulation<B> {
                     if let Some(payload) = self.payload_at(place) {
                         self.send(link, Order::Host(order, Some(payload)));
                     }
+                }
+                HostOrder::Obtain { node, .. } => {
+                    let demand =
+                        self.control.engine().allocation(node.attempt).map(|alloc| &alloc.demand);
+                    let order = match demand.and_then(|it| it.checkpoint()) {
+                        Some(from) => Order::Load(order, from.save),
+                        None => Order::Host(order, None),
+                    };
+                    self.send(link, order);
                 }
                 _ => self.send(link, Order::Host(order, None)),
             },

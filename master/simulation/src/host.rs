@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use topcluster_control::LinkId;
@@ -10,7 +11,7 @@ use topcluster_engine::{
     AllocationId, Demand, HostFacts, HostId, HostOrder, InstallOrder, Place, Time, VmKind,
 };
 use topcluster_model::service::Assignment;
-use topcluster_model::{ImageKey, JobId, Name, NodeId, Tier, VmId};
+use topcluster_model::{ImageKey, JobId, Name, NodeId, SaveCause, SaveId, SaveReport, Tier, VmId};
 use topcluster_protocol::host::{Accelerator, HostReport, MasterToHost, SeenKeeper, VmReport};
 use topcluster_protocol::node::{Call, InstalledApp, NodeReport};
 use topcluster_protocol::own_image::ImageCache;
@@ -37,6 +38,7 @@ pub struct Host {
     /// Users' own images, with their sizes.
     pub own_images: BTreeMap<ImageKey, u64>,
     pub nodes: FxHashMap<NodeId, Node>,
+    pub(crate) saves: BTreeMap<VmId, SaveReport>,
 }
 
 pub struct Keeper {
@@ -72,6 +74,30 @@ pub struct Node {
     /// The call that has no reply yet.
     pub(crate) call: Option<Box<Call>>,
     pub assignment: Option<Box<Assignment>>,
+    /// When its work is done.
+    pub(crate) due: Time,
+    pub(crate) saving: Option<Box<Saving>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Saving {
+    pub(crate) round: u32,
+    pub(crate) has_plan: bool,
+    pub(crate) due: Option<Time>,
+    pub(crate) alarm: Option<SaveCause>,
+    pub(crate) report: Option<Box<SaveReport>>,
+    /// While the node stands still: how long its payload has yet to run, and the save that has its state.
+    pub(crate) left: Option<Duration>,
+    pub(crate) from: Option<SaveId>,
+}
+
+/// One VM's part of a save.
+#[derive(Clone)]
+pub struct Stored {
+    pub(crate) left: Option<Duration>,
+    pub(crate) latest: Option<Box<NodeReport>>,
+    /// How often a VM has run on from this state.
+    pub runs: u32,
 }
 
 /// What the driver tells a node of its job.
@@ -97,6 +123,9 @@ pub enum Work {
     Copy(ImageKey),
     Boot,
     Resume(Tier),
+    /// Of a resumable job's VM, to and from its checkpoint.
+    Save,
+    Load(SaveId),
     /// It has the application's size.
     Install(Box<InstallOrder>, u64),
     Join,
@@ -113,6 +142,8 @@ pub enum Work {
 pub enum Order {
     /// `Install` and `Launch` have a payload.
     Host(HostOrder, Option<Payload>),
+    /// An `Obtain` from this save.
+    Load(HostOrder, SaveId),
     /// The reply to a call for the next member.
     Next(Place, u64, Payload),
     Message(Box<MasterToHost>),
@@ -140,6 +171,7 @@ impl Host {
             apps: BTreeMap::new(),
             own_images: BTreeMap::new(),
             nodes: FxHashMap::default(),
+            saves: BTreeMap::new(),
         }
     }
 
@@ -175,6 +207,9 @@ impl Host {
             installed: facts.installs.then(|| self.apps.iter().map(app).collect()),
             accelerator: facts.accelerator.as_ref().map(|_| Accelerator::Kvm),
             images: facts.images.clone(),
+            kept_images: facts.kept_images.clone(),
+            hardware: facts.hardware.clone(),
+            saves: self.saves.values().cloned().collect(),
             lacks_bridge: facts.lacks_bridge,
             own_images: ImageCache {
                 images: Vec::from_iter(self.own_images.clone()),

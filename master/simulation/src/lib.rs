@@ -13,6 +13,7 @@ mod agenda;
 mod agent;
 mod behaviour;
 mod calls;
+mod checkpoints;
 mod driver;
 mod host;
 mod links;
@@ -24,7 +25,7 @@ mod simulation;
 mod store;
 
 pub use behaviour::Behaviour;
-pub use host::{Host, Order, Payload, Work};
+pub use host::{Host, Order, Payload, Stored, Work};
 pub use scheduler::{Backfill, Mishap, Placeholder};
 pub use simulation::Simulation;
 pub use store::Store;

@@ -56,6 +56,7 @@ impl<B: Behaviour> Simulation<B> {
         let host = self.host_mut(id);
         host.keepers.clear();
         host.nodes.clear();
+        host.saves.clear();
         host.guests.retain(|_, guest| guest.tier == Some(Tier::Saved));
         self.isolate(id);
     }

@@ -1,5 +1,7 @@
 //! The work of a node: installing, joining the scheduler, and running payloads one after another.
 
+use std::time::Duration;
+
 use topcluster_engine::{HostId, InstallOrder, Place};
 use topcluster_model::{Exit, InstallMethod, NodeId, SchedulerJobState, VmId};
 use topcluster_protocol::host::HostToMaster;
@@ -41,9 +43,17 @@ impl<B: Behaviour> Simulation<B> {
     }
 
     pub(crate) fn begin(&mut self, id: HostId, node: NodeId, work: Work) {
+        if self.host_mut(id).nodes.contains_key(&node) {
+            let time = self.behaviour.duration(&work);
+            self.begin_for(id, node, work, time);
+        }
+    }
+
+    pub(crate) fn begin_for(&mut self, id: HostId, node: NodeId, work: Work, time: Duration) {
         let Some(state) = self.hosts[id.0 as usize].nodes.get_mut(&node) else { return };
         self.serial += 1;
-        let at = self.agenda.now + self.behaviour.duration(&work);
+        let at = self.agenda.now + time;
+        state.due = at;
         (state.serial, state.will_fail) = (self.serial, self.behaviour.fails(&work));
         (state.work, state.is_stalled) = (Some(work), false);
         self.agenda.add(at, Event::Due(id, node, self.serial));
@@ -72,11 +82,13 @@ impl<B: Behaviour> Simulation<B> {
                 let code = state.will_fail.into();
                 return self.exit(id, node, Exit::Code(code));
             }
+            Some(Work::Save) => return self.finish_saving(id, node),
             _ if state.will_fail => return self.fail(id, node, true),
             _ => {}
         }
         match (state.work.take(), state.vm, state.payload.clone()) {
             (Some(Work::Boot | Work::Resume(_)), Some(vm), _) => self.report_ready(id, node, vm),
+            (Some(Work::Load(save)), Some(vm), _) => self.loaded(id, node, vm, save),
             (Some(Work::Convert(key) | Work::Copy(key)), ..) => self.cache_image(id, node, key),
             (Some(Work::Shelve(tier)), Some(vm), _) => self.put_in_pool(id, vm, tier),
             (Some(Work::Install(order, size_mib)), vm, _) => {
@@ -99,6 +111,7 @@ impl<B: Behaviour> Simulation<B> {
                     node,
                     if payload.is_service { Work::Observe } else { Work::Run(payload) },
                 );
+                self.save_if_due(id, node);
             }
             (Some(Work::Observe), _, Some(payload)) => {
                 match self.behaviour.observe(payload.job, state.assignment.as_deref()) {
@@ -124,9 +137,10 @@ impl<B: Behaviour> Simulation<B> {
     pub fn fail(&mut self, id: HostId, node: NodeId, site_fault: bool) {
         let Some(state) = self.node_mut(id, node) else { return };
         match (state.work.take(), state.vm) {
-            (Some(Work::Boot | Work::Resume(_) | Work::Shelve(_)), Some(vm)) => {
-                self.crash_vm(id, vm)
-            }
+            (
+                Some(Work::Boot | Work::Resume(_) | Work::Shelve(_) | Work::Load(_) | Work::Save),
+                Some(vm),
+            ) => self.crash_vm(id, vm),
             (None, _) => {}
             _ => self.announce(
                 id,
@@ -160,6 +174,12 @@ impl<B: Behaviour> Simulation<B> {
     pub(crate) fn launch(&mut self, place: Place, payload: Payload) {
         let (Place { host: id, node, .. }, has_barrier) = (place, payload.has_barrier);
         let Some(state) = self.node_at(place) else { return };
+        if state.payload.is_none() && state.saving.as_ref().is_some_and(|it| it.from.is_some()) {
+            let latest = state.latest.as_deref().cloned();
+            state.payload = Some(payload);
+            latest.into_iter().for_each(|report| self.say(id, node, report));
+            return self.thaw(id, node);
+        }
         if state.payload.is_some() || state.has_finished {
             let call =
                 state.call.clone().map(|it| NodeReport::Call { call: state.serial, request: *it });
@@ -196,6 +216,9 @@ impl<B: Behaviour> Simulation<B> {
     }
 
     pub(crate) fn finish(&mut self, place: Place) {
+        if self.node_at(place).is_some_and(|it| it.saving.is_some()) {
+            self.thaw(place.host, place.node);
+        }
         if let Some(state) = self.node_at(place) {
             let (vm, latest) = (state.vm, state.latest.take());
             *state = Node { vm, latest, has_finished: true, ..Node::default() };

@@ -46,12 +46,14 @@ impl<B: Behaviour> Simulation<B> {
     pub(crate) fn ask_for_adoption(&mut self, caller: Caller) {
         let Some(job) = self.running(caller.mark, caller.start) else { return };
         let (host, request) = (job.shares()[0].0, describe(caller.mark, job));
+        let resumable = job.is_resumable.then(Default::default);
         let link = self.host_mut(host).link.filter(|_| !self.scheduler.is_down);
         let Some((link, (software, job))) = link.zip(request) else {
             return self.ask_again(caller);
         };
         let submitter = Submitter { name: job.owner.as_str().into(), groups: Vec::new() };
-        let adopt = Adopt { link, submitter, software, job, caller: caller.start.number.into() };
+        let adopt =
+            Adopt { link, submitter, software, job, caller: caller.start.number.into(), resumable };
         let at = self.now() + self.behaviour.latency();
         self.agenda.add(at, Event::Adopt(caller, Box::new(adopt)));
     }
@@ -109,6 +111,7 @@ fn describe(mark: AllocationId, job: &Placeholder) -> Option<(Software, RunningJ
         submitted: None,
         restarts: job.restarts,
         hosts: hosts.collect(),
+        excluded: Vec::new(),
         memory_mib: job.plan.memory_mib.map(|mib| (mib, Per::Cores(1))),
         time_limit: job.plan.wall_time,
         has_devices: false,

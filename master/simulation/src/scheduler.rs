@@ -40,6 +40,7 @@ pub struct Placeholder {
     pub is_held: bool,
     /// It is in the grace time of a pre-emption.
     pub is_preempted: bool,
+    pub is_resumable: bool,
     pub exit_code: Option<u8>,
     pub(crate) shape: Shape,
     pub(crate) token: String,
@@ -70,6 +71,8 @@ struct Reservation {
 #[derive(Default)]
 pub struct Scheduler {
     pub backfill: Backfill,
+    /// A resumable job may borrow any idle cores, and is pre-empted when the first in the queue needs them.
+    pub lends_cores: bool,
     /// The limit of a placeholder that names none.
     pub default_limit: Duration,
     pub hosts: Vec<SchedulerHost>,
@@ -96,6 +99,10 @@ pub struct Scheduler {
     queue: BTreeMap<Ticket, (AllocationId, u64)>,
     submissions: u64,
     by_due: BTreeSet<(Time, AllocationId)>,
+    /// The placeholders that run on borrowed cores, in the order of their starts.
+    borrowers: Vec<AllocationId>,
+    /// Those that have been pre-empted, and whose keepers have yet to hear of it.
+    pub(crate) victims: Vec<AllocationId>,
     /// Whether a pass could end otherwise than the last.
     pub(crate) changed: bool,
 }
@@ -108,6 +115,7 @@ impl Placeholder {
             restarts: 0,
             is_held: false,
             is_preempted: false,
+            is_resumable: false,
             exit_code: None,
             shape,
             token: String::new(),
@@ -129,7 +137,7 @@ impl Placeholder {
     }
 
     /// The allocation for which its keepers speak.
-    pub(crate) fn allocation(&self, mark: AllocationId) -> AllocationId {
+    pub fn allocation(&self, mark: AllocationId) -> AllocationId {
         let adopted = self.own.as_ref().and_then(|own| own.adopted);
         adopted.unwrap_or(AttemptId { number: mark.number + self.restarts, ..mark })
     }
@@ -187,6 +195,7 @@ impl Scheduler {
         match std::mem::replace(&mut placeholder.state, State::Ended(end, now)) {
             State::Running { shares, due, .. } => {
                 self.by_due.remove(&(due, mark));
+                self.borrowers.retain(|other| *other != mark);
                 shares.iter().for_each(|(host, cores)| self.change_host(*host, |it| it.0 += cores));
                 return Some(shares);
             }
@@ -210,7 +219,57 @@ impl Scheduler {
         if self.backfill != Backfill::Never && self.all_free > 0 && self.queue.len() > 1 {
             self.fill(now, &mut started);
         }
+        if self.lends_cores && !self.reclaim() {
+            self.lend(now, &mut started);
+        }
         started
+    }
+
+    /// Pre-empts the latest borrowers, if that lets the first in the queue start. Returns whether it does.
+    fn reclaim(&mut self) -> bool {
+        let Some((_, &waiting)) = self.queue.first_key_value() else { return false };
+        let change = |this: &mut Self, mark: &AllocationId, apply: fn(u32, u32) -> u32| {
+            for (host, cores) in this.placeholders[mark].shares().to_vec() {
+                this.change_host(host, |free| free.0 = apply(free.0, cores));
+            }
+        };
+        let mut order = Vec::from_iter(self.borrowers.iter().rev().copied());
+        order.sort_by_key(|mark| !self.placeholders[mark].is_preempted);
+        let enough = order.iter().position(|mark| {
+            change(self, mark, u32::saturating_add);
+            self.allocate(waiting).is_some()
+        });
+        order.truncate(enough.map_or(usize::MAX, |last| last + 1));
+        order.iter().for_each(|mark| change(self, mark, u32::saturating_sub));
+        self.changed = false;
+        for mark in order.into_iter().filter(|_| enough.is_some()) {
+            let placeholder = self.placeholders.get_mut(&mark);
+            self.victims.extend(
+                placeholder
+                    .is_some_and(|it| !std::mem::replace(&mut it.is_preempted, true))
+                    .then_some(mark),
+            );
+        }
+        enough.is_some()
+    }
+
+    fn lend(&mut self, now: Time, started: &mut Vec<AllocationId>) {
+        let Some((&(mut last), _)) = self.queue.first_key_value() else { return };
+        while self.all_free > 0 {
+            let mut later = self.queue.range((last.0, last.1 + 1)..);
+            let fits = |(&ticket, &waiting): (_, &(AllocationId, u64))| {
+                Some((
+                    ticket,
+                    self.allocate(waiting)
+                        .filter(|_| self.placeholders[&waiting.0].is_resumable)?,
+                ))
+            };
+            let Some((ticket, shares)) = later.find_map(fits) else { return };
+            let mark = self.start(ticket, shares, now);
+            self.borrowers.extend(mark);
+            started.extend(mark);
+            last = ticket;
+        }
     }
 
     fn fill(&mut self, now: Time, started: &mut Vec<AllocationId>) {
@@ -241,7 +300,10 @@ impl Scheduler {
     fn reserve(&self, hosts: &HostSet, wanted: u64, now: Time) -> Reservation {
         let free = hosts.common(&self.with_room).map(|it| u64::from(self.free[it.0 as usize].0));
         let (mut at, mut cores) = (now, free.sum::<u64>());
-        for (due, mark) in &self.by_due {
+        let borrowed =
+            self.borrowers.iter().map(|mark| cores_on(self.placeholders[mark].shares(), hosts));
+        cores += borrowed.sum::<u64>();
+        for (due, mark) in self.by_due.iter().filter(|(_, mark)| !self.borrowers.contains(mark)) {
             if cores >= wanted && *due > at {
                 break;
             }

@@ -1,12 +1,15 @@
 //! The simulation's state, and the events that it waits for.
 
+use std::collections::BTreeMap;
+
 use topcluster_control::{Adopt, Command, Config, Control, LinkId};
 use topcluster_engine::{AllocationId, HostId, SchedulerCall, Time};
-use topcluster_model::NodeId;
+use topcluster_model::{JobId, NodeId, SaveId};
 use topcluster_protocol::adoption::Answer;
 use topcluster_protocol::host::HostToMaster;
 
 use crate::agenda::Agenda;
+use crate::host::Stored;
 use crate::scheduler::Scheduler;
 use crate::{Host, Order, Placeholder, Store};
 
@@ -17,6 +20,8 @@ pub struct Simulation<B> {
     pub hosts: Vec<Host>,
     /// Absent if the master stores nothing.
     pub store: Option<Store>,
+    /// The saves of resumable jobs, with each VM's rank.
+    pub storage: BTreeMap<(JobId, SaveId, u32), Stored>,
     pub(crate) control: Control,
     pub(crate) config: Config,
     pub(crate) agenda: Agenda<Event>,
@@ -57,6 +62,7 @@ pub(crate) enum Event {
     /// The node's work with this number is due.
     Due(HostId, NodeId, u64),
     KeeperExits(HostId, AllocationId),
+    SaveDue(HostId, NodeId),
 }
 
 impl<B> Simulation<B> {

@@ -1,16 +1,12 @@
 //! Carries out the master's orders about an image, inside the allocation of the job that needs it.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use nix::sched::{sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::UnixStream;
-use tokio::process::Command;
 use tokio::task::{JoinError, spawn_blocking};
 use topcluster_machine::{AccountError, FileError, unprivileged_account};
 use topcluster_model::ImageKey;
@@ -23,6 +19,7 @@ use topcluster_relay::{ImageProgress, JobCgroups, OwnImages};
 use super::cache::Cache;
 use super::copying;
 use super::worker::{Order, WORKER_COMMAND};
+use crate::worker::Worker;
 
 pub(crate) struct Provider {
     cache: Cache,
@@ -107,36 +104,21 @@ async fn run_worker(
         variables: variables.into_iter().filter(wanted).collect(),
         is_restricted,
     };
-    let (mut link, theirs) = UnixStream::pair()?;
-    let theirs = theirs.into_std()?;
-    theirs.set_nonblocking(false)?;
-    // The path of this program may lead to a later release by now.
-    let mut child = Command::new("/proc/self/exe")
-        .arg0("topcluster-host")
-        .arg(WORKER_COMMAND)
-        .env_clear()
-        .current_dir("/")
-        .stdin(OwnedFd::from(theirs))
-        .stdout(disk)
-        .kill_on_drop(true)
-        .spawn()?;
-    // The worker does nothing until it has its order, so it can still be confined.
-    let pid = Pid::from_raw(child.id().unwrap_or_default().cast_signed());
+    let mut worker = Worker::start(WORKER_COMMAND, disk)?;
+    let pid = worker.pid();
     let cgroups = JobCgroups::of(keeper)?;
     cgroups.admit(pid)?;
     if let Some(Ok(cpus)) = keeper.map(sched_getaffinity) {
         let _ = sched_setaffinity(pid, &cpus);
     }
-    link.write_all(&[serde_json::to_vec(&order).map_err(io::Error::from)?, vec![b'\n']].concat())
-        .await?;
-    let mut reports = BufReader::new(link).lines();
-    while let Some(line) = reports.next_line().await? {
-        match serde_json::from_str(&line).map_err(io::Error::from)? {
-            ImageReport::Progress(line) => progress.tell(line).await,
-            outcome => return Ok(outcome),
+    worker.tell(&order).await?;
+    let status = loop {
+        match worker.hear().await? {
+            Ok(ImageReport::Progress(line)) => progress.tell(line).await,
+            Ok(outcome) => return Ok(outcome),
+            Err(status) => break status,
         }
-    }
-    let status = child.wait().await?;
+    };
     Err(match cgroups.ran_out_of_memory() {
         true => ProviderError::OutOfMemory,
         false => ProviderError::WorkerEnded(status),

@@ -1,14 +1,9 @@
-//! The process that reads a user's image, as that user.
-//!
-//! It starts as root, with the disk as its standard output, and changes its user before it reads
-//! anything but its order. The owner can then neither trace it nor get the disk.
+//! The worker that reads a user's image, and writes the disk to its standard output.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, Write};
+use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
 use topcluster_convert::{Access, ConvertError};
@@ -16,9 +11,10 @@ use topcluster_protocol::guest::Account;
 use topcluster_protocol::node::Failure;
 use topcluster_protocol::own_image::{ImageReport, ImageTask};
 
+use crate::worker::{self, Agent};
+
 pub(crate) const WORKER_COMMAND: &str = "convert";
 
-/// Comes as a line of JSON on standard input, on which each report goes back likewise.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Order {
     pub(super) owner: Account,
@@ -27,37 +23,17 @@ pub(super) struct Order {
     pub(super) is_restricted: bool,
 }
 
-pub(crate) fn work() -> ExitCode {
-    match serve() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("topcluster-host: cannot convert an image: {error}");
-            ExitCode::FAILURE
-        }
-    }
-}
-
-fn serve() -> io::Result<()> {
-    let mut line = String::new();
-    io::stdin().lock().read_line(&mut line)?;
-    let Order { owner, task, variables, is_restricted } = serde_json::from_str(&line)?;
-    let mut agent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+pub(crate) fn work(mut agent: Agent) -> io::Result<()> {
+    let Order { owner, task, variables, is_restricted } = agent.hear()?;
     let disk = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    // A credential helper is the owner's program, and must inherit none of these.
-    let nothing = File::options().read(true).write(true).open("/dev/null")?;
-    nix::unistd::dup2_stdin(&nothing).and(nix::unistd::dup2_stdout(&nothing))?;
-    owner.assume()?;
-    nix::unistd::dup2_stderr(&nothing)?;
-    let mut tell = |report: ImageReport| {
-        agent.write_all(&[serde_json::to_vec(&report)?, vec![b'\n']].concat())
-    };
+    worker::turn_into(&owner)?;
     let access = Access { home: owner.home, variables, is_restricted };
-    let mut progress = |line: &str| drop(tell(ImageReport::Progress(line.into())));
+    let mut progress = |line: &str| drop(agent.tell(&ImageReport::Progress(line.into())));
     let outcome =
         carry_out(task, &owner.name, &access, &disk, &mut progress).unwrap_or_else(|error| {
             ImageReport::Failed(Failure { reason: error.to_string(), site_fault: error.may_pass() })
         });
-    tell(outcome)
+    agent.tell(&outcome)
 }
 
 fn carry_out(

@@ -10,13 +10,14 @@ use nix::unistd::Pid;
 use tokio::time::{Instant, sleep};
 use topcluster_machine::{FileError, OnFile};
 use topcluster_model::{VmLoss, VmUsage};
-use topcluster_protocol::guest::{Account, HostToGuest, Shares};
+use topcluster_protocol::guest::{HostToGuest, Shares};
 use topcluster_relay::{JobCgroups, VmEvents};
 
 use super::error::VmError;
 use super::guest::random;
-use super::record::{Confinement, Phase, Tenancy};
+use super::record::{Confinement, Phase, Saves, Tenancy};
 use super::state::Vm;
+use crate::checkpoints::CheckpointError;
 use crate::file_server::FileServer;
 use crate::process::{Process, offset_in};
 
@@ -28,17 +29,21 @@ const LOAD_INTERVAL: Duration = Duration::from_millis(5);
 const KILL_SKEW: Duration = Duration::from_millis(300);
 
 impl Vm {
-    pub(super) fn begin_tenancy(
+    pub(super) async fn begin_tenancy(
         &mut self,
-        owner: &Account,
+        Tenancy { order, owner }: &Tenancy,
         keeper: Option<Pid>,
     ) -> Result<(), VmError> {
         self.record.confinement.keeper = keeper.and_then(|pid| Process::find(pid.as_raw()));
         self.record.confinement.cgroups = JobCgroups::of(keeper).map_err(VmError::Cgroups)?;
         let (host, address) = (&self.host, self.record.address);
         let token = hex::encode(random::<32>()?);
-        let server = FileServer::start(&host.config, &host.node_agent, address, owner, token);
-        self.record.confinement.file_server = server.map_err(VmError::FileServer)?;
+        let server =
+            FileServer::start(&host.config, &host.node_agent, address, owner, token, order).await;
+        self.record.confinement.file_server = server.map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => CheckpointError::Storage(error.to_string()).into(),
+            _ => VmError::FileServer(error),
+        })?;
         Ok(())
     }
 
@@ -50,6 +55,7 @@ impl Vm {
         let _ = fs::remove_file(self.instance.dir.router_settings());
         let qemu = self.record.confinement.qemu;
         qemu.inspect(|qemu| qemu.forget_peak_memory());
+        self.record.saves = Saves::default();
         let earlier_cpu_seconds = qemu.and_then(Process::cpu_seconds).unwrap_or(0.0);
         self.record.confinement =
             Confinement { qemu, earlier_cpu_seconds, ..Confinement::default() };
@@ -104,7 +110,7 @@ impl Vm {
         Ok(self.instance.dir.store(&self.record)?)
     }
 
-    fn qemu(&self) -> Result<Option<Process>, FileError> {
+    pub(super) fn qemu(&self) -> Result<Option<Process>, FileError> {
         let file = Path::new(PID_FILES).join(format!("{}.pid", self.record.name));
         let pid = fs::read_to_string(&file)
             .and_then(|pid| pid.trim().parse().map_err(|_| io::ErrorKind::InvalidData.into()));
@@ -138,14 +144,18 @@ impl Vm {
     }
 
     pub(super) async fn run_confined(&mut self, tenancy: &Tenancy) -> Result<(), VmError> {
+        self.confine(tenancy).await?;
+        Ok(self.instance.domain.resume().await?)
+    }
+
+    pub(super) async fn confine(&mut self, tenancy: &Tenancy) -> Result<(), VmError> {
         self.instance.guest().await?;
         self.connect_network(tenancy).await?;
         let cgroups = &self.record.confinement.cgroups;
         for pid in self.processes().filter_map(Process::pid) {
             cgroups.admit(pid).map_err(VmError::Cgroups)?;
         }
-        self.pin()?;
-        Ok(self.instance.domain.resume().await?)
+        self.pin()
     }
 
     /// This bypasses libvirt, whose cgroups QEMU has left.

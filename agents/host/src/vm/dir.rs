@@ -55,6 +55,10 @@ impl VmDir {
         self.0.join("console.log")
     }
 
+    pub(super) fn pipe(&self) -> PathBuf {
+        self.0.join("memory.pipe")
+    }
+
     pub(super) fn memory(&self) -> PathBuf {
         self.0.join("memory")
     }
@@ -63,10 +67,14 @@ impl VmDir {
         self.0.join("vm.json")
     }
 
-    pub(super) async fn create(&self, base: &Path, agent_disk: &Path) -> Result<(), VmError> {
+    /// Makes all but the VM's own disk.
+    pub(super) fn create(&self, agent_disk: &Path) -> Result<(), FileError> {
         files::make_passable_dir(&self.0)?;
         fs::hard_link(agent_disk, self.agent_disk()).on("link to", agent_disk)?;
-        super::key_disk::blank(&self.key_disk())?;
+        super::key_disk::blank(&self.key_disk()).map(drop)
+    }
+
+    pub(super) async fn create_disk(&self, base: &Path) -> Result<(), VmError> {
         // qemu-img keeps the mode of a file that exists.
         files::private_file().open(self.disk()).on("create", &self.disk())?;
         let mut command = tokio::process::Command::new("qemu-img");

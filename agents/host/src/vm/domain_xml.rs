@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 
 use quick_xml::escape::escape;
-use topcluster_model::{RunMode, VmId};
+use topcluster_model::{Hardware, RunMode, VmId};
 use topcluster_protocol::guest::{
     AGENT_DISK_SERIAL, Boot, Firmware, ImageManifest, KEY_DISK_SERIAL, OWN_IMAGE_SERIAL, PORT_NAME,
 };
@@ -13,6 +13,7 @@ use topcluster_protocol::host::Accelerator;
 use super::dir::VmDir;
 use super::tsc;
 use crate::addresses::{mac_of, private_mac, private_tap, tap_of};
+use crate::hardware;
 use crate::libvirt::METADATA_NAMESPACE;
 
 /// x86-64-v2, which EL9 needs. The Intel models of that level would make guests isolate page
@@ -42,20 +43,23 @@ pub(super) struct DomainSpec<'a> {
     /// Absent in a probe boot.
     pub(super) interface: Option<Interface<'a>>,
     pub(super) has_own_image: bool,
+    /// Without it, the VM has all that this host's CPU and QEMU can do.
+    pub(super) hardware: Option<&'a Hardware>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Interface<'a> {
     Bridged(&'a str, Ipv4Addr),
-    Routed(VmId),
+    Routed { vm: VmId, booted_as: VmId },
 }
 
 impl DomainSpec<'_> {
     pub(super) fn xml(&self) -> String {
         let Self { cores, memory_mib, image, dir, .. } = self;
-        let (kind, features, cpu) = match self.accelerator {
-            Accelerator::Kvm => ("kvm", "", "<cpu mode='host-passthrough'/>"),
-            Accelerator::Tcg => ("qemu", TRANSLATION_CACHE, EMULATED_CPU),
+        let (kind, features, cpu) = match (self.accelerator, self.hardware) {
+            (Accelerator::Kvm, None) => ("kvm", "", "<cpu mode='host-passthrough'/>".into()),
+            (Accelerator::Kvm, Some(named)) => ("kvm", "", named_cpu(hardware::model(named))),
+            (Accelerator::Tcg, _) => ("qemu", TRANSLATION_CACHE, EMULATED_CPU.into()),
         };
         let (os, video) = boot_elements(self);
         let own_image =
@@ -120,15 +124,22 @@ impl DomainSpec<'_> {
     }
 }
 
+/// libvirt's own check refuses models that QEMU has reported as usable.
+fn named_cpu(model: &str) -> String {
+    let model = format!("<model fallback='forbid'>{}</model>", escape(model));
+    format!("<cpu mode='custom' match='exact' check='none'>{model}</cpu>")
+}
+
 /// Some images' GRUB does not start without a screen.
 const VIDEO: &str = "<video><model type='vga'/></video>";
 
 fn boot_elements(spec: &DomainSpec) -> (String, &'static str) {
     let &DomainSpec { image: ImageManifest { boot, .. }, accelerator, dir, .. } = spec;
-    let machine = |name| format!("<type arch='x86_64' machine='{name}'>hvm</type>");
+    let machine = |name: &str| format!("<type arch='x86_64' machine='{}'>hvm</type>", escape(name));
+    let (pc, q35) = spec.hardware.map_or(("pc", "q35"), |it| (&it.pc, &it.q35));
     match boot {
         Boot::Kernel { kernel, initrd, command_line } => {
-            let (pc, kernel, initrd) = (machine("pc"), quoted(kernel), quoted(initrd));
+            let (pc, kernel, initrd) = (machine(pc), quoted(kernel), quoted(initrd));
             // KVM tells a guest its counter's rate. An emulated one would measure it, and on a busy
             // host get a clock that runs several times too fast.
             let rate = match accelerator {
@@ -143,10 +154,10 @@ fn boot_elements(spec: &DomainSpec) -> (String, &'static str) {
             );
             (os, "")
         }
-        Boot::Disk { firmware: Firmware::Bios } => (format!("<os>{}</os>", machine("pc")), VIDEO),
+        Boot::Disk { firmware: Firmware::Bios } => (format!("<os>{}</os>", machine(pc)), VIDEO),
         // Some distributions build OVMF for Q35 only.
         Boot::Disk { firmware: Firmware::Uefi } => {
-            let (q35, variables) = (machine("q35"), quoted(&dir.firmware_variables()));
+            let (q35, variables) = (machine(q35), quoted(&dir.firmware_variables()));
             let unsigned = "<firmware><feature name='secure-boot' enabled='no'/></firmware>";
             (format!("<os firmware='efi'>{q35}{unsigned}<nvram>{variables}</nvram></os>"), VIDEO)
         }
@@ -172,7 +183,9 @@ fn interface(interface: Interface) -> String {
             let source = format!("<source bridge='{}'/>", escape(bridge));
             ("bridge", source, mac_of(address), tap_of(address))
         }
-        Interface::Routed(vm) => ("ethernet", String::new(), private_mac(vm), private_tap(vm)),
+        Interface::Routed { vm, booted_as } => {
+            ("ethernet", String::new(), private_mac(booted_as), private_tap(vm))
+        }
     };
     format!(
         "<interface type='{kind}'>
@@ -224,6 +237,7 @@ mod tests {
             dir: &VmDir::at(text.into()),
             interface: Some(Interface::Bridged(text, Ipv4Addr::new(10, 77, 1, 10))),
             has_own_image: true,
+            hardware: None,
         };
         let xml = domain.xml();
         assert!(xml.contains("52:54:0a:4d:01:0a"));

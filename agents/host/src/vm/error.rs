@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use topcluster_machine::FileError;
 
+use crate::checkpoints::CheckpointError;
 use crate::libvirt::LibvirtError;
 use crate::router::RouterError;
 use crate::tc::TcError;
@@ -26,6 +27,14 @@ pub(crate) enum VmError {
     Restarted,
     #[error("its job was root in it, so it cannot be pooled")]
     Rooted,
+    #[error("this host cannot run its CPU model or machine type")]
+    OtherHardware,
+    #[error("its host's agent was restarted")]
+    Interrupted,
+    #[error("{0}")]
+    NotFrozen(String),
+    #[error(transparent)]
+    Checkpoint(#[from] CheckpointError),
     #[error("its QEMU ended")]
     Stopped,
     #[error("its agent failed: {0}")]

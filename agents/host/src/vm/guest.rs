@@ -1,14 +1,13 @@
 //! The link to a guest's agent. Nothing that comes over it is trusted.
 
-use std::time::{Duration, SystemTime};
-
 use futures_util::stream::SplitStream;
 use futures_util::{SinkExt, StreamExt};
+use std::time::{Duration, SystemTime};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
-use topcluster_model::VmUsage;
+use tokio::time::{Instant, timeout, timeout_at};
+use topcluster_model::{SaveId, VmUsage};
 use topcluster_protocol::guest::{Binding, GuestToHost, HostToGuest, Network, Tenant};
 use topcluster_protocol::{Link, from_a_job, serial_link};
 
@@ -84,6 +83,25 @@ impl Guest {
                     GuestToHost::Booted => break,
                     _ => {}
                 }
+            }
+        }
+    }
+
+    /// Gives the digest of what the file server has saved. The guest repeats the calls that are lost here.
+    pub(super) async fn freeze(
+        &mut self,
+        save: SaveId,
+        grace: Duration,
+    ) -> Result<Option<String>, VmError> {
+        self.send(HostToGuest::Freeze(save)).await?;
+        let printable = |text: String| console::printable(&text, REASON_CHARACTERS);
+        loop {
+            if let GuestToHost::Frozen(files) =
+                timeout(grace, self.next()).await.map_err(|_| VmError::HeartbeatLost)??
+            {
+                return files
+                    .map(|it| it.map(printable))
+                    .map_err(|it| VmError::NotFrozen(printable(it)));
             }
         }
     }

@@ -93,10 +93,12 @@ pub(crate) async fn probe(
         dir: &dir,
         interface: None,
         has_own_image: false,
+        hardware: None,
     };
     let mut instance = Instance::new(host, dir.clone(), &uuid);
     let result = async {
-        dir.create(&image.disk, &agent_disk.path).await?;
+        dir.create(&agent_disk.path)?;
+        dir.create_disk(&image.disk).await?;
         instance.domain.create(domain.xml(), true).await?;
         instance.guest().await?;
         instance.domain.resume().await?;

@@ -7,6 +7,7 @@
 //!                               +--- Obtain: resume, bind --+------- restore -----+
 //! ```
 //!
+//! While it is bound, a resumable job's VM also goes through the stages of the `saving` module.
 //! `Destroy` or any failure, in or between these phases, removes the VM.
 
 use std::convert::Infallible;
@@ -18,6 +19,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 use topcluster_machine::{FileError, OnFile};
 use topcluster_model::{NodeId, Tier, VmId, VmLoss};
+use topcluster_protocol::allocation::Signalling;
 use topcluster_protocol::guest::{GuestToHost, HostToGuest, Tenant};
 use topcluster_protocol::host::VmOrder;
 use topcluster_protocol::node::NodeOrder;
@@ -27,9 +29,10 @@ use topcluster_relay::{VmCommand, VmEvent, VmEvents, VmPort};
 use super::confinement::CHECK_INTERVAL;
 use super::dir::VmDir;
 use super::error::VmError;
-use super::record::{Confinement, Phase, Tenancy};
+use super::record::{Confinement, Phase, Stage, Tenancy};
 use super::state::Vm;
 use super::{console, failed, key_disk, known_hosts};
+use crate::checkpoints::CheckpointError;
 use crate::hypervisor::Hypervisor;
 
 const FAILED_CONSOLES_KEPT: usize = 100;
@@ -69,6 +72,7 @@ pub(crate) async fn drive(host: Arc<Hypervisor>, id: VmId, mut vm: Option<Vm>, p
     events.gone(end.unwrap_or_else(|error| match error {
         VmError::BootTimedOut => VmLoss::BootTimedOut,
         VmError::HeartbeatLost => VmLoss::HeartbeatLost,
+        VmError::Checkpoint(CheckpointError::Storage(reason)) => VmLoss::BadCheckpoint(reason),
         error => VmLoss::Failed(format!("{error}{console}")),
     }));
 }
@@ -89,9 +93,15 @@ async fn run(
             }
         },
     };
+    let mut first_order = None;
     loop {
         match vm.record.phase.clone() {
-            Phase::Bound(tenancy) => vm.serve(&tenancy, commands, events).await?,
+            Phase::Bound(tenancy) if vm.record.saves.is_still() => {
+                first_order = vm.stand_still(&tenancy, commands, events).await?;
+            }
+            Phase::Bound(tenancy) => {
+                vm.serve(&tenancy, first_order.take(), commands, events).await?
+            }
             Phase::Paused | Phase::Saved => vm.wait_in_pool(commands, events).await?,
         }
     }
@@ -105,6 +115,16 @@ async fn next(commands: &mut Receiver<VmCommand>) -> VmCommand {
     }
 }
 
+async fn first_or_next(
+    first: &mut Option<NodeOrder>,
+    commands: &mut Receiver<VmCommand>,
+) -> VmCommand {
+    match first.take() {
+        Some(order) => VmCommand::Order(order),
+        None => next(commands).await,
+    }
+}
+
 async fn look_up_owner(order: VmOrder) -> Result<Tenancy, VmError> {
     let name = order.owner.clone();
     let owner = spawn_blocking(move || topcluster_machine::unprivileged_account(&name)).await??;
@@ -114,7 +134,22 @@ async fn look_up_owner(order: VmOrder) -> Result<Tenancy, VmError> {
 impl Vm {
     async fn take_over(&mut self, events: &VmEvents) -> Result<(), VmError> {
         let Phase::Bound(tenancy) = self.record.phase.clone() else { return Ok(()) };
-        self.bring_up(&tenancy, events, async |vm| vm.follow_keeper().await.map(drop)).await?;
+        match self.record.saves.stage.clone() {
+            Stage::Loading => return Err(VmError::Interrupted),
+            Stage::Saving => {
+                return self.conclude_save(Err(VmError::Interrupted), &tenancy, events).await;
+            }
+            Stage::Tried(report) if report.outcome.is_ok() => {
+                events.send(VmEvent::Saved(report)).await
+            }
+            Stage::Loaded => {}
+            Stage::Open | Stage::Tried(_) => {
+                // The last agent may have ended as it was about to let the guest run on.
+                self.record.confinement.is_suspended |= tenancy.order.resumable.is_some();
+                self.bring_up(&tenancy, events, async |vm| vm.follow_keeper().await.map(drop))
+                    .await?;
+            }
+        }
         events.send(VmEvent::Relinked).await;
         Ok(())
     }
@@ -139,7 +174,7 @@ impl Vm {
         Ok(())
     }
 
-    fn readiness(&self, node: NodeId) -> VmEvent {
+    pub(super) fn readiness(&self, node: NodeId) -> VmEvent {
         let address = self.record.address.unwrap_or(router::address_of(node.rank));
         VmEvent::Ready {
             node,
@@ -151,6 +186,7 @@ impl Vm {
     async fn serve(
         &mut self,
         tenancy @ Tenancy { order, .. }: &Tenancy,
+        mut first_order: Option<NodeOrder>,
         commands: &mut Receiver<VmCommand>,
         events: &VmEvents,
     ) -> Result<(), VmError> {
@@ -159,6 +195,9 @@ impl Vm {
         let (mut heard, mut unsent, mut has_filled) = (Instant::now(), None, false);
         let (mut checks, mut usage_reports) = (ticks(CHECK_INTERVAL), ticks(USAGE_INTERVAL));
         let tier = loop {
+            if self.is_due() && first_order.is_none() && unsent.is_none() {
+                return self.save(tenancy, events).await;
+            }
             let time_left = order.heartbeat_grace.saturating_sub(heard.elapsed());
             let guest = self.instance.guest().await?;
             tokio::select! {
@@ -167,7 +206,11 @@ impl Vm {
                         room.send(HostToGuest::Order(order));
                     }
                 }
-                command = next(commands), if unsent.is_none() => match command {
+                command = first_or_next(&mut first_order, commands), if unsent.is_none() => match command {
+                    VmCommand::Plan(plan) => self.follow_plan(plan, tenancy, events).await?,
+                    VmCommand::Order(NodeOrder::Signal(Signalling::Save(cause))) => {
+                        self.record.saves.alarm.get_or_insert(cause);
+                    }
                     VmCommand::Order(mut order) => {
                         match &mut order {
                             NodeOrder::Join(it) => key_disk::load(&self.instance.dir.key_disk(), it)?,
@@ -226,11 +269,11 @@ impl Vm {
             }
         };
         match command {
-            VmCommand::Order(_) => {}
+            VmCommand::Order(_) | VmCommand::Plan(_) => {}
             VmCommand::Shelve(tier) => self.shelve(tier, None, events).await?,
             VmCommand::Obtain { order, keeper } => {
                 let tenancy = look_up_owner(*order).await?;
-                self.begin_tenancy(&tenancy.owner, keeper)?;
+                self.begin_tenancy(&tenancy, keeper).await?;
                 // This comes first, so that the next agent never restores memory older than the
                 // disk.
                 self.enter(Phase::Bound(Box::new(tenancy.clone())))?;

@@ -12,8 +12,10 @@ mod instance;
 mod key_disk;
 mod known_hosts;
 mod lifecycle;
+mod loading;
 mod network;
 mod record;
+mod saving;
 mod state;
 mod tsc;
 

@@ -52,7 +52,7 @@ impl Vm {
         let settings = RouterSettings {
             owner: owner.clone(),
             rank: order.node.rank,
-            guest_mac: private_mac(self.record.id),
+            guest_mac: private_mac(self.record.booted_as()),
             secret: order.secret.clone(),
             name_servers: self.host.config.name_servers(),
             destinations: listed.map(|listed| listed.into_iter().chain(files).collect()),

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::VmId;
+use topcluster_model::{SaveCause, SaveReport, VmId};
 use topcluster_protocol::guest::Account;
 use topcluster_protocol::host::VmOrder;
 use topcluster_relay::JobCgroups;
@@ -27,6 +29,11 @@ pub(super) struct Record {
     pub(super) phase: Phase,
     #[serde(default)]
     pub(super) confinement: Confinement,
+    /// The read-only disks on which it rests.
+    #[serde(default)]
+    pub(super) images: Vec<PathBuf>,
+    #[serde(default)]
+    pub(super) saves: Saves,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +52,44 @@ pub(super) struct Tenancy {
 
 impl Record {
     pub(super) const FORMAT: u32 = 1;
+
+    /// The VM whose MAC address the guest has.
+    pub(super) fn booted_as(&self) -> VmId {
+        let Phase::Bound(tenancy) = &self.phase else { return self.id };
+        tenancy.order.origin().map_or(self.id, |origin| origin.vm.booted_as)
+    }
+}
+
+/// How far a resumable job's VM is with being saved. The `saving` module shows the stages.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Saves {
+    /// Absent until the master has sent a plan, before which there is nothing worth saving.
+    pub(super) round: Option<u32>,
+    pub(super) due: Option<SystemTime>,
+    /// The scheduler is about to end the allocation, so every round is due at once.
+    pub(super) alarm: Option<SaveCause>,
+    pub(super) stage: Stage,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Stage {
+    Loading,
+    Loaded,
+    #[default]
+    Open,
+    Saving,
+    Tried(Box<SaveReport>),
+}
+
+impl Saves {
+    /// Whether the guest is paused, and its memory is the same as a checkpoint's.
+    pub(super) fn is_still(&self) -> bool {
+        match &self.stage {
+            Stage::Tried(report) => report.outcome.is_ok(),
+            stage => *stage == Stage::Loaded,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -7,14 +7,14 @@ use std::process::Command;
 use std::time::Duration;
 
 use tokio::time::timeout;
-use topcluster_model::{Exit, PUBLISH_VARIABLE, SAVE_IMAGE_VARIABLE};
+use topcluster_model::Exit;
 use topcluster_protocol::guest::AGENT_PATH;
 use topcluster_protocol::staging::GuestEntrance;
 
 use super::error::ExecError;
-use super::job::{Job, spooled_script, variable};
+use super::job::{Job, is_for_script, spooled_script, stream_files, variable};
 use super::nodes::{KEEPER_VARIABLE, Stay};
-use super::options::Exec;
+use super::options::{Exec, OWN_VARIABLES};
 use crate::additions::Additions;
 use crate::error::{Doing, tell};
 use crate::relayed_signals::RelayedSignals;
@@ -29,7 +29,7 @@ const EXPLANATION_TIME: Duration = Duration::from_secs(30);
 fn own_environment() -> Environment {
     let is_option = |name: &std::ffi::OsStr| {
         name.to_string_lossy().contains("SPANK_OPTION_topcluster")
-            || [SAVE_IMAGE_VARIABLE, PUBLISH_VARIABLE].iter().any(|it| name == *it)
+            || OWN_VARIABLES.iter().any(|it| name == *it)
     };
     std::env::vars_os().filter(|(name, _)| !is_option(name)).collect()
 }
@@ -99,7 +99,9 @@ pub(super) async fn in_guest(
     let read = |index: usize| std::fs::read(&options.words[index]).map(|text| (index, text.into()));
     let script =
         spooled_script(&options.words).map(read).transpose().doing("read the job's script")?;
-    let run = Run { words: options.words.clone(), caller: Some(caller), script, ..Run::default() };
+    let files = job.claim.resumable.as_ref().map(|_| stream_files());
+    let run =
+        Run { words: options.words.clone(), caller: Some(caller), script, files, ..Run::default() };
     let mut published = Published::default();
     if variable("SLURM_LOCALID").is_none_or(|id| id == "0") {
         published.add(guest.clone(), &options.published())?;
@@ -137,15 +139,18 @@ async fn call(
     stay: &mut Stay,
     has_input: bool,
 ) -> Result<Exit, ExecError> {
-    let attachment = Attachment {
-        passes_input: has_input,
-        passes_terminal: has_input,
-        signals: Some(signals()?),
-    };
+    let (signals, is_lasting) = (signals()?, run.files.is_some());
     let call = async {
         let connection =
             remote::connect(guest.address, &Key::new(&guest.secret), guest.rank).await?;
-        remote::call(Session::new(connection), run, attachment).await.ok_or(ExecError::Stopped)
+        let session = Session::new(connection);
+        let exit = if is_lasting {
+            remote::call_lasting(session, run, signals, is_for_script).await
+        } else {
+            let (passes_input, passes_terminal, signals) = (has_input, has_input, Some(signals));
+            remote::call(session, run, Attachment { passes_input, passes_terminal, signals }).await
+        };
+        exit.ok_or(ExecError::Stopped)
     };
     // A VM that is killed closes no connection.
     let outcome = tokio::select! {
@@ -155,6 +160,8 @@ async fn call(
     };
     match outcome {
         Ok(exit) => Ok(exit),
+        // Its VM may have been saved, and the job must not end before Slurm has requeued it.
+        Err(ExecError::Stopped) if is_lasting => Err(stay.cut_short().await),
         Err(error) => Err(timeout(EXPLANATION_TIME, stay.cut_short()).await.unwrap_or(error)),
     }
 }

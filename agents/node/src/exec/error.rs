@@ -31,6 +31,12 @@ pub(crate) enum ExecError {
     Unsaved(#[from] SavesNothing),
     #[error("cannot save the image in {}: it is no directory that you can write to", .0.display())]
     NoPlaceForImage(PathBuf),
+    #[error(
+        "only a whole batch script of Slurm's can be resumed: give --resumable to sbatch, on the script's first line, or to `topcluster submit`"
+    )]
+    NoScript,
+    #[error(transparent)]
+    NotResumable(#[from] topcluster_model::NotResumable),
     #[error("name a command to run")]
     NoCommand,
     #[error("no nodes within {}: {cause}", humantime::format_duration(*.waited))]
@@ -76,6 +82,7 @@ impl ExecError {
         match self {
             Self::NoJob | Self::FirstLine(_) | Self::Refused(_) | Self::OtherSoftware { .. } => 2,
             Self::Unsaved(_) | Self::NoPlaceForImage(_) | Self::NoCommand => 2,
+            Self::NoScript | Self::NotResumable(_) => 2,
             _ if self.is_sites_fault() => TRY_AGAIN,
             _ => 1,
         }

@@ -9,8 +9,8 @@ use clap::parser::ValueSource;
 use clap::{Args, Command, FromArgMatches};
 use topcluster_model::setup::ENTRYPOINT_COMMAND;
 use topcluster_model::{
-    BadImageSource, ImageSource, PUBLISH_VARIABLE, SAVE_IMAGE_VARIABLE, SavesNothing, Software,
-    published_ports,
+    BadImageSource, ImageSource, NotResumable, PUBLISH_VARIABLE, RESUMABLE_VARIABLE, Resumability,
+    SAVE_IMAGE_VARIABLE, SavesNothing, Software, TOTAL_TIME_VARIABLE, clock, published_ports,
 };
 use topcluster_protocol::adoption::DEFAULT_HOST_SOCKET;
 
@@ -20,6 +20,10 @@ use crate::interpreter;
 // Under these names, clap takes each for one value.
 type MaybeImage = Option<ImageSource>;
 type Ports = Vec<u16>;
+
+/// These apply to one command, so neither its steps nor the jobs that it submits inherit them.
+pub(super) const OWN_VARIABLES: [&str; 4] =
+    [SAVE_IMAGE_VARIABLE, PUBLISH_VARIABLE, RESUMABLE_VARIABLE, TOTAL_TIME_VARIABLE];
 
 /// An empty value takes back an inherited image.
 fn image(text: &str) -> Result<MaybeImage, BadImageSource> {
@@ -44,6 +48,14 @@ pub struct Exec {
     /// Serve this port of the VM on its host while the command runs; may be repeated
     #[arg(long, env = PUBLISH_VARIABLE, value_parser = published_ports, value_name = "PORT,...")]
     publish: Vec<Ports>,
+    /// Save the job before its allocation ends, and resume it in the next [default: $TOPCLUSTER_RESUMABLE]
+    #[arg(long)]
+    resumable: bool,
+    /// The most that a resumable job may run in all, written as for sbatch's --time
+    #[arg(long, env = TOTAL_TIME_VARIABLE, value_parser = clock::total_time, value_name = "TIME")]
+    total_time: Option<Duration>,
+    #[arg(long, env = RESUMABLE_VARIABLE, hide = true)]
+    default_resumable: Option<String>,
     // These count only if neither `os` nor `image` is given.
     #[arg(long, env = Software::OS_VARIABLE, hide = true)]
     default_os: Option<String>,
@@ -81,8 +93,14 @@ impl Exec {
             given => given,
         };
         let software = Software::new(os.as_deref(), self.app.iter().map(String::as_str));
-        let root = self.root || self.default_root.as_deref().is_some_and(Software::means_root);
+        let root = self.root || self.default_root.as_deref().is_some_and(Software::means_yes);
         Software { root, ..software.with_image(image.clone().flatten()) }
+    }
+
+    pub(super) fn resumable(&self) -> Result<Option<Resumability>, NotResumable> {
+        let is_asked =
+            self.resumable || self.default_resumable.as_deref().is_some_and(Software::means_yes);
+        Resumability::of(is_asked, self.total_time)
     }
 
     pub(super) fn published(&self) -> Ports {
@@ -132,6 +150,8 @@ impl Exec {
             (self.os, self.image) = (line.os, line.image);
         }
         self.root |= line.root;
+        self.resumable |= line.resumable;
+        self.total_time = line.total_time.or(self.total_time);
         self.save_image = line.save_image.or(self.save_image);
         self.publish.extend(line.publish);
         self.app.extend(line.app);
@@ -143,7 +163,7 @@ impl Exec {
 
 /// Keeps the plug-in from taking a step of our own into a VM.
 pub(super) fn ask_for_nothing(command: &mut std::process::Command) {
-    for name in Software::VARIABLES.into_iter().chain([SAVE_IMAGE_VARIABLE, PUBLISH_VARIABLE]) {
+    for name in Software::VARIABLES.into_iter().chain(OWN_VARIABLES) {
         command.env_remove(name);
     }
 }

@@ -18,12 +18,12 @@ use crate::relayed_signals::end_like;
 use crate::visit::Entrance;
 
 pub(crate) async fn exec(options: Exec, agent: OwnCommand) -> Result<u8, Infallible> {
-    let Some(job) = Job::around(&options.words) else { return Ok(fail(&ExecError::NoJob)) };
-    Ok(match run(options, &job, &agent).await {
+    let Some(mut job) = Job::around(&options.words) else { return Ok(fail(&ExecError::NoJob)) };
+    Ok(match run(options, &mut job, &agent).await {
         Ok(exit) => end_like(exit),
         Err(error) => {
             let code = fail(&error);
-            if error.is_sites_fault() && job.requeue() {
+            if error.is_sites_fault() && job.requeue(matches!(error, ExecError::TimedOut { .. })) {
                 tell("the job is requeued");
             }
             code
@@ -36,11 +36,14 @@ fn fail(error: &ExecError) -> u8 {
     error.exit_code()
 }
 
-async fn run(options: Exec, job: &Job, agent: &OwnCommand) -> Result<Exit, ExecError> {
-    if job.is_elsewhere() {
+async fn run(options: Exec, job: &mut Job, agent: &OwnCommand) -> Result<Exit, ExecError> {
+    if job.is_elsewhere() && options.resumable()?.is_none() {
         return Err(go_to_first_host(&options, agent).into());
     }
     let options = options.with_first_line()?.completed()?;
+    if options.resumable()?.is_some_and(|asked| !job.make_resumable(asked)) {
+        return Err(ExecError::NoScript);
+    }
     let (mut stay, entrance) = nodes::obtain(&options, job, agent).await?;
     let exit = match &entrance {
         Entrance::Host(additions) => command::on_host(&options, job, additions, &stay).await?,
@@ -49,7 +52,10 @@ async fn run(options: Exec, job: &Job, agent: &OwnCommand) -> Result<Exit, ExecE
     match (stay.end(exit, &options, job).await, entrance) {
         // Releasing a VM ends what runs in it, so the exit is not the script's own.
         (Some(failure), Entrance::Guest(_)) => Err(failure.into()),
-        _ => Ok(exit),
+        _ => {
+            job.forbid_requeue();
+            Ok(exit)
+        }
     }
 }
 

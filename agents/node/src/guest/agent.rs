@@ -6,6 +6,8 @@
 //!    ^                    |
 //!    +------- Wipe -------+
 //! ```
+//!
+//! `Freeze` readies a bound guest for being saved. The next `Bind` thaws it, for whichever node.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -99,6 +101,10 @@ impl Guest {
                 let nonce = binding.nonce;
                 self.bind(*binding).await.map(|()| GuestToHost::Bound { nonce })
             }
+            HostToGuest::Freeze(save) => Ok(GuestToHost::Frozen(match &mut self.tenancy {
+                Some(tenancy) => tenancy.freeze(save).await.map_err(|error| error.to_string()),
+                None => Err(GuestError::JobEnding.to_string()),
+            })),
             HostToGuest::Wipe => self.wipe().await.map(|()| GuestToHost::Wiped),
         };
         self.host
@@ -106,7 +112,11 @@ impl Guest {
     }
 
     async fn bind(&mut self, binding: Binding) -> Result<(), GuestError> {
-        if let Some(tenancy) = &self.tenancy {
+        if let Some(tenancy) = &mut self.tenancy {
+            if let Some(tenant) = binding.tenant.as_ref().filter(|_| tenancy.is_frozen) {
+                machine::wake(&binding)?;
+                return tenancy.thaw(tenant);
+            }
             if binding.tenant.as_ref().is_some_and(|tenant| tenant.node == tenancy.node) {
                 return Ok(());
             }

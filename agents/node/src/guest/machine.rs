@@ -46,8 +46,7 @@ impl Machine {
     }
 
     pub(super) fn adopt(&mut self, binding: &Binding) -> Result<(), GuestError> {
-        set_clock(binding.now)?;
-        reseed(binding.seed).doing("reseed the random number generator")?;
+        wake(binding)?;
 
         let identity = Some((binding.hostname.clone(), binding.network.clone()));
         if self.identity != identity {
@@ -62,6 +61,12 @@ impl Machine {
         }
         Ok(())
     }
+}
+
+/// What a guest needs after any time in which it stood still.
+pub(super) fn wake(binding: &Binding) -> Result<(), GuestError> {
+    set_clock(binding.now)?;
+    Ok(reseed(binding.seed).doing("reseed the random number generator")?)
 }
 
 pub(super) fn set_clock(now: SystemTime) -> Result<(), GuestError> {

@@ -12,6 +12,7 @@ mod host;
 mod key_disk;
 mod machine;
 mod network;
+mod outside;
 mod overlay;
 mod port;
 mod tenancy;

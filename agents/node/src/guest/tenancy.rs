@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
 
 use tokio::net::UnixStream;
-use topcluster_model::NodeId;
+use topcluster_model::{NodeId, SaveId};
 use topcluster_protocol::allocation::Signalling;
 use topcluster_protocol::guest::{GuestToHost, Tenant};
 use topcluster_protocol::node::{
@@ -18,7 +18,7 @@ use super::disk::Disk;
 use super::error::GuestError;
 use super::host::Host;
 use super::worker::{self, Event, Worker, WorkerId, Workers};
-use super::{enrolment, etc, overlay, wipe};
+use super::{enrolment, etc, outside, overlay, wipe};
 use crate::error::{Cannot, Doing};
 use crate::own_command::OwnCommand;
 use crate::share::{Holder, Mounts, may_cover};
@@ -27,6 +27,7 @@ use crate::{own_image, stand_in};
 
 pub(super) struct Tenancy {
     pub(super) node: NodeId,
+    pub(super) is_frozen: bool,
     owner: Owner,
     mounts: Arc<Mutex<Mounts>>,
     /// The runner's open calls for directories, which it repeats until they are answered.
@@ -67,6 +68,8 @@ struct Run {
     finishing: bool,
     /// The scheduler is taking the allocation away, so the runner's end is not a failure.
     vacating: bool,
+    /// The guest has come from a checkpoint, and its runner has yet to hear where it is.
+    has_moved: bool,
 }
 
 impl Tenancy {
@@ -96,6 +99,7 @@ impl Tenancy {
         let lost = move |reason| to_host.send(GuestToHost::Failed { reason });
         Ok(Self {
             node: tenant.node,
+            is_frozen: false,
             mounts: Arc::new(
                 Mounts::of(
                     tenant.shares,
@@ -129,6 +133,32 @@ impl Tenancy {
             return Err(GuestError::AdminEntered);
         }
         if self.installs.worker.is_some() { Err(GuestError::InstallCutShort) } else { Ok(()) }
+    }
+
+    pub(super) async fn freeze(&mut self, save: SaveId) -> Result<Option<String>, GuestError> {
+        // A program that has been told to end must not be resumed.
+        if self.run.vacating || self.run.finishing {
+            return Err(GuestError::JobEnding);
+        }
+        self.is_frozen = true;
+        let mounts = self.mounts.clone();
+        let freeze = move || {
+            // The kernel zeroes the pages that it frees, and those take no room in a checkpoint.
+            let _ = std::fs::write("/proc/sys/vm/drop_caches", "1");
+            lock(&mounts).freeze(save)
+        };
+        Ok(tokio::task::spawn_blocking(freeze).await.doing("freeze the guest")??)
+    }
+
+    pub(super) fn thaw(&mut self, tenant: &Tenant) -> Result<(), GuestError> {
+        let has_moved = std::mem::replace(&mut self.node, tenant.node) != tenant.node;
+        if has_moved {
+            outside::reset_connections().doing("end the connections with the outside")?;
+            self.run.has_moved = true;
+        }
+        self.is_frozen = false;
+        lock(&self.mounts).thaw(tenant.shares.clone().filter(|_| has_moved));
+        Ok(())
     }
 
     pub(super) fn carry_out(&mut self, order: NodeOrder) {
@@ -352,6 +382,11 @@ impl Tenancy {
 
     fn launch(&mut self, launch: Box<Launch>) {
         if self.run.launched || self.run.finishing {
+            if let Some(runner) = &self.run.runner
+                && std::mem::take(&mut self.run.has_moved)
+            {
+                runner.send(NodeOrder::Launch(launch));
+            }
             if let Some(report) =
                 NodeReport::repeated(self.run.progress.clone(), self.run.finishing)
             {

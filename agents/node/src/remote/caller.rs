@@ -2,6 +2,7 @@
 //! terminal and signals.
 
 use std::io::{self, IsTerminal};
+use std::ops::ControlFlow;
 use std::os::fd::{AsFd, FromRawFd, RawFd};
 
 use nix::sys::stat::fstat;
@@ -75,6 +76,25 @@ pub(crate) async fn call(
     };
     session.flush().await;
     exit
+}
+
+/// Stands in for a command that has files of its own. It gets only the signals that `passes` allows.
+pub(crate) async fn call_lasting(
+    mut session: Session,
+    run: Run,
+    mut signals: RelayedSignals,
+    passes: impl AsyncFn(u8) -> bool,
+) -> Option<Exit> {
+    session.send(Frame::Run(Box::new(run)));
+    session.receive_into(ERROR, tokio::io::stderr());
+    loop {
+        tokio::select! {
+        event = session.next() => if let ControlFlow::Break(exit) = session.end_at(event).await { return exit },
+        (number, is_for_group) = signals.next() => if passes(number).await {
+            session.send(Frame::Signal { number, is_for_group });
+        },
+        }
+    }
 }
 
 fn pmi_socket(task: &Environment) -> Option<UnixStream> {

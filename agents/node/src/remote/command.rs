@@ -1,5 +1,8 @@
 //! The end of a session at which the command runs.
 
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Write};
 use std::net::Ipv4Addr;
@@ -9,11 +12,6 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
-
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use tempfile::TempDir;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::net::{TcpListener, UnixStream};
@@ -23,12 +21,9 @@ use topcluster_model::Exit;
 use super::pmix;
 use super::session::{Event, Session};
 use super::wire::{ERROR, Frame, INPUT, OUTPUT, PMI, Run};
-use crate::processes::{self, Processes};
+use crate::processes::{self, LINGER, Processes};
 use crate::steps::Environment;
 use crate::terminal;
-
-/// Lets a filter such as `> >(tee log)` pass on a command's last lines.
-const LINGER: Duration = Duration::from_millis(200);
 
 impl Run {
     /// Writes the script that came along below `parent`, and puts its path among the words. It
@@ -46,11 +41,8 @@ impl Run {
 }
 
 /// Tells the caller why its command does not run.
-pub(crate) async fn refuse(mut session: Session, reason: impl std::fmt::Display, code: u8) {
-    session.send(Frame::Data(ERROR, format!("topcluster: {reason}\n").into()));
-    session.send(Frame::Exited(Exit::Code(code)));
-    // Closing first, with input unread, would reset the connection and could lose the message.
-    while !matches!(session.next().await, Event::Lost) {}
+pub(crate) async fn refuse(session: Session, reason: impl std::fmt::Display, code: u8) {
+    part(session, Exit::Code(code), Some(reason.to_string())).await;
 }
 
 /// Runs `command` for the caller at the other end. `aftermath` runs when it has exited, while its
@@ -99,14 +91,33 @@ pub(crate) async fn serve(
             }
         }
     }
-    if let Some(words) = parting_words {
-        session.send(Frame::Data(ERROR, format!("topcluster: {words}\n").into()));
-    }
-    session.send(Frame::Exited(exit));
-    while !matches!(session.next().await, Event::Lost) {}
+    part(session, exit, parting_words).await;
     if is_task {
         processes::kill_session(pid);
     }
+}
+
+/// Passes the caller's signals to a command that runs already, and tells it of the exit.
+pub(crate) async fn watch(
+    mut session: Session,
+    pid: Pid,
+    exit: impl Future<Output = Exit>,
+    parting_words: impl FnOnce() -> Option<String>,
+) {
+    if let Some((exit, _)) =
+        (Ends { terminal: None, pmix: None }).follow(&mut session, pid, exit).await
+    {
+        part(session, exit, parting_words()).await;
+    }
+}
+
+async fn part(mut session: Session, exit: Exit, words: Option<String>) {
+    if let Some(words) = words {
+        session.send(Frame::Data(ERROR, format!("topcluster: {words}\n").into()));
+    }
+    session.send(Frame::Exited(exit));
+    // Closing first, with input unread, would reset the connection and could lose the message.
+    while !matches!(session.next().await, Event::Lost) {}
 }
 
 /// Slurm ends a task that it cannot start with the number of the error.

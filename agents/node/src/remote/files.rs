@@ -14,6 +14,7 @@ use super::handshake::Key;
 use crate::own_command::OwnCommand;
 
 /// These lie beside the command in `$TOPCLUSTER_RSH`.
+pub(crate) const HOST_FILE: &str = "hosts";
 pub(crate) const TASK_FILE: &str = "tasks";
 pub(crate) const PEERS_FILE: &str = "peers";
 
@@ -30,11 +31,11 @@ pub(crate) struct RshFiles {
     peers: Vec<Peer>,
 }
 
-pub(super) struct Endpoint {
+pub(crate) struct Endpoint {
     /// Its own, and that of the host under a VM.
-    pub(super) names: Vec<String>,
+    pub(crate) names: Vec<String>,
     /// Port 0 stands for the only node of a job, which has no server.
-    pub(super) address: SocketAddr,
+    pub(crate) address: SocketAddr,
 }
 
 impl RshFiles {
@@ -47,7 +48,7 @@ impl RshFiles {
         tasks: &[u32],
     ) -> io::Result<Self> {
         let [host_file, task_file, rsh, peers_file] =
-            ["hosts", TASK_FILE, "rsh", PEERS_FILE].map(|name| directory.join(name));
+            [HOST_FILE, TASK_FILE, "rsh", PEERS_FILE].map(|name| directory.join(name));
         let lines =
             |(peer, count): (&Peer, &u32)| format!("{}\n", peer.address).repeat(*count as usize);
         let cores = peers.iter().map(|peer| (peer, &peer.cores));
@@ -78,7 +79,7 @@ impl RshFiles {
     }
 }
 
-pub(super) fn read_peers(path: &Path) -> io::Result<(Key, Vec<Endpoint>)> {
+pub(crate) fn read_peers(path: &Path) -> io::Result<(Key, Vec<Endpoint>)> {
     let list = fs::read_to_string(path)?;
     let mut lines = list.lines();
     let key = lines.next().and_then(|line| hex::FromHex::from_hex(line).ok()).map(Key);

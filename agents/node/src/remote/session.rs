@@ -3,6 +3,7 @@
 //! Each stream has a window of its own, so a signal never waits behind input that nobody reads.
 
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
@@ -11,6 +12,7 @@ use futures_util::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
+use topcluster_model::Exit;
 use topcluster_protocol::{FrameError, Link};
 
 use super::wire::Frame;
@@ -167,6 +169,17 @@ impl Session {
                 Some(Err(_)) | None => return Event::Lost,
             }
         }
+    }
+
+    /// For a caller: whether the event ends the session, and with which exit if it is not lost.
+    pub(super) async fn end_at(&mut self, event: Event) -> ControlFlow<Option<Exit>> {
+        let exit = match event {
+            Event::Frame(Frame::Exited(exit)) => Some(exit),
+            Event::Lost => None,
+            _ => return ControlFlow::Continue(()),
+        };
+        self.flush().await;
+        ControlFlow::Break(exit)
     }
 
     /// Returns when all that has arrived is written out.

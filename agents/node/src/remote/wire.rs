@@ -62,7 +62,13 @@ pub(crate) struct Run {
     pub(crate) merges_output: bool,
     /// A script that the other side cannot read: the index of its word, and its contents.
     pub(crate) script: Option<(usize, Bytes)>,
+    /// With these the command is a resumable job's script, and goes on if the connection is lost.
+    #[serde(default)]
+    pub(crate) files: Option<StreamFiles>,
 }
+
+/// The paths of a command's input, output and errors.
+pub(crate) type StreamFiles = [OsString; 3];
 
 /// The process that a command stands in for.
 #[derive(Serialize, Deserialize)]

@@ -8,21 +8,23 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use nix::sys::stat::{Mode, umask};
+use tempfile::TempDir;
 use tokio::net::{TcpStream, UnixListener};
 use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::task::JoinSet;
-use topcluster_protocol::node::{Call, ShareReply, SharedPath};
+use topcluster_protocol::node::{Call, Launch, ShareReply, SharedPath};
 use topcluster_protocol::staging::{GuestEntrance, HostTask};
 
 use super::error::JobError;
+use super::lasting::Lasting;
 use super::node::Node;
 use super::{environment, signals};
 use crate::additions::Additions;
 use crate::error::Doing;
 use crate::limits::Limits;
-use crate::remote::{self, Caller, Connection, Frame, Run, Session};
+use crate::remote::{self, Caller, Connection, Frame, Run, Session, StreamFiles};
 use crate::share::is_shared;
 use crate::steps::{ExecContext, locate_task};
 use crate::visit;
@@ -35,7 +37,9 @@ pub(super) struct Entrance {
     pub(super) memory_advice: Option<String>,
     pub(super) oom_kills_told: AtomicU64,
     pub(super) address: IpAddr,
+    pub(super) is_first: bool,
     pub(super) offers: Offers,
+    pub(super) lasting: Mutex<Option<Lasting>>,
 }
 
 /// The connections that the keeper has opened for this guest to run the host's commands over. The
@@ -69,19 +73,56 @@ impl Entrance {
         }
     }
 
-    /// Tells the keeper how to enter this guest, and joins each stand-in to the keeper.
-    pub(super) async fn serve_stand_ins(
-        self: Arc<Self>,
-        listener: UnixListener,
+    /// Serves the keeper of each allocation that this guest comes to.
+    pub(super) async fn attend(self: Arc<Self>, listener: UnixListener, mut here: GuestEntrance) {
+        let mut moves = self.node.moved.subscribe();
+        loop {
+            let moved = moves.borrow_and_update().clone();
+            if let Some(launch) = moved {
+                here.address = launch.entrance.unwrap_or(here.address);
+                // The job knows its VMs by their first names.
+                here.peers
+                    .iter_mut()
+                    .zip(&launch.peers)
+                    .for_each(|(old, new)| old.host.clone_from(&new.host));
+                // These were the last keeper's.
+                self.offers.has_come.notified().now_or_never();
+                let _ = self.offers.waiting.lock().await.try_recv();
+                if let Err(error) = self.publish(&launch, here.clone()).await {
+                    crate::error::warn(error);
+                }
+            }
+            tokio::select! {
+            () = self.serve_stand_ins(&listener, here.clone()) => return,
+            _ = moves.changed() => {}
+            }
+        }
+    }
+
+    /// Each host serves the ports of its first VM. On bare metal they are the host's already.
+    pub(super) async fn publish(
+        &self,
+        launch: &Launch,
         here: GuestEntrance,
-    ) {
-        tokio::select! {
-            _ = self.node.uplink.host_task(HostTask::Connect(Box::new(here))) => {}
+    ) -> Result<(), JobError> {
+        let (node, Launch { rank, peers, payload, .. }) = (&self.node, launch);
+        let host = peers.get(*rank as usize).map(|here| &here.host);
+        let is_first = peers.iter().position(|it| Some(&it.host) == host) == Some(*rank as usize);
+        if node.is_guest() && is_first && !payload.setup.publish.is_empty() {
+            let task = HostTask::Publish(here.into(), payload.setup.publish.clone());
+            node.unless_ended(node.uplink.host_task(task)).await.map_err(JobError::NotPublished)?;
+        }
+        Ok(())
+    }
+
+    /// Tells the keeper how to enter this guest, and joins each stand-in to the keeper.
+    async fn serve_stand_ins(&self, listener: &UnixListener, here: GuestEntrance) {
+        tokio::select! { _ = self.node.uplink.host_task(HostTask::Connect(Box::new(here))) => {}
             () = self.offers.has_come.notified() => {}
         }
         let mut pairs = JoinSet::new();
         loop {
-            let mut stand_in = visit::accept(&listener).await;
+            let mut stand_in = visit::accept(listener).await;
             let Some(mut keeper) = self.offers.waiting.lock().await.recv().await else { return };
             while pairs.try_join_next().is_some() {}
             pairs.spawn(
@@ -90,18 +131,40 @@ impl Entrance {
         }
     }
 
-    async fn run(&self, session: Session, mut run: Run) {
-        let prepared = async {
-            let script = run.place_script(&self.private).doing("write the script")?;
-            let (program, arguments) = run.words.split_first().ok_or(JobError::Ended)?;
-            let mut command = match &run.caller {
-                Some(caller) => self.command_for(caller, program).await?,
-                None => self.context.command(program),
-            };
-            command.args(arguments);
-            Ok::<_, JobError>((command, script))
+    async fn prepare(&self, run: &mut Run) -> Result<(Command, Option<TempDir>), JobError> {
+        let script = run.place_script(&self.private).doing("write the script")?;
+        let (program, arguments) = run.words.split_first().ok_or(JobError::Ended)?;
+        let mut command = match &run.caller {
+            Some(caller) => self.command_for(caller, program).await?,
+            None => self.context.command(program),
         };
-        let (command, script) = match prepared.await {
+        command.args(arguments);
+        Ok((command, script))
+    }
+
+    /// Starts a resumable job's script, unless an earlier allocation has.
+    async fn lasting(&self, run: &mut Run, files: &StreamFiles) -> Result<Lasting, JobError> {
+        let mut known = self.lasting.lock().await;
+        let has_moved = self.node.moved.borrow().is_some();
+        match &*known {
+            Some(lasting) => Ok(lasting.clone()),
+            None if has_moved && !self.is_first => Err(JobError::ScriptElsewhere),
+            None => Ok(known
+                .insert(Lasting::start(&self.node, self.prepare(run).await?, files).await?)
+                .clone()),
+        }
+    }
+
+    async fn run(&self, session: Session, mut run: Run) {
+        if let Some(files) = run.files.take() {
+            return match self.lasting(&mut run, &files).await {
+                Ok(it) => {
+                    remote::watch(session, it.pid, it.exit(), || self.advice_after(true)).await
+                }
+                Err(error) => remote::refuse(session, error, 1).await,
+            };
+        }
+        let (command, script) = match self.prepare(&mut run).await {
             Ok(prepared) => prepared,
             Err(error) => return remote::refuse(session, error, 1).await,
         };

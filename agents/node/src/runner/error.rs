@@ -18,6 +18,8 @@ pub(super) enum JobError {
     JobFault(Cannot),
     #[error("the job has no node of rank {0}")]
     NoSuchRank(u32),
+    #[error("the job was resumed, but its script runs on another of its hosts")]
+    ScriptElsewhere,
     #[error("cannot {action}: it has {free_mib} MiB free, and the job asks for {needed_mib}")]
     NoRoom { action: String, free_mib: u64, needed_mib: u64 },
     #[error("cannot share {} with the job's VM: {}", .0.display(), .1)]

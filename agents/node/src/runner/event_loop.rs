@@ -209,46 +209,47 @@ impl Runner {
         });
         loop {
             let finished = tokio::select! {
-                biased;
-                received = listener.next(&node.processes), if !node.is_signalled() && self.leaves_by.is_none() => {
-                    let earlier = FATAL.contains(&received.number).then(|| node.expect_end());
-                    let meaning = listener.interpret(received, &node.processes).await;
-                    if let Some(earlier) = earlier {
-                        node.may_end_until.send_replace(earlier);
-                    }
-                    self.act_on(meaning);
-                    None
-                }
-                () = &mut time_is_up, if self.has_vms => return SIGNALLED,
-                () = &mut output_flushed, if !self.has_vms => return SIGNALLED,
-                Some(()) = OptionFuture::from(self.leaves_by.map(sleep_until)) => return SIGNALLED,
-                Some(()) = OptionFuture::from(self.reception.as_ref().map(Reception::script_left)) => {
-                    return SIGNALLED;
-                }
-                Some(status) = self.job.join_next() => Some(status.unwrap_or(1)),
-                Some(message) = orders.recv() => match message {
-                    AgentToWorker::Dismiss { exit, failure } => {
-                        self.failure = failure;
-                        return exit;
-                    }
-                    AgentToWorker::Adopted(_) => None,
-                    AgentToWorker::Progress(line) => {
-                        node.news.send_replace(line);
-                        None
-                    }
-                    AgentToWorker::Hosting => {
-                        self.has_vms = true;
-                        listener.watch_steps();
-                        None
-                    }
-                    AgentToWorker::Vacated => return SIGNALLED,
-                    AgentToWorker::Order(order) => self.carry_out(order).then_some(0),
-                    AgentToWorker::HostTask { call, task } => {
-                        self.take_host_task(call, task);
-                        None
-                    }
-                },
-            };
+                            biased;
+                            received = listener.next(&node.processes), if !node.is_signalled() && self.leaves_by.is_none() => {
+                                let earlier = FATAL.contains(&received.number).then(|| node.expect_end());
+                                let meaning = listener.interpret(received, &node.processes).await;
+                                if let Some(earlier) = earlier {
+                                    node.may_end_until.send_replace(earlier);
+                                }
+                                self.act_on(meaning);
+                                None
+                            }
+                            () = &mut time_is_up, if self.has_vms => return SIGNALLED,
+                            () = &mut output_flushed, if !self.has_vms => return SIGNALLED,
+                            Some(()) = OptionFuture::from(self.leaves_by.map(sleep_until)) => return SIGNALLED,
+                            Some(()) = OptionFuture::from(self.reception.as_ref().map(Reception::script_left)) => {
+                                return SIGNALLED;
+                            }
+                            Some(status) = self.job.join_next() => Some(status.unwrap_or(1)),
+                            Some(message) = orders.recv() => match message {
+                                AgentToWorker::Dismiss { exit, failure } => {
+                                    self.failure = failure;
+                                    return exit;
+                                }
+                                AgentToWorker::Adopted(_) => None,
+                                AgentToWorker::Progress(line) => {
+                                    node.news.send_replace(line);
+                                    None
+                                }
+                                AgentToWorker::Hosting => {
+                                    self.has_vms = true;
+                                    listener.watch_steps();
+                                    None
+                                }
+                                AgentToWorker::Resumable => { listener.watch_for_end(); None }
+            AgentToWorker::Vacated => return SIGNALLED,
+                                AgentToWorker::Order(order) => self.carry_out(order).then_some(0),
+                                AgentToWorker::HostTask { call, task } => {
+                                    self.take_host_task(call, task);
+                                    None
+                                }
+                            },
+                        };
             if node.is_signalled() && self.job.is_empty() && !self.has_vms {
                 return SIGNALLED;
             }
@@ -273,6 +274,15 @@ impl Runner {
 
     fn act_on(&mut self, meaning: Meaning) {
         match meaning {
+            // The keeper stays until its VMs are saved and it is dismissed, or until it is killed.
+            Meaning::Save(cause) => {
+                self.node.uplink.report(NodeReport::Signal(Signalling::Save(cause)))
+            }
+            Meaning::Pass { signalling: Some(steps @ Signalling::Steps(_)), .. }
+                if self.is_adopted =>
+            {
+                self.signal(steps, TermTargets::Nobody)
+            }
             // The scheduler signals an adopted job's commands itself.
             Meaning::Pass { .. } if self.is_adopted => {}
             Meaning::End { .. } if self.is_adopted => {
@@ -312,7 +322,7 @@ impl Runner {
             (Signalling::Steps(signal), _) => drop(self.node.step_signals.send(signal)),
             (Signalling::Script(signal), Some(pid)) => processes::send(pid.as_raw(), signal),
             (Signalling::Group(signal), Some(pid)) => processes::send(-pid.as_raw(), signal),
-            (_, None) => {}
+            (Signalling::Save(_), _) | (_, None) => {}
         }
     }
 
@@ -333,6 +343,10 @@ impl Runner {
                 }
                 self.is_idle = false;
                 self.job.spawn(job::carry_out(self.node.clone(), *launch));
+            }
+            // The guest agent answers repeats itself, and passes on only the first after a move.
+            NodeOrder::Launch(launch) if self.node.is_guest() => {
+                _ = self.node.moved.send_replace(Some(launch))
             }
             NodeOrder::Launch(_) => {
                 let progress = lock(&self.node.progress).clone();

@@ -65,7 +65,7 @@ fn without_backslashes(pattern: &str) -> String {
     Vec::from_iter(pattern.split(r"\\").map(|part| part.replace('\\', ""))).join("\\")
 }
 
-fn expand(mut pattern: &str, value: impl Fn(char) -> Option<String>) -> String {
+pub(crate) fn expand(mut pattern: &str, value: impl Fn(char) -> Option<String>) -> String {
     let mut name = String::new();
     while let Some((before, rest)) = pattern.split_once('%') {
         name += before;

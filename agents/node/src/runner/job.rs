@@ -12,7 +12,7 @@ use topcluster_addl::Plan;
 use topcluster_model::{Exit, Stream};
 use topcluster_protocol::node::{Call, Launch, NodeReport};
 use topcluster_protocol::router::ENTRANCE_PORT;
-use topcluster_protocol::staging::{GuestEntrance, HostTask};
+use topcluster_protocol::staging::GuestEntrance;
 
 use super::directory::JobDirectory;
 use super::entrance::{Entrance, Offers};
@@ -157,7 +157,9 @@ impl<'a> Job<'a> {
             memory_advice: launch.memory_advice.clone(),
             oom_kills_told: 0.into(),
             address: peer.address,
+            is_first: rank == 0,
             offers: Offers::default(),
+            lasting: Default::default(),
         });
         let (mut server, mut port) = (JoinSet::new(), 0);
         if launch.peers.len() > 1 || node.is_guest() {
@@ -205,7 +207,7 @@ impl<'a> Job<'a> {
         if node.ending.borrow().is_some() {
             return Err(JobError::Ended);
         }
-        self.publish().await?;
+        self.entrance.publish(launch, self.guest_entrance()).await?;
         self.open_entrance()?;
         if launch.job.is_adopted() {
             return Ok(self.await_conclusion().await);
@@ -220,8 +222,8 @@ impl<'a> Job<'a> {
         let streams = Streams::open(node, launch, &self.context, private)?;
         let loss = streams.loss.clone();
         let (payload, context, daemons) = (&launch.payload, &*self.context, &self.daemons);
-        let execution =
-            Execution { node, payload, context, daemons, has_inner_job: launch.awaits_inner_job };
+        let (has_inner_job, has_own_steps) = (launch.awaits_inner_job, launch.is_resumable);
+        let execution = Execution { node, payload, context, daemons, has_inner_job, has_own_steps };
         let exit = payload::run(&execution, command, streams).await;
         self.staging.stage_out(exit).await?;
         self.staged_out = true;
@@ -241,10 +243,14 @@ impl<'a> Job<'a> {
         } else if node.allocation().job.is_some() {
             let listener =
                 visit::listen(stand_in::SOCKET).doing("listen for the scheduler's commands")?;
+            if launch.is_resumable {
+                stand_in::keep_steps_inside(&self.directory.private)
+                    .doing("prepare for the job's steps")?;
+            }
             let cores = peers.iter().map(|peer| peer.cores as usize).sum();
             self.server.spawn(stand_in::serve_turns(cores).doing("listen for the job's steps")?);
             let here = self.guest_entrance();
-            self.server.spawn(self.entrance.clone().serve_stand_ins(listener, here));
+            self.server.spawn(self.entrance.clone().attend(listener, here));
         }
         Ok(())
     }
@@ -259,19 +265,6 @@ impl<'a> Job<'a> {
             software: software.clone(),
             peers: peers.clone(),
         }
-    }
-
-    /// Each host serves the ports of its first VM. On bare metal they are the host's already.
-    async fn publish(&self) -> Result<(), JobError> {
-        let (node, Launch { rank, peers, payload, .. }) = (self.node, &*self.launch);
-        let host = peers.get(*rank as usize).map(|here| &here.host);
-        let is_first = peers.iter().position(|it| Some(&it.host) == host) == Some(*rank as usize);
-        if node.is_guest() && is_first && !payload.setup.publish.is_empty() {
-            let task =
-                HostTask::Publish(self.guest_entrance().into(), payload.setup.publish.clone());
-            node.unless_ended(node.uplink.host_task(task)).await.map_err(JobError::NotPublished)?;
-        }
-        Ok(())
     }
 
     /// An adopted job's commands come through the entrance, until a keeper says that it is over.

@@ -47,7 +47,7 @@ fn from_the_script(launch: &Launch) -> Vec<u32> {
 }
 
 /// Writes counts as Slurm does: `4(x2),1` for 4, 4 and 1.
-pub(super) fn compress(counts: &[u32]) -> String {
+pub(crate) fn compress(counts: &[u32]) -> String {
     let runs = counts.chunk_by(|a, b| a == b).map(|run| match run.len() {
         1 => run[0].to_string(),
         length => format!("{}(x{length})", run[0]),

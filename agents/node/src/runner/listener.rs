@@ -13,27 +13,24 @@
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::task::Poll;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use nix::unistd::getppid;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
+use topcluster_model::SaveCause;
 use topcluster_protocol::allocation::{
     DIED_OF_SIGNAL, EndCause, RELAYED_SIGNALS, Signalling, relay_of,
 };
 
 use super::signal_step::SignalStep;
 use crate::processes::Processes;
-use crate::slurm::{own_slurm_id, slurm_command};
+use crate::slurm::{ANSWER_LIMIT, Fate};
 
 const TERM: u8 = libc::SIGTERM as u8;
 /// Outside Slurm, any of these signals ends a runner.
 pub(super) const FATAL: [u8; 3] = [libc::SIGHUP as u8, libc::SIGINT as u8, TERM];
-/// How long a SIGTERM is kept from the script while the controller is asked what it means.
-const ANSWER_LIMIT: Duration = Duration::from_secs(3);
 
 pub(super) enum Role {
     /// The keeper that the shell of a Slurm placeholder has started.
@@ -41,7 +38,7 @@ pub(super) enum Role {
     /// A task of that placeholder's step.
     Step { squeue: PathBuf },
     /// The child of an adopted job's script, which ends with that and not by a signal.
-    BesideScript,
+    BesideScript { squeue: Option<PathBuf>, release: Option<u32> },
     /// Another scheduler's keeper, or a guest's runner.
     Alone,
 }
@@ -50,6 +47,7 @@ pub(super) struct Listener {
     role: Role,
     lines: Vec<SignalPair>,
     step: Option<SignalStep>,
+    is_resumable: bool,
 }
 
 struct SignalPair {
@@ -78,6 +76,8 @@ pub(super) enum Meaning {
     Pass { signalling: Option<Signalling>, may_be_the_end: bool },
     /// With `reached_all`, Slurm has sent its SIGTERM to every process on this host.
     End { reached_all: bool, cause: EndCause },
+    /// A resumable job gets no signal for the end of its allocation.
+    Save(SaveCause),
 }
 
 impl Listener {
@@ -86,13 +86,26 @@ impl Listener {
             Ok(SignalPair { number, direct: listen(number)?, relayed: listen(relay_of(number))? })
         };
         let lines = RELAYED_SIGNALS.into_iter().map(line).collect::<io::Result<_>>()?;
-        Ok(Self { role, lines, step: None })
+        Ok(Self { role, lines, step: None, is_resumable: false })
     }
 
     /// A keeper needs this only if its job runs in a VM.
     pub(super) fn watch_steps(&mut self) {
         if let (Role::First { squeue, release, .. }, None) = (&self.role, &self.step) {
-            self.step = Some(SignalStep::new(squeue.with_file_name("srun"), *release));
+            self.step = Some(SignalStep::new(squeue.with_file_name("srun"), *release, true));
+        }
+    }
+
+    /// Slurm tells only a job's steps that its grace time has begun, and such a job has no others.
+    pub(super) fn watch_for_end(&mut self) {
+        self.is_resumable = true;
+        if let (
+            Role::First { squeue, release, .. }
+            | Role::BesideScript { squeue: Some(squeue), release },
+            None,
+        ) = (&self.role, &self.step)
+        {
+            self.step = Some(SignalStep::new(squeue.with_file_name("srun"), *release, false));
         }
     }
 
@@ -128,14 +141,19 @@ impl Listener {
         processes: &Processes,
     ) -> Meaning {
         let ReceivedSignal { number, mut route } = received;
-        let end = match &self.role {
-            Role::First { squeue, .. } | Role::Step { squeue } if number == TERM => {
+        let squeue = match &self.role {
+            Role::First { squeue, .. } | Role::Step { squeue } => Some(squeue),
+            Role::BesideScript { squeue, .. } => squeue.as_ref().filter(|_| self.is_resumable),
+            Role::Alone => None,
+        };
+        let end = match (squeue, &self.role) {
+            (Some(squeue), _) if number == TERM => {
                 let answer = match timeout(ANSWER_LIMIT, ask_for_end(squeue, processes)).await {
-                    Ok(answer) => answer.unwrap_or(Answer::Ends(EndCause::Cancellation)),
-                    Err(_) => Answer::None,
+                    Ok(answer) => answer.unwrap_or(Fate::Ends(EndCause::Cancellation)),
+                    Err(_) => Fate::Unknown,
                 };
                 // By now the signal has also come the other way, if it was sent to both.
-                let is_the_same = route != Route::Step || matches!(answer, Answer::Ends(_));
+                let is_the_same = route != Route::Step || matches!(answer, Fate::Ends(_));
                 for line in self.lines.iter_mut().filter(|line| is_the_same && line.number == TERM)
                 {
                     if line.direct.recv().now_or_never().is_some() {
@@ -145,21 +163,24 @@ impl Listener {
                 }
                 answer
             }
-            Role::Alone if FATAL.contains(&number) => Answer::Ends(EndCause::Cancellation),
-            _ => Answer::GoesOn,
+            (_, Role::Alone) if FATAL.contains(&number) => Fate::Ends(EndCause::Cancellation),
+            _ => Fate::GoesOn,
         };
+        if let Some(cause) = end.calls_for_save().filter(|_| self.is_resumable) {
+            return Meaning::Save(cause);
+        }
         let signalling = match (&self.role, end, route) {
-            (Role::First { tracks_group_only, .. }, Answer::Ends(cause), _) => {
+            (Role::First { tracks_group_only, .. }, Fate::Ends(cause), _) => {
                 let reached_all = route == Route::Direct && !tracks_group_only;
                 return Meaning::End { reached_all, cause };
             }
-            (_, Answer::Ends(cause), _) => return Meaning::End { reached_all: false, cause },
-            (Role::Step { .. } | Role::BesideScript, ..) => None,
+            (_, Fate::Ends(cause), _) => return Meaning::End { reached_all: false, cause },
             (_, _, Route::Step) => Some(Signalling::Steps(number)),
+            (Role::Step { .. } | Role::BesideScript { .. }, ..) => None,
             (Role::First { .. }, _, Route::Direct) => Some(Signalling::Group(number)),
             _ => Some(Signalling::Script(number)),
         };
-        Meaning::Pass { signalling, may_be_the_end: end == Answer::None }
+        Meaning::Pass { signalling, may_be_the_end: end == Fate::Unknown }
     }
 
     /// With `died_of_signal`, the placeholder's shell is made to die as the payload did, so that
@@ -182,52 +203,12 @@ fn listen(number: u8) -> io::Result<Signal> {
     signal(SignalKind::from_raw(number.into()))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Answer {
-    GoesOn,
-    Ends(EndCause),
-    None,
-}
-
-async fn ask_for_end(squeue: &Path, processes: &Processes) -> io::Result<Answer> {
-    let mut command = slurm_command(squeue);
-    command.args(["--noheader", "--Format=State:|,Reason:|,PreemptTime:|,RestartCnt:", "--jobs"]);
-    command.arg(own_slurm_id()).stdout(Stdio::piped());
-    let (child, exit) = processes.spawn(command)?;
+async fn ask_for_end(squeue: &Path, processes: &Processes) -> io::Result<Fate> {
+    let (child, exit) = processes.spawn(Fate::question(squeue))?;
     if exit.await.code() != 0 {
-        return Ok(Answer::None);
+        return Ok(Fate::Unknown);
     }
     let mut row = String::new();
     child.stdout.ok_or(io::ErrorKind::BrokenPipe)?.read_to_string(&mut row)?;
-    Ok(read_answer(&row, &std::env::var("SLURM_RESTART_COUNT").unwrap_or("0".into())))
-}
-
-/// A job that is being pre-empted still runs during its grace time.
-fn read_answer(row: &str, restarts: &str) -> Answer {
-    Answer::Ends(match Vec::from_iter(row.trim().split('|'))[..] {
-        ["RUNNING", .., count] if count == restarts => return Answer::GoesOn,
-        [_, _, preempted, _] if preempted != "N/A" => EndCause::Preemption,
-        [_, "TimeLimit", ..] => EndCause::TimeLimit,
-        [_, _, _, count] if count != restarts => EndCause::Requeue,
-        _ => EndCause::Cancellation,
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_job_that_no_longer_runs_has_ended() {
-        for (row, answer) in [
-            ("RUNNING|None|2026-01-01T00:00:00|0\n", Answer::GoesOn),
-            ("COMPLETING|None|2026-01-01T00:00:00|0\n", Answer::Ends(EndCause::Preemption)),
-            ("COMPLETING|TimeLimit|N/A|0\n", Answer::Ends(EndCause::TimeLimit)),
-            ("COMPLETING|None|N/A|1\n", Answer::Ends(EndCause::Requeue)),
-            ("COMPLETING|None|N/A|0\n", Answer::Ends(EndCause::Cancellation)),
-            ("", Answer::Ends(EndCause::Cancellation)),
-        ] {
-            assert_eq!(read_answer(row, "0"), answer, "{row}");
-        }
-    }
+    Ok(Fate::answered(&row))
 }

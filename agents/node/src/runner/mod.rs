@@ -11,6 +11,7 @@ mod host_commands;
 mod host_tasks;
 mod host_words;
 mod job;
+mod lasting;
 mod layout;
 mod listener;
 mod node;
@@ -27,5 +28,6 @@ mod streams;
 mod transfers;
 
 pub(crate) use event_loop::{in_guest, keep};
-pub(crate) use layout::expand;
+pub(crate) use file_names::expand as expand_pattern;
+pub(crate) use layout::{compress, expand};
 pub(crate) use options::Keep;

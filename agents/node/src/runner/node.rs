@@ -8,7 +8,7 @@ use tokio::sync::{broadcast, watch};
 use tokio::time::timeout;
 use topcluster_model::{Exit, Software};
 use topcluster_protocol::allocation::{Allocation, EndCause};
-use topcluster_protocol::node::{NodeReport, Peer};
+use topcluster_protocol::node::{Launch, NodeReport, Peer};
 
 use crate::error::Cannot;
 use crate::own_command::OwnCommand;
@@ -63,6 +63,8 @@ pub(super) struct Node {
     pub(super) ready: watch::Sender<Option<Ready>>,
     /// The latest word on the preparation of the job's image.
     pub(super) news: watch::Sender<String>,
+    /// The launch of the latest allocation, in a guest that has come from a checkpoint.
+    pub(super) moved: watch::Sender<Option<Box<Launch>>>,
     /// Set when an adopted job is over.
     pub(super) concluded: watch::Sender<Option<Exit>>,
 }
@@ -91,6 +93,7 @@ impl Node {
             progress: Mutex::default(),
             ready: watch::Sender::default(),
             news: watch::Sender::default(),
+            moved: watch::Sender::default(),
             concluded: watch::Sender::default(),
         })
     }

@@ -66,7 +66,9 @@ pub(crate) struct Keep {
 impl Keep {
     pub(super) fn role(&self) -> Role {
         match self.squeue.clone() {
-            _ if self.beside_script => Role::BesideScript,
+            squeue if self.beside_script => {
+                Role::BesideScript { squeue, release: self.slurm_release }
+            }
             Some(squeue) if self.position == 0 && !self.attempt.job.is_adopted() => {
                 let tracks_group_only = self.proctrack == "pgid";
                 Role::First { squeue, release: self.slurm_release, tracks_group_only }

@@ -19,15 +19,13 @@ use super::signals::Execution;
 use super::streams::Streams;
 use crate::error::Doing;
 use crate::own_image::{self, NotSaved};
-use crate::processes::{self, GRACE};
+use crate::processes::{self, GRACE, LINGER};
 use crate::steps::ExecContext;
 use crate::sync::lock;
 use crate::terminal::Terminal;
 
 /// A scheduler that ends a job may signal the payload this much sooner than the keeper.
 const SIGNAL_SKEW: Duration = Duration::from_millis(300);
-/// Lets a filter such as `> >(tee log)` pass on the payload's last lines.
-const LINGER: Duration = Duration::from_millis(200);
 /// A warning that is overdue still lets the script set its trap.
 const LEAST_WARNING_DELAY: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_secs(1);

@@ -34,8 +34,8 @@ pub(super) enum SignalStep {
 type Ended = Pin<Box<dyn Future<Output = Exit>>>;
 
 impl SignalStep {
-    pub(super) fn new(srun: PathBuf, release: Option<u32>) -> Self {
-        Self::Due { srun, release, at: Instant::now() + DELAY }
+    pub(super) fn new(srun: PathBuf, release: Option<u32>, may_wait: bool) -> Self {
+        Self::Due { srun, release, at: Instant::now() + DELAY * u32::from(may_wait) }
     }
 
     /// Returns `None` once the step has ended. Safe to cancel.

@@ -24,6 +24,8 @@ pub(super) struct Execution<'a> {
     /// What the `start` plans left running.
     pub(super) daemons: &'a Spared,
     pub(super) has_inner_job: bool,
+    /// Its `srun` starts the tasks itself, and Slurm knows nothing of them.
+    pub(super) has_own_steps: bool,
 }
 
 fn name(pid: Pid) -> String {
@@ -53,6 +55,17 @@ pub(super) async fn await_steps(script: Pid, grace: Duration) {
         }
     })
     .await;
+}
+
+/// Passes over Slurm's own `srun`, and returns whether there is one.
+pub(super) fn signal_launchers(signal: u8, daemons: &Spared, has_own_steps: bool) -> bool {
+    // Only the outermost launchers count: srun forks a helper named srun, and Hydra starts srun.
+    let all = descendants(daemons).into_iter();
+    let outermost = all.filter(|it| is_launcher(it.pid) && !is_launcher(it.parent));
+    let (slurms, others): (Vec<_>, _) =
+        outermost.partition(|it| !has_own_steps && name(it.pid) == "srun\n");
+    others.iter().for_each(|launcher| send(launcher.pid.as_raw(), signal));
+    !slurms.is_empty()
 }
 
 impl Execution<'_> {
@@ -92,17 +105,10 @@ impl Execution<'_> {
 
     /// With `is_schedulers`, Slurm has already signalled the placeholder's own steps.
     pub(super) fn signal_steps(&self, signal: u8, is_schedulers: bool) {
-        // Only the outermost launchers count: srun forks a helper named srun, and Hydra starts
-        // srun.
-        let all = descendants(self.daemons).into_iter();
-        let outermost = all.filter(|it| is_launcher(it.pid) && !is_launcher(it.parent));
-        let (sruns, others): (Vec<_>, _) = outermost.partition(|it| name(it.pid) == "srun\n");
-        others.iter().for_each(|launcher| send(launcher.pid.as_raw(), signal));
+        let has_slurms = signal_launchers(signal, self.daemons, self.has_own_steps);
         // srun passes on few signals, and kills its step outright at SIGTERM.
         let job = self.context.environment.get(OsStr::new("SLURM_JOB_ID"));
-        if let Some(job) =
-            job.filter(|_| !sruns.is_empty() && (self.has_inner_job || !is_schedulers))
-        {
+        if let Some(job) = job.filter(|_| has_slurms && (self.has_inner_job || !is_schedulers)) {
             let mut scancel = self.context.command("scancel");
             scancel.arg(format!("--signal={signal}")).arg(job);
             scancel.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());

@@ -42,6 +42,16 @@ impl Transfers {
         self.wait(self.node.uplink.host_task(task))
     }
 
+    /// Each allocation's keeper takes only the permits that were made for it.
+    fn permitted(&self, transfer: &Transfer) -> Box<Transfer> {
+        let moved = self.node.moved.borrow();
+        let mut current = moved.iter().flat_map(|launch| &launch.payload.setup.staging);
+        let is_same = |it: &&Transfer| {
+            Transfer { permit: transfer.permit.clone(), ..(*it).clone() } == *transfer
+        };
+        Box::new(current.find(is_same).unwrap_or(transfer).clone())
+    }
+
     pub(super) fn with_retries(&self, transfer: impl Fn() -> io::Result<()>) -> io::Result<()> {
         for pause in PAUSES {
             match transfer() {
@@ -79,7 +89,7 @@ impl Transfers {
                 Ok(self.interruptible(topcluster_transfer::get(remote)?))
             }
             (Source::Remote(_), Place::Guest { .. }) => {
-                let header = self.host_task(HostTask::Get(transfer.clone().into()))?;
+                let header = self.host_task(HostTask::Get(self.permitted(transfer)))?;
                 let FileHeader { kind, length } = unpack(&header)?;
                 Ok(FileStream::new(kind, length, pieces(|_| self.host_task(HostTask::Read))))
             }
@@ -96,7 +106,7 @@ impl Transfers {
             return topcluster_transfer::put(self.interruptible(stream), remote, transfer.creation);
         }
         let header = FileHeader { kind: stream.kind, length: stream.length };
-        self.host_task(HostTask::Put(transfer.clone().into(), header))?;
+        self.host_task(HostTask::Put(self.permitted(transfer), header))?;
         send(stream, |_, data| self.host_task(HostTask::Write(data)))
     }
 

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use topcluster_model::SaveId;
 use topcluster_protocol::node::SharedPath;
 use topcluster_protocol::{pack, unpack};
 
@@ -22,6 +23,8 @@ pub(super) enum Purpose {
     Serve(OsString),
     /// Answered by a `Route` for each path.
     Find { paths: Vec<SharedPath>, mounted: Vec<OsString> },
+    /// Every directory is drained. Answered by the digest of the server's state, or by a reason.
+    Save(SaveId),
 }
 
 pub(super) fn send(mut to: impl Write, value: &impl Serialize) -> io::Result<()> {

@@ -3,35 +3,31 @@
 //! The host sees all of a guest's processes as this one process. So each owner of `fcntl` locks
 //! gets its own open file description, and its locks are taken as OFD locks on that.
 
-use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
-
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::sys::stat::{Mode, fstat};
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex};
 
 use super::contents::path_of;
 use super::tree::Identity;
 use super::wire::{Fields, Reply};
 use crate::sync::lock;
 
-/// A call that blocks could not be interrupted, so a waiter tries again after these pauses.
-const FIRST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 const MOST_WAITERS: usize = 1024;
 const END_OF_FILE: u64 = i64::MAX.cast_unsigned();
 
 #[derive(Default)]
 pub(super) struct Locks {
     descriptions: Mutex<HashMap<(Identity, u64), Arc<File>>>,
-    waiting: Mutex<HashSet<u64>>,
+    /// The requests that wait, as the guest sent them.
+    waiting: Mutex<HashMap<u64, Vec<u8>>>,
 }
 
 pub(super) struct Request {
-    unique: u64,
+    pub(super) unique: u64,
     file: Arc<File>,
     range: libc::flock,
     is_flock: bool,
@@ -46,15 +42,7 @@ impl Locks {
         mut fields: Fields,
     ) -> nix::Result<Request> {
         let ([owner, start, end], [kind, _, flags]) = (fields.u64s()?, fields.u32s()?);
-        let length = if end >= END_OF_FILE { 0 } else { (end + 1).saturating_sub(start) };
-        let range = libc::flock {
-            l_type: kind as libc::c_short,
-            l_whence: libc::SEEK_SET as libc::c_short,
-            l_start: start.cast_signed(),
-            l_len: length.cast_signed(),
-            l_pid: 0,
-        };
-        let is_flock = flags & 1 != 0;
+        let (range, is_flock) = (range(kind.cast_signed(), start, end), flags & 1 != 0);
         let file = if is_flock { file } else { self.description(&file, owner)? };
         Ok(Request { unique, file, range, is_flock })
     }
@@ -90,34 +78,35 @@ impl Locks {
         Ok(())
     }
 
-    pub(super) fn enqueue(&self, request: &Request) -> nix::Result<()> {
+    pub(super) fn descriptions(&self) -> Vec<(u64, Arc<File>)> {
+        lock(&self.descriptions).iter().map(|((_, owner), file)| (*owner, file.clone())).collect()
+    }
+
+    pub(super) fn restore(&self, owner: u64, description: File) -> nix::Result<()> {
+        let key = (Identity::of(&fstat(&description)?), owner);
+        lock(&self.descriptions).insert(key, Arc::new(description));
+        Ok(())
+    }
+
+    pub(super) fn enqueue(&self, request: &Request, as_sent: &[u8]) -> nix::Result<()> {
         let mut waiting = lock(&self.waiting);
         if waiting.len() >= MOST_WAITERS {
             return Err(Errno::ENOLCK);
         }
-        waiting.insert(request.unique);
+        waiting.insert(request.unique, as_sent.into());
         Ok(())
     }
 
-    pub(super) fn wait(&self, request: &Request) -> Vec<u8> {
-        let mut pause = FIRST_PAUSE;
-        let outcome = loop {
-            std::thread::sleep(pause);
-            pause = LONGEST_PAUSE.min(pause * 2);
-            if !lock(&self.waiting).contains(&request.unique) {
-                break Err(Errno::EINTR);
-            }
-            match request.try_lock() {
-                Err(Errno::EAGAIN) => {}
-                outcome => break outcome,
-            }
-        };
-        self.interrupt(request.unique);
-        Reply::to(request.unique, outcome.map(|()| Reply::new()))
+    pub(super) fn waiting(&self) -> Vec<Vec<u8>> {
+        lock(&self.waiting).values().cloned().collect()
+    }
+
+    pub(super) fn is_waiting(&self, request: &Request) -> bool {
+        lock(&self.waiting).contains_key(&request.unique)
     }
 
     pub(super) fn interrupt(&self, unique: u64) -> bool {
-        lock(&self.waiting).remove(&unique)
+        lock(&self.waiting).remove(&unique).is_some()
     }
 
     pub(super) fn interrupt_all(&self) {
@@ -125,19 +114,35 @@ impl Locks {
     }
 }
 
+/// Never waits. A range of no length goes to the file's end.
+pub(super) fn try_lock(file: &File, range: &libc::flock, is_flock: bool) -> nix::Result<()> {
+    if !is_flock {
+        return fcntl(file, FcntlArg::F_OFD_SETLK(range)).map(drop);
+    }
+    let operation = match range.l_type.into() {
+        libc::F_RDLCK => libc::LOCK_SH,
+        libc::F_WRLCK => libc::LOCK_EX,
+        _ => libc::LOCK_UN,
+    };
+    // SAFETY: the descriptor is open. nix's `Flock` would unlock it again when dropped.
+    Errno::result(unsafe { libc::flock(file.as_raw_fd(), operation | libc::LOCK_NB) }).map(drop)
+}
+
+/// `end` is the last byte, as FUSE and /proc have it.
+pub(super) fn range(kind: i32, start: u64, end: u64) -> libc::flock {
+    let length = if end >= END_OF_FILE { 0 } else { (end + 1).saturating_sub(start) };
+    libc::flock {
+        l_type: kind as libc::c_short,
+        l_whence: libc::SEEK_SET as libc::c_short,
+        l_start: start.cast_signed(),
+        l_len: length.cast_signed(),
+        l_pid: 0,
+    }
+}
+
 impl Request {
     pub(super) fn try_lock(&self) -> nix::Result<()> {
-        if !self.is_flock {
-            return fcntl(&self.file, FcntlArg::F_OFD_SETLK(&self.range)).map(drop);
-        }
-        let operation = match self.range.l_type.into() {
-            libc::F_RDLCK => libc::LOCK_SH,
-            libc::F_WRLCK => libc::LOCK_EX,
-            _ => libc::LOCK_UN,
-        };
-        // SAFETY: the descriptor is open. nix's `Flock` would unlock it again when dropped.
-        Errno::result(unsafe { libc::flock(self.file.as_raw_fd(), operation | libc::LOCK_NB) })
-            .map(drop)
+        try_lock(&self.file, &self.range, self.is_flock)
     }
 
     pub(super) fn obstacle(mut self) -> nix::Result<Reply> {

@@ -7,11 +7,14 @@
 //! The server ignores the ids that requests carry, so the host's kernel grants the guest exactly
 //! the owner's rights, whoever is root there. QEMU knows nothing of it, and so can save the VM.
 
+mod checkpoint;
 mod contents;
 mod exports;
 mod greeting;
+mod line;
 mod locks;
 mod mounts;
+mod open_file;
 mod operations;
 mod server;
 #[cfg(test)]

@@ -3,34 +3,31 @@
 //! A directory is connected on first use, so an unused one costs only a mount.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
+use topcluster_model::SaveId;
 use topcluster_protocol::guest::{SCRATCH_TREES, Shares};
 use topcluster_protocol::node::{ShareRefusal, ShareReply, SharedPath};
 
 use super::exports::Route;
-use super::greeting::{Greeting, Purpose, receive, send};
-use super::wire::{DATA_BYTES, Fields, Header, MESSAGE_BYTES, Reply, opcode, read_message};
+use super::greeting::{Purpose, receive};
+use super::line::{Line, Lost, connect};
+use super::wire::{DATA_BYTES, Fields, Header, MESSAGE_BYTES, Reply, opcode};
 use crate::error::{Cannot, Doing};
 
 const DEVICE: &str = "/dev/fuse";
-const CONNECT_TIME: Duration = Duration::from_secs(30);
 /// The host may have to wait for an automounter.
 const FIND_TIME: Duration = Duration::from_secs(300);
 const READ_AHEAD_KIB: &str = "4096";
-
-type Lost = Arc<dyn Fn(String) + Send + Sync>;
 
 /// The job's owner, for whom the directories are mounted.
 #[derive(Clone, Copy)]
@@ -50,7 +47,7 @@ pub(crate) struct Mounts {
 }
 
 struct Mount {
-    directory: PathBuf,
+    line: Arc<Line>,
     /// The directories that were made for the mount point, innermost first.
     made: Vec<PathBuf>,
     forwarder: JoinHandle<()>,
@@ -90,7 +87,7 @@ impl Mounts {
             };
             return Ok(paths.iter().map(refusal).collect());
         };
-        let mounted = self.mounted.iter().map(|it| it.directory.clone().into()).collect();
+        let mounted = self.mounted.iter().map(|it| it.line.directory.clone().into()).collect();
         let routes = connect(&shares, Purpose::Find { paths, mounted }).and_then(|host| {
             host.set_read_timeout(Some(FIND_TIME))?;
             receive::<Vec<Route>>(host)
@@ -117,27 +114,45 @@ impl Mounts {
         let device = device.doing(format_args!("open {DEVICE}, which shared directories need"))?;
         let missing = directory.ancestors().take_while(|path| !path.exists());
         let made = missing.map(Into::into).collect();
-        let (shares, lost, owner @ Holder { uid, gid, .. }) =
-            (shares.clone(), self.lost.clone(), self.owner);
+        let owner @ Holder { uid, gid, .. } = self.owner;
+        let line = Arc::new(Line::new(device, directory.into(), shares.clone(), self.lost.clone()));
         let attach = || {
             fs::create_dir_all(directory)?;
-            let fd = device.as_raw_fd();
+            let fd = line.device.as_raw_fd();
             let options =
                 format!("fd={fd},rootmode=40000,user_id={uid},group_id={gid},allow_other");
             let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
             mount(Some("topcluster"), directory, Some("fuse"), flags, Some(&*options))?;
-            let forwarder = Forwarder { device, shares, directory: directory.into(), owner, lost };
+            let forwarder = Forwarder { line: line.clone(), owner };
             thread::Builder::new().spawn(move || forwarder.run())
         };
         let forwarder = attach().doing(format_args!("mount {}", directory.display()))?;
-        self.mounted.push(Mount { directory: directory.into(), made, forwarder });
+        self.mounted.push(Mount { line, made, forwarder });
         Ok(())
+    }
+
+    /// Stops all traffic until `thaw`, and gives the digest of what the server has saved. Blocks.
+    pub(crate) fn freeze(&self, save: SaveId) -> Result<Option<String>, Cannot> {
+        let Some(shares) = &self.shares else { return Ok(None) };
+        let freeze = || {
+            self.mounted.iter().try_for_each(|it| it.line.freeze())?;
+            receive::<Result<String, String>>(connect(shares, Purpose::Save(save))?)?
+                .map_err(io::Error::other)
+        };
+        freeze().map(Some).doing("save the shared directories")
+    }
+
+    pub(crate) fn thaw(&mut self, moved_to: Option<Shares>) {
+        let moved_to = moved_to.filter(|_| self.shares.is_some()).map(Arc::new);
+        self.mounted.iter().for_each(|it| it.line.thaw(moved_to.as_ref()));
+        self.shares = moved_to.or(self.shares.take());
     }
 
     pub(crate) fn remove(&mut self) -> Result<(), Cannot> {
         self.shares = None;
-        while let Some(Mount { directory, made, forwarder }) = self.mounted.pop() {
-            umount2(&directory, MntFlags::MNT_FORCE | MntFlags::MNT_DETACH)
+        while let Some(Mount { line, made, forwarder }) = self.mounted.pop() {
+            let directory = &line.directory;
+            umount2(directory, MntFlags::MNT_FORCE | MntFlags::MNT_DETACH)
                 .doing(format_args!("unmount {}", directory.display()))?;
             let _ = forwarder.join();
             for directory in made {
@@ -164,55 +179,29 @@ fn has_files(directory: &Path) -> bool {
     entries.any(|it| !it.file_type().is_ok_and(|kind| kind.is_dir()) || has_files(&it.path()))
 }
 
-fn connect(shares: &Shares, purpose: Purpose) -> io::Result<TcpStream> {
-    let host = TcpStream::connect_timeout(&shares.server.into(), CONNECT_TIME)?;
-    host.set_nodelay(true)?;
-    send(&host, &Greeting { token: shares.token.clone(), purpose })?;
-    Ok(host)
-}
-
 struct Forwarder {
-    device: File,
-    shares: Arc<Shares>,
-    directory: PathBuf,
+    line: Arc<Line>,
     owner: Holder,
-    lost: Lost,
 }
 
 impl Forwarder {
     fn run(&self) {
         let mut buffer = vec![0; MESSAGE_BYTES];
-        let Some(first) = self.next_for_host(&mut buffer) else { return };
-        let host = match connect(&self.shares, Purpose::Serve(self.directory.clone().into())) {
-            Ok(host) => host,
-            Err(error) => return self.report_lost(&error),
-        };
-        if let Some(device) = device_of(&self.directory) {
+        let mut request = self.next_for_host(&mut buffer);
+        if let Some(device) = request.and_then(|_| device_of(&self.line.directory)) {
             let _ = fs::write(format!("/sys/class/bdi/{device}/read_ahead_kb"), READ_AHEAD_KIB);
         }
-        let is_unmounted = AtomicBool::new(false);
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                let error = self.forward_replies(&host);
-                if !is_unmounted.load(Ordering::SeqCst) {
-                    self.report_lost(&error);
-                }
-            });
-            let mut request = Some(first);
-            while let Some(length) = request {
-                // The thread that reads notices a broken connection.
-                let _ = (&host).write_all(&buffer[..length]);
-                request = self.next_for_host(&mut buffer);
-            }
-            is_unmounted.store(true, Ordering::SeqCst);
-            let _ = host.shutdown(Shutdown::Both);
-        });
+        while let Some(length) = request {
+            self.line.send(&buffer[..length]);
+            request = self.next_for_host(&mut buffer);
+        }
+        self.line.close();
     }
 
     /// Answers requests locally until one must go to the host, and returns that one's length.
     fn next_for_host(&self, buffer: &mut [u8]) -> Option<usize> {
         loop {
-            let length = match (&self.device).read(buffer) {
+            let length = match (&self.line.device).read(buffer) {
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EINTR | libc::ENOENT)) => {
                     continue;
                 }
@@ -233,33 +222,8 @@ impl Forwarder {
                 }
                 _ => return Some(length),
             };
-            self.reply(&Reply::to(unique, reply));
+            self.line.reply(&Reply::to(unique, reply));
         }
-    }
-
-    fn forward_replies(&self, host: &TcpStream) -> io::Error {
-        let (mut host, mut buffer) = (BufReader::new(host), vec![0; MESSAGE_BYTES]);
-        loop {
-            match read_message(&mut host, &mut buffer) {
-                Ok(reply) => self.reply(reply),
-                Err(error) => return error,
-            }
-        }
-    }
-
-    /// Errors are ignored: the kernel refuses replies about requests and files that it has
-    /// forgotten.
-    fn reply(&self, message: &[u8]) {
-        let _ = (&self.device).write(message);
-    }
-
-    fn report_lost(&self, error: &io::Error) {
-        let (directory, server) = (self.directory.display(), self.shares.server);
-        let cause = match error.kind() {
-            io::ErrorKind::UnexpectedEof => "it has ended".into(),
-            _ => error.to_string(),
-        };
-        (self.lost)(format!("the server of {directory} at {server} does not answer: {cause}"));
     }
 }
 

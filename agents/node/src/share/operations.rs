@@ -4,7 +4,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
@@ -24,9 +24,9 @@ const INTERRUPT_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(super) struct Server {
-    directory: PathBuf,
+    pub(super) directory: PathBuf,
     device: OnceLock<u64>,
-    tree: Mutex<Tree>,
+    pub(super) tree: Mutex<Tree>,
     /// Held to write by a rename, and to read while a path is followed.
     names: RwLock<()>,
     pub(super) locks: Locks,
@@ -61,7 +61,7 @@ impl Server {
                 }
             },
             opcode::GETLK => self.lock_request(unique, fields).and_then(Request::obstacle),
-            opcode::SETLK | opcode::SETLKW => match self.lock(opcode, unique, fields) {
+            opcode::SETLK | opcode::SETLKW => match self.lock(opcode, unique, fields, request) {
                 Ok(Some(waiter)) => return Answer::Later(waiter),
                 outcome => outcome.map(|_| Reply::new()),
             },
@@ -78,11 +78,17 @@ impl Server {
         self.locks.request(unique, self.opened_as(&mut fields)?, fields)
     }
 
-    fn lock(&self, opcode: u32, unique: u64, fields: Fields) -> nix::Result<Option<Request>> {
+    fn lock(
+        &self,
+        opcode: u32,
+        unique: u64,
+        fields: Fields,
+        as_sent: &[u8],
+    ) -> nix::Result<Option<Request>> {
         let request = self.lock_request(unique, fields)?;
         match request.try_lock() {
             Err(Errno::EAGAIN) if opcode == opcode::SETLKW => {
-                self.locks.enqueue(&request).and(Ok(Some(request)))
+                self.locks.enqueue(&request, as_sent).and(Ok(Some(request)))
             }
             outcome => outcome.and(Ok(None)),
         }
@@ -195,23 +201,13 @@ impl Server {
             return Ok(open);
         }
         let path = lock(&self.tree).path(node)?;
-        let mut at =
-            fcntl::open(&self.directory, OFlag::O_PATH | OFlag::O_DIRECTORY, Mode::empty())?;
-        for (name, identity) in &path {
-            let mut flags = OFlag::O_PATH | OFlag::O_NOFOLLOW;
-            // This is what triggers an automount.
-            flags.set(OFlag::O_DIRECTORY, identity.is_directory());
-            at =
-                fcntl::openat(&at, &**name, flags, Mode::empty()).map_err(|errno| match errno {
-                    Errno::ENOENT | Errno::ENOTDIR => Errno::ESTALE,
-                    errno => errno,
-                })?;
-        }
+        let at =
+            descend(&self.directory, path.iter().map(|(name, it)| (&**name, it.is_directory())))?;
         match path.last() {
             Some((_, expected)) if Identity::of(&stat::fstat(&at)?) != *expected => {
                 Err(Errno::ESTALE)
             }
-            _ => Ok(Arc::new(at.into())),
+            _ => Ok(Arc::new(at)),
         }
     }
 
@@ -275,6 +271,24 @@ impl Server {
     }
 }
 
+/// Follows names, each with whether it is a directory's, and no link among them.
+pub(super) fn descend<'a>(
+    top: &Path,
+    names: impl Iterator<Item = (&'a OsStr, bool)>,
+) -> nix::Result<File> {
+    let mut at = fcntl::open(top, OFlag::O_PATH | OFlag::O_DIRECTORY, Mode::empty())?;
+    for (name, is_directory) in names {
+        let mut flags = OFlag::O_PATH | OFlag::O_NOFOLLOW;
+        // This is what triggers an automount.
+        flags.set(OFlag::O_DIRECTORY, is_directory);
+        at = fcntl::openat(&at, name, flags, Mode::empty()).map_err(|errno| match errno {
+            Errno::ENOENT | Errno::ENOTDIR => Errno::ESTALE,
+            errno => errno,
+        })?;
+    }
+    Ok(at.into())
+}
+
 /// The host's kernel applies the umask, since it knows whether a default ACL overrides it.
 fn masked(mode: u32, umask: u32) -> Mode {
     stat::umask(Mode::from_bits_truncate(umask));
@@ -282,7 +296,7 @@ fn masked(mode: u32, umask: u32) -> Mode {
 }
 
 /// Without `O_NONBLOCK`, opening a named pipe could take a thread for ever.
-fn open_flags(flags: u32) -> OFlag {
+pub(super) fn open_flags(flags: u32) -> OFlag {
     let passed = OFlag::O_ACCMODE | OFlag::O_APPEND | OFlag::O_TRUNC | OFlag::O_EXCL;
     OFlag::from_bits_truncate(flags.cast_signed()) & passed | OFlag::O_NONBLOCK | OFlag::O_NOCTTY
 }

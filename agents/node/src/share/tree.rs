@@ -4,12 +4,15 @@
 //! and on NFS would keep removed files in their directories.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::sys::stat::FileStat;
+use serde::{Deserialize, Serialize};
+
+use super::wire::is_name;
 
 const ROOT: u64 = 1;
 /// Only a hostile guest would keep more files than this.
@@ -19,9 +22,9 @@ const DEEPEST: usize = 2048;
 pub(super) type Entry = (u64, Arc<OsStr>);
 
 /// Tells a file from one that has taken its name.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Identity {
-    device: u64,
+    pub(super) device: u64,
     inode: u64,
     kind: u32,
 }
@@ -29,6 +32,11 @@ pub(super) struct Identity {
 impl Identity {
     pub(super) fn of(file: &FileStat) -> Self {
         Self { device: file.st_dev, inode: file.st_ino, kind: file.st_mode & libc::S_IFMT }
+    }
+
+    /// Each host numbers its devices in its own way.
+    pub(super) fn is_anywhere(self, other: Self) -> bool {
+        (self.inode, self.kind) == (other.inode, other.kind)
     }
 
     pub(super) fn is_directory(self) -> bool {
@@ -43,6 +51,15 @@ struct Node {
     lookups: u64,
     handles: Vec<u64>,
 }
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedTree {
+    nodes: Vec<SavedNode>,
+    numbers_used: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedNode(u64, Option<(u64, OsString)>, Identity, u64, Vec<u64>);
 
 #[derive(Default)]
 pub(super) struct Tree {
@@ -115,7 +132,12 @@ impl Tree {
     }
 
     pub(super) fn handle(&self, handle: u64) -> nix::Result<Arc<File>> {
-        self.handles.get(&handle).cloned().ok_or(Errno::EBADF)
+        // A guest's kernel names only handles that it was given, so this one did not survive a move.
+        self.handles.get(&handle).cloned().ok_or(Errno::ESTALE)
+    }
+
+    pub(super) fn handles(&self) -> impl Iterator<Item = (u64, Arc<File>)> {
+        self.handles.iter().map(|(handle, file)| (*handle, file.clone()))
     }
 
     /// An open file stays within reach, whatever has become of its name.
@@ -129,6 +151,44 @@ impl Tree {
             node.handles.retain(|other| *other != handle);
         }
         self.handles.remove(&handle)
+    }
+
+    pub(super) fn save(&self) -> SavedTree {
+        let nodes = self.nodes.iter().map(|(id, node)| {
+            let entry = node.entry.as_ref().map(|(parent, name)| (*parent, name.to_os_string()));
+            SavedNode(*id, entry, node.identity, node.lookups, node.handles.clone())
+        });
+        SavedTree { nodes: nodes.collect(), numbers_used: self.numbers_used }
+    }
+
+    /// `handles` are those that could be opened again. A file that has lost one also loses its name,
+    /// so that the guest never caches another file's data for it. `look_up` follows a path.
+    pub(super) fn restore(
+        saved: SavedTree,
+        handles: HashMap<u64, Arc<File>>,
+        look_up: impl Fn(&[(Arc<OsStr>, Identity)]) -> Option<Identity>,
+    ) -> Self {
+        let mut tree = Self { handles, numbers_used: saved.numbers_used, ..Self::default() };
+        for SavedNode(id, entry, identity, lookups, mut handles) in saved.nodes {
+            let lost = handles.extract_if(.., |handle| !tree.handles.contains_key(handle)).count();
+            tree.nodes.insert(id, Node { entry: None, identity, lookups, handles });
+            if let Some((parent, name)) = entry.filter(|(_, name)| lost == 0 && is_name(name)) {
+                tree.name(id, (parent, name.into()));
+            }
+        }
+        let mut devices = HashMap::new();
+        for (id, Node { identity, .. }) in &tree.nodes {
+            if !devices.contains_key(&identity.device)
+                && let Some(here) = tree.path(*id).ok().and_then(|path| look_up(&path))
+                && here.is_anywhere(*identity)
+            {
+                devices.insert(identity.device, here.device);
+            }
+        }
+        for Node { identity, .. } in tree.nodes.values_mut() {
+            identity.device = devices.get(&identity.device).copied().unwrap_or(u64::MAX);
+        }
+        tree
     }
 
     fn next_number(&mut self) -> u64 {

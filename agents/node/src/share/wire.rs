@@ -49,6 +49,11 @@ pub(super) mod opcode {
     pub(crate) const FALLOCATE: u32 = 43;
     pub(crate) const RENAME2: u32 = 45;
 
+    /// These two are our own. `DRAIN` is answered once all earlier requests are, apart from those
+    /// that wait for locks, and then nothing changes or is sent until `GO_ON`, which has no reply.
+    pub(crate) const DRAIN: u32 = 1 << 16;
+    pub(crate) const GO_ON: u32 = DRAIN + 1;
+
     /// These follow from an allowed request, and the kernel may send them in its own name.
     pub(crate) const NEED_NO_RIGHTS: [u32; 10] =
         [FORGET, BATCH_FORGET, INTERRUPT, READ, WRITE, FSYNC, FLUSH, SETLK, RELEASE, RELEASEDIR];
@@ -59,6 +64,14 @@ pub(super) struct Header {
     pub(super) unique: u64,
     pub(super) node: u64,
     pub(super) uid: u32,
+}
+
+/// The kernel gives no request this number.
+pub(super) const OWN_UNIQUE: u64 = u64::MAX;
+
+/// A request that has only a header.
+pub(super) fn own_request(opcode: u32) -> Vec<u8> {
+    [&40_u32.to_le_bytes()[..], &opcode.to_le_bytes(), &OWN_UNIQUE.to_le_bytes(), &[0; 24]].concat()
 }
 
 pub(super) fn read_message<'a>(from: &mut impl Read, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
@@ -102,10 +115,12 @@ impl<'a> Fields<'a> {
     /// Reads one path component, and refuses any that could lead out of the directory.
     pub(super) fn name(&mut self) -> nix::Result<&'a OsStr> {
         let name = self.text()?;
-        let is_path =
-            matches!(name.as_bytes(), b"" | b"." | b"..") || name.as_bytes().contains(&b'/');
-        if is_path { Err(Errno::EINVAL) } else { Ok(name) }
+        if is_name(name) { Ok(name) } else { Err(Errno::EINVAL) }
     }
+}
+
+pub(super) fn is_name(name: &OsStr) -> bool {
+    !matches!(name.as_bytes(), b"" | b"." | b"..") && !name.as_bytes().contains(&b'/')
 }
 
 pub(super) struct Reply {

@@ -11,10 +11,12 @@ mod entrypoint;
 mod links;
 mod module;
 mod run;
+mod step;
 mod sudo;
 mod turns;
 
 pub(crate) use arguments::{HOST_COMMANDS, operand, wrapped_command};
 pub(crate) use links::{link, put_on_path};
 pub(crate) use run::{SOCKET, is_stand_in, run};
+pub(crate) use step::keep_inside as keep_steps_inside;
 pub(crate) use turns::serve as serve_turns;

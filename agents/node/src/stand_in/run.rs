@@ -12,6 +12,7 @@ use topcluster_protocol::link;
 use super::arguments::{HOST_COMMANDS, operand, wrapped_command};
 use super::links::{OWN_COMMANDS, images_own};
 use super::module::{self, NoModule};
+use super::step::{self, StepError};
 use super::sudo::{self, NeedsSudo};
 use super::{entrypoint, turns};
 use crate::additions::software_in;
@@ -44,6 +45,8 @@ pub(crate) enum StandInError {
     Module(#[from] NoModule),
     #[error(transparent)]
     Rsh(#[from] RshError),
+    #[error(transparent)]
+    Step(#[from] StepError),
     #[error(transparent)]
     System(#[from] Cannot),
 }
@@ -83,6 +86,9 @@ pub(crate) async fn run(name: &str, arguments: Vec<OsString>) -> Result<u8, Stan
         }
         systemd::COMMAND => Ok(systemd::start().map(|()| 0)?),
         "ssh" => ssh(arguments, &environment).await,
+        "srun" | "pbsdsh" if step::is_inside(&environment) => {
+            Ok(step::run(name, arguments, environment).await?)
+        }
         _ => on_host([vec![name.into()], arguments].concat(), &environment).await,
     }
 }

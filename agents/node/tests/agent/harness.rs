@@ -208,6 +208,7 @@ pub(crate) fn program(executable: &str, arguments: &[&str]) -> Launch {
         peers: vec![peer("host1", "127.0.0.1", 2, NodeKind::Physical)],
         secret: getrandom::u64().unwrap().to_string(),
         awaits_inner_job: false,
+        is_resumable: false,
         has_siblings: false,
         environment: Vec::new(),
         start: Vec::new(),

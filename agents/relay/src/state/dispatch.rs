@@ -6,7 +6,7 @@ use topcluster_protocol::node::{NodeOrder, NodeReport};
 
 use super::records::State;
 use crate::events::{Credit, Event, KeeperKey};
-use crate::machines::Offer;
+use crate::machines::{Offer, VmCommand};
 
 impl State {
     pub(crate) fn handle(&mut self, (event, credit): (Event, Credit)) {
@@ -40,6 +40,7 @@ impl State {
             }
             Event::Inventory(installed) => self.hello.installed = Some(installed),
             Event::Image { key, node, report } => self.on_image_report(&key, node, report),
+            Event::Pruned(pruning) => self.tell(HostToMaster::Pruned(pruning)),
             Event::Vm(vm, event) => self.on_vm_event(vm, event),
             Event::VmUsed(vm, usage) => self.tell(HostToMaster::VmUsed { vm, usage }),
             Event::VmGone(vm, cause) => self.vm_gone(vm, cause),
@@ -48,9 +49,10 @@ impl State {
         while self.tasks.try_join_next().is_some() {}
     }
 
-    pub(crate) fn offer(&mut self, Offer { accelerator, images }: Offer) {
-        self.hello.accelerator = accelerator;
-        self.hello.images = images;
+    pub(crate) fn offer(&mut self, offer: Offer) {
+        let hello = &mut self.hello;
+        (hello.accelerator, hello.hardware) = (offer.accelerator, offer.hardware);
+        (hello.images, hello.kept_images) = (offer.images, offer.kept_images);
         self.say_hello();
     }
 
@@ -64,7 +66,15 @@ impl State {
             MasterToHost::Evict(key) => self.own_images.iter().for_each(|it| it.evict(&key)),
             MasterToHost::Obtain(order) => self.obtain(order),
             MasterToHost::Shelve { vm, tier } => self.shelve(vm, tier),
-            MasterToHost::Destroy { vm } => self.destroy(vm, VmLoss::Ordered),
+            MasterToHost::Plan { vm, plan } => self.command(vm, VmCommand::Plan(plan)),
+            MasterToHost::KeepImages(images) => {
+                self.checkpoints.iter().for_each(|it| it.keep_images(images.clone()))
+            }
+            MasterToHost::Prune(pruning) => self.prune(pruning),
+            MasterToHost::Destroy { vm } => {
+                self.saves.remove(&vm);
+                self.destroy(vm, VmLoss::Ordered);
+            }
             MasterToHost::Order { node, vm, owner, order } => self.route(node, vm, owner, order),
             MasterToHost::Dismiss { attempt, user, exit, failure } => {
                 self.dismiss(KeeperKey { attempt, user }, exit, failure);

@@ -8,6 +8,7 @@
 //! ```
 
 mod adoption;
+mod checkpoints;
 mod dispatch;
 mod forwarding;
 mod keepers;

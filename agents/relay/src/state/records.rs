@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{AbortHandle, JoinSet};
-use topcluster_model::{AttemptId, InstallMethod, JobId, NodeId, Tier, VmId, VmLoss};
+use topcluster_model::{AttemptId, InstallMethod, JobId, NodeId, SaveReport, Tier, VmId, VmLoss};
 use topcluster_protocol::adoption::Answer;
 use topcluster_protocol::host::{HostReport, HostToMaster, SeenKeeper, VmReport};
 use topcluster_protocol::node::{Install, NodeOrder, NodeReport};
 use topcluster_protocol::own_image::ImageTask;
 
 use crate::events::{Arrival, Credit, EventSender, KeeperKey, KeeperOrders, Outbox};
-use crate::machines::{OwnImages, VmHandle, VmPort};
+use crate::machines::{Checkpoints, OwnImages, VmHandle, VmPort};
 use crate::prefix::Prefix;
 
 const MAX_REMEMBERED: usize = 1 << 14;
@@ -117,6 +117,8 @@ pub(crate) struct State {
     pub(super) prefix: Option<Arc<Prefix>>,
     pub(super) drive: Option<Drive>,
     pub(super) own_images: Option<Arc<dyn OwnImages>>,
+    pub(super) checkpoints: Option<Arc<dyn Checkpoints>>,
+    pub(super) saves: BTreeMap<VmId, SaveReport>,
     pub(super) keepers: BTreeMap<KeeperKey, KeeperState>,
     pub(super) keeper_list: watch::Sender<BTreeSet<KeeperKey>>,
     /// Keepers from before a restart that have not yet returned.
@@ -151,6 +153,8 @@ impl State {
             prefix,
             drive: None,
             own_images: None,
+            checkpoints: None,
+            saves: BTreeMap::new(),
             keepers: BTreeMap::new(),
             keeper_list,
             awaited,
@@ -184,7 +188,8 @@ impl State {
         let vms = self.vms.iter().map(|(id, vm)| VmReport { vm: *id, tier: vm.tier }).collect();
         let keepers = self.keepers.iter().map(|(key, keeper)| keeper.seen(key)).collect();
         let own_images = self.own_images.as_ref().map(|it| it.cached()).unwrap_or_default();
-        let hello = HostReport { vms, keepers, own_images, ..self.hello.clone() };
+        let saves = self.saves.values().cloned().collect();
+        let hello = HostReport { vms, keepers, own_images, saves, ..self.hello.clone() };
         self.tell(HostToMaster::Hello(Box::new(hello)));
     }
 

@@ -63,6 +63,9 @@ impl State {
             vm.tenancy = Some((node, key.clone()));
             vm.tier = None;
         }
+        if order.resumable.is_some() {
+            self.order_keeper(&key, AgentToWorker::Resumable);
+        }
         self.command(id, VmCommand::Obtain { order: Box::new(order), keeper });
         self.order_keeper(&key, AgentToWorker::Hosting);
     }
@@ -98,7 +101,7 @@ impl State {
         }
     }
 
-    fn command(&mut self, id: VmId, command: VmCommand) {
+    pub(super) fn command(&mut self, id: VmId, command: VmCommand) {
         let failure = match self.vms.get(&id).map(|vm| &vm.handle) {
             None => "this host does not have it",
             Some(None) => return,
@@ -143,6 +146,7 @@ impl State {
                 self.tell(HostToMaster::VmReady { node, vm: id, address, router });
             }
             VmEvent::Relinked => self.say_hello(),
+            VmEvent::Saved(report) => self.saved(id, *report),
             VmEvent::Console(text) => {
                 if let Some(node) = vm.node() {
                     self.report(node, NodeReport::Console(text.into()));

@@ -20,6 +20,7 @@ fn hypervisor(state: Option<VmState>) -> (Machines, mpsc::UnboundedReceiver<VmPo
         drive: Box::new(move |_, port| started.send(port).ok().unwrap()),
         lacks_bridge: false,
         own_images: None,
+        checkpoints: None,
     };
     (machines, ports)
 }
@@ -97,6 +98,7 @@ async fn no_vm_starts_on_another_users_cores() {
         secret: String::new(),
         root: false,
         own_image: None,
+        resumable: None,
     };
     harness.send(MasterToHost::Obtain(order)).await;
     assert_eq!(harness.hear().await, gone(VmLoss::KeeperLeft));

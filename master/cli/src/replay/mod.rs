@@ -32,9 +32,12 @@ pub(crate) struct Replay {
     /// The hosts, what jobs need, and what things cost
     #[arg(long, value_name = "FILE")]
     scenario: Option<PathBuf>,
-    /// Any of ideal, physical, virtual, hybrid and paper [default: the first four]
+    /// Any of ideal, physical, virtual, hybrid, paper and resumable [default: the first four]
     #[arg(long, value_name = "MODEL,...", value_delimiter = ',')]
     model: Vec<Model>,
+    /// Also show the site with the jobs resumable that request at least TIME [default: 1h]
+    #[arg(long, value_name = "TIME", require_equals = true, value_parser = humantime::parse_duration)]
+    resumable: Option<Option<std::time::Duration>>,
     /// fifo or easy [default: fifo]
     #[arg(long)]
     queue: Option<Discipline>,
@@ -60,7 +63,7 @@ pub(crate) struct Replay {
     #[arg(long, value_name = "FILE.csv")]
     csv: Option<PathBuf>,
     /// Submit the jobs to the master, as sleeps, and compare with a simulation
-    #[arg(long, conflicts_with_all = ["cores", "model", "seeds"])]
+    #[arg(long, conflicts_with_all = ["cores", "model", "seeds", "resumable"])]
     live: bool,
     /// With --live, divide all times by this
     #[arg(long, value_name = "N", default_value_t = 1000, requires = "live", value_parser = value_parser!(u32).range(1..))]
@@ -121,6 +124,7 @@ impl Replay {
             seed: self.seed,
             seeds: self.seeds,
             first_jobs: self.first,
+            resumable: self.resumable,
         }))
     }
 }

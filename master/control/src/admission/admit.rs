@@ -11,6 +11,7 @@ use topcluster_model::staging::Source;
 use topcluster_model::{Name, NodeKind};
 use topcluster_protocol::node::Payload;
 
+use super::resumable::check_baseline;
 use crate::applications::Offer;
 use crate::error::refused;
 use crate::{CommandError, Control, Submission, Submitter};
@@ -54,7 +55,7 @@ impl Control {
         };
         let name = job.name.clone().unwrap_or_else(|| default_name(job, &payload)).into();
         let is_batch_job = self.is_batch_job(job, is_member);
-        let submission = Submission {
+        let mut submission = Submission {
             project: value(&job.project),
             options: self.scheduler_options(job, is_batch_job)?,
             payload,
@@ -64,7 +65,7 @@ impl Control {
         let resources = &job.resources;
         let needs_vm = resources.image.is_some() || resources.root.is_some();
         let own = self.as_written(resources);
-        let demand = Demand {
+        let mut demand = Demand {
             owner: owner.clone(),
             purpose,
             shape: own.map_or(resources.shape.value, |own| own.likely),
@@ -76,6 +77,7 @@ impl Control {
                 && !(self.totals.no_requeue_by_default && job.leaves_rerun_to_site),
             lane: lane(owner, job, &submission),
             is_batch_job,
+            resumable: None,
             needs: Arc::new(Needs {
                 os: value(&resources.os).map(Name::from),
                 architecture: value(&resources.architecture).map(Name::from),
@@ -95,13 +97,21 @@ impl Control {
                 image: value(&resources.image),
                 root: resources.root.is_some(),
                 takes_connections: resources.takes_connections,
+                baseline: None,
             }),
         };
+        if let Some(Located { value: asked, line }) = resources.resumable {
+            self.make_resumable(&mut demand, asked, &[], line)?;
+            // Its node counts only the time in which it runs.
+            submission.payload.wall_time = demand.resumable.as_ref().map(|it| it.total_time);
+            submission.payload.setup.own_allocation = true;
+        }
         let why =
             resources.bare_metal_for.as_ref().map(|what| format!("; {what} needs bare metal"));
         self.engine.admit(&demand).map_err(|refusal| {
             refused(blamed_line(job, &refusal), format!("{refusal}{}", why.unwrap_or_default()))
         })?;
+        check_baseline(&demand, line(&resources.resumable).unwrap_or(0))?;
         Ok(Admitted { name, demand, submission })
     }
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use topcluster_api::Preparation;
-use topcluster_engine::{Adopted, AllocationId, Demand, HostId, Purpose, Time};
+use topcluster_engine::{Adopted, AllocationId, Demand, Event, HostId, Purpose, Time};
 use topcluster_jsdl::{JobDescription, Located};
 use topcluster_model::{AttemptId, JobId, NodeKind, OpenShape, Per, RunningJob, Shape, Software};
-use topcluster_protocol::adoption::{Adoption, Answer, keeper_socket};
+use topcluster_protocol::adoption::{Adoption, Answer, ResumableScript, keeper_socket};
 
 use super::Admitted;
+use super::resumable::check_baseline;
 use crate::error::refused;
 use crate::jobs::Allocated;
 use crate::{Adopt, Archive, CommandError, Control, Job, JobState, Submission, Submitter};
@@ -41,18 +42,42 @@ impl Control {
     }
 
     pub(crate) fn adopt(&mut self, adopt: Adopt) -> Result<Answer, CommandError> {
-        let Adopt { link, submitter, software, job, caller } = adopt;
+        let Adopt { link, submitter, software, job, caller, resumable } = adopt;
         let hosts = self.hosts_of(&job)?;
         let is_here = |here| hosts.iter().any(|(host, _)| *host == here);
         if job.owner != *submitter.name || !self.links.host(link).is_some_and(is_here) {
             return Err(refused(0, format!("job {} is not one of yours on this host", job.id)));
         }
-        if let Some(answer) = self.answer_if_known(&job, caller) {
+        if let Some(answer) = self.answer_if_known(&job, &hosts, caller) {
             return Ok(answer);
         }
         let Admitted { demand, submission, .. } =
             self.admit_software(&submitter, &software, Some(&job))?;
-        let demand = sized(demand, &job);
+        let mut demand = sized(demand, &job);
+        if let Some(ResumableScript { asked, outputs }) = resumable {
+            // We steer its later starts, and must not undo what its owner has ruled out.
+            let others = self
+                .engine
+                .hosts()
+                .map(|(_, host)| host.name.clone())
+                .filter(|name| job.excluded.iter().all(|it| **it != **name));
+            Arc::make_mut(&mut demand.needs).hosts =
+                (!job.excluded.is_empty()).then(|| others.collect());
+            self.make_resumable(
+                &mut demand,
+                asked,
+                &Vec::from_iter(hosts.iter().map(|(host, _)| *host)),
+                0,
+            )?;
+            demand
+                .resumable
+                .iter_mut()
+                .for_each(|it| Arc::make_mut(it).outputs.clone_from(&outputs));
+            self.engine
+                .admit(&Demand { wall_time: None, ..demand.clone() })
+                .map_err(|refusal| refused(0, refusal.to_string()))?;
+            check_baseline(&demand, 0)?;
+        }
         match self.engine.check_hosts(&demand, &hosts) {
             Err(unfit) if unfit.may_pass() => return Ok(Answer::Later(unfit.to_string())),
             checked => checked.map_err(|unfit| refused(0, unfit.to_string()))?,
@@ -66,7 +91,12 @@ impl Control {
         let submitted = submitted.map_or(self.now, Time::after_epoch).min(self.now);
         let (demand, name) = (Arc::new(demand), job.name.replace(char::is_control, " "));
         self.engine.count_demand(&demand);
-        self.engine.adopt(attempt, demand.clone(), job.id.into(), Adopted { hosts, caller });
+        self.engine.adopt(
+            attempt,
+            demand.clone(),
+            job.id.into(),
+            Adopted { hosts, caller, ..Adopted::default() },
+        );
         self.add_job(Box::new(Job {
             state: JobState::Allocated(Allocated::new(attempt)),
             attempt: attempt.number,
@@ -84,18 +114,50 @@ impl Control {
     }
 
     /// A job has one allocation at a time, since each takes all of its cores and memory.
-    fn answer_if_known(&mut self, job: &RunningJob, caller: u64) -> Option<Answer> {
+    fn answer_if_known(
+        &mut self,
+        job: &RunningJob,
+        hosts: &[(HostId, u32)],
+        caller: u64,
+    ) -> Option<Answer> {
         let id = self.engine.allocation_with_scheduler_id(&job.id)?;
         let alloc = self.engine.allocation(id).filter(|it| *it.demand.owner == job.owner)?;
-        let was_requeued = alloc.id.number <= job.restarts;
-        if alloc.adopted.is_none() || alloc.ending().is_none() && !was_requeued {
+        let was_requeued = alloc.is_older_than(job.restarts);
+        let is_current = alloc.ending().is_none() && !was_requeued;
+        if is_current && alloc.adopted.as_ref().is_some_and(|it| it.hosts.is_empty()) {
+            return Some(self.adopt_again(id, hosts, caller));
+        }
+        if alloc.adopted.is_none() || is_current {
             return Some(self.answer_for(id, caller));
         }
-        if was_requeued || !alloc.has_keepers() {
+        // A job with a checkpoint must never pass for a new one.
+        let may_go_on = alloc.saves.is_some()
+            && (alloc.checkpoint().is_some() || alloc.demand.checkpoint().is_some());
+        if was_requeued || !alloc.has_keepers() && !may_go_on {
             self.engine.give_up_adopted(id, was_requeued);
         }
         let releasing = || Answer::Later("the job's earlier nodes are being released".into());
-        self.engine.allocation(id).map(|_| releasing())
+        (may_go_on || self.engine.allocation(id).is_some()).then(releasing)
+    }
+
+    /// A job that waits for `resume` starts only if somebody has released it in the scheduler. That
+    /// is as good as `resume`, but not as `resume --rewind`.
+    fn adopt_again(&mut self, id: AllocationId, hosts: &[(HostId, u32)], caller: u64) -> Answer {
+        let history = self.job(id.job).and_then(|job| job.checkpoints.as_ref());
+        if let Some(reason) =
+            history.filter(|it| it.latest.is_outdated).and_then(|it| it.held.clone())
+        {
+            self.engine.handle(Event::Fail { allocation: id, reason: reason.clone() });
+            return Answer::Later(reason);
+        }
+        self.job_mut(id.job)
+            .and_then(|job| job.checkpoints.as_mut())
+            .into_iter()
+            .for_each(|it| it.held = None);
+        match self.engine.adopt_again(id, hosts.to_vec(), caller) {
+            Ok(()) => self.answer_for(id, caller),
+            Err(unfit) => Answer::Later(unfit.to_string()),
+        }
     }
 
     fn answer_for(&self, attempt: AllocationId, caller: u64) -> Answer {

@@ -42,7 +42,8 @@ impl Control {
             .as_ref()
             .filter(|_| self.config.scheduler == Some(SchedulerKind::Slurm));
         // The node warns a job that it times itself.
-        let is_slurms = is_batch_job || job.resources.wall_time.is_none();
+        let is_timed = job.resources.wall_time.is_some() || job.resources.resumable.is_some();
+        let is_slurms = is_batch_job || !is_timed;
         let warning = script.and_then(|script| script.warning).filter(|_| is_slurms);
         arguments.extend(warning.map(signal_option).transpose()?);
         self.refuse_what_cannot_be_said(job)?;
@@ -91,12 +92,13 @@ impl Control {
     }
 
     /// Files are staged out after the payload's time is up, and the members of an array that share
-    /// an allocation each have their own time, so those need a clock of ours.
+    /// an allocation each have their own time, so those need a clock of ours. So does a resumable job.
     pub(crate) fn is_batch_job(&self, job: &JobDescription, is_member: bool) -> bool {
         let setup = &job.setup;
         self.config.scheduler == Some(SchedulerKind::Slurm)
             && setup.script.is_some()
             && setup.staging.is_empty()
+            && job.resources.resumable.is_none()
             && (setup.own_allocation || !is_member)
     }
 

@@ -5,6 +5,7 @@ mod adoption;
 mod dependencies;
 mod directives;
 mod own_image;
+mod resumable;
 mod submit;
 
 pub(crate) use admit::Admitted;

@@ -41,6 +41,7 @@ impl Control {
             let lane = format!("{} handle", array.demand.lane).into();
             let demand = Arc::new(Demand {
                 purpose: Purpose::Prepare,
+                resumable: None,
                 needs,
                 lane,
                 ..(*array.demand).clone()

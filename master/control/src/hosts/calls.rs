@@ -43,7 +43,7 @@ impl Control {
     pub fn calling_node(&self, link: LinkId, node: NodeId) -> Option<CallingNode> {
         let (alloc, place) = self.node_at(link, node)?;
         let build = alloc.nodes[node.rank as usize].installing().map(|order| order.build.clone());
-        let attempt = self.job_in(alloc.id)?.attempt();
+        let attempt = self.job_in(alloc.id)?.output_attempt();
         Some(CallingNode { place, owner: alloc.demand.owner.clone(), attempt, build })
     }
 
@@ -96,8 +96,11 @@ impl Control {
                 }
             }
             Call::IsRetimed => {
-                let is_retimed =
-                    self.engine.allocation(allocation).is_some_and(|it| it.placeholder.retimed);
+                // A resumable job's node keeps its total time, which no placeholder has.
+                let is_retimed = self
+                    .engine
+                    .allocation(allocation)
+                    .is_some_and(|it| it.placeholder.retimed && it.saves.is_none());
                 self.reply(place, call, &is_retimed);
             }
             Call::Observe(observation) if place.node.rank == 0 => {

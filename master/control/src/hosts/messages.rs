@@ -7,6 +7,7 @@ use topcluster_engine::{
     VmKind,
 };
 use topcluster_model::{SchedulerError, SchedulerKind, VmId};
+use topcluster_protocol::checkpoint::{Origin, ResumableVm};
 use topcluster_protocol::host::{MasterToHost, VmOrder, VmSpec};
 use topcluster_protocol::node::{Enrolment, Failure, NodeOrder};
 use topcluster_protocol::terminal::AdminShell;
@@ -42,9 +43,12 @@ impl Control {
                     secret: secret.unwrap_or_default(),
                     root: alloc.demand.needs.root,
                     own_image: alloc.image.as_ref().map(|image| image.digest.clone()),
+                    resumable: self.resumable_vm(alloc, node.rank).map(Box::new),
                 })
             }
             HostOrder::Shelve { vm, tier } => MasterToHost::Shelve { vm, tier },
+            HostOrder::Plan { vm, plan } => MasterToHost::Plan { vm, plan },
+            HostOrder::KeepImages(images) => MasterToHost::KeepImages(images),
             HostOrder::Destroy(vm) => MasterToHost::Destroy { vm },
             HostOrder::Dismiss { allocation, user, exit } => {
                 let failure = self.failure_of(allocation).filter(|_| allocation.job.is_adopted());
@@ -59,12 +63,32 @@ impl Control {
         })
     }
 
+    fn resumable_vm(&self, alloc: &Allocation, rank: u32) -> Option<ResumableVm> {
+        let resumable = alloc.demand.resumable.as_ref()?;
+        let origin = resumable.from.as_ref().and_then(|checkpoint| {
+            Some(Origin {
+                save: checkpoint.save,
+                vm: checkpoint.vms.get(rank as usize)?.1.clone(),
+                still_since: checkpoint.finished().filter(|_| !checkpoint.is_outdated),
+            })
+        });
+        Some(ResumableVm {
+            baseline: alloc.demand.needs.baseline.clone()?,
+            directory: self.checkpoints_of(alloc.id.job, resumable),
+            outputs: resumable.outputs.clone(),
+            origin,
+        })
+    }
+
     fn failure_of(&self, allocation: AllocationId) -> Option<Failure> {
         let alloc = self.engine.allocation(allocation)?;
         let (ending, advice) = (alloc.ending()?, self.memory_advice(alloc, 0));
         let mut reason = Outcome::from(ending).to_string();
         match ending {
             Ending::Exited(_) | Ending::Prepared | Ending::Cancelled => return None,
+            Ending::PlaceholderLost if alloc.checkpoint().is_some() => {
+                reason = Outcome::from(&Ending::Checkpointed).to_string()
+            }
             Ending::PlaceholderLost => reason = "its keeper on one of its hosts has ended".into(),
             Ending::Failed(_) if reason.starts_with(OUT_OF_MEMORY) => {
                 reason.extend(advice.map(|advice| format!("; {advice}")));

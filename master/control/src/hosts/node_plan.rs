@@ -174,6 +174,7 @@ impl NodePlan {
                 .ok_or(OrderError::NodeGone)?,
             secret: secret.unwrap_or_default(),
             awaits_inner_job: self.mode == RunMode::Registered && rank == 0,
+            is_resumable: self.demand.resumable.is_some(),
             has_siblings: self.array.is_some() && !submission.payload.setup.own_allocation,
             environment,
             start,

@@ -4,7 +4,7 @@
 use topcluster_engine::{
     Allocation, Ending, Event, HostArrival, HostFacts, HostId, HostOrder, Place, SchedulerCall,
 };
-use topcluster_model::{Keeper, NodeId, VmId, VmLoss};
+use topcluster_model::{Keeper, NodeId, SaveReport, VmId, VmLoss};
 use topcluster_protocol::host::{HostReport, HostToMaster, MasterToHost, SeenKeeper};
 use topcluster_protocol::node::{NodeOrder, NodeReport};
 use tracing::info;
@@ -57,6 +57,8 @@ impl Control {
             HostToMaster::Image { node, report } => {
                 return self.image_said(host, self.node_at(link, node).is_some(), node, report);
             }
+            HostToMaster::Saved(report) => return self.saved(link, *report),
+            HostToMaster::Pruned(pruning) => return self.pruned(&pruning),
             HostToMaster::Measured(measurements) => return self.measured(host, measurements),
             HostToMaster::Report { node, report } => return self.node_said(link, node, report),
             _ => return,
@@ -79,6 +81,8 @@ impl Control {
             self.link_closed(link);
         }
         self.links.open(link, host);
+        // These come first, since the rest of the report may say that their VMs have gone.
+        report.saves.into_iter().for_each(|save| self.saved(link, save));
         let facts = HostFacts {
             address: Some(report.address),
             os: report.os.into(),
@@ -88,6 +92,8 @@ impl Control {
             installs: report.installed.is_some(),
             accelerator: report.accelerator.map(|it| it.to_string().into()),
             images: report.images,
+            kept_images: report.kept_images,
+            hardware: report.hardware,
             lacks_bridge: report.lacks_bridge,
             image_port: report.own_images.port,
         };
@@ -107,6 +113,18 @@ impl Control {
         self.engine.handle(Event::HostConnected(Box::new(arrival)));
         self.applications.platforms = None;
         self.begin_probing(host);
+    }
+
+    fn saved(&mut self, link: LinkId, mut report: SaveReport) {
+        let Some((alloc, place)) = self.node_at(link, report.node) else { return };
+        let has_failed = report.outcome.is_err()
+            && alloc.saves.as_ref().is_some_and(|it| it.round == report.round);
+        let next_round = report.round.saturating_add(1);
+        report.outcome = report.outcome.map_err(|reason| printable_end(&reason));
+        self.engine.handle(Event::Saved(Box::new(report)));
+        if has_failed {
+            self.prune_for(place.node.attempt.job, Some(place.host), next_round);
+        }
     }
 
     pub(crate) fn link_closed(&mut self, link: LinkId) {

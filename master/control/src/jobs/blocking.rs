@@ -107,6 +107,7 @@ impl Control {
         let Some(job) = self.job(id) else { return };
         let of_array = job.array.and_then(|array| self.blockers(array));
         if matches!(&job.state, JobState::Blocked(own) if own.is_empty())
+            && !job.is_checkpointed()
             && of_array.is_none_or(Blockers::is_empty)
         {
             self.request_allocation(id);

@@ -11,6 +11,7 @@ use topcluster_engine::{
 use topcluster_model::{AttemptId, Exit, FixedImage, JobId, Name, RunMode};
 
 use super::Blockers;
+use crate::checkpoints::History;
 use crate::sizing::Forecast;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +39,8 @@ pub struct Job {
     /// What the name of its own image was found to stand for, if a host had to find that out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) image: Option<Box<FixedImage>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) checkpoints: Option<Box<History>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -127,6 +130,7 @@ impl Job {
             was_started: false,
             earlier: None,
             image: None,
+            checkpoints: None,
         }
     }
 
@@ -162,6 +166,27 @@ impl Job {
     }
 
     /// The attempt under which the job's output and files are kept.
+    pub fn output_attempt(&self) -> AttemptId {
+        AttemptId {
+            job: self.id,
+            number: self.checkpoints.as_ref().map_or(self.attempt, |it| it.first_attempt),
+        }
+    }
+
+    pub fn checkpoints(&self) -> u32 {
+        self.checkpoints.as_ref().map_or(0, |history| history.count)
+    }
+
+    /// How long it ran in the allocations before its latest.
+    pub fn earlier_run_time(&self) -> std::time::Duration {
+        self.checkpoints.as_ref().map(|history| history.used).unwrap_or_default()
+    }
+
+    /// Whether it waits for `resume`.
+    pub fn is_checkpointed(&self) -> bool {
+        self.checkpoints.as_ref().is_some_and(|history| history.held.is_some())
+    }
+
     pub fn attempt(&self) -> AttemptId {
         AttemptId { job: self.id, number: self.attempt }
     }
@@ -286,6 +311,9 @@ impl From<&topcluster_engine::Ending> for Outcome {
             Ending::Prepared => Self::Prepared,
             Ending::Cancelled => Self::Cancelled,
             Ending::Failed(reason) | Ending::Fault(reason) => Self::Failed(reason.clone()),
+            Ending::Checkpointed => {
+                Self::Failed("it has been saved, and will go on in its next allocation".into())
+            }
             Ending::Withdrawn => Self::Failed("it may not start now".into()),
             Ending::Requeued => Self::Failed("the scheduler requeued it".into()),
             Ending::PlaceholderLost => Self::Failed("its placeholder has ended".into()),

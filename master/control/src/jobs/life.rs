@@ -35,7 +35,9 @@ impl Control {
         self.handed_over
             .extend(job.allocation().filter(|it| it.job != job.id).map(|it| (it, job.id)));
         self.changed(RecordKey::Job(job.id));
-        self.jobs.insert(job.id, job);
+        let id = job.id;
+        self.jobs.insert(id, job);
+        self.keep_images_of(id);
     }
 
     pub(crate) fn add_owned(&mut self, owner: &Name, name: &Name, id: JobId) {
@@ -52,9 +54,9 @@ impl Control {
     }
 
     pub(crate) fn request_allocation(&mut self, id: JobId) {
-        let Some(job) = self.job_mut(id) else { return };
+        let (Some(demand), Some(job)) = (self.next_demand(id), self.job_mut(id)) else { return };
         job.state = JobState::Queued;
-        let (demand, urgent) = (job.demand.clone(), !job.faults.is_empty());
+        let urgent = job.checkpoints.as_ref().map_or(!job.faults.is_empty(), |it| it.setbacks > 0);
         let request = Request { id: job.attempt(), demand, urgent, unpadded: job.unpadded };
         self.engine.request(request);
     }
@@ -95,11 +97,16 @@ impl Control {
             self.arrays_to_review.extend(self.array_with(alloc.id.job).map(|it| it.record.id));
         }
         let is_lost_node = alloc.in_doubt && self.services.has_node(alloc.id.job);
+        if let Some(job) = served.and_then(|id| self.job_mut(id)) {
+            job.unpadded = alloc.unpadded;
+            job.was_started |= alloc.had_hosts();
+        }
+        if served.is_some_and(|id| self.keep_for_resuming(id, &alloc)) {
+            return;
+        }
         let Some((job, ending)) = served.and_then(|id| self.job_mut(id)).zip(alloc.ending()) else {
             return self.handle_ended(&alloc);
         };
-        job.unpadded = alloc.unpadded;
-        job.was_started |= alloc.had_hosts();
         let may_rerun = job.demand.rerunnable || !alloc.launched;
         let may_be_outdated = matches!(job.state, JobState::Allocated(it) if it.may_be_outdated);
         let id = job.id;
@@ -195,6 +202,9 @@ impl Control {
             JobState::Blocked(blockers) if !blockers.is_empty() => Some(blockers.clone()),
             _ => None,
         };
+        if job.demand.resumable.is_some() {
+            self.drop_checkpoints(&mut job, run.nodes.first().map(|node| node.host));
+        }
         let end = End { outcome, at: self.now, run, blockers };
         self.totals.counters.count(&job, &end);
         self.learn_from(&job, &end);

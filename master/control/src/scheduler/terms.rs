@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 use topcluster_api::JobState;
 use topcluster_engine::{AllocationId, Demand, Time};
 use topcluster_model::setup::SchedulerOptions;
-use topcluster_model::{JobId, SchedulerKind};
+use topcluster_model::{JobId, SchedulerKind, Shape};
 
 use super::start_times;
 use crate::{Control, Submission};
@@ -76,6 +76,13 @@ impl PlaceholderTerms {
         Submission { mut options, awaits, .. }: Submission,
         zone: TimeZone,
     ) -> SchedulerOptions {
+        // The script's own options might lay the job out otherwise than its saved VMs are.
+        if self.demand.checkpoint().is_some()
+            && self.demand.open_shape.is_none()
+            && matches!(self.demand.shape, Shape::Nodes { .. })
+        {
+            (options.own_shape, options.memory_per, options.cores_per_task) = (None, None, None);
+        }
         let arguments = &mut options.arguments;
         if let Ok(time) = Timestamp::try_from(UNIX_EPOCH + self.submitted.since_epoch()) {
             start_times::fix(arguments, &time.to_zoned(zone));

@@ -22,7 +22,7 @@ impl Entry {
 
     pub fn attempt(&self) -> AttemptId {
         match self {
-            Self::Job(job) => job.attempt(),
+            Self::Job(job) => job.output_attempt(),
             Self::Array(array) => AttemptId { job: array.id, number: 1 },
         }
     }

@@ -52,6 +52,7 @@ impl Control {
         reasons.extend(
             remarks.into_iter().filter(|(applies, _)| *applies).map(|(_, remark)| remark.into()),
         );
+        reasons.extend(self.explain_checkpoints(job, run));
         reasons.extend(self.explain_locality(job, run));
         reasons.extend(run.nodes.iter().map(|node| self.explain_node(job, run, node)));
         if run.is_registered {
@@ -70,6 +71,7 @@ impl Control {
             Placement::VirtualDemanded if needs.image.is_some() => {
                 "the job has its own image, which runs on that one's kernel".into()
             }
+            Placement::VirtualDemanded if needs.baseline.is_some() => "the job is resumable".into(),
             Placement::VirtualDemanded if needs.root => "the job asks for root".into(),
             Placement::PrivateNetwork => "its other VMs are on no bridge".into(),
             Placement::VirtualDemanded => "the job asks for virtual nodes".into(),
@@ -96,6 +98,7 @@ impl Control {
             Some(Obtained::Cold) => "; it was booted, as no pooled VM there could serve the job",
             Some(Obtained::Saved) => "; it was restored from the pool's disk",
             Some(Obtained::Paused) => "; it was paused in the pool",
+            Some(Obtained::Checkpoint) => "; it was loaded from the job's checkpoint",
             None => "",
         };
         for (label, method) in &node.installed {

@@ -1,5 +1,6 @@
 //! The master's state as users see it, in figures and in words.
 
+mod checkpoints;
 mod entry;
 mod explanation;
 mod hosts;

@@ -59,6 +59,7 @@ impl Control {
         let owned =
             self.owned.iter().filter(|(name, _)| owner.is_none_or(|owner| owner == &***name));
         let state = |id: &JobId| match self.job(*id) {
+            Some(job) if job.is_checkpointed() => Some(api::JobState::Checkpointed),
             Some(job) => {
                 Some(open_state(self.allocation_of(job).map(|it| it.marks).unwrap_or_default()))
             }
@@ -95,7 +96,13 @@ impl Control {
                 .or(entry.demand().needs.image.as_ref())
                 .map(ToString::to_string),
             root: entry.demand().needs.root,
-            state: outcome.map_or(open_state(run.marks), Outcome::state),
+            state: match outcome {
+                Some(outcome) => outcome.state(),
+                None if job.is_some_and(Job::is_checkpointed) => api::JobState::Checkpointed,
+                None => open_state(run.marks),
+            },
+            checkpoints: job.map_or(0, Job::checkpoints),
+            resumable: job.and_then(|job| self.resumable_status(job, &run)),
             detail: self.detail(entry),
             exit_code: match outcome {
                 Some(Outcome::Exited(exit)) => Some(exit.code()),
@@ -184,6 +191,9 @@ impl Control {
             Entry::Job(job) => job,
             Entry::Array(array) => return self.array_detail(array),
         };
+        if let Some(reason) = job.checkpoints.as_ref().and_then(|history| history.held.as_ref()) {
+            return format!("{reason}; it waits for `resume`");
+        }
         match (&job.state, self.engine.wait_of(job.attempt())) {
             (JobState::Ended(end), _)
                 if end.run.in_doubt && matches!(end.outcome, Outcome::Exited(_)) =>
@@ -192,6 +202,12 @@ impl Control {
                     "{}, by the scheduler's record: the site was restored from a backup",
                     end.outcome
                 )
+            }
+            (JobState::Ended(end), _)
+                if job.demand.resumable.is_some()
+                    && end.outcome == Outcome::Exited(Exit::TimedOut) =>
+            {
+                "it ran past its total time".into()
             }
             (JobState::Ended(end), _) => end.outcome.to_string(),
             (JobState::Blocked(blockers), _) => blockers.to_string(),
@@ -255,7 +271,15 @@ fn allocation_detail(alloc: &Allocation) -> String {
         AllocationState::Preparing => preparation_detail(alloc),
         AllocationState::Joining => "its VMs are joining the scheduler".into(),
         AllocationState::Launching => "starting".into(),
-        AllocationState::Running { .. } => "running".into(),
+        AllocationState::Running { .. } => {
+            match alloc.saves.as_ref().map(|it| (it.is_under_way(), &it.failure)) {
+                Some((true, _)) => "its VMs are being saved".into(),
+                Some((_, Some(failure))) => {
+                    format!("running on, since it could not be saved: {failure}")
+                }
+                _ => "running".into(),
+            }
+        }
         AllocationState::Releasing { ending, .. } => {
             format!("releasing its nodes: {}", Outcome::from(ending))
         }
@@ -278,6 +302,7 @@ fn preparation_detail(Allocation { nodes, demand, progress, .. }: &Allocation) -
         None if nodes.iter().any(|node| node.obtained == Some(Obtained::Cold)) => {
             "booting a VM".into()
         }
+        None if demand.checkpoint().is_some() => "loading its checkpoint".into(),
         None => "resuming a VM".into(),
     }
 }

@@ -45,6 +45,7 @@ fn a_held_job_whose_dependency_fails_ends_with_the_reason() {
 #[test]
 fn nothing_starts_while_the_site_is_paused_or_its_host_drained_even_across_a_restart() {
     let drain = |reason: Option<&str>| Command::Drain {
+        moves_jobs: false,
         host: "host0".into(),
         reason: reason.map(Into::into),
     };

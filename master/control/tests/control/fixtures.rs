@@ -6,7 +6,7 @@ use std::time::Duration;
 use topcluster_addl::Platform;
 use topcluster_control::Job;
 use topcluster_engine::{App, Config, Demand, HostFacts, Needs, Node, Purpose};
-use topcluster_model::{Image, InstallMethod, Obtained, RunMode, SchedulerError, Shape};
+use topcluster_model::{Hardware, Image, InstallMethod, Obtained, RunMode, SchedulerError, Shape};
 use topcluster_services::Service;
 use topcluster_simulation::{Host, Mishap, Work};
 
@@ -25,6 +25,7 @@ pub(crate) fn secs(seconds: u64) -> Duration {
 pub(crate) fn config() -> Config {
     let mut config = Config {
         registers_guests: true,
+        forgets_starts_for: secs(7),
         default_memory_per_core_mib: 800,
         guest_overhead_mib: 200,
         hypervisor_overhead_mib: 100,
@@ -55,6 +56,12 @@ pub(crate) fn host(cores: u32) -> Host {
         images: vec![image(HOST_OS, RunMode::Registered), image(GUEST_OS, RunMode::Direct)],
         lacks_bridge: false,
         image_port: Some(1),
+        kept_images: Vec::new(),
+        hardware: Hardware {
+            cpu: vec!["new".into(), "old".into()],
+            pc: vec!["pc".into()],
+            q35: vec!["q35".into()],
+        },
     };
     let mut host = Host::new(facts, cores, 4000 * u64::from(cores));
     host.overlay_mib = 10;
@@ -97,6 +104,7 @@ pub(crate) fn job() -> Demand {
         needs: Arc::default(),
         lane: "alice".into(),
         is_batch_job: false,
+        resumable: None,
     }
 }
 

@@ -38,6 +38,8 @@ pub(crate) struct Ledger {
     pub(crate) forgiven: BTreeSet<JobId>,
     /// The jobs and arrays of which anything was rerun, and whose earlier ends have let others start.
     pub(crate) rerun: BTreeSet<JobId>,
+    /// The jobs whose owners have asked them to go on from a checkpoint that they had run past.
+    pub(crate) rewound: BTreeSet<JobId>,
 }
 
 #[derive(Clone, Default)]
@@ -122,6 +124,10 @@ impl Harness {
         {
             self.ledger.forgiven.insert(id);
         }
+        if let Command::Resume { id, may_rewind: true } = command {
+            let members = self.ledger.accepted.get(&id).map_or(0, |terms| terms.members);
+            self.ledger.rewound.extend((id.0..=id.0 + members).map(JobId));
+        }
         let reply = self.command(command)?;
         if let Some((terms, is_held)) =
             held.and_then(|(id, it)| Some((self.ledger.accepted.get_mut(&id)?, it)))
@@ -172,11 +178,23 @@ impl Harness {
         let limit = self.now() + secs(12 * 3600);
         while !is_done(self) {
             let open = || {
-                Vec::from_iter(
-                    self.ledger.open.iter().map(|id| (self.entry(*id), self.allocation_of(*id))),
-                )
+                let ids = self
+                    .ledger
+                    .open
+                    .iter()
+                    .flat_map(|id| id.0..=id.0 + self.ledger.accepted[id].members)
+                    .map(JobId);
+                let open = ids
+                    .chain(self.behaviour.adopted.iter().copied())
+                    .filter(|id| !self.behaviour.ended.contains(id));
+                Vec::from_iter(open.map(|id| (self.control().find(id), self.allocation_of(id))))
             };
-            assert!(self.now() < limit, "stuck with {:#?}", open());
+            assert!(
+                self.now() < limit,
+                "stuck with {:#?} after {}",
+                open(),
+                self.behaviour.log[self.behaviour.log.len().saturating_sub(20)..].join(" ")
+            );
             self.step();
         }
     }

@@ -30,7 +30,10 @@ impl Harness {
                 && !id.is_adopted()
                 && self.ledger.launched.insert(id, allocation).is_some_and(|it| it != allocation)
             {
-                let may = self.ledger.forgiven.remove(&id) || self.job(id).demand.rerunnable;
+                let job = self.job(id);
+                let may = self.ledger.forgiven.remove(&id)
+                    || job.demand.rerunnable
+                    || job.checkpoints() > 0;
                 assert!(may, "job {id} was launched twice");
             }
         }
@@ -86,8 +89,14 @@ impl Harness {
         }
     }
 
-    /// VMs run only within what a keeper has.
+    /// VMs run only within what a keeper has, and no saved state runs twice.
     pub(crate) fn check_hosts(&self) {
+        for ((job, save, _), stored) in &self.storage {
+            assert!(
+                stored.runs <= 1 || self.ledger.rewound.contains(job),
+                "{job} ran twice from {save}"
+            );
+        }
         for host in self.hosts.iter().filter(|_| !self.behaviour.has_strays) {
             let bound = || host.guests.values().filter_map(|it| Some((it.node?.attempt, &it.kind)));
             for (id, _) in bound() {
@@ -100,6 +109,7 @@ impl Harness {
                     self.engine().allocation(id).zip(placeholder.and_then(|it| it.plan.memory_mib))
                 {
                     let units = match alloc.demand.memory_per() {
+                        _ if alloc.adopted.is_some() => keeper.told.cores,
                         topcluster_model::Per::Node => 1,
                         topcluster_model::Per::Cores(each) => keeper.told.cores / each,
                     };
@@ -232,7 +242,9 @@ impl Harness {
         watcher.adopted.retain(|id| store.submissions.contains_key(id));
         (watcher.has_strays, watcher.heard, watcher.submitted) =
             (true, Vec::new(), BTreeSet::new());
-        (self.store, self.ledger) = (Some(store), Ledger { launched, ..ledger });
+        let rewound = std::mem::take(&mut self.ledger.rewound);
+        self.behaviour.was_restored = true;
+        (self.store, self.ledger) = (Some(store), Ledger { launched, rewound, ..ledger });
         (**self).restart(true).unwrap();
         self.connect_all();
         self.wait(secs(60));
@@ -255,23 +267,51 @@ impl Harness {
         self.ledger.forgiven.extend(held);
     }
 
+    pub(crate) fn resume_all(&mut self, may_rewind: bool) {
+        for id in self.checkpointed() {
+            _ = self.try_tell(Command::Resume { id, may_rewind });
+        }
+    }
+
+    fn checkpointed(&self) -> Vec<JobId> {
+        let members = |id: &JobId| (id.0..=id.0 + self.ledger.accepted[id].members).map(JobId);
+        let all =
+            self.ledger.open.iter().flat_map(members).chain(self.behaviour.adopted.iter().copied());
+        all.filter(|id| self.control().job(*id).is_some_and(Job::is_checkpointed)).collect()
+    }
+
     /// Lets every job end, and checks that nothing is left but the pool.
     pub(crate) fn drain(&mut self) {
         self.stall(|_| false);
         (self.scheduler.is_busy, self.scheduler.is_down) = (false, false);
         self.connect_all();
-        self.run_until(|site| {
+        let has_drained = |site: &Self| {
             let mut jobs = site.scheduler.placeholders.values();
-            jobs.all(|job| !job.is_own() || job.end().is_some())
-                && site.ledger.open.is_empty()
+            jobs.all(|job| {
+                !job.is_own() || job.end().is_some() || job.is_held && site.behaviour.was_restored
+            }) && site.ledger.open.is_empty()
                 && site.engine().activity().allocations == 0
-        });
+        };
+        // A checkpoint may be beyond use, and then its owner gives up.
+        for round in 0.. {
+            self.run_until(|site| has_drained(site) || !site.checkpointed().is_empty());
+            match self.checkpointed().first() {
+                None => break,
+                Some(id) if round > 50 => {
+                    let id = *id;
+                    self.tell(Command::Cancel(id));
+                    self.outcome(id);
+                }
+                Some(_) => self.resume_all(true),
+            }
+        }
         self.wait(secs(100));
         self.settle();
         assert_eq!(self.engine().activity(), Activity::default());
         assert!(self.behaviour.adopted.is_subset(&self.behaviour.ended), "an adopted job is left");
+        assert!(self.storage.is_empty() || self.behaviour.was_restored, "a checkpoint is left");
         let (scheduler, engine) = (&self.scheduler, self.engine());
-        let left = scheduler.placeholders.iter().find(|(_, it)| it.end().is_none());
+        let left = scheduler.placeholders.iter().find(|(_, it)| it.end().is_none() && !it.is_own());
         assert_eq!(left.map(|(mark, _)| mark), None, "a placeholder is left");
         assert!(scheduler.guests.is_empty(), "a node record is left");
         assert!(scheduler.inner_jobs.is_empty(), "an inner job is left");

@@ -6,6 +6,7 @@ mod applications;
 mod arrays;
 mod builds;
 mod cancelling;
+mod checkpoints;
 mod closed;
 mod damage;
 mod failures;

@@ -119,7 +119,7 @@ impl Game {
         let limit = rng.of(["", "%1", "%2"]);
         options.extend(rng.bool().then(|| format!("--array=1-{}{limit}", rng.u8(2..9))));
         options.extend(
-            ["--hold", "--no-requeue", "--time=10"]
+            ["--hold", "--no-requeue", "--time=10", "--resumable", "--resumable --nodes=2"]
                 .map(String::from)
                 .into_iter()
                 .filter(|_| rng.one_in(5)),
@@ -155,7 +155,22 @@ impl Game {
         let Self { site, rng, .. } = self;
         let software = Software::new(rng.of([None, Some(HOST_OS), Some(GUEST_OS)]), []);
         let shape = Shape::Cores(rng.u32(1..=2 * site.hosts.len().min(2) as u32));
-        site.sbatch(rng.of(["alice", "bob"]).into(), software, shape, rng.of([500, 2000]));
+        let mark =
+            site.sbatch(rng.of(["alice", "bob"]).into(), software, shape, rng.of([500, 2000]));
+        site.placeholder(mark).is_resumable = rng.bool();
+    }
+
+    /// None of these is a fault.
+    fn call_for_a_checkpoint(&mut self) -> Option<()> {
+        let Self { site, rng, .. } = self;
+        let resumable = site.engine().allocations().filter(|alloc| alloc.saves.is_some());
+        let alloc = rng.any(resumable.map(|alloc| alloc.id))?;
+        let mut marks = site.scheduler.placeholders.iter();
+        match marks.find(|(mark, it)| it.allocation(**mark) == alloc).filter(|_| rng.bool()) {
+            Some((&mark, _)) => site.sound_alarm(mark, topcluster_model::SaveCause::Preemption),
+            None => _ = site.try_tell(Command::Checkpoint(alloc.job)),
+        }
+        Some(())
     }
 
     fn rerun(&mut self) {
@@ -179,7 +194,9 @@ impl Game {
             2 => site.crash_vm(id, vm?),
             3 => site.end_keeper(id, keeper?),
             4 => {
-                rng.any(&mut host.facts.images)?.revision = rng.of(["1", "2"]).into();
+                let image = rng.any(&mut host.facts.images)?;
+                host.facts.kept_images.push(image.clone());
+                image.revision = rng.of(["1", "2"]).into();
                 site.greet_again(id);
             }
             5 | 6 => site.greet_again(id),
@@ -265,6 +282,7 @@ impl Game {
         if let Some(id) = rng.any(site.ledger.open.iter().copied()) {
             _ = site.try_tell(Command::Release(id));
         }
+        site.resume_all(rng.one_in(4));
         if rng.one_in(8) {
             _ = site
                 .try_tell(Command::Stop(ServiceKey { owner: "carol".into(), name: "shop".into() }));
@@ -295,6 +313,8 @@ impl Game {
                 game.submit();
             } else if game.rng.one_in(200) {
                 game.sbatch();
+            } else if game.rng.one_in(20) {
+                game.call_for_a_checkpoint();
             } else if game.rng.one_in(40) {
                 game.rerun();
             } else if game.rng.one_in(30) {

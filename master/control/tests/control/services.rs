@@ -121,7 +121,11 @@ fn a_request_for_a_host_that_goes_down_is_made_again_for_another() {
 #[test]
 fn a_node_moves_off_a_drained_host_once_its_replacement_serves() {
     let mut site = running(SHOP, 4);
-    site.tell(Command::Drain { host: "host0".into(), reason: Some("fan".into()) });
+    site.tell(Command::Drain {
+        host: "host0".into(),
+        reason: Some("fan".into()),
+        moves_jobs: false,
+    });
     site.wait_checking(60, |status| assert!(published(status, "web") >= 3));
     assert_eq!((&*site.serving(), site.status().nodes.len()), ("host1 host2 host3", 3));
 }

@@ -20,6 +20,9 @@ pub(crate) struct Watcher {
     /// The jobs whose payloads always fail.
     pub(crate) failing: BTreeSet<JobId>,
     pub(crate) stalls: Option<fn(&Work) -> bool>,
+    /// With it, each payload runs for this long.
+    pub(crate) run_time: Option<Duration>,
+    pub(crate) has_full_disk: bool,
     /// What the master has asked for, without polls and listings.
     pub(crate) calls: Vec<SchedulerCall>,
     pub(crate) orders: Vec<HostOrder>,
@@ -38,6 +41,8 @@ pub(crate) struct Watcher {
     pub(crate) submitted: BTreeSet<AllocationId>,
     /// A backup has been restored, and hosts may still run what the master knows nothing of.
     pub(crate) has_strays: bool,
+    /// So the master may know nothing of some checkpoints.
+    pub(crate) was_restored: bool,
     /// What the nodes of a service measure, and those nodes that say nothing.
     pub(crate) hit_rate: Option<Result<f64, MeterFailure>>,
     pub(crate) usage: Option<Usage>,
@@ -64,15 +69,20 @@ impl Behaviour for Watcher {
             (_, Some(rng)) => Duration::from_millis(1 << rng.u32(..15)),
             (Work::Boot, _) => secs(13),
             (Work::Install(..) | Work::Convert(_), _) => secs(10),
+            (Work::Save | Work::Load(_), _) => secs(3),
             // All else that can happen at once comes before a payload's exit.
-            (Work::Run(_), _) => Duration::from_micros(1),
+            (Work::Run(_), _) => self.run_time.unwrap_or(Duration::from_micros(1)),
             _ => Duration::ZERO,
         }
     }
 
     fn fails(&mut self, work: &Work) -> bool {
-        let Work::Run(payload) = work else { return false };
-        self.failing.contains(&payload.job) || self.rng.as_mut().is_some_and(|rng| rng.u8(..8) == 0)
+        let always = match work {
+            Work::Run(payload) => self.failing.contains(&payload.job),
+            Work::Save => self.has_full_disk,
+            _ => return false,
+        };
+        always || self.rng.as_mut().is_some_and(|rng| rng.u8(..8) == 0)
     }
 
     fn stalls(&self, work: &Work) -> bool {
@@ -118,7 +128,8 @@ impl Behaviour for Watcher {
             Effect::Scheduler(call @ SchedulerCall::Poll(_)) => {
                 return self.last_poll = Some(call.clone());
             }
-            Effect::Scheduler(SchedulerCall::ListSite) => return,
+            Effect::Scheduler(SchedulerCall::ListSite)
+            | Effect::Order(_, HostOrder::KeepImages(_)) => return,
             Effect::Scheduler(call) => {
                 if let SchedulerCall::Submit { allocation, .. } = call {
                     assert!(self.submitted.insert(*allocation), "{allocation} was submitted twice");
@@ -152,7 +163,10 @@ impl Behaviour for Watcher {
             }
             Effect::Archive(Archive::EndedJob(job)) => {
                 assert!(self.ended.insert(job.id), "job {} ended twice", job.id);
-                assert!(job.faults.len() - job.requeues <= crate::fixtures::config().max_requeues);
+                let setbacks = job.faults.len() - job.requeues;
+                assert!(
+                    setbacks <= crate::fixtures::config().max_requeues || job.checkpoints() > 0
+                );
                 assert!(control.job(job.id).is_none());
                 self.check_nothing_runs(job.id, hosts);
                 "Ended".into()
@@ -174,6 +188,11 @@ impl Behaviour for Watcher {
 
     fn before_order(&mut self, order: &Order, host: &Host) {
         let Order::Host(order, payload) = order else { return };
+        if let (HostOrder::Launch(_), Some(baseline)) =
+            (order, payload.as_ref().and_then(|it| it.demand.needs.baseline.as_ref()))
+        {
+            assert!(host.facts.hardware.has(&baseline.hardware), "launched on other hardware");
+        }
         match (order, payload) {
             (HostOrder::Obtain { node, vm, .. }, _) => {
                 let (Some(guest), Some(keeper)) =

@@ -2,6 +2,7 @@
 
 mod app_eviction;
 mod builds;
+mod kept_images;
 mod own_images;
 mod pool;
 mod usage;
@@ -19,3 +20,5 @@ pub(crate) use usage::{AppUsage, ImageUsage, Requests, Usage};
 pub use value::AppValue;
 pub use vm_eviction::NotPooled;
 pub use vm_matching::OWN_IMAGE;
+
+pub(crate) use kept_images::KeptImages;

@@ -69,7 +69,7 @@ impl Engine {
     }
 
     /// Evicts from the least valuable image up, with the pooled VMs that rest on each. The images of
-    /// running jobs and of pinned VMs stay, even beyond the budget.
+    /// running jobs, of checkpoints and of pinned VMs stay, even beyond the budget.
     pub(crate) fn trim_images(&mut self, host: HostId) {
         let cached = &self.cluster.host(host).own_images;
         let total_mib = cached.iter().fold(0_u64, |sum, copy| sum.saturating_add(copy.size_mib));
@@ -81,7 +81,8 @@ impl Engine {
             self.cluster.host(host).allocations().filter_map(|id| self.allocation(id)?.image_key());
         let is_kept = |vm: &&Vm| vm.pinned || !vm.is_idle();
         let of_vms = self.vms_on(host).filter(is_kept).filter_map(|vm| vm.kind.own_image.clone());
-        let in_use = BTreeSet::from_iter(of_jobs.chain(of_vms));
+        let of_checkpoints = self.kept_images.of_jobs.values().filter_map(|(_, own)| own.clone());
+        let in_use = BTreeSet::from_iter(of_jobs.chain(of_vms).chain(of_checkpoints));
         let scored = cached.iter().filter(|copy| !in_use.contains(&copy.key)).map(|copy| {
             let replicas = self.own_images.holders.get(&copy.key).map_or(1, BTreeSet::len);
             (self.image_score(copy, replicas), copy.key.clone(), copy.size_mib)

@@ -23,6 +23,9 @@ pub struct VmKind {
     /// Such a VM serves one job, and so none in the pool is of this kind.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub root: bool,
+    /// A resumable job's, whose VM also has a router in the place of the bridge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hardware: Option<topcluster_model::Hardware>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

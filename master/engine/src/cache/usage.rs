@@ -10,6 +10,8 @@ use crate::{App, CostModel, Time};
 
 /// How much of an estimate a new measurement replaces.
 const SMOOTHING: f64 = 0.3;
+/// For a GiB. An owner can stall a save, and that must not cut everybody's allocations short.
+const SLOWEST_SAVING: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Requests {
@@ -55,8 +57,9 @@ pub(crate) struct Usage {
     /// All jobs' requests, of which each application's and image's are a share.
     pub(crate) requests: Requests,
     pub(crate) queued: u32,
+    /// How long checkpoints have taken for each GiB, with all of a job's VMs saving at once.
+    pub(crate) saving_per_gib: Option<Duration>,
 }
-
 impl Requests {
     pub(crate) fn add(&mut self, now: Time, half_life: Duration) {
         let decayed = self.decayed_at(now, half_life) + 1.0;
@@ -126,6 +129,8 @@ impl ImageUsage {
             Obtained::Cold => &mut self.boot,
             Obtained::Saved => &mut self.restore,
             Obtained::Paused => &mut self.resume,
+            // That depends on the job, and not on its image.
+            Obtained::Checkpoint => return,
         };
         smooth(estimate, took);
     }
@@ -138,13 +143,19 @@ impl ImageUsage {
     pub(crate) fn cost(&self, obtained: Obtained, costs: &CostModel) -> Duration {
         match obtained {
             Obtained::Cold => self.boot.unwrap_or(costs.boot),
-            Obtained::Saved => self.restore.unwrap_or(costs.restore),
+            Obtained::Saved | Obtained::Checkpoint => self.restore.unwrap_or(costs.restore),
             Obtained::Paused => self.resume.unwrap_or(costs.resume),
         }
     }
 }
 
 impl Usage {
+    pub(crate) fn measure_saving(&mut self, size_mib: u64, took: Duration) {
+        smooth(
+            &mut self.saving_per_gib,
+            crate::hosts::scaled(took, 1024.0 / size_mib.max(1) as f64).min(SLOWEST_SAVING),
+        );
+    }
     pub(crate) fn app_mut(&mut self, app: &App) -> &mut AppUsage {
         self.apps.entry(app.digest.clone()).or_insert_with(|| AppUsage::new(app))
     }

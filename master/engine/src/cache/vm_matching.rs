@@ -45,6 +45,7 @@ impl Engine {
             memory_mib: wanted.min(room),
             own_image: alloc.image_key(),
             root: needs.root,
+            hardware: needs.baseline.as_ref().map(|it| it.hardware.clone()),
         }
     }
 
@@ -59,6 +60,7 @@ impl Engine {
         let may_serve = |vm: &&Vm| {
             vm.is_idle()
                 && vm.kind == *kind
+                && alloc.demand.checkpoint().is_none()
                 && !self.would_waste_a_build(vm, &alloc.demand)
                 && (shared || vm.tenant.as_ref().is_none_or(|tenant| *tenant == alloc.demand.owner))
         };

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use topcluster_addl::Platform;
-use topcluster_model::{Image, ImageKey, JobId, Name, NodeKind, SchedulerHost, VmId};
+use topcluster_model::{
+    HardwareOffer, Image, ImageKey, JobId, Name, NodeKind, SchedulerHost, VmId,
+};
 
 use crate::cache::Requests;
 use crate::{AllocationId, App, Needs, Placement, Time};
@@ -47,6 +49,11 @@ pub struct HostFacts {
     pub installs: bool,
     pub accelerator: Option<Name>,
     pub images: Vec<Image>,
+    /// Replaced images on which resumable jobs still rest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_images: Vec<Image>,
+    #[serde(default)]
+    pub hardware: HardwareOffer,
     /// Its VMs can be reached only by the other VMs of their job.
     #[serde(default)]
     pub lacks_bridge: bool,
@@ -129,6 +136,10 @@ impl Host {
             .map_or(0, |listing| listing.cores.saturating_sub(self.allocated_cores))
     }
 
+    pub fn runs_resumable_jobs(&self) -> bool {
+        self.connected && self.facts.as_ref().is_some_and(|facts| !facts.hardware.cpu.is_empty())
+    }
+
     pub(crate) fn has_hypervisor(&self) -> bool {
         self.facts.as_ref().is_some_and(|facts| facts.accelerator.is_some())
     }
@@ -180,6 +191,12 @@ impl HostFacts {
             || needs.takes_connections && self.lacks_bridge
         {
             return None;
+        }
+        if let Some(baseline) = &needs.baseline {
+            let mut all = self.images.iter().chain(&self.kept_images);
+            return all
+                .find(|image| image.base() == baseline.image)
+                .filter(|_| self.hardware.has(&baseline.hardware));
         }
         let suits = |image: &&Image| {
             let platform = self.platform(&image.os);

@@ -1,5 +1,6 @@
 //! The site's hosts: what they are, and which of them could run a job.
 
+mod baseline;
 mod cluster;
 mod eligibility;
 mod groups;

@@ -128,6 +128,8 @@ pub(super) fn ending(alloc: &Allocation, end: JobEnd, exit_code: Option<u8>) -> 
             Ending::Cancelled
         }
         JobEnd::TimedOut => Ending::Exited(Exit::TimedOut),
+        // Slurm may say so of a job that has outlived a grace time, whatever its script did.
+        JobEnd::Preempted if alloc.saves.is_some() && reported.is_some() => return None,
         _ => verdict(alloc, end),
     })
 }

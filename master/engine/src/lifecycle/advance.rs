@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use topcluster_model::Obtained;
+use topcluster_model::JobEnd;
 
 use crate::AllocationState::{Joining, Launching, Pending, Preparing, Releasing, Running};
 use crate::ReleaseStage::{Dismissing, Finishing, Shelving, Unregistering};
@@ -39,7 +39,7 @@ impl Engine {
 
     /// Returns whether the allocation is over.
     fn advance(&mut self, alloc: &mut Allocation) -> bool {
-        while alloc.awaited == 0 {
+        while alloc.awaited == 0 && !self.await_saved_start(alloc) {
             match alloc.state {
                 Pending(_) if !alloc.had_hosts() => break,
                 Pending(_) if self.may_start(alloc) => {
@@ -106,6 +106,9 @@ impl Engine {
             Launching => "the scheduler did not start the inner job in time",
             Running { .. } => return self.confirm_failure(alloc),
             Releasing { stage: Unregistering, .. } => return self.unregistered(alloc),
+            Releasing { .. } if alloc.awaits_requeue() => {
+                return self.placeholder_ended(alloc, JobEnd::Vanished);
+            }
             // An adopted job is not ours to cancel, and may go on for long without its nodes.
             Releasing { .. } if alloc.adopted.is_some() => {
                 alloc.kept_shares().for_each(|share| self.send_dismiss(alloc, share.host));
@@ -127,14 +130,18 @@ impl Engine {
         let (place, node) = (alloc.place(rank), &alloc.nodes[rank as usize]);
         let order = match (&node.step, node.vm.and_then(|vm| self.pool.vms.get(&vm))) {
             (Step::Obtaining, Some(vm)) => {
-                let create = (node.obtained == Some(Obtained::Cold)).then(|| vm.kind.clone());
+                let create = node.has_new_vm().then(|| vm.kind.clone());
                 HostOrder::Obtain { node: place.node, vm: vm.id, create }
             }
             (Step::Resolving, _) => HostOrder::Resolve(place),
             (Step::Fetching(from), _) => HostOrder::Fetch { place, from: *from },
             (Step::Installing(order), _) => HostOrder::Install { place, order: order.clone() },
             (Step::Joining, _) => return self.call(SchedulerCall::Enrol(place)),
-            (Step::Launched, _) => HostOrder::Launch(place),
+            (Step::Launched, _) => {
+                self.send(place.host, HostOrder::Launch(place));
+                return self.send_plan(alloc, rank);
+            }
+            (Step::Saving, _) => return self.send_plan(alloc, rank),
             (Step::Finishing, _) => HostOrder::Finish(place),
             (Step::Shelving, Some(vm)) => match vm.tier() {
                 Some(tier) => HostOrder::Shelve { vm: vm.id, tier },

@@ -87,27 +87,42 @@ impl Engine {
         self.enter(alloc, AllocationState::Preparing);
         alloc.marks.bound = Some(self.now);
         let granted = alloc.shares.iter().flatten().map(|share| share.cores);
-        let used = match alloc.demand.open_shape {
-            Some(_) => granted.map(|cores| cores.max(1)).collect(),
-            None => cores_used(alloc.demand.shape, granted),
+        let demand = alloc.demand.clone();
+        let used = match (demand.checkpoint(), demand.open_shape) {
+            (Some(checkpoint), _) => {
+                let needed =
+                    Vec::from_iter((0..checkpoint.hosts.len()).map(|it| checkpoint.cores_at(it)));
+                if needed.len() != alloc.shares.len()
+                    || granted.zip(&needed).any(|(has, needs)| has < *needs)
+                {
+                    let reason = "the scheduler gave it hosts on which its saved VMs do not fit";
+                    return self.end(alloc, Ending::Fault(reason.into()));
+                }
+                needed
+            }
+            (_, Some(_)) => granted.map(|cores| cores.max(1)).collect(),
+            (_, None) => cores_used(demand.shape, granted),
         };
-        let is_private = alloc.shares.len() > 1 && self.has_unbridged_vm(alloc);
+        let is_private =
+            alloc.shares.len() > 1 && alloc.saves.is_none() && self.has_unbridged_vm(alloc);
         for (position, cores) in used.into_iter().enumerate() {
             if let Err((host, cause)) = self.add_nodes(alloc, position, cores, is_private) {
                 let reason = format!("{} {cause}", self.cluster.host(host).name);
                 return self.end(alloc, Ending::Fault(reason));
             }
         }
-        alloc.image = alloc.demand.needs.image.as_ref().and_then(FixedImage::named_by);
+        let named = || demand.needs.image.as_ref().and_then(FixedImage::named_by);
+        alloc.image = demand.checkpoint().and_then(|it| it.image.clone()).or_else(named);
         let is_registered = |node: &Node| {
             let image =
                 node.image.as_ref().and_then(|name| self.cluster.host(node.host).image(name));
             image.is_some_and(|image| image.mode == RunMode::Registered)
         };
         // An adopted job's commands come from its own steps, which only the hosts can run.
-        // A registered guest has the scheduler's key.
+        // A registered guest has the scheduler's key, and cannot leave the allocation.
         let may_register = self.config.registers_guests
             && alloc.adopted.is_none()
+            && alloc.saves.is_none()
             && !alloc.demand.needs.is_untrusted();
         if may_register && alloc.nodes.iter().all(is_registered) {
             alloc.mode = RunMode::Registered;

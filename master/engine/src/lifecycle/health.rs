@@ -37,8 +37,9 @@ impl Engine {
     }
 
     pub(super) fn blame(&mut self, alloc: &Allocation, rank: u32, reason: &str) {
-        // A job's own image, or its root, says nothing about the site's image.
-        let counts = alloc.ending().is_none() && !alloc.demand.needs.is_untrusted();
+        // A job's own image, its root or its checkpoint says nothing about the site's image.
+        let is_sites = !alloc.demand.needs.is_untrusted() && alloc.demand.checkpoint().is_none();
+        let counts = alloc.ending().is_none() && is_sites;
         let Some(node) = alloc.nodes.get(rank as usize).filter(|_| counts) else {
             return;
         };

@@ -20,6 +20,7 @@ impl Engine {
     pub(super) fn launch(&mut self, alloc: &mut Allocation) {
         self.enter(alloc, AllocationState::Launching);
         alloc.launched = true;
+        self.prepare_saves(alloc);
         for rank in alloc.ranks() {
             if let Some(vm) = alloc.place(rank).vm.and_then(|vm| self.pool.vms.get_mut(&vm)) {
                 vm.tenant = Some(alloc.demand.owner.clone());
@@ -40,6 +41,8 @@ impl Engine {
             alloc.marks.started = Some(self.now);
             self.credit_hosts(alloc);
             self.trim_placeholder(alloc);
+            self.limit_total_time(alloc);
+            self.send_plans(alloc);
         }
     }
 

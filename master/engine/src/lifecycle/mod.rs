@@ -4,7 +4,7 @@
 //! request -> Pending -> Preparing -> Joining -> Launching -> Running
 //!               |           |           |           |           |
 //!               +-----------+-----+-----+-----------+-----------+
-//!                                 v  exit, cancellation or failure
+//!                                 v  exit, checkpoint, cancellation or failure
 //!            Releasing: Finishing -> Unregistering -> Shelving -> Dismissing -> ended
 //! ```
 //!
@@ -16,6 +16,7 @@
 mod adoption;
 mod advance;
 mod bind;
+mod checkpoint;
 mod deploy;
 mod health;
 mod inner_job;
@@ -27,6 +28,7 @@ mod poll;
 mod reconcile;
 mod release;
 mod requests;
+mod resumption;
 mod reuse;
 mod verdict;
 

@@ -27,7 +27,8 @@ impl Engine {
             .flatten()
             .and_then(|vm| Some((vm.id, vm.tier()?.into())));
         let state = VmState::Bound(place.node);
-        let (vm, obtained) = pooled.unwrap_or((VmId(self.pool.last_id + 1), Obtained::Cold));
+        let anew = alloc.demand.checkpoint().map_or(Obtained::Cold, |_| Obtained::Checkpoint);
+        let (vm, obtained) = pooled.unwrap_or((VmId(self.pool.last_id + 1), anew));
         if pooled.is_some() {
             self.set_vm_state(vm, state);
             self.touch_apps(Shelf::Vm(vm), &alloc.demand.needs.stack);
@@ -55,8 +56,17 @@ impl Engine {
 
     pub(super) fn kind_of_node(&self, alloc: &Allocation, rank: u32) -> Option<VmKind> {
         let node = alloc.nodes.get(rank as usize)?;
-        let image = self.cluster.host(node.host).image(node.image.as_ref()?)?;
-        Some(self.kind_on(image, alloc, node.host, node.cores))
+        let (host, needs) = (self.cluster.host(node.host), &alloc.demand.needs);
+        let image = match needs.baseline {
+            Some(_) => host.facts.as_ref()?.image_for(needs)?,
+            None => host.image(node.image.as_ref()?)?,
+        };
+        let kind = self.kind_on(image, alloc, node.host, node.cores);
+        let saved = alloc.demand.checkpoint().and_then(|it| it.vms.get(rank as usize));
+        Some(VmKind {
+            memory_mib: saved.map_or(kind.memory_mib, |(size, _)| size.memory_mib),
+            ..kind
+        })
     }
 
     pub(crate) fn with_node_of(
@@ -88,7 +98,10 @@ impl Engine {
         self.changed(RecordKey::Image(image));
         self.changed(RecordKey::Vm(vm));
         alloc.marks.obtained = Some(self.now);
-        self.deploy_next(alloc, rank);
+        match obtained {
+            Obtained::Checkpoint => alloc.awaited -= 1,
+            _ => self.deploy_next(alloc, rank),
+        }
     }
 
     pub(crate) fn vm_gone(&mut self, vm: VmId, cause: &VmLoss) {
@@ -98,13 +111,16 @@ impl Engine {
 
     fn bound_vm_gone(&mut self, alloc: &mut Allocation, rank: u32, cause: &VmLoss) {
         let node = alloc.node_mut(rank);
-        let was_pooled = node.obtained != Some(Obtained::Cold);
+        let was_pooled = !node.has_new_vm();
         let may_retry =
             node.step == Step::Obtaining && (was_pooled || node.reboots < self.config.max_reboots);
         let host = self.cluster.host(node.host).name.clone();
         self.lose_node(alloc, rank);
         match cause {
             VmLoss::KeeperLeft => self.end(alloc, Ending::PlaceholderLost),
+            // What was saved does not need it any more.
+            _ if alloc.has_saved(rank) => self.end(alloc, Ending::PlaceholderLost),
+            VmLoss::BadCheckpoint(_) => self.end(alloc, Ending::Failed(cause.to_string())),
             VmLoss::OutOfMemory => {
                 let reason = format!("{OUT_OF_MEMORY}, and its VM on {host} was killed");
                 self.end(alloc, Ending::Failed(reason));

@@ -148,8 +148,14 @@ impl Engine {
         if alloc.placeholder.end.is_some() {
             return;
         }
+        let keepers_waited = alloc.awaits_requeue();
+        alloc.placeholder.was_taken_away |=
+            !keepers_waited && matches!(end, JobEnd::Preempted | JobEnd::Requeued);
         alloc.placeholder.end = Some(end);
         self.end(alloc, Ending::PlaceholderLost);
+        if keepers_waited {
+            alloc.kept_shares().for_each(|share| self.send_dismiss(alloc, share.host));
+        }
         // A start that failed may have made the scheduler close a host.
         if matches!(
             end,

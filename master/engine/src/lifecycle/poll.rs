@@ -9,6 +9,7 @@ use topcluster_model::{
 
 use super::advance::START_TIMEOUT;
 use super::placeholder::LATE_SUBMISSION;
+use super::resumption::is_reversible;
 use super::verdict::verdict;
 use crate::allocation::SubmitState;
 use crate::timer::Timer;
@@ -132,14 +133,18 @@ impl Engine {
     }
 
     fn placeholder_seen(&mut self, id: AllocationId, asked: Time, job: SchedulerJob) {
+        self.count_lost_restarts(id, asked, &job);
         let Some(alloc) = self.allocation(id) else { return };
-        if job.restarts < alloc.placeholder.restarts && !matches!(job.state, State::Ended(_)) {
+        if job.restarts < alloc.placeholder.known_restarts()
+            && !matches!(job.state, State::Ended(_))
+        {
             return;
         }
         // Most polls change nothing that is stored, and so must not mark the allocation as changed.
         if self.changes_record(alloc, asked, &job) {
             self.with(id, |engine, alloc| engine.learn(alloc, asked, &job));
         }
+        self.keep_in_queue(id, &job.state);
         let Some(alloc) = self.allocations.get_mut(&id) else { return };
         let (had_hosts, waited) = (alloc.had_hosts(), self.now - alloc.since);
         let is_pending = matches!(job.state, State::Pending { .. });
@@ -176,6 +181,7 @@ impl Engine {
             || confirms_exit(alloc, asked, job)
             || !placeholder.retimed && is_retimed(alloc, job)
             || self.withdrawal(alloc, job).is_some()
+            || Self::news_of_end(alloc, asked, job).is_some()
     }
 
     fn learn(&mut self, alloc: &mut Allocation, asked: Time, job: &SchedulerJob) {
@@ -198,12 +204,16 @@ impl Engine {
         } else if let Some((ending, unpadded)) = self.withdrawal(alloc, job) {
             alloc.unpadded = unpadded;
             self.end(alloc, ending);
+        } else if let Some(news) = Self::news_of_end(alloc, asked, job) {
+            self.expect_end_at(alloc, news);
         }
     }
 
     /// A placeholder exits with its job's status, so it can tell what happened after a backup.
     fn settle_doubt(&mut self, alloc: &mut Allocation, job: &SchedulerJob) {
         let ending = match (&job.state, job.exit_code) {
+            // A resumable job's placeholder also exits when the job is saved.
+            (State::Ended(_), _) if alloc.saves.is_some() => Ending::Withdrawn,
             // A payload that must not run twice may have started since the backup.
             (State::Running, _) if !alloc.launched && !alloc.demand.rerunnable => return,
             (State::Pending { .. } | State::Running, _)
@@ -267,7 +277,8 @@ fn is_placeholder_of(alloc: &Allocation, job: &SchedulerJob) -> bool {
 
 fn end_of(alloc: &Allocation, job: &SchedulerJob) -> Option<JobEnd> {
     match job.state {
-        _ if job.restarts > alloc.placeholder.restarts => Some(JobEnd::Requeued),
+        _ if alloc.is_older_than(job.restarts) => Some(JobEnd::Requeued),
+        State::Ended(end) if alloc.awaits_requeue() && is_reversible(end) => None,
         State::Ended(end) => Some(end),
         _ => None,
     }

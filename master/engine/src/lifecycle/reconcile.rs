@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use topcluster_model::{InstallMethod, Inventory, Name, Obtained, Tier, VmId, VmLoss};
+use topcluster_model::{InstallMethod, Inventory, Name, Tier, VmId, VmLoss};
 
 use super::placeholder::LATE_SUBMISSION;
 use crate::allocation::SubmitState;
@@ -96,6 +96,7 @@ impl Engine {
             self.host_changed(host);
         }
         self.reconcile_apps(host, &installed, is_new_link);
+        self.name_kept_images(host);
         for id in self.cluster.host(host).allocations().collect::<Vec<_>>() {
             self.with(id, |engine, alloc| {
                 if keepers.iter().all(|keeper| keeper.attempt != alloc.id) {
@@ -162,7 +163,7 @@ impl Engine {
             match reported.iter().find(|(id, _)| *id == vm.id) {
                 None if vm.is_idle() => sees_pool,
                 // The order to create the VM may not have reached the host.
-                None => obtaining.is_none_or(|node| node.obtained != Some(Obtained::Cold)),
+                None => obtaining.is_none_or(|node| !node.has_new_vm()),
                 // Its job has gone on since the backup from which our record comes.
                 Some((_, Some(_))) => vm.tier().is_none() && obtaining.is_none(),
                 Some((_, None)) => false,
@@ -213,7 +214,8 @@ impl Engine {
     /// The allocation's record comes from a backup, and the site has gone on since.
     pub(crate) fn doubt(&mut self, alloc: &mut Allocation) {
         let is_releasing = alloc.ending().is_some();
-        let is_over = is_releasing && alloc.launched && !alloc.demand.rerunnable;
+        let is_over =
+            is_releasing && alloc.launched && !alloc.demand.rerunnable && alloc.saves.is_none();
         // Only the scheduler starts an adopted job again.
         alloc.in_doubt |= !is_over && alloc.adopted.is_none();
         // A VM that was on its way to the pool may be another owner's by now.
@@ -264,6 +266,10 @@ impl Engine {
             self.timers.set(Timer::Lease(alloc.id), self.now + self.config.lease);
         }
         self.repeat_calls(&alloc);
+        self.limit_total_time(&alloc);
+        if alloc.is_pending() && alloc.had_hosts() && alloc.saves.is_some() {
+            self.timers.set(Timer::StartSaved(alloc.id), self.now);
+        }
         self.set_deadline(&alloc);
         self.add(alloc);
     }

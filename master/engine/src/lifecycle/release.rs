@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use topcluster_model::{Exit, JobEnd, VmId};
 
-use super::adoption;
+use super::resumption::is_reversible;
 use super::verdict::verdict;
+use super::{adoption, checkpoint};
 use crate::node::Step;
 use crate::timer::Timer;
 use crate::{
@@ -16,11 +17,29 @@ use crate::{
 impl Engine {
     pub(crate) fn cancel(&mut self, alloc: &mut Allocation) {
         match alloc.ending() {
+            // It waits in the scheduler again, and has no allocation yet that could be cancelled.
+            _ if alloc.will_restart() && alloc.saves.is_some() => {
+                alloc.placeholder.cancelling = true;
+                alloc
+                    .placeholder
+                    .id
+                    .clone()
+                    .into_iter()
+                    .for_each(|id| self.call(SchedulerCall::Cancel { allocation: alloc.id, id }));
+            }
             // The scheduler then signals the job's commands, as it would without us.
             _ if alloc.adopted.is_some() => self.cancel_placeholder(alloc),
             // These endings would be followed by another attempt.
-            Some(Ending::Fault(_) | Ending::PlaceholderLost | Ending::Withdrawn) => {
+            Some(
+                Ending::Fault(_)
+                | Ending::PlaceholderLost
+                | Ending::Withdrawn
+                | Ending::Checkpointed,
+            ) => {
                 alloc.correct_ending(Ending::Cancelled);
+            }
+            Some(Ending::Failed(_)) if alloc.demand.checkpoint().is_some() => {
+                alloc.correct_ending(Ending::Cancelled)
             }
             Some(Ending::Cancelled) => {}
             // A script that has exited may turn out to have requeued itself.
@@ -39,12 +58,24 @@ impl Engine {
         }
         alloc.marks.stopped = Some(self.now);
         self.stop_pending(alloc);
+        self.timers.stop(&Timer::TotalTime(alloc.id));
+        let keeps_saves = ending == Ending::Checkpointed
+            || ending == Ending::PlaceholderLost && alloc.may_yet_be_saved();
+        if let Some(saves) = alloc.saves.as_mut().filter(|_| !keeps_saves) {
+            saves.saved.clear();
+        }
         self.enter(alloc, AllocationState::Releasing { stage: ReleaseStage::Finishing, ending });
         for rank in alloc.ranks() {
             self.stop_installing(alloc, rank);
+            let is_saved = alloc.has_saved(rank);
             let node = alloc.node_mut(rank);
             match node.step {
                 Step::Released => {}
+                Step::Launched if is_saved => node.step = Step::Idle,
+                Step::Launched if keeps_saves => {
+                    alloc.awaited += 1;
+                    self.order(alloc, rank, Step::Saving);
+                }
                 // A VM that is still being prepared is simply destroyed.
                 Step::Installing(_) if node.vm.is_some() => node.step = Step::Idle,
                 // A VM that is joining must be done with that before it is unregistered.
@@ -83,6 +114,8 @@ impl Engine {
     pub(super) fn shelve(&mut self, alloc: &mut Allocation) {
         self.enter_stage(alloc, ReleaseStage::Shelving);
         let ran_its_course = matches!(alloc.ending(), Some(Ending::Exited(_) | Ending::Prepared));
+        // A VM from a checkpoint has another's name.
+        let ran_its_course = ran_its_course && alloc.demand.checkpoint().is_none();
         for rank in alloc.ranks() {
             let place = alloc.place(rank);
             let Some(vm) = place.vm.and_then(|vm| self.pool.vms.get_mut(&vm)) else {
@@ -125,7 +158,9 @@ impl Engine {
         let step = std::mem::replace(&mut alloc.node_mut(rank).step, Step::Released);
         match step {
             Step::Released => return,
-            Step::Finishing | Step::Shelving | Step::Destroying => alloc.awaited -= 1,
+            Step::Saving | Step::Finishing | Step::Shelving | Step::Destroying => {
+                alloc.awaited -= 1
+            }
             _ => {}
         }
         match alloc.place(rank).vm {
@@ -139,6 +174,10 @@ impl Engine {
     pub(super) fn dismiss(&mut self, alloc: &mut Allocation) {
         self.enter_stage(alloc, ReleaseStage::Dismissing);
         alloc.awaited = alloc.kept_shares().count();
+        if alloc.is_to_requeue() && alloc.placeholder.end.is_none_or(is_reversible) {
+            alloc.placeholder.end = None;
+            self.retain(alloc);
+        }
         // A cancellation goes through the scheduler, so that its accounts show it too.
         let is_ours = alloc.adopted.is_none();
         let is_cancelled = is_ours && alloc.ending() == Some(&Ending::Cancelled);
@@ -156,6 +195,9 @@ impl Engine {
     }
 
     pub(super) fn send_dismiss(&mut self, alloc: &Allocation, host: HostId) {
+        if alloc.awaits_requeue() {
+            return;
+        }
         let (user, exit) =
             (alloc.demand.owner.clone(), alloc.ending().map_or(Exit::Code(1), Ending::exit));
         self.send(host, HostOrder::Dismiss { allocation: alloc.id, user, exit });
@@ -191,6 +233,9 @@ impl Engine {
             _ => None,
         });
         if let Some(ending) = corrected {
+            alloc.correct_ending(ending);
+        }
+        if let Some(ending) = checkpoint::ending(&alloc) {
             alloc.correct_ending(ending);
         }
         if alloc.image.is_some() {

@@ -21,6 +21,13 @@ impl Engine {
         self.cluster.admit(demand)
     }
 
+    /// Absent if one of the job's queues has no limit.
+    pub fn longest_wall_time(&self, needs: &crate::demand::Needs) -> Option<Duration> {
+        let limits =
+            self.cluster.queues_of(needs).map(|queue| queue.max_wall_time.unwrap_or(Duration::MAX));
+        limits.max().filter(|most| *most != Duration::MAX)
+    }
+
     /// Saves memory, since most jobs have the same needs as many others.
     pub fn share_needs(&mut self, demand: &mut Demand) {
         demand.needs = self.cluster.eligibility(demand).needs.clone();

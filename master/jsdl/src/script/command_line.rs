@@ -2,7 +2,7 @@
 
 use super::reader::{Given, Reader};
 use super::sbatch_arguments::{self, Argument};
-use super::{slurm_options, values};
+use super::slurm_options;
 use crate::counts::Counts;
 use crate::description::Located;
 use crate::error::{Cause, ReadError, Result, excerpt};
@@ -72,7 +72,8 @@ impl CommandLine {
         settings.gpus_per_node = self.gpus_per_node.or(settings.gpus_per_node);
         // Such a job's time is kept by its node, and so need not be whole minutes.
         if let Some(given) = times.last().map(Argument::given) {
-            let time = values::wall_time(given.value).filter(|time| !time.is_zero());
+            let time =
+                topcluster_model::clock::slurm_time(given.value).filter(|time| !time.is_zero());
             let time = time.ok_or(given.bad("minutes, H:MM:SS or D-HH:MM:SS, above 0"))?;
             settings.wall_time = Some(given.locate(time));
         }

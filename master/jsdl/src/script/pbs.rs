@@ -116,7 +116,7 @@ impl Reader {
             "pmem" => counts.memory = Some(given.locate(Memory::PerCore(size(given)?))),
             "ngpus" | "gpus" => self.gpus(given)?,
             "walltime" => {
-                let time = values::pbs_time(value).filter(|time| !time.is_zero());
+                let time = topcluster_model::clock::pbs_time(value).filter(|time| !time.is_zero());
                 self.settings.wall_time = Some(given.locate(time.ok_or(given.bad("HH:MM:SS"))?));
             }
             "place" => {

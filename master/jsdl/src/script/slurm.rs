@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use itertools::Itertools;
-use topcluster_model::SchedulerKind;
+use topcluster_model::{SchedulerKind, clock};
 
 use super::reader::{Given, Reader};
 use super::sbatch_arguments::Argument;
@@ -134,6 +134,12 @@ impl Reader {
             "image" => settings.set_image(given.locate(value))?,
             "root" => settings.own.root = Some(given.locate(true)),
             "save-image" => settings.own.save_image = Some(given.locate(value.into())),
+            "resumable" => settings.resumable.is_asked = Some(given.locate(true)),
+            "total-time" => {
+                settings.resumable.total_time = Some(
+                    given.locate(clock::total_time(value).map_err(|_| given.bad(clock::EXPECTED))?),
+                )
+            }
             "wait" => settings.waits = true,
             "parsable" => settings.is_parsable = true,
             "quiet" => settings.is_quiet = true,
@@ -160,11 +166,13 @@ impl Reader {
     }
 
     fn time(&mut self, given: Given) -> Result<()> {
-        let expected = "minutes, H:MM:SS or D-HH:MM:SS, of at most 3650 days";
         let minutes = match &*given.value.to_lowercase() {
             "unlimited" | "infinite" | "-1" => 0,
             // Slurm counts in whole minutes.
-            _ => values::wall_time(given.value).ok_or(given.bad(expected))?.as_secs().div_ceil(60),
+            _ => clock::slurm_time(given.value)
+                .ok_or(given.bad(clock::EXPECTED))?
+                .as_secs()
+                .div_ceil(60),
         };
         let time = Duration::from_secs(minutes * 60);
         self.settings.wall_time = (minutes > 0).then(|| given.locate(time));

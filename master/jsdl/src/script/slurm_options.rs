@@ -54,7 +54,7 @@ const OPTIONS: &[(Treatment, &str)] = &[
     (Treatment::Skip, "h:help ignore-pbs usage v:verbose V:version wrap="),
     (Treatment::Interpret, "kill-on-invalid-dep= get-user-env? propagate? parsable Q:quiet"),
     // Our plug-in adds these.
-    (Treatment::Interpret, "os= app= image= root save-image= publish="),
+    (Treatment::Interpret, "os= app= image= root save-image= publish= resumable total-time="),
     (Treatment::Refuse("a job runs as its submitter"), "gid= uid="),
     (Treatment::Refuse("a job runs at the site to which it is submitted"), "M:clusters= cluster="),
     (Treatment::Refuse("name an image with --image"), "container= container-id="),

@@ -36,7 +36,7 @@ impl Reader {
             image.map_or(Ok(()), |image| settings.set_image(image))?;
         }
         let root =
-            variable(Software::ROOT_VARIABLE).map(|it| it.locate(Software::means_root(it.value)));
+            variable(Software::ROOT_VARIABLE).map(|it| it.locate(Software::means_yes(it.value)));
         settings.own.root = settings.own.root.or(root);
         let given =
             variable(Software::APP_VARIABLE).filter(|_| self.settings.applications.is_none());

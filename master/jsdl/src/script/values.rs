@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use topcluster_model::setup::TimeWarning;
 
-use crate::limits::{MAX_MEMORY_BYTES, MAX_WALL_SECONDS};
+use crate::limits::MAX_MEMORY_BYTES;
 
 /// Linux's numbers, for the names that `sbatch --signal` knows.
 const SIGNALS: [(&str, u8); 17] = [
@@ -26,28 +26,6 @@ const SIGNALS: [(&str, u8); 17] = [
     ("URG", 23),
     ("XCPU", 24),
 ];
-
-/// As Slurm reads it: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`.
-pub(super) fn wall_time(text: &str) -> Option<Duration> {
-    match (text.split_once('-'), text.split(':').count()) {
-        (Some((days, rest)), _) => clock(&format!("{days}:{rest}"), &[86_400, 3600, 60, 1]),
-        (None, 3) => clock(text, &[3600, 60, 1]),
-        (None, _) => clock(text, &[60, 1]),
-    }
-}
-
-/// `[[H:]M:]S`.
-pub(super) fn pbs_time(text: &str) -> Option<Duration> {
-    let whole = text.split('.').next()?;
-    clock(whole, [3600, 60, 1].get(3_usize.checked_sub(whole.split(':').count())?..)?)
-}
-
-fn clock(text: &str, units: &[u64]) -> Option<Duration> {
-    let mut units = units.iter();
-    let parts =
-        text.split(':').map(|part| Some(u64::from(part.parse::<u32>().ok()?) * units.next()?));
-    parts.sum::<Option<u64>>().filter(|all| *all <= MAX_WALL_SECONDS).map(Duration::from_secs)
-}
 
 /// As Slurm reads it: MiB, unless `K`, `M`, `G` or `T` follows.
 pub fn memory_mib(text: &str) -> Option<u64> {

@@ -7,6 +7,7 @@ mod files;
 mod own_images;
 mod requests;
 mod resources;
+mod resumable;
 mod robustness;
 mod scripts;
 mod shapes;

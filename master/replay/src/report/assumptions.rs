@@ -112,7 +112,11 @@ fn costs(Results { scenario, .. }: &Results) -> String {
         ("shelve", costs.shelve),
         ("release", costs.release),
     ];
-    let paid = steps.into_iter().filter(|(_, cost)| *cost > Duration::ZERO);
+    let of_checkpoints = [("save", costs.save), ("load", costs.load)];
+    let steps = steps.into_iter().chain(
+        of_checkpoints.into_iter().filter(|_| scenario.models().contains(&Model::Resumable)),
+    );
+    let paid = steps.filter(|(_, cost)| *cost > Duration::ZERO);
     let mut paid = paid.map(|(name, cost)| format!("{name} {}", time_span(cost.as_secs_f64())));
     format!("{}; a job in VMs runs {} times as long", paid.join(", "), scenario.vms.slowdown.0)
 }

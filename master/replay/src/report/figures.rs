@@ -24,6 +24,7 @@ fn line(model: Option<Model>, points: impl IntoIterator<Item = (f64, f64)>) -> L
         Some(Model::Virtual) => line.coloured(1),
         Some(Model::Live) => line.coloured(2),
         Some(Model::Paper) => line.coloured(3),
+        Some(Model::Resumable) => line.coloured(4),
         Some(Model::Physical) => line.coloured(5),
         Some(Model::Ideal) => line.coloured(6).dashed(),
         None => line.coloured(2).dashed(),

@@ -57,6 +57,8 @@ pub struct Overrides {
     pub seed: Option<u32>,
     pub seeds: Option<u32>,
     pub first_jobs: Option<u32>,
+    /// Adds the `resumable` model, with this in the place of `jobs.resumable_from` if it is given.
+    pub resumable: Option<Option<Duration>>,
 }
 
 impl Scenario {
@@ -141,9 +143,13 @@ impl Scenario {
     }
 
     pub fn with(mut self, overrides: Overrides) -> Self {
-        let Overrides { models, queue, seed, seeds, first_jobs } = overrides;
+        let Overrides { models, queue, seed, seeds, first_jobs, resumable } = overrides;
         if !models.is_empty() {
             self.models = models;
+        }
+        if let Some(from) = resumable {
+            self.models = [self.models(), vec![Model::Hybrid, Model::Resumable]].concat();
+            self.jobs.resumable_from = from.unwrap_or(self.jobs.resumable_from);
         }
         self.queue = queue.unwrap_or(self.queue);
         self.first_seed = seed.unwrap_or(self.first_seed);

@@ -55,7 +55,7 @@ pub(crate) struct Catalogue {
     pub(crate) preinstalled: u32,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Jobs {
     pub(crate) first: Option<Count<{ u32::MAX }>>,
@@ -65,6 +65,10 @@ pub(crate) struct Jobs {
     /// The weight of each operating system. If there are none, a job takes any system.
     pub(crate) systems: BTreeMap<String, Weight>,
     pub(crate) draw: Draw,
+    /// Under the `resumable` model, the jobs that request at least this long are resumable.
+    #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(3600))]
+    pub(crate) resumable_from: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -111,6 +115,13 @@ pub(crate) struct Costs {
     pub(crate) unpause: Duration,
     #[serde(with = "humantime_serde")]
     pub(crate) shelve: Duration,
+    /// These two are for a resumable job's VM and its checkpoint.
+    #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(60))]
+    pub(crate) save: Duration,
+    #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(60))]
+    pub(crate) load: Duration,
     #[serde(with = "humantime_serde")]
     #[default(Duration::from_secs(300))]
     pub(crate) build: Duration,

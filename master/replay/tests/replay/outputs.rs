@@ -30,7 +30,7 @@ fn a_logs_text_stays_text_in_the_table_of_jobs_and_the_report() {
     let header = "description = '<script>'\nmodels = ['hybrid']\n";
     let results =
         run(log, &format!("{header}{}[[applications]]\nname = '@<b>'", hosts(1, 2, "<i>")));
-    let row = "hybrid,1,\"'=cmd(\"\"a,b\"\")\",2,,'@<b>,completed,1,0.0,300.0,360.0,300.0,7.0,0.0,300.0,1,0,0,1";
+    let row = "hybrid,1,\"'=cmd(\"\"a,b\"\")\",2,,'@<b>,completed,1,0.0,300.0,360.0,300.0,7.0,0.0,300.0,1,0,0,1,0";
     assert_eq!(csv(&results).lines().nth(1), Some(row));
     let report = results.report();
     for tag in ["script", "b", "i"] {

@@ -71,3 +71,18 @@ fn easy_never_delays_the_head_jobs_reservation_when_estimates_hold() {
     }
     assert!(overtaken > 1000, "only {overtaken} jobs were overtaken");
 }
+
+#[test]
+fn a_resumable_job_borrows_idle_cores_and_is_saved_for_the_first_in_the_queue() {
+    let (running, head, long) = ([0, 1000, 12, 1000], [1, 500, 24, 500], [2, 4000, 12, 8000]);
+    let costs = "[vms]\nslowdown = 1\n[costs]\nboot = '20s'\nsave = '30s'\nload = '40s'\n";
+    let site =
+        format!("models = ['hybrid', 'resumable']\nqueue = 'easy'\n{}{costs}", hosts(2, 12, "a"));
+    let results = run(&swf(&[running, head, long]), &site);
+    let ends =
+        |model| Vec::from_iter(results.of(model).unwrap().outcomes.iter().map(|it| it.ended));
+    assert_eq!(ends(Model::Hybrid), [1000.0, 1500.0, 5500.0]);
+    // It runs from 22 to 1000, and the rest from 40 seconds after the head job's end.
+    assert_eq!(ends(Model::Resumable), [1000.0, 1530.0, 1570.0 + 4000.0 - 978.0]);
+    assert_eq!(results.of(Model::Resumable).unwrap().summary.checkpoints, 1);
+}

@@ -157,6 +157,7 @@ impl Scheduler for Local {
                 restarts: 0,
                 is_preempted: false,
                 time_limit: None,
+                time_used: None,
                 exit_code: None,
             };
             state.jobs.insert(id.clone(), Job { status, cancelled: Arc::default() });

@@ -62,6 +62,7 @@ fn read(job: &Record) -> Option<RunningJob> {
         submitted: None,
         restarts: restarts(job),
         hosts: hosts.into_iter().map(|(name, cores, _)| (name, cores.max(1))).collect(),
+        excluded: Vec::new(),
         memory_mib,
         time_limit: records::duration(job.get("Resource_List.walltime")),
         has_devices: total(job.get("exec_vnode"), "ngpus") > 0,

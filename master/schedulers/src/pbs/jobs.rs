@@ -135,6 +135,7 @@ pub(super) fn read_as(job: &Record, role: JobRole, attempt: AttemptId) -> Option
         restarts: 0,
         is_preempted: false,
         time_limit: records::duration(job.get("Resource_List.walltime")),
+        time_used: None,
         exit_code: job.get("Exit_status").parse().ok(),
     })
 }

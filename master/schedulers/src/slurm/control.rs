@@ -4,14 +4,15 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::unistd::geteuid;
-use topcluster_model::{SchedulerError, SchedulerJobId};
+use topcluster_model::{SchedulerError, SchedulerJobId, Shape};
 
 use super::batch::{is_job_id, minutes};
 use super::inventory::{Node, parse_time};
+use super::squeue::{self, Field};
 use crate::commands::Client;
 use crate::error::Result;
 use crate::owner::Owner;
-use crate::scheduler::Trim;
+use crate::scheduler::{Restart, Trim};
 
 const TOO_LATE: [&str; 3] = ["no longer pending", "already finished", "Invalid job id"];
 
@@ -37,6 +38,48 @@ pub(super) async fn trim(client: &Client, trim: &Trim) -> Result<()> {
     // Slurm refuses an end that has passed by the time it is asked.
     let left = trim.end.duration_since(SystemTime::now()).unwrap_or_default().as_secs() + 2;
     update(client, &trim.id, format!("EndTime=now+{left}")).await
+}
+
+/// Slurm would also requeue a job that was cancelled, or that is being ended for an unknown reason.
+pub(super) async fn retain(client: &Client, id: &str, restarts: u32) -> Result<()> {
+    let fields: [Field<[String; 2]>; 2] =
+        [("State", |row| &mut row[0]), ("RestartCnt", |row| &mut row[1])];
+    let rows = squeue::list(client, &[format!("--jobs={id}")], &fields, unless_too_late).await?;
+    let may_go_on = |[state, count]: &[String; 2]| {
+        count.parse() == Ok(restarts)
+            && ["RUNNING", "TIMEOUT", "PREEMPTED", "NODE_FAIL"].contains(&&**state)
+    };
+    if rows.first().is_some_and(may_go_on) {
+        // The site's default may be that no job is requeued, and this one has asked for it.
+        update(client, id, "Requeue=1".into()).await?;
+        as_owner(client, id, &["requeue", id]).await?;
+    }
+    Ok(())
+}
+
+/// A requeued job would otherwise wait for two minutes.
+pub(super) async fn restart(client: &Client, restart: &Restart, excluded: &str) -> Result<()> {
+    let id = &restart.id;
+    if show(client, id, "%T").await?.as_deref() != Some("PENDING") {
+        return Ok(());
+    }
+    if restart.hosts.allowed.is_empty() {
+        return as_owner(client, id, &["uhold", id]).await;
+    }
+    let mut words = vec![
+        "update".into(),
+        format!("JobId={id}"),
+        format!("ExcNodeList={excluded}"),
+        "StartTime=now".into(),
+    ];
+    if let Shape::Nodes { nodes, cores_each } = restart.shape {
+        words.extend([format!("NumNodes={nodes}-{nodes}"), format!("MinCPUsNode={cores_each}")]);
+    }
+    as_owner(client, id, &Vec::from_iter(words.iter().map(String::as_str))).await?;
+    if restart.may_release {
+        as_owner(client, id, &["release", id]).await?;
+    }
+    Ok(())
 }
 
 /// A controller that lost its last starts repeats them, and drains each host that says it has the

@@ -25,7 +25,7 @@ use crate::locks::KeyedLocks;
 use crate::narrowing::{Confinement, Narrowing};
 use crate::owner::Owner;
 use crate::scheduler::{
-    EndMail, GuestNode, InnerRequest, PlaceholderRequest, Scheduler, Trim, listed_queue,
+    EndMail, GuestNode, InnerRequest, PlaceholderRequest, Restart, Scheduler, Trim, listed_queue,
 };
 
 /// A host that Slurm gains is excluded from new placeholders after at most this long.
@@ -183,6 +183,20 @@ impl Scheduler for Slurm {
 
     async fn requeue_placeholder(&self, id: &str) -> Result<()> {
         control::as_owner(&self.client, id, &["requeue", id]).await
+    }
+
+    /// slurmctld saves its state at most every five seconds, and looks once a second whether to.
+    fn forgets_starts_for(&self) -> Duration {
+        Duration::from_secs(7)
+    }
+
+    async fn retain_job(&self, id: &str, restarts: u32) -> Result<()> {
+        control::retain(&self.client, id, restarts).await
+    }
+
+    async fn restart_job(&self, restart: &Restart) -> Result<()> {
+        let excluded = self.exclusions(&restart.hosts, Duration::ZERO).await?.wide;
+        control::restart(&self.client, restart, &excluded).await
     }
 
     async fn trim_placeholder(&self, trim: &Trim) -> Result<()> {

@@ -85,6 +85,7 @@ fn read_job(
         restarts: row.restarts.parse().unwrap_or(0),
         is_preempted: row.preempted.parse::<u64>().is_ok(),
         time_limit: unlimited.or(parse_time(&row.time_limit)),
+        time_used: parse_time(&row.time_used),
         exit_code: exit_code(row),
     })
 }

@@ -27,6 +27,7 @@ if [ "$hosts" -gt 1 ]; then
         PATH=$tools job=$SLURM_JOB_ID
         # srun and its plug-in would take the job's options from these.
         unset TOPCLUSTER_OS TOPCLUSTER_APP TOPCLUSTER_IMAGE TOPCLUSTER_ROOT TOPCLUSTER_SAVE_IMAGE TOPCLUSTER_PUBLISH
+        unset TOPCLUSTER_RESUMABLE TOPCLUSTER_TOTAL_TIME
         unset $(env | sed -n '/^SLURM_CONF/d; s/^\(\(SLURM\|SRUN\)_[A-Z0-9_]*\)=.*/\1/p')
         exec setsid srun --jobid="$job" --job-name=keepers "$apart" --whole --mem=0 \
             --nodes="$hosts" --ntasks="$hosts" --ntasks-per-node=1 --cpu-bind=none --mpi=none \

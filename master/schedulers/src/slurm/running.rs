@@ -23,6 +23,7 @@ struct Row {
     submitted: String,
     restarts: String,
     hosts: String,
+    excluded: String,
     cpus: String,
     time_limit: String,
     /// For each node or for each CPU. squeue does not say which.
@@ -31,7 +32,7 @@ struct Row {
     devices: [String; 4],
 }
 
-const FIELDS: [Field<Row>; 18] = [
+const FIELDS: [Field<Row>; 19] = [
     ("JobID", |row| &mut row.raw_id),
     ("JobArrayID", |row| &mut row.id),
     ("State", |row| &mut row.state),
@@ -42,6 +43,7 @@ const FIELDS: [Field<Row>; 18] = [
     ("SubmitTime", |row| &mut row.submitted),
     ("RestartCnt", |row| &mut row.restarts),
     ("NodeList", |row| &mut row.hosts),
+    ("ExcNodes", |row| &mut row.excluded),
     ("NumCPUs", |row| &mut row.cpus),
     ("TimeLimit", |row| &mut row.time_limit),
     ("MinMemory", |row| &mut row.least_memory),
@@ -66,11 +68,13 @@ pub(super) async fn describe(
     let Some(row) = rows.into_iter().find(|row| row.raw_id == id && row.state == "RUNNING") else {
         return Ok(None);
     };
-    let hosts = match row.hosts.contains(['[', ',']) {
-        true => client.call("scontrol").args(["show", "hostnames", &row.hosts]).run().await?,
-        false => row.hosts.clone(),
+    let names = async |list: &str| match list.contains(['[', ',']) {
+        true => client.call("scontrol").args(["show", "hostnames", list]).run().await,
+        false => Ok(list.into()),
     };
-    Ok(Some(read(row, &Vec::from_iter(hosts.lines()), claimed_cores)))
+    let (hosts, excluded) = (names(&row.hosts).await?, names(&row.excluded).await?);
+    let excluded = excluded.lines().map(Into::into).collect();
+    Ok(Some(RunningJob { excluded, ..read(row, &Vec::from_iter(hosts.lines()), claimed_cores) }))
 }
 
 fn read(row: Row, hosts: &[&str], claimed_cores: &[u32]) -> RunningJob {
@@ -93,6 +97,7 @@ fn read(row: Row, hosts: &[&str], claimed_cores: &[u32]) -> RunningJob {
             .map(|it: u32| UNIX_EPOCH + Duration::from_secs(it.into())),
         restarts: row.restarts.parse().unwrap_or(0),
         hosts: hosts.iter().enumerate().map(|(index, it)| ((*it).into(), cores(index))).collect(),
+        excluded: Vec::new(),
         memory_mib,
         time_limit: parse_time(&row.time_limit),
         has_devices: row.devices.iter().flat_map(|asked| asked.split(',')).any(is_gpu),

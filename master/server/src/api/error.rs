@@ -165,6 +165,10 @@ fn status_of(error: &CommandError) -> StatusCode {
         CommandError::HeldAsWhole { .. }
         | CommandError::HasStarted(_)
         | CommandError::HasEnded(_)
+        | CommandError::NotResumable(_)
+        | CommandError::NothingToSave(_)
+        | CommandError::NotCheckpointed(_)
+        | CommandError::Outdated(_)
         | CommandError::Rerun(_)
         | CommandError::Pool(_)
         | CommandError::Application(ApplicationError::Required { .. }) => StatusCode::CONFLICT,

@@ -26,7 +26,7 @@ type Answer = Result<StatusCode, ApiError>;
 
 /// Give a host no new jobs
 ///
-/// The host's running jobs carry on.
+/// The host's running jobs carry on. With `move`, the resumable ones do so on other hosts.
 #[utoipa::path(put, path = "/nodes/{name}/drain", request_body = Drain, responses((status = NO_CONTENT)))]
 pub(super) async fn drain(
     master: State<Master>,
@@ -34,7 +34,11 @@ pub(super) async fn drain(
     Path(name): Path<String>,
     Json(drain): Json<Drain>,
 ) -> Answer {
-    no_content(&master.state, Command::Drain { host: name, reason: Some(drain.reason) }).await
+    no_content(
+        &master.state,
+        Command::Drain { host: name, reason: Some(drain.reason), moves_jobs: drain.moves_jobs },
+    )
+    .await
 }
 
 /// Use a host again
@@ -42,7 +46,7 @@ pub(super) async fn drain(
 /// Also takes back into use what was set aside there for failing.
 #[utoipa::path(delete, path = "/nodes/{name}/drain", responses((status = NO_CONTENT)))]
 pub(super) async fn resume(master: State<Master>, _: Admin, Path(name): Path<String>) -> Answer {
-    no_content(&master.state, Command::Drain { host: name, reason: None }).await
+    no_content(&master.state, Command::Drain { host: name, reason: None, moves_jobs: false }).await
 }
 
 /// Start no job anywhere

@@ -1,4 +1,4 @@
-//! Listing, following, holding and cancelling jobs.
+//! Listing, following, holding, saving and cancelling jobs.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use topcluster_api::{
-    Cancelled, Explanation, JobFilter, JobList, JobPage, JobRef, JobStatus, MAX_PAGE,
+    Cancelled, Explanation, JobFilter, JobList, JobPage, JobRef, JobStatus, MAX_PAGE, Resume,
 };
 use topcluster_control::{Command, Control, Entry};
 use topcluster_model::JobId;
@@ -174,11 +174,42 @@ pub(super) async fn release(
     change(&master, &caller, &job, Command::Release).await
 }
 
+/// Save a resumable job
+///
+/// Answers once the order is durable. The job is then saved, gives back its nodes, and is
+/// `checkpointed` until it is resumed. Of a sweep, this applies to the members that have started.
+#[utoipa::path(post, path = "/jobs/{id}/checkpoint", responses((status = OK, body = JobStatus)))]
+pub(super) async fn checkpoint(
+    State(master): State<Master>,
+    caller: Caller,
+    Path(wanted): Path<JobRef>,
+) -> Result<Json<JobStatus>, ApiError> {
+    let job = naming::find(&master, &caller, &wanted).await?;
+    change(&master, &caller, &job, Command::Checkpoint).await
+}
+
+/// Let a checkpointed job go on
+#[utoipa::path(post, path = "/jobs/{id}/resume", params(Resume), responses((status = OK, body = JobStatus)))]
+pub(super) async fn resume(
+    State(master): State<Master>,
+    caller: Caller,
+    Path(wanted): Path<JobRef>,
+    Query(Resume { rewind }): Query<Resume>,
+) -> Result<Json<JobStatus>, ApiError> {
+    let job = naming::find(&master, &caller, &wanted).await?;
+    if rewind && *job.demand().owner != caller.name {
+        return Err(ApiError::Forbidden(
+            "only its owner may rewind a job, since it then repeats its work",
+        ));
+    }
+    change(&master, &caller, &job, |id| Command::Resume { id, may_rewind: rewind }).await
+}
+
 async fn change(
     master: &Master,
     caller: &Caller,
     job: &Entry,
-    command: fn(JobId) -> Command,
+    command: impl FnOnce(JobId) -> Command,
 ) -> Result<Json<JobStatus>, ApiError> {
     let id = job.attempt().job;
     master.state.ask(command(id)).await??;

@@ -25,6 +25,8 @@ pub(super) fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(jobs::cancel))
         .routes(routes!(jobs::cancel_many))
         .routes(routes!(jobs::hold, jobs::release))
+        .routes(routes!(jobs::checkpoint))
+        .routes(routes!(jobs::resume))
         .routes(routes!(rerun::rerun))
         .routes(routes!(jobs::changes))
         .routes(routes!(jobs::explain))

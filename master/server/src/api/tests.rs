@@ -44,6 +44,7 @@ fn demand(owner: &str) -> Demand {
         needs: Arc::default(),
         lane: owner.into(),
         is_batch_job: false,
+        resumable: None,
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use topcluster_control::{Array, Control, PlaceholderTerms};
 use topcluster_engine::{AllocationId, HostSet, Place, PlaceholderPlan, SchedulerCall};
 use topcluster_model::{HostChoice, Name, OwnerQuery, VmId};
-use topcluster_schedulers::{GuestNode, InnerRequest, Trim};
+use topcluster_schedulers::{GuestNode, InnerRequest, Restart, Trim};
 
 pub(crate) enum Call {
     Submit {
@@ -17,6 +17,8 @@ pub(crate) enum Call {
     Revise(Name, HostChoice),
     Cancel(Name),
     Requeue(Name),
+    Retain(Name, u32),
+    Restart(AllocationId, Restart),
     Trim(AllocationId, Trim),
     /// Sends the last mail of an array that has ended, if it asks for one.
     Mail(Box<Array>),
@@ -40,6 +42,11 @@ impl Call {
             SchedulerCall::Revise { id, hosts, .. } => Self::Revise(id, named(&hosts, control)),
             SchedulerCall::Cancel { id, .. } => Self::Cancel(id),
             SchedulerCall::Requeue { id, .. } => Self::Requeue(id),
+            SchedulerCall::Retain { id, restarts } => Self::Retain(id, restarts),
+            SchedulerCall::Restart { allocation, id, hosts, shape, may_release } => Self::Restart(
+                allocation,
+                Restart { id: id.to_string(), hosts: named(&hosts, control), shape, may_release },
+            ),
             SchedulerCall::Trim { allocation, id, padded, end } => {
                 let end = SystemTime::UNIX_EPOCH + end.since_epoch();
                 Self::Trim(allocation, Trim { id: id.to_string(), padded, end })
@@ -68,8 +75,12 @@ impl Call {
     /// What the call is about. Of two waiting calls of one kind about the same thing, the later is enough.
     pub(super) fn subject(&self) -> String {
         match self {
-            Self::Submit { allocation, .. } | Self::Trim(allocation, _) => allocation.to_string(),
-            Self::Revise(id, _) | Self::Cancel(id) | Self::Requeue(id) => id.to_string(),
+            Self::Submit { allocation, .. }
+            | Self::Restart(allocation, _)
+            | Self::Trim(allocation, _) => allocation.to_string(),
+            Self::Revise(id, _) | Self::Cancel(id) | Self::Retain(id, _) | Self::Requeue(id) => {
+                id.to_string()
+            }
             Self::Mail(array) => array.id.to_string(),
             Self::Poll(_) | Self::List => String::new(),
             Self::Enrol(place, _) => place.node.to_string(),

@@ -85,6 +85,12 @@ impl Worker {
             Call::Revise(id, hosts) => _ = logged(scheduler.revise_placeholder(&id, &hosts).await),
             Call::Cancel(id) => _ = logged(scheduler.cancel(&[id.to_string()]).await),
             Call::Requeue(id) => _ = logged(scheduler.requeue_placeholder(&id).await),
+            Call::Retain(id, restarts) => _ = logged(scheduler.retain_job(&id, restarts).await),
+            Call::Restart(allocation, restart) => {
+                if logged(scheduler.restart_job(&restart).await).is_err() {
+                    self.report(SchedulerReport::Unanswered(allocation)).await;
+                }
+            }
             Call::Trim(allocation, trim) => {
                 if let Err(SchedulerError::Unanswered { .. }) =
                     logged(scheduler.trim_placeholder(&trim).await)

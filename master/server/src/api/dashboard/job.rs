@@ -23,6 +23,12 @@ pub(super) async fn show(master: State<Master>, caller: Caller, wanted: Path<Job
             .heading {
                 h1 { "Job " (job.label) " " span.soft { (job.name) } }
                 @if may_rerun { form method="post" action={ "/jobs/" (id) "/rerun" } { button { @if job.sweep.is_some() { "Rerun failed members" } @else { "Rerun" } } } }
+                @if job.resumable.is_some() && job.state == JobState::Running {
+                    form method="post" action={ "/jobs/" (id) "/checkpoint" } { button { "Checkpoint" } }
+                }
+                @if job.state == JobState::Checkpointed {
+                    form method="post" action={ "/jobs/" (id) "/resume" } { button { "Resume" } }
+                }
                 @if is_open { form method="post" action={ "/jobs/" (id) "/cancel" } { button.danger { "Cancel" } } }
             }
             p.facts {
@@ -30,6 +36,12 @@ pub(super) async fn show(master: State<Master>, caller: Caller, wanted: Path<Job
                 @if job.detail != word(job.state) { span { (job.detail) } }
                 @if let Some(image) = &job.image { span.tag { (image) } }
                 @if job.root { span.tag { "root" } }
+                @if let Some(resumable) = &job.resumable {
+                    span #checkpoints {
+                        "Checkpoints: " (job.checkpoints) ". Has run " (duration(resumable.used_seconds))
+                        " of " (duration(resumable.total_seconds))
+                    }
+                }
                 @for application in &job.applications { span.tag { (application) } }
                 span.soft { "Submitted by " (job.owner) " at " (humantime::format_rfc3339_seconds(job.submitted)) }
                 @if let Some(prediction) = job.prediction {
@@ -65,6 +77,22 @@ pub(super) async fn cancel(
     wanted: Path<JobRef>,
 ) -> Result<Redirect, ApiError> {
     Ok(to_job(jobs::cancel(master, caller, wanted).await?.id))
+}
+
+pub(super) async fn checkpoint(
+    master: State<Master>,
+    caller: Caller,
+    wanted: Path<JobRef>,
+) -> Result<Redirect, ApiError> {
+    Ok(to_job(jobs::checkpoint(master, caller, wanted).await?.id))
+}
+
+pub(super) async fn resume(
+    master: State<Master>,
+    caller: Caller,
+    wanted: Path<JobRef>,
+) -> Result<Redirect, ApiError> {
+    Ok(to_job(jobs::resume(master, caller, wanted, Query::default()).await?.id))
 }
 
 pub(super) async fn rerun(

@@ -15,7 +15,8 @@ use crate::master::Master;
 const PAGE: usize = 50;
 /// More than its column shows.
 const NAME_CHARACTERS: usize = 200;
-const STATES: [&str; 6] = ["queued", "preparing", "running", "completed", "failed", "cancelled"];
+const STATES: [&str; 7] =
+    ["queued", "preparing", "running", "checkpointed", "completed", "failed", "cancelled"];
 
 pub(super) async fn list(
     master: State<Master>,
@@ -91,7 +92,7 @@ pub(super) fn listing(jobs: &[JobStatus]) -> Markup {
             td.clipped.soft { (job.detail) }
             td { @if job.nodes.len() > 1 { (job.nodes.len()) " × " } (place.unwrap_or_default()) }
             td.number { (age(job)) " ago" }
-            td.number { (duration(job.seconds.run)) }
+            td.number { (duration(job.resumable.as_ref().map_or(job.seconds.run, |it| it.used_seconds))) }
         }
     };
     table(

@@ -24,6 +24,8 @@ pub(super) fn routes(guard: impl FnOnce(Router<Master>) -> Router<Master>) -> Ro
         .route("/jobs", get(jobs::list))
         .route("/jobs/{id}", get(job::show))
         .route("/jobs/{id}/cancel", post(job::cancel))
+        .route("/jobs/{id}/checkpoint", post(job::checkpoint))
+        .route("/jobs/{id}/resume", post(job::resume))
         .route("/jobs/{id}/rerun", post(job::rerun))
         .route("/jobs/{id}/logs/{stream}", get(super::logs::read))
         .route("/submit", get(submit::form).post(submit::send))

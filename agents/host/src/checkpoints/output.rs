@@ -1,0 +1,93 @@
+//! Puts back a job's output, which the scheduler may have emptied. It stays the same file, which
+//! the guest has open.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use memchr::memmem::{find, rfind};
+
+/// A job writes little between the scheduler's signal and its save.
+const TAIL_BYTES: u64 = 4 << 20;
+
+pub(super) struct Output {
+    file: File,
+    offset: u64,
+    /// It has what was saved so far. Where the scheduler appends, what follows may be another job's.
+    is_intact: bool,
+}
+
+impl Output {
+    pub(super) fn at(path: &Path) -> io::Result<Self> {
+        let file = File::options().read(true).write(true).open(path)?;
+        Ok(Self { file, offset: 0, is_intact: true })
+    }
+
+    pub(super) fn put_back(&mut self, piece: &[u8]) -> io::Result<()> {
+        if self.is_intact {
+            let mut present = Vec::with_capacity(piece.len());
+            (&self.file).take(piece.len() as u64).read_to_end(&mut present)?;
+            self.is_intact = present == piece;
+            if !self.is_intact {
+                self.file.set_len(self.offset)?;
+            }
+        }
+        if !self.is_intact {
+            self.file.write_all_at(piece, self.offset)?;
+        }
+        self.offset += piece.len() as u64;
+        Ok(())
+    }
+
+    /// Leaves out Slurm's notice that the job was cancelled, which may have split one of its lines.
+    pub(super) fn finish(self) -> io::Result<()> {
+        if self.is_intact {
+            return Ok(());
+        }
+        let start = self.offset.saturating_sub(TAIL_BYTES);
+        let mut tail = vec![0; (self.offset - start) as usize];
+        self.file.read_exact_at(&mut tail, start)?;
+        let Some(notice) = notice_in(&tail) else { return Ok(()) };
+        self.file.write_all_at(&tail[notice.end..], start + notice.start as u64)?;
+        self.file.set_len(self.offset - notice.len() as u64)
+    }
+}
+
+/// It begins with the program's name, or with the time in brackets.
+fn notice_in(text: &[u8]) -> Option<Range<usize>> {
+    let middle = rfind(text, b" error: *** JOB ")?;
+    let end = middle + find(&text[middle..], b"\n")? + 1;
+    let word = text[..middle].iter().rposition(u8::is_ascii_whitespace).map_or(0, |at| at + 1);
+    let start = rfind(&text[word..middle], b"slurmstepd").or(rfind(&text[word..middle], b"["))?;
+    find(&text[middle..end], b" CANCELLED AT ").and(Some(word + start..end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOTICE: &str =
+        "error: *** JOB 1 ON a CANCELLED AT 2026-01-01T00:00:00 DUE TO PREEMPTION ***\n";
+
+    fn put_back(saved: &str, present: &str) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, present).unwrap();
+        let mut output = Output::at(file.path()).unwrap();
+        saved.as_bytes().chunks(3).for_each(|piece| output.put_back(piece).unwrap());
+        output.finish().unwrap();
+        std::fs::read_to_string(&file).unwrap()
+    }
+
+    #[test]
+    fn an_emptied_file_gets_the_jobs_own_bytes_and_any_other_is_left_alone() {
+        for writer in ["slurmstepd:", "slurmstepd-a:", "[2026-01-01T00:00:00.001]"] {
+            let saved = format!("one\ntw{writer} {NOTICE}o\n");
+            assert_eq!(put_back(&saved, "one of our messages\n"), "one\ntwo\n");
+            let shared = format!("{saved}another job's\n");
+            assert_eq!(put_back(&saved, &shared), shared);
+        }
+        assert_eq!(put_back(NOTICE, ""), NOTICE);
+    }
+}

@@ -1,0 +1,85 @@
+//! A new VM from a checkpoint. Its domain is this host's own description of the master's order, so
+//! the checkpoint has no say in its devices, paths or privileges.
+
+use std::time::Duration;
+
+use nix::unistd::Pid;
+use tokio::time::{Instant, sleep};
+use topcluster_protocol::checkpoint::Origin;
+
+use super::error::VmError;
+use super::record::{Stage, Tenancy};
+use super::state::Vm;
+use crate::checkpoints::{CheckpointError, Pipe, Progress, Task, Transfer};
+use crate::process::Process;
+
+const START_INTERVAL: Duration = Duration::from_millis(2);
+
+impl Vm {
+    /// Leaves the guest paused, with its files open and locked again. No VM of the job runs before
+    /// all have come that far.
+    pub(super) async fn load(
+        &mut self,
+        tenancy: &Tenancy,
+        origin: &Origin,
+        (xml, is_uefi): (&str, bool),
+        keeper: Option<Pid>,
+    ) -> Result<(), VmError> {
+        let began = Instant::now();
+        let mut pipe = Pipe::make(self.instance.dir.pipe(), true).map_err(CheckpointError::from)?;
+        let parts = self.parts(tenancy, origin.save, origin.vm.key.clone(), is_uefi);
+        let mut transfer = Transfer::begin(&tenancy.owner, &Task::Load(parts)).await?;
+        transfer.next().await?;
+        self.begin_tenancy(tenancy, keeper).await?;
+        // The file server has the job's locks now, so the next agent must be able to end it.
+        self.enter_stage(Stage::Loading)?;
+
+        let xml = self.pinning()(xml);
+        let mut loaded = Box::pin(self.instance.domain.load(pipe.path.clone()));
+        let fed = self.feed(&mut pipe, &xml, &mut transfer);
+        // A damaged file makes QEMU fail too, and is the better explanation.
+        tokio::select! {
+            biased;
+            fed = fed => fed.and(Ok(loaded.as_mut()))?.await?,
+            early = &mut loaded => {
+                match tokio::time::timeout(Duration::from_secs(1), transfer.next()).await {
+                    Ok(Err(error @ CheckpointError::Storage(_))) => return Err(error.into()),
+                    _ => early?,
+                }
+            }
+        }
+        drop(loaded);
+
+        self.find_qemu()?;
+        self.confine(tenancy).await?;
+        self.enter_stage(Stage::Loaded)?;
+        tracing::info!("{} is loaded after {:.3?}", self.record.name, began.elapsed());
+        Ok(())
+    }
+
+    /// Gives libvirt the description, and then QEMU the memory.
+    async fn feed(
+        &self,
+        pipe: &mut Pipe,
+        xml: &str,
+        transfer: &mut Transfer,
+    ) -> Result<(), CheckpointError> {
+        pipe.describe(xml)?;
+        let qemu = loop {
+            if let Some(qemu) = self.qemu().ok().flatten().and_then(Process::pid) {
+                break qemu;
+            }
+            if pipe.was_closed() {
+                pipe.describe(xml)?;
+            }
+            sleep(START_INTERVAL).await;
+        };
+        pipe.hand_over();
+        transfer.go_on().await?;
+        while transfer.next().await? == Progress::Flowing {
+            // Memory is charged where it is first touched. If this fails, so does `confine`.
+            let _ = self.record.confinement.cgroups.admit(qemu);
+        }
+        Ok(())
+    }
+}

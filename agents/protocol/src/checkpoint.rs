@@ -1,0 +1,44 @@
+//! Orders about a resumable job's checkpoints, which lie in its owner's storage.
+//!
+//! ```text
+//! DIRECTORY/ATTEMPT.ROUND/RANK.vm          the guest's disk and memory, sealed
+//!                         RANK.files       the open files and locks of its shared directories
+//!                         RANK.unlinked.N  an open file that had no name any more
+//! ```
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use topcluster_model::{Baseline, JobId, SaveId, SavedVm};
+
+/// What the order for a resumable job's VM has besides.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResumableVm {
+    pub baseline: Baseline,
+    /// A relative path begins at the owner's home.
+    pub directory: PathBuf,
+    /// Files that the scheduler may empty when it starts the job again, and that are put back.
+    pub outputs: Vec<OsString>,
+    /// With this the VM is loaded, and stands still until its `Launch`.
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub save: SaveId,
+    pub vm: SavedVm,
+    /// When the last of the job's VMs was saved. Absent if the job has run on since.
+    pub still_since: Option<SystemTime>,
+}
+
+/// Removes a job's saves that are older than `before`, except `keep`. A late repeat does no harm.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pruning {
+    pub job: JobId,
+    pub owner: String,
+    pub directory: PathBuf,
+    pub before: SaveId,
+    pub keep: Option<SaveId>,
+}
