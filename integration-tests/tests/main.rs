@@ -4,6 +4,7 @@
 mod access;
 mod adoption;
 mod applications;
+mod checkpoints;
 mod contract;
 mod dashboard;
 mod differential;
