@@ -6,7 +6,7 @@ pub const MAX_WALL_SECONDS: u64 = 3650 * 24 * 3600;
 pub const EXPECTED: &str = "minutes, H:MM:SS or D-HH:MM:SS, of at most 3650 days";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not a time; expected {EXPECTED}")]
+#[error("{0:?} is no time above 0; expected {EXPECTED}")]
 pub struct BadTime(String);
 
 /// As Slurm reads it: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`.

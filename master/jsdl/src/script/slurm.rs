@@ -136,9 +136,10 @@ impl Reader {
             "save-image" => settings.own.save_image = Some(given.locate(value.into())),
             "resumable" => settings.resumable.is_asked = Some(given.locate(true)),
             "total-time" => {
-                settings.resumable.total_time = Some(
-                    given.locate(clock::total_time(value).map_err(|_| given.bad(clock::EXPECTED))?),
-                )
+                settings.resumable.total_time =
+                    Some(given.locate(clock::total_time(value).map_err(|_| {
+                        given.bad("a time above 0 and of at most 3650 days, as for --time")
+                    })?))
             }
             "wait" => settings.waits = true,
             "parsable" => settings.is_parsable = true,

@@ -42,7 +42,7 @@ fn a_total_time_must_be_a_limit_and_a_resumable_jobs() {
     for (text, cause) in [
         (script("--total-time=10"), "needs --resumable"),
         (jsdl("<tc:TotalTime>60</tc:TotalTime>"), "needs --resumable"),
-        (script("--resumable --total-time=0"), "expected minutes"),
+        (script("--resumable --total-time=0"), "above 0"),
         (script("--resumable --total-time=3651-0"), "at most 3650 days"),
         (
             jsdl("<tc:Resumable>true</tc:Resumable><tc:TotalTime>0</tc:TotalTime>"),
