@@ -92,8 +92,8 @@ fn a_job_ends_at_its_total_time_or_by_scancel_and_can_wait_in_slurms_queue() {
     for status in endless.iter().map(|job| job.ended()) {
         assert_eq!(status["detail"], "it ran past its total time", "{status:#}");
     }
-    for is_saved in [false, true] {
-        let job = Door::Sbatch.submit(&alice, "cancelled", "", "sleep 600");
+    for (name, is_saved) in [("running", false), ("saved", true)] {
+        let job = Door::Sbatch.submit(&alice, name, "", "sleep 600");
         hosts_after(&job, 0);
         is_saved.then(|| alice.json(&["checkpoint", &job.id]));
         alice.sh("scancel --me");
