@@ -149,6 +149,12 @@ pub enum JobEnd {
     Requeued,
 }
 
+impl JobEnd {
+    pub fn is_cancellation(self) -> bool {
+        matches!(self, Self::Cancelled | Self::CancelledAtLaunch | Self::CancelledAtOnce { .. })
+    }
+}
+
 /// What keeps one of our jobs pending, as far as that bears on a decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {

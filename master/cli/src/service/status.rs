@@ -1,6 +1,7 @@
 //! `topcluster service status`.
 
 use clap::Args;
+use topcluster_model::clock::spelt;
 use topcluster_services::views::{NodeState, RateSource, ServiceNode, ServiceStatus};
 
 use super::common::Owner;
@@ -80,14 +81,13 @@ pub(super) fn text(status: &ServiceStatus) -> String {
 }
 
 fn node(node: &ServiceNode) -> [String; 6] {
-    let left = |seconds| format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
     let counts =
         node.components.iter().map(|it| format!("{}/{} {}", it.healthy, it.instances, it.name));
     [
         node.job.to_string(),
         word(node.state) + if node.is_outdated { ", outdated" } else { "" },
         listed(&node.host),
-        listed(node.seconds_left.map(left)),
+        listed(node.seconds_left.map(|seconds| spelt(seconds as f64))),
         format!("{:.2}", node.load),
         listed(counts),
     ]

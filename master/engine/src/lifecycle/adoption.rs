@@ -62,18 +62,28 @@ impl Engine {
 
     /// The attempt's number must be one more than the times that the scheduler has requeued the job.
     pub fn adopt(&mut self, id: AllocationId, demand: Arc<Demand>, job: Name, adopted: Adopted) {
+        let job =
+            Placeholder { id: Some(job), memory_mib: demand.memory_mib, ..Placeholder::default() };
+        self.timers.set_by(Timer::Deadline(id), self.now + START_TIMEOUT);
+        self.add_adopted(id, demand, job, adopted);
+    }
+
+    pub(super) fn add_adopted(
+        &mut self,
+        id: AllocationId,
+        demand: Arc<Demand>,
+        job: Placeholder,
+        adopted: Adopted,
+    ) {
         self.usage.count_queued(&demand.needs.stack, 1);
         let request = Request { id, demand, urgent: false, unpadded: Padding::default() };
         let mut alloc = Box::new(Allocation::new(request, self.now));
         alloc.placeholder = Placeholder {
-            id: Some(job),
             submission: SubmitState::Settled(self.now),
-            memory_mib: alloc.demand.memory_mib,
             restarts: id.number - 1,
-            ..Placeholder::default()
+            ..job
         };
         alloc.adopted = Some(Box::new(adopted));
-        self.timers.set_by(Timer::Deadline(id), self.now + START_TIMEOUT);
         self.add(alloc);
     }
 

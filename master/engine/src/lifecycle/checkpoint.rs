@@ -45,10 +45,7 @@ impl Allocation {
 
     /// Whether its checkpoint may still come about, although the scheduler is ending it.
     pub(super) fn may_yet_be_saved(&self) -> bool {
-        let is_cancelled = matches!(
-            self.placeholder.end,
-            Some(JobEnd::Cancelled | JobEnd::CancelledAtLaunch | JobEnd::CancelledAtOnce { .. })
-        );
+        let is_cancelled = self.placeholder.end.is_some_and(JobEnd::is_cancellation);
         let is_there = |rank| self.has_saved(rank) || self.step(rank) == Some(&Step::Launched);
         self.may_be_saved() && !is_cancelled && self.ranks().all(is_there)
     }
@@ -216,11 +213,8 @@ impl Engine {
 /// How a resumable job's allocation has ended, given how any other's would have.
 pub(super) fn ending(alloc: &Allocation) -> Option<Ending> {
     let (saves, end) = (alloc.saves.as_ref()?, alloc.placeholder.end);
-    let is_cancelled = alloc.adopted.is_some() && alloc.placeholder.cancelling
-        || matches!(
-            end,
-            Some(JobEnd::Cancelled | JobEnd::CancelledAtLaunch | JobEnd::CancelledAtOnce { .. })
-        ) && alloc.adopted.is_some();
+    let is_cancelled = alloc.adopted.is_some()
+        && (alloc.placeholder.cancelling || end.is_some_and(JobEnd::is_cancellation));
     let unsaved = saves
         .failure
         .as_ref()

@@ -11,9 +11,7 @@ use topcluster_model::{AttemptId, JobEnd, Name, Per, SchedulerJob, SchedulerJobS
 use super::UnfitHost;
 use super::poll::EAGER_POLL;
 use crate::action::SchedulerCall;
-use crate::allocation::{
-    Adopted, Allocation, AllocationId, Ending, Padding, Placeholder, Request, SubmitState,
-};
+use crate::allocation::{Adopted, Allocation, AllocationId, Ending, Placeholder, SubmitState};
 use crate::checkpoint::{Checkpoint, Resumable};
 use crate::demand::{Demand, Needs};
 use crate::engine::Engine;
@@ -93,21 +91,16 @@ impl Engine {
         is_held: bool,
     ) -> AllocationId {
         let id = AttemptId { number: ended.id.number + 1, ..ended.id };
-        self.usage.count_queued(&demand.needs.stack, 1);
         self.poll_owner_within(&demand.owner, Duration::ZERO);
-        let request = Request { id, demand, urgent: false, unpadded: Padding::default() };
-        let mut alloc = Box::new(Allocation::new(request, self.now));
-        alloc.placeholder = Placeholder {
+        let lost_restarts = ended.placeholder.lost_restarts;
+        let job = Placeholder {
             id: ended.placeholder.id.clone(),
-            submission: SubmitState::Settled(self.now),
-            restarts: id.number - 1,
-            lost_restarts: ended.placeholder.lost_restarts,
+            lost_restarts,
             ..Placeholder::default()
         };
         // A scheduler that forgets a start also forgets that we had released the job.
-        let was_held = ended.placeholder.lost_restarts > 0;
-        alloc.adopted = Some(Box::new(Adopted { is_held, was_held, ..Adopted::default() }));
-        self.add(alloc);
+        let adopted = Adopted { is_held, was_held: lost_restarts > 0, ..Adopted::default() };
+        self.add_adopted(id, demand, job, adopted);
         id
     }
 
@@ -183,7 +176,8 @@ impl Engine {
 
     /// Repeats what the scheduler has yet to do for an adopted job with a checkpoint.
     pub(super) fn keep_in_queue(&mut self, id: AllocationId, state: &SchedulerJobState) {
-        let Some(alloc) = self.allocation(id) else { return };
+        let is_resumable = |it: &&Allocation| it.adopted.is_some() && it.saves.is_some();
+        let Some(alloc) = self.allocation(id).filter(is_resumable) else { return };
         let (waited, demand) = (self.now - alloc.since, alloc.demand.clone());
         if alloc.awaits_requeue() {
             if waited > REQUEUE_TIME {
