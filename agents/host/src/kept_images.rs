@@ -1,8 +1,9 @@
 //! This host's own copies of the images that resumable jobs rest on, which outlast a new build.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
+use nix::sys::statvfs::statvfs;
 use sha2::{Digest, Sha256};
 use topcluster_machine::{FileError, OnFile};
 use topcluster_model::BaseImage;
@@ -21,13 +22,14 @@ pub(crate) fn update(
     for unwanted in files::entries(directory).filter(|place| !places.contains(place)) {
         fs::remove_dir_all(&unwanted).on("remove", &unwanted)?;
     }
+    let mut outcome = Ok(());
     for (base, place) in wanted.iter().zip(&places).filter(|(_, place)| !place.exists()) {
         let image = current.get(&*base.name);
         if let Some(image) = image.filter(|it| BaseImage::new(&base.name, &it.revision) == *base) {
-            keep(&base.name, image.clone(), place)?;
+            outcome = outcome.and(keep(&base.name, image.clone(), place));
         }
     }
-    Ok(())
+    outcome
 }
 
 pub(crate) fn list(directory: &Path) -> Vec<(String, ImageManifest)> {
@@ -51,14 +53,23 @@ fn keep(name: &str, mut image: ImageManifest, place: &Path) -> Result<(), FileEr
             (file.canonicalize().on("find", file)?, copy.join(number.to_string()));
         // Images that lie on another file system cannot be linked to.
         let link_or_copy =
-            fs::hard_link(&original, &kept).or_else(|_| fs::copy(&original, &kept).map(drop));
+            fs::hard_link(&original, &kept).or_else(|_| copy_if_it_fits(&original, &kept));
         link_or_copy.and_then(|()| fs::File::open(&kept)?.sync_all()).on("keep", &original)?;
         *file = number.to_string().into();
     }
     let manifest = copy.join(ImageManifest::FILE_NAME);
-    let text = toml::to_string(&image).map_err(std::io::Error::other);
+    let text = toml::to_string(&image).map_err(io::Error::other);
     text.and_then(|text| fs::write(&manifest, text))
         .and_then(|()| fs::File::open(&manifest)?.sync_all())
         .on("write", &manifest)?;
     fs::rename(&draft, place).on("create", place)
+}
+
+/// It is tried at every scan, and must not fill the disk of the host's VMs each time.
+fn copy_if_it_fits(original: &Path, kept: &Path) -> io::Result<()> {
+    let disk = statvfs(&kept.with_file_name(""))?;
+    if original.metadata()?.len() >= disk.blocks_available() * disk.fragment_size() {
+        return Err(io::ErrorKind::StorageFull.into());
+    }
+    fs::copy(original, kept).map(drop)
 }

@@ -84,9 +84,14 @@ impl Agent {
         self.0.get_mut().write_all(&line(message)?)
     }
 
-    /// Is readable once the agent has gone.
-    pub(crate) fn socket(&self) -> &UnixStream {
-        self.0.get_ref()
+    /// The agent must have nothing more to tell.
+    pub(crate) fn exit_when_gone(&self) -> io::Result<()> {
+        let mut link = self.0.get_ref().try_clone()?;
+        let watch = move || {
+            let _ = io::copy(&mut link, &mut io::sink());
+            std::process::exit(1)
+        };
+        std::thread::Builder::new().spawn(watch).map(drop)
     }
 }
 

@@ -115,7 +115,7 @@ pub struct SaveReport {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SavedVm {
-    /// Seals the VM's file. Only the master keeps it, so the owner can neither read nor forge that.
+    /// Seals the VM's file. The owner never gets it, and so can neither read nor forge that.
     pub key: String,
     /// The digest of what the file server saved, if the guest has shared directories.
     pub files: Option<String>,
@@ -123,7 +123,8 @@ pub struct SavedVm {
     pub booted_as: VmId,
     pub size_mib: u64,
     pub took: Duration,
-    pub finished: SystemTime,
+    /// Nothing that the guest has written is later than this.
+    pub stopped: SystemTime,
 }
 
 /// What `--resumable` asks for.

@@ -29,7 +29,7 @@ pub struct ResumableVm {
 pub struct Origin {
     pub save: SaveId,
     pub vm: SavedVm,
-    /// When the last of the job's VMs was saved. Absent if the job has run on since.
+    /// When the last of the job's VMs stopped. Absent if the job has run on since.
     pub still_since: Option<SystemTime>,
 }
 

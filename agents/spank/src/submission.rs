@@ -84,7 +84,8 @@ pub(crate) fn settle(handle: Handle, context: Context, settings: &Settings) {
 }
 
 fn checked(mut request: Request, context: Context, settings: &Settings) -> Request {
-    if request.resumable.is_some() && context == Context::Srun {
+    let is_salloc = || std::env::current_exe().is_ok_and(|program| program.ends_with("salloc"));
+    if request.resumable.is_some() && (context == Context::Srun || is_salloc()) {
         refuse("only a batch job can be resumed, so give --resumable to sbatch");
     }
     if request.software.is_empty() {

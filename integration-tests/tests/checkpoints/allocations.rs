@@ -99,6 +99,8 @@ fn a_job_ends_at_its_total_time_or_by_scancel_and_can_wait_in_slurms_queue() {
         alice.sh("scancel --me");
         assert_eq!(job.ended()["state"], "cancelled");
     }
-    assert!(alice.run(&["srun", "--resumable", "true"]).stderr.contains("only a batch job"));
+    for command in ["srun", "salloc"] {
+        assert!(alice.run(&[command, "--resumable", "true"]).stderr.contains("only a batch job"));
+    }
     assert_no_checkpoint_is_left(&site);
 }

@@ -40,7 +40,7 @@ mod views;
 pub use admission::{Dependencies, ImagePolicy, KnownJob, Meanings, Permission};
 pub use applications::{ApplicationError, Pinned};
 pub use arrays::{Array, ArrayTerms};
-pub use checkpoints::CheckpointPolicy;
+pub use checkpoints::{CheckpointPolicy, EarlierUsage};
 pub use command::{Adopt, Command, Reply, Submit, Submitter};
 pub use config::Config;
 pub use control::Control;

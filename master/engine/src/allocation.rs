@@ -276,7 +276,7 @@ impl Allocation {
             vms: saves.sizes.iter().copied().zip(saves.saved.values().cloned()).collect(),
             hosts: saves.hosts.clone(),
             image: self.image.clone(),
-            is_outdated: false,
+            is_outdated: saves.is_outdated,
         })
     }
 

@@ -60,6 +60,9 @@ pub struct Saves {
     pub(crate) sizes: Vec<VmSize>,
     pub(crate) hosts: Vec<Name>,
     pub(crate) saved: BTreeMap<u32, SavedVm>,
+    /// They were complete in a backup that has been restored, so they may have been resumed since.
+    #[serde(default)]
+    pub(crate) is_outdated: bool,
 }
 
 impl Resumable {
@@ -77,8 +80,12 @@ impl Checkpoint {
         self.vms.iter().map(|(_, saved)| saved.took).max().unwrap_or_default()
     }
 
-    pub fn finished(&self) -> Option<std::time::SystemTime> {
-        self.vms.iter().map(|(_, saved)| saved.finished).max()
+    pub fn stopped(&self) -> Option<std::time::SystemTime> {
+        self.vms.iter().map(|(_, saved)| saved.stopped).max()
+    }
+
+    pub fn cores(&self) -> u32 {
+        self.vms.iter().map(|(size, _)| size.cores).sum()
     }
 
     pub(crate) fn cores_at(&self, position: usize) -> u32 {

@@ -87,7 +87,7 @@ impl<B: Behaviour> Simulation<B> {
             booted_as: *vm,
             size_mib: host.guests[vm].kind.memory_mib,
             took,
-            finished: SystemTime::UNIX_EPOCH + now.since_epoch(),
+            stopped: SystemTime::UNIX_EPOCH + now.since_epoch(),
         };
         let outcome = if *will_fail { Err("the disk is full".into()) } else { Ok(saved) };
         let report =

@@ -1,6 +1,7 @@
 //! The master's orders about checkpoints that concern no VM.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
@@ -9,11 +10,13 @@ use topcluster_model::BaseImage;
 use topcluster_protocol::checkpoint::Pruning;
 use topcluster_relay::Checkpoints;
 
-use super::worker::{Task, Transfer};
+use super::worker::{CheckpointError, Task, Transfer};
 use crate::hypervisor::Hypervisor;
 
 /// A cancelled array leaves many checkpoints at once, and their storage may hang.
 const MOST_PRUNINGS: usize = 8;
+/// Then it is another job's turn. The master asks again for what is left.
+const LONGEST_TURN: Duration = Duration::from_secs(60);
 
 pub(crate) struct Upkeep {
     host: Arc<Hypervisor>,
@@ -41,7 +44,10 @@ impl Checkpoints for Upkeep {
             let owner =
                 spawn_blocking(move || topcluster_machine::unprivileged_account(&owner)).await??;
             let task = Task::Prune { directory: owner.home.join(directory), before, keep };
-            Ok::<_, crate::vm::VmError>(Transfer::begin(&owner, &task).await?.next().await?)
+            let mut transfer = Transfer::begin(&owner, &task).await?;
+            let done = tokio::time::timeout(LONGEST_TURN, transfer.next()).await;
+            let hangs = |_| CheckpointError::Storage("its storage does not answer".into());
+            Ok::<_, crate::vm::VmError>(done.map_err(hangs)??)
         };
         Box::pin(async move {
             let warn = |error: &_| tracing::warn!("cannot remove job {job}'s checkpoints: {error}");

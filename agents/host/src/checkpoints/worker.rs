@@ -10,7 +10,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -33,6 +33,7 @@ pub(crate) const WORKER_COMMAND: &str = "checkpoint";
 /// More than a pipe holds, so QEMU has begun to read once this much is written.
 const FIRST_BYTES: usize = (1 << 20) + 1;
 const SAMPLE_BYTES: u64 = 256 << 10;
+const QEMU_MAGIC: &[u8] = b"QEVM";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Task {
@@ -167,15 +168,28 @@ fn save(parts: &Parts, owner: &Account, agent: &mut Agent) -> Result<u64, Checkp
         for output in &parts.outputs {
             match File::open(output) {
                 Ok(output) => file.write_section(output)?,
-                Err(_) => file.write_section(io::empty())?,
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    file.write_section(io::empty())?
+                }
+                Err(error) => {
+                    return Err(io::Error::other(format!(
+                        "cannot read {}: {error}",
+                        output.display()
+                    )));
+                }
             }
         }
         report(agent, Progress::Copied)?;
+        // libvirt lets the next agent do nothing with the VM until the dump has ended.
+        agent.exit_when_gone()?;
         // A pipe that nobody has opened for writing reads as empty.
-        let mut ends =
-            [pipe.as_fd(), agent.socket().as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
-        poll(&mut ends, PollTimeout::NONE)?;
-        file.write_section(&pipe)?;
+        poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)?;
+        let mut magic = Vec::new();
+        (&pipe).take(QEMU_MAGIC.len() as u64).read_to_end(&mut magic)?;
+        if !QEMU_MAGIC.starts_with(&magic) {
+            return Err(io::Error::other("`dump_image_format` in libvirt's qemu.conf must be raw"));
+        }
+        file.write_section(magic.chain(&pipe))?;
         file.finish()?;
         // The directories may be new as well, up to the one that has all of the owner's jobs.
         path.ancestors().skip(1).take(3).try_for_each(|it| File::open(it)?.sync_all())?;

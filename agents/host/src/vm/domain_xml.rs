@@ -64,7 +64,8 @@ impl DomainSpec<'_> {
         let (os, video) = boot_elements(self);
         let own_image =
             self.has_own_image.then(|| read_only_disk(&dir.own_image(), "vdd", OWN_IMAGE_SERIAL));
-        let key_disk = (image.mode == RunMode::Registered)
+        // A resumable VM is never registered, and must have the same devices on every host.
+        let key_disk = (image.mode == RunMode::Registered && self.hardware.is_none())
             .then(|| read_only_disk(&dir.key_disk(), "vdc", KEY_DISK_SERIAL));
         // The disk's cache is `unsafe` because no VM is used again after its host has crashed.
         format!(

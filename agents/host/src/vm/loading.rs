@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use nix::unistd::Pid;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use topcluster_protocol::checkpoint::Origin;
 
 use super::error::VmError;
@@ -14,6 +14,7 @@ use crate::checkpoints::{CheckpointError, Pipe, Progress, Task, Transfer};
 use crate::process::Process;
 
 const START_INTERVAL: Duration = Duration::from_millis(2);
+const EXPLANATION_TIME: Duration = Duration::from_secs(1);
 
 impl Vm {
     /// Leaves the guest paused, with its files open and locked again. No VM of the job runs before
@@ -40,9 +41,17 @@ impl Vm {
         // A damaged file makes QEMU fail too, and is the better explanation.
         tokio::select! {
             biased;
-            fed = fed => fed.and(Ok(loaded.as_mut()))?.await?,
+            fed = fed => match fed {
+                Ok(()) => loaded.as_mut().await?,
+                // QEMU closes the pipe if it refuses the state, and libvirt then says why.
+                Err(error @ CheckpointError::Host(_)) => {
+                    timeout(EXPLANATION_TIME, loaded.as_mut()).await.unwrap_or(Ok(()))?;
+                    return Err(error.into());
+                }
+                Err(error) => return Err(error.into()),
+            },
             early = &mut loaded => {
-                match tokio::time::timeout(Duration::from_secs(1), transfer.next()).await {
+                match timeout(EXPLANATION_TIME, transfer.next()).await {
                     Ok(Err(error @ CheckpointError::Storage(_))) => return Err(error.into()),
                     _ => early?,
                 }

@@ -27,6 +27,8 @@ use crate::checkpoints::{CheckpointError, Parts, Pipe, Progress, Task, Transfer}
 
 /// For the worker to say why libvirt could not write to it.
 const EXPLANATION_TIME: Duration = Duration::from_millis(200);
+/// The times of shared files come from their server's clock.
+const CLOCK_SKEW: Duration = Duration::from_secs(2);
 
 impl Vm {
     pub(super) fn enter_stage(&mut self, stage: Stage) -> Result<(), FileError> {
@@ -145,6 +147,7 @@ impl Vm {
         let files = self.instance.guest().await?.freeze(save, order.heartbeat_grace).await?;
         // QEMU writes out its disk's tables as it pauses.
         self.instance.domain.pause().await?;
+        let paused = SystemTime::now();
         transfer.go_on().await?;
         transfer.next().await?;
 
@@ -173,7 +176,7 @@ impl Vm {
             booted_as: self.record.booted_as(),
             size_mib: bytes.div_ceil(1 << 20),
             took: began.elapsed(),
-            finished: SystemTime::now(),
+            stopped: SystemTime::now().min(paused + CLOCK_SKEW),
         })
     }
 

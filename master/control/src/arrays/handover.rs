@@ -32,7 +32,8 @@ impl Control {
     /// After a restore, only the node can tell which member it runs.
     pub(crate) fn doubt_member(&mut self, id: JobId) {
         let Some(array) = self.job(id).and_then(|job| self.arrays.get(&job.array?)) else { return };
-        let shares = array.document.as_ref().is_none_or(|it| !it.first().setup.own_allocation);
+        let shares = array.record.demand.resumable.is_none()
+            && array.document.as_ref().is_none_or(|it| !it.first().setup.own_allocation);
         if let Some(Job { state: JobState::Allocated(allocated), .. }) = self.job_mut(id) {
             allocated.may_be_outdated = shares && !allocated.is_last;
         }

@@ -1,7 +1,6 @@
 //! What becomes of a resumable job when its allocation ends, and at its owner's word.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use topcluster_engine::{Allocation, Demand, Ending, Event, Needs};
 use topcluster_model::{JobId, SaveCause};
@@ -57,14 +56,11 @@ impl Control {
             return false;
         };
         if let Some(latest) = alloc.checkpoint().filter(|_| *ending == Ending::Checkpointed) {
-            let earlier = job.checkpoints.take();
-            let held = (latest.cause == SaveCause::Request).then(|| "it was saved as asked".into());
-            let (count, first_attempt, used) = earlier
-                .map_or((1, job.attempt, Duration::ZERO), |it| {
-                    (it.count + 1, it.first_attempt, it.used)
-                });
-            job.checkpoints =
-                Some(Box::new(History { count, first_attempt, used, latest, held, setbacks: 0 }));
+            let first = || Box::new(History::beginning(job.attempt, latest.clone()));
+            let history = job.checkpoints.get_or_insert_with(first);
+            history.held =
+                (latest.cause == SaveCause::Request).then(|| "it was saved as asked".into());
+            (history.count, history.setbacks, history.latest) = (history.count + 1, 0, latest);
         }
         let Some(history) = &mut job.checkpoints else { return false };
         let goes_on = !id.is_adopted() || alloc.will_restart();
@@ -74,13 +70,16 @@ impl Control {
             Ending::Failed(_) if alloc.launched => return false,
             _ if !goes_on => return false,
             _ if alloc.in_doubt => history.hold_as_outdated(RESTORED),
+            Ending::Checkpointed if history.latest.is_outdated => {
+                history.hold_as_outdated(RESTORED)
+            }
             Ending::Checkpointed | Ending::Withdrawn => {}
-            _ if history.held.is_some() => {}
-            Ending::Failed(_) => history.held = Some(reason),
             _ if alloc.launched => {
                 history.hold_as_outdated(&reason);
                 job.faults.push(reason);
             }
+            _ if history.held.is_some() => {}
+            Ending::Failed(_) => history.held = Some(reason),
             _ if alloc.was_taken_away() => {}
             _ => {
                 history.setbacks += 1;
@@ -89,11 +88,7 @@ impl Control {
                 job.faults.push(reason);
             }
         }
-        history.used += alloc
-            .marks
-            .started
-            .zip(alloc.marks.stopped)
-            .map_or(Duration::ZERO, |(from, to)| to - from);
+        history.add_times(alloc.marks, *ending == Ending::Checkpointed);
         let (is_held, array) = (history.held.is_some(), job.array);
         (job.attempt, job.state) = (job.attempt + 1, JobState::Blocked(Box::default()));
         self.keep_images_of(id);
@@ -134,7 +129,10 @@ impl Control {
         let mut has_any = false;
         for id in self.resumable_among(id)? {
             let Some(job) = self.job(id) else { continue };
-            match job.allocation().filter(|_| self.has_nodes(job)) {
+            // It is too late to hold a job that the scheduler has started again.
+            let adopted = self.allocation_of(job).and_then(|alloc| alloc.adopted.as_ref());
+            let has_hosts = self.has_nodes(job) || adopted.is_some_and(|it| !it.hosts.is_empty());
+            match job.allocation().filter(|_| has_hosts) {
                 Some(allocation) => {
                     self.engine.handle(Event::Checkpoint(allocation, SaveCause::Request))
                 }

@@ -15,6 +15,7 @@ mod life;
 mod policy;
 mod pruning;
 
+pub use history::EarlierUsage;
 pub(crate) use history::History;
 pub use policy::CheckpointPolicy;
 pub(crate) use pruning::Leftovers;

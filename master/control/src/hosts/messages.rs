@@ -69,7 +69,7 @@ impl Control {
             Some(Origin {
                 save: checkpoint.save,
                 vm: checkpoint.vms.get(rank as usize)?.1.clone(),
-                still_since: checkpoint.finished().filter(|_| !checkpoint.is_outdated),
+                still_since: checkpoint.stopped().filter(|_| !checkpoint.is_outdated),
             })
         });
         Some(ResumableVm {

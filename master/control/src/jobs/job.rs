@@ -11,7 +11,7 @@ use topcluster_engine::{
 use topcluster_model::{AttemptId, Exit, FixedImage, JobId, Name, RunMode};
 
 use super::Blockers;
-use crate::checkpoints::History;
+use crate::checkpoints::{EarlierUsage, History};
 use crate::sizing::Forecast;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -180,6 +180,10 @@ impl Job {
     /// How long it ran in the allocations before its latest.
     pub fn earlier_run_time(&self) -> std::time::Duration {
         self.checkpoints.as_ref().map(|history| history.used).unwrap_or_default()
+    }
+
+    pub fn earlier_usage(&self) -> Option<EarlierUsage> {
+        self.checkpoints.as_ref().map(|history| history.usage())
     }
 
     /// Whether it waits for `resume`.

@@ -164,7 +164,12 @@ impl Control {
         self.cancel_reruns(id);
         match self.arrays.get(&id).map(|array| &array.record) {
             Some(array) if array.made < array.count => self.stop_array(id, Outcome::Cancelled),
-            None if self.job(id).is_none_or(|job| !self.has_nodes(job)) => self.cancel(id),
+            None if self
+                .job(id)
+                .is_none_or(|job| !self.has_nodes(job) && !job.is_checkpointed()) =>
+            {
+                self.cancel(id)
+            }
             _ => {}
         }
         members.into_iter().for_each(|member| self.cancel_if_queued(member));

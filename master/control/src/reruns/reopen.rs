@@ -74,6 +74,10 @@ impl Control {
         for Job { id, demand, .. } in jobs {
             let needs = Arc::make_mut(&mut Arc::make_mut(demand).needs);
             review(needs)?;
+            // No host keeps the build of its image any more.
+            if needs.baseline.is_some() {
+                needs.baseline = self.engine.choose_baseline(needs, &[]).or(needs.baseline.take());
+            }
             let admitted = self.engine.admit(demand);
             admitted.map_err(|cause| refused(0, format!("job {id} cannot be rerun: {cause}")))?;
             more += 1;

@@ -84,7 +84,7 @@ impl Control {
         else {
             return;
         };
-        let seconds = (stopped - started).as_secs_f64();
+        let seconds = (stopped - started + job.earlier_run_time()).as_secs_f64();
         if forecast.beside(seconds).overrun {
             warn!(job = %job.id, "ran {seconds:.1} s, predicted {:.1} s", forecast.seconds);
         }

@@ -12,7 +12,7 @@ impl Control {
         let alloc = self.allocation_of(job);
         let earlier = job.earlier_run_time().as_secs_f64();
         let last = history.map(|history| &history.latest).map(|checkpoint| LastCheckpoint {
-            saved: checkpoint.finished().unwrap_or(std::time::UNIX_EPOCH),
+            saved: checkpoint.stopped().unwrap_or(std::time::UNIX_EPOCH),
             cause: checkpoint.cause.to_string(),
             size_mib: checkpoint.size_mib(),
             seconds: checkpoint.took().as_secs_f64(),

@@ -3,7 +3,7 @@
 use serde_json::json;
 use topcluster_api::JobState;
 use topcluster_control::{Command, CommandError, Outcome};
-use topcluster_engine::HostId;
+use topcluster_engine::{AllocationId, HostId};
 use topcluster_model::{Exit, JobEnd, JobId, Obtained, SaveCause, Shape, Software};
 use topcluster_simulation::{Host, Work};
 
@@ -28,6 +28,18 @@ fn running(site: &mut Harness, options: &str) -> JobId {
     site.reach(id, Phase::Running);
     site.wait(secs(100));
     id
+}
+
+/// A site on which a job from `sbatch` runs.
+fn adopted() -> (Harness, AllocationId, JobId) {
+    let mut site = site_of([host(1), host(1)]);
+    let mark =
+        site.sbatch("alice".into(), Software::new(Some(GUEST_OS), []), Shape::Cores(2), 2000);
+    site.placeholder(mark).is_resumable = true;
+    site.run_until(|site| !site.behaviour.adopted.is_empty());
+    let id = *site.behaviour.adopted.first().unwrap();
+    site.reach(id, Phase::Running);
+    (site, mark, id)
 }
 
 fn state(site: &Harness, id: JobId) -> JobState {
@@ -56,6 +68,12 @@ fn a_job_goes_through_as_many_allocations_as_it_needs_and_does_its_work_once() {
     assert_eq!(obtained(&job), [Some(Obtained::Checkpoint); 2]);
     let used = site.control().status(&site.entry(id)).resumable.unwrap().used_seconds;
     assert!((used - RUN_SECONDS as f64).abs() < 10.0, "{used}");
+    let usage = job.earlier_usage().unwrap();
+    let ran = (usage.core_hours - usage.preparation_core_hours) * 3600.0;
+    assert!(
+        (ran - 2.0 * job.earlier_run_time().as_secs_f64()).abs() < 1.0 && ran > 2000.0,
+        "{usage:?}"
+    );
     site.drain();
 }
 
@@ -160,6 +178,8 @@ fn hosts_save_in_time_while_the_master_is_away() {
     assert_eq!(site.storage.len(), 1);
     site.connect_all();
     assert_eq!(site.succeed(id).attempts(), 1);
+    let used = site.control().status(&site.entry(id)).resumable.unwrap().used_seconds;
+    assert!((used - RUN_SECONDS as f64).abs() < 60.0, "{used}");
 }
 
 #[test]
@@ -181,13 +201,7 @@ fn a_drain_moves_a_job_but_only_to_a_host_that_can_run_its_cpu() {
 
 #[test]
 fn an_adopted_job_keeps_its_id_through_pre_emption_and_a_checkpoint() {
-    let mut site = site_of([host(1), host(1)]);
-    let mark =
-        site.sbatch("alice".into(), Software::new(Some(GUEST_OS), []), Shape::Cores(2), 2000);
-    site.placeholder(mark).is_resumable = true;
-    site.run_until(|site| !site.behaviour.adopted.is_empty());
-    let id = *site.behaviour.adopted.first().unwrap();
-    site.reach(id, Phase::Running);
+    let (mut site, mark, id) = adopted();
     site.sound_alarm(mark, SaveCause::Preemption);
     site.run_until(|site| site.storage.len() == 2);
     site.end_placeholder(mark, JobEnd::Preempted);
@@ -201,4 +215,66 @@ fn an_adopted_job_keeps_its_id_through_pre_emption_and_a_checkpoint() {
     assert_eq!(site.outcome(id), Outcome::Exited(Exit::Code(0)));
     assert_eq!((site.behaviour.adopted.len(), site.job(id).checkpoints()), (1, 2));
     site.drain();
+}
+
+#[test]
+fn an_adopted_job_that_waits_in_a_backup_can_be_rewound() {
+    let (mut site, _, id) = adopted();
+    save(&mut site, id);
+    site.wait(secs(60));
+    let backup = site.back_up();
+    site.restore(backup);
+    site.unpause();
+    site.wait(secs(5000));
+    assert!(matches!(site.try_tell(resume(id)), Err(CommandError::Outdated(_))));
+    site.tell(Command::Resume { id, may_rewind: true });
+    assert_eq!(site.outcome(id), Outcome::Exited(Exit::Code(0)));
+}
+
+#[test]
+fn an_adopted_job_that_was_just_saved_in_a_backup_is_not_resumed_again() {
+    let (mut site, mark, id) = adopted();
+    site.sound_alarm(mark, SaveCause::Preemption);
+    site.run_until(|site| {
+        site.engine().allocation(site.job(id).attempt()).unwrap().checkpoint().is_some()
+    });
+    let backup = site.back_up();
+    site.restore(backup);
+    site.unpause();
+    await_resume(&mut site, id);
+    assert!(matches!(site.try_tell(resume(id)), Err(CommandError::Outdated(_))));
+}
+
+#[test]
+fn an_adopted_job_that_is_asked_to_stop_as_it_starts_again_is_saved_anew() {
+    let (mut site, _, id) = adopted();
+    save(&mut site, id);
+    site.tell(resume(id));
+    site.run_until(|site| {
+        let alloc = site.engine().allocation(site.job(id).attempt());
+        alloc.is_some_and(|alloc| !alloc.adopted.as_ref().unwrap().hosts.is_empty())
+    });
+    save(&mut site, id);
+    site.wait(secs(100));
+    assert_eq!((state(&site, id), site.job(id).checkpoints()), (JobState::Checkpointed, 2));
+}
+
+#[test]
+fn cancelling_what_is_queued_spares_a_checkpointed_job() {
+    let mut site = site_of([host(1)]);
+    let id = running(&mut site, "");
+    save(&mut site, id);
+    site.tell(Command::CancelAll { ids: vec![id], only_queued: true });
+    assert_eq!(state(&site, id), JobState::Checkpointed);
+}
+
+#[test]
+fn a_member_that_runs_through_a_restore_ends_once() {
+    let mut site = site_of([host(1)]);
+    let member = JobId(try_resumable(&mut site, "--array=1").unwrap().0 + 1);
+    site.run_until(|site| site.count("Launch") > 0);
+    site.reach(member, Phase::Running);
+    let backup = site.back_up();
+    site.restore(backup);
+    assert_eq!(site.succeed(member).attempt().number, 1);
 }

@@ -196,12 +196,12 @@ impl Engine {
         }
     }
 
-    pub(super) fn limit_total_time(&mut self, alloc: &Allocation) {
+    pub(super) fn limit_total_time(&mut self, alloc: &Allocation, earliest: Time) {
         let started = alloc.marks.started.filter(|_| alloc.ending().is_none());
         if let Some((resumable, started)) = alloc.demand.resumable.as_ref().zip(started) {
             let grace = if alloc.adopted.is_some() { Duration::ZERO } else { TOTAL_TIME_GRACE };
             let left = resumable.total_time.saturating_add(grace).saturating_sub(resumable.used);
-            self.timers.set(Timer::TotalTime(alloc.id), started + left);
+            self.timers.set(Timer::TotalTime(alloc.id), earliest.max(started + left));
         }
     }
 

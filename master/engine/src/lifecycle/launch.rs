@@ -41,7 +41,7 @@ impl Engine {
             alloc.marks.started = Some(self.now);
             self.credit_hosts(alloc);
             self.trim_placeholder(alloc);
-            self.limit_total_time(alloc);
+            self.limit_total_time(alloc, self.now);
             self.send_plans(alloc);
         }
     }

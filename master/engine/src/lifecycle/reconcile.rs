@@ -218,6 +218,9 @@ impl Engine {
             is_releasing && alloc.launched && !alloc.demand.rerunnable && alloc.saves.is_none();
         // Only the scheduler starts an adopted job again.
         alloc.in_doubt |= !is_over && alloc.adopted.is_none();
+        if let Some(saves) = alloc.saves.as_mut().filter(|_| alloc.adopted.is_some()) {
+            saves.is_outdated = saves.is_complete();
+        }
         // A VM that was on its way to the pool may be another owner's by now.
         for rank in alloc.ranks().filter(|_| is_releasing) {
             if alloc.place(rank).vm.is_some() {
@@ -266,7 +269,8 @@ impl Engine {
             self.timers.set(Timer::Lease(alloc.id), self.now + self.config.lease);
         }
         self.repeat_calls(&alloc);
-        self.limit_total_time(&alloc);
+        // Its hosts may have saved it long before its time was up.
+        self.limit_total_time(&alloc, self.now + self.config.lease);
         if alloc.is_pending() && alloc.had_hosts() && alloc.saves.is_some() {
             self.timers.set(Timer::StartSaved(alloc.id), self.now);
         }

@@ -159,15 +159,16 @@ impl Engine {
         asked: Time,
         job: &SchedulerJob,
     ) {
-        let Some(Allocation { adopted: Some(adopted), saves: Some(_), placeholder, .. }) =
+        let Some(alloc @ Allocation { adopted: Some(adopted), saves: Some(_), placeholder, .. }) =
             self.allocation(id)
         else {
             return;
         };
         let is_fresh =
             matches!(placeholder.submission, SubmitState::Settled(since) if asked > since);
-        let is_unstarted =
-            !adopted.hosts.is_empty() && matches!(job.state, SchedulerJobState::Pending { .. });
+        // One that is given up before it has started needs no requeue either.
+        let is_unstarted = (!adopted.hosts.is_empty() || alloc.awaits_requeue())
+            && matches!(job.state, SchedulerJobState::Pending { .. });
         let lost = (placeholder.restarts + u32::from(is_unstarted)).saturating_sub(job.restarts);
         if is_fresh && lost > placeholder.lost_restarts {
             self.with(id, |_, alloc| alloc.placeholder.lost_restarts = lost);

@@ -8,7 +8,7 @@ use axum::extract::{Query, State};
 use serde::Deserialize;
 use topcluster_api::Usage;
 use topcluster_control::{Job, Submission};
-use topcluster_engine::{Node, StepTimes, Time};
+use topcluster_engine::Time;
 use topcluster_model::JobId;
 
 use super::ApiError;
@@ -48,9 +48,10 @@ fn add_up(store: &Store, caller: &Caller, period: &Period) -> Result<Vec<Usage>,
     let is_later =
         |ended: Time| period.until.is_some_and(|until| UNIX_EPOCH + ended.since_epoch() >= until);
     let mut rows = BTreeMap::new();
-    let mut count = |user: &str, project: Option<String>, nodes: &[Node], marks| {
-        let new = Usage { user: user.into(), project: project.clone(), ..Usage::default() };
-        add(rows.entry((user.to_owned(), project)).or_insert(new), nodes, marks);
+    let mut count = |run: EarlierRun| {
+        let (user, project) = (run.owner.to_string(), run.project.clone());
+        let new = Usage { user: user.clone(), project: project.clone(), ..Usage::default() };
+        add(rows.entry((user, project)).or_insert(new), &run);
     };
     for entry in store.scan(Table::EXPIRY, b"", &since) {
         let (ended, id): (Time, JobId) = entry?;
@@ -60,29 +61,34 @@ fn add_up(store: &Store, caller: &Caller, period: &Period) -> Result<Vec<Usage>,
         let job = store.get::<Job>(Table::ENDED_JOBS, job_key(id))?;
         let Some(job) = job.filter(|job| caller.may_see(&job.demand.owner)) else { continue };
         // A job that was rerun is listed for each of its ends, and its record is of the last.
-        let end = job.end().filter(|end| end.at <= ended && !end.run.nodes.is_empty());
-        let Some(run) = end.map(|end| &end.run) else { continue };
-        let project =
-            store.get::<Submission>(Table::SUBMISSIONS, job_key(id))?.and_then(|it| it.project);
-        count(&job.demand.owner, project, &run.nodes, run.marks);
+        let submission = store.get::<Submission>(Table::SUBMISSIONS, job_key(id))?;
+        EarlierRun::of(&job, submission)
+            .filter(|run| run.ended <= ended)
+            .into_iter()
+            .for_each(&mut count);
     }
     for run in store.scan(Table::EARLIER_RUNS, b"", &since) {
-        let EarlierRun { ended, owner, project, nodes, marks } = run?;
-        if is_later(ended) {
+        let run: EarlierRun = run?;
+        if is_later(run.ended) {
             break;
         }
-        if caller.may_see(&owner) {
-            count(&owner, project, &nodes, marks);
+        if caller.may_see(&run.owner) {
+            count(run);
         }
     }
     Ok(rows.into_values().collect())
 }
 
-fn add(usage: &mut Usage, nodes: &[Node], marks: StepTimes) {
+fn add(usage: &mut Usage, EarlierRun { nodes, marks, earlier, .. }: &EarlierRun) {
     let hours_until = |end: Option<Time>| {
         marks.bound.zip(end).map_or(0.0, |(bound, end)| (end - bound).as_secs_f64() / 3600.0)
     };
     usage.jobs += 1;
+    if let Some(earlier) = earlier {
+        usage.core_hours += earlier.core_hours;
+        usage.virtual_core_hours += earlier.core_hours;
+        usage.preparation_core_hours += earlier.preparation_core_hours;
+    }
     for node in nodes {
         let core_hours = f64::from(node.cores) * hours_until(marks.stopped);
         usage.core_hours += core_hours;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use topcluster_control::{ArrayParts, Entry, Job, Obstacle, Submission};
+use topcluster_control::{ArrayParts, EarlierUsage, Entry, Job, Obstacle, Submission};
 use topcluster_engine::{Node, StepTimes, Time};
 use topcluster_model::{JobId, Name};
 
@@ -12,7 +12,7 @@ use super::scheduler_ids::forget_scheduler_ids;
 use super::shares::delete_charged;
 use crate::store::{StoreError, Table, Transaction, job_key, time_key};
 
-/// What a job had used when it was rerun.
+/// What a job has used. It is stored when the job is rerun.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct EarlierRun {
     pub(crate) ended: Time,
@@ -20,6 +20,24 @@ pub(crate) struct EarlierRun {
     pub(crate) project: Option<String>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) marks: StepTimes,
+    #[serde(default)]
+    pub(crate) earlier: Option<EarlierUsage>,
+}
+
+impl EarlierRun {
+    /// Gives nothing for a job that never had hosts.
+    pub(crate) fn of(job: &Job, submission: Option<Submission>) -> Option<Self> {
+        let earlier = job.earlier_usage();
+        let end = job.end().filter(|end| !end.run.nodes.is_empty() || earlier.is_some())?;
+        Some(Self {
+            ended: end.at,
+            owner: job.demand.owner.clone(),
+            project: submission.and_then(|it| it.project),
+            nodes: end.run.nodes.clone(),
+            marks: end.run.marks,
+            earlier,
+        })
+    }
 }
 
 fn dependent_key(failed: JobId, dependent: JobId) -> Vec<u8> {
@@ -71,17 +89,10 @@ pub(super) fn reopen(changes: &mut Transaction<'_>, id: JobId) -> Result<(), Sto
 }
 
 fn keep_usage(changes: &mut Transaction<'_>, job: &Job) -> Result<(), StoreError> {
-    let Some(end) = job.end().filter(|end| !end.run.nodes.is_empty()) else { return Ok(()) };
     // A damaged record must not fail the commit, which would stop the master.
     let submission = changes.get::<Submission>(Table::SUBMISSIONS, job_key(job.id)).ok().flatten();
-    let run = EarlierRun {
-        ended: end.at,
-        owner: job.demand.owner.clone(),
-        project: submission.and_then(|it| it.project),
-        nodes: end.run.nodes.clone(),
-        marks: end.run.marks,
-    };
-    let key = [time_key(end.at, job.id), job.attempt().number.to_be_bytes().into()].concat();
+    let Some(run) = EarlierRun::of(job, submission) else { return Ok(()) };
+    let key = [time_key(run.ended, job.id), job.attempt().number.to_be_bytes().into()].concat();
     changes.put(Table::EARLIER_RUNS, key, &run)
 }
 
