@@ -7,6 +7,7 @@ mod closeness;
 mod dependency;
 pub mod escaping;
 mod host;
+pub mod hostlist;
 mod ids;
 mod image_source;
 mod own_image;

@@ -7,6 +7,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use topcluster_model::setup::Script;
 use topcluster_protocol::allocation::{Allocation, Limit};
 
+use crate::error::{Cannot, Doing};
+
 /// The resources that Slurm knows, by Slurm's names.
 const RESOURCES: [(&str, Resource); 10] = [
     ("AS", Resource::RLIMIT_AS),
@@ -29,6 +31,12 @@ pub fn own_limits() -> Vec<Limit> {
         Some(Limit { name: name.into(), soft, hard })
     };
     RESOURCES.into_iter().filter_map(read).collect()
+}
+
+pub(crate) fn raise_file_limit() -> Result<(), Cannot> {
+    getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
+        .doing("raise the limit on open files")
 }
 
 /// A guest's root calls this so that its children can take on any host's limits. It only makes

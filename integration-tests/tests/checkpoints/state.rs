@@ -7,7 +7,7 @@ use topcluster_integration_tests::{Sandbox, checkout, wait_until};
 use super::support::{Door, assert_no_checkpoint_is_left, await_line, hosts_after};
 
 /// Says who has locked each file, as the host's kernel sees it.
-const LOCKS: &str = r#"for file in written locked; do
+const LOCKS: &str = r#"for file in written locked guard rewritten; do
     awk -v inode=$(stat -c %i $file) '$6 ~ ":" inode "$" { print $2, $4, $7, $8 }' /proc/locks; done"#;
 
 #[test]
@@ -25,7 +25,10 @@ fn a_program_goes_on_on_another_host_with_its_memory_files_and_locks() {
     let first = hosts_after(&job, 0).remove(0);
     await_line(&alice, "job.out", "ready");
     let locks = alice.sh(LOCKS);
-    assert_eq!(locks, "FLOCK WRITE 0 EOF\nOFDLCK WRITE 10 14\n");
+    assert_eq!(
+        locks,
+        "FLOCK WRITE 0 EOF\nOFDLCK WRITE 10 14\nFLOCK WRITE 0 EOF\nFLOCK WRITE 0 EOF\n"
+    );
 
     assert_ne!(site.user("bob").topcluster(&["checkpoint", &job.id]).code, Some(0));
     let saved = alice.json(&["checkpoint", &job.id]);
@@ -33,7 +36,7 @@ fn a_program_goes_on_on_another_host_with_its_memory_files_and_locks() {
     site.assert_nothing_is_left();
     assert_eq!(alice.sh("find .topcluster/checkpoints -perm /077 -o ! -user alice"), "");
     alice.run(&["grep", "-r", "alice's-secret", ".topcluster"]).assert_code(1);
-    alice.sh("echo otherone >new; mv new replaced; echo otherone >rewritten");
+    alice.sh("echo otherone >new; mv new replaced; echo otherone >rewritten; : >guard");
     site.restart_master();
     // Otherwise a clock that was not set would pass for one that was.
     std::thread::sleep(Duration::from_secs(8));
@@ -46,7 +49,7 @@ fn a_program_goes_on_on_another_host_with_its_memory_files_and_locks() {
     alice.sh("touch go");
     job.completed();
     let expected = "ready\nkept: tail\nreplaced: Stale file handle\nrewritten: Stale file handle\n\
-        nameless: tail\nown: tail\noutside: Connection reset by peer\nwaiter: 0\n\
+        nameless: tail\nown: tail\noutside: Connection reset by peer\nlinked: Stale file handle\nwaiter: 0\n\
         secret: alice's-secret\nclock: set\n";
     assert_eq!(alice.sh("cat job.out written"), format!("{expected}headTAIL"));
     assert_no_checkpoint_is_left(&site);
@@ -69,4 +72,27 @@ fn a_drain_moves_sbatchs_job_with_the_steps_that_span_its_vms() {
     assert_eq!(alice.sh("sort job.out"), "0: down\n0: up\n1\n1: down\n1: up\n");
     assert_no_checkpoint_is_left(&site);
     assert!(alice.sh("scontrol show job 1").contains("ExitCode=3:0"));
+}
+
+#[test]
+#[ignore = "long"]
+fn steps_write_their_files_and_get_their_signals_as_under_slurm() {
+    let site = Sandbox::up(&["--hosts", "1"]);
+    let alice = site.alice();
+    let script = r#"mkdir -p $LOG.d/a; cd $LOG.d
+        for word in one two; do srun -n1 -K1 -o both echo $word; done
+        srun -n1 -D a -o task.%t echo three
+        (ulimit -Sn 40; srun -n40 -O sh -c 'ulimit -Sn' | uniq)
+        cat both a/task.0
+        srun -n1 sh -c 'trap "sleep 1; echo term >ended; exit" TERM; echo up; while :; do sleep 0.1; done'"#;
+    let job = Door::Sbatch.submit(&alice, "job", "--open-mode=append", script);
+    await_line(&alice, "job.out", "up");
+    assert_eq!(alice.sh("cat job.out"), "40\none\ntwo\nthree\nup\n");
+    alice.sh("scancel --me");
+    assert_eq!(job.ended()["state"], "cancelled");
+    assert_eq!(alice.sh("cat job.log.d/ended"), "term\n");
+
+    let job = Door::Submit.submit(&alice, "full", "", "srun -o /dev/full echo result");
+    assert_eq!(job.ended()["exit_code"], 1);
+    await_line(&alice, "full.out", "cannot write the step's output");
 }

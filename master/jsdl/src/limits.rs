@@ -19,6 +19,5 @@ pub(crate) const MAX_NOTES: usize = 100;
 pub(crate) const MAX_TRANSFERS: usize = 10_000;
 pub(crate) const MAX_APPLICATIONS: usize = 256;
 pub(crate) const MAX_DIRECTIVES: usize = 1000;
-pub(crate) const MAX_LISTED_HOSTS: usize = 100_000;
 /// The limit on a job's name, account and queue, which is the same as Slurm's.
 pub const MAX_NAME_BYTES: usize = 1024;

@@ -16,7 +16,7 @@ use topcluster_protocol::node::{Call, ShareReply, SharedPath};
 
 use super::error::JobError;
 use super::node::Node;
-use super::signals::signal_launchers;
+use super::signals::{TERM, await_launchers, signal_launchers};
 use crate::error::Doing;
 use crate::processes::{self, LINGER, Spared};
 use crate::remote::StreamFiles;
@@ -50,12 +50,26 @@ impl Lasting {
         let (node, mut step_signals) = (node.clone(), node.step_signals.subscribe());
         tokio::spawn(async move {
             let (mut ended, nobody) = (std::pin::pin!(ended), Spared::default());
+            let mut was_ended = false;
             let exit = loop {
-                tokio::select! {
+                let signal = tokio::select! {
                     exit = &mut ended => break exit,
-                    Ok(signal) = step_signals.recv() => drop(signal_launchers(signal, &nobody, true)),
-                }
+                    Ok(signal) = step_signals.recv() => signal,
+                    () = node.signalled(), if !was_ended => {
+                        was_ended = true;
+                        TERM
+                    }
+                };
+                signal_launchers(signal, &nobody, true);
             };
+            // As under Slurm, the steps of a job that is being ended have their time.
+            if !was_ended && exit == Exit::Signal(TERM) {
+                was_ended = true;
+                signal_launchers(TERM, &nobody, true);
+            }
+            if was_ended {
+                await_launchers(pid, node.kill_wait()).await;
+            }
             node.processes.gone_within(LINGER, &nobody).await;
             processes::kill_session(pid);
             drop(script);

@@ -12,7 +12,7 @@ use super::node::{Ending, Node, TermTargets};
 use crate::processes::{Process, Processes, Spared, descendants, send};
 use crate::steps::ExecContext;
 
-const TERM: u8 = libc::SIGTERM as u8;
+pub(super) const TERM: u8 = libc::SIGTERM as u8;
 const LAUNCHERS: [&str; 4] = ["srun", "mpiexec", "mpirun", "prterun"];
 const RECHECK: Duration = Duration::from_millis(100);
 
@@ -37,20 +37,26 @@ fn is_launcher(pid: Pid) -> bool {
     LAUNCHERS.iter().any(|launcher| name.starts_with(launcher))
 }
 
+fn launchers_of(script: Pid) -> Vec<Process> {
+    let all = descendants(&Spared::default()).into_iter();
+    Vec::from_iter(
+        all.filter(|it| it.session == script && it.runs_user_code && is_launcher(it.pid)),
+    )
+}
+
 /// Slurm lets a job's steps have their time after a SIGTERM, even if its script has died of that.
 /// It has signalled those that it knows, which leaves MPI's own launchers.
 pub(super) async fn await_steps(script: Pid, grace: Duration) {
-    let launchers = || {
-        let all = descendants(&Spared::default()).into_iter();
-        Vec::from_iter(
-            all.filter(|it| it.session == script && it.runs_user_code && is_launcher(it.pid)),
-        )
-    };
-    let others =
-        launchers().into_iter().filter(|it| name(it.pid) != "srun\n" && !is_launcher(it.parent));
+    let others = launchers_of(script)
+        .into_iter()
+        .filter(|it| name(it.pid) != "srun\n" && !is_launcher(it.parent));
     others.for_each(|launcher| send(launcher.pid.as_raw(), TERM));
+    await_launchers(script, grace).await;
+}
+
+pub(super) async fn await_launchers(script: Pid, grace: Duration) {
     let _ = timeout(grace, async {
-        while !launchers().is_empty() {
+        while !launchers_of(script).is_empty() {
             sleep(RECHECK).await;
         }
     })

@@ -92,7 +92,7 @@ impl Checkpoints {
         let all = read().doing(format_args!("read {}", path.display()))?.into_iter().enumerate();
         let resume = |(number, saved): (usize, SavedDirectory)| {
             let server = Server::new(saved.directory.into());
-            let (top, mut handles) = (&server.directory, HashMap::new());
+            let (top, mut handles, mut stale) = (&server.directory, HashMap::new(), HashMap::new());
             let action = format!("open the job's files in {} again", top.display());
             exports.admit(top).map_err(io::Error::other).doing(&action)?;
             for (index, file) in saved.files.iter().enumerate() {
@@ -101,6 +101,7 @@ impl Checkpoints {
                 {
                     match role {
                         Role::Handle(handle) => drop(handles.insert(handle, Arc::new(file))),
+                        Role::Stale(handle) => drop(stale.insert(handle, Arc::new(file))),
                         Role::Locks(owner) => server.locks.restore(owner, file).doing(&action)?,
                     }
                 }
@@ -110,6 +111,7 @@ impl Checkpoints {
                     descend(top, path.iter().map(|(name, it)| (&**name, it.is_directory())));
                 found.and_then(fstat).ok().map(|found| Identity::of(&found))
             });
+            lock(&server.tree).stale = stale;
             Ok((server, saved.waiting))
         };
         all.map(resume).collect()
@@ -119,10 +121,11 @@ impl Checkpoints {
 fn save_directory(server: &Server, copy: impl Fn(usize) -> PathBuf) -> io::Result<SavedDirectory> {
     let (tree, top) = (lock(&server.tree), server.directory.canonicalize()?);
     let handles = tree.handles().map(|(handle, file)| (Role::Handle(handle), file));
+    let stale = tree.stale.iter().map(|(handle, file)| (Role::Stale(*handle), file.clone()));
     let of_locks =
         server.locks.descriptions().into_iter().map(|(owner, file)| (Role::Locks(owner), file));
     let mut by_file: HashMap<Identity, Vec<(Role, Arc<File>)>> = HashMap::new();
-    for (role, file) in handles.chain(of_locks) {
+    for (role, file) in handles.chain(stale).chain(of_locks) {
         // A file that its own server has lost is stale now, and will be then.
         if let Ok(found) = fstat(&file) {
             by_file.entry(Identity::of(&found)).or_default().push((role, file));

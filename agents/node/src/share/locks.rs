@@ -101,8 +101,15 @@ impl Locks {
         lock(&self.waiting).values().cloned().collect()
     }
 
-    pub(super) fn is_waiting(&self, request: &Request) -> bool {
-        lock(&self.waiting).contains_key(&request.unique)
+    /// Gives nothing once the request has been interrupted, and thereby answered.
+    pub(super) fn retry(&self, request: &Request, is_drained: bool) -> Option<nix::Result<()>> {
+        let mut waiting = lock(&self.waiting);
+        waiting.get(&request.unique)?;
+        let outcome = if is_drained { Err(Errno::EAGAIN) } else { request.try_lock() };
+        if outcome != Err(Errno::EAGAIN) {
+            waiting.remove(&request.unique);
+        }
+        Some(outcome)
     }
 
     pub(super) fn interrupt(&self, unique: u64) -> bool {

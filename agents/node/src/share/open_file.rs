@@ -32,6 +32,8 @@ pub(super) enum Role {
     Handle(u64),
     /// It bears this owner's `fcntl` locks.
     Locks(u64),
+    /// A handle whose file has been rewritten. It keeps only its locks.
+    Stale(u64),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,7 +82,8 @@ impl OpenFile {
         let is_there = path.symlink_metadata().is_ok_and(|named| named.ino() == found.ino());
         // NFS hides a removed file under such a name until it is closed.
         let is_hidden = path.file_name().is_some_and(|name| name.as_bytes().starts_with(b".nfs"));
-        let is_unlinked = found.is_file() && (!is_there || is_hidden);
+        // What the job wrote to a copy would never reach a file that has another name.
+        let is_unlinked = found.is_file() && (is_hidden || !is_there && found.nlink() == 0);
         Ok(Self {
             identity: Identity::of(&fstat(file)?),
             path: path.strip_prefix(top).ok().map(Into::into),
@@ -92,7 +95,7 @@ impl OpenFile {
         })
     }
 
-    /// Gives the descriptions that are as they were. It fails if the checkpoint is damaged or a lock is taken.
+    /// Gives the descriptions, unless the file is gone. It fails if the checkpoint is damaged or a lock is taken.
     pub(super) fn restore(
         &self,
         top: &Path,
@@ -117,18 +120,21 @@ impl OpenFile {
         };
         let is_same = fstat(&file).is_ok_and(|it| Identity::of(&it).is_anywhere(self.identity))
             && self.born.zip(found.created().ok()).is_none_or(|(then, now)| then == now);
-        let is_rewritten = still_since.is_some_and(|since| self.was_written_after(since, &found));
-        let is_valid = |it: &&Description| {
-            // Others may change a log, which this description cannot read.
-            let appends = it.flags.cast_signed() & (libc::O_ACCMODE | libc::O_APPEND)
-                == libc::O_WRONLY | libc::O_APPEND;
-            self.copy.is_some() || is_same && (!is_rewritten || appends)
+        if !is_same && self.copy.is_none() {
+            return Ok(Vec::new());
+        }
+        let is_rewritten = self.copy.is_none()
+            && still_since.is_some_and(|since| self.was_written_after(since, &found));
+        // Others may change a log, which its description cannot read.
+        let appends = |it: &Description| {
+            it.flags.cast_signed() & (libc::O_ACCMODE | libc::O_APPEND)
+                == libc::O_WRONLY | libc::O_APPEND
         };
-        let all = self
-            .descriptions
-            .iter()
-            .filter(is_valid)
-            .map(|it| Ok((it.role, it.reopen(&file, &found)?)));
+        let role = |it: &Description| match it.role {
+            Role::Handle(handle) if is_rewritten && !appends(it) => Role::Stale(handle),
+            role => role,
+        };
+        let all = self.descriptions.iter().map(|it| Ok((role(it), it.reopen(&file, &found)?)));
         match all.collect::<nix::Result<_>>() {
             Err(Errno::EAGAIN) => Err(io::Error::other(format!(
                 "another process has locked {}",
@@ -139,13 +145,15 @@ impl OpenFile {
         }
     }
 
-    /// The job's other VMs may have written to the file until the last of them was saved.
+    /// The job's other VMs may have written to the file until the last of them stopped.
     fn was_written_after(&self, since: SystemTime, found: &Metadata) -> bool {
         let changed =
             Duration::new(found.ctime().max(0).cast_unsigned(), found.ctime_nsec() as u32);
         let differs =
             (found.len(), (found.mtime(), found.mtime_nsec())) != (self.length, self.modified);
-        found.is_file() && differs && UNIX_EPOCH + changed > since
+        // Each user of a lock file may empty it.
+        let stays_empty = found.len() == 0 && self.length == 0;
+        found.is_file() && differs && !stays_empty && UNIX_EPOCH + changed > since
     }
 }
 

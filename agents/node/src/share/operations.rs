@@ -52,7 +52,9 @@ impl Server {
                 return silence;
             }
             opcode::INTERRUPT => match fields.u64s() {
-                Ok([request]) if self.locks.interrupt(request) => return silence,
+                Ok([request]) if self.locks.interrupt(request) => {
+                    return Answer::Now(Reply::to(request, Err(Errno::EINTR)));
+                }
                 // The request may not be waiting yet. The kernel repeats the interrupt while it is
                 // open.
                 _ => {
@@ -74,8 +76,12 @@ impl Server {
         lock(&self.tree).handle(fields.u64s::<1>()?[0])
     }
 
+    fn lockable(&self, fields: &mut Fields) -> nix::Result<Arc<File>> {
+        lock(&self.tree).lockable(fields.u64s::<1>()?[0])
+    }
+
     fn lock_request(&self, unique: u64, mut fields: Fields) -> nix::Result<Request> {
-        self.locks.request(unique, self.opened_as(&mut fields)?, fields)
+        self.locks.request(unique, self.lockable(&mut fields)?, fields)
     }
 
     fn lock(
@@ -158,14 +164,14 @@ impl Server {
                 Ok(Reply::new().u64s(&[handle, 0]).with_stale_attributes(node))
             }
             opcode::FLUSH => {
-                let (file, [_, owner]) = (self.opened_as(&mut fields)?, fields.u64s()?);
+                let (file, [_, owner]) = (self.lockable(&mut fields)?, fields.u64s()?);
                 // A network file system reports some failed writes only on a close.
                 let flushed = unistd::dup(&file).and_then(unistd::close);
                 self.locks.closed(&file, owner).and(flushed).map(done)
             }
             opcode::RELEASE | opcode::RELEASEDIR => {
                 let file = lock(&self.tree).released(node, fields.u64s::<1>()?[0]);
-                let unused = file.filter(|_| lock(&self.tree).any_handle(node).is_none());
+                let unused = file.filter(|file| !lock(&self.tree).has_open(node, file));
                 unused.map_or(Ok(()), |file| self.locks.unused(&file)).map(done)
             }
             opcode::READ => contents::read(&*self.opened_as(&mut fields)?, fields),

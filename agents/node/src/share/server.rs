@@ -209,13 +209,8 @@ impl Session<'_> {
             thread::sleep(pause);
             pause = LONGEST_PAUSE.min(pause * 2);
             let is_drained = self.is_drained.read().unwrap_or_else(PoisonError::into_inner);
-            let outcome = match locks.is_waiting(request) {
-                false => Err(Errno::EINTR),
-                true if *is_drained => continue,
-                true => request.try_lock(),
-            };
+            let Some(outcome) = locks.retry(request, *is_drained) else { return Ok(()) };
             if outcome != Err(Errno::EAGAIN) {
-                locks.interrupt(request.unique);
                 return lock(&self.replies)
                     .write_all(&Reply::to(request.unique, outcome.map(|()| Reply::new())));
             }

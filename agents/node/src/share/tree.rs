@@ -66,6 +66,8 @@ pub(super) struct Tree {
     nodes: HashMap<u64, Node>,
     by_entry: HashMap<Entry, u64>,
     handles: HashMap<u64, Arc<File>>,
+    /// Handles whose files were rewritten while the guest was saved.
+    pub(super) stale: HashMap<u64, Arc<File>>,
     numbers_used: u64,
 }
 
@@ -136,6 +138,11 @@ impl Tree {
         self.handles.get(&handle).cloned().ok_or(Errno::ESTALE)
     }
 
+    /// A stale handle still has its locks.
+    pub(super) fn lockable(&self, handle: u64) -> nix::Result<Arc<File>> {
+        self.stale.get(&handle).cloned().map_or_else(|| self.handle(handle), Ok)
+    }
+
     pub(super) fn handles(&self) -> impl Iterator<Item = (u64, Arc<File>)> {
         self.handles.iter().map(|(handle, file)| (*handle, file.clone()))
     }
@@ -145,12 +152,19 @@ impl Tree {
         self.handle(*self.nodes.get(&id)?.handles.first()?).ok()
     }
 
+    /// A file with stale handles gets another node when it is next looked up.
+    pub(super) fn has_open(&self, id: u64, file: &File) -> bool {
+        let identity = |file: &File| nix::sys::stat::fstat(file).map(|found| Identity::of(&found));
+        self.any_handle(id).is_some()
+            || self.stale.values().any(|it| identity(it) == identity(file))
+    }
+
     /// Returns the file, because closing it may take time.
     pub(super) fn released(&mut self, id: u64, handle: u64) -> Option<Arc<File>> {
         if let Some(node) = self.nodes.get_mut(&id) {
             node.handles.retain(|other| *other != handle);
         }
-        self.handles.remove(&handle)
+        self.handles.remove(&handle).or_else(|| self.stale.remove(&handle))
     }
 
     pub(super) fn save(&self) -> SavedTree {

@@ -1,9 +1,11 @@
 //! One step, from its options to its exit code.
 
+use std::cell::Cell;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Parser;
@@ -11,6 +13,7 @@ use tokio::io::duplex;
 use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 use topcluster_model::Exit;
+use topcluster_protocol::allocation::Limit;
 use topcluster_protocol::router::ENTRANCE_PORT;
 
 use super::cores::{self, beside_rsh};
@@ -19,6 +22,7 @@ use super::options::{BadOption, Options, PbsOptions};
 use super::pmi::Pmi;
 use super::streams::{self, BUFFER_BYTES, Sinks};
 use crate::error::{Cannot, Doing};
+use crate::limits::{own_limits, raise_file_limit};
 use crate::relayed_signals::RelayedSignals;
 use crate::remote::{
     self, Caller, HOST_FILE, HandshakeError, Key, PEERS_FILE, Run, Session, TASK_FILE, TaskEnds,
@@ -48,6 +52,8 @@ struct Step {
     key: Key,
     nodes: Vec<JobNode>,
     addresses: Vec<SocketAddr>,
+    /// For the tasks, as they were before this process raised its own.
+    limits: Vec<Limit>,
 }
 
 pub(in crate::stand_in) async fn run(
@@ -77,7 +83,11 @@ pub(in crate::stand_in) async fn run(
         key,
         nodes,
         addresses,
+        limits: own_limits(),
     };
+    // It has a file for each core, and a connection for each task.
+    raise_file_limit()?;
+    let mut signals = RelayedSignals::listen().doing("watch for signals")?;
     if command == "pbsdsh" {
         let PbsOptions { copies, node, words, .. } =
             PbsOptions::try_parse_from(words).map_err(BadOption::from)?;
@@ -86,14 +96,29 @@ pub(in crate::stand_in) async fn run(
         let layout = Vec::from_iter(
             slots.iter().copied().cycle().skip(first).take(count.min(u16::MAX.into())),
         );
-        step.options =
-            Options { words, mpi: Some("none".into()), input: Some("none".into()), ..step.options };
-        return step.run(0, &layout).await;
+        step.options = Options::for_pbsdsh(words);
+        return step.run(0, &layout, signals).await;
     }
     step.options = Options::read(words, &step.environment)?;
-    let grant = cores::wait_for(&step.options, &step.nodes, &step.environment).await;
+    // Slurm signals only the steps that have begun.
+    let is_last = |signal: u8| {
+        [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].contains(&signal.into())
+    };
+    let ended = async {
+        loop {
+            if let (signal, _) = signals.next().await
+                && is_last(signal)
+            {
+                break Exit::Signal(signal);
+            }
+        }
+    };
+    let grant = tokio::select! {
+        grant = cores::wait_for(&step.options, &step.nodes, &step.environment) => grant,
+        exit = ended => return Ok(exit.code()),
+    };
     let grant = grant.doing("wait for the job's cores")?.ok_or(StepError::TooLarge)?;
-    step.run(grant.step, &grant.layout).await
+    step.run(grant.step, &grant.layout, signals).await
 }
 
 impl Step {
@@ -145,7 +170,12 @@ impl Step {
         environment
     }
 
-    async fn run(&self, step: u64, layout: &[usize]) -> Result<u8, StepError> {
+    async fn run(
+        &self,
+        step: u64,
+        layout: &[usize],
+        mut relayed: RelayedSignals,
+    ) -> Result<u8, StepError> {
         let options = &self.options;
         let used = Vec::from_iter(std::collections::BTreeSet::from_iter(layout.iter().copied()));
         let pmi = Arc::new(Pmi::new(
@@ -153,8 +183,7 @@ impl Step {
         ));
         let directory = std::env::current_dir().doing("find the working directory")?;
         let directory = directory.join(options.chdir.clone().unwrap_or_default());
-        let (signals, mut relayed) =
-            (broadcast::Sender::new(16), RelayedSignals::listen().doing("watch for signals")?);
+        let signals = broadcast::Sender::new(16);
         let (mut tasks, mut writers, mut servers) =
             (JoinSet::new(), JoinSet::new(), JoinSet::new());
         let (mut sinks, mut inputs) = (Sinks::default(), Vec::new());
@@ -163,8 +192,8 @@ impl Step {
             let width = (layout.len() - 1).to_string().len();
             let label = if options.label { format!("{rank:width$}: ") } else { String::new() };
             let mut gathered = |pattern: Option<&String>, usual: std::os::fd::BorrowedFd| {
-                let path = pattern.map(|it| file_name(it, &environment).into());
-                let sink = sinks.open(path, options.open_mode.as_deref() == Some("append"), usual);
+                let path = pattern.map(|it| file_of(it, &environment, &directory));
+                let sink = sinks.open(path, options.appends(), usual);
                 let (ours, theirs) = duplex(BUFFER_BYTES);
                 writers.spawn(streams::gather(
                     ours,
@@ -183,6 +212,7 @@ impl Step {
 
             let mut caller = Caller::this_process(&environment, directory.clone().into());
             (caller.is_task, caller.is_hosts_directory) = (true, is_shared(&directory));
+            caller.limits.clone_from(&self.limits);
             let run = Run { words: options.words.clone(), caller: Some(caller), ..Run::default() };
             let connection = remote::connect(self.addresses[node], &self.key, node as u32).await;
             let connection =
@@ -204,7 +234,7 @@ impl Step {
                     let exit = exit.unwrap_or(Exit::Signal(KILL));
                     code = code.max(exit.code());
                     self.tell_of(rank, layout[rank], exit);
-                    if exit.code() == 0 || options.kill_on_bad_exit.unwrap_or(0) == 0 {
+                    if exit.code() == 0 || !options.kills_on_bad_exit() {
                         continue;
                     }
                     KILL
@@ -214,7 +244,12 @@ impl Step {
             };
             let _ = signals.send(signal);
         }
-        writers.join_all().await;
+        for written in writers.join_all().await {
+            // A reader such as `head` may have had enough.
+            if written.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+                written.doing("write the step's output")?;
+            }
+        }
         Ok(code)
     }
 
@@ -229,10 +264,12 @@ impl Step {
     }
 }
 
-fn file_name(pattern: &str, environment: &Environment) -> String {
+/// Under Slurm, a file that is named for a task or a node is opened in the task's directory.
+fn file_of(pattern: &str, environment: &Environment, directory: &Path) -> PathBuf {
+    let is_tasks = Cell::new(false);
     let variable =
         |name: &str| Some(environment.get(OsStr::new(name))?.to_string_lossy().into_owned());
-    expand_pattern(pattern, |letter| match letter {
+    let value = |letter| match letter {
         'A' => variable("SLURM_ARRAY_JOB_ID").or(variable("SLURM_JOB_ID")),
         'a' => variable("SLURM_ARRAY_TASK_ID"),
         'J' => Some(format!("{}.{}", variable("SLURM_JOB_ID")?, variable("SLURM_STEP_ID")?)),
@@ -244,5 +281,10 @@ fn file_name(pattern: &str, environment: &Environment) -> String {
         'u' => variable("USER"),
         'x' => variable("SLURM_JOB_NAME"),
         _ => None,
-    })
+    };
+    let name = expand_pattern(pattern, |letter| {
+        is_tasks.set(is_tasks.get() || "Nnt".contains(letter));
+        value(letter)
+    });
+    if is_tasks.get() { directory.join(name) } else { name.into() }
 }

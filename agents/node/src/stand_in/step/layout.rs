@@ -25,7 +25,10 @@ pub(super) fn lay_out(options: &Options, nodes: &[JobNode], free: &[u32]) -> Opt
         .partition(|node| is_in(&options.nodelist, *node));
     let offered = if listed.is_empty() { others.len() } else { listed.len() };
     let needed = get(options.ntasks).map(|tasks| tasks.div_ceil(per_node.unwrap_or(1)));
-    let count = get(options.nodes).unwrap_or(offered.min(needed.unwrap_or(offered)));
+    let within = |[least, most]: [NonZeroU32; 2]| {
+        (listed.len() + others.len()).min(most.get() as usize).max(least.get() as usize)
+    };
+    let count = options.nodes.map(within).unwrap_or(offered.min(needed.unwrap_or(offered)));
     let tasks = get(options.ntasks).unwrap_or(count.saturating_mul(per_node.unwrap_or(1)));
     let count = count.min(tasks);
 
@@ -58,7 +61,8 @@ mod tests {
     use super::*;
 
     fn laid_out(options: &str, variables: &[(&str, &str)], free: [u32; 2]) -> Option<Vec<usize>> {
-        let nodes = ["a", "b"].map(|name| JobNode { names: vec![name.into()], cores: 4 });
+        let nodes = [["a", "n2"], ["b", "n3"]]
+            .map(|names| JobNode { names: names.map(Into::into).into(), cores: 4 });
         let words = options.split_whitespace().chain(["true"]).map(Into::into).collect();
         let environment = variables.iter().map(|(name, value)| (name.into(), value.into()));
         lay_out(&Options::read(words, &environment.collect()).unwrap(), &nodes, &free)
@@ -73,6 +77,11 @@ mod tests {
         assert_eq!(idle("-N1 -n2 -r1 --mem=1G --exact"), Some(vec![1, 1]));
         assert_eq!(idle("--ntasks-per-node=2"), Some(vec![0, 0, 1, 1]));
         assert_eq!(idle("-w b -n2"), Some(vec![1, 1]));
+        assert_eq!((idle("-N1-4 -K1"), idle("-N3-4 -K0")), (Some(vec![0, 1]), None));
+        assert_eq!((idle("-x n[1-2]"), idle("-w n[2-3]")), (Some(vec![1]), Some(vec![0, 1])));
+        let variables = [("SLURM_OVERCOMMIT", "1"), ("SLURM_DISTRIBUTION", "cyclic")];
+        assert_eq!(laid_out("-n3", &variables, [1, 1]), Some(vec![0, 1, 0]));
+        assert_eq!(laid_out("-n3 -m block", &variables, [1, 1]), Some(vec![0, 0, 1]));
         assert_eq!((idle("-n3 -c4"), idle("-N3"), idle("-w c")), (None, None, None));
         assert_eq!(idle("-N1 -n5 -O"), Some(vec![0; 5]));
         assert_eq!(laid_out("", &[("SLURM_NTASKS", "4")], [4, 4]), Some(vec![0, 0, 1, 1]));

@@ -7,10 +7,14 @@ use std::path::PathBuf;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 
+use topcluster_model::hostlist;
+
 use crate::steps::Environment;
 
 /// These concern only Slurm's books, or how it shares out a host that the VM has to itself.
-const IGNORED_FLAGS: [(&str, Option<char>); 6] = [
+const IGNORED_FLAGS: [(&str, Option<char>); 7] = [
+    // `-K1` is read as two flags.
+    ("one", Some('1')),
     ("exact", None),
     ("exclusive", None),
     ("whole", None),
@@ -30,22 +34,39 @@ const IGNORED_VALUES: [(&str, Option<char>); 9] = [
     ("threads-per-core", None),
 ];
 
+/// The job's variables that stand for an option, of which the last one wins.
+const DEFAULTS: [(&str, &str); 10] = [
+    ("SLURM_DISTRIBUTION", "--distribution="),
+    ("SLURM_EXPORT_ENV", "--export="),
+    ("SRUN_EXPORT_ENV", "--export="),
+    ("SLURM_KILL_BAD_EXIT", "--kill-on-bad-exit="),
+    ("SLURM_LABELIO", "--label"),
+    ("SLURM_OPEN_MODE", "--open-mode="),
+    ("SLURM_OVERCOMMIT", "--overcommit"),
+    ("SRUN_ERROR", "--error="),
+    ("SRUN_INPUT", "--input="),
+    ("SRUN_OUTPUT", "--output="),
+];
+
+/// Under another name, clap takes the list for one value.
+type Hosts = Vec<String>;
+
 /// Starts tasks in the VMs of a resumable job.
 #[derive(Default, Parser)]
 #[command(name = "srun", no_binary_name = true, infer_long_args = true, args_override_self = true)]
 pub(super) struct Options {
     #[arg(short = 'n', long)]
     pub(super) ntasks: Option<NonZeroU32>,
-    #[arg(short = 'N', long, value_parser = most_nodes)]
-    pub(super) nodes: Option<NonZeroU32>,
+    #[arg(short = 'N', long, value_parser = least_and_most)]
+    pub(super) nodes: Option<[NonZeroU32; 2]>,
     #[arg(long, alias = "tasks-per-node")]
     pub(super) ntasks_per_node: Option<NonZeroU32>,
     #[arg(short, long)]
     pub(super) cpus_per_task: Option<NonZeroU32>,
-    #[arg(short = 'w', long, value_delimiter = ',')]
-    pub(super) nodelist: Vec<String>,
-    #[arg(short = 'x', long, value_delimiter = ',')]
-    pub(super) exclude: Vec<String>,
+    #[arg(short = 'w', long, value_parser = hostlist::expand, default_value = "")]
+    pub(super) nodelist: Hosts,
+    #[arg(short = 'x', long, value_parser = hostlist::expand, default_value = "")]
+    pub(super) exclude: Hosts,
     #[arg(short, long, default_value_t = 0)]
     pub(super) relative: usize,
     #[arg(short = 'm', long, default_value = "block", value_parser = is_cyclic, action = ArgAction::Set)]
@@ -57,10 +78,13 @@ pub(super) struct Options {
     #[arg(short, long)]
     pub(super) label: bool,
     #[arg(short = 'K', long, num_args = 0..=1, require_equals = true, default_missing_value = "1")]
-    pub(super) kill_on_bad_exit: Option<u8>,
+    kill_on_bad_exit: Option<u8>,
+    /// The second half of `-K0`.
+    #[arg(short = '0', hide = true)]
+    spares: bool,
     #[arg(long, value_parser = ["none", "pmi2"])]
     pub(super) mpi: Option<String>,
-    #[arg(long, value_delimiter = ',')]
+    #[arg(long, value_delimiter = ',', action = ArgAction::Set)]
     pub(super) export: Vec<String>,
     #[arg(short = 'D', long)]
     pub(super) chdir: Option<PathBuf>,
@@ -68,8 +92,8 @@ pub(super) struct Options {
     pub(super) output: Option<String>,
     #[arg(short, long)]
     pub(super) error: Option<String>,
-    #[arg(long, value_parser = ["append", "truncate"])]
-    pub(super) open_mode: Option<String>,
+    #[arg(long, value_parser = ["append", "truncate", "a", "t"])]
+    open_mode: Option<String>,
     #[arg(short, long, value_parser = ["all", "none"])]
     pub(super) input: Option<String>,
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
@@ -110,8 +134,9 @@ impl From<clap::Error> for BadOption {
     }
 }
 
-fn most_nodes(range: &str) -> Result<NonZeroU32, std::num::ParseIntError> {
-    range.rsplit('-').next().unwrap_or_default().parse()
+fn least_and_most(range: &str) -> Result<[NonZeroU32; 2], std::num::ParseIntError> {
+    let (least, most) = range.split_once('-').unwrap_or((range, range));
+    Ok([least.parse()?, most.parse()?])
 }
 
 /// What follows a colon concerns sockets and cores.
@@ -130,6 +155,14 @@ impl Options {
             |(name, short): (&'static str, _)| Arg::new(name).long(name).short(short).hide(true);
         let flags = IGNORED_FLAGS.map(|it| hidden(it).action(ArgAction::Count));
         let parser = Self::command().args(flags).args(IGNORED_VALUES.map(hidden));
+        let defaults = DEFAULTS.iter().filter_map(|(name, option)| {
+            let value = environment.get(OsStr::new(name)).filter(|value| !value.is_empty())?;
+            match option.ends_with('=') {
+                true => Some(OsString::from_iter([option.as_ref(), &**value])),
+                false => (value != "0").then(|| option.into()),
+            }
+        });
+        let words = defaults.chain(words);
         let mut options = Self::from_arg_matches(&parser.try_get_matches_from(words)?)?;
         if options.words.iter().any(|word| word == ":") {
             return Err(BadOption::Unsupported("several programs".into()));
@@ -148,6 +181,18 @@ impl Options {
             .iter()
             .any(|it| environment.contains_key(OsStr::new(it)));
         Ok(options)
+    }
+
+    pub(super) fn kills_on_bad_exit(&self) -> bool {
+        self.kill_on_bad_exit.is_some_and(|it| it != 0) && !self.spares
+    }
+
+    pub(super) fn appends(&self) -> bool {
+        self.open_mode.as_ref().is_some_and(|mode| mode.starts_with('a'))
+    }
+
+    pub(super) fn for_pbsdsh(words: Vec<OsString>) -> Self {
+        Self { words, mpi: Some("none".into()), input: Some("none".into()), ..Self::default() }
     }
 
     /// The variables that `--export` leaves to the tasks.
