@@ -41,4 +41,14 @@ pub struct Pruning {
     pub directory: PathBuf,
     pub before: SaveId,
     pub keep: Option<SaveId>,
+    pub last_output: Option<SavedOutput>,
+}
+
+/// The output of a job that has ended without running again. The scheduler may have emptied its
+/// files for a new start, and then the first VM's file has the only copy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedOutput {
+    pub save: SaveId,
+    pub key: String,
+    pub files: Vec<OsString>,
 }

@@ -71,6 +71,25 @@ fn a_full_disk_leaves_no_half_state_and_a_changed_or_outrun_checkpoint_is_not_re
 
 #[test]
 #[ignore = "long"]
+fn a_job_that_is_cancelled_after_slurm_has_emptied_its_output_gets_that_back() {
+    let site = Sandbox::up(&["--hosts", "1"]);
+    let alice = site.alice();
+    let job = Door::Sbatch.submit(&alice, "job", "", "echo result; sleep 600");
+    await_line(&alice, "job.out", "result");
+    alice.json(&["checkpoint", &job.id]);
+    // A stopped agent loads nothing, however long the test takes to cancel.
+    site.root().sh("kill -STOP $(cat /run/sandbox/host1-agent.pid)");
+    alice.json(&["resume", &job.id]);
+    wait_until("the new start", || !alice.sh("cat job.out").contains("result"));
+    alice.sh("scancel --me");
+    site.root().sh("kill -CONT $(cat /run/sandbox/host1-agent.pid)");
+    assert_eq!(job.ended()["state"], "cancelled");
+    assert_no_checkpoint_is_left(&site);
+    assert!(alice.sh("cat job.out").starts_with("result\n"));
+}
+
+#[test]
+#[ignore = "long"]
 fn a_checkpoint_outlasts_the_image_that_it_rests_on() {
     let site = Sandbox::up(&["--hosts", "1"]);
     let (alice, host, os) = (site.alice(), site.root().on("host1"), other_os());

@@ -18,7 +18,7 @@ flock($_, LOCK_EX) or die for $guard, $files{rewritten};
 link("linked", "other") and unlink "linked" or die;
 my $outside = IO::Socket::INET->new("10.77.0.1:7000") or die;
 my $secret = reverse "terces-s'ecila";
-my $waiter = fork or do { flock(opened("<", "contended"), LOCK_EX) or die; exit };
+my $waiter = fork or do { close $linked; flock(opened("<", "contended"), LOCK_EX) or die; exit };
 print "ready\n";
 
 select(undef, undef, undef, 0.1) until -e "go";
@@ -26,6 +26,7 @@ print "$_: ", next_of($files{$_}), "\n" for sort keys %files;
 print "nameless: ", next_of($nameless), "\nown: ", next_of($own), "\noutside: ", next_of($outside), "\n";
 syswrite($written, "TAIL");
 print "linked: ", syswrite($linked, "lost") // "$!", "\n";
+close $linked;
 flock($files{rewritten}, LOCK_UN) and flock(opened("<", "rewritten"), LOCK_EX | LOCK_NB) or die;
 waitpid($waiter, 0);
 print "waiter: $?\nsecret: $secret\n";

@@ -88,6 +88,28 @@ fn a_user_signs_in_and_submits_follows_finds_and_cancels_jobs() {
 }
 
 #[test]
+#[ignore = "long"]
+fn a_user_saves_and_resumes_a_job() {
+    let site = Sandbox::up(&["--hosts", "1", "--set", "api.listen=10.77.0.1:7410"]);
+    let alice = site.alice();
+    alice.write("job", "#!/bin/sh\nuntil [ -e go ]; do sleep 0.1; done; echo done\n");
+    let job = alice.job(&alice.json(&["submit", "--resumable", "job"])["id"]);
+    let (browser, token) = (Browser::start(&site), site.root().json(&["token", "create", "alice"]));
+    browser.open(URL);
+    browser.send("[name=token]", token["secret"].as_str().unwrap());
+    browser.await_text(".account", "alice");
+    browser.open(&format!("{URL}/jobs/{}", job.id));
+    for (state, action) in [("running", "checkpoint"), ("checkpointed", "resume")] {
+        browser.await_text(".badge", state);
+        browser.on(&format!("[action$={action}] button"), "it.click()");
+    }
+    browser.await_text(".badge", "running");
+    browser.await_text("#checkpoints", "Checkpoints: 1.");
+    alice.sh("touch go");
+    browser.await_text(".badge", "completed");
+}
+
+#[test]
 fn other_sites_change_nothing_and_metrics_and_usage_follow_the_jobs() {
     let site = Sandbox::up(&["--hosts", "1"]);
     let (alice, root) = (site.alice(), site.root());

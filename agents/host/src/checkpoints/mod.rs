@@ -8,6 +8,7 @@
 
 mod output;
 mod pipe;
+mod pruning;
 mod read_ahead;
 mod sealed;
 mod upkeep;

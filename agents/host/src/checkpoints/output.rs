@@ -11,41 +11,76 @@ use memchr::memmem::{find, rfind};
 
 /// A job writes little between the scheduler's signal and its save.
 const TAIL_BYTES: u64 = 4 << 20;
+const MOST_MESSAGE_BYTES: u64 = 64 << 10;
 
 pub(super) struct Output {
     file: File,
     offset: u64,
+    state: State,
+    may_overwrite: bool,
+    /// They say why an ended job has ended, and go after its output.
+    messages: Vec<u8>,
+}
+
+#[derive(PartialEq)]
+enum State {
     /// It has what was saved so far. Where the scheduler appends, what follows may be another job's.
-    is_intact: bool,
+    Intact,
+    Refilled,
+    /// The file has been put to another use.
+    Foreign,
 }
 
 impl Output {
     pub(super) fn at(path: &Path) -> io::Result<Self> {
         let file = File::options().read(true).write(true).open(path)?;
-        Ok(Self { file, offset: 0, is_intact: true })
+        Ok(Self { file, offset: 0, state: State::Intact, may_overwrite: true, messages: vec![] })
+    }
+
+    /// Changes only a file that has been emptied, or partly put back.
+    pub(super) fn of_ended_job(path: &Path) -> io::Result<Self> {
+        let (mut text, output) = (Vec::new(), Self::at(path)?);
+        File::open(path)?.take(MOST_MESSAGE_BYTES).read_to_end(&mut text)?;
+        let is_message = |line: &[u8]| {
+            line.starts_with(b"topcluster: ") || notice_in(line).is_some_and(|it| it.start == 0)
+        };
+        let is_emptied = text.len() as u64 == output.file.metadata()?.len()
+            && text.split_inclusive(|byte| *byte == b'\n').all(is_message);
+        let messages = if is_emptied { text } else { Vec::new() };
+        Ok(Self { may_overwrite: is_emptied, messages, ..output })
     }
 
     pub(super) fn put_back(&mut self, piece: &[u8]) -> io::Result<()> {
-        if self.is_intact {
+        if self.state == State::Intact {
             let mut present = Vec::with_capacity(piece.len());
             (&self.file).take(piece.len() as u64).read_to_end(&mut present)?;
-            self.is_intact = present == piece;
-            if !self.is_intact {
-                self.file.set_len(self.offset)?;
+            if present != piece {
+                self.state = State::Foreign;
+                if self.may_overwrite || piece.starts_with(&present) {
+                    self.state = State::Refilled;
+                    self.file.set_len(self.offset)?;
+                }
             }
         }
-        if !self.is_intact {
+        if self.state == State::Refilled {
             self.file.write_all_at(piece, self.offset)?;
         }
         self.offset += piece.len() as u64;
         Ok(())
     }
 
-    /// Leaves out Slurm's notice that the job was cancelled, which may have split one of its lines.
     pub(super) fn finish(self) -> io::Result<()> {
-        if self.is_intact {
+        if self.state != State::Refilled {
             return Ok(());
         }
+        self.remove_notice()?;
+        self.file.write_all_at(&self.messages, self.file.metadata()?.len())?;
+        // The checkpoint may be removed next.
+        self.file.sync_data()
+    }
+
+    /// Leaves out Slurm's notice that the job was cancelled, which may have split one of its lines.
+    fn remove_notice(&self) -> io::Result<()> {
         let start = self.offset.saturating_sub(TAIL_BYTES);
         let mut tail = vec![0; (self.offset - start) as usize];
         self.file.read_exact_at(&mut tail, start)?;
@@ -72,9 +107,13 @@ mod tests {
         "error: *** JOB 1 ON a CANCELLED AT 2026-01-01T00:00:00 DUE TO PREEMPTION ***\n";
 
     fn put_back(saved: &str, present: &str) -> String {
+        put_back_by(Output::at, saved, present)
+    }
+
+    fn put_back_by(open: fn(&Path) -> io::Result<Output>, saved: &str, present: &str) -> String {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, present).unwrap();
-        let mut output = Output::at(file.path()).unwrap();
+        let mut output = open(file.path()).unwrap();
         saved.as_bytes().chunks(3).for_each(|piece| output.put_back(piece).unwrap());
         output.finish().unwrap();
         std::fs::read_to_string(&file).unwrap()
@@ -89,5 +128,18 @@ mod tests {
             assert_eq!(put_back(&saved, &shared), shared);
         }
         assert_eq!(put_back(NOTICE, ""), NOTICE);
+    }
+
+    #[test]
+    fn an_ended_jobs_output_returns_unless_the_file_has_another_use() {
+        let after = |present: &str| put_back_by(Output::of_ended_job, "one\ntwo\n", present);
+        for partial in ["", "one", "one\nt", "one\ntwo\n"] {
+            assert_eq!(after(partial), "one\ntwo\n");
+        }
+        let messages = format!("topcluster: it was cancelled\nslurmstepd: {NOTICE}");
+        assert_eq!(after(&messages), format!("one\ntwo\n{messages}"));
+        for other in ["one\nthree\n", "x", &format!("{messages}more\n"), &after(&messages)] {
+            assert_eq!(after(other), other);
+        }
     }
 }

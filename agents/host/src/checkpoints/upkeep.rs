@@ -34,17 +34,14 @@ impl Checkpoints for Upkeep {
         self.host.wanted_images.send_replace(Some(images));
     }
 
-    fn prune(
-        &self,
-        Pruning { job, owner, directory, before, keep }: Pruning,
-    ) -> BoxFuture<'static, bool> {
+    fn prune(&self, pruning: Pruning) -> BoxFuture<'static, bool> {
+        let (job, owner) = (pruning.job, pruning.owner.clone());
         let turn = self.turns.clone().acquire_owned();
         let prune = async move {
             let _turn = turn.await;
             let owner =
                 spawn_blocking(move || topcluster_machine::unprivileged_account(&owner)).await??;
-            let task = Task::Prune { directory: owner.home.join(directory), before, keep };
-            let mut transfer = Transfer::begin(&owner, &task).await?;
+            let mut transfer = Transfer::begin(&owner, &Task::Prune(pruning)).await?;
             let done = tokio::time::timeout(LONGEST_TURN, transfer.next()).await;
             let hangs = |_| CheckpointError::Storage("its storage does not answer".into());
             Ok::<_, crate::vm::VmError>(done.map_err(hangs)??)

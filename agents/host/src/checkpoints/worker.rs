@@ -5,7 +5,7 @@
 //! Load: Copied, (QEMU has started) Flowing, Done
 //! ```
 //!
-//! The file's sections are a fingerprint of the images, the VM's own files, the job's outputs and
+//! The file's sections are the job's outputs, a fingerprint of the images, the VM's own files and
 //! the memory.
 
 use std::ffi::OsString;
@@ -22,10 +22,11 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use topcluster_machine::{FileError, OnFile};
-use topcluster_model::SaveId;
+use topcluster_protocol::checkpoint::Pruning;
 use topcluster_protocol::guest::Account;
 
 use super::output::Output;
+use super::pruning::prune;
 use super::sealed::Sealed;
 use crate::worker::{self, Agent, Worker};
 
@@ -39,7 +40,7 @@ const QEMU_MAGIC: &[u8] = b"QEVM";
 pub(crate) enum Task {
     Save(Parts),
     Load(Parts),
-    Prune { directory: PathBuf, before: SaveId, keep: Option<SaveId> },
+    Prune(Pruning),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,9 +114,9 @@ pub(crate) fn work(mut agent: Agent) -> io::Result<()> {
     let outcome = match task {
         Task::Save(parts) => save(&parts, &owner, &mut agent),
         Task::Load(parts) => load(&parts, &owner, &mut agent),
-        Task::Prune { directory, before, keep } => {
+        Task::Prune(pruning) => {
             worker::turn_into(&owner)?;
-            prune(&directory, before, keep).map(|()| 0).map_err(Into::into)
+            prune(&owner.home, &pruning).map(|()| 0).map_err(Into::into)
         }
     };
     agent.tell(&outcome.map(|bytes| Progress::Done { bytes }))
@@ -163,8 +164,6 @@ fn save(parts: &Parts, owner: &Account, agent: &mut Agent) -> Result<u64, Checkp
     let mut write = || {
         report(agent, Progress::Ready)?;
         agent.hear::<()>()?;
-        file.write_section(&images[..])?;
-        own_files.iter().try_for_each(|own| file.write_section(own))?;
         for output in &parts.outputs {
             match File::open(output) {
                 Ok(output) => file.write_section(output)?,
@@ -179,6 +178,8 @@ fn save(parts: &Parts, owner: &Account, agent: &mut Agent) -> Result<u64, Checkp
                 }
             }
         }
+        file.write_section(&images[..])?;
+        own_files.iter().try_for_each(|own| file.write_section(own))?;
         report(agent, Progress::Copied)?;
         // libvirt lets the next agent do nothing with the VM until the dump has ended.
         agent.exit_when_gone()?;
@@ -212,16 +213,16 @@ fn load(parts: &Parts, owner: &Account, agent: &mut Agent) -> Result<u64, Checkp
         }
         Ok::<_, CheckpointError>(())
     };
+    for path in parts.outputs.iter().map(Path::new) {
+        let mut output = Output::at(path).on("open", path)?;
+        read_section(&mut |piece| Ok(output.put_back(piece).on("write", path)?))?;
+        output.finish().on("write", path)?;
+    }
     read_section(&mut |saved| {
         if saved == images { Ok(()) } else { Err(CheckpointError::OtherImage) }
     })?;
     for mut own in own_files {
         read_section(&mut |piece| Ok(own.write_all(piece)?))?;
-    }
-    for path in parts.outputs.iter().map(Path::new) {
-        let mut output = Output::at(path).on("open", path)?;
-        read_section(&mut |piece| Ok(output.put_back(piece).on("write", path)?))?;
-        output.finish().on("write", path)?;
     }
     report(agent, Progress::Copied)?;
     agent.hear::<()>()?;
@@ -235,25 +236,4 @@ fn load(parts: &Parts, owner: &Account, agent: &mut Agent) -> Result<u64, Checkp
         Ok(())
     })?;
     Ok(written as u64)
-}
-
-fn prune(directory: &Path, before: SaveId, keep: Option<SaveId>) -> Result<(), FileError> {
-    let unless_gone = |outcome: io::Result<()>| match outcome {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        outcome => outcome,
-    };
-    let remove_old = || {
-        for entry in fs::read_dir(directory)? {
-            let entry = entry?;
-            let save = entry.file_name().to_str().and_then(|name| name.parse::<SaveId>().ok());
-            if save.is_some_and(|save| save < before && Some(save) != keep) {
-                unless_gone(fs::remove_dir_all(entry.path()))?;
-            }
-        }
-        Ok(())
-    };
-    unless_gone(remove_old()).on("empty", directory)?;
-    // It stays if it has a later save.
-    let _ = fs::remove_dir(directory);
-    Ok(())
 }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use topcluster_engine::{HostId, Resumable, Time};
 use topcluster_model::{JobId, SaveId};
-use topcluster_protocol::checkpoint::Pruning;
+use topcluster_protocol::checkpoint::{Pruning, SavedOutput};
 use topcluster_protocol::host::MasterToHost;
 use tracing::warn;
 
 use crate::control::Control;
 use crate::effect::Effect;
-use crate::jobs::Job;
+use crate::jobs::{Job, Run};
 use crate::records::RecordKey;
 use crate::timer::Timer;
 
@@ -38,19 +38,21 @@ impl Control {
     pub(crate) fn prune_for(&mut self, id: JobId, host: Option<HostId>, round: u32) {
         if let Some(job) = self.job(id).cloned() {
             let keep = job.checkpoints.as_ref().map(|history| history.latest.save);
-            self.prune(&job, host, SaveId { attempt: job.attempt, round }, keep);
+            self.prune(&job, host, SaveId { attempt: job.attempt, round }, keep, None);
         }
     }
 
     /// The job has ended, and a rerun would begin anew.
-    pub(crate) fn drop_checkpoints(&mut self, job: &mut Job, host: Option<HostId>) {
+    pub(crate) fn drop_checkpoints(&mut self, job: &mut Job, run: &Run) {
         self.engine.rest_on(job.id, None);
         if job.was_started {
             let last = job
                 .checkpoints
                 .as_ref()
                 .and_then(|it| self.engine.host_named(it.latest.hosts.first()?));
-            self.prune(job, host.or(last), SaveId { attempt: job.attempt + 1, round: 0 }, None);
+            let host = run.nodes.first().map(|node| node.host).or(last);
+            let output = saved_output(job).filter(|_| run.marks.started.is_none());
+            self.prune(job, host, SaveId { attempt: job.attempt + 1, round: 0 }, None, output);
         }
         if let Some(history) = &mut job.checkpoints {
             history.held = None;
@@ -58,11 +60,18 @@ impl Control {
         }
     }
 
-    fn prune(&mut self, job: &Job, host: Option<HostId>, before: SaveId, keep: Option<SaveId>) {
+    fn prune(
+        &mut self,
+        job: &Job,
+        host: Option<HostId>,
+        before: SaveId,
+        keep: Option<SaveId>,
+        last_output: Option<SavedOutput>,
+    ) {
         let Some(resumable) = &job.demand.resumable else { return };
         let (owner, directory) =
             (job.demand.owner.to_string(), self.checkpoints_of(job.id, resumable));
-        let pruning = Pruning { job: job.id, owner, directory, before, keep };
+        let pruning = Pruning { job: job.id, owner, directory, before, keep, last_output };
         self.leftovers.insert(job.id, Leftovers { pruning, host, since: self.now });
         self.changed(RecordKey::Leftovers(job.id));
         self.ask_to_prune(job.id);
@@ -92,4 +101,11 @@ impl Control {
             self.changed(RecordKey::Leftovers(done.job));
         }
     }
+}
+
+fn saved_output(job: &Job) -> Option<SavedOutput> {
+    let files = job.demand.resumable.as_ref().map(|it| &it.outputs).filter(|it| !it.is_empty())?;
+    let latest = &job.checkpoints.as_ref()?.latest;
+    let (_, first) = latest.vms.first()?;
+    Some(SavedOutput { save: latest.save, key: first.key.clone(), files: files.clone() })
 }

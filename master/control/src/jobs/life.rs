@@ -208,7 +208,7 @@ impl Control {
             _ => None,
         };
         if job.demand.resumable.is_some() {
-            self.drop_checkpoints(&mut job, run.nodes.first().map(|node| node.host));
+            self.drop_checkpoints(&mut job, &run);
         }
         let end = End { outcome, at: self.now, run, blockers };
         self.totals.counters.count(&job, &end);
