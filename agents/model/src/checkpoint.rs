@@ -1,5 +1,6 @@
 //! What a resumable job's VMs are made of, and what is known of them once they are saved.
 
+use std::ffi::OsString;
 use std::num::ParseIntError;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -30,6 +31,14 @@ impl HardwareOffer {
     pub fn has(&self, Hardware { cpu, pc, q35 }: &Hardware) -> bool {
         self.cpu.contains(cpu) && self.pc.contains(pc) && self.q35.contains(q35)
     }
+}
+
+/// The files to which the scheduler leads a script's output, and which it may empty at a new start.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outputs {
+    pub files: Vec<OsString>,
+    /// Tells the scheduler's notices about this job from any that the job quotes.
+    pub scheduler_job: String,
 }
 
 /// One build of one of the site's images.

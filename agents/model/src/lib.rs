@@ -21,8 +21,8 @@ mod terms;
 
 pub use adoption::{PUBLISH_VARIABLE, RunningJob, SAVE_IMAGE_VARIABLE, Software, TASK_VARIABLE};
 pub use checkpoint::{
-    BaseImage, Baseline, Hardware, HardwareOffer, NotResumable, RESUMABLE_VARIABLE, Resumability,
-    SaveCause, SaveId, SavePlan, SaveReport, SavedVm, TOTAL_TIME_VARIABLE,
+    BaseImage, Baseline, Hardware, HardwareOffer, NotResumable, Outputs, RESUMABLE_VARIABLE,
+    Resumability, SaveCause, SaveId, SavePlan, SaveReport, SavedVm, TOTAL_TIME_VARIABLE,
 };
 pub use closeness::{BadLambda, Closeness, Lambda};
 pub use dependency::{Condition, Dependency};

@@ -7,10 +7,8 @@
 //!
 //! The host agent answers by itself if the job has a keeper there, or if the master is away.
 
-use std::ffi::OsString;
-
 use serde::{Deserialize, Serialize};
-use topcluster_model::{AttemptId, Resumability, Software};
+use topcluster_model::{AttemptId, Outputs, Resumability, Software};
 
 pub const DEFAULT_HOST_SOCKET: &str = "/run/topcluster/host.sock";
 
@@ -36,8 +34,7 @@ pub struct Claim {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ResumableScript {
     pub asked: Resumability,
-    /// The files to which the scheduler has led the script's output.
-    pub outputs: Vec<OsString>,
+    pub outputs: Outputs,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

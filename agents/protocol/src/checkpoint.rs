@@ -6,12 +6,11 @@
 //!                         RANK.unlinked.N  an open file that had no name any more
 //! ```
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::{Baseline, JobId, SaveId, SavedVm};
+use topcluster_model::{Baseline, JobId, Outputs, SaveId, SavedVm};
 
 /// What the order for a resumable job's VM has besides.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,8 +18,7 @@ pub struct ResumableVm {
     pub baseline: Baseline,
     /// A relative path begins at the owner's home.
     pub directory: PathBuf,
-    /// Files that the scheduler may empty when it starts the job again, and that are put back.
-    pub outputs: Vec<OsString>,
+    pub outputs: Outputs,
     /// With this the VM is loaded, and stands still until its `Launch`.
     pub origin: Option<Origin>,
 }
@@ -50,5 +48,5 @@ pub struct Pruning {
 pub struct SavedOutput {
     pub save: SaveId,
     pub key: String,
-    pub files: Vec<OsString>,
+    pub outputs: Outputs,
 }

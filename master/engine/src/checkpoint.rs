@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use topcluster_model::{FixedImage, Name, SaveCause, SaveId, SavedVm};
+use topcluster_model::{FixedImage, Name, Outputs, SaveCause, SaveId, SavedVm};
 
 use crate::time::Time;
 
@@ -13,8 +13,7 @@ pub struct Resumable {
     pub total_time: Duration,
     /// Holds the directories of the owner's jobs. A relative path begins at the owner's home.
     pub directory: std::path::PathBuf,
-    /// The files that the scheduler may empty when it starts the job again.
-    pub outputs: Vec<std::ffi::OsString>,
+    pub outputs: Outputs,
     /// In earlier allocations.
     pub used: Duration,
     pub from: Option<Checkpoint>,
@@ -67,7 +66,13 @@ pub struct Saves {
 
 impl Resumable {
     pub fn new(total_time: Duration, directory: std::path::PathBuf) -> Self {
-        Self { total_time, directory, outputs: Vec::new(), used: Duration::ZERO, from: None }
+        Self {
+            total_time,
+            directory,
+            outputs: Outputs::default(),
+            used: Duration::ZERO,
+            from: None,
+        }
     }
 }
 

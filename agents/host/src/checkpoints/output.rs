@@ -13,8 +13,9 @@ use memchr::memmem::{find, rfind};
 const TAIL_BYTES: u64 = 4 << 20;
 const MOST_MESSAGE_BYTES: u64 = 64 << 10;
 
-pub(super) struct Output {
+pub(super) struct Output<'a> {
     file: File,
+    scheduler_job: &'a str,
     offset: u64,
     state: State,
     may_overwrite: bool,
@@ -31,18 +32,26 @@ enum State {
     Foreign,
 }
 
-impl Output {
-    pub(super) fn at(path: &Path) -> io::Result<Self> {
+impl<'a> Output<'a> {
+    pub(super) fn at(path: &Path, scheduler_job: &'a str) -> io::Result<Self> {
         let file = File::options().read(true).write(true).open(path)?;
-        Ok(Self { file, offset: 0, state: State::Intact, may_overwrite: true, messages: vec![] })
+        Ok(Self {
+            file,
+            scheduler_job,
+            offset: 0,
+            state: State::Intact,
+            may_overwrite: true,
+            messages: vec![],
+        })
     }
 
     /// Changes only a file that has been emptied, or partly put back.
-    pub(super) fn of_ended_job(path: &Path) -> io::Result<Self> {
-        let (mut text, output) = (Vec::new(), Self::at(path)?);
+    pub(super) fn of_ended_job(path: &Path, scheduler_job: &'a str) -> io::Result<Self> {
+        let (mut text, output) = (Vec::new(), Self::at(path, scheduler_job)?);
         File::open(path)?.take(MOST_MESSAGE_BYTES).read_to_end(&mut text)?;
         let is_message = |line: &[u8]| {
-            line.starts_with(b"topcluster: ") || notice_in(line).is_some_and(|it| it.start == 0)
+            line.starts_with(b"topcluster: ")
+                || notice_in(line, scheduler_job).is_some_and(|it| it.start == 0)
         };
         let is_emptied = text.len() as u64 == output.file.metadata()?.len()
             && text.split_inclusive(|byte| *byte == b'\n').all(is_message);
@@ -84,15 +93,15 @@ impl Output {
         let start = self.offset.saturating_sub(TAIL_BYTES);
         let mut tail = vec![0; (self.offset - start) as usize];
         self.file.read_exact_at(&mut tail, start)?;
-        let Some(notice) = notice_in(&tail) else { return Ok(()) };
+        let Some(notice) = notice_in(&tail, self.scheduler_job) else { return Ok(()) };
         self.file.write_all_at(&tail[notice.end..], start + notice.start as u64)?;
         self.file.set_len(self.offset - notice.len() as u64)
     }
 }
 
 /// It begins with the program's name, or with the time in brackets.
-fn notice_in(text: &[u8]) -> Option<Range<usize>> {
-    let middle = rfind(text, b" error: *** JOB ")?;
+fn notice_in(text: &[u8], scheduler_job: &str) -> Option<Range<usize>> {
+    let middle = rfind(text, format!(" error: *** JOB {scheduler_job} ON ").as_bytes())?;
     let end = middle + find(&text[middle..], b"\n")? + 1;
     let word = text[..middle].iter().rposition(u8::is_ascii_whitespace).map_or(0, |at| at + 1);
     let start = rfind(&text[word..middle], b"slurmstepd").or(rfind(&text[word..middle], b"["))?;
@@ -110,10 +119,14 @@ mod tests {
         put_back_by(Output::at, saved, present)
     }
 
-    fn put_back_by(open: fn(&Path) -> io::Result<Output>, saved: &str, present: &str) -> String {
+    fn put_back_by(
+        open: fn(&Path, &'static str) -> io::Result<Output<'static>>,
+        saved: &str,
+        present: &str,
+    ) -> String {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, present).unwrap();
-        let mut output = open(file.path()).unwrap();
+        let mut output = open(file.path(), "1").unwrap();
         saved.as_bytes().chunks(3).for_each(|piece| output.put_back(piece).unwrap());
         output.finish().unwrap();
         std::fs::read_to_string(&file).unwrap()
@@ -128,6 +141,8 @@ mod tests {
             assert_eq!(put_back(&saved, &shared), shared);
         }
         assert_eq!(put_back(NOTICE, ""), NOTICE);
+        let quoted = format!("slurmstepd: {}", NOTICE.replace("JOB 1", "JOB 12"));
+        assert_eq!(put_back(&format!("slurmstepd: {NOTICE}{quoted}"), ""), quoted);
     }
 
     #[test]

@@ -39,9 +39,9 @@ pub(super) fn prune(home: &Path, pruning: &Pruning) -> Result<(), FileError> {
 
 fn give_back(path: &Path, saved: &SavedOutput) -> io::Result<()> {
     let mut file = Sealed::open(File::open(path)?, &saved.key)?;
-    for path in &saved.files {
+    for path in &saved.outputs.files {
         // The owner may have removed the file, or protected it.
-        let mut output = Output::of_ended_job(path.as_ref()).ok();
+        let mut output = Output::of_ended_job(path.as_ref(), &saved.outputs.scheduler_job).ok();
         while let piece @ [_, ..] = file.read_piece()? {
             output.as_mut().map_or(Ok(()), |output| output.put_back(piece))?;
         }

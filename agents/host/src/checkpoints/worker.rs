@@ -8,7 +8,6 @@
 //! The file's sections are the job's outputs, a fingerprint of the images, the VM's own files and
 //! the memory.
 
-use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
@@ -22,6 +21,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use topcluster_machine::{FileError, OnFile};
+use topcluster_model::Outputs;
 use topcluster_protocol::checkpoint::Pruning;
 use topcluster_protocol::guest::Account;
 
@@ -48,7 +48,7 @@ pub(crate) struct Parts {
     /// These three are the owner's, and are opened as the owner.
     pub(crate) file: PathBuf,
     pub(crate) key: String,
-    pub(crate) outputs: Vec<OsString>,
+    pub(crate) outputs: Outputs,
     /// The read-only disks on which the VM rests.
     pub(crate) images: Vec<PathBuf>,
     pub(crate) own_files: Vec<PathBuf>,
@@ -164,7 +164,7 @@ fn save(parts: &Parts, owner: &Account, agent: &mut Agent) -> Result<u64, Checkp
     let mut write = || {
         report(agent, Progress::Ready)?;
         agent.hear::<()>()?;
-        for output in &parts.outputs {
+        for output in &parts.outputs.files {
             match File::open(output) {
                 Ok(output) => file.write_section(output)?,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -213,8 +213,8 @@ fn load(parts: &Parts, owner: &Account, agent: &mut Agent) -> Result<u64, Checkp
         }
         Ok::<_, CheckpointError>(())
     };
-    for path in parts.outputs.iter().map(Path::new) {
-        let mut output = Output::at(path).on("open", path)?;
+    for path in parts.outputs.files.iter().map(Path::new) {
+        let mut output = Output::at(path, &parts.outputs.scheduler_job).on("open", path)?;
         read_section(&mut |piece| Ok(output.put_back(piece).on("write", path)?))?;
         output.finish().on("write", path)?;
     }

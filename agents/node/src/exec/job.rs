@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::path::Path;
 
-use topcluster_model::{Resumability, SchedulerKind};
+use topcluster_model::{Outputs, Resumability, SchedulerKind};
 use topcluster_protocol::adoption::{Claim, ResumableScript};
 
 use crate::remote::StreamFiles;
@@ -52,10 +52,11 @@ impl Job {
 
     /// Returns false unless Slurm starts this very process again when it requeues the job.
     pub(super) fn make_resumable(&mut self, asked: Resumability) -> bool {
-        let [_, mut outputs @ ..] = stream_files();
-        outputs.sort();
-        let mut outputs = Vec::from_iter(outputs.into_iter().filter(|path| path != NOTHING));
-        outputs.dedup();
+        let [_, mut files @ ..] = stream_files();
+        files.sort();
+        let mut files = Vec::from_iter(files.into_iter().filter(|path| path != NOTHING));
+        files.dedup();
+        let outputs = Outputs { files, scheduler_job: self.claim.id.clone() };
         self.claim.resumable = Some(ResumableScript { asked, outputs });
         self.is_script && self.scheduler == SchedulerKind::Slurm
     }

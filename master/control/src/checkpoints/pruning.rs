@@ -104,8 +104,9 @@ impl Control {
 }
 
 fn saved_output(job: &Job) -> Option<SavedOutput> {
-    let files = job.demand.resumable.as_ref().map(|it| &it.outputs).filter(|it| !it.is_empty())?;
+    let outputs = job.demand.resumable.as_ref()?.outputs.clone();
     let latest = &job.checkpoints.as_ref()?.latest;
     let (_, first) = latest.vms.first()?;
-    Some(SavedOutput { save: latest.save, key: first.key.clone(), files: files.clone() })
+    let (save, key) = (latest.save, first.key.clone());
+    (!outputs.files.is_empty()).then_some(SavedOutput { save, key, outputs })
 }
