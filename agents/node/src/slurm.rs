@@ -1,14 +1,19 @@
 //! Calling Slurm's commands from inside one of its jobs.
 
+use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use tokio::time::timeout;
 use topcluster_model::SaveCause;
 use topcluster_protocol::allocation::EndCause;
 
 /// How long a SIGTERM is kept from the script while the controller is asked what it means.
 pub(crate) const ANSWER_LIMIT: Duration = Duration::from_secs(3);
+/// Slurm signals a job's steps and its script in turn, so the later SIGTERM can end the `squeue`
+/// that asks about the earlier one.
+const QUESTIONS: usize = 3;
 
 /// What the controller says of the allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,8 +37,20 @@ impl Fate {
         command
     }
 
-    pub(crate) fn answered(row: &str) -> Self {
-        Self::read(row, &restarts())
+    /// `run` runs the question, and gives its output if it succeeds.
+    pub(crate) async fn ask<Answer>(mut run: impl FnMut() -> Answer) -> io::Result<Self>
+    where
+        Answer: Future<Output = io::Result<Option<String>>>,
+    {
+        let asking = async {
+            for _ in 0..QUESTIONS {
+                if let Some(row) = run().await? {
+                    return Ok(Self::read(&row, &restarts()));
+                }
+            }
+            Ok(Self::Unknown)
+        };
+        timeout(ANSWER_LIMIT, asking).await.unwrap_or(Ok(Self::Unknown))
     }
 
     fn read(row: &str, restarts: &str) -> Self {
@@ -99,5 +116,13 @@ mod tests {
         ] {
             assert_eq!(Fate::read(row, "0"), fate, "{row}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_question_that_was_cut_short_is_asked_again() {
+        let mut answers = [None, Some(String::new())].into_iter();
+        let fate = Fate::ask(|| std::future::ready(Ok(answers.next().flatten()))).await;
+        assert_eq!(fate.unwrap(), Fate::Ends(EndCause::Cancellation));
+        assert_eq!(Fate::ask(|| async { Ok(None) }).await.unwrap(), Fate::Unknown);
     }
 }

@@ -9,7 +9,7 @@ use topcluster_protocol::adoption::{Claim, ResumableScript};
 
 use crate::remote::StreamFiles;
 use crate::runner::expand;
-use crate::slurm::{ANSWER_LIMIT, Fate, own_slurm_id, restarts, slurm_command};
+use crate::slurm::{Fate, own_slurm_id, restarts, slurm_command};
 
 /// After so many starts, a job that the site cannot serve fails.
 const MAX_REQUEUES: u32 = 3;
@@ -121,15 +121,13 @@ pub(super) async fn is_for_script(signal: u8) -> bool {
     if signal != libc::SIGTERM as u8 {
         return true;
     }
-    let mut squeue = tokio::process::Command::from(Fate::question("squeue".as_ref()));
-    squeue.envs(variable("PATH").map(|it| ("PATH", it))).kill_on_drop(true);
-    let fate = match tokio::time::timeout(ANSWER_LIMIT, squeue.output()).await {
-        Ok(Ok(output)) if output.status.success() => {
-            Fate::answered(&String::from_utf8_lossy(&output.stdout))
-        }
-        _ => Fate::Unknown,
-    };
-    fate.calls_for_save().is_none()
+    let fate = Fate::ask(|| async {
+        let mut squeue = tokio::process::Command::from(Fate::question("squeue".as_ref()));
+        squeue.envs(variable("PATH").map(|it| ("PATH", it))).kill_on_drop(true);
+        let output = squeue.output().await?;
+        Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into()))
+    });
+    fate.await.unwrap_or(Fate::Unknown).calls_for_save().is_none()
 }
 
 /// A job that was submitted from a step has that step's variables, so the title of the slurmstepd

@@ -209,47 +209,50 @@ impl Runner {
         });
         loop {
             let finished = tokio::select! {
-                            biased;
-                            received = listener.next(&node.processes), if !node.is_signalled() && self.leaves_by.is_none() => {
-                                let earlier = FATAL.contains(&received.number).then(|| node.expect_end());
-                                let meaning = listener.interpret(received, &node.processes).await;
-                                if let Some(earlier) = earlier {
-                                    node.may_end_until.send_replace(earlier);
-                                }
-                                self.act_on(meaning);
-                                None
-                            }
-                            () = &mut time_is_up, if self.has_vms => return SIGNALLED,
-                            () = &mut output_flushed, if !self.has_vms => return SIGNALLED,
-                            Some(()) = OptionFuture::from(self.leaves_by.map(sleep_until)) => return SIGNALLED,
-                            Some(()) = OptionFuture::from(self.reception.as_ref().map(Reception::script_left)) => {
-                                return SIGNALLED;
-                            }
-                            Some(status) = self.job.join_next() => Some(status.unwrap_or(1)),
-                            Some(message) = orders.recv() => match message {
-                                AgentToWorker::Dismiss { exit, failure } => {
-                                    self.failure = failure;
-                                    return exit;
-                                }
-                                AgentToWorker::Adopted(_) => None,
-                                AgentToWorker::Progress(line) => {
-                                    node.news.send_replace(line);
-                                    None
-                                }
-                                AgentToWorker::Hosting => {
-                                    self.has_vms = true;
-                                    listener.watch_steps();
-                                    None
-                                }
-                                AgentToWorker::Resumable => { listener.watch_for_end(); None }
-            AgentToWorker::Vacated => return SIGNALLED,
-                                AgentToWorker::Order(order) => self.carry_out(order).then_some(0),
-                                AgentToWorker::HostTask { call, task } => {
-                                    self.take_host_task(call, task);
-                                    None
-                                }
-                            },
-                        };
+                biased;
+                received = listener.next(&node.processes), if !node.is_signalled() && self.leaves_by.is_none() => {
+                    let earlier = FATAL.contains(&received.number).then(|| node.expect_end());
+                    let meaning = listener.interpret(received, &node.processes).await;
+                    if let Some(earlier) = earlier {
+                        node.may_end_until.send_replace(earlier);
+                    }
+                    self.act_on(meaning);
+                    None
+                }
+                () = &mut time_is_up, if self.has_vms => return SIGNALLED,
+                () = &mut output_flushed, if !self.has_vms => return SIGNALLED,
+                Some(()) = OptionFuture::from(self.leaves_by.map(sleep_until)) => return SIGNALLED,
+                Some(()) = OptionFuture::from(self.reception.as_ref().map(Reception::script_left)) => {
+                    return SIGNALLED;
+                }
+                Some(status) = self.job.join_next() => Some(status.unwrap_or(1)),
+                Some(message) = orders.recv() => match message {
+                    AgentToWorker::Dismiss { exit, failure } => {
+                        self.failure = failure;
+                        return exit;
+                    }
+                    AgentToWorker::Adopted(_) => None,
+                    AgentToWorker::Progress(line) => {
+                        node.news.send_replace(line);
+                        None
+                    }
+                    AgentToWorker::Hosting => {
+                        self.has_vms = true;
+                        listener.watch_steps();
+                        None
+                    }
+                    AgentToWorker::Resumable => {
+                        listener.watch_for_end();
+                        None
+                    }
+                    AgentToWorker::Vacated => return SIGNALLED,
+                    AgentToWorker::Order(order) => self.carry_out(order).then_some(0),
+                    AgentToWorker::HostTask { call, task } => {
+                        self.take_host_task(call, task);
+                        None
+                    }
+                },
+            };
             if node.is_signalled() && self.job.is_empty() && !self.has_vms {
                 return SIGNALLED;
             }

@@ -148,10 +148,8 @@ impl Listener {
         };
         let end = match (squeue, &self.role) {
             (Some(squeue), _) if number == TERM => {
-                let answer = match timeout(ANSWER_LIMIT, ask_for_end(squeue, processes)).await {
-                    Ok(answer) => answer.unwrap_or(Fate::Ends(EndCause::Cancellation)),
-                    Err(_) => Fate::Unknown,
-                };
+                let answer = Fate::ask(|| run_question(squeue, processes)).await;
+                let answer = answer.unwrap_or(Fate::Ends(EndCause::Cancellation));
                 // By now the signal has also come the other way, if it was sent to both.
                 let is_the_same = route != Route::Step || matches!(answer, Fate::Ends(_));
                 for line in self.lines.iter_mut().filter(|line| is_the_same && line.number == TERM)
@@ -203,12 +201,12 @@ fn listen(number: u8) -> io::Result<Signal> {
     signal(SignalKind::from_raw(number.into()))
 }
 
-async fn ask_for_end(squeue: &Path, processes: &Processes) -> io::Result<Fate> {
+async fn run_question(squeue: &Path, processes: &Processes) -> io::Result<Option<String>> {
     let (child, exit) = processes.spawn(Fate::question(squeue))?;
     if exit.await.code() != 0 {
-        return Ok(Fate::Unknown);
+        return Ok(None);
     }
     let mut row = String::new();
     child.stdout.ok_or(io::ErrorKind::BrokenPipe)?.read_to_string(&mut row)?;
-    Ok(Fate::answered(&row))
+    Ok(Some(row))
 }
