@@ -13,6 +13,7 @@ mod read_ahead;
 mod sealed;
 mod upkeep;
 mod worker;
+mod write_behind;
 
 pub(crate) use pipe::Pipe;
 pub(crate) use upkeep::Upkeep;

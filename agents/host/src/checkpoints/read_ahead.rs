@@ -9,7 +9,8 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 const BLOCK_BYTES: usize = 2 << 20;
 const BLOCKS: usize = 3;
-const ALIGNMENT: usize = 4096;
+/// Memory that skips the page cache must begin at a multiple of this.
+pub(super) const ALIGNMENT: usize = 4096;
 
 pub(super) struct ReadAhead {
     block: Vec<u8>,

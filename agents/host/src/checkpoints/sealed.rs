@@ -4,31 +4,24 @@
 //! changed, moved nor left out. A key seals one file.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::io::{self, Read};
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
-use nix::libc;
 
 use super::read_ahead::ReadAhead;
+use super::write_behind::WriteBehind;
 
 const MAGIC: &[u8] = b"TopCluster checkpoint 1\n";
 /// Small enough to stay in a processor's cache between the pipe, the cipher and the file.
 pub(super) const PIECE_BYTES: usize = 256 << 10;
 const LENGTH_BYTES: usize = 4;
 const TAG_BYTES: usize = 16;
-/// The storage gets this much at a time, while the next is being sealed.
-const STRETCH_BYTES: u64 = 8 << 20;
-/// Older pages leave the cache, so that a large guest does not push out other jobs' pages.
-const CACHED_BYTES: u64 = 256 << 20;
 
 pub(super) struct Sealed<F> {
     file: F,
     key: LessSafeKey,
     pieces: u64,
     buffer: Vec<u8>,
-    pub(super) length: u64,
 }
 
 fn damaged() -> io::Error {
@@ -40,7 +33,7 @@ impl<F> Sealed<F> {
         let key = hex::decode(key).ok().and_then(|key| UnboundKey::new(&AES_256_GCM, &key).ok());
         let key = LessSafeKey::new(key.ok_or_else(damaged)?);
         let buffer = vec![0; LENGTH_BYTES + PIECE_BYTES + TAG_BYTES];
-        Ok(Self { file, key, pieces: 0, buffer, length: 0 })
+        Ok(Self { file, key, pieces: 0, buffer })
     }
 
     fn next_nonce(&mut self) -> Nonce {
@@ -51,9 +44,10 @@ impl<F> Sealed<F> {
     }
 }
 
-impl Sealed<File> {
-    pub(super) fn create(mut file: File, key: &str) -> io::Result<Self> {
-        file.write_all(MAGIC)?;
+impl Sealed<WriteBehind> {
+    pub(super) fn create(file: File, key: &str) -> io::Result<Self> {
+        let mut file = WriteBehind::new(file);
+        file.append(MAGIC)?;
         Self::new(file, key)
     }
 
@@ -65,33 +59,16 @@ impl Sealed<File> {
             head.copy_from_slice(&(count as u32).to_le_bytes());
             let tag = self.key.seal_in_place_separate_tag(nonce, Aad::empty(), &mut body[..count]);
             body[count..][..TAG_BYTES].copy_from_slice(tag.map_err(|_| damaged())?.as_ref());
-            let piece = &self.buffer[..LENGTH_BYTES + count + TAG_BYTES];
-            self.file.write_all(piece)?;
-            self.write_behind(piece.len() as u64);
+            self.file.append(&self.buffer[..LENGTH_BYTES + count + TAG_BYTES])?;
             if count == 0 {
                 return Ok(());
             }
         }
     }
 
-    /// These are only hints. `finish` reports whatever the storage could not take.
-    fn write_behind(&mut self, added: u64) {
-        let stretch = self.length / STRETCH_BYTES * STRETCH_BYTES;
-        self.length += added;
-        if self.length >= stretch + STRETCH_BYTES {
-            let (fd, start) = (self.file.as_raw_fd(), stretch.cast_signed());
-            let length = STRETCH_BYTES.cast_signed();
-            // SAFETY: no memory is involved.
-            unsafe { libc::sync_file_range(fd, start, length, libc::SYNC_FILE_RANGE_WRITE) };
-            if let Some(old) = stretch.checked_sub(CACHED_BYTES) {
-                let advice = PosixFadviseAdvice::POSIX_FADV_DONTNEED;
-                let _ = posix_fadvise(&self.file, old.cast_signed(), length, advice);
-            }
-        }
-    }
-
-    pub(super) fn finish(&self) -> io::Result<()> {
-        self.file.sync_all()
+    /// Returns the file's length once all of it is on the storage.
+    pub(super) fn finish(self) -> io::Result<u64> {
+        self.file.finish()
     }
 }
 
@@ -143,6 +120,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut sealed = Sealed::create(file.reopen().unwrap(), KEY).unwrap();
         contents.iter().for_each(|section| sealed.write_section(&section[..]).unwrap());
+        sealed.finish().unwrap();
         let whole = std::fs::read(&file).unwrap();
         assert_eq!(sections(&whole, KEY).unwrap(), contents);
         assert!(!whole.windows(8).any(|bytes| bytes == b"a secret"));

@@ -161,7 +161,7 @@ fn save(parts: &Parts, owner: &Account, agent: &mut Agent) -> Result<u64, Checkp
     DirBuilder::new().recursive(true).mode(0o700).create(directory).on("create", directory)?;
     let file = File::options().write(true).create_new(true).mode(0o600).open(path);
     let mut file = file.and_then(|file| Sealed::create(file, &parts.key)).on("create", path)?;
-    let mut write = || {
+    let write = || {
         report(agent, Progress::Ready)?;
         agent.hear::<()>()?;
         for output in &parts.outputs.files {
@@ -191,10 +191,10 @@ fn save(parts: &Parts, owner: &Account, agent: &mut Agent) -> Result<u64, Checkp
             return Err(io::Error::other("`dump_image_format` in libvirt's qemu.conf must be raw"));
         }
         file.write_section(magic.chain(&pipe))?;
-        file.finish()?;
+        let length = file.finish()?;
         // The directories may be new as well, up to the one that has all of the owner's jobs.
         path.ancestors().skip(1).take(3).try_for_each(|it| File::open(it)?.sync_all())?;
-        Ok::<_, io::Error>(file.length)
+        Ok::<_, io::Error>(length)
     };
     Ok(write().inspect_err(|_| drop(fs::remove_file(path))).on("write", path)?)
 }
