@@ -6,6 +6,7 @@
 //!
 //! Nothing is staged on the host, and no byte reaches QEMU before its piece has been verified.
 
+mod direct;
 mod output;
 mod pipe;
 mod pruning;

@@ -5,12 +5,10 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use super::direct::{aligned, skip_cache};
 
 const BLOCK_BYTES: usize = 2 << 20;
 const BLOCKS: usize = 3;
-/// Memory that skips the page cache must begin at a multiple of this.
-pub(super) const ALIGNMENT: usize = 4096;
 
 pub(super) struct ReadAhead {
     block: Vec<u8>,
@@ -21,8 +19,7 @@ pub(super) struct ReadAhead {
 
 impl ReadAhead {
     pub(super) fn new(mut file: File) -> Self {
-        // Filling the cache would cost as much as filling the guest. Not every file system can skip it.
-        let _ = fcntl(&file, FcntlArg::F_SETFL(OFlag::O_DIRECT));
+        skip_cache(&file);
         let ((emptied, empty), (fill, filled)) = (channel::<Vec<u8>>(), channel());
         let length = file.metadata().map_or(0, |found| found.len());
         std::thread::spawn(move || {
@@ -31,9 +28,8 @@ impl ReadAhead {
             while left > 0
                 && let Some(mut block) = blocks.next()
             {
-                block.resize(BLOCK_BYTES + ALIGNMENT, 0);
-                let start = block.as_ptr().align_offset(ALIGNMENT);
-                let count = file.read(&mut block[start..][..BLOCK_BYTES]);
+                let Range { start, end } = aligned(&mut block, BLOCK_BYTES);
+                let count = file.read(&mut block[start..end]);
                 left = match count {
                     Ok(count @ 1..) => left.saturating_sub(count as u64),
                     _ => 0,

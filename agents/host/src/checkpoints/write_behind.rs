@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
-use super::read_ahead::ALIGNMENT;
+use super::direct::{aligned, skip_cache};
 
 const BLOCK_BYTES: usize = 4 << 20;
 /// A file server has the next block to work on while its answer to one is on the way.
@@ -22,10 +22,9 @@ pub(super) struct WriteBehind {
     length: u64,
 }
 
-fn aligned(block: &mut Vec<u8>) -> &mut [u8] {
-    block.resize(BLOCK_BYTES + ALIGNMENT, 0);
-    let start = block.as_ptr().align_offset(ALIGNMENT);
-    &mut block[start..][..BLOCK_BYTES]
+fn contents(block: &mut Vec<u8>) -> &mut [u8] {
+    let range = aligned(block, BLOCK_BYTES);
+    &mut block[range]
 }
 
 fn await_block(write: JoinHandle<io::Result<Vec<u8>>>) -> io::Result<Vec<u8>> {
@@ -34,9 +33,7 @@ fn await_block(write: JoinHandle<io::Result<Vec<u8>>>) -> io::Result<Vec<u8>> {
 
 impl WriteBehind {
     pub(super) fn new(file: File) -> Self {
-        // The cache would cost more than the cipher, and push out other jobs' pages. Not every file
-        // system can skip it.
-        let _ = fcntl(&file, FcntlArg::F_SETFL(OFlag::O_DIRECT));
+        skip_cache(&file);
         Self { file: Arc::new(file), block: Vec::new(), in_flight: VecDeque::new(), length: 0 }
     }
 
@@ -46,7 +43,7 @@ impl WriteBehind {
         // Only the cache takes a write of any length.
         fcntl(&self.file, FcntlArg::F_SETFL(OFlag::empty()))?;
         let filled = self.filled();
-        let rest = &aligned(&mut self.block)[..filled];
+        let rest = &contents(&mut self.block)[..filled];
         self.file.write_all_at(rest, self.length - filled as u64)?;
         self.file.sync_all().and(Ok(self.length))
     }
@@ -58,7 +55,7 @@ impl WriteBehind {
     pub(super) fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             let filled = self.filled();
-            let count = (&mut aligned(&mut self.block)[filled..]).write(bytes)?;
+            let count = (&mut contents(&mut self.block)[filled..]).write(bytes)?;
             (bytes, self.length) = (&bytes[count..], self.length + count as u64);
             if self.filled() == 0 {
                 self.send_block()?;
@@ -70,7 +67,7 @@ impl WriteBehind {
     fn send_block(&mut self) -> io::Result<()> {
         let (file, mut block) = (self.file.clone(), std::mem::take(&mut self.block));
         let offset = self.length - BLOCK_BYTES as u64;
-        let write = move || file.write_all_at(aligned(&mut block), offset).and(Ok(block));
+        let write = move || file.write_all_at(contents(&mut block), offset).and(Ok(block));
         self.in_flight.push_back(thread::Builder::new().spawn(write)?);
         if self.in_flight.len() > BLOCKS_IN_FLIGHT
             && let Some(oldest) = self.in_flight.pop_front()
