@@ -18,6 +18,7 @@ impl Bridge {
     pub(crate) fn network(&self, address: Ipv4Addr, mut name_servers: Vec<IpAddr>) -> Network {
         name_servers.retain(|server| server.is_ipv4() && !server.is_loopback());
         Network {
+            mac: None,
             address,
             prefix_length: self.prefix_length,
             gateway: self.gateway(),

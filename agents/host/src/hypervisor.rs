@@ -10,11 +10,13 @@ use topcluster_model::BaseImage;
 use topcluster_relay::Settings;
 
 use crate::addresses::Addresses;
+use crate::clean_states::CleanStates;
 use crate::config::VmConfig;
 use crate::files;
 use crate::images::Catalogue;
 use crate::libvirt::Libvirt;
 use crate::own_images::Cache;
+use crate::topology::Topology;
 
 pub(crate) struct Hypervisor {
     pub(crate) config: VmConfig,
@@ -25,6 +27,8 @@ pub(crate) struct Hypervisor {
     pub(crate) mark: String,
     pub(crate) boot_id: String,
     pub(crate) addresses: Addresses,
+    pub(crate) topology: Topology,
+    pub(crate) clean_states: CleanStates,
     /// Absent until orphans are collected, so no new VM is mistaken for one.
     pub(crate) catalogue: watch::Sender<Option<Arc<Catalogue>>>,
     /// The images that resumable jobs rest on, once the master has named them.
@@ -47,6 +51,8 @@ impl Hypervisor {
             mark: hex::encode(&Sha256::digest(identity)[..16]),
             boot_id: boot_id.trim().into(),
             addresses: Addresses::default(),
+            topology: Topology::of_this_host(),
+            clean_states: CleanStates::at(settings.state_dir.join("clean"), boot_id.trim().into())?,
             catalogue: watch::Sender::new(None),
             wanted_images: watch::Sender::new(None),
             config,

@@ -50,18 +50,34 @@ impl Catalogue {
         let mut all = self.kept.iter().map(|(name, image)| (name, image)).chain(&self.images);
         all.find(|(name, image)| BaseImage::new(name, &image.revision) == *base).map(|it| it.1)
     }
-    pub(crate) fn offer(&self) -> Offer {
+
+    /// Changes with whatever a saved guest depends on.
+    fn revision(&self, image: &ImageManifest) -> String {
         let Self { agent_disk, qemu_version, accelerator, .. } = self;
         let (agent, processor) = (&agent_disk.hash, &self.microarchitecture);
         let network = if self.lacks_bridge { "+routed" } else { "" };
-        let platform = format!("{agent}+qemu{qemu_version}+{accelerator}+{processor}{network}");
+        format!("{}+{agent}+qemu{qemu_version}+{accelerator}+{processor}{network}", image.revision)
+    }
+
+    /// Tells an image's guests from all others on this host. Its overlays name the disk's path.
+    pub(crate) fn build(&self, name: &str, image: &ImageManifest) -> String {
+        format!("{name} {} {:?} {:?}", self.revision(image), image.disk, image.boot)
+    }
+
+    pub(crate) fn builds(&self) -> Vec<String> {
+        let all = self.kept.iter().map(|(name, image)| (name, image)).chain(&self.images);
+        all.map(|(name, image)| self.build(name, image)).collect()
+    }
+
+    pub(crate) fn offer(&self) -> Offer {
         let report = |(name, image): (&String, &ImageManifest)| Image {
             name: name.as_str().into(),
             os: image.os.as_str().into(),
-            revision: format!("{}+{platform}", image.revision).into(),
+            revision: self.revision(image).into(),
             // The scheduler could not reach a guest behind a router.
             mode: if self.lacks_bridge { RunMode::Direct } else { image.mode },
             lends_kernel: matches!(image.boot, Boot::Kernel { .. }),
+            is_resizable: image.is_resizable(),
             shared: image.shared,
             groups: image.groups.iter().map(|group| group.as_str().into()).collect(),
         };
@@ -70,7 +86,7 @@ impl Catalogue {
         let kept_images =
             kept.filter(|kept| images.iter().all(|it| it.base() != kept.base())).collect();
         Offer {
-            accelerator: Some(*accelerator),
+            accelerator: Some(self.accelerator),
             images,
             kept_images,
             hardware: self.hardware.clone(),

@@ -144,6 +144,15 @@ impl Domain {
         if resume().await.is_ok() { Ok(()) } else { resume().await }
     }
 
+    /// Changes a device of the running domain.
+    pub(crate) async fn update(&self, device: String) -> Result<(), LibvirtError> {
+        self.change("resize the domain", move |connection, uuid| {
+            let live = sys::VIR_DOMAIN_AFFECT_LIVE;
+            find(connection, uuid)?.update_device_flags(&device, live).map(drop)
+        })
+        .await
+    }
+
     /// Writes the memory to a file and ends QEMU, without resuming a paused domain.
     pub(crate) async fn save(&self, file: PathBuf) -> Result<(), LibvirtError> {
         let file = CString::new(file.into_os_string().into_vec())?;

@@ -5,8 +5,10 @@ mod addresses;
 mod agent_disk;
 mod bridge;
 mod checkpoints;
+mod clean_states;
 mod config;
 mod doctor;
+mod durable;
 mod file_server;
 mod files;
 mod hardware;
@@ -23,6 +25,7 @@ mod router;
 mod shared_directories;
 mod startup;
 mod tc;
+mod topology;
 mod vm;
 mod worker;
 

@@ -70,8 +70,12 @@ impl Process {
 
     pub(crate) fn peak_memory_mib(self) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-        peak.trim_end_matches("kB").trim().parse().ok().map(|kib: u64| kib.div_ceil(1024))
+        let kib = |key| {
+            let value = status.lines().find_map(|line| line.strip_prefix(key))?;
+            value.trim_end_matches("kB").trim().parse::<u64>().ok()
+        };
+        // The resident size leaves out huge pages that were set aside.
+        Some((kib("VmHWM:")? + kib("HugetlbPages:").unwrap_or(0)).div_ceil(1024))
     }
 
     pub(crate) fn forget_peak_memory(self) {
@@ -90,10 +94,19 @@ impl Process {
         self.status().and(sched_getaffinity(Pid::from_raw(self.pid)).ok())
     }
 
-    pub(crate) fn confine_threads(self, cpus: &CpuSet) -> io::Result<()> {
-        let threads = files::entries(Path::new(&format!("/proc/{}/task", self.pid)));
-        for thread in threads.filter_map(|path| path.file_name()?.to_str()?.parse().ok()) {
-            match sched_setaffinity(Pid::from_raw(thread), cpus) {
+    /// `own` gives the one processor of the thread that has a certain name, if it is to have one.
+    pub(crate) fn confine_threads(
+        self,
+        cpus: &CpuSet,
+        own: impl Fn(&str) -> Option<u32>,
+    ) -> io::Result<()> {
+        for path in files::entries(Path::new(&format!("/proc/{}/task", self.pid))) {
+            let Some(thread) = path.file_name().and_then(|it| it.to_str()?.parse().ok()) else {
+                continue;
+            };
+            let (name, mut one) = (fs::read_to_string(path.join("comm")), CpuSet::new());
+            let own = name.ok().and_then(|name| one.set(own(&name)? as usize).ok());
+            match sched_setaffinity(Pid::from_raw(thread), own.map_or(cpus, |()| &one)) {
                 Ok(()) | Err(Errno::ESRCH) => {}
                 Err(errno) => return Err(errno.into()),
             }

@@ -183,7 +183,8 @@ impl OfferUpdater {
             microarchitecture,
             lacks_bridge,
         };
-        let offer = catalogue.offer();
+        let (offer, builds, host) = (catalogue.offer(), catalogue.builds(), self.host.clone());
+        spawn_blocking(move || host.clean_states.sweep(&builds)).await?;
         self.host.catalogue.send_replace(Some(Arc::new(catalogue)));
         if *self.offers.borrow() != offer {
             let names = Vec::from_iter(offer.images.iter().map(|image| &*image.name));

@@ -63,6 +63,9 @@ pub struct Image {
     /// Whether its kernel can boot users' own images.
     #[serde(default)]
     pub lends_kernel: bool,
+    /// Whether a pooled VM of it can serve a job of another size.
+    #[serde(default)]
+    pub is_resizable: bool,
 }
 
 impl Image {
@@ -88,4 +91,10 @@ impl From<Tier> for Obtained {
             Tier::Saved => Self::Saved,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VmSize {
+    pub cores: u32,
+    pub memory_mib: u64,
 }

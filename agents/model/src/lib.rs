@@ -26,7 +26,7 @@ pub use checkpoint::{
 };
 pub use closeness::{BadLambda, Closeness, Lambda};
 pub use dependency::{Condition, Dependency};
-pub use host::{Image, InstallMethod, Keeper, Obtained, VmLoss};
+pub use host::{Image, InstallMethod, Keeper, Obtained, VmLoss, VmSize};
 pub use ids::{AttemptId, BadId, JobId, Name, NodeId, VmId};
 pub use image_source::{BadImageSource, ImageFormat, ImageSource, Reference};
 pub use own_image::{FixedImage, ImageKey, SavesNothing};

@@ -46,6 +46,11 @@ pub enum HostToGuest {
     Freeze(SaveId),
     /// Removes every process, file and secret of the job. Answered by `Wiped` or `Failed`.
     Wipe,
+    /// After a wipe: gives up the added memory that the guest can do without, and clears the free
+    /// pages that have been in use. Answered by `Released`.
+    Release,
+    /// For a clone, whose disk for an own image was empty when its state was saved. Answered by `Booted`.
+    EnterOwnImage,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +71,10 @@ pub enum GuestToHost {
     /// The digest of what the file server saved, or why the guest cannot be saved.
     Frozen(Result<Option<String>, String>),
     Wiped,
+    /// What each NUMA node still uses of its added memory.
+    Released {
+        kept_mib: Vec<u64>,
+    },
     /// The guest could not carry out `Bind` or `Wipe`, or has lost a shared directory.
     Failed {
         reason: String,
@@ -81,7 +90,18 @@ pub struct Binding {
     pub seed: [u8; 32],
     /// Absent, like `tenant`, in a probe boot.
     pub network: Option<Network>,
+    /// The guest answers once it has this size.
+    #[serde(default)]
+    pub size: Option<GuestSize>,
     pub tenant: Option<Tenant>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GuestSize {
+    /// The processors that are online.
+    pub cpus: Vec<u32>,
+    /// What each NUMA node has beyond the memory that it booted with.
+    pub added_mib: Vec<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +114,9 @@ pub struct Network {
     pub search: Vec<String>,
     #[serde(default)]
     pub mtu: Option<u16>,
+    /// A clone has that of the VM that was saved, until it takes this one.
+    #[serde(default)]
+    pub mac: Option<[u8; 6]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -156,6 +179,9 @@ pub struct ImageManifest {
     pub slurmd: Option<String>,
     #[serde(default)]
     pub shared: bool,
+    /// Whether an imported image's kernel has virtio-mem.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resizable: bool,
     /// If any groups are listed, only their members may use the image.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<String>,
@@ -183,6 +209,10 @@ pub enum Firmware {
 impl ImageManifest {
     pub const FILE_NAME: &str = "manifest.toml";
     pub const FORMAT: u32 = 1;
+
+    pub fn is_resizable(&self) -> bool {
+        self.resizable || matches!(self.boot, Boot::Kernel { .. })
+    }
 
     pub fn files_mut(&mut self) -> Vec<&mut PathBuf> {
         match &mut self.boot {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 use topcluster_model::{
     AttemptId, BaseImage, Exit, HardwareOffer, Image, ImageKey, Keeper, NodeId, SavePlan,
-    SaveReport, SchedulerKind, Tier, VmId, VmLoss, VmUsage,
+    SaveReport, SchedulerKind, Tier, VmId, VmLoss, VmSize, VmUsage,
 };
 
 use crate::adoption::{Answer, Request};
@@ -34,7 +34,7 @@ pub enum MasterToHost {
     Image(Box<ImageOrder>),
     /// Removes a user's own image from the host's cache.
     Evict(ImageKey),
-    /// Binds a VM to a node. Answered by `VmReady` or `VmGone`.
+    /// Binds a VM to a node. Answered by `VmReady`, `VmUnfit` or `VmGone`.
     Obtain(VmOrder),
     /// Puts a bound or paused VM into a tier, wiping a bound one first. Answered by `VmShelved` or
     /// `VmGone`.
@@ -109,6 +109,16 @@ pub enum HostToMaster {
         /// Without a bridge, the address is private to the job, and this is its router's port.
         #[serde(default)]
         router: Option<u16>,
+        /// The VM is new, and was made from a clean state instead of being booted.
+        #[serde(default)]
+        is_clone: bool,
+    },
+    /// A pooled VM cannot be given the node's size or topology, and stays as it was.
+    VmUnfit {
+        node: NodeId,
+        vm: VmId,
+        tier: Tier,
+        size: VmSize,
     },
     Image {
         node: NodeId,
@@ -153,6 +163,9 @@ pub struct VmOrder {
     pub name: String,
     /// How to create the VM. Without it, the VM is resumed from the pool.
     pub create: Option<VmSpec>,
+    /// What a pooled VM is resized to.
+    #[serde(default)]
+    pub size: Option<VmSize>,
     /// The job's owner, whom the host resolves and the guest creates.
     pub owner: String,
     /// How long the guest agent may take to answer after a boot or a resume.

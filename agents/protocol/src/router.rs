@@ -69,6 +69,7 @@ pub fn is_private(address: Ipv4Addr) -> bool {
 
 pub fn network(rank: u32, name_servers: usize, search: Vec<String>) -> Network {
     Network {
+        mac: None,
         address: address_of(rank),
         prefix_length: PREFIX_LENGTH,
         gateway: Some(GATEWAY),

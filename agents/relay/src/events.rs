@@ -10,7 +10,9 @@ use std::sync::Arc;
 use nix::sched::CpuSet;
 use nix::unistd::Pid;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use topcluster_model::{AttemptId, Keeper, NodeId, SaveReport, Tier, VmId, VmLoss, VmUsage};
+use topcluster_model::{
+    AttemptId, Keeper, NodeId, SaveReport, Tier, VmId, VmLoss, VmSize, VmUsage,
+};
 use topcluster_protocol::adoption::{Answer, Request};
 use topcluster_protocol::allocation::Allocation;
 use topcluster_protocol::checkpoint::Pruning;
@@ -67,7 +69,8 @@ pub(crate) enum Event {
 /// After `Relinked`, messages in flight to or from the guest may be lost.
 #[derive(Debug, PartialEq)]
 pub enum VmEvent {
-    Ready { node: NodeId, address: Ipv4Addr, router: Option<u16> },
+    Ready { node: NodeId, address: Ipv4Addr, router: Option<u16>, is_clone: bool },
+    Unfit { node: NodeId, tier: Tier, size: VmSize },
     Relinked,
     Console(Vec<u8>),
     Saved(Box<SaveReport>),

@@ -120,6 +120,7 @@ impl Guest {
             name_servers: vec![],
             search: vec![],
             mtu: None,
+            mac: None,
         };
         self.say(HostToGuest::Bind(Box::new(Binding {
             nonce: 1,
@@ -127,6 +128,7 @@ impl Guest {
             now: SystemTime::now(),
             seed: [1; 32],
             network: Some(network),
+            size: None,
             tenant,
         })));
         self.hear(&GuestToHost::Bound { nonce: 1 });

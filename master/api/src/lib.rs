@@ -183,6 +183,9 @@ pub struct JobNode {
     pub image: Option<String>,
     #[schema(value_type = Option<String>, pattern = "^(cold|saved|paused|checkpoint)$")]
     pub obtained: Option<Obtained>,
+    /// A `cold` VM was cloned from a clean state, and did not boot.
+    #[serde(default)]
+    pub cloned: bool,
     /// What the node lacked.
     pub installed: Vec<Installed>,
     /// A VM's `cpu_seconds`, `peak_memory_mib`, `oom_kills` and `disk_filled`, renewed every 30 s.

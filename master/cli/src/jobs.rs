@@ -196,7 +196,8 @@ fn describe_node(node: &JobNode) -> String {
     let place = match node.kind {
         NodeKind::Physical => "bare metal".into(),
         NodeKind::Virtual => {
-            format!("{} {} VM on {}", word(node.obtained), listed(&node.image), node.host)
+            let how = if node.cloned { "cloned".into() } else { word(node.obtained) };
+            format!("{how} {} VM on {}", listed(&node.image), node.host)
         }
     };
     let installed = node.installed.iter().map(|app| {

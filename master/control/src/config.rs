@@ -6,7 +6,7 @@ use std::time::Duration;
 use topcluster_model::SchedulerKind;
 
 use crate::checkpoints::CheckpointPolicy;
-use crate::{ImagePolicy, PredictionSettings, ProbeSettings, SiteSecret};
+use crate::{ImagePolicy, PredictionSettings, ProbeSettings, SiteSecret, WarmingPolicy};
 
 #[derive(Clone)]
 pub struct Config {
@@ -33,6 +33,8 @@ pub struct Config {
     pub heartbeat_grace: Duration,
     pub images: ImagePolicy,
     pub checkpoints: CheckpointPolicy,
+    /// Absent if the pool is warmed only when an admin asks.
+    pub warming: Option<WarmingPolicy>,
     pub prediction: PredictionSettings,
     /// Absent if hosts are not asked to measure each other.
     pub probes: Option<ProbeSettings>,
@@ -56,6 +58,7 @@ impl Default for Config {
             heartbeat_grace: Duration::MAX,
             images: ImagePolicy::default(),
             checkpoints: CheckpointPolicy::default(),
+            warming: None,
             prediction: PredictionSettings::default(),
             probes: None,
         }

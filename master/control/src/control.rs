@@ -16,6 +16,7 @@ use crate::records::Totals;
 use crate::services::Services;
 use crate::sizing::SizedRun;
 use crate::timer::Timer;
+use crate::warming::Warmed;
 use crate::{Archive, Config, Counters, Effect, Job, Progress, RecordKey, Sample};
 
 #[derive(Default)]
@@ -49,6 +50,7 @@ pub struct Control {
     pub(crate) leftovers: BTreeMap<JobId, Leftovers>,
     pub(crate) applications: Applications,
     pub(crate) services: Services,
+    pub(crate) warmed: Warmed,
     pub(crate) sized_runs: FxHashMap<Name, Vec<SizedRun>>,
 
     pub(crate) links: Links,

@@ -109,6 +109,7 @@ impl Control {
                 Timer::Group => self.request_grouping(),
                 Timer::CheckShare(owner) => self.emit(Effect::Task(Task::CheckShare(owner))),
                 Timer::Prune(job) => self.ask_to_prune(job),
+                Timer::Warm => self.warm(),
                 Timer::Sample => self.take_sample(),
                 Timer::ForgetJobs => self.forget_jobs(),
                 Timer::PruneUploads => self.prune_uploads(),
@@ -155,13 +156,19 @@ impl Control {
         match action {
             Action::Scheduler(call) => {
                 match call {
-                    SchedulerCall::Submit { allocation, .. } => self.allocation_began(allocation),
+                    SchedulerCall::Submit { allocation, .. } => {
+                        self.allocation_began(allocation);
+                        self.consider_warming();
+                    }
                     SchedulerCall::Enrol(place) => self.enrolled.extend(place.vm),
                     _ => {}
                 }
                 self.emit(Effect::Scheduler(call));
             }
             Action::Host(host, order) => {
+                if let HostOrder::Obtain { create: Some(_), .. } = order {
+                    self.consider_warming();
+                }
                 if let HostOrder::Launch(place) = order
                     && place.node.rank == 0
                 {

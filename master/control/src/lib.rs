@@ -36,6 +36,7 @@ mod submission;
 mod timer;
 mod upkeep;
 mod views;
+mod warming;
 
 pub use admission::{Dependencies, ImagePolicy, KnownJob, Meanings, Permission};
 pub use applications::{ApplicationError, Pinned};
@@ -59,3 +60,4 @@ pub use sizing::{PredictionSettings, Size, SizingRequest};
 pub use statistics::{Counters, Sample};
 pub use submission::Submission;
 pub use views::Entry;
+pub use warming::WarmingPolicy;

@@ -83,7 +83,8 @@ pub enum HostOrder {
     Fetch { place: Place, from: Option<HostId> },
     /// Has no answer. If it is lost, the host's next hello lists the image again.
     Evict(ImageKey),
-    /// Creates a VM of this kind, or without a kind resumes it. Answered by `VmReady` or `VmGone`.
+    /// Creates a VM of this kind, or without a kind resumes it. Answered by `VmReady`,
+    /// `VmUnfit` or `VmGone`.
     Obtain { node: NodeId, vm: VmId, create: Option<VmKind> },
     /// Answered by `VmShelved` or `VmGone`.
     Shelve { vm: VmId, tier: Tier },

@@ -25,7 +25,7 @@ pub struct Checkpoint {
     pub save: SaveId,
     pub cause: SaveCause,
     /// By rank.
-    pub vms: Vec<(VmSize, SavedVm)>,
+    pub vms: Vec<(SavedSize, SavedVm)>,
     /// The hosts that they had, by position.
     pub hosts: Vec<Name>,
     pub image: Option<FixedImage>,
@@ -34,7 +34,7 @@ pub struct Checkpoint {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct VmSize {
+pub struct SavedSize {
     /// Of its host, among the allocation's.
     pub position: usize,
     pub cores: u32,
@@ -56,7 +56,7 @@ pub struct Saves {
     /// When the scheduler will end the allocation.
     pub(crate) ends: Option<Time>,
     /// By rank, from the launch on.
-    pub(crate) sizes: Vec<VmSize>,
+    pub(crate) sizes: Vec<SavedSize>,
     pub(crate) hosts: Vec<Name>,
     pub(crate) saved: BTreeMap<u32, SavedVm>,
     /// They were complete in a backup that has been restored, so they may have been resumed since.

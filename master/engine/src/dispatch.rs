@@ -46,9 +46,14 @@ impl Engine {
             Event::KeeperLeft { host, allocation } => {
                 self.with(allocation, |engine, alloc| engine.keeper_left(alloc, host));
             }
-            Event::VmReady { vm, address, router } => {
+            Event::VmReady { vm, address, router, is_clone } => {
                 self.with_node_of(vm, |engine, alloc, rank| {
-                    engine.vm_ready(alloc, rank, address, router)
+                    engine.vm_ready(alloc, rank, (address, router), is_clone)
+                });
+            }
+            Event::VmUnfit { node, vm, tier, size } => {
+                self.with(node.attempt, |engine, alloc| {
+                    engine.vm_unfit(alloc, node.rank, vm, (tier, size))
                 });
             }
             Event::VmUsed { vm, usage } => {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use topcluster_model::{
     Exit, FixedImage, ImageKey, Inventory, JobEnd, Keeper, Name, NodeId, OwnerQuery, SaveCause,
-    SaveReport, SchedulerError, SchedulerJob, SchedulerJobId, Tier, VmId, VmLoss, VmUsage,
+    SaveReport, SchedulerError, SchedulerJob, SchedulerJobId, Tier, VmId, VmLoss, VmSize, VmUsage,
 };
 
 use crate::{AllocationId, HostFacts, HostId, Time};
@@ -46,6 +46,14 @@ pub enum Event {
         vm: VmId,
         address: IpAddr,
         router: Option<u16>,
+        is_clone: bool,
+    },
+    /// A pooled VM cannot be given its node's size, and is as it was.
+    VmUnfit {
+        node: NodeId,
+        vm: VmId,
+        tier: Tier,
+        size: VmSize,
     },
     VmUsed {
         vm: VmId,

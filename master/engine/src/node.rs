@@ -13,6 +13,9 @@ pub struct Node {
     pub vm: Option<VmId>,
     pub image: Option<Name>,
     pub obtained: Option<Obtained>,
+    /// Its new VM was made from a clean state instead of being booted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_clone: bool,
     /// The labels of the applications that the node lacked.
     pub installed: Vec<(Name, InstallMethod)>,
     pub usage: Option<VmUsage>,

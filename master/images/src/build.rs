@@ -153,6 +153,7 @@ pub(super) fn manifest(recipe: &Recipe, revision: &str, slurmd: Option<String>) 
         mode: recipe.mode,
         slurmd,
         shared: recipe.properties.shared,
+        resizable: false,
         groups: recipe.properties.groups.clone(),
         disk: files.join(DISK),
         boot: Boot::Kernel {

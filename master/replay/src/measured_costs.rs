@@ -16,6 +16,7 @@ use crate::trace::Trace;
 /// Mean costs in seconds, named as in a scenario. A cost is `None` if no job paid it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct MeasuredCosts {
+    /// A new VM, whether it was booted or cloned.
     pub boot: Option<f64>,
     /// Restoring a VM from either tier of the pool.
     pub restore: Option<f64>,
@@ -75,6 +76,7 @@ impl MeasuredCosts {
         let cost = |measured: Option<f64>| seconds(measured.unwrap_or(0.0));
         Costs {
             boot: cost(self.boot.or(self.restore)),
+            clone: Some(cost(self.boot.or(self.restore))),
             restore: cost(self.restore.or(self.boot)),
             unpause: cost(self.restore.or(self.boot)),
             shelve: cost(self.shelve),

@@ -114,6 +114,7 @@ impl Behaviour for Run<'_> {
             // No trace says that a job had an image of its own.
             Work::Convert(_) | Work::Copy(_) => Duration::ZERO,
             Work::Boot => costs.boot,
+            Work::Clone => costs.of_clone(),
             Work::Save => costs.save,
             Work::Load(_) => costs.load,
             Work::Resume(Tier::Saved) => costs.restore,
@@ -138,7 +139,7 @@ impl Behaviour for Run<'_> {
     }
 
     fn fails(&mut self, work: &Work) -> bool {
-        matches!(work, Work::Boot | Work::Resume(_))
+        matches!(work, Work::Boot | Work::Clone | Work::Resume(_))
             && self.setup.scenario.failures.boot_odds.is_some_and(|odds| self.boots.f64() < odds.0)
     }
 

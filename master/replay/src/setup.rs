@@ -81,6 +81,7 @@ impl Setup<'_> {
             groups: Vec::new(),
             shared: self.scenario.vms.shared,
             lends_kernel: false,
+            is_resizable: true,
         };
         let has_image = |os: &&&str| {
             self.model.deploys()

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 use smart_default::SmartDefault;
-use topcluster_control::{
+use topcluster_control::{WarmingPolicy, 
     CheckpointPolicy, ImagePolicy, Permission, PredictionSettings, ProbeSettings, SiteSecret,
 };
 use topcluster_engine::{CachePolicy, Config as Engine, CostModel, PoolBudget, Room};
@@ -221,6 +221,11 @@ pub(crate) struct Pool {
     #[serde(with = "humantime_serde")]
     #[default(Engine::default().pool.expiry)]
     pub(crate) expiry: Option<Duration>,
+    #[default(true)]
+    warms_itself: bool,
+    #[serde(with = "humantime_serde")]
+    #[default(Duration::from_secs(20))]
+    warm_after: Duration,
 }
 
 fn default_state_dir() -> PathBuf {
@@ -316,6 +321,9 @@ impl Config {
                 directory: self.checkpoints.directory.clone(),
                 max_total_time: self.checkpoints.max_total_time,
             },
+            warming: self.service_account.as_deref().filter(|_| self.pool.warms_itself).map(|account| {
+                WarmingPolicy { account: account.into(), after: self.pool.warm_after }
+            }),
             boot_timeout: self.vms.boot_timeout,
             heartbeat_grace: self.vms.heartbeat_grace,
             images: ImagePolicy {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use topcluster_engine::{AllocationId, HostId, HostOrder, VmKind};
-use topcluster_model::{JobEnd, NodeId, Tier, VmId, VmLoss};
+use topcluster_model::{JobEnd, NodeId, Tier, VmId, VmLoss, VmSize};
 use topcluster_protocol::host::{HostToMaster, MasterToHost};
 use topcluster_protocol::survey::Measurements;
 
@@ -102,25 +102,35 @@ impl<B: Behaviour> Simulation<B> {
     }
 
     fn obtain(&mut self, id: HostId, node: NodeId, vm: VmId, create: Option<VmKind>, anew: Work) {
+        let wanted = self.control.engine().vm(vm).map(|vm| vm.kind.size());
         let host = self.host_mut(id);
         let Some(keeper) = host.keepers.get(&node.attempt) else {
             return self.destroy(id, vm, VmLoss::KeeperLeft);
         };
         let work = match (host.guests.get_mut(&vm), create) {
-            (Some(guest), _) => match guest.tier.take() {
+            (Some(guest), _) => match guest.tier {
                 Some(tier) => {
-                    guest.node = Some(node);
+                    let size = guest.kind.size();
+                    let VmSize { cores, memory_mib } = wanted.unwrap_or(size);
+                    if cores > host.most_pooled_cores.max(size.cores) {
+                        return self.report(id, HostToMaster::VmUnfit { node, vm, tier, size });
+                    }
+                    (guest.kind.cores, guest.kind.memory_mib) = (cores, memory_mib);
+                    (guest.node, guest.tier, guest.is_clone) = (Some(node), None, false);
                     Work::Resume(tier)
                 }
                 None => match host.nodes.get(&node).and_then(|node| node.work.as_ref()) {
-                    Some(Work::Boot | Work::Resume(_) | Work::Load(_)) => return,
+                    Some(Work::Boot | Work::Clone | Work::Resume(_) | Work::Load(_)) => return,
                     _ => return self.report_ready(id, node, vm),
                 },
             },
             (None, Some(kind)) if !keeper.lost_vms.contains(&vm) => {
-                let guest = Guest { kind, node: Some(node), tier: None, apps: BTreeMap::new() };
-                host.guests.insert(vm, guest);
-                anew
+                let is_clone = matches!(anew, Work::Boot)
+                    && host.clean_states.contains(&(kind.image.clone(), kind.revision.clone()));
+                let apps = BTreeMap::new();
+                host.guests
+                    .insert(vm, Guest { kind, node: Some(node), tier: None, is_clone, apps });
+                if is_clone { Work::Clone } else { anew }
             }
             (None, _) => return self.crash_vm(id, vm),
         };
@@ -130,7 +140,11 @@ impl<B: Behaviour> Simulation<B> {
 
     pub(crate) fn report_ready(&mut self, id: HostId, node: NodeId, vm: VmId) {
         let address = Ipv4Addr::new(10, 128, (vm.0 >> 8) as u8, vm.0 as u8);
-        self.report(id, HostToMaster::VmReady { node, vm, address, router: None });
+        let host = self.host_mut(id);
+        let guest = host.guests.get(&vm);
+        host.clean_states.extend(guest.map(|it| (it.kind.image.clone(), it.kind.revision.clone())));
+        let is_clone = guest.is_some_and(|guest| guest.is_clone);
+        self.report(id, HostToMaster::VmReady { node, vm, address, router: None, is_clone });
     }
 
     fn shelve(&mut self, id: HostId, vm: VmId, tier: Tier) {

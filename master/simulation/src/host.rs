@@ -1,6 +1,6 @@
 //! A host as its agent sees it, with its keepers, VMs and nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,6 +33,10 @@ pub struct Host {
     pub(crate) last_report: Time,
     pub keepers: FxHashMap<AllocationId, Keeper>,
     pub guests: BTreeMap<VmId, Guest>,
+    /// The images, with their revisions, that it has booted and so can clone.
+    pub(crate) clean_states: BTreeSet<(Name, Name)>,
+    /// A pooled VM cannot grow beyond this, as if its board were too small.
+    pub most_pooled_cores: u32,
     /// Sizes by digest.
     pub apps: BTreeMap<Name, u64>,
     /// Users' own images, with their sizes.
@@ -55,6 +59,7 @@ pub struct Guest {
     pub kind: VmKind,
     pub node: Option<NodeId>,
     pub tier: Option<Tier>,
+    pub(crate) is_clone: bool,
     pub apps: BTreeMap<Name, u64>,
 }
 
@@ -122,6 +127,7 @@ pub enum Work {
     Convert(ImageKey),
     Copy(ImageKey),
     Boot,
+    Clone,
     Resume(Tier),
     /// Of a resumable job's VM, to and from its checkpoint.
     Save,
@@ -168,6 +174,8 @@ impl Host {
             last_report: Time::default(),
             keepers: FxHashMap::default(),
             guests: BTreeMap::new(),
+            clean_states: BTreeSet::new(),
+            most_pooled_cores: u32::MAX,
             apps: BTreeMap::new(),
             own_images: BTreeMap::new(),
             nodes: FxHashMap::default(),

@@ -87,7 +87,9 @@ impl<B: Behaviour> Simulation<B> {
             _ => {}
         }
         match (state.work.take(), state.vm, state.payload.clone()) {
-            (Some(Work::Boot | Work::Resume(_)), Some(vm), _) => self.report_ready(id, node, vm),
+            (Some(Work::Boot | Work::Clone | Work::Resume(_)), Some(vm), _) => {
+                self.report_ready(id, node, vm)
+            }
             (Some(Work::Load(save)), Some(vm), _) => self.loaded(id, node, vm, save),
             (Some(Work::Convert(key) | Work::Copy(key)), ..) => self.cache_image(id, node, key),
             (Some(Work::Shelve(tier)), Some(vm), _) => self.put_in_pool(id, vm, tier),
@@ -138,7 +140,14 @@ impl<B: Behaviour> Simulation<B> {
         let Some(state) = self.node_mut(id, node) else { return };
         match (state.work.take(), state.vm) {
             (
-                Some(Work::Boot | Work::Resume(_) | Work::Shelve(_) | Work::Load(_) | Work::Save),
+                Some(
+                    Work::Boot
+                    | Work::Clone
+                    | Work::Resume(_)
+                    | Work::Shelve(_)
+                    | Work::Load(_)
+                    | Work::Save,
+                ),
                 Some(vm),
             ) => self.crash_vm(id, vm),
             (None, _) => {}

@@ -15,6 +15,8 @@ use topcluster_relay::{JobCgroups, VmEvents};
 
 use super::error::VmError;
 use super::guest::random;
+use super::layout::Layout;
+use super::pinning::{Pinning, members};
 use super::record::{Confinement, Phase, Saves, Tenancy};
 use super::state::Vm;
 use crate::checkpoints::CheckpointError;
@@ -98,10 +100,10 @@ impl Vm {
         self.record.confinement.keeper?.cpus()
     }
 
-    /// Edits a domain's description, so that QEMU starts on the keeper's processors.
-    pub(super) fn pinning(&self) -> impl FnOnce(&str) -> String + Clone + Send + use<> {
-        let (cores, cpus) = (self.record.cores, self.cpus());
-        move |xml| pinned(xml, cores, cpus.as_ref())
+    /// Makes QEMU start on the keeper's processors, with its memory beside them.
+    pub(super) fn pinning(&self) -> Pinning {
+        let cpus = self.cpus().as_ref().map(members).unwrap_or_default();
+        self.record.layout.as_ref().map(|layout| Pinning::new(layout, cpus)).unwrap_or_default()
     }
 
     /// Records the QEMU of a domain that has just started, so that the next agent can take it over.
@@ -136,8 +138,9 @@ impl Vm {
             }
             std::future::pending().await
         };
+        let pinning = self.pinning();
         tokio::select! {
-            restored = self.instance.domain.restore(memory.clone(), self.pinning()) => restored?,
+            restored = self.instance.domain.restore(memory.clone(), move |xml| pinning.apply(xml)) => restored?,
             () = admit => {}
         }
         self.find_qemu()
@@ -161,7 +164,14 @@ impl Vm {
     /// This bypasses libvirt, whose cgroups QEMU has left.
     fn pin(&self) -> Result<(), VmError> {
         let Some(cpus) = self.cpus() else { return Ok(()) };
-        self.processes().try_for_each(|it| it.confine_threads(&cpus)).map_err(VmError::Unconfined)
+        let vcpus = self.record.layout.as_ref().map(Layout::vcpus).unwrap_or_default();
+        // QEMU names a vCPU's thread `CPU 3/KVM`.
+        let own = |thread: &str| {
+            let vcpu: u32 = thread.strip_prefix("CPU ")?.split_once('/')?.0.parse().ok()?;
+            vcpus.iter().find(|(it, _)| *it == vcpu)?.1
+        };
+        let confine = |process: Process| process.confine_threads(&cpus, own);
+        self.processes().try_for_each(confine).map_err(VmError::Unconfined)
     }
 
     /// Pauses the VM while its job is suspended, and returns how long that was.
@@ -209,37 +219,5 @@ impl Vm {
             let cpu_seconds = ((cpu_seconds - earlier_cpu_seconds) * 100.0).round() / 100.0;
             events.used(VmUsage { cpu_seconds, peak_memory_mib, ..self.instance.shortages() });
         }
-    }
-}
-
-/// Replaces the pinning, since a saved domain names the processors of its last job.
-fn pinned(xml: &str, cores: u32, cpus: Option<&CpuSet>) -> String {
-    let (before, after) = match xml.split_once("<cputune>") {
-        Some((before, rest)) => (before, rest.split_once("</cputune>").map_or(rest, |it| it.1)),
-        None => xml.split_at(xml.rfind("</domain>").unwrap_or(0)),
-    };
-    let Some(cpus) = cpus else { return [before, after].concat() };
-    let list = (0..CpuSet::count()).filter(|cpu| cpus.is_set(*cpu) == Ok(true));
-    let list = Vec::from_iter(list.map(|cpu| cpu.to_string())).join(",");
-    let pins = (0..cores).map(|core| format!("<vcpupin vcpu='{core}' cpuset='{list}'/>"));
-    let pins = String::from_iter(pins);
-    format!("{before}<cputune>{pins}<emulatorpin cpuset='{list}'/></cputune>{after}")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_description_names_only_the_latest_processors() {
-        let (mut first, mut second) = (CpuSet::new(), CpuSet::new());
-        first.set(0).and(second.set(2)).and(second.set(17)).unwrap();
-        let saved = pinned("<domain><vcpu>1</vcpu></domain>", 1, Some(&first));
-        assert_eq!(
-            pinned(&saved, 1, Some(&second)),
-            "<domain><vcpu>1</vcpu><cputune><vcpupin vcpu='0' cpuset='2,17'/>\
-             <emulatorpin cpuset='2,17'/></cputune></domain>"
-        );
-        assert_eq!(pinned(&saved, 1, None), "<domain><vcpu>1</vcpu></domain>");
     }
 }

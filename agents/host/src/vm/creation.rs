@@ -1,12 +1,15 @@
 //! A new VM: its address, its files and its domain, up to its guest's first answer or
 //! the end of its checkpoint.
+//!
+//! It is a clone if the host has a clean state for its image and board. If not, it boots, and
+//! leaves one.
 
 use std::sync::Arc;
 
 use nix::unistd::Pid;
 use topcluster_machine::OnFile;
-use topcluster_model::{ImageKey, VmId};
-use topcluster_protocol::guest::{Boot, Firmware};
+use topcluster_model::{ImageKey, VmId, VmSize};
+use topcluster_protocol::guest::{Boot, Firmware, ImageManifest};
 use topcluster_relay::VmEvents;
 
 use super::dir::VmDir;
@@ -14,8 +17,16 @@ use super::domain_xml::{DomainSpec, Interface};
 use super::error::VmError;
 use super::instance;
 use super::record::{Confinement, Phase, Record, Saves, Tenancy};
+use super::resizing::ideal_layout;
 use super::state::Vm;
+use crate::clean_states::CleanState;
 use crate::hypervisor::Hypervisor;
+
+/// What a guest boots with if more can be added: a built image, and one with systemd.
+const LEAST_BUILT_MIB: u64 = 256;
+const LEAST_IMPORTED_MIB: u64 = 1024;
+/// Saving and cloning look at every page, which for a larger guest takes longer than booting it.
+const LARGEST_CLONED_MIB: u64 = 16 << 10;
 
 impl Vm {
     /// Puts the VM in `slot` before creating anything, so that the caller can clean up.
@@ -50,6 +61,16 @@ impl Vm {
             host.own_images().path(&key).ok_or_else(|| VmError::NoImage(digest.clone()))
         });
         let own_image = own_image.transpose()?;
+        let least_mib = image.is_resizable().then_some(match image.boot {
+            Boot::Kernel { .. } => LEAST_BUILT_MIB,
+            Boot::Disk { .. } => LEAST_IMPORTED_MIB,
+        });
+        let size = VmSize { cores: spec.cores, memory_mib: spec.memory_mib };
+        let layout = ideal_layout(&host, (&tenancy.order, size), keeper, least_mib);
+        let mut added_mib = layout.added_mib();
+        if tenancy.order.origin().is_none() {
+            added_mib.fill(0);
+        }
         let dir = VmDir::at(host.vms_dir().join(id.to_string()));
         let record = Record {
             format: Record::FORMAT,
@@ -57,7 +78,10 @@ impl Vm {
             id,
             name: tenancy.order.name.clone(),
             uuid: instance::new_uuid()?,
-            cores: spec.cores,
+            layout: Some(layout.clone()),
+            least_mib,
+            added_mib,
+            is_clone: false,
             address: lease.as_ref().map(|lease| lease.address),
             phase: Phase::Bound(Box::new(tenancy.clone())),
             confinement: Confinement::default(),
@@ -71,8 +95,9 @@ impl Vm {
             name: &record.name,
             uuid: &record.uuid,
             mark: &host.mark,
-            cores: spec.cores,
-            memory_mib: spec.memory_mib,
+            board: &layout.board,
+            added_mib: &record.added_mib,
+            has_topoext: host.topology.has_topoext,
             accelerator: catalogue.accelerator,
             image,
             dir: &dir,
@@ -83,7 +108,12 @@ impl Vm {
             has_own_image: own_image.is_some(),
             hardware: baseline.map(|it| &it.hardware),
         };
-        let xml = domain.xml();
+        let machine =
+            (domain.board, domain.has_own_image, domain.hardware, image.mode, image.shared);
+        let state = host.clean_states.place(&catalogue.build(&spec.image, image), &machine);
+        // An own image is attached only to a clone.
+        let is_cloned = layout.board.total_base_mib() <= LARGEST_CLONED_MIB || own_image.is_some();
+        let (xml, state) = (domain.xml(), Some(state).filter(|_| is_cloned));
         let vm = slot.insert(Self::new(host, dir, record, lease));
         vm.instance.dir.create(&catalogue.agent_disk.path)?;
         if let Some(cached) = &own_image {
@@ -95,15 +125,62 @@ impl Vm {
             events.send(vm.readiness(tenancy.order.node)).await;
             return Ok(vm);
         }
-        vm.bring_up(&tenancy, events, async |vm| {
-            vm.instance.dir.create_disk(&image.disk).await?;
+        let start = async |vm: &mut Self| {
             vm.begin_tenancy(&tenancy, keeper).await?;
-            vm.instance.domain.create(vm.pinning()(&xml), false).await?;
-            vm.find_qemu()?;
-            vm.run_confined(&tenancy).await?;
-            vm.instance.guest().await?.booted().await
-        })
-        .await?;
-        Ok(vm)
+            vm.start(&tenancy, image, state.as_ref(), &xml).await?;
+            vm.resize().await
+        };
+        let started = vm.bring_up(&tenancy, events, start).await;
+        // The state may be damaged, and then the VM that replaces this one should boot.
+        state.filter(|_| started.is_err() && vm.record.is_clone).inspect(CleanState::remove);
+        started.and(Ok(vm))
+    }
+
+    /// Leaves the guest running, and its agent listening.
+    async fn start(
+        &mut self,
+        tenancy: &Tenancy,
+        image: &ImageManifest,
+        state: Option<&CleanState>,
+        xml: &str,
+    ) -> Result<(), VmError> {
+        let Some(state) = state else { return self.boot(tenancy, image, xml).await };
+        let has_own_image = tenancy.order.own_image.is_some();
+        self.record.is_clone = self.host.clean_states.take_up(state);
+        if !self.record.is_clone && has_own_image {
+            // The state serves every user's image, so the guest boots without this one.
+            self.instance.dir.hide_own_image()?;
+            self.boot(tenancy, image, xml).await?;
+            self.keep_clean(state).await?;
+            self.record.confinement.router.take().inspect(|router| router.process.kill());
+            self.instance.stop().await;
+            self.instance.dir.reveal_own_image()?;
+        } else if !self.record.is_clone {
+            self.boot(tenancy, image, xml).await?;
+            if let Err(error) = self.keep_clean(state).await {
+                tracing::warn!("{} leaves no clean state to clone: {error}", self.record.name);
+            }
+            return Ok(self.instance.domain.resume().await?);
+        }
+        self.clone_of(state, xml).await?;
+        self.run_confined(tenancy).await?;
+        if has_own_image {
+            self.instance.guest().await?.enter_own_image().await?;
+        }
+        Ok(())
+    }
+
+    async fn boot(
+        &mut self,
+        tenancy: &Tenancy,
+        image: &ImageManifest,
+        xml: &str,
+    ) -> Result<(), VmError> {
+        self.instance.dir.create_disk(&image.disk).await?;
+        let xml = self.pinning().apply(xml);
+        self.instance.domain.create(xml, false).await?;
+        self.find_qemu()?;
+        self.run_confined(tenancy).await?;
+        self.instance.guest().await?.booted().await
     }
 }

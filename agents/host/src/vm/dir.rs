@@ -9,7 +9,7 @@ use topcluster_machine::{FileError, OnFile};
 
 use super::error::VmError;
 use super::record::{Phase, Record};
-use crate::files;
+use crate::{durable, files};
 
 #[derive(Clone)]
 pub(crate) struct VmDir(PathBuf);
@@ -63,6 +63,29 @@ impl VmDir {
         self.0.join("memory")
     }
 
+    /// Where a clean state is written.
+    pub(super) fn draft(&self) -> PathBuf {
+        self.0.join("clean")
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    fn hidden_image(&self) -> PathBuf {
+        self.0.join("image.hidden")
+    }
+
+    /// Puts a disk of no size in its place.
+    pub(super) fn hide_own_image(&self) -> Result<(), FileError> {
+        let path = self.own_image();
+        fs::rename(&path, self.hidden_image()).and_then(|()| fs::write(&path, "")).on("hide", &path)
+    }
+
+    pub(super) fn reveal_own_image(&self) -> Result<(), FileError> {
+        fs::rename(self.hidden_image(), self.own_image()).on("replace", &self.own_image())
+    }
+
     fn record(&self) -> PathBuf {
         self.0.join("vm.json")
     }
@@ -98,8 +121,13 @@ impl VmDir {
             // The last agent may have ended between a restore and this removal.
             let _ = fs::remove_file(self.memory());
         }
-        let is_whole = record.phase != Phase::Saved || self.memory().exists();
-        (record.format == Record::FORMAT && record.boot_id == boot_id && is_whole).then_some(record)
+        let is_whole = match record.phase {
+            Phase::Saved if !self.memory().exists() => false,
+            Phase::Saved if durable::is_marked(&self.0) => true,
+            _ => record.boot_id == boot_id,
+        };
+        let record = Record { boot_id: boot_id.into(), ..record };
+        (record.format == Record::FORMAT && is_whole).then_some(record)
     }
 
     pub(super) fn disk_mib(&self) -> u64 {
@@ -124,7 +152,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_saved_vm_counts_only_with_its_memory_and_until_a_reboot() {
+    fn a_saved_vm_counts_only_with_its_memory_and_after_a_reboot_only_if_synced() {
         let directory = tempfile::tempdir().unwrap();
         let dir = VmDir::at(directory.path().into());
         let stored = r#"{"format":1,"boot_id":"first","id":7,"name":"site-vm7","uuid":"u",
@@ -134,8 +162,11 @@ mod tests {
         fs::write(dir.memory(), "").unwrap();
         assert_eq!(dir.load("first").unwrap().id, topcluster_model::VmId(7));
         assert_eq!(dir.load("second"), None);
+        durable::mark(dir.path()).unwrap();
+        assert_eq!(dir.load("second").unwrap().boot_id, "second");
 
         fs::write(dir.record(), stored.replace("saved", "paused")).unwrap();
+        assert_eq!(dir.load("second"), None);
         assert_eq!(dir.load("first").unwrap().phase, Phase::Paused);
         assert!(!dir.memory().exists());
     }

@@ -10,22 +10,26 @@ use topcluster_protocol::guest::{
 };
 use topcluster_protocol::host::Accelerator;
 
+use super::board::Board;
 use super::dir::VmDir;
 use super::tsc;
 use crate::addresses::{mac_of, private_mac, private_tap, tap_of};
 use crate::hardware;
 use crate::libvirt::METADATA_NAMESPACE;
+use crate::topology::HUGE_PAGE_MIB;
 
 /// x86-64-v2, which EL9 needs. The Intel models of that level would make guests isolate page
 /// tables against Meltdown, and emulated AVX is slower than going without.
-const EMULATED_CPU: &str = "<cpu mode='custom' match='exact' check='none'>
-    <model fallback='forbid'>qemu64</model>
-    <feature policy='require' name='ssse3'/>
-    <feature policy='require' name='sse4.1'/>
-    <feature policy='require' name='sse4.2'/>
-    <feature policy='require' name='popcnt'/>
-    <feature policy='require' name='lahf_lm'/>
-  </cpu>";
+const EMULATED_FEATURES: [&str; 5] = ["ssse3", "sse4.1", "sse4.2", "popcnt", "lahf_lm"];
+
+/// A guest boots with one vCPU and little memory, so the tables that Linux would size by that are
+/// given. No device needs bounce buffers.
+const GROWING: &str = "maxcpus=1 swiotlb=noforce dhash_entries=524288 ihash_entries=262144 \
+    thash_entries=32768";
+
+/// Interrupts reach vCPUs beyond the first 255 only through an IOMMU.
+const WIDE_FEATURE: &str = "<ioapic driver='qemu'/>";
+const WIDE_DEVICE: &str = "<iommu model='intel'><driver intremap='on' eim='on'/></iommu>";
 
 /// By default the cache grows to 1 GiB, far beyond the memory that is reserved for QEMU.
 const TRANSLATION_CACHE: &str = "<tcg><tb-cache unit='MiB'>64</tb-cache></tcg>";
@@ -35,8 +39,10 @@ pub(super) struct DomainSpec<'a> {
     pub(super) uuid: &'a str,
     /// Tells this agent's domains from all others.
     pub(super) mark: &'a str,
-    pub(super) cores: u32,
-    pub(super) memory_mib: u64,
+    pub(super) board: &'a Board,
+    /// What each cell starts with beyond its base.
+    pub(super) added_mib: &'a [u64],
+    pub(super) has_topoext: bool,
     pub(super) accelerator: Accelerator,
     pub(super) image: &'a ImageManifest,
     pub(super) dir: &'a VmDir,
@@ -55,12 +61,16 @@ pub(super) enum Interface<'a> {
 
 impl DomainSpec<'_> {
     pub(super) fn xml(&self) -> String {
-        let Self { cores, memory_mib, image, dir, .. } = self;
-        let (kind, features, cpu) = match (self.accelerator, self.hardware) {
-            (Accelerator::Kvm, None) => ("kvm", "", "<cpu mode='host-passthrough'/>".into()),
-            (Accelerator::Kvm, Some(named)) => ("kvm", "", named_cpu(hardware::model(named))),
-            (Accelerator::Tcg, _) => ("qemu", TRANSLATION_CACHE, EMULATED_CPU.into()),
+        let Self { board, image, dir, .. } = self;
+        let (kind, features) = match self.accelerator {
+            Accelerator::Kvm => ("kvm", ""),
+            Accelerator::Tcg => ("qemu", TRANSLATION_CACHE),
         };
+        let (ioapic, iommu) = if board.is_wide() { (WIDE_FEATURE, WIDE_DEVICE) } else { ("", "") };
+        let cells = self.added_mib.iter().enumerate().filter(|_| board.room_mib > 0);
+        let added = String::from_iter(cells.map(|(cell, mib)| added_memory(board, cell, *mib)));
+        // Another VM could take a huge page that was given back, and this one would then crash.
+        let reporting = if board.has_huge_pages { "off" } else { "on" };
         let (os, video) = boot_elements(self);
         let own_image =
             self.has_own_image.then(|| read_only_disk(&dir.own_image(), "vdd", OWN_IMAGE_SERIAL));
@@ -75,10 +85,10 @@ impl DomainSpec<'_> {
   <metadata>
     <topcluster:agent xmlns:topcluster='{METADATA_NAMESPACE}'>{mark}</topcluster:agent>
   </metadata>
-  <memory unit='MiB'>{memory_mib}</memory>
-  <vcpu>{cores}</vcpu>
+  {memory}
+  <vcpu>{vcpus}</vcpu>
   {os}
-  <features><acpi/><apic/>{features}</features>
+  <features><acpi/><apic/>{ioapic}{features}</features>
   {cpu}
   <clock offset='utc'/>
   <on_poweroff>destroy</on_poweroff>
@@ -86,7 +96,7 @@ impl DomainSpec<'_> {
   <on_crash>destroy</on_crash>
   <devices>
     <disk type='file' device='disk'>
-      <driver name='qemu' type='qcow2' cache='unsafe' discard='unmap'/>
+      <driver name='qemu' type='qcow2' cache='unsafe' discard='unmap' queues='{queues}'/>
       <source file='{disk}'/>
       <backingStore type='file'>
         <format type='qcow2'/>
@@ -107,12 +117,18 @@ impl DomainSpec<'_> {
     {interface}
     {video}
     <controller type='usb' model='none'/>
-    <memballoon model='none'/>
+    <memballoon model='virtio' freePageReporting='{reporting}'/>
+    {added}
+    {iommu}
   </devices>
 </domain>",
             name = escape(self.name),
             uuid = escape(self.uuid),
             mark = escape(self.mark),
+            memory = memory(board),
+            vcpus = board.vcpus(),
+            cpu = cpu(self),
+            queues = board.queues(),
             disk = quoted(&dir.disk()),
             base = quoted(&image.disk),
             agent_disk = read_only_disk(&dir.agent_disk(), "vdb", AGENT_DISK_SERIAL),
@@ -120,24 +136,87 @@ impl DomainSpec<'_> {
             own_image = own_image.unwrap_or_default(),
             port = quoted(&dir.port()),
             console = quoted(&dir.console()),
-            interface = self.interface.map(interface).unwrap_or_default(),
+            interface = self.interface.map(|it| interface(it, board.queues())).unwrap_or_default(),
         )
     }
 }
 
-/// libvirt's own check refuses models that QEMU has reported as usable.
-fn named_cpu(model: &str) -> String {
-    let model = format!("<model fallback='forbid'>{}</model>", escape(model));
-    format!("<cpu mode='custom' match='exact' check='none'>{model}</cpu>")
+fn memory(board: &Board) -> String {
+    let (most, cells) = (board.most_mib(), board.cells().len());
+    let mut elements = format!("<memory unit='MiB'>{most}</memory>");
+    if board.room_mib > 0 {
+        elements += &format!("<maxMemory slots='{cells}' unit='MiB'>{most}</maxMemory>");
+    }
+    // Otherwise QEMU asks for transparent huge pages.
+    if board.has_huge_pages {
+        let page = format!("<page size='{HUGE_PAGE_MIB}' unit='MiB'/>");
+        elements += &format!("<memoryBacking><hugepages>{page}</hugepages></memoryBacking>");
+    }
+    elements
+}
+
+/// The device from which a cell gets memory beyond its base.
+pub(super) fn added_memory(board: &Board, cell: usize, mib: u64) -> String {
+    // libvirt finds the device by its alias and address. These slots are free on both types of machine.
+    let (slot, function) = (0x12 + cell / 8, cell % 8);
+    let shares = if function == 0 { "on" } else { "off" };
+    format!(
+        "<memory model='virtio-mem'>
+      <target>
+        <size unit='MiB'>{}</size>
+        <node>{cell}</node>
+        <block unit='MiB'>{HUGE_PAGE_MIB}</block>
+        <requested unit='MiB'>{mib}</requested>
+      </target>
+      <alias name='ua-memory{cell}'/>
+      <address type='pci' bus='0' slot='{slot}' function='{function}' multifunction='{shares}'/>
+    </memory>",
+        board.room_mib
+    )
+}
+
+fn cpu(spec: &DomainSpec) -> String {
+    // libvirt's own check refuses models that QEMU has reported as usable.
+    let named = |model| {
+        let model = format!("<model fallback='forbid'>{}</model>", escape(model));
+        ("mode='custom' match='exact' check='none'", model)
+    };
+    let Board { sockets, threads, base_mib, .. } = spec.board;
+    let ((mode, model), features) = match (spec.accelerator, spec.hardware) {
+        (Accelerator::Kvm, None) => {
+            let features: &[_] = if spec.has_topoext && *threads > 1 { &["topoext"] } else { &[] };
+            (("mode='host-passthrough'", String::new()), features)
+        }
+        (Accelerator::Kvm, Some(it)) => (named(hardware::model(it)), &[][..]),
+        (Accelerator::Tcg, _) => (named("qemu64"), &EMULATED_FEATURES[..]),
+    };
+    let features = features.iter().map(|it| format!("<feature policy='require' name='{it}'/>"));
+    let cells = spec.board.cells().into_iter().enumerate().map(|(id, vcpus)| {
+        let (first, last) = (vcpus.start, vcpus.end - 1);
+        format!("<cell id='{id}' cpus='{first}-{last}' memory='{base_mib}' unit='MiB'/>")
+    });
+    format!(
+        "<cpu {mode}>
+    {model}
+    <topology sockets='{}' cores='{}' threads='{threads}'/>
+    {}
+    <numa>{}</numa>
+  </cpu>",
+        sockets.len(),
+        spec.board.cores_per_socket(),
+        String::from_iter(features),
+        String::from_iter(cells),
+    )
 }
 
 /// Some images' GRUB does not start without a screen.
 const VIDEO: &str = "<video><model type='vga'/></video>";
 
 fn boot_elements(spec: &DomainSpec) -> (String, &'static str) {
-    let &DomainSpec { image: ImageManifest { boot, .. }, accelerator, dir, .. } = spec;
+    let &DomainSpec { image: ImageManifest { boot, shared, .. }, accelerator, dir, .. } = spec;
     let machine = |name: &str| format!("<type arch='x86_64' machine='{}'>hvm</type>", escape(name));
     let (pc, q35) = spec.hardware.map_or(("pc", "q35"), |it| (&it.pc, &it.q35));
+    let pc = if spec.board.is_wide() { q35 } else { pc };
     match boot {
         Boot::Kernel { kernel, initrd, command_line } => {
             let (pc, kernel, initrd) = (machine(pc), quoted(kernel), quoted(initrd));
@@ -149,8 +228,11 @@ fn boot_elements(spec: &DomainSpec) -> (String, &'static str) {
             };
             // Programs with glibc 2.13 or older, as in CentOS 6, crash without this.
             let old_calls = if spec.has_own_image { "vsyscall=emulate " } else { "" };
+            // Clearing freed memory makes Linux touch all that it is given, so that is done only
+            // where another owner may follow. Elsewhere, memory is cleared as it is handed out.
+            let clearing = format!("init_on_alloc=1 init_on_free={}", u8::from(*shared));
             let os = format!(
-                "<os>{pc}<kernel>{kernel}</kernel><initrd>{initrd}</initrd><cmdline>{rate}{old_calls}{}</cmdline></os>",
+                "<os>{pc}<kernel>{kernel}</kernel><initrd>{initrd}</initrd><cmdline>{rate}{old_calls}{} {GROWING} {clearing}</cmdline></os>",
                 escape(command_line)
             );
             (os, "")
@@ -168,7 +250,7 @@ fn boot_elements(spec: &DomainSpec) -> (String, &'static str) {
 fn read_only_disk(path: &Path, device: &str, serial: &str) -> String {
     format!(
         "<disk type='file' device='disk'>
-      <driver name='qemu' type='raw'/>
+      <driver name='qemu' type='raw' queues='1'/>
       <source file='{}'/>
       <target dev='{device}' bus='virtio'/>
       <serial>{serial}</serial>
@@ -178,7 +260,7 @@ fn read_only_disk(path: &Path, device: &str, serial: &str) -> String {
     )
 }
 
-fn interface(interface: Interface) -> String {
+fn interface(interface: Interface, queues: u32) -> String {
     let (kind, source, mac, tap) = match interface {
         Interface::Bridged(bridge, address) => {
             let source = format!("<source bridge='{}'/>", escape(bridge));
@@ -194,6 +276,7 @@ fn interface(interface: Interface) -> String {
       <mac address='{}'/>
       <target dev='{tap}'/>
       <model type='virtio'/>
+      <driver queues='{queues}'/>
       <rom enabled='no'/>
     </interface>",
         mac.map(|byte| format!("{byte:02x}")).join(":")
@@ -209,9 +292,13 @@ mod tests {
     use quick_xml::Reader;
     use quick_xml::events::Event;
 
+    use super::super::layout::Layout;
+    use super::super::layout::tests::on;
+    use super::super::pinning::Pinning;
     use super::*;
+    use crate::topology::tests::host;
 
-    fn elements_with(text: &str) -> Vec<Vec<u8>> {
+    fn describe(text: &str, layout: &Layout, accelerator: Accelerator) -> String {
         let image = ImageManifest {
             format: 1,
             os: text.into(),
@@ -219,6 +306,7 @@ mod tests {
             mode: RunMode::Registered,
             slurmd: None,
             shared: false,
+            resizable: false,
             disk: text.into(),
             groups: Vec::new(),
             boot: Boot::Kernel {
@@ -228,19 +316,44 @@ mod tests {
             },
         };
         let domain = DomainSpec {
-            name: text,
-            uuid: text,
+            name: text.trim_start_matches('/'),
+            uuid: "6f1c2a0e-3b57-4d0a-9c41-8e5d7b2f9a10",
             mark: text,
-            cores: 1,
-            memory_mib: 256,
-            accelerator: Accelerator::Tcg,
+            board: &layout.board,
+            added_mib: &layout.added_mib(),
+            has_topoext: true,
+            accelerator,
             image: &image,
             dir: &VmDir::at(text.into()),
             interface: Some(Interface::Bridged(text, Ipv4Addr::new(10, 77, 1, 10))),
             has_own_image: true,
             hardware: None,
         };
-        let xml = domain.xml();
+        domain.xml()
+    }
+
+    #[test]
+    fn small_and_very_large_domains_meet_libvirts_schema() {
+        let (topology, all) = (host(2, 2, 48, 2), Vec::from_iter(0..384));
+        let mut large = on(&topology, &all, 700_000);
+        large.board.has_huge_pages = true;
+        let small = on(&topology, &[7], 384);
+        for (layout, accelerator) in [(&small, Accelerator::Tcg), (&large, Accelerator::Kvm)] {
+            let xml =
+                Pinning::new(layout, all.clone()).apply(&describe("/vm", layout, accelerator));
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, &xml).unwrap();
+            let mut validate = std::process::Command::new("virt-xml-validate");
+            let verdict = validate.arg(file.path()).arg("domain").output().unwrap();
+            assert!(verdict.status.success(), "{}{xml}", String::from_utf8_lossy(&verdict.stderr));
+            let wide =
+                ["<vcpu>384<", "machine='q35'", "eim='on'", "<ioapic", "cellid='3'", "topoext"];
+            assert_eq!(wide.map(|it| xml.contains(it)), [*layout == large; 6]);
+        }
+    }
+
+    fn elements_with(text: &str) -> Vec<Vec<u8>> {
+        let xml = describe(text, &on(&host(1, 1, 1, 1), &[0], 384), Accelerator::Tcg);
         assert!(xml.contains("52:54:0a:4d:01:0a"));
         assert!(xml.contains(&format!("<cmdline>tsc_early_khz={} ", *tsc::KHZ)));
         let (mut reader, mut names) = (Reader::from_str(&xml), Vec::new());

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 use topcluster_model::{SaveId, VmUsage};
-use topcluster_protocol::guest::{Binding, GuestToHost, HostToGuest, Network, Tenant};
+use topcluster_protocol::guest::{Binding, GuestSize, GuestToHost, HostToGuest, Network, Tenant};
 use topcluster_protocol::{Link, from_a_job, serial_link};
 
 use super::console;
@@ -22,7 +22,7 @@ pub(super) struct Guest {
     incoming: SplitStream<Link<UnixStream, GuestToHost, HostToGuest>>,
     /// Written by a task of its own, so that a guest that does not read is still heard.
     pub(super) outgoing: mpsc::Sender<HostToGuest>,
-    /// What the guest reports of memory and disk running out since the last binding.
+    /// What the guest reports of memory and disk running out since it was last bound to a job.
     pub(super) shortages: VmUsage,
     _writer: JoinSet<()>,
 }
@@ -48,7 +48,6 @@ impl Guest {
             }
             Some(Ok(message)) => {
                 match message {
-                    GuestToHost::Bound { .. } => self.shortages = VmUsage::default(),
                     GuestToHost::OomKills(count) => self.shortages.oom_kills = count,
                     GuestToHost::DiskFilled => self.shortages.disk_filled = true,
                     _ => {}
@@ -69,10 +68,15 @@ impl Guest {
         &mut self,
         hostname: &str,
         network: Option<Network>,
+        size: Option<GuestSize>,
         tenant: Option<Tenant>,
     ) -> Result<(), VmError> {
         let (nonce, seed, now) = (u64::from_ne_bytes(random()?), random()?, SystemTime::now());
-        let binding = Binding { nonce, hostname: hostname.into(), now, seed, network, tenant };
+        if tenant.is_some() {
+            self.shortages = VmUsage::default();
+        }
+        let binding =
+            Binding { nonce, hostname: hostname.into(), now, seed, network, size, tenant };
         loop {
             let fresh = Binding { now: SystemTime::now(), ..binding.clone() };
             self.send(HostToGuest::Bind(Box::new(fresh))).await?;
@@ -83,6 +87,26 @@ impl Guest {
                     GuestToHost::Booted => break,
                     _ => {}
                 }
+            }
+        }
+    }
+
+    /// The guest's agent starts again, inside the image.
+    pub(super) async fn enter_own_image(&mut self) -> Result<(), VmError> {
+        loop {
+            self.send(HostToGuest::EnterOwnImage).await?;
+            if let Ok(booted) = timeout(REPEAT_BIND, self.booted()).await {
+                return booted;
+            }
+        }
+    }
+
+    /// Gives how much of each cell's added memory the guest cannot do without.
+    pub(super) async fn release(&mut self) -> Result<Vec<u64>, VmError> {
+        self.send(HostToGuest::Release).await?;
+        loop {
+            if let GuestToHost::Released { kept_mib } = self.next().await? {
+                return Ok(kept_mib);
             }
         }
     }
@@ -150,7 +174,7 @@ mod tests {
             agent.send(GuestToHost::Bound { nonce: binding.nonce }).await.unwrap();
             agent.send(GuestToHost::Heartbeat).await.unwrap();
         };
-        tokio::join!(guest.bind("vm", None, None), answer).0.unwrap();
+        tokio::join!(guest.bind("vm", None, None, None), answer).0.unwrap();
         assert_eq!(guest.next().await.unwrap(), GuestToHost::Heartbeat);
     }
 

@@ -10,6 +10,7 @@ use topcluster_model::VmUsage;
 use topcluster_protocol::guest::{Boot, ImageManifest};
 use topcluster_protocol::host::Accelerator;
 
+use super::board::Board;
 use super::console;
 use super::dir::VmDir;
 use super::domain_xml::DomainSpec;
@@ -86,8 +87,9 @@ pub(crate) async fn probe(
         name: &format!("topcluster-probe-{uuid}"),
         uuid: &uuid,
         mark: &host.mark,
-        cores: 1,
-        memory_mib,
+        board: &Board::plain(memory_mib),
+        added_mib: &[],
+        has_topoext: false,
         accelerator,
         image,
         dir: &dir,
@@ -105,7 +107,7 @@ pub(crate) async fn probe(
         let guest = instance.guest().await?;
         let answers = async {
             guest.booted().await?;
-            guest.bind("probe", None, None).await
+            guest.bind("probe", None, None, None).await
         };
         timeout(Duration::from_secs(seconds), answers).await.map_err(|_| VmError::BootTimedOut)?
     }

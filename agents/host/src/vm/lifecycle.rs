@@ -1,7 +1,7 @@
 //! One VM's life, driven by one task.
 //!
 //! ```text
-//!        Obtain: boot, bind         Shelve: wipe, pause          Shelve: save
+//!        Obtain: clone, bind        Shelve: wipe, pause          Shelve: save
 //! (new) --------------------> Bound --------------------> Paused -------------> Saved
 //!                               ^                           |                     |
 //!                               +--- Obtain: resume, bind --+------- restore -----+
@@ -15,21 +15,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc::Receiver;
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
-use topcluster_machine::{FileError, OnFile};
-use topcluster_model::{NodeId, Tier, VmId, VmLoss};
+use topcluster_model::{VmId, VmLoss};
 use topcluster_protocol::allocation::Signalling;
-use topcluster_protocol::guest::{GuestToHost, HostToGuest, Tenant};
-use topcluster_protocol::host::VmOrder;
+use topcluster_protocol::guest::{GuestToHost, HostToGuest};
 use topcluster_protocol::node::NodeOrder;
-use topcluster_protocol::{router, ticks};
+use topcluster_protocol::ticks;
 use topcluster_relay::{VmCommand, VmEvent, VmEvents, VmPort};
 
 use super::confinement::CHECK_INTERVAL;
 use super::dir::VmDir;
 use super::error::VmError;
-use super::record::{Confinement, Phase, Stage, Tenancy};
+use super::pool::next;
+use super::record::{Phase, Stage, Tenancy};
 use super::state::Vm;
 use super::{console, failed, key_disk, known_hosts};
 use crate::checkpoints::CheckpointError;
@@ -37,7 +35,6 @@ use crate::hypervisor::Hypervisor;
 
 const FAILED_CONSOLES_KEPT: usize = 100;
 const USAGE_INTERVAL: Duration = Duration::from_secs(30);
-const WIPE_TIME: Duration = Duration::from_secs(60);
 
 pub(crate) async fn drive(host: Arc<Hypervisor>, id: VmId, mut vm: Option<Vm>, port: VmPort) {
     let VmPort { mut commands, destroy, events } = port;
@@ -88,7 +85,7 @@ async fn run(
         Some(survivor) => survivor.take_over(events).await.and(Ok(survivor))?,
         None => loop {
             if let VmCommand::Obtain { order, keeper } = next(commands).await {
-                let tenancy = look_up_owner(*order).await?;
+                let tenancy = Tenancy::of(*order).await?;
                 break Vm::create(host, id, slot, tenancy, keeper, events).await?;
             }
         },
@@ -107,14 +104,6 @@ async fn run(
     }
 }
 
-/// Waits for ever once the channel closes, since `VmPort::destroy` then ends the task.
-async fn next(commands: &mut Receiver<VmCommand>) -> VmCommand {
-    match commands.recv().await {
-        Some(command) => command,
-        None => std::future::pending().await,
-    }
-}
-
 async fn first_or_next(
     first: &mut Option<NodeOrder>,
     commands: &mut Receiver<VmCommand>,
@@ -123,12 +112,6 @@ async fn first_or_next(
         Some(order) => VmCommand::Order(order),
         None => next(commands).await,
     }
-}
-
-async fn look_up_owner(order: VmOrder) -> Result<Tenancy, VmError> {
-    let name = order.owner.clone();
-    let owner = spawn_blocking(move || topcluster_machine::unprivileged_account(&name)).await??;
-    Ok(Tenancy { order, owner })
 }
 
 impl Vm {
@@ -152,35 +135,6 @@ impl Vm {
         }
         events.send(VmEvent::Relinked).await;
         Ok(())
-    }
-
-    pub(super) async fn bring_up(
-        &mut self,
-        Tenancy { order, owner }: &Tenancy,
-        events: &VmEvents,
-        start: impl AsyncFnOnce(&mut Self) -> Result<(), VmError>,
-    ) -> Result<(), VmError> {
-        let (began, node) = (Instant::now(), order.node);
-        let network = self.network(node.rank);
-        let bind = async {
-            start(self).await?;
-            let tenant =
-                Tenant { node, owner: owner.clone(), shares: self.shares(), root: order.root };
-            self.instance.guest().await?.bind(&order.name, network, Some(tenant)).await
-        };
-        timeout(order.boot_timeout, bind).await.map_err(|_| VmError::BootTimedOut)??;
-        events.send(self.readiness(node)).await;
-        tracing::info!("{} serves {node} after {:.3?}", order.name, began.elapsed());
-        Ok(())
-    }
-
-    pub(super) fn readiness(&self, node: NodeId) -> VmEvent {
-        let address = self.record.address.unwrap_or(router::address_of(node.rank));
-        VmEvent::Ready {
-            node,
-            address,
-            router: self.record.confinement.router.map(|it| it.ports.peers),
-        }
     }
 
     async fn serve(
@@ -244,79 +198,7 @@ impl Vm {
                 }
             }
         };
-        key_disk::blank(&self.instance.dir.key_disk())?;
-        let guest = self.instance.guest().await?;
-        timeout(WIPE_TIME, guest.wipe()).await.map_err(|_| VmError::WipeTimedOut(WIPE_TIME))??;
-        self.instance.domain.pause().await?;
-        // The VM's next job may belong to another user.
-        let _ = std::fs::remove_file(self.instance.dir.console_log());
-        self.report_usage(events);
-        self.end_tenancy()?;
-        self.enter(Phase::Paused)?;
-        self.shelve(tier, Some(node), events).await
-    }
-
-    async fn wait_in_pool(
-        &mut self,
-        commands: &mut Receiver<VmCommand>,
-        events: &VmEvents,
-    ) -> Result<(), VmError> {
-        let is_saved = self.record.phase == Phase::Saved;
-        let command = tokio::select! {
-            command = next(commands) => command,
-            heard = async { self.instance.guest().await?.next().await }, if !is_saved => {
-                return heard.map(drop);
-            }
-        };
-        match command {
-            VmCommand::Order(_) | VmCommand::Plan(_) => {}
-            VmCommand::Shelve(tier) => self.shelve(tier, None, events).await?,
-            VmCommand::Obtain { order, keeper } => {
-                let tenancy = look_up_owner(*order).await?;
-                self.begin_tenancy(&tenancy, keeper).await?;
-                // This comes first, so that the next agent never restores memory older than the
-                // disk.
-                self.enter(Phase::Bound(Box::new(tenancy.clone())))?;
-                self.bring_up(&tenancy, events, async |vm| vm.wake(&tenancy, is_saved).await)
-                    .await?;
-                if is_saved {
-                    let memory = self.instance.dir.memory();
-                    tokio::fs::remove_file(&memory).await.on("remove", &memory)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn wake(&mut self, tenancy: &Tenancy, is_saved: bool) -> Result<(), VmError> {
-        if is_saved {
-            self.restore_confined().await?;
-        }
-        self.run_confined(tenancy).await
-    }
-
-    /// Moves a pooled VM to `tier`, and reports that. A saved VM stays saved.
-    async fn shelve(
-        &mut self,
-        tier: Tier,
-        last_node: Option<NodeId>,
-        events: &VmEvents,
-    ) -> Result<(), VmError> {
-        if tier == Tier::Saved && self.record.phase == Phase::Paused {
-            self.instance.domain.save(self.instance.dir.memory()).await?;
-            self.instance.disconnect().await;
-            self.record.confinement = Confinement::default();
-            self.enter(Phase::Saved)?;
-        }
-        let tier = if self.record.phase == Phase::Saved { Tier::Saved } else { Tier::Paused };
-        let disk_mib = self.instance.dir.disk_mib();
-        events.send(VmEvent::Shelved { last_node, tier, disk_mib }).await;
-        Ok(())
-    }
-
-    fn enter(&mut self, phase: Phase) -> Result<(), FileError> {
-        self.record.phase = phase;
-        self.instance.dir.store(&self.record)
+        self.enter_pool(tier, node, events).await
     }
 
     async fn remove(mut self, has_failed: bool, events: &VmEvents) -> String {

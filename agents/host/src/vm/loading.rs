@@ -1,6 +1,7 @@
 //! A new VM from a checkpoint. Its domain is this host's own description of the master's order, so
 //! the checkpoint has no say in its devices, paths or privileges.
 
+use std::io;
 use std::time::Duration;
 
 use nix::unistd::Pid;
@@ -35,7 +36,7 @@ impl Vm {
         // The file server has the job's locks now, so the next agent must be able to end it.
         self.enter_stage(Stage::Loading)?;
 
-        let xml = self.pinning()(xml);
+        let xml = self.pinning().apply(xml);
         let mut loaded = Box::pin(self.instance.domain.load(pipe.path.clone()));
         let fed = self.feed(&mut pipe, &xml, &mut transfer);
         // A damaged file makes QEMU fail too, and is the better explanation.
@@ -66,6 +67,21 @@ impl Vm {
         Ok(())
     }
 
+    /// Gives libvirt the description, and the pipe to the QEMU that it starts.
+    pub(super) async fn await_reader(&self, pipe: &mut Pipe, xml: &str) -> io::Result<Pid> {
+        pipe.describe(xml)?;
+        loop {
+            if let Some(qemu) = self.qemu().ok().flatten().and_then(Process::pid) {
+                pipe.hand_over();
+                return Ok(qemu);
+            }
+            if pipe.was_closed() {
+                pipe.describe(xml)?;
+            }
+            sleep(START_INTERVAL).await;
+        }
+    }
+
     /// Gives libvirt the description, and then QEMU the memory.
     async fn feed(
         &self,
@@ -73,17 +89,7 @@ impl Vm {
         xml: &str,
         transfer: &mut Transfer,
     ) -> Result<(), CheckpointError> {
-        pipe.describe(xml)?;
-        let qemu = loop {
-            if let Some(qemu) = self.qemu().ok().flatten().and_then(Process::pid) {
-                break qemu;
-            }
-            if pipe.was_closed() {
-                pipe.describe(xml)?;
-            }
-            sleep(START_INTERVAL).await;
-        };
-        pipe.hand_over();
+        let qemu = self.await_reader(pipe, xml).await?;
         transfer.go_on().await?;
         while transfer.next().await? == Progress::Flowing {
             // Memory is charged where it is first touched. If this fails, so does `confine`.

@@ -1,5 +1,8 @@
 //! One VM: its domain, its files and the link to its guest.
 
+mod binding;
+mod board;
+mod cloning;
 mod confinement;
 mod console;
 mod creation;
@@ -11,10 +14,14 @@ mod guest;
 mod instance;
 mod key_disk;
 mod known_hosts;
+mod layout;
 mod lifecycle;
 mod loading;
 mod network;
+mod pinning;
+mod pool;
 mod record;
+mod resizing;
 mod saving;
 mod state;
 mod tsc;

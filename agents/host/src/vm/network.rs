@@ -11,7 +11,7 @@ use topcluster_protocol::router::{self, RouterSettings};
 use super::error::VmError;
 use super::record::{Confinement, Tenancy};
 use super::state::Vm;
-use crate::addresses::{private_mac, private_tap};
+use crate::addresses::{mac_of, private_mac, private_tap};
 use crate::name_service;
 use crate::packet_filter::{PacketFilter, Reach};
 use crate::router::{Router, RouterError, write_settings};
@@ -22,10 +22,14 @@ impl Vm {
     /// Absent if the VM is on a bridge that the configuration no longer names.
     pub(super) fn network(&self, rank: u32) -> Option<Network> {
         let (config, servers) = (&self.host.config, self.host.config.name_servers());
-        match self.record.address {
-            Some(address) => Some(config.bridge.as_ref()?.network(address, servers)),
-            None => Some(router::network(rank, servers.len(), name_service::search_domains())),
-        }
+        let (network, mac) = match self.record.address {
+            Some(address) => (config.bridge.as_ref()?.network(address, servers), mac_of(address)),
+            None => (
+                router::network(rank, servers.len(), name_service::search_domains()),
+                private_mac(self.record.booted_as()),
+            ),
+        };
+        Some(Network { mac: Some(mac), ..network })
     }
 
     /// Call this while the guest is paused.

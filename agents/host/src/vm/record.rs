@@ -11,6 +11,7 @@ use topcluster_protocol::guest::Account;
 use topcluster_protocol::host::VmOrder;
 use topcluster_relay::JobCgroups;
 
+use super::layout::Layout;
 use crate::file_server::FileServer;
 use crate::process::Process;
 use crate::router::Router;
@@ -18,12 +19,23 @@ use crate::router::Router;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Record {
     pub(super) format: u32,
-    /// Neither the record nor the disk is synced, so both are valid only until the host reboots.
+    /// Only a saved VM's files are synced, so any other is valid only until the host reboots.
     pub(super) boot_id: String,
     pub(super) id: VmId,
     pub(super) name: String,
     pub(super) uuid: String,
-    pub(super) cores: u32,
+    /// Of its latest job. Absent in a VM that serves a job from before an upgrade.
+    #[serde(default)]
+    pub(super) layout: Option<Layout>,
+    /// The least that its image boots with, if memory can be added to it.
+    #[serde(default)]
+    pub(super) least_mib: Option<u64>,
+    /// What each cell may have now, beyond its base.
+    #[serde(default)]
+    pub(super) added_mib: Vec<u64>,
+    /// Whether it was cloned for its present job.
+    #[serde(default)]
+    pub(super) is_clone: bool,
     /// On the bridge. A VM that has none gets a router for each job.
     pub(super) address: Option<Ipv4Addr>,
     pub(super) phase: Phase,

@@ -25,18 +25,19 @@ use super::host::Host;
 use super::machine::{self, Machine};
 use super::port::Port;
 use super::tenancy::Tenancy;
-use super::{network, overlay};
+use super::{overlay, size};
 use crate::error::Doing;
 use crate::own_command::OwnCommand;
+use crate::own_image;
 use crate::processes::oom_kills;
 
 const OOM_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) async fn serve(agent: OwnCommand) -> Result<u8, GuestError> {
+    size::load_drivers();
     let unusable = overlay::enter().err().map(|error| error.to_string());
     let port = Port::open().await?;
     let machine = Machine::prepare()?;
-    network::connect_once()?;
     let _ = fs::remove_file(RUNNER_SOCKET);
     let runners = UnixListener::bind(RUNNER_SOCKET)
         .and_then(|socket| {
@@ -57,7 +58,8 @@ pub(crate) async fn serve(agent: OwnCommand) -> Result<u8, GuestError> {
             sink.send(message).await?;
         }
     };
-    let mut guest = Guest { agent, host, machine, earlier_oom_kills: 0, tenancy: None };
+    let mut guest =
+        Guest { agent, host, machine, earlier_oom_kills: 0, nonce: None, tenancy: None };
     let obey = async {
         let mut oom_checks = ticks(OOM_CHECK_INTERVAL);
         loop {
@@ -84,6 +86,8 @@ struct Guest {
     host: Host,
     machine: Machine,
     earlier_oom_kills: u64,
+    /// Of the latest `Bind`, which the host repeats while it waits.
+    nonce: Option<u64>,
     tenancy: Option<Tenancy>,
 }
 
@@ -97,8 +101,11 @@ impl Guest {
                 return;
             }
             HostToGuest::SetClock(now) => machine::set_clock(now).map(|()| GuestToHost::Heartbeat),
+            HostToGuest::Bind(binding) if self.nonce == Some(binding.nonce) => {
+                Ok(GuestToHost::Bound { nonce: binding.nonce })
+            }
             HostToGuest::Bind(binding) => {
-                let nonce = binding.nonce;
+                let nonce = *self.nonce.insert(binding.nonce);
                 self.bind(*binding).await.map(|()| GuestToHost::Bound { nonce })
             }
             HostToGuest::Freeze(save) => Ok(GuestToHost::Frozen(match &mut self.tenancy {
@@ -106,6 +113,11 @@ impl Guest {
                 None => Err(GuestError::JobEnding.to_string()),
             })),
             HostToGuest::Wipe => self.wipe().await.map(|()| GuestToHost::Wiped),
+            HostToGuest::Release => {
+                Ok(GuestToHost::Released { kept_mib: self.machine.size.release() })
+            }
+            HostToGuest::EnterOwnImage if own_image::is_in_use() => return,
+            HostToGuest::EnterOwnImage => Err(overlay::restart_inside(&self.agent).into()),
         };
         self.host
             .send(answer.unwrap_or_else(|error| GuestToHost::Failed { reason: error.to_string() }));

@@ -18,6 +18,8 @@ pub(crate) enum GuestError {
     Unkillable(nix::unistd::Pid),
     #[error("an installation was cut short, and may have left the system half changed")]
     InstallCutShort,
+    #[error("its kernel has {has} MiB of added memory, and does not get to {wanted}")]
+    NotResized { has: u64, wanted: u64 },
     #[error("its job is ending")]
     JobEnding,
     #[error("an admin had a shell in it, and may have changed it")]

@@ -1,4 +1,4 @@
-//! Sets the VM's clock, randomness, name and network at each `Bind`.
+//! Sets the VM's clock, randomness, name, network and size at each `Bind`.
 
 use std::fs::{self, File};
 use std::io;
@@ -13,17 +13,20 @@ use nix::time::{ClockId, clock_settime};
 use topcluster_protocol::guest::{Binding, Network, RUNNER_SOCKET};
 
 use super::error::GuestError;
+use super::size::Size;
 use super::{etc, network};
-use crate::error::{Cannot, Doing, warn};
+use crate::error::{Doing, warn};
 
-#[derive(Default)]
+const RANDOM_UUID: &str = "/proc/sys/kernel/random/uuid";
+
 pub(super) struct Machine {
     /// The name and network in force. A job cannot change them, so a resume need not set them.
     identity: Option<(String, Option<Network>)>,
+    pub(super) size: Size,
 }
 
 impl Machine {
-    pub(super) fn prepare() -> Result<Self, Cannot> {
+    pub(super) fn prepare() -> Result<Self, GuestError> {
         umask(Mode::from_bits_truncate(0o022));
         fs::write("/proc/self/oom_score_adj", "-1000")
             .doing("shield the agent from the OOM killer")?;
@@ -36,13 +39,8 @@ impl Machine {
         {
             warn(format_args!("cannot mount {path}: {error}"));
         }
-        // A job may keep all of its memory in /dev/shm, as it could on a larger host.
-        let flags = MsFlags::MS_REMOUNT | MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
-        if let Err(error) = mount(None::<&str>, "/dev/shm", None::<&str>, flags, Some("size=100%"))
-        {
-            warn(format_args!("cannot enlarge /dev/shm: {error}"));
-        }
-        Ok(Self::default())
+        network::raise_loopback()?;
+        Ok(Self { identity: None, size: Size::least()? })
     }
 
     pub(super) fn adopt(&mut self, binding: &Binding) -> Result<(), GuestError> {
@@ -54,12 +52,15 @@ impl Machine {
             nix::unistd::sethostname(name).doing("set the host name")?;
             etc::write("/etc/hostname", &format!("{name}\n"))?;
             etc::write("/etc/machine-id", &machine_id().doing("choose a machine id")?)?;
-            network::configure(binding.network.as_ref())?;
+            if self.identity.is_none() {
+                renew_boot_id().doing("choose a boot id")?;
+            }
+            binding.network.iter().try_for_each(network::configure)?;
             let address = binding.network.as_ref().map_or(Ipv4Addr::LOCALHOST, |net| net.address);
             etc::name_guest(name, address.into())?;
             self.identity = identity;
         }
-        Ok(())
+        binding.size.iter().try_for_each(|size| self.size.take(size))
     }
 }
 
@@ -96,6 +97,18 @@ fn reseed(seed: [u8; 32]) -> io::Result<()> {
     Ok(())
 }
 
+/// Linux chooses the id when it is first read, which without systemd is after the reseeding. It is
+/// covered only if need be, because that keeps unprivileged containers from mounting `/proc`.
+fn renew_boot_id() -> io::Result<()> {
+    if !Path::new("/run/systemd/system").exists() {
+        return Ok(());
+    }
+    let own = Path::new(RUNNER_SOCKET).with_file_name("boot_id");
+    fs::write(&own, fs::read(RANDOM_UUID)?)?;
+    let (none, boot_id) = (None::<&str>, "/proc/sys/kernel/random/boot_id");
+    Ok(mount(Some(&own), boot_id, none, MsFlags::MS_BIND, none)?)
+}
+
 fn machine_id() -> io::Result<String> {
-    Ok(fs::read_to_string("/proc/sys/kernel/random/uuid")?.replace('-', ""))
+    Ok(fs::read_to_string(RANDOM_UUID)?.replace('-', ""))
 }

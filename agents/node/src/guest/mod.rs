@@ -8,6 +8,7 @@ mod enrolment;
 mod error;
 mod etc;
 mod first_process;
+mod free_pages;
 mod host;
 mod key_disk;
 mod machine;
@@ -15,7 +16,9 @@ mod network;
 mod outside;
 mod overlay;
 mod port;
+mod size;
 mod tenancy;
+mod tuning;
 mod wipe;
 mod worker;
 

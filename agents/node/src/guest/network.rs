@@ -13,23 +13,31 @@ use topcluster_protocol::guest::Network;
 
 use super::error::GuestError;
 use super::etc;
-use crate::error::Doing;
+use crate::error::{Cannot, Doing};
 
 const PATCHING_TIME: Duration = Duration::from_millis(50);
 
-pub(super) fn configure(network: Option<&Network>) -> Result<(), GuestError> {
-    let control = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
-        .doing("open a socket")?;
-    Interface { control: &control, name: "lo" }.raise().doing("bring up lo")?;
-    let Some(Network { address, prefix_length, gateway, name_servers, search, mtu }) = network
-    else {
-        return Ok(());
-    };
+/// From `linux/ethtool.h`.
+const GET_CHANNELS: u32 = 0x3c;
+const SET_CHANNELS: u32 = 0x3d;
+
+fn control_socket() -> Result<OwnedFd, Cannot> {
+    socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
+        .doing("open a socket")
+}
+
+pub(super) fn raise_loopback() -> Result<(), Cannot> {
+    Interface { control: &control_socket()?, name: "lo" }.raise().doing("bring up lo")
+}
+
+pub(super) fn configure(network: &Network) -> Result<(), GuestError> {
+    let Network { address, prefix_length, gateway, name_servers, search, mtu, mac } = network;
+    let control = control_socket()?;
     let name = first_ethernet().ok_or(GuestError::NoInterface)?;
     let ethernet = Interface { control: &control, name: &name };
     let mask = !u32::MAX.checked_shr((*prefix_length).into()).unwrap_or(0);
-    ethernet
-        .set(libc::SIOCSIFADDR, *address)
+    mac.map_or(Ok(()), |mac| ethernet.set_mac(mac))
+        .and_then(|()| ethernet.set(libc::SIOCSIFADDR, *address))
         .and_then(|()| ethernet.set(libc::SIOCSIFNETMASK, mask.into()))
         .and_then(|()| {
             mtu.map_or(Ok(()), |mtu| {
@@ -47,13 +55,27 @@ pub(super) fn configure(network: Option<&Network>) -> Result<(), GuestError> {
 /// Linux patches its own code shortly after its first connection. QEMU before 8.1 can crash an
 /// emulated guest whose other cores run that code meanwhile, so that connection is made alone.
 pub(super) fn connect_once() -> Result<(), GuestError> {
-    if thread::available_parallelism().is_ok_and(|cores| cores.get() > 1) {
-        configure(None)?;
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).doing("listen on lo")?;
-        let _open = listener.local_addr().and_then(TcpStream::connect).doing("connect on lo")?;
-        thread::sleep(PATCHING_TIME);
-    }
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).doing("listen on lo")?;
+    let _open = listener.local_addr().and_then(TcpStream::connect).doing("connect on lo")?;
+    thread::sleep(PATCHING_TIME);
     Ok(())
+}
+
+/// The card's driver began with one queue, for the one processor that was online. It works with
+/// any number, so a failure is passed over.
+pub(super) fn use_queues(cpus: usize) {
+    let (Ok(control), Some(name)) = (control_socket(), first_ethernet()) else { return };
+    let ethtool = |channels: &mut [u32; 9]| {
+        let ifru_data = channels.as_mut_ptr().cast();
+        Interface { control: &control, name: &name }
+            .request(libc::SIOCETHTOOL, RequestValue { ifru_data })
+    };
+    let mut channels = [GET_CHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
+    if ethtool(&mut channels).is_ok() {
+        let [command, _, _, _, most, .., combined] = &mut channels;
+        (*command, *combined) = (SET_CHANNELS, (*most).min(cpus as u32));
+        let _ = ethtool(&mut channels);
+    }
 }
 
 fn first_ethernet() -> Option<String> {
@@ -80,12 +102,19 @@ impl Interface<'_> {
         self.request(request, RequestValue { ifru_addr: socket_address(address) })
     }
 
+    fn set_mac(&self, mac: [u8; 6]) -> nix::Result<()> {
+        let mut sa_data = [0; 14];
+        sa_data[..6].copy_from_slice(&mac.map(|byte| byte as c_char));
+        let ifru_hwaddr = libc::sockaddr { sa_family: libc::ARPHRD_ETHER, sa_data };
+        self.request(libc::SIOCSIFHWADDR, RequestValue { ifru_hwaddr })
+    }
+
     fn request(&self, request: libc::Ioctl, ifr_ifru: RequestValue) -> nix::Result<()> {
         let mut argument = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru };
         for (slot, byte) in argument.ifr_name.iter_mut().zip(self.name.bytes()) {
             *slot = byte as c_char;
         }
-        // SAFETY: each request that is made here reads one `ifreq`.
+        // SAFETY: each request that is made here reads one `ifreq`, and what that points to.
         Errno::result(unsafe { libc::ioctl(self.control.as_raw_fd(), request, &raw mut argument) })
             .map(drop)
     }

@@ -3,9 +3,11 @@
 //! The guest has booted from a site's image, which goes on lending its kernel's modules, `modprobe`
 //! for the kernel's own requests, and its disk for whatever the job writes.
 
+use std::convert::Infallible;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -18,6 +20,7 @@ use topcluster_protocol::guest::{BUSYBOX_PATH, OWN_IMAGE_SERIAL};
 use super::error::GuestError;
 use super::{attached, first_process};
 use crate::error::{Cannot, Doing};
+use crate::own_command::OwnCommand;
 use crate::own_image::keep_config;
 
 /// On the site's disk, and later at `LAYERS_INSIDE`. Only root can enter it.
@@ -30,22 +33,35 @@ const FROM_THE_SITE: [&str; 6] = ["var/tmp", "tmp", "proc", "sys", "dev", "run"]
 const ENGINES: [&str; 3] = ["docker", "containerd", "containers"];
 const NONE: Option<&str> = None;
 
-/// Does nothing in a VM that has no such image. Call it before there is a second thread.
+/// Does nothing in a VM that has no such image, or not yet. Call it before there is a second thread.
 pub(super) fn enter() -> Result<(), Cannot> {
     let Ok(Some(disk)) = attached::disk(OWN_IMAGE_SERIAL) else { return Ok(()) };
+    if attached::is_empty(&disk) {
+        // A clone then has them. If this fails, so does a mount.
+        let _ = Command::new("modprobe").args(["-a", "erofs", "squashfs", "overlay"]).status();
+        return Ok(());
+    }
     let trailer = File::open(&disk).and_then(|mut disk| Trailer::read_from(&mut disk));
     let Trailer { file_system, config } = trailer.doing("read the job's image")?;
     let kind = match file_system {
         FileSystem::Erofs => "erofs",
         FileSystem::Squashfs => "squashfs",
     };
-    // If this fails, so does a mount.
-    let _ = Command::new("modprobe").args(["-a", kind, "overlay", "fuse"]).status();
     unshare(CloneFlags::CLONE_NEWNS).doing("leave the site's mounts")?;
     let root = mount_layers(&disk, kind).doing("mount the job's image")?;
     switch_to(&root).doing("make the job's image the root")?;
     keep_config(&config).doing("note the image's configuration")?;
     first_process::begin().doing("give the job's image its first process")
+}
+
+/// Starts the agent anew, since `enter` needs a process with one thread. Returns only if that fails.
+pub(super) fn restart_inside(agent: &OwnCommand) -> Cannot {
+    let restart = || -> io::Result<Infallible> {
+        attached::examine_again(OWN_IMAGE_SERIAL)?;
+        Err(agent.with(&["guest"]).exec())
+    };
+    let Err(error) = restart().doing("enter the job's image");
+    error
 }
 
 /// Set-id programs and devices are the image's way to root, so they work only with `--root`.

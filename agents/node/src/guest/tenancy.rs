@@ -18,7 +18,7 @@ use super::disk::Disk;
 use super::error::GuestError;
 use super::host::Host;
 use super::worker::{self, Event, Worker, WorkerId, Workers};
-use super::{enrolment, etc, outside, overlay, wipe};
+use super::{enrolment, etc, free_pages, outside, overlay, wipe};
 use crate::error::{Cannot, Doing};
 use crate::own_command::OwnCommand;
 use crate::share::{Holder, Mounts, may_cover};
@@ -143,8 +143,7 @@ impl Tenancy {
         self.is_frozen = true;
         let mounts = self.mounts.clone();
         let freeze = move || {
-            // The kernel zeroes the pages that it frees, and those take no room in a checkpoint.
-            let _ = std::fs::write("/proc/sys/vm/drop_caches", "1");
+            free_pages::drop_cache();
             lock(&mounts).freeze(save)
         };
         Ok(tokio::task::spawn_blocking(freeze).await.doing("freeze the guest")??)

@@ -142,9 +142,14 @@ impl State {
     pub(super) fn on_vm_event(&mut self, id: VmId, event: VmEvent) {
         let Some(vm) = self.vms.get_mut(&id).filter(|vm| vm.handle.is_some()) else { return };
         match event {
-            VmEvent::Ready { node, address, router } => {
-                self.tell(HostToMaster::VmReady { node, vm: id, address, router });
+            VmEvent::Ready { node, address, router, is_clone } => {
+                self.tell(HostToMaster::VmReady { node, vm: id, address, router, is_clone });
             }
+            VmEvent::Unfit { node, tier, size } if vm.node() == Some(node) => {
+                (vm.tenancy, vm.tier) = (None, Some(tier));
+                self.tell(HostToMaster::VmUnfit { node, vm: id, tier, size });
+            }
+            VmEvent::Unfit { .. } => {}
             VmEvent::Relinked => self.say_hello(),
             VmEvent::Saved(report) => self.saved(id, *report),
             VmEvent::Console(text) => {

@@ -91,6 +91,7 @@ async fn no_vm_starts_on_another_users_cores() {
         node: NODE,
         vm: VM,
         name: VM.name("test"),
+        size: None,
         create: Some(VmSpec { image: "debian-13".into(), cores: 1, memory_mib: 256 }),
         owner: "the owner".into(),
         boot_timeout: Duration::MAX,

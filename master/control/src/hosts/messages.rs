@@ -25,8 +25,9 @@ impl Control {
                     cores: kind.cores,
                     memory_mib: kind.memory_mib,
                 };
-                // A guest clears all of its memory as it boots, which the host must first provide.
-                let gib = self.engine.vm(vm).map_or(0, |vm| vm.kind.memory_mib >> 10);
+                let size = self.engine.vm(vm).map(|vm| vm.kind.size());
+                // A shared image's guest clears all of its memory, which the host must first provide.
+                let gib = size.map_or(0, |size| size.memory_mib >> 10);
                 let alloc = self.engine.allocation(node.attempt)?;
                 let secret = self.config.secret.as_ref().map(|it| it.remote_start(node.attempt));
                 MasterToHost::Obtain(VmOrder {
@@ -34,6 +35,7 @@ impl Control {
                     vm,
                     name: self.vm_name(vm),
                     create: create.map(spec),
+                    size,
                     owner: alloc.demand.owner.to_string(),
                     boot_timeout: self
                         .config

@@ -33,8 +33,11 @@ impl Control {
             {
                 Event::KeeperLeft { host, allocation }
             }
-            HostToMaster::VmReady { vm, address, router, .. } if is_here(vm) => {
-                Event::VmReady { vm, address: address.into(), router }
+            HostToMaster::VmReady { vm, address, router, is_clone, .. } if is_here(vm) => {
+                Event::VmReady { vm, address: address.into(), router, is_clone }
+            }
+            HostToMaster::VmUnfit { node, vm, tier, size } if is_here(vm) => {
+                Event::VmUnfit { node, vm, tier, size }
             }
             HostToMaster::VmUsed { vm, usage } if is_here(vm) => Event::VmUsed { vm, usage },
             HostToMaster::VmShelved { vm, disk_mib, .. } if is_here(vm) => {

@@ -213,6 +213,7 @@ impl Control {
         let end = End { outcome, at: self.now, run, blockers };
         self.totals.counters.count(&job, &end);
         self.learn_from(&job, &end);
+        self.note_warming(&job, &end);
         self.services.node_ended(job.id, &end.outcome);
         self.announce(job.id, Progress::ended_in(end.outcome.state()));
         if let Some(array) = job.array.and_then(|array| self.array_mut(array)) {

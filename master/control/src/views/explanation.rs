@@ -95,6 +95,9 @@ impl Control {
             None => format!("{} runs it on bare metal, because {why}", host.name),
         };
         sentence += match node.obtained {
+            Some(Obtained::Cold) if node.is_clone => {
+                "; it was cloned from a clean state, as no pooled VM there could serve the job"
+            }
             Some(Obtained::Cold) => "; it was booted, as no pooled VM there could serve the job",
             Some(Obtained::Saved) => "; it was restored from the pool's disk",
             Some(Obtained::Paused) => "; it was paused in the pool",

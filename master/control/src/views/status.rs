@@ -180,6 +180,7 @@ impl Control {
                 .as_deref()
                 .map(|image| if has_own_image { OWN_IMAGE } else { image }.into()),
             obtained: node.obtained,
+            cloned: node.is_clone,
             installed: node.installed.iter().map(installed).collect(),
             usage: node.usage,
         }

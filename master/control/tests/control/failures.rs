@@ -9,7 +9,7 @@ use crate::fixtures::*;
 use crate::harness::{Harness, Phase};
 
 fn is_boot(work: &Work) -> bool {
-    matches!(work, Work::Boot)
+    matches!(work, Work::Boot | Work::Clone)
 }
 
 fn is_join(work: &Work) -> bool {

@@ -43,6 +43,7 @@ pub(crate) fn host(cores: u32) -> Host {
         mode,
         shared: false,
         lends_kernel: true,
+        is_resizable: true,
         groups: Vec::new(),
     };
     let facts = HostFacts {

@@ -29,4 +29,5 @@ mod restore;
 mod services;
 mod several_applications;
 mod values;
+mod warming;
 mod watcher;

@@ -90,10 +90,31 @@ fn a_warmed_vm_serves_any_owner() {
 }
 
 #[test]
-fn a_vm_of_another_size_is_not_reused() {
-    let mut site = Harness::new(config(), [host(2)]);
-    site.run(vm_job());
-    assert_eq!(obtained(&site.run(vm_job().nodes(1, 2))), [Some(Obtained::Cold)]);
+fn a_pooled_vm_is_resized_if_its_image_allows() {
+    for (is_resizable, expected) in [(true, Obtained::Paused), (false, Obtained::Cold)] {
+        let mut host = host(2);
+        host.facts.images.iter_mut().for_each(|image| image.is_resizable = is_resizable);
+        let mut site = Harness::new(config(), [host]);
+        site.run(vm_job());
+        let job = site.run(vm_job().nodes(1, 2));
+        assert_eq!(obtained(&job), [Some(expected)]);
+        let vm = nodes(&job)[0].vm.unwrap();
+        assert_eq!(site.hosts[0].guests[&vm].kind.cores, 2);
+        assert_eq!(site.hosts[0].guests[&vm].kind, site.engine().vm(vm).unwrap().kind);
+    }
+}
+
+#[test]
+fn a_vm_that_its_host_finds_unfit_stays_in_the_pool_and_the_job_gets_a_clone() {
+    let mut host = host(2);
+    host.most_pooled_cores = 1;
+    let mut site = Harness::new(config(), [host]);
+    let first = site.run(vm_job());
+    let second = site.run(vm_job().nodes(1, 2));
+    assert_eq!((obtained(&second), second.attempts()), (vec![Some(Obtained::Cold)], 1));
+    assert_eq!([&first, &second].map(|job| nodes(job)[0].is_clone), [false, true]);
+    assert_eq!(nodes(&site.run(vm_job()))[0].vm, nodes(&first)[0].vm);
+    site.drain();
 }
 
 #[test]

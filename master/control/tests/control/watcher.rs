@@ -68,6 +68,7 @@ impl Behaviour for Watcher {
             (Work::Observe, None) => secs(1),
             (_, Some(rng)) => Duration::from_millis(1 << rng.u32(..15)),
             (Work::Boot, _) => secs(13),
+            (Work::Clone, _) => secs(2),
             (Work::Install(..) | Work::Convert(_), _) => secs(10),
             (Work::Save | Work::Load(_), _) => secs(3),
             // All else that can happen at once comes before a payload's exit.

@@ -4,12 +4,13 @@ use std::net::IpAddr;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use topcluster_model::{ImageKey, Name, NodeId, Tier, VmId};
+use topcluster_model::{ImageKey, Name, NodeId, Tier, VmId, VmSize};
 
+use super::shortfall::Misses;
 use crate::hosts::{HostIndex, InstalledApp};
 use crate::{HostId, HostSet, Time};
 
-/// What a VM must be to serve a node: the hard requirements.
+/// What a VM must be to serve a node. Only its size can change, and only if its image allows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VmKind {
     pub image: Name,
@@ -26,6 +27,18 @@ pub struct VmKind {
     /// A resumable job's, whose VM also has a router in the place of the bridge.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hardware: Option<topcluster_model::Hardware>,
+}
+
+impl VmKind {
+    pub fn size(&self) -> VmSize {
+        VmSize { cores: self.cores, memory_mib: self.memory_mib }
+    }
+
+    pub(crate) fn differs_only_in_size(&self, other: &Self) -> bool {
+        let Self { image, os, revision, cores: _, memory_mib: _, own_image, root, hardware } = self;
+        (image, os, revision) == (&other.image, &other.os, &other.revision)
+            && (own_image, root, hardware) == (&other.own_image, &other.root, &other.hardware)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -90,6 +103,7 @@ impl Vm {
 pub(crate) struct Pool {
     pub(crate) vms: FxHashMap<VmId, Vm>,
     pub(crate) last_id: u64,
+    pub(super) misses: Misses,
     pub(super) with_any: HostSet,
     pub(super) with_os: HostIndex,
     pub(crate) with_app: HostIndex,

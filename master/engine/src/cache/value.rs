@@ -15,7 +15,7 @@ use super::{ImageUsage, Requests};
 use crate::hosts::{CachedImage, InstalledApp};
 use crate::{CachePolicy, Engine, Time, Vm};
 
-/// A VM fits jobs of one size and mostly of one owner, and those come in bursts. A VM that has
+/// A VM mostly serves the jobs of one owner, and those come in bursts. A VM that has
 /// been idle this long scores half.
 const BURST: Duration = Duration::from_secs(600);
 

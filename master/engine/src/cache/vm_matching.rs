@@ -56,18 +56,23 @@ impl Engine {
 
     /// Of the idle VMs that meet the hard requirements, the one that is ready soonest.
     pub(crate) fn best_vm(&self, alloc: &Allocation, host: HostId, kind: &VmKind) -> Option<&Vm> {
-        let shared = self.cluster.host(host).image(&kind.image).is_some_and(|image| image.shared);
+        let image = self.cluster.host(host).image(&kind.image);
+        let (shared, is_resizable) =
+            image.map_or((false, false), |it| (it.shared, it.is_resizable));
         let may_serve = |vm: &&Vm| {
             vm.is_idle()
-                && vm.kind == *kind
+                && vm.kind.differs_only_in_size(kind)
+                && (is_resizable || vm.kind.size() == kind.size())
                 && alloc.demand.checkpoint().is_none()
                 && !self.would_waste_a_build(vm, &alloc.demand)
                 && (shared || vm.tenant.as_ref().is_none_or(|tenant| *tenant == alloc.demand.owner))
         };
-        // Between equals, leave the unused VM: it can serve anyone.
-        self.vms_on(host)
-            .filter(may_serve)
-            .min_by_key(|vm| (self.time_until_ready(vm, &alloc.demand), vm.tenant.is_none()))
+        // Between equals, leave the unused VM, which can serve anyone, and then take the nearest size.
+        self.vms_on(host).filter(may_serve).min_by_key(|vm| {
+            let resizing =
+                (vm.kind.cores.abs_diff(kind.cores), vm.kind.memory_mib.abs_diff(kind.memory_mib));
+            (self.time_until_ready(vm, &alloc.demand), vm.tenant.is_none(), resizing)
+        })
     }
 
     /// What is built in a used VM cannot be kept for others. A new VM is better if its boot takes

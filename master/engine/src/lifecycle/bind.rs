@@ -187,6 +187,7 @@ impl Engine {
                 vm: None,
                 image: image.map(|image| image.name.clone()),
                 obtained: None,
+                is_clone: false,
                 installed: Vec::new(),
                 usage: None,
                 step: Step::Idle,

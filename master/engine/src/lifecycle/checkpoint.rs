@@ -10,7 +10,7 @@ use topcluster_model::{JobEnd, SaveCause, SavePlan, SaveReport, SchedulerJob};
 
 use crate::action::HostOrder;
 use crate::allocation::{Allocation, Ending};
-use crate::checkpoint::VmSize;
+use crate::checkpoint::SavedSize;
 use crate::engine::Engine;
 use crate::hosts::scaled;
 use crate::node::Step;
@@ -57,7 +57,7 @@ impl Engine {
         let Some(saves) = &mut alloc.saves else { return };
         for (position, share) in alloc.shares.iter().flatten().enumerate() {
             let vms = share.ranks().filter_map(|rank| self.vm(alloc.nodes[rank as usize].vm?));
-            saves.sizes.extend(vms.map(|vm| VmSize {
+            saves.sizes.extend(vms.map(|vm| SavedSize {
                 position,
                 cores: vm.kind.cores,
                 memory_mib: vm.kind.memory_mib,

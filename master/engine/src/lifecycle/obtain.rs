@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 
-use topcluster_model::{Obtained, VmId, VmLoss};
+use topcluster_model::{Obtained, Tier, VmId, VmLoss, VmSize};
 
 use crate::cache::Shelf;
 use crate::node::Step;
-use crate::{Allocation, AllocationState, Ending, Engine, Purpose, RecordKey, Vm, VmKind, VmState};
+use crate::{
+    Allocation, AllocationState, Ending, Engine, Node, Purpose, RecordKey, Vm, VmKind, VmState,
+};
 
 /// How the reason begins when a VM was killed at its job's limit.
 pub const OUT_OF_MEMORY: &str = "it ran out of memory";
@@ -29,10 +31,14 @@ impl Engine {
         let state = VmState::Bound(place.node);
         let anew = alloc.demand.checkpoint().map_or(Obtained::Cold, |_| Obtained::Checkpoint);
         let (vm, obtained) = pooled.unwrap_or((VmId(self.pool.last_id + 1), anew));
-        if pooled.is_some() {
+        if let Some(pooled) = pooled.and(self.pool.vms.get_mut(&vm)) {
+            pooled.kind = kind;
             self.set_vm_state(vm, state);
             self.touch_apps(Shelf::Vm(vm), &alloc.demand.needs.stack);
         } else {
+            if rank == 0 && may_reuse {
+                self.count_miss(&alloc.demand);
+            }
             self.pool.last_id = vm.0;
             self.changed(RecordKey::Totals);
             self.add_vm(Vm {
@@ -83,15 +89,15 @@ impl Engine {
         &mut self,
         alloc: &mut Allocation,
         rank: u32,
-        address: IpAddr,
-        router: Option<u16>,
+        (address, router): (IpAddr, Option<u16>),
+        is_clone: bool,
     ) {
         let node = alloc.node_mut(rank);
         let vm = node.vm.and_then(|vm| self.pool.vms.get_mut(&vm));
         let (Step::Obtaining, Some(vm), Some(obtained)) = (&node.step, vm, node.obtained) else {
             return;
         };
-        node.step = Step::Idle;
+        (node.step, node.is_clone) = (Step::Idle, is_clone);
         (vm.address, vm.router) = (Some(address), router);
         let (vm, image) = (vm.id, vm.kind.image.clone());
         self.usage.image_mut(&image).measure(obtained, self.now - node.since);
@@ -102,6 +108,28 @@ impl Engine {
             Obtained::Checkpoint => alloc.awaited -= 1,
             _ => self.deploy_next(alloc, rank),
         }
+    }
+
+    /// Only its host knows which sockets a job has, and so whether a VM can show them.
+    pub(crate) fn vm_unfit(
+        &mut self,
+        alloc: &mut Allocation,
+        rank: u32,
+        id: VmId,
+        (tier, size): (Tier, VmSize),
+    ) {
+        let is_awaited = |node: &Node| node.is_being_obtained() && node.vm == Some(id);
+        if !alloc.nodes.get(rank as usize).is_some_and(is_awaited) {
+            return;
+        }
+        let Some(vm) = self.pool.vms.get_mut(&id) else { return };
+        (vm.kind.cores, vm.kind.memory_mib) = (size.cores, size.memory_mib);
+        self.set_vm_state(id, VmState::Pooled(tier));
+        let node = alloc.node_mut(rank);
+        (node.vm, node.step) = (None, Step::Released);
+        let host = node.host;
+        self.trim_pool(host);
+        self.obtain(alloc, rank, false);
     }
 
     pub(crate) fn vm_gone(&mut self, vm: VmId, cause: &VmLoss) {

@@ -16,6 +16,7 @@ use topcluster_model::RunMode;
 use topcluster_protocol::guest::{Boot, Firmware, ImageManifest};
 
 use self::partitions::Table;
+use self::system::System;
 use super::error::{ImageError, ImportError, RecipeError, Result, Unsuitable, at, require_root};
 use super::recipe::{Properties, check_name};
 use super::store::{BuildLock, DISK, Draft, seal};
@@ -104,7 +105,8 @@ fn adapt(
     let table = Table::read(copy)?;
     let firmware = import.firmware.map_or_else(|| table.firmware(), Ok)?;
     progress("installing the loader");
-    let (root, os) = volume::adapt_root(copy, &table.partitions, &draft.scratch)?;
+    let (root, System { name, has_virtio_mem }) =
+        volume::adapt_root(copy, &table.partitions, &draft.scratch)?;
     let Properties { shared, groups, size_gib, .. } = import.properties.clone();
     let bytes = u64::from(size_gib) << 30;
     let file = File::options().write(true).open(copy).map_err(at(copy))?;
@@ -115,11 +117,12 @@ fn adapt(
     }
     Ok(ImageManifest {
         format: ImageManifest::FORMAT,
-        os: import.os.clone().unwrap_or(os),
+        os: import.os.clone().unwrap_or(name),
         revision: draft.revision.clone(),
         mode: RunMode::Direct,
         slurmd: None,
         shared,
+        resizable: has_virtio_mem,
         groups,
         disk: Path::new(&draft.revision).join(DISK),
         boot: Boot::Disk { firmware },

@@ -21,11 +21,28 @@ Requires=topcluster-node.service
 AllowIsolate=yes
 ";
 
-/// The system's name, such as `rocky-9.4`, or `None` if `/` holds no system.
-pub(super) fn name() -> Option<String> {
-    let read = |path| fs::read_to_string(path).ok();
-    let text = ["/etc/os-release", "/usr/lib/os-release"].into_iter().find_map(read)?;
-    Some(topcluster_machine::os_name(&text))
+pub(super) struct System {
+    /// Such as `rocky-9.4`.
+    pub(super) name: String,
+    /// In all of its kernels, since any of them may be the one that boots.
+    pub(super) has_virtio_mem: bool,
+}
+
+impl System {
+    /// Gives `None` if `/` holds no system.
+    pub(super) fn examine() -> Option<Self> {
+        let read = |path| fs::read_to_string(path).ok();
+        let text = ["/etc/os-release", "/usr/lib/os-release"].into_iter().find_map(read)?;
+        let modules = |kernel: fs::DirEntry| {
+            let list = |name| fs::read_to_string(kernel.path().join(name));
+            Some(list("modules.dep").ok()? + &list("modules.builtin").unwrap_or_default())
+        };
+        let kernels = fs::read_dir("/lib/modules").into_iter().flatten().flatten();
+        let found =
+            Vec::from_iter(kernels.filter_map(modules).map(|it| it.contains("/virtio_mem.ko")));
+        let has_virtio_mem = !found.is_empty() && !found.contains(&false);
+        Some(Self { name: topcluster_machine::os_name(&text), has_virtio_mem })
+    }
 }
 
 pub(super) fn install_loader() -> Result<(), Unsuitable> {

@@ -8,7 +8,7 @@ use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{chdir, chroot, fchdir};
 
 use super::partitions::Partition;
-use super::system;
+use super::system::{self, System};
 use crate::error::{ImageError, ImportError, Unsuitable, at};
 use crate::tool::Tool;
 
@@ -22,19 +22,19 @@ const KINDS: [&str; 4] = ["btrfs", "ext3", "ext4", "xfs"];
 /// Where a root lies in its file system: at the top, or in a subvolume of Btrfs.
 const PLACES: [&str; 3] = [".", "root", "@"];
 
-/// Installs the loader in the partition that holds the system, and gives that with the system's name.
+/// Installs the loader in the partition that holds the system, and gives that with the system.
 pub(super) fn adapt_root<'a>(
     disk: &Path,
     partitions: &'a [Partition],
     scratch: &Path,
-) -> Result<(&'a Partition, String), ImportError> {
+) -> Result<(&'a Partition, System), ImportError> {
     let mut kinds = Vec::new();
     for partition in partitions {
         let volume = Volume::attach(disk, partition)?;
         if KINDS.contains(&volume.kind.as_str())
-            && let Some(os) = volume.mounted(scratch, adapt)?
+            && let Some(system) = volume.mounted(scratch, adapt)?
         {
-            return Ok((partition, os));
+            return Ok((partition, system));
         }
         kinds.push(volume.kind);
     }
@@ -42,14 +42,14 @@ pub(super) fn adapt_root<'a>(
 }
 
 /// The calling thread must have a root directory of its own.
-fn adapt(top: &Path) -> Result<Option<String>, ImportError> {
+fn adapt(top: &Path) -> Result<Option<System>, ImportError> {
     let outside = fs::File::open("/").map_err(at(top))?;
     let is_directory = |path: &PathBuf| path.symlink_metadata().is_ok_and(|found| found.is_dir());
     for root in PLACES.map(|place| top.join(place)).into_iter().filter(is_directory) {
         let failed = |errno: nix::Error| at(&root)(errno.into());
         // From inside, none of the image's links leads to a file of this machine's.
         chroot(&root).and_then(|()| chdir("/")).map_err(failed)?;
-        let adapted = system::name().map(|os| system::install_loader().and(Ok(os)));
+        let adapted = System::examine().map(|it| system::install_loader().and(Ok(it)));
         fchdir(&outside).and_then(|()| chroot(".")).map_err(failed)?;
         if adapted.is_some() {
             return Ok(adapted.transpose()?);

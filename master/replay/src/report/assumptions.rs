@@ -103,6 +103,7 @@ fn costs(Results { scenario, .. }: &Results) -> String {
     let steps = [
         ("dispatch", costs.dispatch),
         ("boot", costs.boot),
+        ("clone", costs.of_clone()),
         ("restore", costs.restore),
         ("build", costs.build),
         ("build per GiB", costs.build_per_mib.saturating_mul(1024)),

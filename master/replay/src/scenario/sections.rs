@@ -107,6 +107,9 @@ pub(crate) struct Costs {
     #[serde(with = "humantime_serde")]
     #[default(Config::default().costs.boot)]
     pub(crate) boot: Duration,
+    /// Of a host's later new VMs of an image.
+    #[serde(with = "humantime_serde")]
+    pub(crate) clone: Option<Duration>,
     #[serde(with = "humantime_serde")]
     #[default(Config::default().costs.restore)]
     pub(crate) restore: Duration,
@@ -199,5 +202,12 @@ impl Resize {
 impl Failures {
     pub(crate) fn host_every(&self) -> Option<Duration> {
         self.host_every.as_ref().map(|every| **every.get_ref())
+    }
+}
+
+impl Costs {
+    /// On a real site a clone takes about a quarter longer than a restore.
+    pub(crate) fn of_clone(&self) -> Duration {
+        self.clone.unwrap_or(self.restore.saturating_add(self.restore / 4).min(self.boot))
     }
 }
