@@ -16,6 +16,7 @@ mod scheduler;
 pub mod service;
 pub mod setup;
 pub mod sizing;
+pub mod speeds;
 pub mod staging;
 mod terms;
 

@@ -11,6 +11,7 @@ use topcluster_model::TASK_VARIABLE;
 
 use crate::error::{tell, warn};
 use crate::exec::{Exec, split_interpreter_line};
+use crate::measure::Measurement;
 use crate::own_command::OwnCommand;
 use crate::{
     admin_shell, exec, guest, install, own_image, remote, router, runner, service, share, stand_in,
@@ -51,6 +52,8 @@ enum Command {
     Route(router::Route),
     /// Write this guest's system to a file, as an OCI archive
     SaveImage { file: PathBuf },
+    /// Measure this node's speeds, for `topcluster bench`
+    Measure(Measurement),
     /// Serve the host from inside a VM
     Guest,
 }
@@ -110,6 +113,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, own_command: Vec<OsSt
             saved.as_ref().map_or_else(tell, tell);
             saved.is_err().into()
         }
+        Command::Measure(measurement) => status(measurement.run(), 1),
         Command::Guest => block_on(guest::serve(agent), 1),
     })
 }

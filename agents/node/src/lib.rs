@@ -17,6 +17,7 @@ mod install;
 mod interpreter;
 mod limits;
 mod log;
+mod measure;
 mod overflow;
 mod own_command;
 mod own_image;

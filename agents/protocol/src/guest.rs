@@ -46,7 +46,7 @@ pub enum HostToGuest {
     Freeze(SaveId),
     /// Removes every process, file and secret of the job. Answered by `Wiped` or `Failed`.
     Wipe,
-    /// After a wipe: gives up the added memory that the guest can do without, and clears the free
+    /// After a boot or a wipe: gives up the added memory that the guest can do without, and clears the free
     /// pages that have been in use. Answered by `Released`.
     Release,
     /// For a clone, whose disk for an own image was empty when its state was saved. Answered by `Booted`.

@@ -1,6 +1,7 @@
 //! The VM pool, virtual clusters, VMs that fail, and what a VM may use of its site.
 
 mod cgroups;
+mod clones;
 mod clusters;
 mod confinement;
 mod failures;

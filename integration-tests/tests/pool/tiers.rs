@@ -1,4 +1,4 @@
-use topcluster_integration_tests::Sandbox;
+use topcluster_integration_tests::{Jsdl, Sandbox};
 
 use super::support::{await_pool, in_guest, obtain, restart, set_budget, summary};
 
@@ -30,8 +30,7 @@ fn the_pool_keeps_to_its_budgets_and_survives_restarts() {
         assert_ne!(bob.topcluster(&["cache", verb, "sandbox-vm2"]).code, Some(0));
     }
     root.topcluster(&["cache", "pin", "sandbox-vm2"]).assert_code(0);
-    let smaller = job.clone().memory_mib(200);
-    assert_eq!(obtain(&alice, &smaller), "sandbox-vm3 cold", "memory is a hard requirement");
+    assert_eq!(obtain(&alice, &Jsdl::sh("true").in_registered_vm()), "sandbox-vm3 cold");
     await_pool(&site, "sandbox-vm2 saved, sandbox-vm3 paused");
 
     set_budget(&site, "expiry", "\"1s\"");

@@ -26,6 +26,8 @@ pub(crate) enum CliError {
     #[error("interrupted; its jobs are cancelled")]
     ReplayInterrupted,
     #[error(transparent)]
+    Bench(#[from] crate::bench::BenchError),
+    #[error(transparent)]
     Template(#[from] topcluster_addl::Error),
     #[error(transparent)]
     Step(#[from] topcluster_installer::InstallError),

@@ -3,6 +3,7 @@
 mod addl;
 mod apps;
 mod backup;
+mod bench;
 mod cache;
 mod cancel;
 mod check;
@@ -98,6 +99,8 @@ enum Command {
     },
     /// Check the master's machine, its scheduler and its hosts, and say how to fix what is wrong
     Doctor(doctor::Doctor),
+    /// Compare a VM with bare metal on one of the site's hosts: start, CPU, memory, files and network
+    Bench(bench::Bench),
     /// Fill a stopped master's state directory from a backup
     Restore(backup::Restore),
     /// Build or import guest images
@@ -220,6 +223,7 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
             end?;
         }
         Command::Doctor(doctor) => return threads()?.block_on(doctor.execute(format)),
+        Command::Bench(bench) => bench.execute(destination, format)?,
         Command::Restore(restore) => restore.execute(format)?,
         Command::Image(command) => image::execute(command, format)?,
         Command::Sandbox(command) => return Ok(sandbox::execute(command)?),

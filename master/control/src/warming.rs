@@ -54,9 +54,11 @@ impl Control {
         let now = self.now;
         self.warmed.retain(|_, at| now - *at < PAUSE);
         let shortfalls = self.engine.shortfalls(after);
-        let shortfalls = Vec::from_iter(shortfalls.into_iter().map(|it| (software(&it.os, &it.needs), it)));
+        let shortfalls =
+            Vec::from_iter(shortfalls.into_iter().map(|it| (software(&it.os, &it.needs), it)));
         let owned = self.owned.get(&account).into_iter().flatten();
-        let mut open = Vec::from_iter(owned.filter_map(|(_, id)| Some((warmed_by(self.job(*id)?)?, *id))));
+        let mut open =
+            Vec::from_iter(owned.filter_map(|(_, id)| Some((warmed_by(self.job(*id)?)?, *id))));
         for (warmed, id) in &open {
             if shortfalls.iter().all(|(wanted, _)| wanted != warmed) {
                 self.cancel_if_queued(*id);
@@ -66,7 +68,11 @@ impl Control {
             let is_paused = |host| self.warmed.contains_key(&(wanted.clone(), host));
             shortfall.hosts.retain(|host| !is_paused(Some(host.clone())));
             let is_under_way = open.iter().any(|(warmed, _)| *warmed == wanted);
-            if open.len() >= MOST_JOBS || is_under_way || is_paused(None) || shortfall.hosts.is_empty() {
+            if open.len() >= MOST_JOBS
+                || is_under_way
+                || is_paused(None)
+                || shortfall.hosts.is_empty()
+            {
                 continue;
             }
             match self.submit_warming(&account, &wanted, &shortfall) {
@@ -91,7 +97,8 @@ impl Control {
             kind: Some(NodeKind::Virtual),
             ..Preparation::default()
         });
-        job.resources.hosts = Some(Located::nowhere(hosts.iter().map(ToString::to_string).collect()));
+        job.resources.hosts =
+            Some(Located::nowhere(hosts.iter().map(ToString::to_string).collect()));
         job.queue = needs.queue.as_ref().map(|queue| Located::nowhere(queue.to_string()));
         let submitter = Submitter { name: account.clone(), groups: needs.groups.clone() };
         let offer = self.offer();

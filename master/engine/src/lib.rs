@@ -34,7 +34,7 @@ pub use allocation::{
     StepTimes,
 };
 pub use backlog::Wait;
-pub use cache::{Shortfall, AppValue, NotPooled, OWN_IMAGE, Vm, VmKind, VmState};
+pub use cache::{AppValue, NotPooled, OWN_IMAGE, Shortfall, Vm, VmKind, VmState};
 pub use checkpoint::{Checkpoint, Resumable};
 pub use config::{CachePolicy, Config, CostModel, PoolBudget, Room};
 pub use demand::{App, Demand, Needs, Purpose};

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 use smart_default::SmartDefault;
-use topcluster_control::{WarmingPolicy, 
+use topcluster_control::{
     CheckpointPolicy, ImagePolicy, Permission, PredictionSettings, ProbeSettings, SiteSecret,
+    WarmingPolicy,
 };
 use topcluster_engine::{CachePolicy, Config as Engine, CostModel, PoolBudget, Room};
 use topcluster_model::SchedulerKind;
@@ -251,6 +252,10 @@ impl Config {
         })
     }
 
+    pub fn service_account(&self) -> Option<&str> {
+        self.service_account.as_deref()
+    }
+
     pub fn socket(&self) -> &Path {
         &self.socket
     }
@@ -321,9 +326,9 @@ impl Config {
                 directory: self.checkpoints.directory.clone(),
                 max_total_time: self.checkpoints.max_total_time,
             },
-            warming: self.service_account.as_deref().filter(|_| self.pool.warms_itself).map(|account| {
-                WarmingPolicy { account: account.into(), after: self.pool.warm_after }
-            }),
+            warming: self.service_account.as_deref().filter(|_| self.pool.warms_itself).map(
+                |account| WarmingPolicy { account: account.into(), after: self.pool.warm_after },
+            ),
             boot_timeout: self.vms.boot_timeout,
             heartbeat_grace: self.vms.heartbeat_grace,
             images: ImagePolicy {

@@ -18,6 +18,8 @@ const FIRST_BYTES: u64 = 2 << 20;
 impl Vm {
     /// Leaves the guest paused.
     pub(super) async fn keep_clean(&mut self, state: &CleanState) -> Result<(), VmError> {
+        // What the boot has left in free pages would have to be loaded for every clone.
+        self.instance.guest().await?.release().await?;
         let (dir, domain) = (&self.instance.dir, &self.instance.domain);
         let draft = CleanState::at(dir.draft());
         // QEMU writes out its disk's tables as it pauses.

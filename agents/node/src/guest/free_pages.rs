@@ -13,19 +13,16 @@ const PIECE_BYTES: usize = 4 << 20;
 /// Added memory that is movable is not cleared, since the host takes it away.
 const KEPT_ZONES: [&str; 3] = ["pgalloc_dma", "pgalloc_dma32", "pgalloc_normal"];
 
+#[derive(Default)]
 pub(super) struct FreePages {
     /// How many pages had been handed out when they were last clean.
     handed_out: usize,
 }
 
 impl FreePages {
-    pub(super) fn clean() -> Self {
-        Self { handed_out: counted(&KEPT_ZONES) }
-    }
-
     pub(super) fn clear_used(&mut self) {
         clear(counted(&KEPT_ZONES).saturating_sub(self.handed_out));
-        *self = Self::clean();
+        self.handed_out = counted(&KEPT_ZONES);
     }
 }
 

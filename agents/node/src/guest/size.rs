@@ -55,7 +55,7 @@ impl Size {
             base_blocks: numbered(BLOCKS, "memory"),
             added_mib: Vec::new(),
             released: Vec::new(),
-            free_pages: FreePages::clean(),
+            free_pages: FreePages::default(),
             has_had_many_cpus: false,
         };
         size.set_online([0].into()).and(Ok(size))

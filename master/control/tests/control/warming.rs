@@ -3,7 +3,6 @@
 use topcluster_control::{Command, Config, WarmingPolicy};
 use topcluster_engine::{Demand, PoolBudget};
 use topcluster_model::{JobId, Obtained};
-use topcluster_simulation::{Backfill, Work};
 
 use crate::fixtures::*;
 use crate::harness::Harness;
@@ -12,16 +11,14 @@ fn site(change: impl FnOnce(&mut PoolBudget)) -> Harness {
     let warming = Some(WarmingPolicy { account: "service".into(), after: secs(20) });
     let mut config = Config { engine: config(), warming, ..Config::default() };
     change(&mut config.engine.pool);
-    let mut site = Harness::with(config, [host(2)]);
-    site.scheduler.backfill = Backfill::Always;
-    site
+    Harness::with(config, [host(2)])
 }
 
 /// One core is taken, so the job waits for both while the other is idle.
 fn block(site: &mut Harness, demand: Demand) -> JobId {
     site.stall(is_run);
     site.start(job().by("bob"));
-    site.pending(demand.nodes(1, 2)).job
+    site.submit(demand.nodes(1, 2))
 }
 
 fn warming_jobs(site: &mut Harness) -> usize {
@@ -73,7 +70,6 @@ fn a_vm_that_is_evicted_is_not_warmed_again_at_once() {
     site.tell(Command::Evict(vm));
     site.wait(secs(1800));
     assert_eq!(site.engine().vms().count(), 0);
-    site.stall(|work| matches!(work, Work::Run(_)));
     site.wait(secs(2400));
     assert_eq!(site.engine().vms().count(), 1);
 }

@@ -94,13 +94,17 @@ impl Engine {
 
     /// Whether another VM fits without an eviction, and would be ready sooner than a clone.
     fn would_gain(&self, host: HostId, needs: &Needs, image: &Name) -> bool {
-        let (budget, pooled) = (self.config.pool, self.vms_on(host).filter(|it| it.tier().is_some()));
+        let (budget, pooled) =
+            (self.config.pool, self.vms_on(host).filter(|it| it.tier().is_some()));
         let memory_mib = self.config.guest_memory_mib(self.config.default_memory_per_core_mib, 1);
-        let disk_mib = needs.stack.iter().map(|app| app.size_mib).chain(pooled.clone().map(|vm| vm.disk_mib));
+        let disk_mib =
+            needs.stack.iter().map(|app| app.size_mib).chain(pooled.clone().map(|vm| vm.disk_mib));
         let paused = pooled.clone().filter(|vm| vm.tier() == Some(Tier::Paused));
-        let with_it = |sizes: &mut dyn Iterator<Item = u64>| sizes.fold(memory_mib, u64::saturating_add);
+        let with_it =
+            |sizes: &mut dyn Iterator<Item = u64>| sizes.fold(memory_mib, u64::saturating_add);
         let fits = pooled.count() < budget.max_vms && with_it(&mut { disk_mib }) <= budget.disk_mib;
-        let stays_paused = with_it(&mut paused.map(|vm| vm.kind.memory_mib)) <= budget.paused_memory_mib;
+        let stays_paused =
+            with_it(&mut paused.map(|vm| vm.kind.memory_mib)) <= budget.paused_memory_mib;
         // A host that has no VM of the image may have no clean state of it either.
         let may_boot = self.vms_on(host).all(|vm| vm.kind.image != *image);
         fits && (!needs.stack.is_empty() || stays_paused || may_boot)
