@@ -30,6 +30,9 @@ enum Command {
         /// The link to the guest agent is standard input
         #[arg(long)]
         on_stdin: bool,
+        /// Wait there to be told whose job it is
+        #[arg(long)]
+        spare: bool,
     },
     /// Run a command on another node of the job
     Rsh(remote::Rsh),
@@ -100,7 +103,15 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, own_command: Vec<OsSt
     ExitCode::from(match command {
         Command::Keep(keep) => block_on(runner::keep(keep, agent), 1),
         Command::Exec(options) => return run_exec(*options, agent.0),
-        Command::Runner { on_stdin } => block_on(runner::in_guest(on_stdin, agent), 1),
+        Command::Runner { on_stdin, spare } => {
+            let run = async {
+                if spare {
+                    guest::await_owner()?;
+                }
+                runner::in_guest(on_stdin, agent).await
+            };
+            block_on(run, 1)
+        }
         Command::Rsh(rsh) => block_on(remote::rsh(rsh), remote::FAILURE),
         Command::Supervise(options) => block_on(service::supervise(options), 1),
         Command::Install => block_on(install::work(), 1),

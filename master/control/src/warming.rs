@@ -15,6 +15,8 @@ use crate::{CommandError, Control, Job, Outcome, Submitter};
 
 const JOB_NAME: &str = "topcluster-warm";
 const MOST_JOBS: usize = 4;
+/// Only a job with a limit can be backfilled. The placeholder's padding covers the work itself.
+const WALL_TIME: Duration = Duration::from_secs(60);
 /// So that a VM which fails, or is evicted at once, is not made again and again.
 const PAUSE: Duration = Duration::from_secs(3600);
 
@@ -99,6 +101,7 @@ impl Control {
         });
         job.resources.hosts =
             Some(Located::nowhere(hosts.iter().map(ToString::to_string).collect()));
+        job.resources.wall_time = Some(Located::nowhere(WALL_TIME));
         job.queue = needs.queue.as_ref().map(|queue| Located::nowhere(queue.to_string()));
         let submitter = Submitter { name: account.clone(), groups: needs.groups.clone() };
         let offer = self.offer();

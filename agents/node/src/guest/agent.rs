@@ -24,6 +24,7 @@ use super::error::GuestError;
 use super::host::Host;
 use super::machine::{self, Machine};
 use super::port::Port;
+use super::spare::Spare;
 use super::tenancy::Tenancy;
 use super::{overlay, size};
 use crate::error::Doing;
@@ -44,6 +45,7 @@ pub(crate) async fn serve(agent: OwnCommand) -> Result<u8, GuestError> {
             fs::set_permissions(RUNNER_SOCKET, Permissions::from_mode(0o666)).and(Ok(socket))
         })
         .doing(format_args!("listen on {RUNNER_SOCKET}"))?;
+    let spare = Spare::start(&agent).await.ok();
     let (host, mut outgoing) = Host::new();
     host.send(unusable.map_or(GuestToHost::Booted, |reason| GuestToHost::Failed { reason }));
 
@@ -59,7 +61,7 @@ pub(crate) async fn serve(agent: OwnCommand) -> Result<u8, GuestError> {
         }
     };
     let mut guest =
-        Guest { agent, host, machine, earlier_oom_kills: 0, nonce: None, tenancy: None };
+        Guest { agent, host, machine, earlier_oom_kills: 0, nonce: None, spare, tenancy: None };
     let obey = async {
         let mut oom_checks = ticks(OOM_CHECK_INTERVAL);
         loop {
@@ -88,6 +90,7 @@ struct Guest {
     earlier_oom_kills: u64,
     /// Of the latest `Bind`, which the host repeats while it waits.
     nonce: Option<u64>,
+    spare: Option<Spare>,
     tenancy: Option<Tenancy>,
 }
 
@@ -136,7 +139,12 @@ impl Guest {
         }
         self.machine.adopt(&binding)?;
         if let Some(tenant) = binding.tenant {
-            self.tenancy = Some(Tenancy::begin(tenant, self.host.clone(), self.agent.clone())?);
+            self.tenancy = Some(Tenancy::begin(
+                tenant,
+                self.host.clone(),
+                self.agent.clone(),
+                self.spare.take(),
+            )?);
         }
         Ok(())
     }
@@ -147,6 +155,7 @@ impl Guest {
             tenancy.end().await?;
         }
         self.tenancy = None;
+        self.spare = Spare::start(&self.agent).await.ok();
         self.earlier_oom_kills = self.report_oom_kills();
         Ok(())
     }

@@ -4,12 +4,17 @@
 //! Linux clears each page that it hands out, and hands out the most recently freed first.
 
 use std::fs;
+use std::io::{self, Read};
 use std::num::NonZeroUsize;
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous, munmap};
 
 const PAGE_BYTES: usize = 4096;
 const PIECE_BYTES: usize = 4 << 20;
+/// Each processor has some free pages to itself, which no list shows.
+const CACHED_PAGES: usize = 512;
+const MOST_PIPE_PAGES: usize = 8192;
 /// Added memory that is movable is not cleared, since the host takes it away.
 const KEPT_ZONES: [&str; 3] = ["pgalloc_dma", "pgalloc_dma32", "pgalloc_normal"];
 
@@ -21,7 +26,9 @@ pub(super) struct FreePages {
 
 impl FreePages {
     pub(super) fn clear_used(&mut self) {
-        clear(counted(&KEPT_ZONES).saturating_sub(self.handed_out));
+        let used = counted(&KEPT_ZONES).saturating_sub(self.handed_out);
+        let _held = take_kernels_pages(used);
+        clear(used);
         self.handed_out = counted(&KEPT_ZONES);
     }
 }
@@ -38,6 +45,19 @@ fn counted(keys: &[&str]) -> usize {
     let all = fs::read_to_string("/proc/vmstat").unwrap_or_default();
     let pairs = all.lines().filter_map(|line| line.split_once(' '));
     pairs.filter(|(key, _)| keys.contains(key)).filter_map(|it| it.1.parse::<usize>().ok()).sum()
+}
+
+/// The kernel keeps the pages of pipes and sockets apart from those of programs.
+fn take_kernels_pages(most: usize) -> io::Result<impl Sized> {
+    let lists = fs::read_to_string("/proc/pagetypeinfo")?;
+    let counts = lists.lines().filter_map(|line| line.split_once("type    Unmovable"));
+    let pages = |(order, count): (usize, &str)| Some(count.parse::<usize>().ok()? << order);
+    let free: usize =
+        counts.flat_map(|it| it.1.split_whitespace().enumerate().filter_map(pages)).sum();
+    let bytes = most.min(free + CACHED_PAGES).min(MOST_PIPE_PAGES) * PAGE_BYTES;
+    let (reader, mut writer) = io::pipe()?;
+    fcntl(&writer, FcntlArg::F_SETPIPE_SZ(bytes.max(PAGE_BYTES) as i32))?;
+    io::copy(&mut io::repeat(0).take(bytes as u64), &mut writer).and(Ok(reader))
 }
 
 fn clear(pages: usize) {

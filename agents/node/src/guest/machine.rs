@@ -5,6 +5,7 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use nix::mount::{MsFlags, mount};
@@ -14,8 +15,9 @@ use topcluster_protocol::guest::{Binding, Network, RUNNER_SOCKET};
 
 use super::error::GuestError;
 use super::size::Size;
-use super::{etc, network};
+use super::{etc, network, tuning};
 use crate::error::{Doing, warn};
+use crate::own_image;
 
 const RANDOM_UUID: &str = "/proc/sys/kernel/random/uuid";
 
@@ -39,7 +41,12 @@ impl Machine {
         {
             warn(format_args!("cannot mount {path}: {error}"));
         }
-        network::raise_loopback()?;
+        network::prepare()?;
+        tuning::prepare();
+        // Most jobs begin with these, which a clone then need not read from its disk.
+        for shell in ["/bin/sh", "/bin/bash"].into_iter().filter(|_| !own_image::is_in_use()) {
+            let _ = Command::new(shell).args(["-c", ":"]).status();
+        }
         Ok(Self { identity: None, size: Size::least()? })
     }
 

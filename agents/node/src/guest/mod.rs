@@ -17,9 +17,11 @@ mod outside;
 mod overlay;
 mod port;
 mod size;
+mod spare;
 mod tenancy;
 mod tuning;
 mod wipe;
 mod worker;
 
 pub(crate) use agent::serve;
+pub(crate) use spare::await_owner;

@@ -26,7 +26,11 @@ fn control_socket() -> Result<OwnedFd, Cannot> {
         .doing("open a socket")
 }
 
-pub(super) fn raise_loopback() -> Result<(), Cannot> {
+/// The card stays down, so that a clean state has no frame of another machine's.
+pub(super) fn prepare() -> Result<(), Cannot> {
+    // No IPv6 leaves a guest, so its search for an address would only cost time.
+    let no_ipv6 = |name| fs::write(format!("/proc/sys/net/ipv6/conf/{name}/disable_ipv6"), "1");
+    let _ = first_ethernet().map(no_ipv6);
     Interface { control: &control_socket()?, name: "lo" }.raise().doing("bring up lo")
 }
 

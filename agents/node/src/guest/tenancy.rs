@@ -17,6 +17,7 @@ use super::account::Owner;
 use super::disk::Disk;
 use super::error::GuestError;
 use super::host::Host;
+use super::spare::Spare;
 use super::worker::{self, Event, Worker, WorkerId, Workers};
 use super::{enrolment, etc, free_pages, outside, overlay, wipe};
 use crate::error::{Cannot, Doing};
@@ -53,7 +54,7 @@ struct Installs {
 
 #[derive(Default)]
 struct Run {
-    /// Started ahead of `Launch`, because starting a program is slow under emulation.
+    /// The spare, which waits for `Launch`.
     own_runner: Option<Worker>,
     /// The runner from the scheduler's inner job, which may connect before or after `Launch`.
     inner_runner: Option<Worker>,
@@ -77,13 +78,8 @@ impl Tenancy {
         mut tenant: Tenant,
         host: Host,
         agent: OwnCommand,
+        spare: Option<Spare>,
     ) -> Result<Self, GuestError> {
-        let mut workers = Workers::new();
-        workers.background(async {
-            // `Bound` goes out first.
-            tokio::task::yield_now().await;
-            Event::Bound
-        });
         if own_image::is_in_use() {
             // A container image may keep its files anywhere, and the job's own directories come later.
             tenant
@@ -97,6 +93,10 @@ impl Tenancy {
         let shared = tenant.shares.as_ref().map_or(&[][..], |shares| &shares.directories);
         let (owner, to_host) = (Owner::create(tenant.owner, shared, tenant.root)?, host.clone());
         let lost = move |reason| to_host.send(GuestToHost::Failed { reason });
+        let mut workers = Workers::new();
+        // Without it, `Launch` starts a runner, and reports why if that fails too.
+        let spare = spare.and_then(|spare| spare.give_to(&owner).ok());
+        let own_runner = spare.map(|(link, child)| workers.connect(link, Some(child)));
         Ok(Self {
             node: tenant.node,
             is_frozen: false,
@@ -116,7 +116,7 @@ impl Tenancy {
             workers,
             installs: Installs::default(),
             enrolled: None,
-            run: Run::default(),
+            run: Run { own_runner, ..Run::default() },
             admin_shells: HashMap::new(),
         })
     }
@@ -233,10 +233,6 @@ impl Tenancy {
             this.host.send(GuestToHost::DiskFilled);
         }
         match event {
-            Some(Event::Bound) if !this.run.launched && !this.run.finishing => {
-                // If this fails, `Launch` tries again and reports why.
-                this.run.own_runner = this.start_runner().ok();
-            }
             Some(Event::Report(worker, report)) => this.on_report(worker, report),
             Some(Event::Gone(worker, status)) => this.on_worker_gone(worker, status),
             Some(Event::Enrolled(outcome)) => {
@@ -249,7 +245,7 @@ impl Tenancy {
                 }
                 this.run.runner.iter().for_each(|it| it.send(reply.clone()))
             }
-            Some(Event::Bound) | None => {}
+            None => {}
         }
     }
 

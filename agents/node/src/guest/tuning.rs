@@ -3,11 +3,21 @@
 use std::fs;
 
 use nix::mount::{MsFlags, mount};
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 
 const HUGE_PAGES: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
 /// With less, Linux turns transparent huge pages off.
 const LEAST_FOR_HUGE_PAGES_KIB: u64 = 512 << 10;
+
+/// The settings that are right for any size.
+pub(super) fn prepare() {
+    // `threads-max` still bounds them.
+    for resource in [Resource::RLIMIT_NPROC, Resource::RLIMIT_SIGPENDING] {
+        let _ = setrlimit(resource, RLIM_INFINITY, RLIM_INFINITY);
+    }
+    // By default, a thirty-second of the movable memory is kept from the job.
+    let _ = fs::write("/proc/sys/vm/lowmem_reserve_ratio", "256 256 256");
+}
 
 /// A kernel that lacks a setting has no such limit.
 pub(super) fn fit_to(memory_kib: u64) {
@@ -25,9 +35,6 @@ pub(super) fn fit_to(memory_kib: u64) {
         ("net/ipv4/tcp_wmem", buffers(16 << 10, 4 << 20)),
     ] {
         let _ = fs::write(format!("/proc/sys/{key}"), value);
-    }
-    for resource in [Resource::RLIMIT_NPROC, Resource::RLIMIT_SIGPENDING] {
-        let _ = setrlimit(resource, threads / 2, threads / 2);
     }
     let mode = if memory_kib < LEAST_FOR_HUGE_PAGES_KIB { "never" } else { "always" };
     let _ = fs::write(HUGE_PAGES, mode);

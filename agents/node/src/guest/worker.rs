@@ -1,14 +1,17 @@
 //! The guest agent's children, and its links to runners and install workers.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 
 use futures_util::{SinkExt, StreamExt};
+use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
-use nix::unistd::{self, Gid};
+use nix::unistd;
+use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;
 use tokio::process::Child;
 use tokio::sync::mpsc;
@@ -19,37 +22,62 @@ use topcluster_protocol::node::{AgentToWorker, NodeOrder, NodeReport, WorkerToAg
 use super::account::Owner;
 use crate::steps::{DEFAULT_PATH, ROOT_PATH};
 
+/// What a process of the owner's, or else of root's, starts with.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub(super) variables: Vec<(String, OsString)>,
+    /// The user, the group and the other groups, unless they are root's.
+    ids: Option<(u32, u32, Vec<u32>)>,
+}
+
+impl Identity {
+    pub(super) fn of(owner: Option<&Owner>) -> Self {
+        let mut variables: Vec<(&str, OsString)> = match owner {
+            Some(Owner { name, home, shell, .. }) => vec![
+                ("PATH", DEFAULT_PATH.into()),
+                ("SHELL", shell.into()),
+                ("USER", name.into()),
+                ("LOGNAME", name.into()),
+                ("HOME", home.into()),
+            ],
+            None => {
+                vec![("PATH", ROOT_PATH.into()), ("USER", "root".into()), ("HOME", "/root".into())]
+            }
+        };
+        if let Some(Owner { name, uid, gid, .. }) = owner.filter(|owner| owner.is_root) {
+            let id = |id: &u32| id.to_string().into();
+            variables.extend([
+                ("SUDO_USER", name.into()),
+                ("SUDO_UID", id(uid)),
+                ("SUDO_GID", id(gid)),
+            ]);
+        }
+        Self {
+            variables: variables.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+            ids: owner.filter(|it| !it.is_root).map(|it| (it.uid, it.gid, it.groups.clone())),
+        }
+    }
+
+    /// It only makes system calls, and may run between `fork` and `exec`.
+    pub(super) fn assume(&self) -> nix::Result<()> {
+        let Some((uid, gid, groups)) = &self.ids else { return Ok(()) };
+        // SAFETY: the call reads as many ids as it is told that there are.
+        Errno::result(unsafe { libc::setgroups(groups.len(), groups.as_ptr()) })?;
+        unistd::setgid((*gid).into())?;
+        unistd::setuid((*uid).into())
+    }
+}
+
 /// Makes a command run as the owner, or else as root, with nothing of the agent's: no variable,
 /// no session and no shield from the OOM killer.
 pub(super) fn child(mut command: Command, owner: Option<&Owner>) -> tokio::process::Command {
-    command.env_clear().current_dir("/");
-    match owner {
-        Some(owner) => command
-            .envs([("PATH", DEFAULT_PATH), ("SHELL", owner.shell)])
-            .envs([("USER", &owner.name), ("LOGNAME", &owner.name)])
-            .env("HOME", &owner.home),
-        None => command.envs([("PATH", ROOT_PATH), ("USER", "root"), ("HOME", "/root")]),
-    };
-    if let Some(owner) = owner.filter(|owner| owner.is_root) {
-        command.env("SUDO_USER", &owner.name);
-        command.envs(
-            [("SUDO_UID", owner.uid), ("SUDO_GID", owner.gid)]
-                .map(|(name, id)| (name, id.to_string())),
-        );
-    }
-    let ids = owner.filter(|owner| !owner.is_root).map(|owner| {
-        (owner.uid, owner.gid, owner.groups.iter().copied().map(Gid::from).collect::<Vec<_>>())
-    });
+    let identity = Identity::of(owner);
+    command.env_clear().envs(identity.variables.clone()).current_dir("/");
     let detach = move || {
         unistd::setsid()?;
         unistd::write(open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY, Mode::empty())?, b"0")?;
         crate::limits::lift_hard_limits()?;
-        if let Some((uid, gid, groups)) = &ids {
-            unistd::setgroups(groups)?;
-            unistd::setgid((*gid).into())?;
-            unistd::setuid((*uid).into())?;
-        }
-        Ok(())
+        Ok(identity.assume()?)
     };
     // SAFETY: `detach` makes system calls only, and neither allocates nor locks.
     unsafe { command.pre_exec(detach) };
@@ -63,8 +91,6 @@ pub(super) enum Event {
     Report(WorkerId, NodeReport),
     /// The status is known only if the worker was our child.
     Gone(WorkerId, Option<ExitStatus>),
-    /// The host has been told that the guest is bound.
-    Bound,
     Enrolled(NodeReport),
     Reply(NodeOrder),
 }
