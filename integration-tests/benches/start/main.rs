@@ -18,10 +18,13 @@ use topcluster_integration_tests::{Jsdl, Sandbox, wait_until};
 use topcluster_protocol::guest::BUSYBOX_PATH;
 
 const INSIDE: &str = "--inside";
+const EMPTY_POOL: &str =
+    "topcluster cache | grep -o '^[^ ]*-vm[0-9]*' | xargs -n1 topcluster cache evict";
+const PAYLOAD_OF_4_GIB: u64 = 3700;
 
 fn main() {
     if !std::env::args().any(|argument| argument == INSIDE) {
-        let site = Sandbox::up(&["--hosts", "1"]);
+        let site = Sandbox::up(&["--host-spec", "cores=2,memory_mib=8192"]);
         let this = std::env::current_exe().unwrap();
         let samples = std::env::var("TOPCLUSTER_SAMPLES").unwrap_or_else(|_| "11".into());
         let mut command = site.root().command(&[this.to_str().unwrap(), INSIDE, &samples]);
@@ -72,15 +75,27 @@ impl Bench {
         sh("sed -i 's/^paused_memory_mib.*/paused_memory_mib = 0/' /etc/topcluster/master.toml
             kill $(cat /run/sandbox/master.pid)");
         wait_until("an empty paused tier", || sh("virsh list --name").trim().is_empty());
-        for _ in 0..samples {
-            sh("topcluster cache | grep -o '^[^ ]*-vm[0-9]*' | xargs -n1 topcluster cache evict");
+        for sample in 0..samples as u64 {
+            sh(&format!("{EMPTY_POOL}; rm -r /var/lib/topcluster-host/host1/clean/*"));
             self.submit("cold direct", &direct);
             self.submit("saved direct", &direct);
+            // No VM is left, so Alice is as new to the host as anyone.
+            sh(EMPTY_POOL);
+            let status =
+                self.submit("cloned direct", &direct.clone().memory_mib(512 + 64 * sample));
+            assert_eq!(status["nodes"][0]["cloned"], true);
             self.sbatch("cold by hand", |_| direct_by_hand.create());
             direct_by_hand.save();
             self.sbatch("saved by hand", |_| direct_by_hand.restore());
             direct_by_hand.destroy();
         }
+        sh(EMPTY_POOL);
+        let status = self.submit("large", &direct.memory_mib(PAYLOAD_OF_4_GIB));
+        let guest = &json(sh("topcluster cache --json").as_bytes())[0]["memory_mib"];
+        println!(
+            "A guest of {guest} MiB: {} MiB resident",
+            status["nodes"][0]["usage"]["peak_memory_mib"]
+        );
     }
 
     /// `then` are the steps that follow the start of the batch job.
@@ -109,7 +124,7 @@ impl Bench {
         if let (Some((tier, _)), Some(obtain)) =
             (side.split_once(' '), status["seconds"]["obtain"].as_f64())
         {
-            assert_eq!(status["nodes"][0]["obtained"], tier);
+            assert_eq!(status["nodes"][0]["obtained"], tier.replace("cloned", "cold"));
             self.record(&format!("obtain {side}"), Duration::from_secs_f64(obtain));
         }
         status
@@ -125,20 +140,20 @@ impl Bench {
     }
 
     fn report(&self) {
-        println!(
-            "| Median | Seconds | Beside | Seconds | Ratio | Target |\n|---|---|---|---|---|---|"
-        );
-        for (ours, theirs, target) in [
-            ("physical", "sbatch", "1.15, or 50 ms more"),
-            ("paused direct", "sbatch", "1.5"),
-            ("paused registered", "registered by hand", "1.15"),
-            ("saved direct", "saved by hand", "1.15"),
-            ("cold direct", "cold by hand", "1.15"),
-            ("obtain paused direct", "obtain cold direct", "0.02"),
-            ("obtain saved direct", "obtain cold direct", "none"),
+        println!("| Median | Seconds | Beside | Seconds | Ratio |\n|---|---|---|---|---|");
+        for (ours, theirs) in [
+            ("physical", "sbatch"),
+            ("paused direct", "sbatch"),
+            ("paused registered", "registered by hand"),
+            ("saved direct", "saved by hand"),
+            ("cloned direct", "cold by hand"),
+            ("cold direct", "cold by hand"),
+            ("obtain paused direct", "obtain cold direct"),
+            ("obtain saved direct", "obtain cold direct"),
+            ("obtain cloned direct", "obtain cold direct"),
         ] {
             let (a, b) = (self.median(ours), self.median(theirs));
-            println!("| {ours} | {a:.3} | {theirs} | {b:.3} | {:.3} | {target} |", a / b);
+            println!("| {ours} | {a:.3} | {theirs} | {b:.3} | {:.3} |", a / b);
         }
     }
 }

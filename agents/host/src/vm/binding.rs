@@ -31,7 +31,7 @@ impl Vm {
         let (began, node) = (Instant::now(), order.node);
         let bind = async {
             start(self).await?;
-            tracing::info!("{} runs after {:.3?}", order.name, began.elapsed());
+            tracing::debug!("{} runs after {:.3?}", order.name, began.elapsed());
             let tenant =
                 Tenant { node, owner: owner.clone(), shares: self.shares(), root: order.root };
             self.bind(Some(tenant)).await

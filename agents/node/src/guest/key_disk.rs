@@ -1,5 +1,6 @@
 //! The disk that brings the scheduler's key. No byte of a key enters this process, whose memory is
-//! saved with the VM. The kernel drops its copy when the disk is closed, and zeroes what it frees.
+//! saved with the VM. The kernel drops its copy when the disk is closed, and free pages are cleared
+//! before the VM is pooled.
 
 use std::fs::File;
 use std::io::{self, Read};
