@@ -59,9 +59,13 @@ impl Catalogue {
         format!("{}+{agent}+qemu{qemu_version}+{accelerator}+{processor}{network}", image.revision)
     }
 
-    /// Tells an image's guests from all others on this host. Its overlays name the disk's path.
+    /// Tells an image's guests from all others on this host. A kept copy is the same build.
     pub(crate) fn build(&self, name: &str, image: &ImageManifest) -> String {
-        format!("{name} {} {:?} {:?}", self.revision(image), image.disk, image.boot)
+        let options = match &image.boot {
+            Boot::Kernel { command_line, .. } => command_line,
+            Boot::Disk { .. } => "",
+        };
+        format!("{name} {} {options}", self.revision(image))
     }
 
     pub(crate) fn builds(&self) -> Vec<String> {

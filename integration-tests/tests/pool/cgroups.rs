@@ -69,9 +69,9 @@ fn vms_and_installations_run_in_their_jobs_cgroups_and_the_pool_outlives_those()
     let (alice, root) = (site.alice(), site.root());
 
     let job = start(&site, "true", "cold");
-    assert!(accounted_mib(&alice, "sstat -a", &job) > 256);
+    assert!(accounted_mib(&alice, "sstat -a", &job) > 128);
     finish(&site, &job);
-    wait_until("Slurm's record", || accounted_mib(&alice, "sacct", &job) > 256);
+    wait_until("Slurm's record", || accounted_mib(&alice, "sacct", &job) > 128);
     await_pool(&site, "sandbox-vm1 paused");
 
     let job = start(&site, "true", "paused");

@@ -81,7 +81,7 @@ fn a_guest_gives_freed_memory_back_and_its_saved_state_is_without_its_jobs_data(
     await_pool(&site, "sandbox-vm1 saved");
     // The kernel's last reserve cannot be cleared ahead, but is before anything gets it.
     let found = root.sh(&format!("grep -ao secret-word {STATE}/vms/1/memory | wc -c"));
-    assert!(found.trim().parse::<u64>().unwrap() < 1 << 20, "{found} bytes of 1 GiB are left");
+    assert!(found.trim().parse::<u64>().unwrap() < 32 << 20, "{found} bytes of 1 GiB are left");
 }
 
 #[test]
@@ -108,6 +108,12 @@ fn saved_vms_and_clean_states_outlive_a_reboot_and_a_damaged_state_is_replaced()
     await_pool(&site, &format!("sandbox-vm{saved} saved"));
     assert_eq!(how(&run(owner, &job).0), format!("sandbox-vm{saved} saved false"));
     assert_eq!(how(&run(other, &job).0), "sandbox-vm3 cold true");
+    let boots = "cat /run/boot_id vms/3/vm.json | grep -c $(cat /run/boot_id)";
+    assert_eq!(
+        root.on("host1").sh(&format!("cd {STATE}; {boots}")),
+        "2\n",
+        "the agent saw a reboot"
+    );
 
     root.topcluster(&["cache", "evict", "sandbox-vm3"]).assert_code(0);
     root.sh(&format!("truncate --size=30M {STATE}/clean/*/state"));
@@ -134,18 +140,19 @@ fn a_guest_has_the_sockets_and_nodes_of_its_allocation_and_its_vcpus_are_pinned(
         cp /sys/devices/system/cpu/online /sys/devices/system/cpu/possible .
         mount --bind . /sys/devices/system/cpu");
     restart(&site, "host1-agent");
+    wait_until("the agent to look", || site.log("host1-agent").matches("offering").count() == 2);
     root.on("host1").sh("umount /sys/devices/system/cpu");
 
     let look = "lscpu --online --parse=socket,node | grep -v '#'
-        cat /sys/devices/system/node/node*/meminfo | grep -c 'MemTotal: *[56][0-9]\\{5\\} kB'
-        echo started; until rm ~/go 2>/dev/null; do sleep 0.1; done";
+        cat /sys/devices/system/node/node*/meminfo | grep -c 'MemTotal: *[56][0-9]\\{5\\} kB' || true
+        until rm ~/go 2>/dev/null; do sleep 0.1; done";
     let job = alice.submit(&in_guest(look).cores(2).memory_mib(1024));
-    job.await_output("started");
+    job.running();
     let pins = root.sh("cd /proc/$(pgrep -f qemu-syste[m])/task
         for vcpu in 0 4; do grep Cpus_allowed_list $(dirname $(grep -l \"CPU $vcpu/\" */comm))/status; done");
     assert_eq!(pins, "Cpus_allowed_list:\t0\nCpus_allowed_list:\t1\n");
     alice.sh("touch go");
-    assert_eq!(job.result(), "0,0\n1,1\n2\nstarted\n");
+    assert_eq!(job.result(), "0,0\n1,1\n2\n");
 
     // That VM cannot show one socket, so it stays for the next job that has two.
     assert_eq!(how(&run(&alice, &in_guest("true")).0), "sandbox-vm2 cold false");

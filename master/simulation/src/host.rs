@@ -190,7 +190,10 @@ impl Host {
     }
 
     pub fn disk_mib(&self, guest: &Guest) -> u64 {
-        let state_mib = if guest.tier == Some(Tier::Saved) { guest.kind.memory_mib } else { 0 };
+        let state_mib = match guest.tier {
+            Some(Tier::Saved) => guest.kind.saved_mib(&self.facts.images),
+            _ => 0,
+        };
         self.overlay_mib + state_mib + guest.apps.values().sum::<u64>()
     }
 

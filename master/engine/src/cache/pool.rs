@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use topcluster_model::{ImageKey, Name, NodeId, Tier, VmId, VmSize};
+use topcluster_model::{Image, ImageKey, Name, NodeId, Tier, VmId, VmSize};
 
 use super::shortfall::Misses;
 use crate::hosts::{HostIndex, InstalledApp};
@@ -32,6 +32,12 @@ pub struct VmKind {
 impl VmKind {
     pub fn size(&self) -> VmSize {
         VmSize { cores: self.cores, memory_mib: self.memory_mib }
+    }
+
+    /// The most that its memory takes on disk. A wiped guest gives up nearly all that was added to it.
+    pub fn saved_mib(&self, images: &[Image]) -> u64 {
+        let is_resizable = images.iter().any(|it| it.name == self.image && it.is_resizable);
+        self.memory_mib.min(if is_resizable { 1024 + self.memory_mib / 16 } else { u64::MAX })
     }
 
     pub(crate) fn differs_only_in_size(&self, other: &Self) -> bool {

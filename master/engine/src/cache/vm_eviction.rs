@@ -20,6 +20,7 @@ struct Entry {
     pinned: bool,
     tier: Tier,
     memory_mib: u64,
+    saved_mib: u64,
     disk_mib: u64,
 }
 
@@ -56,8 +57,7 @@ impl Engine {
             let stays_paused = entry.tier == Tier::Paused
                 && (!entry.movable || memory_if_paused <= budget.paused_memory_mib);
             let tier = if stays_paused { Tier::Paused } else { Tier::Saved };
-            // Saving writes up to all of its memory to the disk.
-            let state_mib = if tier == entry.tier { 0 } else { entry.memory_mib };
+            let state_mib = if tier == entry.tier { 0 } else { entry.saved_mib };
             let needs_mib = entry.disk_mib.saturating_add(state_mib);
             let disk_if_kept = disk_mib.saturating_add(needs_mib);
             let fits = count < budget.max_vms && disk_if_kept <= budget.disk_mib;
@@ -87,6 +87,7 @@ impl Engine {
     }
 
     fn most_valuable_first(&self, host: HostId, newcomer: Option<VmId>) -> Vec<Entry> {
+        let images = self.cluster.host(host).facts.as_ref().map_or(&[][..], |facts| &facts.images);
         let entry = |vm: &Vm| {
             let is_newcomer = Some(vm.id) == newcomer;
             let entry = Entry {
@@ -95,6 +96,7 @@ impl Engine {
                 pinned: vm.pinned,
                 tier: if is_newcomer { Tier::Paused } else { vm.tier()? },
                 memory_mib: vm.kind.memory_mib,
+                saved_mib: vm.kind.saved_mib(images),
                 // The host reports the true size once the VM is shelved.
                 disk_mib: if is_newcomer { vm.apps_mib() } else { vm.disk_mib },
             };
