@@ -334,10 +334,10 @@ mod tests {
 
     #[test]
     fn small_and_very_large_domains_meet_libvirts_schema() {
-        let (topology, all) = (host(2, 2, 48, 2), Vec::from_iter(0..384));
+        let (topology, all) = (host(2, 2, 36, 2), Vec::from_iter(0..288));
         let mut large = on(&topology, &all, 700_000);
         large.board.has_huge_pages = true;
-        let small = on(&topology, &[7], 384);
+        let small = on(&host(4, 2, 2, 2), &[0, 16, 2, 4, 20, 5, 8, 12], 1280);
         for (layout, accelerator) in [(&small, Accelerator::Tcg), (&large, Accelerator::Kvm)] {
             let xml =
                 Pinning::new(layout, all.clone()).apply(&describe("/vm", layout, accelerator));
@@ -347,7 +347,7 @@ mod tests {
             let verdict = validate.arg(file.path()).arg("domain").output().unwrap();
             assert!(verdict.status.success(), "{}{xml}", String::from_utf8_lossy(&verdict.stderr));
             let wide =
-                ["<vcpu>384<", "machine='q35'", "eim='on'", "<ioapic", "cellid='3'", "topoext"];
+                ["<vcpu>288<", "machine='q35'", "eim='on'", "<ioapic", "<hugepages>", "topoext"];
             assert_eq!(wide.map(|it| xml.contains(it)), [*layout == large; 6]);
         }
     }

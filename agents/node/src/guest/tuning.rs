@@ -38,6 +38,8 @@ pub(super) fn fit_to(memory_kib: u64) {
     }
     let mode = if memory_kib < LEAST_FOR_HUGE_PAGES_KIB { "never" } else { "always" };
     let _ = fs::write(HUGE_PAGES, mode);
+    // For huge pages Linux would keep 100 MiB more from the job, but added memory is not fragmented.
+    let _ = fs::write("/proc/sys/vm/min_free_kbytes", (16 * memory_kib).isqrt().to_string());
     // A job may keep all of its memory in /dev/shm, as it could on a larger host.
     let flags = MsFlags::MS_REMOUNT | MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
     let options = format!("size=100%,nr_inodes={}", pages / 2);
