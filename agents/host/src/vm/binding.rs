@@ -31,7 +31,7 @@ impl Vm {
         let (began, node) = (Instant::now(), order.node);
         let bind = async {
             start(self).await?;
-            tracing::debug!("{} runs after {:.3?}", order.name, began.elapsed());
+            self.note_change(false)?;
             let tenant =
                 Tenant { node, owner: owner.clone(), shares: self.shares(), root: order.root };
             self.bind(Some(tenant)).await
@@ -49,6 +49,13 @@ impl Vm {
         let size = record.layout.as_ref().map(|it| it.for_guest(record.added_mib.clone()));
         let network = self.network(rank);
         self.instance.guest().await?.bind(&name, network, size, tenant).await
+    }
+
+    pub(super) fn note_change(&mut self, is_changing: bool) -> Result<(), VmError> {
+        if std::mem::replace(&mut self.record.is_changing, is_changing) != is_changing {
+            self.instance.dir.store(&self.record)?;
+        }
+        Ok(())
     }
 
     pub(super) fn readiness(&self, node: NodeId) -> VmEvent {

@@ -81,6 +81,7 @@ impl Vm {
             layout: Some(layout.clone()),
             least_mib,
             added_mib,
+            is_changing: tenancy.order.origin().is_none(),
             is_clone: false,
             address: lease.as_ref().map(|lease| lease.address),
             phase: Phase::Bound(Box::new(tenancy.clone())),

@@ -118,6 +118,7 @@ impl Vm {
     async fn take_over(&mut self, events: &VmEvents) -> Result<(), VmError> {
         let Phase::Bound(tenancy) = self.record.phase.clone() else { return Ok(()) };
         match self.record.saves.stage.clone() {
+            _ if self.record.is_changing => return Err(VmError::Interrupted),
             Stage::Loading => return Err(VmError::Interrupted),
             Stage::Saving => {
                 return self.conclude_save(Err(VmError::Interrupted), &tenancy, events).await;

@@ -36,6 +36,8 @@ impl Vm {
         events: &VmEvents,
     ) -> Result<(), VmError> {
         key_disk::blank(&self.instance.dir.key_disk())?;
+        // This lasts until the VM is bound again.
+        self.note_change(true)?;
         let gib = self.record.layout.as_ref().map_or(0, |it| it.size.memory_mib >> 10);
         let limit = WIPE_TIME + WIPE_TIME_PER_GIB * gib as u32;
         let wipe = async {

@@ -33,6 +33,9 @@ pub(super) struct Record {
     /// What each cell may have now, beyond its base.
     #[serde(default)]
     pub(super) added_mib: Vec<u64>,
+    /// It is being given its size or image, or is giving them up. The next agent could not go on from there.
+    #[serde(default)]
+    pub(super) is_changing: bool,
     /// Whether it was cloned for its present job.
     #[serde(default)]
     pub(super) is_clone: bool,

@@ -72,15 +72,12 @@ impl Vm {
 
     async fn allow(&mut self, added_mib: Vec<u64>) -> Result<(), VmError> {
         let Some(Layout { board, .. }) = &self.record.layout else { return Ok(()) };
-        if added_mib == self.record.added_mib {
-            return Ok(());
-        }
         for (cell, (mib, has)) in added_mib.iter().zip(&self.record.added_mib).enumerate() {
             if mib != has {
                 self.instance.domain.update(added_memory(board, cell, *mib)).await?;
             }
         }
         self.record.added_mib = added_mib;
-        Ok(self.instance.dir.store(&self.record)?)
+        Ok(())
     }
 }

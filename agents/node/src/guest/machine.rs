@@ -15,7 +15,7 @@ use topcluster_protocol::guest::{Binding, Network, RUNNER_SOCKET};
 
 use super::error::GuestError;
 use super::size::Size;
-use super::{etc, network, tuning};
+use super::{etc, network};
 use crate::error::{Doing, warn};
 use crate::own_image;
 
@@ -42,7 +42,6 @@ impl Machine {
             warn(format_args!("cannot mount {path}: {error}"));
         }
         network::prepare()?;
-        tuning::prepare();
         // Most jobs begin with these, which a clone then need not read from its disk.
         for shell in ["/bin/sh", "/bin/bash"].into_iter().filter(|_| !own_image::is_in_use()) {
             let _ = Command::new(shell).args(["-c", ":"]).status();

@@ -11,7 +11,8 @@ use topcluster_protocol::guest::GuestSize;
 
 use super::error::GuestError;
 use super::free_pages::FreePages;
-use super::{network, tuning};
+use super::network;
+use super::tuning::Tuning;
 use crate::error::{Cannot, Doing};
 
 const CPUS: &str = "/sys/devices/system/cpu";
@@ -30,6 +31,7 @@ pub(super) struct Size {
     /// Blocks that are offline, until the host has taken them away.
     released: Vec<PathBuf>,
     free_pages: FreePages,
+    tuning: Tuning,
     has_had_many_cpus: bool,
 }
 
@@ -49,9 +51,11 @@ impl Size {
             fs::read_to_string(format!("{CPUS}/cpu{cpu}/online"))
                 .map_or(true, |it| it.trim() == "1")
         };
+        let base_kib = memory_kib();
         let mut size = Self {
             online: numbered(CPUS, "cpu").into_iter().filter(is_online).collect(),
-            base_kib: memory_kib(),
+            tuning: Tuning::begin(base_kib.iter().sum()),
+            base_kib,
             base_blocks: numbered(BLOCKS, "memory"),
             added_mib: Vec::new(),
             released: Vec::new(),
@@ -77,9 +81,8 @@ impl Size {
         }
         if *added_mib != self.added_mib || !self.released.is_empty() {
             self.await_memory(added_mib)?;
-            tuning::fit_to(
-                self.base_kib.iter().sum::<u64>() + (added_mib.iter().sum::<u64>() << 10),
-            );
+            let added_kib = added_mib.iter().sum::<u64>() << 10;
+            self.tuning.fit_to(self.base_kib.iter().sum::<u64>() + added_kib);
         }
         Ok(())
     }
