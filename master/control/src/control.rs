@@ -114,6 +114,7 @@ impl Control {
         }
     }
 
+    #[inline]
     pub(crate) fn emit(&mut self, effect: Effect) {
         self.effects.push_back(effect);
     }

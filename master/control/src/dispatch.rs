@@ -16,6 +16,7 @@ impl Control {
         control
     }
 
+    #[inline]
     pub fn handle(&mut self, now: Time, command: Command) -> Result<Reply, CommandError> {
         self.set_time(now);
         let reply = self.carry_out(command);
@@ -119,6 +120,7 @@ impl Control {
 
     /// Decisions that depend on many commands, such as which placeholders go to the scheduler, are
     /// put off until the other effects have been taken.
+    #[inline]
     pub fn poll_effect(&mut self) -> Option<Effect> {
         if self.effects.is_empty() {
             self.engine.schedule();
@@ -167,7 +169,9 @@ impl Control {
                 {
                     self.payload_launched(place.node.attempt);
                 }
-                self.effects.extend(self.links.of(host).map(|link| Effect::Order(link, order)));
+                if let Some(link) = self.links.of(host) {
+                    self.emit(Effect::Order(link, order));
+                }
             }
             Action::Ended(alloc) => self.allocation_ended(*alloc),
         }

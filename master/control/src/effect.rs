@@ -83,7 +83,7 @@ pub enum Task {
     /// Answered by `Command::Planned`.
     Plan(ServiceKey, Box<PlanRequest>),
     /// Answered by `Command::Grouped`.
-    Group(GroupingRequest),
+    Group(Box<GroupingRequest>),
     /// Answered by `Command::ShareChecked`.
     CheckShare(Name),
     RemoveBuild(BuildKey),

@@ -75,6 +75,8 @@ pub enum SchedulerCall {
 }
 
 /// Each may be repeated or lost, since the engine repeats all open orders when a host says hello.
+///
+/// Large parts are boxed, since every order is copied through several queues.
 #[derive(Clone, Debug)]
 pub enum HostOrder {
     /// Asks which digest the job's own image has. Answered by `ImageResolved` or a failure.
@@ -84,7 +86,7 @@ pub enum HostOrder {
     /// Has no answer. If it is lost, the host's next hello lists the image again.
     Evict(ImageKey),
     /// Creates a VM of this kind, or without a kind resumes it. Answered by `VmReady` or `VmGone`.
-    Obtain { node: NodeId, vm: VmId, create: Option<VmKind> },
+    Obtain { node: NodeId, vm: VmId, create: Option<Box<VmKind>> },
     /// Answered by `VmShelved` or `VmGone`.
     Shelve { vm: VmId, tier: Tier },
     /// Answered by `Saved`, when the host has tried.
@@ -96,7 +98,7 @@ pub enum HostOrder {
     /// Lets this user's keeper exit. Answered by `KeeperLeft`.
     Dismiss { allocation: AllocationId, user: Name, exit: Exit },
     /// Answered by `Installed` or a failure.
-    Install { place: Place, order: InstallOrder },
+    Install { place: Place, order: Box<InstallOrder> },
     /// Rank 0 answers with `Started` and then `Exited`, and any node may with a failure.
     Launch(Place),
     /// Answered by `Finished`.

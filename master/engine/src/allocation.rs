@@ -122,6 +122,8 @@ pub struct Pending {
     pub reason: Option<String>,
     /// What the scheduler was last told.
     pub(crate) hosts: Option<HostChoice>,
+    /// Whether that holds whichever cores are free.
+    pub(crate) is_indifferent: bool,
     /// The qualified hosts that the placeholder last waited for.
     pub(crate) kept_to: Option<Arc<HostSet>>,
     pub(crate) passed_over: Option<PassedOver>,
@@ -361,6 +363,13 @@ impl Allocation {
 
     pub(crate) fn is_at(&self, wanted: ReleaseStage) -> bool {
         matches!(self.state, AllocationState::Releasing { stage, .. } if stage == wanted)
+    }
+
+    pub(crate) fn pending(&self) -> Option<&Pending> {
+        match &self.state {
+            AllocationState::Pending(pending) => Some(pending),
+            _ => None,
+        }
     }
 
     pub(crate) fn pending_mut(&mut self) -> Option<&mut Pending> {

@@ -140,6 +140,7 @@ impl Engine {
         }
     }
 
+    #[inline]
     pub fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
     }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use rustc_hash::FxHashMap;
 use topcluster_addl::Platform;
 use topcluster_model::{Name, NodeId};
 
+use crate::allocations::Allocations;
 use crate::backlog::Backlog;
 use crate::cache::{Builds, KeptImages, OwnImages, Pool, Usage};
 use crate::hosts::Cluster;
@@ -20,8 +20,8 @@ use crate::{
 pub struct Engine {
     pub(crate) config: Config,
     pub(crate) now: Time,
-    /// While an allocation is being changed, it is out of this map.
-    pub(crate) allocations: FxHashMap<AllocationId, Box<Allocation>>,
+    /// While an allocation is being changed, it is out of these.
+    pub(crate) allocations: Allocations,
     pub(crate) backlog: Backlog,
     pub(crate) placeholders: Placeholders,
     pub(crate) cluster: Cluster,
@@ -96,13 +96,14 @@ impl Engine {
         self.backlog.paused
     }
 
+    #[inline]
     pub fn allocation(&self, id: AllocationId) -> Option<&Allocation> {
-        self.allocations.get(&id).map(|alloc| &**alloc)
+        self.allocations.get(id)
     }
 
     /// They come in no order.
     pub fn allocations(&self) -> impl Iterator<Item = &Allocation> {
-        self.allocations.values().map(|alloc| &**alloc)
+        self.allocations.iter()
     }
 
     /// The allocation whose placeholder or inner job has this id in the scheduler.

@@ -6,6 +6,7 @@
 
 mod action;
 mod allocation;
+mod allocations;
 mod backlog;
 mod cache;
 mod checkpoint;

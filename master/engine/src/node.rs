@@ -46,7 +46,7 @@ pub(crate) enum Step {
     Obtaining,
     /// Another node is building, fetching or removing what this one needs next.
     Blocked,
-    Installing(InstallOrder),
+    Installing(Box<InstallOrder>),
     Idle,
     Joining,
     Launched,

@@ -11,7 +11,7 @@ use crate::{AllocationId, Time};
 #[derive(Default)]
 pub(crate) struct Placeholders {
     /// The users who may have a placeholder.
-    pub(crate) owners: BTreeMap<Name, Owner>,
+    pub(crate) owners: FxHashMap<Name, Owner>,
     /// The placeholders at which no keeper has arrived.
     pub(crate) pending: BTreeSet<Turn>,
     /// The allocations whose submission has not been answered.

@@ -66,7 +66,9 @@ impl Engine {
             RecordKey::Build(key) => Record::Build(self.builds.kept.get(key)?.clone()),
             RecordKey::Host(id) => Record::Host(*id, Box::new(self.cluster.host(*id).clone())),
             RecordKey::Vm(id) => Record::Vm(Box::new(self.pool.vms.get(id)?.clone())),
-            RecordKey::Allocation(id) => Record::Allocation(self.allocations.get(id)?.clone()),
+            RecordKey::Allocation(id) => {
+                Record::Allocation(Box::new(self.allocation(*id)?.clone()))
+            }
         })
     }
 }

@@ -26,8 +26,10 @@ impl Time {
 impl Add<Duration> for Time {
     type Output = Self;
 
+    #[inline]
     fn add(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(u64::try_from(span.as_micros()).unwrap_or(u64::MAX)))
+        let whole = span.as_secs().saturating_mul(1_000_000);
+        Self(self.0.saturating_add(whole).saturating_add(span.subsec_micros().into()))
     }
 }
 
@@ -35,6 +37,7 @@ impl Add<Duration> for Time {
 impl Sub for Time {
     type Output = Duration;
 
+    #[inline]
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }

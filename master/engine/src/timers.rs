@@ -8,48 +8,72 @@ use rustc_hash::FxHashMap;
 use crate::Time;
 
 pub struct Timers<Timer> {
+    /// Most timers bound a wait that is over before another begins, and so are never sorted in.
+    latest: Option<(Time, Timer)>,
     due: FxHashMap<Timer, Time>,
     order: BTreeSet<(Time, Timer)>,
 }
 
 impl<Timer> Default for Timers<Timer> {
     fn default() -> Self {
-        Self { due: FxHashMap::default(), order: BTreeSet::new() }
+        Self { latest: None, due: FxHashMap::default(), order: BTreeSet::new() }
     }
 }
 
 impl<Timer: Clone + Hash + Ord> Timers<Timer> {
     pub fn set(&mut self, timer: Timer, at: Time) {
         self.stop(&timer);
-        self.due.insert(timer.clone(), at);
-        self.order.insert((at, timer));
+        self.sort_in_latest();
+        self.latest = Some((at, timer));
+    }
+
+    fn sort_in_latest(&mut self) {
+        if let Some((at, timer)) = self.latest.take() {
+            self.due.insert(timer.clone(), at);
+            self.order.insert((at, timer));
+        }
+    }
+
+    fn due_at(&self, timer: &Timer) -> Option<Time> {
+        match &self.latest {
+            Some((at, latest)) if latest == timer => Some(*at),
+            _ => self.due.get(timer).copied(),
+        }
+    }
+
+    pub(crate) fn is_set(&self, timer: &Timer) -> bool {
+        self.due_at(timer).is_some()
     }
 
     /// Sets the timer unless it is due sooner already.
     pub fn set_by(&mut self, timer: Timer, at: Time) {
-        if self.due.get(&timer).is_none_or(|due| at < *due) {
+        if self.due_at(&timer).is_none_or(|due| at < due) {
             self.set(timer, at);
         }
     }
 
     pub fn stop(&mut self, timer: &Timer) {
-        if let Some((timer, at)) = self.due.remove_entry(timer) {
+        if self.latest.take_if(|(_, latest)| latest == timer).is_none()
+            && !self.due.is_empty()
+            && let Some((timer, at)) = self.due.remove_entry(timer)
+        {
             self.order.remove(&(at, timer));
         }
     }
 
     pub fn next(&self) -> Option<Time> {
-        self.order.first().map(|(at, _)| *at)
+        self.order.first().into_iter().chain(&self.latest).map(|(at, _)| *at).min()
     }
 
     pub fn pop_due(&mut self, now: Time) -> Option<Timer> {
         self.next().filter(|at| *at <= now)?;
+        self.sort_in_latest();
         let (_, timer) = self.order.pop_first()?;
         self.due.remove(&timer);
         Some(timer)
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Timer> {
-        self.due.keys()
+        self.due.keys().chain(self.latest.iter().map(|(_, timer)| timer))
     }
 }

@@ -17,12 +17,17 @@ impl<T> Agenda<T> {
         Self { now: Time::default(), due: VecDeque::new(), later: BTreeMap::new(), entries: 0 }
     }
 
+    #[inline]
     pub(crate) fn add(&mut self, at: Time, item: T) {
-        if at <= self.now {
-            return self.due.push_back(item);
+        match at <= self.now {
+            true => self.due.push_back(item),
+            false => self.add_later(at, Box::new(item)),
         }
+    }
+
+    fn add_later(&mut self, at: Time, item: Box<T>) {
         self.entries += 1;
-        self.later.insert((at, self.entries), Box::new(item));
+        self.later.insert((at, self.entries), item);
     }
 
     pub(crate) fn next_time(&self) -> Option<Time> {

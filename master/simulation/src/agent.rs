@@ -18,10 +18,10 @@ impl<B: Behaviour> Simulation<B> {
         self.behaviour.before_order(&order, &self.hosts[id.0 as usize]);
         match order {
             Order::Host(HostOrder::Obtain { node, vm, create }, _) => {
-                self.obtain(id, node, vm, create, Work::Boot)
+                self.obtain(id, node, vm, create.map(|kind| *kind), Work::Boot)
             }
             Order::Load(HostOrder::Obtain { node, vm, create }, save) => {
-                self.obtain(id, node, vm, create, Work::Load(save))
+                self.obtain(id, node, vm, create.map(|kind| *kind), Work::Load(save))
             }
             Order::Host(HostOrder::Plan { vm, plan }, _) => self.follow_plan(id, vm, plan),
             Order::Host(HostOrder::Shelve { vm, tier }, _) => self.shelve(id, vm, tier),
@@ -73,11 +73,15 @@ impl<B: Behaviour> Simulation<B> {
     pub fn end_keeper(&mut self, id: HostId, allocation: AllocationId) {
         let host = self.host_mut(id);
         let Some(keeper) = host.keepers.remove(&allocation) else { return };
-        let nodes = host.nodes.extract_if(|node, _| node.attempt == allocation);
-        for vm in Vec::from_iter(nodes.filter_map(|(_, node)| node.vm)) {
+        let mut vms = Vec::new();
+        host.nodes.retain(|id, node| {
+            vms.extend(node.vm.filter(|_| id.attempt == allocation));
+            id.attempt != allocation
+        });
+        for vm in vms {
             self.destroy(id, vm, VmLoss::KeeperLeft);
         }
-        let user = keeper.user.to_string();
+        let user = String::from(&*keeper.user);
         self.report(id, HostToMaster::KeeperLeft { attempt: allocation, user });
         let state = self.running(keeper.mark, allocation).map(|placeholder| &mut placeholder.state);
         if let Some(State::Running { keepers, .. }) = state {

@@ -41,7 +41,11 @@ impl<B: Behaviour> Simulation<B> {
     }
 
     pub(crate) fn answer(&mut self, command: Command) {
-        self.agenda.add(self.agenda.now + self.behaviour.latency(), Event::Answer(command));
+        let event = match command {
+            Command::FromScheduler(report) => Event::SchedulerSaid(report),
+            other => Event::Answer(Box::new(other)),
+        };
+        self.agenda.add(self.agenda.now + self.behaviour.latency(), event);
     }
 
     fn inventory(&self) -> Report {

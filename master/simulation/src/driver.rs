@@ -45,6 +45,7 @@ impl<B: Behaviour> Simulation<B> {
     }
 
     /// Its effects wait for the next [`Simulation::flush`].
+    #[inline]
     pub fn command(&mut self, command: Command) -> Result<Reply, CommandError> {
         self.behaviour.before_command(&command);
         self.control.handle(self.agenda.now, command)
@@ -60,7 +61,8 @@ impl<B: Behaviour> Simulation<B> {
             Event::Call(call, asked) => self.serve(call, asked),
             Event::Submission(mark, placeholder) => self.serve_submission(mark, placeholder),
             Event::LateSubmission(mark, placeholder) => self.accept(mark, *placeholder),
-            Event::Answer(command) => drop(self.command(command)),
+            Event::SchedulerSaid(report) => drop(self.command(Command::FromScheduler(report))),
+            Event::Answer(command) => drop(self.command(*command)),
             Event::Order(host, link, order) if self.host_mut(host).link == Some(link) => {
                 self.obey(host, order);
             }
@@ -187,8 +189,15 @@ impl<B: Behaviour> Simulation<B> {
         let stored = self.store.as_ref().map(|store| store.read(is_backup)).unwrap_or_default();
         self.control = Control::restore(self.config.clone(), self.agenda.now, stored)?;
         self.hosts.iter_mut().for_each(|host| host.link = None);
-        self.agenda
-            .retain(|it| !matches!(it, Event::Call(..) | Event::Submission(..) | Event::Answer(_)));
+        self.agenda.retain(|it| {
+            !matches!(
+                it,
+                Event::Call(..)
+                    | Event::Submission(..)
+                    | Event::SchedulerSaid(_)
+                    | Event::Answer(_)
+            )
+        });
         Ok(())
     }
 

@@ -151,7 +151,7 @@ pub enum Order {
 
 impl Keeper {
     pub(crate) fn seen(&self) -> SeenKeeper {
-        SeenKeeper { keeper: self.told.clone(), user: self.user.to_string() }
+        SeenKeeper { keeper: self.told.clone(), user: String::from(&*self.user) }
     }
 }
 
@@ -176,6 +176,7 @@ impl Host {
     }
 
     /// Whether the keeper is here, and the VM is bound to the node.
+    #[inline]
     pub fn has(&self, Place { node, vm, .. }: Place) -> bool {
         let is_bound = |vm| self.guests.get(&vm).is_some_and(|guest| guest.node == Some(node));
         self.keepers.contains_key(&node.attempt) && vm.is_none_or(is_bound)

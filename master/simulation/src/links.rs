@@ -61,6 +61,7 @@ impl<B: Behaviour> Simulation<B> {
         self.isolate(id);
     }
 
+    #[inline]
     pub(crate) fn send(&mut self, link: LinkId, order: Order) {
         let (id, at) = (HostId(link.0 as u32), self.now() + self.behaviour.latency());
         let host = &mut self.hosts[id.0 as usize];
@@ -68,6 +69,7 @@ impl<B: Behaviour> Simulation<B> {
         self.agenda.add(host.last_order, Event::Order(id, link, order));
     }
 
+    #[inline]
     pub fn report(&mut self, id: HostId, report: HostToMaster) {
         let host = &mut self.hosts[id.0 as usize];
         if let Some(link) = host.link {

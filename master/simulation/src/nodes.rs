@@ -150,7 +150,7 @@ impl<B: Behaviour> Simulation<B> {
         }
     }
 
-    pub(crate) fn install(&mut self, place: Place, order: InstallOrder, payload: &Payload) {
+    pub(crate) fn install(&mut self, place: Place, order: Box<InstallOrder>, payload: &Payload) {
         let Some(node) = self.node_at(place) else { return };
         if matches!(&node.work, Some(Work::Install(present, _)) if present.index == order.index) {
             return;
@@ -160,7 +160,7 @@ impl<B: Behaviour> Simulation<B> {
         order.evict.iter().for_each(|digest| _ = apps.remove(digest));
         match apps.contains_key(&order.build.digest) {
             true => self.report_installed(place.host, place.node, &order, size_mib),
-            false => self.begin(place.host, place.node, Work::Install(Box::new(order), size_mib)),
+            false => self.begin(place.host, place.node, Work::Install(order, size_mib)),
         }
     }
 

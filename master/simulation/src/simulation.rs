@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use topcluster_control::{Adopt, Command, Config, Control, LinkId};
-use topcluster_engine::{AllocationId, HostId, SchedulerCall, Time};
+use topcluster_engine::{AllocationId, HostId, SchedulerCall, SchedulerReport, Time};
 use topcluster_model::{JobId, NodeId, SaveId};
 use topcluster_protocol::adoption::Answer;
 use topcluster_protocol::host::HostToMaster;
@@ -40,14 +40,16 @@ pub(crate) struct Caller {
     pub(crate) since: Time,
 }
 
+/// What is both large and rare is boxed, since a replay copies tens of these for each job.
 pub(crate) enum Event {
     /// A call reaches the scheduler. It has the time at which it was made.
     Call(SchedulerCall, Time),
     Submission(AllocationId, Box<Placeholder>),
     /// An unanswered submission takes effect.
     LateSubmission(AllocationId, Box<Placeholder>),
-    /// The answer of the scheduler or of a task reaches the master.
-    Answer(Command),
+    /// The scheduler's report reaches the master, or any other answer does.
+    SchedulerSaid(SchedulerReport),
+    Answer(Box<Command>),
     Order(HostId, LinkId, Order),
     Report(HostId, LinkId, HostToMaster),
     /// The keepers arrive, unless the placeholder has been stopped since.

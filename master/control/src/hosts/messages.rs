@@ -33,7 +33,7 @@ impl Control {
                     node,
                     vm,
                     name: self.vm_name(vm),
-                    create: create.map(spec),
+                    create: create.map(|kind| spec(*kind)),
                     owner: alloc.demand.owner.to_string(),
                     boot_timeout: self
                         .config

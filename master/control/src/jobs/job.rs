@@ -272,7 +272,7 @@ impl Run {
     pub(crate) fn seconds(&self, submitted: Time, now: Time) -> Seconds {
         let (marks, end) = (self.marks, self.marks.stopped.unwrap_or(now));
         let between = |from: Option<Time>, to: Option<Time>| {
-            from.map_or(0.0, |from| (to.unwrap_or(end) - from).as_millis() as f64 / 1000.0)
+            from.map_or(0.0, |from| (to.unwrap_or(end) - from).as_millis() as u64 as f64 / 1000.0)
         };
         Seconds {
             queued: between(Some(submitted), marks.bound),

@@ -128,7 +128,7 @@ impl Control {
         measurements.listed = self.engine.hosts().map(|(_, host)| host.listing.is_some()).collect();
         (measurements.grouping_since, measurements.is_grouping_stale) = (Some(self.now), false);
         let request = measurements.grouping_request(settings);
-        self.emit(Effect::Task(Task::Group(request)));
+        self.emit(Effect::Task(Task::Group(Box::new(request))));
     }
 
     pub(crate) fn grouped(&mut self, topology: Arc<Topology>) {

@@ -32,6 +32,8 @@ pub(crate) struct Cluster {
     /// Every group to which an image has been restricted.
     pub(crate) image_groups: BTreeSet<Name>,
     eligibility: FxHashMap<EligibilityKey, Arc<Eligibility>>,
+    /// A new job asks the same several times, and comparing shared needs costs less than hashing them.
+    latest_answer: Option<(EligibilityKey, Arc<Eligibility>)>,
 }
 
 impl Cluster {
@@ -70,6 +72,7 @@ impl Cluster {
     /// To be called when a host's listing, facts or availability have changed.
     pub(crate) fn host_changed(&mut self, id: HostId) {
         self.eligibility.clear();
+        self.latest_answer = None;
         let images = self.hosts[id.0 as usize].facts.iter().flat_map(|facts| &facts.images);
         self.image_groups.extend(images.flat_map(|image| &image.groups).cloned());
         self.book_cores(id, 0);
@@ -130,8 +133,11 @@ impl Cluster {
         let Demand { open_shape, exclusive, memory_mib, .. } = *demand;
         let needs = demand.needs.clone();
         let question = EligibilityKey { needs, cores_each, open_shape, exclusive, memory_mib };
-        if let Some(answer) = self.eligibility.get(&question) {
+        if let Some((_, answer)) = self.latest_answer.as_ref().filter(|it| it.0 == question) {
             return answer.clone();
+        }
+        if let Some(answer) = self.eligibility.get(&question) {
+            return self.latest_answer.insert((question, answer.clone())).1.clone();
         }
         if self.eligibility.len() >= MAX_ANSWERS {
             self.eligibility.clear();

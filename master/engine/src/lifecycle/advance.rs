@@ -28,12 +28,12 @@ impl Engine {
         id: AllocationId,
         change: impl FnOnce(&mut Self, &mut Allocation),
     ) {
-        let Some(mut alloc) = self.allocations.remove(&id) else { return };
+        let Some(mut alloc) = self.allocations.take(id) else { return };
         change(self, &mut alloc);
         self.changed(RecordKey::Allocation(id));
         match self.advance(&mut alloc) {
             true => self.conclude(alloc),
-            false => drop(self.allocations.insert(id, alloc)),
+            false => self.allocations.put_back(alloc),
         }
     }
 
@@ -130,7 +130,7 @@ impl Engine {
         let (place, node) = (alloc.place(rank), &alloc.nodes[rank as usize]);
         let order = match (&node.step, node.vm.and_then(|vm| self.pool.vms.get(&vm))) {
             (Step::Obtaining, Some(vm)) => {
-                let create = node.has_new_vm().then(|| vm.kind.clone());
+                let create = node.has_new_vm().then(|| Box::new(vm.kind.clone()));
                 HostOrder::Obtain { node: place.node, vm: vm.id, create }
             }
             (Step::Resolving, _) => HostOrder::Resolve(place),

@@ -43,7 +43,8 @@ impl Engine {
             InstallMethod::Build
         };
         let evict = self.make_room(shelf, &stack[index], stack);
-        self.order(alloc, rank, Step::Installing(InstallOrder { index, method, build, evict }));
+        let order = Box::new(InstallOrder { index, method, build, evict });
+        self.order(alloc, rank, Step::Installing(order));
     }
 
     pub(crate) fn build_key(&self, host: HostId, vm: Option<VmId>, app: &App) -> Option<BuildKey> {

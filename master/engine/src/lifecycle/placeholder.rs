@@ -60,7 +60,7 @@ impl Engine {
             self.backlog.lanes.add_pending(&alloc.demand.lane);
         }
         self.changed(RecordKey::Allocation(alloc.id));
-        self.allocations.insert(alloc.id, alloc);
+        self.allocations.insert(alloc);
     }
 
     pub(super) fn forget_placeholder(&mut self, alloc: &Allocation) {
@@ -169,9 +169,21 @@ impl Engine {
     }
 
     pub(crate) fn revise_next_placeholders(&mut self) {
-        if std::mem::take(&mut self.placeholders.preferences_stale) {
+        if std::mem::take(&mut self.placeholders.preferences_stale) && self.may_need_revising() {
             self.revise_placeholders(KEPT_FRESH);
         }
+    }
+
+    /// Free cores mean nothing to a job for which one host is as good as another.
+    fn may_need_revising(&self) -> bool {
+        let mut next = self.placeholders.pending.iter().take(KEPT_FRESH);
+        next.any(|turn| {
+            self.timers.is_set(&Timer::SiteChanged)
+                || self
+                    .allocation(turn.id)
+                    .and_then(Allocation::pending)
+                    .is_none_or(|it| !it.is_indifferent)
+        })
     }
 
     pub(super) fn revise_placeholders(&mut self, count: usize) {
@@ -180,8 +192,9 @@ impl Engine {
     }
 
     pub(crate) fn revise_placeholder(&mut self, allocation: AllocationId) {
-        let Some(mut alloc) = self.allocations.remove(&allocation) else { return };
+        let Some(mut alloc) = self.allocations.take(allocation) else { return };
         let eligibility = self.cluster.eligibility(&alloc.demand);
+        alloc.pending_mut().into_iter().for_each(|pending| pending.is_indifferent = false);
         // A scheduler refuses to leave a job too few hosts, and they are likely to come back.
         if let Some(id) = alloc.placeholder.id.clone()
             && self.placeholders.pending.contains(&alloc.turn())
@@ -197,6 +210,6 @@ impl Engine {
                 self.call(SchedulerCall::Revise { allocation, id, hosts });
             }
         }
-        self.allocations.insert(allocation, alloc);
+        self.allocations.put_back(alloc);
     }
 }

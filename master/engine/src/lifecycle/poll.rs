@@ -24,7 +24,9 @@ const IDLE_OWNER_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl Engine {
     pub(crate) fn poll_scheduler(&mut self) {
-        self.poll_owners(Vec::from_iter(self.placeholders.owners.keys().cloned()));
+        let mut owners = Vec::from_iter(self.placeholders.owners.keys().cloned());
+        owners.sort_unstable();
+        self.poll_owners(owners);
         if let Some(interval) = self.config.poll_interval {
             // With no interval at all, the timer would be due again before the driver had its turn.
             self.timers.set(Timer::Poll, self.now + interval.max(Duration::from_millis(1)));
@@ -145,7 +147,7 @@ impl Engine {
             self.with(id, |engine, alloc| engine.learn(alloc, asked, &job));
         }
         self.keep_in_queue(id, &job.state);
-        let Some(alloc) = self.allocations.get_mut(&id) else { return };
+        let Some(alloc) = self.allocations.get_mut(id) else { return };
         let (had_hosts, waited) = (alloc.had_hosts(), self.now - alloc.since);
         let is_pending = matches!(job.state, State::Pending { .. });
         match (job.state, alloc.pending_mut()) {
@@ -253,7 +255,7 @@ impl Engine {
     }
 
     fn placeholder_unseen(&mut self, id: AllocationId, asked: Time) {
-        let Some(alloc) = self.allocations.get_mut(&id) else { return };
+        let Some(alloc) = self.allocations.get_mut(id) else { return };
         let SubmitState::Settled(at) = &mut alloc.placeholder.submission else { return };
         // The clock may have been set back since.
         *at = (*at).min(self.now + LATE_SUBMISSION);

@@ -212,7 +212,7 @@ impl Engine {
         let may_start = !is_held && !self.backlog.paused && eligibility.could_run_now(demand.shape);
         let allowed = if may_start { eligibility.allowed.clone() } else { Arc::default() };
         let hosts = HostChoice { allowed, preferred: None };
-        let pending = self.allocations.get_mut(&allocation).and_then(|alloc| alloc.pending_mut());
+        let pending = self.allocations.get_mut(allocation).and_then(|alloc| alloc.pending_mut());
         if pending.is_some_and(|it| it.hosts.replace(hosts.clone()).as_ref() != Some(&hosts)) {
             self.with(allocation, |engine, alloc| {
                 let Some(adopted) = &mut alloc.adopted else { return };

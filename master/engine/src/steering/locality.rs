@@ -47,9 +47,13 @@ impl Engine {
         eligibility: &Eligibility,
         is_next: bool,
     ) -> HostChoice {
-        let (hosts, locality) = match self.near_hosts(alloc, eligibility, is_next) {
+        let minds_latency = self.minds_latency(alloc, eligibility);
+        let is_indifferent = !minds_latency && eligibility.allowed.is_subset(&eligibility.equipped);
+        alloc.pending_mut().into_iter().for_each(|pending| pending.is_indifferent = is_indifferent);
+        let near = minds_latency.then(|| self.near_hosts(alloc, eligibility, is_next));
+        let (hosts, locality) = match near.flatten() {
             Some(steering) => steering,
-            None if is_next => (self.choose_hosts(alloc, eligibility), None),
+            None if is_next && !is_indifferent => (self.choose_hosts(alloc, eligibility), None),
             None => (HostChoice { allowed: eligibility.allowed.clone(), preferred: None }, None),
         };
         if let Some(Locality::Confined { until, .. }) = locality {
@@ -63,6 +67,20 @@ impl Engine {
         hosts
     }
 
+    fn minds_latency(
+        &self,
+        Allocation { demand, .. }: &Allocation,
+        eligibility: &Eligibility,
+    ) -> bool {
+        units(demand.shape) > 1
+            && (demand.needs.closeness.lambda().is_some() || !self.is_flat(&eligibility.allowed))
+    }
+
+    fn is_flat(&self, hosts: &HostSet) -> bool {
+        let groups = &self.cluster.groups.all;
+        groups.is_empty() || groups.iter().any(|group| hosts.is_subset(&group.hosts))
+    }
+
     fn near_hosts(
         &self,
         alloc: &Allocation,
@@ -71,12 +89,10 @@ impl Engine {
     ) -> Option<Steering> {
         let (demand, allowed, groups) =
             (&alloc.demand, &eligibility.allowed, &self.cluster.groups.all);
-        let is_flat = || groups.is_empty() || groups.iter().any(|it| allowed.is_subset(&it.hosts));
-        if units(demand.shape) < 2 || demand.needs.closeness.lambda().is_none() && is_flat() {
-            return None;
-        }
         let until = alloc.since + self.config.group_wait;
-        let waits = demand.needs.closeness.communication_heavy && self.now < until && !is_flat();
+        let waits = demand.needs.closeness.communication_heavy
+            && self.now < until
+            && !self.is_flat(allowed);
         let confined = |group: &Group, preferred: Option<&HostSet>| {
             let locality = Locality::Confined { leader: group.leader, until };
             (choice(Arc::new(allowed.intersection(&group.hosts)), preferred), Some(locality))

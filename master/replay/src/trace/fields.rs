@@ -12,7 +12,8 @@ pub(super) fn bad_field(name: &str, text: &str, expected: &'static str) -> LogEr
 }
 
 pub(super) fn number(name: &str, text: &str) -> Result<f64, LogError> {
-    match text.parse::<f64>() {
+    // Nearly all are whole, and those are read faster as such.
+    match text.parse::<i32>().map(f64::from).or_else(|_| text.parse()) {
         Ok(value) if value.abs() < LARGEST => Ok(value),
         Ok(_) => Err(bad_field(name, text, "a number below 10^11")),
         Err(_) => Err(bad_field(name, text, "a number")),

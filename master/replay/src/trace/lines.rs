@@ -1,5 +1,6 @@
 //! A log's lines as text, read as they come so that its size does not matter.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
@@ -37,7 +38,10 @@ pub(super) fn for_each(
             Ok(_) => {}
             Err(cause) => return Err(invalid(LogError::Damaged(cause))),
         }
-        for line in String::from_utf8_lossy(&bytes).trim_end_matches(['\n', '\r']).split('\r') {
+        // The lossy conversion is slow even where nothing is lost.
+        let text =
+            str::from_utf8(&bytes).map_or_else(|_| String::from_utf8_lossy(&bytes), Cow::from);
+        for line in text.trim_end_matches(['\n', '\r']).split('\r') {
             number += 1;
             // Files that were joined have a byte order mark at each seam.
             let line = line.trim_matches(['\u{feff}', '\u{1a}']);

@@ -18,10 +18,20 @@ pub(super) fn starts_like_a_record(line: &str) -> bool {
     line.split_whitespace().take(5).filter(|field| field.parse::<f64>().is_ok()).count() >= 3
 }
 
+/// Returns how many fields it has filled.
+fn fill<'a>(fields: &mut [&'a str], words: impl Iterator<Item = &'a str>) -> usize {
+    fields.iter_mut().zip(words).map(|(field, word)| *field = word).count()
+}
+
 pub(super) fn read(line: &str, collector: &mut Collector) -> Result<(), LogError> {
     let mut fields = [""; FIELDS];
-    let words = line.split(';').next().unwrap_or_default().split_whitespace();
-    match fields.iter_mut().zip(words).map(|(field, word)| *field = word).count() {
+    let record = line.split(';').next().unwrap_or_default();
+    // Splitting at ASCII's spaces is several times as fast, and few logs have others.
+    let found = match fill(&mut fields, record.split_ascii_whitespace()) {
+        FIELDS if record.is_ascii() => FIELDS,
+        _ => fill(&mut fields, record.split_whitespace()),
+    };
+    match found {
         0 => return Ok(()),
         FIELDS => {}
         found => return Err(LogError::SwfFieldCount { expected: FIELDS, found }),

@@ -68,7 +68,7 @@ fn outgoing(order: HostOrder, control: &Control) -> Option<Outgoing> {
     }
     Some(match order {
         HostOrder::Install { place, order } => {
-            Outgoing::Install(Box::new(control.node_plan(place)?), order)
+            Outgoing::Install(Box::new(control.node_plan(place)?), *order)
         }
         HostOrder::Launch(place) => Outgoing::Launch(Box::new(control.node_plan(place)?)),
         order => Outgoing::Message(Box::new(control.message_for(order)?)),
