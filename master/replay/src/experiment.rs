@@ -9,7 +9,8 @@ use crate::results::{ModelResult, Results, SweepPoint};
 use crate::run::simulate;
 use crate::scenario::{Cache, Scenario, Setting};
 use crate::setup::Setup;
-use crate::summary::{Sample, Summary, mean_of_any};
+use crate::statistics::mean_of_any;
+use crate::summary::{Sample, Summary};
 use crate::trace::Trace;
 use crate::workload::Requirements;
 

@@ -5,6 +5,7 @@
 //!      Scenario --+        (for each seed)          (for each model and sweep point)
 //! ```
 
+mod account;
 mod error;
 mod experiment;
 mod job_table;
@@ -21,11 +22,13 @@ mod run;
 mod scenario;
 mod setup;
 mod skip;
+mod statistics;
 mod summary;
 mod tables;
 mod trace;
 mod workload;
 
+pub use account::Account;
 pub use error::{LogError, ReplayError, ScenarioError};
 pub use experiment::replay;
 pub use live::{LiveJob, LivePlan};

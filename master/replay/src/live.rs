@@ -14,7 +14,8 @@ use crate::results::{ModelResult, Results};
 use crate::run::simulate;
 use crate::scenario::{Count, HostGroup, Scenario, Within};
 use crate::setup::{Setup, seconds};
-use crate::summary::{Sample, Summary, ratio};
+use crate::statistics::ratio;
+use crate::summary::{Sample, Summary};
 use crate::trace::Trace;
 use crate::workload::Requirements;
 

@@ -10,7 +10,7 @@ use crate::observation::{LiveHost, Observation};
 use crate::outcome::Outcome;
 use crate::scenario::Costs;
 use crate::setup::seconds;
-use crate::summary::mean_of_any;
+use crate::statistics::mean_of_any;
 use crate::trace::Trace;
 
 /// Mean costs in seconds, named as in a scenario. A cost is `None` if no job paid it.

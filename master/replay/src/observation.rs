@@ -60,6 +60,11 @@ impl Observation {
             ended: deployed + self.start + self.run,
             nodes: self.nodes.len() as u32,
             vms: count(|node| node.obtained.is_some()),
+            vm_cores: self
+                .nodes
+                .iter()
+                .filter_map(|node| node.obtained.and(Some(node.cores)))
+                .sum(),
             warm_vms: count(|node| node.obtained.is_some_and(|way| way != Obtained::Cold)),
             installs: count(|node| node.built || node.unpacked),
             ..Outcome::default()

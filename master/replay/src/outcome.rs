@@ -33,6 +33,7 @@ pub struct Outcome {
     pub ended: f64,
     pub nodes: u32,
     pub vms: u32,
+    pub vm_cores: u32,
     /// Of `vms`, those that came from the pool.
     pub warm_vms: u32,
     /// Of `nodes`, those that lacked the application.
@@ -61,6 +62,11 @@ impl Outcome {
             ended: at(None),
             nodes: nodes.len() as u32,
             vms: ways.clone().count() as u32,
+            vm_cores: nodes
+                .iter()
+                .filter(|node| node.obtained.is_some())
+                .map(|node| node.cores)
+                .sum(),
             warm_vms: ways.filter(|way| matches!(way, Obtained::Saved | Obtained::Paused)).count()
                 as u32,
             installs: nodes.iter().filter(|node| !node.installed.is_empty()).count() as u32,

@@ -2,8 +2,10 @@
 
 use serde::Serialize;
 
+use crate::account::Account;
 use crate::outcome::{Fate, Outcome};
 use crate::skip::{Skip, Skipped};
+use crate::statistics::{mean, quantile, ratio};
 use crate::trace::Trace;
 
 /// Figures over the jobs that completed.
@@ -48,6 +50,7 @@ pub struct Summary {
     pub checkpoints: u64,
     #[serde(flatten)]
     pub mean: Metrics,
+    pub account: Account,
     pub seeds: usize,
     pub spread: Metrics<Spread>,
 }
@@ -56,32 +59,11 @@ pub struct Summary {
 #[derive(Clone, Debug)]
 pub(crate) struct Sample {
     metrics: Metrics,
+    account: Account,
     refused: f64,
     failed: f64,
     restarts: f64,
     checkpoints: f64,
-}
-
-/// Returns zero if `whole` is not positive.
-pub(crate) fn ratio(part: f64, whole: f64) -> f64 {
-    if whole > 0.0 { part / whole } else { 0.0 }
-}
-
-pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
-    let (sum, count) =
-        values.into_iter().fold((0.0, 0.0), |(sum, n), value| (sum + value, n + 1.0));
-    ratio(sum, count)
-}
-
-pub(crate) fn mean_of_any(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let mut values = values.into_iter().peekable();
-    values.peek().is_some().then(|| mean(values))
-}
-
-/// Uses the nearest-rank method.
-pub(crate) fn quantile(values: &mut [f64], share: f64) -> f64 {
-    let rank = ((values.len() as f64 * share).ceil() as usize).saturating_sub(1);
-    if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f64::total_cmp).1 }
 }
 
 impl Sample {
@@ -117,6 +99,7 @@ impl Sample {
         let checkpoints = sum(|it| it.checkpoints.into());
         Self {
             metrics,
+            account: Account::new(trace, outcomes, cores as f64, first, makespan_s),
             refused: count(Fate::Refused),
             failed: count(Fate::Failed),
             restarts,
@@ -169,6 +152,7 @@ impl Summary {
             restarts: count(|sample| sample.restarts),
             checkpoints: count(|sample| sample.checkpoints),
             mean: Metrics::across(samples, mean),
+            account: Account::mean_of(samples.iter().map(|sample| &sample.account)),
             seeds: samples.len(),
             spread: Metrics::across(samples, Spread::of),
         }

@@ -1,8 +1,10 @@
 //! The results as rows of words and figures, for the terminal and the report alike.
 
+use crate::account::Account;
 use crate::model::Model;
 use crate::results::{ModelResult, Results};
-use crate::summary::{Metrics, Spread, Summary, ratio};
+use crate::statistics::ratio;
+use crate::summary::{Metrics, Spread, Summary};
 
 pub struct Table {
     pub header: Vec<String>,
@@ -109,6 +111,19 @@ impl Results {
         let header = ["Hybrid against", "Makespan", "Throughput", "Utilisation", "Mean wait"];
         Some(Table { header: header.map(Into::into).into(), rows: rows.collect() })
             .filter(|table| !table.rows.is_empty())
+    }
+
+    /// Where each model's makespan went, unless no job had to be prepared or was slowed.
+    pub fn account_table(&self) -> Option<Table> {
+        let mut summaries = self.models.iter().map(|result| &result.summary);
+        summaries.find(|it| it.account.preparation_s > 0.0 || it.mean.virtual_share > 0.0)?;
+        let rows = self.models.iter().map(|ModelResult { model, summary, .. }| {
+            let (unit, name) = unit_for(summary.mean.makespan_s);
+            let parts = summary.account.parts().map(|part| format!("{:.2} {name}", part / unit));
+            std::iter::once(model.to_string()).chain(parts).collect()
+        });
+        let header = std::iter::once("Makespan of").chain(Account::PARTS).map(Into::into);
+        Some(Table { header: header.collect(), rows: rows.collect() })
     }
 
     pub fn sweep_table(&self) -> Option<Table> {

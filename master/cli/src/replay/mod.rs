@@ -139,7 +139,12 @@ fn create<'a>(path: &'a Path, inputs: &[PathBuf]) -> Result<(&'a Path, File)> {
 }
 
 fn describe(results: &Results) -> String {
-    let tables = [Some(results.model_table()), results.margin_table(), results.sweep_table()];
+    let tables = [
+        Some(results.model_table()),
+        results.margin_table(),
+        results.account_table(),
+        results.sweep_table(),
+    ];
     let tables = tables.into_iter().flatten().map(|Table { header, rows }| {
         table_of(header.iter().map(|name| name.to_uppercase()), rows)
     });

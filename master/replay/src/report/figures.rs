@@ -5,7 +5,8 @@ use topcluster_chart::{Axis, BarChart, Bars, Line, LineChart};
 use crate::model::Model;
 use crate::outcome::Outcome;
 use crate::results::{ModelResult, Results, SweepPoint};
-use crate::summary::{Metrics, Spread, Summary, ratio};
+use crate::statistics::ratio;
+use crate::summary::{Metrics, Spread, Summary};
 use crate::tables::unit_for;
 use crate::trace::TraceJob;
 

@@ -10,7 +10,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use crate::model::Model;
 use crate::outcome::Outcome;
 use crate::results::{ModelResult, Results};
-use crate::summary::{Metrics, mean, quantile};
+use crate::statistics::{mean, quantile};
+use crate::summary::Metrics;
 use crate::tables::{Table, change, percent, time_span};
 
 const STYLE: &str = include_str!("style.css");
@@ -62,6 +63,7 @@ impl Results {
                 @if let Some(subject) = self.subject() { (self.cards(subject)) }
                 (table(&self.model_table()))
                 @if let Some(margins) = self.margin_table() { (table(&margins)) }
+                @if let Some(account) = self.account_table() { (table(&account)) }
                 ul.remarks { @for remark in self.remarks() { li { (remark) } } }
                 @if self.models.len() > 1 {
                     .figures {
