@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use topcluster_api::JobState as Status;
-use topcluster_control::{Command, Entry, Job, RecordKey};
+use topcluster_control::{Command, Entry, Job, JobState, RecordKey};
 use topcluster_engine::{Activity, HostId, Vm, VmState};
 use topcluster_model::{Condition, Dependency, JobId, Tier};
 use topcluster_simulation::Store;
@@ -183,7 +183,14 @@ impl Harness {
         let ids = ids.chain(self.behaviour.adopted.iter().copied());
         let entries = BTreeSet::from_iter(ids).into_iter().filter_map(|id| control.find(id));
         let entries = entries.map(|entry| match entry {
-            Entry::Job(job) => json!(job),
+            Entry::Job(job) => {
+                let mut record = json!(job);
+                // A restart asks for its allocation again, and so gives it the site's present image.
+                if matches!(job.state, JobState::Queued) && job.checkpoints() == 0 {
+                    record["demand"]["needs"]["baseline"]["image"] = Value::Null;
+                }
+                record
+            }
             Entry::Array(array) => json!(array),
         });
         let allocations = engine.allocations().map(|alloc| {
