@@ -80,6 +80,7 @@ impl Control {
     }
 
     /// An allocation serves no job if it is an array's handle, or its job has gone on without it.
+    #[inline]
     pub fn job_in(&self, allocation: AllocationId) -> Option<&Job> {
         let id = self.handed_over.get(&allocation).unwrap_or(&allocation.job);
         self.job(*id).filter(|job| job.allocation() == Some(allocation))

@@ -111,16 +111,14 @@ impl Engine {
     /// warns and ends the script as it would have under its own limit.
     pub(crate) fn trim_placeholder(&mut self, alloc: &Allocation) {
         let placeholder = &alloc.placeholder;
-        if let (Some(id), Some(padded), Some(own), Some(started)) = (
-            placeholder.id.clone(),
-            placeholder.wall_time,
-            alloc.demand.wall_time,
-            alloc.marks.started,
-        ) && alloc.demand.is_batch_job
+        if let (Some(id), Some(padded), Some(own), Some(started)) =
+            (&placeholder.id, placeholder.wall_time, alloc.demand.wall_time, alloc.marks.started)
+            && alloc.demand.is_batch_job
             && alloc.is_running()
             && padded > own
         {
-            self.call(SchedulerCall::Trim { allocation: alloc.id, id, padded, end: started + own });
+            let (allocation, id) = (alloc.id, id.clone());
+            self.call(SchedulerCall::Trim { allocation, id, padded, end: started + own });
         }
     }
 }

@@ -77,3 +77,26 @@ impl<Timer: Clone + Hash + Ord> Timers<Timer> {
         self.due.keys().chain(self.latest.iter().map(|(_, timer)| timer))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn the_latest_timer_is_moved_stopped_and_ordered_as_any_other() {
+        let at = |seconds| Time::after_epoch(Duration::from_secs(seconds));
+        let mut timers = Timers::default();
+        for (timer, seconds) in [('b', 2), ('c', 9), ('c', 3), ('d', 1)] {
+            timers.set(timer, at(seconds));
+        }
+        assert_eq!(timers.next(), Some(at(1)));
+        timers.stop(&'d');
+        timers.set_by('a', at(2));
+        timers.set_by('a', at(5));
+        assert_eq!(timers.all().count(), 3);
+        assert_eq!(String::from_iter(std::iter::from_fn(|| timers.pop_due(at(3)))), "abc");
+        assert_eq!(timers.next(), None);
+    }
+}

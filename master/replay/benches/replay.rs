@@ -94,7 +94,7 @@ fn beside_accasim(directory: &Path) -> Outcome {
     let (ours, theirs) = (jobs.len() as f64 / seconds, PREFIX_JOBS as f64 / theirs.parse::<f64>()?);
     println!("ideal:   {ours:.0} jobs a second on all {} jobs of the CM-5 log", jobs.len());
     println!("AccaSim: {theirs:.0} jobs a second on the first {PREFIX_JOBS}");
-    println!("ratio:   {:.0} (target: at least 50)", ours / theirs);
+    println!("ratio:   {:.0} (target: at least 200)", ours / theirs);
     Ok(())
 }
 

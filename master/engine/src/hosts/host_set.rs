@@ -35,6 +35,7 @@ impl HostSet {
         })
     }
 
+    #[inline]
     pub fn set(&mut self, host: HostId, member: bool) {
         let index = host.0 as usize;
         self.0.grow(index + 1);
