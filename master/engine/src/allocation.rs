@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use topcluster_model::{AttemptId, Exit, FixedImage, ImageKey, JobEnd, Name, RunMode, SaveId};
 
 use crate::checkpoint::{Checkpoint, Saves};
+use crate::hosts::Eligibility;
 use crate::node::Step;
 use crate::{Demand, HostChoice, HostId, HostSet, Locality, Node, Place, Time};
 
@@ -120,6 +121,10 @@ pub enum ReleaseStage {
 pub struct Pending {
     /// The scheduler's reason for not starting the placeholder.
     pub reason: Option<String>,
+    /// That reason is something other than a lack of cores, so free ones will not start it.
+    pub(crate) is_obstructed: bool,
+    /// The hosts among which it was last steered.
+    pub(crate) eligibility: Option<Arc<Eligibility>>,
     /// What the scheduler was last told.
     pub(crate) hosts: Option<HostChoice>,
     /// Whether that holds whichever cores are free.
@@ -133,9 +138,13 @@ pub struct Pending {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PassedOver {
     pub(crate) first: Time,
-    /// Since it reached its present place in the queue. Before, those hosts were for the jobs ahead.
-    pub(crate) at_this_place: Time,
     pub(crate) place: usize,
+    /// How long nodes or cores have been idle in all, up to `counted`, since it reached that place in
+    /// the queue. Before, those hosts were for the jobs ahead.
+    pub(crate) idled: Duration,
+    pub(crate) counted: Time,
+    /// How many have been idle since then.
+    pub(crate) idle_units: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

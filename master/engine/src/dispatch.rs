@@ -133,7 +133,11 @@ impl Engine {
                 Timer::TotalTime(id) => self.with(id, Self::total_time_is_up),
                 Timer::Deadline(id) => self.with(id, Self::deadline_passed),
                 Timer::Lease(id) => self.with(id, Self::lease_ran_out),
-                Timer::NextGroup(id) | Timer::Patience(id) => self.revise_placeholder(id),
+                Timer::NextGroup(id) | Timer::Patience(id) => {
+                    self.revise_placeholder(id);
+                    // Those behind it depend on whether it starts.
+                    self.placeholders.preferences_stale = true;
+                }
                 Timer::ReturnToService(host) => self.return_to_service(host),
                 Timer::Expire(vm) => self.discard_vm(vm),
             }

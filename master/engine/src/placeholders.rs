@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use topcluster_model::Name;
 
 use crate::lanes::Turn;
-use crate::{AllocationId, Time};
+use crate::{AllocationId, HostId, Time};
 
 #[derive(Default)]
 pub(crate) struct Placeholders {
@@ -20,8 +20,16 @@ pub(crate) struct Placeholders {
     pub(crate) by_id: FxHashMap<Name, AllocationId>,
     /// Cores were taken or given back since the head of the queue was last looked at.
     pub(crate) preferences_stale: bool,
+    /// Empty except while the head of the queue is being steered.
+    pub(crate) foreseen: Vec<ForeseenStart>,
     /// When the scheduler was last asked for its hosts.
     pub(crate) listed: Time,
+}
+
+/// The cores that a placeholder is about to get, and when it should give them back.
+pub(crate) struct ForeseenStart {
+    pub(crate) shares: Vec<(HostId, u32)>,
+    pub(crate) end: Option<Time>,
 }
 
 #[derive(Default)]

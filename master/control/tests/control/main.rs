@@ -28,5 +28,6 @@ mod reruns;
 mod restore;
 mod services;
 mod several_applications;
+mod steering;
 mod values;
 mod watcher;

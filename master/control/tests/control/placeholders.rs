@@ -1,7 +1,7 @@
 //! What placeholders ask for, and what follows when the scheduler does not simply start them.
 
 use topcluster_control::{Command, LinkId, Outcome};
-use topcluster_engine::{Demand, HostId, HostSet, PlaceholderPlan, Wait};
+use topcluster_engine::{Demand, HostId, PlaceholderPlan, Wait};
 use topcluster_model::{AttemptId, JobEnd, JobId, Keeper};
 use topcluster_protocol::host::{HostToMaster, SeenKeeper};
 use topcluster_protocol::node::NodeReport;
@@ -9,19 +9,12 @@ use topcluster_simulation::Mishap;
 
 use crate::fixtures::*;
 use crate::harness::{Harness, Phase};
+use crate::steering::{numbers, preferred};
 
 fn plan(demand: Demand) -> PlaceholderPlan {
     let mut site = Harness::new(config(), [host(1), host(2)]);
     let allocation = site.pending(demand);
     site.scheduler.placeholders[&allocation].plan.clone()
-}
-
-fn numbers(hosts: &HostSet) -> Vec<u32> {
-    hosts.iter().map(|host| host.0).collect()
-}
-
-fn preferred(site: &Harness, allocation: AttemptId) -> Option<Vec<u32>> {
-    site.scheduler.placeholders[&allocation].plan.hosts.preferred.as_deref().map(numbers)
 }
 
 #[test]

@@ -15,7 +15,7 @@ pub(super) struct EligibilityKey {
     pub(super) memory_mib: Option<u64>,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Eligibility {
     /// The copy of the first job that asked, which later jobs share.
     pub(crate) needs: Arc<Needs>,

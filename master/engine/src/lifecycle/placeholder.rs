@@ -1,5 +1,6 @@
 //! Submitting, revising and cancelling an allocation's placeholder.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use topcluster_model::{AttemptId, JobEnd, Name, SchedulerError, SchedulerJobId};
@@ -17,7 +18,7 @@ const KEPT_FRESH: usize = 4;
 pub(super) const LATE_SUBMISSION: Duration = Duration::from_secs(5);
 
 impl Engine {
-    pub(super) fn submit_placeholder(&mut self, request: Request, eligibility: &Eligibility) {
+    pub(super) fn submit_placeholder(&mut self, request: Request, eligibility: &Arc<Eligibility>) {
         let mut alloc = Box::new(Allocation::new(request, self.now));
         let memory_mib = self.placeholder_memory_mib(&alloc, eligibility);
         let wall_time = self.placeholder_wall_time(&alloc, eligibility);
@@ -176,19 +177,23 @@ impl Engine {
 
     /// Free cores mean nothing to a job for which one host is as good as another.
     fn may_need_revising(&self) -> bool {
-        let mut next = self.placeholders.pending.iter().take(KEPT_FRESH);
-        next.any(|turn| {
-            self.timers.is_set(&Timer::SiteChanged)
-                || self
-                    .allocation(turn.id)
-                    .and_then(Allocation::pending)
-                    .is_none_or(|it| !it.is_indifferent)
-        })
+        let is_indifferent = |id| {
+            self.allocation(id).and_then(Allocation::pending).is_some_and(|it| it.is_indifferent)
+        };
+        let pending = &self.placeholders.pending;
+        !pending.is_empty() && self.timers.is_set(&Timer::SiteChanged)
+            || !pending.iter().take(KEPT_FRESH).all(|turn| is_indifferent(turn.id))
     }
 
     pub(super) fn revise_placeholders(&mut self, count: usize) {
         let next = Vec::from_iter(self.placeholders.pending.iter().take(count).map(|turn| turn.id));
-        next.into_iter().for_each(|id| self.revise_placeholder(id));
+        for (place, &id) in next.iter().enumerate() {
+            self.revise_placeholder(id);
+            if place + 1 < next.len().min(KEPT_FRESH) {
+                self.foresee_start(id);
+            }
+        }
+        self.forget_foreseen_starts();
     }
 
     pub(crate) fn revise_placeholder(&mut self, allocation: AllocationId) {

@@ -152,7 +152,10 @@ impl Engine {
         let is_pending = matches!(job.state, State::Pending { .. });
         match (job.state, alloc.pending_mut()) {
             (State::Ended(_), _) => return,
-            (State::Pending { reason, .. }, Some(pending)) => {
+            (State::Pending { reason, obstacle }, Some(pending)) => {
+                let is_obstructed = !matches!(obstacle, Obstacle::Resources | Obstacle::Priority);
+                self.placeholders.preferences_stale |= pending.is_obstructed != is_obstructed;
+                pending.is_obstructed = is_obstructed;
                 pending.reason = Some(reason);
                 // A requeued placeholder passes for running while its processes are being ended.
                 if !had_hosts {

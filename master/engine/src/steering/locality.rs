@@ -44,12 +44,15 @@ impl Engine {
     pub(crate) fn steer(
         &mut self,
         alloc: &mut Allocation,
-        eligibility: &Eligibility,
+        eligibility: &Arc<Eligibility>,
         is_next: bool,
     ) -> HostChoice {
         let minds_latency = self.minds_latency(alloc, eligibility);
         let is_indifferent = !minds_latency && eligibility.allowed.is_subset(&eligibility.equipped);
-        alloc.pending_mut().into_iter().for_each(|pending| pending.is_indifferent = is_indifferent);
+        if let Some(pending) = alloc.pending_mut() {
+            (pending.eligibility, pending.is_indifferent) =
+                (Some(eligibility.clone()), is_indifferent);
+        }
         let near = minds_latency.then(|| self.near_hosts(alloc, eligibility, is_next));
         let (hosts, locality) = match near.flatten() {
             Some(steering) => steering,

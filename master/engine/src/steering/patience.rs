@@ -5,22 +5,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
 use topcluster_model::Obtained;
 
+use super::forecast::MAX_LOOKED_AT;
 use crate::allocation::PassedOver;
-use crate::hosts::{Eligibility, room, scaled, units};
+use crate::hosts::{Eligibility, scaled, units};
 use crate::timer::Timer;
-use crate::{
-    Allocation, AllocationState, Ending, Engine, HostChoice, HostId, HostSet, Purpose, Time,
-};
+use crate::{Allocation, AllocationState, Ending, Engine, HostChoice, Purpose, Time};
 
 /// Only so many at the head of the queue wait, since only they are revised at every change.
 const NEXT_PLACEHOLDERS: usize = 4;
-/// One decision looks at no more pending placeholders than this, and no more running ones.
-const MAX_LOOKED_AT: usize = 64;
-/// An overdue job's expected end moves by at least this, so that not every event moves it.
-const LEAST_EXTENSION: Duration = Duration::from_secs(30);
 
 impl Engine {
     /// Revises when an allocation's cores should be free, as it enters a state.
@@ -50,17 +44,6 @@ impl Engine {
         }
     }
 
-    /// A job that has outlasted its estimate is expected to go on for half as long again.
-    fn extend_overdue(&mut self) {
-        while let Some((_, id)) =
-            { self.cluster.run_times.ends().next() }.filter(|it| it.0 < self.now)
-        {
-            let lasted = self.allocation(id).map(|alloc| self.now - alloc.since);
-            let end = lasted.map(|lasted| self.now + (lasted / 2).max(LEAST_EXTENSION));
-            self.cluster.run_times.expect(id, end);
-        }
-    }
-
     pub(crate) fn choose_hosts(
         &mut self,
         alloc: &mut Allocation,
@@ -79,6 +62,15 @@ impl Engine {
     fn patience(&mut self, alloc: &mut Allocation, eligibility: &Eligibility) -> Option<Time> {
         let (most, wanted, now) = (self.config.max_patience, units(alloc.demand.shape), self.now);
         let place = self.placeholders.pending.range(..alloc.turn()).take(NEXT_PLACEHOLDERS).count();
+        if let Some(passed) = alloc.pending_mut()?.passed_over.as_mut() {
+            let idled = scaled(now - passed.counted, std::mem::take(&mut passed.idle_units) as f64);
+            let earlier = if place < passed.place {
+                Duration::ZERO
+            } else {
+                passed.idled.saturating_add(idled)
+            };
+            (passed.idled, passed.counted, passed.place) = (earlier, now, place);
+        }
         let has_choice = place < NEXT_PLACEHOLDERS
             && !most.is_zero()
             && alloc.demand.purpose == Purpose::Payload
@@ -89,49 +81,34 @@ impl Engine {
             return None;
         }
         self.extend_overdue();
-        let qualified_at = self.when_free(alloc, &eligibility.physical)?;
         // Waiting idles the cores of the jobs behind too, whereas VMs slow only this job's cores.
-        let idle = self.idle_units(alloc, eligibility);
-        let worth =
-            scaled(self.cost_of_vms(alloc, eligibility), wanted as f64 / idle.max(wanted) as f64);
-        if idle < wanted {
-            // The scheduler must know before the other hosts come free, and not after.
-            let wait = qualified_at - self.when_free(alloc, &eligibility.allowed)?;
-            return (wait < worth.min(most)).then(|| now + most);
-        }
-        if qualified_at - now >= worth.min(most) {
+        let usable = self.usable_units(alloc);
+        let wait = self.foresee_wait(alloc, eligibility, usable)?;
+        let loss = scaled(self.cost_of_vms(alloc, eligibility), wanted as f64);
+        if wait.idle >= loss || wait.until - wait.from >= most {
             return None;
         }
-        let passed = alloc.pending_mut()?.passed_over.get_or_insert(PassedOver {
-            first: now,
-            at_this_place: now,
-            place,
-        });
-        if place < passed.place {
-            (passed.at_this_place, passed.place) = (now, place);
+        let idle = self.free_units(alloc, &eligibility.allowed, usable);
+        if idle < wanted {
+            // The scheduler must know before the other hosts come free, and not after.
+            return Some(now + most);
         }
-        Some((passed.at_this_place + worth).min(passed.first + most)).filter(|until| now < *until)
+        // The forecast may be wrong again and again, so what has been lost already has the same bound.
+        let first =
+            PassedOver { first: now, place, idled: Duration::ZERO, counted: now, idle_units: 0 };
+        let passed = alloc.pending_mut()?.passed_over.get_or_insert(first);
+        passed.idle_units = idle;
+        let worth = scaled(loss.saturating_sub(passed.idled), 1.0 / idle as f64);
+        Some((now + worth).min(passed.first + most)).filter(|until| now < *until)
     }
 
-    /// How much is free that the job, and those behind it, could use.
-    fn idle_units(&self, alloc: &Allocation, eligibility: &Eligibility) -> u64 {
+    /// How many of the job's nodes or cores it and those behind it could fill.
+    fn usable_units(&self, alloc: &Allocation) -> u64 {
         let shape = alloc.demand.shape;
         let turns = self.placeholders.pending.range(alloc.turn()..).take(MAX_LOOKED_AT);
         let behind = turns.filter_map(|turn| self.allocation(turn.id));
         let cores: u64 = behind.map(|next| next.demand.shape.total_cores()).sum();
-        let usable = units(shape) + cores / u64::from(shape.least_per_host().max(1));
-        self.free_units(alloc, &eligibility.allowed, usable)
-    }
-
-    /// How many of a job's nodes or cores these hosts have free, counted up to `enough`.
-    fn free_units(&self, alloc: &Allocation, hosts: &HostSet, enough: u64) -> u64 {
-        let roomy = self.cluster.likely_to_fit(alloc.demand.shape.least_per_host());
-        let mut free = 0;
-        let _ = hosts.common(roomy).any(|host| {
-            free += self.free_room(&alloc.demand, host);
-            free >= enough
-        });
-        free.min(enough)
+        units(shape) + cores / u64::from(shape.least_per_host().max(1))
     }
 
     /// By how much VMs would put off the job's end.
@@ -146,26 +123,5 @@ impl Engine {
         let usage = kind.and_then(|kind| self.usage.images.get(&kind.image));
         let obtaining = usage.map_or(costs.boot, |usage| usage.cost(obtained, costs));
         scaled(run, costs.vm_slowdown - 1.0).saturating_add(obtaining)
-    }
-
-    /// When these hosts should have room for the job, if that can be foreseen.
-    fn when_free(&self, alloc: &Allocation, hosts: &HostSet) -> Option<Time> {
-        let (demand, wanted) = (&alloc.demand, units(alloc.demand.shape));
-        let mut free = self.free_units(alloc, hosts, wanted);
-        let mut freed: FxHashMap<HostId, u32> = FxHashMap::default();
-        let mut ends = self.cluster.run_times.ends().take(MAX_LOOKED_AT);
-        let enough = ends.find(|(_, id)| {
-            let shares = self.allocation(*id).into_iter().flat_map(|other| other.kept_shares());
-            for share in shares.filter(|share| hosts.contains(share.host)) {
-                let host = self.cluster.host(share.host);
-                let Some(listing) = &host.listing else { continue };
-                let cores = freed.entry(share.host).or_insert(host.free_cores());
-                let before = room(listing, *cores, demand);
-                *cores += share.cores;
-                free += room(listing, *cores, demand) - before;
-            }
-            free >= wanted
-        });
-        enough.map(|(end, _)| end)
     }
 }

@@ -1,5 +1,7 @@
 //! Which of a job's allowed hosts it should prefer: qualified with the application, qualified,
 //! a warm VM with the application, a warm VM, and last a cold one.
+//!
+//! A job that needs a VM in any case takes the qualified hosts last if the jobs behind it want them.
 
 use std::sync::Arc;
 
@@ -8,6 +10,8 @@ use crate::{Allocation, Demand, Engine, HostChoice, HostId, HostSet};
 
 /// A warm rank is given up after this many hosts whose VMs turn out not to match.
 const MAX_MISSES: usize = 64;
+/// Each job in the queue weighs half as much as the one ahead, so no more than these matter.
+const MAX_WEIGHED: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rank {
@@ -38,11 +42,40 @@ impl Engine {
 
     /// Gives nothing if the job does not fit now, or if no host is better than another.
     fn prefer(&self, alloc: &Allocation, eligibility: &Eligibility) -> Option<HostSet> {
-        let ranks = self.ranks(&alloc.demand, eligibility);
-        let taken = self.take(alloc, &ranks, self.free_hosts(alloc, eligibility))?;
+        let mut ranks = self.ranks(&alloc.demand, eligibility);
+        let free = self.free_hosts(alloc, eligibility);
+        let mut taken = self.take(alloc, &ranks, free.clone())?;
+        // One VM slows a whole job, which then gains little from bare metal beside it.
+        let is_mixed = ranks[taken.worst].0 != Rank::Physical
+            && taken.hosts.common(&eligibility.physical).next().is_some();
+        if is_mixed && self.queue_wants(alloc, &free, &eligibility.physical) {
+            ranks.sort_by_key(|(rank, _)| *rank == Rank::Physical);
+            taken = self.take(alloc, &ranks, free)?;
+        }
         // Among equals the scheduler chooses better: it sees the site's other jobs.
         let preferred = if taken.all_are_equal { &ranks[taken.worst].1 } else { &taken.hosts };
         (!eligibility.allowed.is_subset(preferred)).then(|| preferred.clone())
+    }
+
+    /// Whether more of the work behind a job qualifies for these hosts, where they are free, than for
+    /// the other free ones.
+    fn queue_wants(&self, alloc: &Allocation, free: &HostSet, hosts: &HostSet) -> bool {
+        let sides = [(1.0, free.intersection(hosts)), (-1.0, free.without(hosts))];
+        let turns = self.placeholders.pending.range(alloc.turn()..).take(MAX_WEIGHED);
+        let (mut balance, mut weight) = (0.0, 1.0);
+        for next in turns.filter_map(|turn| self.allocation(turn.id)) {
+            let Some(eligibility) = next.pending().and_then(|it| it.eligibility.as_ref()) else {
+                continue;
+            };
+            let run = self.cluster.run_times.run_time(&next.demand).unwrap_or_default();
+            let work = weight * run.as_secs_f64() * next.demand.shape.total_cores() as f64;
+            let suit = sides
+                .iter()
+                .filter(|(_, hosts)| hosts.common(&eligibility.physical).next().is_some());
+            balance += work * suit.map(|(sign, _)| sign).sum::<f64>();
+            weight /= 2.0;
+        }
+        balance > 0.0
     }
 
     pub(super) fn free_hosts(&self, alloc: &Allocation, eligibility: &Eligibility) -> HostSet {

@@ -1,6 +1,6 @@
 //! The models and their costs, against sums done by hand.
 
-use topcluster_replay::{Fate, Model, Skip};
+use topcluster_replay::{Account, Fate, Model, Skip};
 
 use crate::support::*;
 
@@ -127,4 +127,43 @@ fn an_owners_earlier_jobs_tell_how_much_of_a_request_is_used() {
     let site = hosts(1, 1, "a") + &hosts(1, 1, "b");
     let results = run(&log, &format!("{site}[jobs]\nsystems = {{ a = 1 }}\n[vms]\nslowdown = 1.5"));
     assert_eq!(starts(&results, Model::Hybrid), [0.0, 200.0, 300.0]);
+}
+
+#[test]
+fn a_job_that_nears_its_estimate_is_not_expected_to_end_unless_that_is_its_limit() {
+    for (lasts, requested, bound) in [(5000, 100_000, 1190.0), (1000, 1000, 1200.0)] {
+        let first = [0, 100, 1, requested / 10];
+        let log = swf(&[first, [200, lasts, 1, requested], [1190, 100, 1, 10_000]]);
+        let site = hosts(1, 1, "a") + &hosts(1, 1, "b");
+        let results =
+            run(&log, &format!("{site}[jobs]\nsystems = {{ a = 1 }}\n[vms]\nslowdown = 1.5"));
+        assert_eq!(of(&results, Model::Hybrid).outcomes[2].bound, bound);
+    }
+}
+
+#[test]
+fn the_account_divides_the_makespan_among_work_preparation_slowdown_and_idle_cores() {
+    // The second job waits 400 s for the whole site, boots for 200 s, and runs for 1,500 s.
+    let log = swf(&[[0, 1000, 1, -1], [600, 1000, 4, -1]]);
+    let site = hosts(1, 1, "a") + &hosts(1, 3, "b");
+    let rules = "[jobs]\nsystems = { a = 1 }\n[vms]\nslowdown = 1.5";
+    let results = run(&log, &format!("{site}{COSTS}{rules}"));
+    let expected = Account {
+        work_s: 1250.0,
+        preparation_s: 200.0,
+        slowdown_in_vms_s: 375.0,
+        slowdown_beside_vms_s: 125.0,
+        idle_with_queue_s: 300.0,
+        idle_without_queue_s: 450.0,
+    };
+    let summary = &of(&results, Model::Hybrid).summary;
+    assert_eq!((summary.account, summary.mean.makespan_s), (expected, 2700.0));
+    assert!(
+        results
+            .account_table()
+            .unwrap()
+            .rows
+            .iter()
+            .any(|row| row[1..3] == ["20.83 min", "3.33 min"])
+    );
 }
