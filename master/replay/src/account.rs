@@ -78,8 +78,8 @@ impl Account {
         sum
     }
 
-    pub(crate) fn mean_of<'a>(accounts: impl Iterator<Item = &'a Self> + Clone) -> Self {
-        let of = |pick: fn(&Self) -> f64| mean(accounts.clone().map(pick));
+    pub(crate) fn mean_of(accounts: &[Self]) -> Self {
+        let of = |pick: fn(&Self) -> f64| mean(accounts.iter().map(pick));
         Self {
             work_s: of(|it| it.work_s),
             preparation_s: of(|it| it.preparation_s),

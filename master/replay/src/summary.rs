@@ -152,7 +152,7 @@ impl Summary {
             restarts: count(|sample| sample.restarts),
             checkpoints: count(|sample| sample.checkpoints),
             mean: Metrics::across(samples, mean),
-            account: Account::mean_of(samples.iter().map(|sample| &sample.account)),
+            account: Account::mean_of(&Vec::from_iter(samples.iter().map(|it| it.account))),
             seeds: samples.len(),
             spread: Metrics::across(samples, Spread::of),
         }
