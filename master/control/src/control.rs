@@ -82,6 +82,7 @@ impl Control {
     }
 
     /// An allocation serves no job if it is an array's handle, or its job has gone on without it.
+    #[inline]
     pub fn job_in(&self, allocation: AllocationId) -> Option<&Job> {
         let id = self.handed_over.get(&allocation).unwrap_or(&allocation.job);
         self.job(*id).filter(|job| job.allocation() == Some(allocation))
@@ -116,6 +117,7 @@ impl Control {
         }
     }
 
+    #[inline]
     pub(crate) fn emit(&mut self, effect: Effect) {
         self.effects.push_back(effect);
     }

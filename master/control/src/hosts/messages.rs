@@ -34,7 +34,7 @@ impl Control {
                     node,
                     vm,
                     name: self.vm_name(vm),
-                    create: create.map(spec),
+                    create: create.map(|kind| spec(*kind)),
                     size,
                     owner: alloc.demand.owner.to_string(),
                     boot_timeout: self
