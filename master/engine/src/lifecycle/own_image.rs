@@ -65,6 +65,10 @@ impl Engine {
 
     pub(crate) fn image_ready(&mut self, alloc: &mut Allocation, rank: u32, host: HostId) {
         let node = alloc.nodes.get(rank as usize).filter(|node| node.host == host);
+        // After a restored backup, the host may have been too busy fetching to take the earlier step.
+        if node.is_some_and(|node| node.step == Step::Resolving) {
+            return self.send_order(alloc, rank);
+        }
         let since =
             node.filter(|node| matches!(node.step, Step::Fetching(_))).map(|node| node.since);
         let Some((since, key)) = since.zip(alloc.image_key()) else { return };
