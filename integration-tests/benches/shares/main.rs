@@ -1,45 +1,102 @@
-//! A shared directory's throughput, beside that of the guest's own disk.
+//! A shared directory's speed, beside that of virtiofs in a guest of the same image and size.
 //!
-//! With `--alternatives` it measures virtiofs and SFTP instead, in a guest of the same image and
-//! size that is started by hand. That needs Debian's `sshfs` and `openssh-sftp-server`.
+//! The two guests take turns, step by step. `--other-os` measures the image that no host runs.
 #![cfg(test)]
 
-use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Stdio};
 
-use topcluster_integration_tests::{Jsdl, Sandbox};
+use topcluster_integration_tests::{Jsdl, Sandbox, host_os, other_os};
 
-const WORKLOAD: &str = include_str!("workload.sh");
-const OWN_DISK: &str = "/tmp";
-const STEPS: [(&str, f64, &str); 3] =
-    [("write", 512.0, "MiB/s"), ("read", 512.0, "MiB/s"), ("create", 1000.0, "files/s")];
+/// A label, calls to `workload.sh`, and how much they do of what. `virtiofsd` holds a descriptor for
+/// each file that its guest knows, so that guest forgets them after each half of the walk.
+const STEPS: [(&str, &[&str], f64, &str); 6] = [
+    ("Write", &["write"], 512.0, "MiB/s"),
+    ("Read", &["read_back"], 512.0, "MiB/s"),
+    ("Create", &["create"], 1000.0, "files/s"),
+    ("Walk", &["walk a", "walk b"], 20_000.0, "files/s"),
+    ("Import", &["import"], 60.0, "a minute"),
+    ("Import again", &["import"], 60.0, "a minute"),
+];
+const FORGET: &str = "/run/topcluster/bin/busybox mount -o remount /virtiofs; echo";
+const TAKE_ORDERS: &str = r#"exec bash -c 'exec sh -e <>/dev/tcp/10.77.0.1/$0 >&0 2>&0' "$1""#;
+
+/// A shell in a guest. It gets its commands over TCP, so that it costs nothing while it waits.
+struct Guest {
+    listener: Child,
+    answers: BufReader<ChildStdout>,
+}
+
+impl Guest {
+    fn expect_at(site: &Sandbox, port: &str) -> Self {
+        let mut command = site.alice().command(&["busybox", "nc", "-l", "-p", port]);
+        let mut listener = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let workload = concat!("top=$PWD\n", include_str!("workload.sh"));
+        listener.stdin.as_ref().unwrap().write_all(workload.as_bytes()).unwrap();
+        Self { answers: BufReader::new(listener.stdout.take().unwrap()), listener }
+    }
+
+    /// The command must print one line.
+    fn ask(&mut self, command: &str) -> String {
+        writeln!(self.listener.stdin.as_ref().unwrap(), "{command}").unwrap();
+        let mut answer = String::new();
+        self.answers.read_line(&mut answer).unwrap();
+        answer.trim().into()
+    }
+
+    fn seconds(&mut self, sample: usize, step: &str) -> f64 {
+        let answer = self.ask(&format!("cd $top/{sample}; timed {step}"));
+        answer.parse::<f64>().unwrap_or_else(|_| panic!("{step} failed: {answer}")) / 1e9
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
 
 fn main() {
-    let site = Sandbox::up(&["--hosts", "1"]);
-    let alice = site.alice();
     let samples = std::env::var("TOPCLUSTER_SAMPLES").map_or(3_usize, |text| text.parse().unwrap());
-    alice.write("workload.sh", format!("samples={samples}\n{WORKLOAD}"));
-    let output = if std::env::args().any(|argument| argument == "--alternatives") {
-        let in_guest = include_str!("alternatives-guest.sh");
-        alice.write("topcluster-node", in_guest);
-        site.root().sh(include_str!("alternatives-host.sh"))
-    } else {
-        let job = Jsdl::sh(&format!("sh ~/workload.sh {OWN_DISK} ~"));
-        alice.submit(&job.in_registered_vm()).result()
-    };
-    let mut seconds = BTreeMap::<_, Vec<f64>>::new();
-    for line in output.lines() {
-        match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [time, step, directory] if time.ends_with("e-9") => {
-                seconds.entry((directory, step)).or_default().push(time.parse().unwrap());
-            }
-            _ => eprintln!("{line}"),
+    let is_other = std::env::args().any(|argument| argument == "--other-os");
+    let system = if is_other { other_os() } else { host_os() };
+    let site = Sandbox::up(&["--hosts", "1"]);
+    let (alice, root) = (site.alice(), site.root());
+    alice.sh(&format!("samples={samples}\n{}", include_str!("prepare.sh")));
+    alice.write("take-orders.sh", TAKE_ORDERS);
+    alice.write("topcluster-node", include_str!("virtiofs-guest.sh"));
+
+    let mut guests = ["7001", "7002"].map(|port| Guest::expect_at(&site, port));
+    alice.submit(&Jsdl::sh("cd; sh take-orders.sh 7001").in_vm(system)).running();
+    let clock = guests[0].ask("grep -o 'tsc_early_khz=[0-9]*' /proc/cmdline || echo");
+    let kib = root.on("host1").sh("virsh dominfo $(virsh list --name) | grep Max | tr -cd 0-9");
+    let memory_mib = kib.parse::<u64>().unwrap() >> 10;
+    let settings = format!("system={system} memory_mib={memory_mib} clock={clock}");
+    print!("{}", root.sh(&format!("{settings}\n{}", include_str!("virtiofs-host.sh"))));
+    println!("{system}, Linux {}, {memory_mib} MiB\n", guests[1].ask("uname -r"));
+
+    let mut seconds = STEPS.map(|_| [Vec::new(), Vec::new()]);
+    for sample in 1..=samples {
+        for (side, guest) in guests.iter_mut().enumerate() {
+            guest.ask(&format!("mkdir -p $top/{sample}/new{side}; new=new{side}; echo"));
         }
+        for ((_, calls, ..), seconds) in STEPS.iter().zip(&mut seconds) {
+            let mut sums = [0.0; 2];
+            for call in *calls {
+                for side in [sample % 2, 1 - sample % 2] {
+                    sums[side] += guests[side].seconds(sample, call);
+                }
+                if call.starts_with("walk") {
+                    assert_eq!(guests[1].ask(FORGET), "");
+                }
+            }
+            seconds.iter_mut().zip(sums).for_each(|(all, sum)| all.push(sum));
+        }
+        root.sh(&format!("rm -r ~alice/{sample}/new?"));
     }
-    seconds.values_mut().for_each(|times| times.sort_by(f64::total_cmp));
-    println!("| Directory | Step | Median | Of the own disk's |\n|---|---|---|---|");
-    for ((directory, step), times) in &seconds {
-        let (_, amount, unit) = STEPS.iter().find(|(name, ..)| name == step).unwrap();
-        let (time, own) = (times[samples / 2], seconds[&(OWN_DISK, *step)][samples / 2]);
-        println!("| {directory} | {step} | {:.0} {unit} | {:.2} |", amount / time, own / time);
+    println!("| Step | Shared directory | virtiofs | Ratio |\n|---|---|---|---|");
+    for ((label, _, amount, unit), seconds) in STEPS.iter().zip(seconds) {
+        eprintln!("{label} took {seconds:.2?} s");
+        let [ours, theirs] = seconds.map(|seconds| amount / median(seconds));
+        println!("| {label} | {ours:.0} {unit} | {theirs:.0} {unit} | {:.2} |", ours / theirs);
     }
 }
