@@ -30,6 +30,35 @@ const HOLD_LOCKS: &str = r#"
     flock lock perl -MFcntl -e 'open F, "+<lock"; $l = pack "s x30", F_WRLCK;
         fcntl F, F_SETLKW, $l or die; $| = 1; print "holding\n"; sleep 1 until -e "release"'"#;
 
+const FILL_CACHED: &str = "mkdir -p cached/many; cd cached; ln -s old link
+    for name in same grown; do echo old >$name; done; cd many; seq 700 | xargs touch";
+
+/// Keeps the size and the time of one file.
+const CHANGE_CACHED: &str = "cd cached; cp -p same was; echo new >same; touch -r was same
+    echo more >>grown; rm link many/7; ln -s new link; touch changed";
+
+/// Writes one page through a handle that bypasses the cache, and through a mapping.
+const USE_CACHED: &str = r#"
+    cd ~/cached; cat same same grown; readlink link; find many -size 0 -type f | wc -l; echo cached
+    until [ -e changed ]; do sleep 0.1; done
+    cat same grown; find many -size 0 -type f | wc -l
+    until [ "$(readlink link)" = new ]; do sleep 0.1; done
+    dd if=../input of=copy bs=1M status=none; exec 3>followed 4<followed
+    dd if=copy bs=1M status=none >&3; cmp ../input - <&4
+    perl -e 'open W, ">mixed"; syswrite W, "aaaa"; open M, "+<mixed"; pipe R, P; syswrite P, "b";
+        ($read, $mmap, $msync) = (0, 9, 26); $at = syscall $mmap, 0, 4096, 3, 1, fileno M, 0;
+        syscall $read, fileno R, $at, 1; sysseek W, 2, 0; syswrite W, "c";
+        print unpack "P4", pack "Q", $at; syscall $msync, $at, 4096, 4'"#;
+
+fn assert_the_guests_caches_hide_nothing(site: &Sandbox) {
+    let alice = site.alice();
+    let job = alice.submit(&in_guest(USE_CACHED));
+    job.await_output("cached\n");
+    alice.sh(CHANGE_CACHED);
+    assert_eq!(job.result(), "old\nold\nold\nold\n700\ncached\nnew\nold\nmore\n699\nbaca");
+    assert_eq!(alice.sh("cd cached; cmp copy ../input; cmp followed ../input; cat mixed"), "baca");
+}
+
 fn submit_in<'a>(site: &'a Sandbox, directory: &str) -> Job<'a> {
     let (alice, files) = (site.alice(), "-i /dev/shm/in -o /home/alice/logs/out");
     let script = format!("#!/bin/sh\n#SBATCH -D {directory} {files}\ncat >result.txt; echo done");
@@ -56,6 +85,8 @@ fn a_guest_has_the_shared_directories_with_its_owners_rights_and_can_still_be_sa
         .user("bob")
         .sh("echo theirs | tee open >closed; chmod 600 closed; mkdir -m 700 private; pwd");
     alice.sh("seq 500000 >input; mkdir metal guest; touch lock");
+    // By the time that they are read, these are old enough to be kept.
+    alice.sh(FILL_CACHED);
     let work = |place: &str| format!("export LC_ALL=C BOB={bobs}cd ~/{place}{WORK}");
 
     let expected = alice.submit(&Jsdl::sh(&work("metal"))).result();
@@ -63,6 +94,7 @@ fn a_guest_has_the_shared_directories_with_its_owners_rights_and_can_still_be_sa
     assert_eq!(alice.submit(&in_guest(&work("guest"))).result(), expected);
     let inventory = |place: &str| alice.sh(&format!("cd {place}; {INVENTORY}"));
     assert_eq!(inventory("guest"), inventory("metal"));
+    assert_the_guests_caches_hide_nothing(&site);
     assert_the_jobs_own_directories_are_real(&site);
     let servers = || {
         root.sh("ps -o user= -p \"$(pgrep -d, -f 'topcluster-node shar[e]')\" 2>/dev/null || true")

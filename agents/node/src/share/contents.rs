@@ -8,21 +8,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::fcntl::{self, AT_FDCWD, FallocateFlags};
+use nix::fcntl::{self, AT_FDCWD, FallocateFlags, FcntlArg};
 use nix::sys::stat::{self, Mode, UtimensatFlags};
 use nix::sys::time::TimeSpec;
-use nix::unistd::{self, Whence};
+use nix::unistd;
 
-use super::wire::{DATA_BYTES, Fields, Reply};
-
-fn extent(fields: &mut Fields) -> nix::Result<(u64, usize)> {
-    let ([offset], [size, ..]) = (fields.u64s()?, fields.u32s::<6>()?);
-    if size <= DATA_BYTES { Ok((offset, size as usize)) } else { Err(Errno::EINVAL) }
-}
+use super::wire::{Fields, Reply};
 
 /// To the guest, a short read is the end of the file.
-pub(super) fn read(file: &File, mut fields: Fields) -> nix::Result<Reply> {
-    let (mut offset, size) = extent(&mut fields)?;
+pub(super) fn read(file: &File, mut offset: u64, size: usize) -> nix::Result<Reply> {
     let mut reply = Reply::new();
     let mut end = reply.bytes.len();
     reply.bytes.resize(end + size, 0);
@@ -35,10 +29,31 @@ pub(super) fn read(file: &File, mut fields: Fields) -> nix::Result<Reply> {
     Ok(reply)
 }
 
-pub(super) fn write(file: &File, mut fields: Fields) -> nix::Result<Reply> {
-    let (offset, size) = extent(&mut fields)?;
-    let written = file.write_at(fields.bytes(size)?, offset).map_err(errno_of)?;
-    Ok(Reply::new().u32s(&[written as u32, 0]))
+/// Writes as much as `fields` have beyond `begun`, and adds it to that.
+pub(super) fn begin_write(file: &File, mut fields: Fields, begun: &mut usize) -> nix::Result<()> {
+    let (offset, size) = fields.extent()?;
+    // Another node's data must not come between the pieces.
+    if fcntl::fcntl(file, FcntlArg::F_GETFL)? & libc::O_APPEND == 0
+        && let Some(piece) = fields.0.get(*begun..size.min(fields.0.len()))
+    {
+        *begun += file.write_at(piece, offset.saturating_add(*begun as u64)).map_err(errno_of)?;
+    }
+    Ok(())
+}
+
+/// Writes all beyond `begun`. Returns where the data went, and as much of it as did.
+pub(super) fn write<'a>(
+    file: &File,
+    mut fields: Fields<'a>,
+    begun: usize,
+) -> nix::Result<(u64, &'a [u8])> {
+    let (offset, size) = fields.extent()?;
+    let data = fields.bytes(size)?;
+    match file.write_at(&data[begun..], offset.saturating_add(begun as u64)) {
+        Err(error) if begun == 0 => Err(errno_of(error)),
+        // As on the host, the writer learns the cause of a short write from its next one.
+        written => Ok((offset, &data[..begun + written.unwrap_or(0)])),
+    }
 }
 
 fn errno_of(error: std::io::Error) -> Errno {
@@ -49,31 +64,6 @@ pub(super) fn allocate(file: &File, mut fields: Fields) -> nix::Result<Reply> {
     let ([offset, length], [mode]) = (fields.u64s()?.map(u64::cast_signed), fields.u32s()?);
     let mode = FallocateFlags::from_bits(mode.cast_signed()).ok_or(Errno::EOPNOTSUPP)?;
     fcntl::fallocate(file, mode, offset, length).map(|()| Reply::new())
-}
-
-/// The guest's kernel reads one open directory with one request at a time.
-pub(super) fn list(directory: &File, mut fields: Fields) -> nix::Result<Reply> {
-    let (offset, size) = extent(&mut fields)?;
-    unistd::lseek(directory, offset.cast_signed(), Whence::SeekSet)?;
-    let mut buffer = vec![0_u8; size];
-    // SAFETY: the kernel writes at most `size` bytes. `readdir` would hide the offsets.
-    let length = Errno::result(unsafe {
-        libc::syscall(libc::SYS_getdents64, directory.as_raw_fd(), buffer.as_mut_ptr(), size)
-    })?;
-    let (mut entries, mut reply) = (Fields(&buffer[..length as usize]), Reply::new());
-    let room = reply.bytes.len() + size;
-    while let (Ok(numbers), Ok(&[low, high, kind])) = (entries.u64s::<2>(), entries.bytes(3)) {
-        let rest = usize::from(u16::from_le_bytes([low, high])).saturating_sub(19);
-        let name = Fields(entries.bytes(rest)?).text()?.as_encoded_bytes();
-        let end = (reply.bytes.len() + 24 + name.len()).next_multiple_of(8);
-        if end > room {
-            break;
-        }
-        reply = reply.u64s(&numbers).u32s(&[name.len() as u32, kind.into()]);
-        reply.bytes.extend(name);
-        reply.bytes.resize(end, 0);
-    }
-    Ok(reply)
 }
 
 pub(super) fn set_attributes(

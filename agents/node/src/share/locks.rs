@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 
 use super::contents::path_of;
 use super::tree::Identity;
-use super::wire::{Fields, Reply};
+use super::wire::{Fields, Header, Reply};
 use crate::sync::lock;
 
 const MOST_WAITERS: usize = 1024;
@@ -28,6 +28,7 @@ pub(super) struct Locks {
 
 pub(super) struct Request {
     pub(super) unique: u64,
+    node: u64,
     file: Arc<File>,
     range: libc::flock,
     is_flock: bool,
@@ -37,14 +38,14 @@ impl Locks {
     /// `fields` follow the handle by which `file` is open.
     pub(super) fn request(
         &self,
-        unique: u64,
+        &Header { unique, node, .. }: &Header,
         file: Arc<File>,
         mut fields: Fields,
     ) -> nix::Result<Request> {
         let ([owner, start, end], [kind, _, flags]) = (fields.u64s()?, fields.u32s()?);
         let (range, is_flock) = (range(kind.cast_signed(), start, end), flags & 1 != 0);
         let file = if is_flock { file } else { self.description(&file, owner)? };
-        Ok(Request { unique, file, range, is_flock })
+        Ok(Request { unique, node, file, range, is_flock })
     }
 
     fn description(&self, file: &File, owner: u64) -> nix::Result<Arc<File>> {
@@ -150,6 +151,11 @@ pub(super) fn range(kind: i32, start: u64, end: u64) -> libc::flock {
 impl Request {
     pub(super) fn try_lock(&self) -> nix::Result<()> {
         try_lock(&self.file, &self.range, self.is_flock)
+    }
+
+    /// As on NFS, the new holder sees what earlier ones wrote.
+    pub(super) fn granted(&self) -> Reply {
+        Reply::new().with_stale_attributes(self.node)
     }
 
     pub(super) fn obstacle(mut self) -> nix::Result<Reply> {

@@ -7,20 +7,29 @@
 //! The server ignores the ids that requests carry, so the host's kernel grants the guest exactly
 //! the owner's rights, whoever is root there. QEMU knows nothing of it, and so can save the VM.
 
+mod bulk;
+mod cache;
 mod checkpoint;
 mod contents;
 mod exports;
+mod forwarder;
 mod greeting;
 mod line;
+mod listing;
 mod locks;
 mod mounts;
 mod open_file;
+mod opening;
 mod operations;
+mod replies;
 mod server;
+mod shortcuts;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod turns;
 mod wire;
 
-pub(crate) use self::mounts::{Holder, Mounts, is_shared, may_cover};
+pub(crate) use self::forwarder::Holder;
+pub(crate) use self::mounts::{Mounts, is_shared, may_cover};
 pub(crate) use self::server::Share;

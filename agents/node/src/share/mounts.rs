@@ -1,9 +1,9 @@
-//! The guest's end: mounts each directory, and carries its kernel's requests to the host.
+//! The guest's end: mounts and unmounts the directories.
 //!
-//! A directory is connected on first use, so an unused one costs only a mount.
+//! A directory gets its threads, buffers and connection on first use, so an unused one costs only a mount.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,7 +11,6 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
 use topcluster_model::SaveId;
@@ -19,24 +18,14 @@ use topcluster_protocol::guest::{SCRATCH_TREES, Shares};
 use topcluster_protocol::node::{ShareRefusal, ShareReply, SharedPath};
 
 use super::exports::Route;
+use super::forwarder::{Holder, forward_all, negotiate};
 use super::greeting::{Purpose, receive};
 use super::line::{Line, Lost, connect};
-use super::wire::{DATA_BYTES, Fields, Header, MESSAGE_BYTES, Reply, opcode};
 use crate::error::{Cannot, Doing};
 
 const DEVICE: &str = "/dev/fuse";
 /// The host may have to wait for an automounter.
 const FIND_TIME: Duration = Duration::from_secs(300);
-const READ_AHEAD_KIB: &str = "4096";
-
-/// The job's owner, for whom the directories are mounted.
-#[derive(Clone, Copy)]
-pub(crate) struct Holder {
-    pub(crate) uid: u32,
-    pub(crate) gid: u32,
-    /// The job is root here, so every user of the guest acts as the owner.
-    pub(crate) is_root: bool,
-}
 
 pub(crate) struct Mounts {
     /// Absent if the host shares nothing, and once all is unmounted.
@@ -44,13 +33,13 @@ pub(crate) struct Mounts {
     owner: Holder,
     lost: Lost,
     mounted: Vec<Mount>,
+    forwarders: Vec<JoinHandle<()>>,
 }
 
 struct Mount {
     line: Arc<Line>,
     /// The directories that were made for the mount point, innermost first.
     made: Vec<PathBuf>,
-    forwarder: JoinHandle<()>,
 }
 
 /// Whether a path in a guest leads to the host's files.
@@ -66,14 +55,21 @@ impl Mounts {
         lost: impl Fn(String) + Send + Sync + 'static,
     ) -> Result<Self, Cannot> {
         let (shares, lost) = (shares.map(Arc::new), Arc::new(lost));
-        let mut mounts = Self { shares: shares.clone(), owner, lost, mounted: Vec::new() };
+        let (mounted, forwarders) = (Vec::new(), Vec::new());
+        let mut mounts = Self { shares: shares.clone(), owner, lost, mounted, forwarders };
         let Some(shares) = shares else { return Ok(mounts) };
         // A user's own image has had the module loaded, and root must not run its programs.
         if !Path::new(DEVICE).exists() && !crate::own_image::is_in_use() {
             // If this fails, so does the opening of the device.
             let _ = Command::new("modprobe").arg("fuse").status();
         }
-        shares.directories.iter().try_for_each(|directory| mounts.mount(&shares, directory))?;
+        // One thread serves them all, unless a link could make one's path lead through another.
+        let has_links = shares.directories.iter().any(|it| it.ancestors().any(Path::is_symlink));
+        for together in shares.directories.chunks(if has_links { 1 } else { usize::MAX }) {
+            let lines = together.iter().map(|directory| mounts.mount(&shares, directory));
+            let lines = lines.collect::<Result<_, _>>()?;
+            mounts.forward(lines)?;
+        }
         Ok(mounts)
     }
 
@@ -102,32 +98,41 @@ impl Mounts {
                 if !may_cover(directory) {
                     return Ok(Some(ShareRefusal::GuestsOwn(directory.display().to_string())));
                 }
-                self.mount(&shares, directory)?;
+                let line = self.mount(&shares, directory)?;
+                self.forward(vec![line])?;
             }
             Ok(None)
         };
         routes.into_iter().map(follow).collect()
     }
 
-    fn mount(&mut self, shares: &Arc<Shares>, directory: &Path) -> Result<(), Cannot> {
+    fn mount(&mut self, shares: &Arc<Shares>, directory: &Path) -> Result<Arc<Line>, Cannot> {
         let device = File::options().read(true).write(true).open(DEVICE);
         let device = device.doing(format_args!("open {DEVICE}, which shared directories need"))?;
         let missing = directory.ancestors().take_while(|path| !path.exists());
-        let made = missing.map(Into::into).collect();
-        let owner @ Holder { uid, gid, .. } = self.owner;
+        let made = Vec::from_iter(missing.map(PathBuf::from));
+        let Holder { uid, gid, .. } = self.owner;
         let line = Arc::new(Line::new(device, directory.into(), shares.clone(), self.lost.clone()));
         let attach = || {
-            fs::create_dir_all(directory)?;
+            if !made.is_empty() {
+                fs::create_dir_all(directory)?;
+            }
             let fd = line.device.as_raw_fd();
             let options =
                 format!("fd={fd},rootmode=40000,user_id={uid},group_id={gid},allow_other");
             let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
             mount(Some("topcluster"), directory, Some("fuse"), flags, Some(&*options))?;
-            let forwarder = Forwarder { line: line.clone(), owner };
-            thread::Builder::new().spawn(move || forwarder.run())
+            negotiate(&line.device)
         };
-        let forwarder = attach().doing(format_args!("mount {}", directory.display()))?;
-        self.mounted.push(Mount { line, made, forwarder });
+        attach().doing(format_args!("mount {}", directory.display()))?;
+        self.mounted.push(Mount { line: line.clone(), made });
+        Ok(line)
+    }
+
+    fn forward(&mut self, lines: Vec<Arc<Line>>) -> Result<(), Cannot> {
+        let owner = self.owner;
+        let thread = thread::Builder::new().spawn(move || forward_all(lines, owner));
+        self.forwarders.push(thread.doing("serve the shared directories")?);
         Ok(())
     }
 
@@ -150,16 +155,16 @@ impl Mounts {
 
     pub(crate) fn remove(&mut self) -> Result<(), Cannot> {
         self.shares = None;
-        while let Some(Mount { line, made, forwarder }) = self.mounted.pop() {
+        while let Some(Mount { line, made }) = self.mounted.pop() {
             let directory = &line.directory;
             umount2(directory, MntFlags::MNT_FORCE | MntFlags::MNT_DETACH)
                 .doing(format_args!("unmount {}", directory.display()))?;
-            let _ = forwarder.join();
             for directory in made {
                 // An application may have been installed in one of these since.
                 let _ = fs::remove_dir(directory);
             }
         }
+        self.forwarders.drain(..).for_each(|thread| drop(thread.join()));
         Ok(())
     }
 }
@@ -177,79 +182,4 @@ fn has_files(directory: &Path) -> bool {
     }
     let mut entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.any(|it| !it.file_type().is_ok_and(|kind| kind.is_dir()) || has_files(&it.path()))
-}
-
-struct Forwarder {
-    line: Arc<Line>,
-    owner: Holder,
-}
-
-impl Forwarder {
-    fn run(&self) {
-        let mut buffer = vec![0; MESSAGE_BYTES];
-        let mut request = self.next_for_host(&mut buffer);
-        if let Some(device) = request.and_then(|_| device_of(&self.line.directory)) {
-            let _ = fs::write(format!("/sys/class/bdi/{device}/read_ahead_kb"), READ_AHEAD_KIB);
-        }
-        while let Some(length) = request {
-            self.line.send(&buffer[..length]);
-            request = self.next_for_host(&mut buffer);
-        }
-        self.line.close();
-    }
-
-    /// Answers requests locally until one must go to the host, and returns that one's length.
-    fn next_for_host(&self, buffer: &mut [u8]) -> Option<usize> {
-        loop {
-            let length = match (&self.line.device).read(buffer) {
-                Err(error) if matches!(error.raw_os_error(), Some(libc::EINTR | libc::ENOENT)) => {
-                    continue;
-                }
-                read => read.ok()?,
-            };
-            let mut fields = Fields(&buffer[..length]);
-            let Header { opcode, unique, uid, .. } = fields.header().ok()?;
-            let reply = match opcode {
-                opcode::INIT => negotiate(fields),
-                opcode::SETATTR if self.owner.is_root => {
-                    keep_owner(&mut buffer[..length]);
-                    return Some(length);
-                }
-                _ if self.owner.is_root => return Some(length),
-                // Installations run as root, and must neither depend on these files nor harm them.
-                _ if uid != self.owner.uid && !opcode::NEED_NO_RIGHTS.contains(&opcode) => {
-                    Err(Errno::EACCES)
-                }
-                _ => return Some(length),
-            };
-            self.line.reply(&Reply::to(unique, reply));
-        }
-    }
-}
-
-/// As root, `tar` and `cp -a` give files away, and fail if they cannot. The files stay the owner's.
-fn keep_owner(setattr: &mut [u8]) {
-    const HEADER_BYTES: usize = 40;
-    const UID_AND_GID: u8 = 0b110;
-    setattr.get_mut(HEADER_BYTES).into_iter().for_each(|given| *given &= !UID_AND_GID);
-}
-
-/// Returns `MAJOR:MINOR`. A `stat` would deadlock, since this thread would have to forward it.
-fn device_of(directory: &Path) -> Option<String> {
-    let mounts = fs::read_to_string("/proc/self/mountinfo").ok()?;
-    let wanted = directory.to_str()?.replace(' ', "\\040");
-    let mut mounts = mounts.lines().rev().map(|line| Vec::from_iter(line.split(' ')));
-    mounts.find(|fields| fields.get(4) == Some(&&*wanted)).map(|fields| fields[2].into())
-}
-
-fn negotiate(mut fields: Fields) -> nix::Result<Reply> {
-    // ASYNC_READ, POSIX_LOCKS, ATOMIC_O_TRUNC, BIG_WRITES, DONT_MASK, FLOCK_LOCKS,
-    // AUTO_INVAL_DATA, ASYNC_DIO, PARALLEL_DIROPS, HANDLE_KILLPRIV and MAX_PAGES.
-    const FEATURES: [u32; 11] = [0, 1, 3, 5, 6, 10, 12, 15, 18, 19, 22];
-    const IN_BACKGROUND: u32 = 64;
-    let [7, minor @ (17..), _, offered] = fields.u32s()? else { return Err(Errno::EPROTO) };
-    let features = FEATURES.iter().fold(0, |all, bit| all | 1 << bit) & offered;
-    let queue = IN_BACKGROUND | (IN_BACKGROUND * 3 / 4) << 16;
-    let reply = Reply::new().u32s(&[7, minor.min(31), u32::MAX, features, queue, DATA_BYTES]);
-    Ok(if minor < 23 { reply } else { reply.u32s(&[1, DATA_BYTES / 4096]).u32s(&[0; 8]) })
 }

@@ -15,9 +15,11 @@ use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{self, AccessFlags, UnlinkatFlags};
 
 use super::contents::{self, path_of, set_attributes};
+use super::listing::{self, Interest};
 use super::locks::{Locks, Request};
+use super::opening::Opened;
 use super::tree::{Identity, Tree};
-use super::wire::{Fields, Header, Reply, opcode};
+use super::wire::{Fields, Header, Reply, hint, mark, opcode};
 use crate::sync::lock;
 
 const INTERRUPT_PAUSE: Duration = Duration::from_millis(5);
@@ -30,6 +32,7 @@ pub(super) struct Server {
     /// Held to write by a rename, and to read while a path is followed.
     names: RwLock<()>,
     pub(super) locks: Locks,
+    interest: Interest,
 }
 
 pub(super) enum Answer {
@@ -44,8 +47,26 @@ impl Server {
     }
 
     pub(super) fn answer(&self, request: &[u8]) -> Answer {
+        self.answer_rest(request, 0)
+    }
+
+    /// Starts on a `WRITE` of which only `arrived` has come, so that the host writes while the guest
+    /// sends. `begun` is how much of its data is written. Errors are left for `answer_rest` to meet.
+    pub(super) fn begin_write(&self, arrived: &[u8], begun: &mut usize) -> nix::Result<()> {
+        let mut fields = Fields(arrived);
+        let header = fields.header()?;
+        // Other requests would have to wait for the file system.
+        if header.opcode != opcode::WRITE || !header.has(hint::ALONE) {
+            return Ok(());
+        }
+        contents::begin_write(&*self.opened_as(&mut fields)?, fields, begun)
+    }
+
+    pub(super) fn answer_rest(&self, request: &[u8], begun: usize) -> Answer {
         let (mut fields, silence) = (Fields(request), Answer::Now(Vec::new()));
-        let Ok(Header { opcode, unique, node, .. }) = fields.header() else { return silence };
+        let Ok(header @ Header { opcode, unique, node, .. }) = fields.header() else {
+            return silence;
+        };
         let outcome = match opcode {
             opcode::FORGET | opcode::BATCH_FORGET => {
                 let _ = self.forget(opcode, node, fields);
@@ -62,14 +83,14 @@ impl Server {
                     Err(Errno::EAGAIN)
                 }
             },
-            opcode::GETLK => self.lock_request(unique, fields).and_then(Request::obstacle),
-            opcode::SETLK | opcode::SETLKW => match self.lock(opcode, unique, fields, request) {
-                Ok(Some(waiter)) => return Answer::Later(waiter),
-                outcome => outcome.map(|_| Reply::new()),
+            opcode::GETLK => self.lock_request(&header, fields).and_then(Request::obstacle),
+            opcode::SETLK | opcode::SETLKW => match self.lock(&header, fields, request) {
+                Ok(answer) => return answer,
+                Err(errno) => Err(errno),
             },
-            _ => self.carry_out(opcode, node, fields),
+            _ => self.carry_out(&header, fields, begun),
         };
-        Answer::Now(Reply::to(unique, outcome))
+        if header.has(hint::NO_REPLY) { silence } else { Answer::Now(Reply::to(unique, outcome)) }
     }
 
     fn opened_as(&self, fields: &mut Fields) -> nix::Result<Arc<File>> {
@@ -80,44 +101,40 @@ impl Server {
         lock(&self.tree).lockable(fields.u64s::<1>()?[0])
     }
 
-    fn lock_request(&self, unique: u64, mut fields: Fields) -> nix::Result<Request> {
-        self.locks.request(unique, self.lockable(&mut fields)?, fields)
+    fn lock_request(&self, header: &Header, mut fields: Fields) -> nix::Result<Request> {
+        self.locks.request(header, self.lockable(&mut fields)?, fields)
     }
 
-    fn lock(
-        &self,
-        opcode: u32,
-        unique: u64,
-        fields: Fields,
-        as_sent: &[u8],
-    ) -> nix::Result<Option<Request>> {
-        let request = self.lock_request(unique, fields)?;
+    fn lock(&self, header: &Header, fields: Fields, as_sent: &[u8]) -> nix::Result<Answer> {
+        let request = self.lock_request(header, fields)?;
         match request.try_lock() {
-            Err(Errno::EAGAIN) if opcode == opcode::SETLKW => {
-                self.locks.enqueue(&request, as_sent).and(Ok(Some(request)))
+            Err(Errno::EAGAIN) if header.opcode == opcode::SETLKW => {
+                self.locks.enqueue(&request, as_sent).and(Ok(Answer::Later(request)))
             }
-            outcome => outcome.and(Ok(None)),
+            outcome => {
+                outcome.map(|()| Answer::Now(Reply::to(header.unique, Ok(request.granted()))))
+            }
         }
     }
 
-    fn carry_out(&self, opcode: u32, node: u64, mut fields: Fields) -> nix::Result<Reply> {
-        let done = |()| Reply::new();
+    fn carry_out(&self, header: &Header, mut fields: Fields, begun: usize) -> nix::Result<Reply> {
+        let (&Header { opcode, node, .. }, done) = (header, |()| Reply::new());
         match opcode {
-            opcode::LOOKUP => self.make(node, fields.name()?, |_, _| Ok(())),
-            opcode::GETATTR => Ok(Reply::attributes(&self.stat(&*self.locate(node)?)?)),
+            opcode::LOOKUP => self.look_up(node, fields.name()?),
+            opcode::GETATTR => self.attributes(node, &*self.locate(node)?),
             opcode::SETATTR => {
                 let file = self.locate(node)?;
                 set_attributes(&file, fields, |handle| lock(&self.tree).handle(handle))?;
-                Ok(Reply::attributes(&self.stat(&file)?))
+                self.attributes(node, &file)
             }
             opcode::ACCESS => {
                 let mask = AccessFlags::from_bits_truncate(fields.u32s::<1>()?[0].cast_signed());
                 unistd::access(&path_of(&*self.locate(node)?), mask).map(done)
             }
             opcode::READLINK => {
-                let mut reply = Reply::new();
-                reply.bytes.extend(fcntl::readlinkat(self.locate(node)?, "")?.as_bytes());
-                Ok(reply)
+                let known = lock(&self.tree).target(node);
+                let target = known.map_or_else(|| fcntl::readlinkat(self.locate(node)?, ""), Ok)?;
+                Ok(Reply::new().data(target.as_bytes()))
             }
             opcode::STATFS => {
                 let it = fstatvfs(self.locate(node)?)?;
@@ -155,14 +172,15 @@ impl Server {
             opcode::UNLINK => self.remove(node, fields, UnlinkatFlags::NoRemoveDir).map(done),
             opcode::RMDIR => self.remove(node, fields, UnlinkatFlags::RemoveDir).map(done),
             opcode::RENAME | opcode::RENAME2 => self.rename(opcode, node, fields).map(done),
-            opcode::CREATE => self.create(node, fields),
-            opcode::OPEN | opcode::OPENDIR => {
-                let (file, [flags]) = (self.locate(node)?, fields.u32s()?);
-                let file = fcntl::open(&path_of(&file), open_flags(flags), Mode::empty())?;
-                let handle = lock(&self.tree).opened(node, file.into());
-                // As on NFS, an open sees all that any node wrote before it.
-                Ok(Reply::new().u64s(&[handle, 0]).with_stale_attributes(node))
-            }
+            opcode::CREATE => self.create(header, fields),
+            opcode::OPEN | opcode::OPENDIR => self.open(header, fields),
+            _ => self.use_handle(header, fields, begun),
+        }
+    }
+
+    fn use_handle(&self, header: &Header, mut fields: Fields, begun: usize) -> nix::Result<Reply> {
+        let (node, done) = (header.node, |()| Reply::new());
+        match header.opcode {
             opcode::FLUSH => {
                 let (file, [_, owner]) = (self.lockable(&mut fields)?, fields.u64s()?);
                 // A network file system reports some failed writes only on a close.
@@ -174,9 +192,18 @@ impl Server {
                 let unused = file.filter(|file| !lock(&self.tree).has_open(node, file));
                 unused.map_or(Ok(()), |file| self.locks.unused(&file)).map(done)
             }
-            opcode::READ => contents::read(&*self.opened_as(&mut fields)?, fields),
-            opcode::WRITE => contents::write(&*self.opened_as(&mut fields)?, fields),
-            opcode::READDIR => contents::list(&*self.opened_as(&mut fields)?, fields),
+            opcode::READ => {
+                let (file, (offset, size)) = (self.opened_as(&mut fields)?, fields.extent()?);
+                contents::read(&file, offset, size)
+            }
+            opcode::WRITE => self.write(node, fields, begun),
+            opcode::READDIR => listing::names(&*self.opened_as(&mut fields)?, fields),
+            opcode::READDIRPLUS => {
+                let directory = self.opened_as(&mut fields)?;
+                let look_up = |name: &OsStr| self.find(node, &directory, name);
+                let is_alone = header.has(hint::ALONE);
+                listing::with_attributes(&directory, fields, is_alone, &self.interest, look_up)
+            }
             opcode::FALLOCATE => contents::allocate(&*self.opened_as(&mut fields)?, fields),
             opcode::FSYNC | opcode::FSYNCDIR => {
                 unistd::fsync(self.opened_as(&mut fields)?).map(done)
@@ -217,8 +244,10 @@ impl Server {
         }
     }
 
-    fn stat(&self, file: &File) -> nix::Result<FileStat> {
-        stat::fstat(file).map(|file| self.as_shown(file))
+    fn attributes(&self, node: u64, file: &File) -> nix::Result<Reply> {
+        let found = stat::fstat(file)?;
+        lock(&self.tree).show(node, &found);
+        Ok(Reply::attributes(&self.as_shown(found)))
     }
 
     /// The guest sees one device, so inodes of different host devices must be kept distinct.
@@ -226,6 +255,37 @@ impl Server {
         let own = self.device.get_or_init(|| stat::stat(&self.directory).map_or(0, |it| it.st_dev));
         file.st_ino ^= (file.st_dev ^ own).reverse_bits();
         file
+    }
+
+    /// Counts a lookup, and returns the node with its attributes as the guest is to see them.
+    fn find(&self, parent: u64, directory: &File, name: &OsStr) -> nix::Result<(u64, FileStat)> {
+        let file = stat::fstatat(directory, name, AtFlags::AT_SYMLINK_NOFOLLOW)?;
+        let is_link = file.st_mode & libc::S_IFMT == libc::S_IFLNK;
+        // `ESTALE` makes the guest try again, should the link have been replaced just now.
+        let replaced = |errno| if errno == Errno::EINVAL { Errno::ESTALE } else { errno };
+        let target =
+            is_link.then(|| fcntl::readlinkat(directory, name).map_err(replaced)).transpose()?;
+        let node = lock(&self.tree).found((parent, name.into()), &file, target)?;
+        Ok((node, self.as_shown(file)))
+    }
+
+    /// The guest may remember that a name is missing only where none of the job's nodes can create
+    /// it. Else the loser of a race for `mkdir -p` would be told that it both exists and does not.
+    fn look_up(&self, parent: u64, name: &OsStr) -> nix::Result<Reply> {
+        let directory = self.locate(parent)?;
+        let may_write = || unistd::access(&path_of(&directory), AccessFlags::W_OK);
+        match self.find(parent, &directory, name) {
+            Err(Errno::ENOENT) if matches!(may_write(), Err(Errno::EACCES | Errno::EROFS)) => {
+                Ok(Reply::no_entry())
+            }
+            Err(errno) => Err(errno),
+            Ok((node, file)) => {
+                if !Identity::of(&file).is_directory() {
+                    self.interest.note_lookup();
+                }
+                Ok(Reply::new().entry(node, &file))
+            }
+        }
     }
 
     /// Applies `change` to a name in a directory, and replies with the file that has the name then.
@@ -237,20 +297,39 @@ impl Server {
     ) -> nix::Result<Reply> {
         let directory = self.locate(parent)?;
         change(&directory, name)?;
-        let file = stat::fstatat(&directory, name, AtFlags::AT_SYMLINK_NOFOLLOW)?;
-        let node = lock(&self.tree).found((parent, name.into()), Identity::of(&file))?;
-        Ok(Reply::entry(node, &self.as_shown(file)))
+        self.find(parent, &directory, name).map(|(node, file)| Reply::new().entry(node, &file))
     }
 
-    fn create(&self, parent: u64, mut fields: Fields) -> nix::Result<Reply> {
+    fn create(&self, header: &Header, mut fields: Fields) -> nix::Result<Reply> {
         let ([flags, mode, umask, _], name) = (fields.u32s()?, fields.name()?);
-        let flags = open_flags(flags) | OFlag::O_CREAT | OFlag::O_NOFOLLOW;
-        let opened = fcntl::openat(self.locate(parent)?, name, flags, masked(mode, umask))?;
-        let file = stat::fstat(&opened)?;
-        let shown = self.as_shown(file);
-        let mut tree = lock(&self.tree);
-        let node = tree.found((parent, name.into()), Identity::of(&file))?;
-        Ok(Reply::entry(node, &shown).u64s(&[tree.opened(node, opened.into()), 0]))
+        let how = open_flags(flags) | OFlag::O_CREAT | OFlag::O_NOFOLLOW;
+        let file = fcntl::openat(self.locate(header.node)?, name, how, masked(mode, umask))?;
+        let found = stat::fstat(&file)?;
+        let node = lock(&self.tree).found((header.node, name.into()), &found, None)?;
+        let opened = Opened { node, file: file.into(), found, flags: flags.cast_signed() };
+        Ok(opened.hand_over(&self.tree, header, Reply::new().entry(node, &self.as_shown(found))).0)
+    }
+
+    /// As on NFS, an open sees all that any node wrote before it.
+    fn open(&self, header: &Header, mut fields: Fields) -> nix::Result<Reply> {
+        let (node, located, [flags]) = (header.node, self.locate(header.node)?, fields.u32s()?);
+        let file = fcntl::open(&path_of(&located), open_flags(flags), Mode::empty())?;
+        let found = stat::fstat(&file)?;
+        let opened = Opened { node, file: file.into(), found, flags: flags.cast_signed() };
+        let (reply, has_attributes) = opened.hand_over(&self.tree, header, Reply::new());
+        Ok(if has_attributes { reply } else { reply.with_stale_attributes(node) })
+    }
+
+    fn write(&self, node: u64, mut fields: Fields, begun: usize) -> nix::Result<Reply> {
+        let [handle] = fields.u64s()?;
+        let file = lock(&self.tree).handle(handle)?;
+        let (offset, written) = contents::write(&file, fields, begun)?;
+        let reply = Reply::new().u32s(&[written.len() as u32, 0]);
+        // Whoever has opened the file since must see this, also in pages that are mapped and dirty.
+        match handle & mark::BYPASSES_CACHE != 0 && lock(&self.tree).is_cached_by_a_handle(node) {
+            true => Ok(reply.with_stored(node, offset, written)),
+            false => Ok(reply),
+        }
     }
 
     fn remove(&self, parent: u64, mut fields: Fields, kind: UnlinkatFlags) -> nix::Result<()> {

@@ -18,7 +18,7 @@ use super::exports::Exports;
 use super::greeting::{Greeting, Purpose, receive, send};
 use super::locks::Request;
 use super::operations::{Answer, Server};
-use super::wire::{Fields, MESSAGE_BYTES, OWN_UNIQUE, Reply, opcode, read_message};
+use super::wire::{Fields, MESSAGE_BYTES, OWN_UNIQUE, Reply, hint, opcode, read_message};
 use crate::error::{Cannot, Doing, warn};
 use crate::helper;
 use crate::sync::lock;
@@ -153,7 +153,7 @@ fn serve_directory(server: &Server, waiting: &[Vec<u8>], guest: &TcpStream) {
     let session = &Session { server, is_drained: RwLock::default(), requests, replies };
     thread::scope(|scope| {
         // If the guest has gone, the threads below notice.
-        let _ = waiting.iter().try_for_each(|request| session.answer(request, scope));
+        let _ = waiting.iter().try_for_each(|request| session.send(server.answer(request), scope));
         for _ in 0..THREADS {
             scope.spawn(move || {
                 let Err(error) = session.work(scope);
@@ -174,7 +174,9 @@ impl Session<'_> {
         let mut buffer = vec![0; MESSAGE_BYTES];
         loop {
             let mut requests = lock(&self.requests);
-            let request = read_message(&mut *requests, &mut buffer)?;
+            let mut begun = 0;
+            let begin = |arrived: &[u8]| _ = self.server.begin_write(arrived, &mut begun);
+            let request = read_message(&mut *requests, &mut buffer, begin)?;
             if let Ok([_, opcode @ (opcode::DRAIN | opcode::GO_ON)]) = Fields(request).u32s() {
                 *self.is_drained.write().unwrap_or_else(PoisonError::into_inner) =
                     opcode == opcode::DRAIN;
@@ -184,17 +186,19 @@ impl Session<'_> {
                 continue;
             }
             let _answering = self.is_drained.read();
-            drop(requests);
-            self.answer(request, scope)?;
+            // The guest takes such a request as done, so the next must not overtake it.
+            let is_done = Fields(request).header().is_ok_and(|it| it.has(hint::NO_REPLY));
+            let _in_turn = is_done.then_some(requests);
+            self.send(self.server.answer_rest(request, begun), scope)?;
         }
     }
 
-    fn answer<'scope>(
+    fn send<'scope>(
         &'scope self,
-        request: &[u8],
+        answer: Answer,
         scope: &'scope Scope<'scope, '_>,
     ) -> io::Result<()> {
-        match self.server.answer(request) {
+        match answer {
             Answer::Now(reply) => lock(&self.replies).write_all(&reply),
             // A waiter gets its own thread, since the lock's holder needs the others to release it.
             Answer::Later(waiter) => {
@@ -212,7 +216,7 @@ impl Session<'_> {
             let Some(outcome) = locks.retry(request, *is_drained) else { return Ok(()) };
             if outcome != Err(Errno::EAGAIN) {
                 return lock(&self.replies)
-                    .write_all(&Reply::to(request.unique, outcome.map(|()| Reply::new())));
+                    .write_all(&Reply::to(request.unique, outcome.map(|()| request.granted())));
             }
         }
     }

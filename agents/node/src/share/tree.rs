@@ -12,7 +12,8 @@ use nix::errno::Errno;
 use nix::sys::stat::FileStat;
 use serde::{Deserialize, Serialize};
 
-use super::wire::is_name;
+use super::cache::{Cached, Kept, Version};
+use super::wire::{is_name, mark};
 
 const ROOT: u64 = 1;
 /// Only a hostile guest would keep more files than this.
@@ -50,6 +51,9 @@ struct Node {
     identity: Identity,
     lookups: u64,
     handles: Vec<u64>,
+    cached: Cached,
+    /// A link's. The guest keeps it for good, so another target makes another node.
+    target: Option<OsString>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,10 +88,18 @@ impl Tree {
         Ok(path)
     }
 
-    pub(super) fn found(&mut self, entry: Entry, identity: Identity) -> nix::Result<u64> {
+    pub(super) fn found(
+        &mut self,
+        entry: Entry,
+        file: &FileStat,
+        target: Option<OsString>,
+    ) -> nix::Result<u64> {
+        let (identity, version) = (Identity::of(file), Version::of(file));
         if let Some(&id) = self.by_entry.get(&entry)
             && let Some(node) = self.nodes.get_mut(&id).filter(|node| node.identity == identity)
+            && node.target == target
         {
+            node.cached.show(version);
             node.lookups += 1;
             return Ok(id);
         }
@@ -95,7 +107,8 @@ impl Tree {
             return Err(Errno::ENFILE);
         }
         let id = self.next_number();
-        self.nodes.insert(id, Node { entry: None, identity, lookups: 1, handles: Vec::new() });
+        let (handles, cached) = (Vec::new(), Cached::new(version));
+        self.nodes.insert(id, Node { entry: None, identity, lookups: 1, handles, cached, target });
         self.name(id, entry);
         Ok(id)
     }
@@ -124,13 +137,36 @@ impl Tree {
         }
     }
 
-    pub(super) fn opened(&mut self, id: u64, file: File) -> u64 {
-        let handle = self.next_number();
-        self.handles.insert(handle, Arc::new(file));
+    pub(super) fn target(&self, id: u64) -> Option<OsString> {
+        self.nodes.get(&id)?.target.clone()
+    }
+
+    pub(super) fn show(&mut self, id: u64, file: &FileStat) {
+        self.nodes.get_mut(&id).into_iter().for_each(|node| node.cached.show(Version::of(file)));
+    }
+
+    /// `version` is absent if the file is opened for writing.
+    pub(super) fn opened(
+        &mut self,
+        id: u64,
+        file: File,
+        marks: u64,
+        version: Option<Version>,
+    ) -> (u64, Arc<File>, Kept) {
+        let (handle, file, mut kept) =
+            (self.next_number() | marks, Arc::new(file), Kept::default());
+        self.handles.insert(handle, file.clone());
         if let Some(node) = self.nodes.get_mut(&id) {
+            kept = node.cached.open(version, handle, &node.handles);
             node.handles.push(handle);
         }
-        handle
+        (handle, file, kept)
+    }
+
+    /// Whether a process of the guest could be using the file's pages.
+    pub(super) fn is_cached_by_a_handle(&self, id: u64) -> bool {
+        let mut handles = self.nodes.get(&id).into_iter().flat_map(|node| &node.handles);
+        handles.any(|handle| handle & mark::BYPASSES_CACHE == 0)
     }
 
     pub(super) fn handle(&self, handle: u64) -> nix::Result<Arc<File>> {
@@ -185,7 +221,9 @@ impl Tree {
         let mut tree = Self { handles, numbers_used: saved.numbers_used, ..Self::default() };
         for SavedNode(id, entry, identity, lookups, mut handles) in saved.nodes {
             let lost = handles.extract_if(.., |handle| !tree.handles.contains_key(handle)).count();
-            tree.nodes.insert(id, Node { entry: None, identity, lookups, handles });
+            let cached = Cached::default();
+            tree.nodes
+                .insert(id, Node { entry: None, identity, lookups, handles, cached, target: None });
             if let Some((parent, name)) = entry.filter(|(_, name)| lost == 0 && is_name(name)) {
                 tree.name(id, (parent, name.into()));
             }

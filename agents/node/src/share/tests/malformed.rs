@@ -1,12 +1,12 @@
-//! Requests that no kernel would send. The integration tests cover ordinary requests.
+//! Requests that no kernel would send.
 
 use std::fs;
 use std::os::unix::fs::symlink;
 
 use nix::errno::Errno;
 
-use super::operations::{Answer, Server};
-use super::wire::{Fields, MESSAGE_BYTES, opcode, read_message};
+use crate::share::operations::{Answer, Server};
+use crate::share::wire::{Fields, MESSAGE_BYTES, opcode, read_message};
 
 fn ask(server: &Server, opcode: u32, node: u64, body: &[u8]) -> Vec<u8> {
     let header = [u64::from(opcode) << 32, 1, node, 0, 0].map(u64::to_le_bytes);
@@ -62,7 +62,8 @@ fn a_request_that_is_cut_short_or_names_nothing_gets_an_error() {
 #[test]
 fn a_message_of_an_impossible_length_is_not_read() {
     for length in [0, 3, u32::MAX] {
-        let error = read_message(&mut &length.to_le_bytes()[..], &mut vec![0; MESSAGE_BYTES]).err();
+        let error =
+            read_message(&mut &length.to_le_bytes()[..], &mut vec![0; MESSAGE_BYTES], |_| {}).err();
         assert_eq!(error.unwrap().kind(), std::io::ErrorKind::InvalidData);
     }
 }
