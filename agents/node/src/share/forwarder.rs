@@ -14,8 +14,8 @@ use nix::sys::socket::MsgFlags;
 use super::bulk::{LARGE_BYTES, MSG_MORE, MSG_ZEROCOPY};
 use super::line::Line;
 use super::replies::deliver;
+use super::scheduling;
 use super::shortcuts::Way;
-use super::turns;
 use super::wire::{DATA_BYTES, Fields, HEADER_BYTES, MESSAGE_BYTES, Reply, hint, opcode};
 use crate::sync::lock;
 
@@ -57,7 +57,7 @@ pub(super) fn forward_all(mut unused: Vec<Arc<Line>>, owner: Holder) {
 }
 
 fn forward(line: &Arc<Line>, owner: Holder) {
-    turns::wait_for_the_waker();
+    scheduling::wait_for_the_waker();
     let (mut buffer, mut spare) = (vec![0; MESSAGE_BYTES], vec![0; MESSAGE_BYTES]);
     // The socket has the spare buffer until this request is answered.
     let (mut lent_for, mut is_tuned) = (0, false);
@@ -73,7 +73,9 @@ fn forward(line: &Arc<Line>, owner: Holder) {
             deliver(&line.device, &Reply::to(header.unique, Err(Errno::EACCES)));
             continue;
         }
-        if header.opcode == opcode::OPEN && !std::mem::replace(&mut is_tuned, true) {
+        // A file keeps the setting that it was opened under.
+        let opens = matches!(header.opcode, opcode::OPEN | opcode::CREATE);
+        if opens && !std::mem::replace(&mut is_tuned, true) {
             read_further_ahead(&line.directory);
         }
         let mut shortcuts = lock(&line.shortcuts);

@@ -14,8 +14,8 @@ use topcluster_protocol::guest::Shares;
 use super::bulk;
 use super::greeting::{Greeting, Purpose, send};
 use super::replies::Replies;
+use super::scheduling;
 use super::shortcuts::Shortcuts;
-use super::turns;
 use super::wire::{opcode, own_request};
 use crate::sync::lock;
 
@@ -116,7 +116,7 @@ impl Line {
             Connection { host: host.try_clone()?, drained, is_given_up: is_given_up.clone() };
         let (line, shares) = (self.clone(), shares.clone());
         std::thread::Builder::new().spawn(move || {
-            turns::run_when_woken();
+            scheduling::run_when_woken();
             std::thread::scope(|scope| {
                 let replies = Replies::new(&host, &line.device, &line.shortcuts);
                 let Err(error) = replies.forward(scope, &drains);

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::sys::stat::FileStat;
 use nix::unistd::{self, Whence};
 
-use super::wire::{ADVANCE_BYTES, ENTRY_BYTES, Fields, NAME_OFFSET, Reply};
+use super::wire::{ADVANCE_BYTES, ENTRY_BYTES, Fields, NAME_OFFSET, Reply, is_name};
 
 /// Where `stat` is slow, the rest of a reply goes without attributes.
 const STAT_TIME: Duration = Duration::from_millis(5);
@@ -122,7 +122,8 @@ pub(super) fn with_attributes(
             }
             asked_bytes = if end <= size { end } else { asked_bytes };
             // A directory may be the mount point of a file system that does not answer.
-            let is_file = ![libc::DT_DIR, libc::DT_UNKNOWN].contains(&entry.kind);
+            let is_file =
+                ![libc::DT_DIR, libc::DT_UNKNOWN].contains(&entry.kind) && is_name(entry.name);
             files += usize::from(is_file);
             let is_wanted = is_file
                 && files > *to_skip.get_or_insert_with(|| interest.files_to_skip())

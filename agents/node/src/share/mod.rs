@@ -6,6 +6,10 @@
 //!
 //! The server ignores the ids that requests carry, so the host's kernel grants the guest exactly
 //! the owner's rights, whoever is root there. QEMU knows nothing of it, and so can save the VM.
+//!
+//! In the guest, `forwarder` takes each request, and `shortcuts` answers it or lets it go down the
+//! `line`, whose `replies` come back on another thread. On the host, `server` reads it and
+//! `operations` carries it out.
 
 mod bulk;
 mod cache;
@@ -22,12 +26,12 @@ mod open_file;
 mod opening;
 mod operations;
 mod replies;
+mod scheduling;
 mod server;
 mod shortcuts;
 #[cfg(test)]
 mod tests;
 mod tree;
-mod turns;
 mod wire;
 
 pub(crate) use self::forwarder::Holder;

@@ -38,7 +38,7 @@ impl Opened {
         let is_regular = found.st_mode & libc::S_IFMT == libc::S_IFREG;
         let only_reads = flags & (libc::O_ACCMODE | libc::O_TRUNC) == libc::O_RDONLY;
         let mut marks = 0;
-        // The host cannot run a program while it is open for writing.
+        // A program is closed at once, since the host cannot run it while it is open for writing.
         if only_reads || found.st_mode & 0o111 == 0 && is_local(&file) {
             marks |= mark::CLOSES_QUIETLY;
         }
