@@ -133,7 +133,7 @@ fn attributes_are_listed_only_while_the_guest_shows_that_it_wants_them() {
     fs::write(link.at("file"), "").unwrap();
     let has_attributes = |link: &mut Link| list(link, |_| {}).0.iter().any(|it| it.1 != 0);
     assert!(sometimes(|_| has_attributes(&mut link)));
-    assert!(!(0..10).map(|_| has_attributes(&mut link)).fold(true, |_, last| last));
+    assert!(!Vec::from_iter((0..10).map(|_| has_attributes(&mut link)))[9]);
     link.look_up("file").unwrap();
     assert!(sometimes(|_| has_attributes(&mut link)));
 }

@@ -58,7 +58,7 @@ impl Link {
             Way::Answer(reply) => reply,
             Way::Send(hints) => carry(hints),
             Way::Mention(reply) => {
-                assert_eq!(carry(hint::NO_REPLY), []);
+                assert!(carry(hint::NO_REPLY).is_empty());
                 reply.unwrap()
             }
         };
