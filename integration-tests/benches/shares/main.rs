@@ -23,17 +23,18 @@ const TAKE_ORDERS: &str = r#"exec bash -c 'exec sh -e <>/dev/tcp/10.77.0.1/$0 >&
 
 /// A shell in a guest. It gets its commands over TCP, so that it costs nothing while it waits.
 struct Guest {
+    name: &'static str,
     listener: Child,
     answers: BufReader<ChildStdout>,
 }
 
 impl Guest {
-    fn expect_at(site: &Sandbox, port: &str) -> Self {
+    fn expect_at(site: &Sandbox, name: &'static str, port: &str) -> Self {
         let mut command = site.alice().command(&["busybox", "nc", "-l", "-p", port]);
         let mut listener = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let workload = concat!("top=$PWD\n", include_str!("workload.sh"));
         listener.stdin.as_ref().unwrap().write_all(workload.as_bytes()).unwrap();
-        Self { answers: BufReader::new(listener.stdout.take().unwrap()), listener }
+        Self { name, answers: BufReader::new(listener.stdout.take().unwrap()), listener }
     }
 
     /// The command must print one line.
@@ -46,7 +47,8 @@ impl Guest {
 
     fn seconds(&mut self, sample: usize, step: &str) -> f64 {
         let answer = self.ask(&format!("cd $top/{sample}; timed {step}"));
-        answer.parse::<f64>().unwrap_or_else(|_| panic!("{step} failed: {answer}")) / 1e9
+        let failed = |_| panic!("{step} failed in sample {sample} of {}: {answer}", self.name);
+        answer.parse::<f64>().unwrap_or_else(failed) / 1e9
     }
 }
 
@@ -65,7 +67,8 @@ fn main() {
     alice.write("take-orders.sh", TAKE_ORDERS);
     alice.write("topcluster-node", include_str!("virtiofs-guest.sh"));
 
-    let mut guests = ["7001", "7002"].map(|port| Guest::expect_at(&site, port));
+    let mut guests = [("the job", "7001"), ("virtiofs", "7002")]
+        .map(|(name, port)| Guest::expect_at(&site, name, port));
     alice.submit(&Jsdl::sh("cd; sh take-orders.sh 7001").in_vm(system)).running();
     let clock = guests[0].ask("grep -o 'tsc_early_khz=[0-9]*' /proc/cmdline || echo");
     let kib = root.on("host1").sh("virsh dominfo $(virsh list --name) | grep Max | tr -cd 0-9");
@@ -79,7 +82,7 @@ fn main() {
         for (side, guest) in guests.iter_mut().enumerate() {
             guest.ask(&format!("mkdir -p $top/{sample}/new{side}; new=new{side}; echo"));
         }
-        for ((_, calls, ..), seconds) in STEPS.iter().zip(&mut seconds) {
+        for ((label, calls, ..), seconds) in STEPS.iter().zip(&mut seconds) {
             let mut sums = [0.0; 2];
             for call in *calls {
                 for side in [sample % 2, 1 - sample % 2] {
@@ -89,13 +92,13 @@ fn main() {
                     assert_eq!(guests[1].ask(FORGET), "");
                 }
             }
+            eprintln!("{label}, sample {sample}: {:.2} s beside {:.2} s", sums[0], sums[1]);
             seconds.iter_mut().zip(sums).for_each(|(all, sum)| all.push(sum));
         }
         root.sh(&format!("rm -r ~alice/{sample}/new?"));
     }
     println!("| Step | Shared directory | virtiofs | Ratio |\n|---|---|---|---|");
     for ((label, _, amount, unit), seconds) in STEPS.iter().zip(seconds) {
-        eprintln!("{label} took {seconds:.2?} s");
         let [ours, theirs] = seconds.map(|seconds| amount / median(seconds));
         println!("| {label} | {ours:.0} {unit} | {theirs:.0} {unit} | {:.2} |", ours / theirs);
     }
