@@ -12,6 +12,7 @@ mod directory_users;
 mod faults;
 mod images;
 mod jobs;
+mod listing;
 mod local;
 mod own_images;
 mod packages;

@@ -35,7 +35,7 @@ pub(crate) fn submit_until_the_power_is_cut(boot: &str) {
 fn submit(series: &str) {
     let mut connection = Connection::open(SOCKET).unwrap();
     for number in 0..100_000 {
-        // A few large ones make sled use files beside its log.
+        // A few large ones make sled use files beside its log, and fill the journal.
         let argument = "x".repeat(if number % 8 == 7 { 40_000 } else { 100 });
         let name = format!("{series}-{number}");
         let identity = format!("<JobIdentification><JobName>{name}</JobName></JobIdentification>");

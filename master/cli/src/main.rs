@@ -54,6 +54,10 @@ use client::{Client, Destination};
 use error::Result;
 use output::Format;
 
+/// The C library's allocator would take a quarter of a busy master's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs jobs that need an operating system or an application that a cluster's nodes lack
 #[derive(Parser)]
 #[command(name = "topcluster", version)]
@@ -207,7 +211,9 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
         Command::Service(command) => return command.execute(&destination.client()?, format),
         Command::Serve { config } => {
             let config = Config::load(&config)?;
-            let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+            let log = tracing_subscriber::fmt()
+                .with_writer(|| topcluster_server::LogWriter)
+                .with_target(false);
             if json {
                 log.json().flatten_event(true).init()
             } else {

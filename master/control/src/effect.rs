@@ -32,7 +32,7 @@ pub enum Effect {
 
 /// What the master has no more need of in memory.
 pub enum Archive {
-    /// A new job or array, for the list of its owner's jobs.
+    /// A new job or array.
     Accepted {
         id: JobId,
         owner: Name,

@@ -58,4 +58,4 @@ pub use services::ServiceKey;
 pub use sizing::{PredictionSettings, Size, SizingRequest};
 pub use statistics::{Counters, Sample};
 pub use submission::Submission;
-pub use views::Entry;
+pub use views::{Entry, Listed};

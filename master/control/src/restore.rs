@@ -161,7 +161,9 @@ impl Control {
         let mut changes = Changes::default();
         for key in self.engine.take_changes().into_iter().map(RecordKey::Engine).chain(own) {
             match &key {
-                RecordKey::Job(id) | RecordKey::Array(id) => changes.jobs.push(*id),
+                RecordKey::Job(id) | RecordKey::Array(id) | RecordKey::RerunMember(id) => {
+                    changes.jobs.push(*id)
+                }
                 RecordKey::Engine(engine::RecordKey::Allocation(id)) => {
                     let job = self.job_in(*id).into_iter();
                     changes.jobs.extend(job.flat_map(|job| job.array.into_iter().chain([job.id])));

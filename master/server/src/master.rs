@@ -1,5 +1,6 @@
 //! What the API's handlers and the other tasks share, and how they find jobs.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use topcluster_control::{Control, Entry};
@@ -19,8 +20,11 @@ use crate::terminals::Terminals;
 use crate::turns::Turns;
 use crate::watchers::Watchers;
 
+/// Each layer of each request clones this.
 #[derive(Clone)]
-pub(crate) struct Master {
+pub(crate) struct Master(Arc<Parts>);
+
+pub(crate) struct Parts {
     pub(crate) config: Arc<Config>,
     pub(crate) state: StateHandle,
     pub(crate) archive: Arc<Archive>,
@@ -37,7 +41,19 @@ pub(crate) struct Master {
     pub(crate) revocations: tokio::sync::watch::Sender<()>,
 }
 
+impl Deref for Master {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
 impl Master {
+    pub(crate) fn new(parts: Parts) -> Self {
+        Self(Arc::new(parts))
+    }
+
     /// Reads or writes the store on a thread that may block.
     pub(crate) async fn stored<T: Send + 'static>(
         &self,
@@ -66,6 +82,9 @@ impl Master {
         ids: Vec<JobId>,
         view: fn(&Control, &Entry) -> T,
     ) -> Result<Vec<Option<T>>, MasterError> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
         let find =
             move |control: &Control, id| control.find(id).map(|it| view(control, &it)).ok_or(id);
         let open = self

@@ -19,7 +19,7 @@ use crate::clock::now;
 use crate::config::Config;
 use crate::files::Packages;
 use crate::logs::Logs;
-use crate::master::Master;
+use crate::master::{Master, Parts};
 use crate::scheduling::{self, NoPartitions, Queues, Worker};
 use crate::state::StateTask;
 use crate::state_handle::StateHandle;
@@ -98,7 +98,7 @@ pub(crate) fn start(
     let control = restore(&archive, core)?;
     let (state, inbox) = StateHandle::new();
     let max_bytes = config.jobs.max_log_mib.saturating_mul(1 << 20);
-    let master = Master {
+    let master = Master::new(Parts {
         logs: Logs {
             max_bytes,
             durable,
@@ -117,7 +117,7 @@ pub(crate) fn start(
         rate_limit: Default::default(),
         turns: Default::default(),
         revocations: Default::default(),
-    };
+    });
     let (queues, mut running) = (Queues::default(), Tasks::new());
     let tasks = tasks::Tasks::new(master.clone());
     let state = StateTask { control, master: master.clone(), scheduler: queues.clone(), tasks };
@@ -134,7 +134,10 @@ pub(crate) fn start(
 fn restore(archive: &Archive, config: topcluster_control::Config) -> Result<Control, ServeError> {
     migration::migrate(&archive.store)?;
     archive.seal_old_passwords()?;
-    Ok(Control::restore(config, now(), archive.load()?)?)
+    archive.index_ended()?;
+    let control = Control::restore(config, now(), archive.load()?)?;
+    control.all_listed().for_each(|job| archive.index.put(&job));
+    Ok(control)
 }
 
 async fn forever(work: impl Future<Output = ()>) -> Result<(), ServeError> {

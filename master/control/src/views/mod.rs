@@ -4,7 +4,9 @@ mod checkpoints;
 mod entry;
 mod explanation;
 mod hosts;
+mod listed;
 mod locality;
 mod status;
 
 pub use entry::Entry;
+pub use listed::Listed;

@@ -54,24 +54,6 @@ impl Control {
         }
     }
 
-    /// The open jobs and arrays in this state, without members, in no order.
-    pub fn open_in_state(&self, wanted: api::JobState, owner: Option<&str>) -> Vec<JobId> {
-        let owned =
-            self.owned.iter().filter(|(name, _)| owner.is_none_or(|owner| owner == &***name));
-        let state = |id: &JobId| match self.job(*id) {
-            Some(job) if job.is_checkpointed() => Some(api::JobState::Checkpointed),
-            Some(job) => {
-                Some(open_state(self.allocation_of(job).map(|it| it.marks).unwrap_or_default()))
-            }
-            None => Some(open_state(Run::started_at(self.arrays.get(id)?.record.started).marks)),
-        };
-        owned
-            .flat_map(|(_, jobs)| jobs)
-            .map(|(_, id)| *id)
-            .filter(|id| state(id) == Some(wanted))
-            .collect()
-    }
-
     /// The entry must be fresh from [`Control::find`], or have ended. The driver adds a member's
     /// index, since it has the array's submission.
     pub fn status(&self, entry: &Entry) -> JobStatus {
@@ -254,7 +236,7 @@ impl Control {
 }
 
 /// A job ends only when all that it had is given back, and until then keeps the state that it had.
-fn open_state(marks: topcluster_engine::StepTimes) -> api::JobState {
+pub(super) fn open_state(marks: topcluster_engine::StepTimes) -> api::JobState {
     match (marks.bound, marks.started) {
         (_, Some(_)) => api::JobState::Running,
         (Some(_), _) => api::JobState::Preparing,

@@ -1,6 +1,7 @@
 //! Listing, following, holding, saving and cancelling jobs.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use axum::Json;
 use axum::body::{Body, Bytes};
@@ -17,6 +18,8 @@ use super::caller::Caller;
 use super::{ApiError, listing, naming};
 use crate::master::Master;
 
+/// A sweep changes with each of its members, and one who follows it hears of several at once.
+const SWEEP_PAUSE: Duration = Duration::from_millis(20);
 const CONSOLES_SHOWN: usize = 4;
 const CONSOLE_LINES_SHOWN: usize = 10;
 
@@ -32,7 +35,7 @@ pub(super) async fn list(
     }
     let array = match filter.sweep {
         Some(array) => {
-            Some(naming::status(&master, &caller, &JobRef::Own { id: array, index: None }).await?)
+            Some(naming::find(&master, &caller, &JobRef::Own { id: array, index: None }).await?)
         }
         None => None,
     };
@@ -68,6 +71,9 @@ pub(super) async fn changes(
         async move {
             let last: Option<JobStatus> = last;
             while !last.as_ref().is_some_and(|last| last.state.has_ended()) {
+                if last.as_ref().is_some_and(|last| last.sweep.is_some()) {
+                    tokio::time::sleep(SWEEP_PAUSE).await;
+                }
                 let status = naming::visible_status(&master, &caller, id).await?;
                 let status = status.ok_or_else(|| ApiError::no_job(id))?;
                 if last

@@ -74,7 +74,6 @@ pub(crate) fn routes(master: Master) -> Router {
         .layer(middleware::map_response(error::in_one_form))
         .merge(dashboard::routes(guard))
         .fallback(async || ApiError::NotFound("such route".into()))
-        .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
-        .layer(middleware::from_fn(cross_site::refuse))
+        .layer((middleware::from_fn(cross_site::refuse), DefaultBodyLimit::max(MAX_JSON_BYTES)))
         .with_state(master)
 }

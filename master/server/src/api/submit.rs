@@ -24,6 +24,7 @@ use crate::room;
 use crate::turns::Subject;
 
 const MAX_KEY_BYTES: usize = 255;
+const SHORT_DOCUMENT_BYTES: usize = 4096;
 /// However many users submit jobs to be sized, the master keeps cores for its other work.
 static SIZING_THREADS: Semaphore = Semaphore::const_new(2);
 
@@ -93,13 +94,11 @@ async fn accept(master: Master, caller: Caller, terms: Terms, source: Bytes) -> 
         Some(key) => master.turns.take(Subject::Key { owner: caller.name.clone(), key }).await,
         None => None,
     };
-    let (shared, owner, key, bytes) =
-        (master.clone(), caller.name.clone(), terms.idempotency_key, source.clone());
-    let (document, receipt) =
-        match spawn_blocking(move || examine(&shared, &owner, key, &bytes)).await?? {
-            Examined::Repeated(accepted) => return Ok((StatusCode::OK, Json(accepted))),
-            Examined::New(document, receipt) => (document, receipt),
-        };
+    let (key, owner) = (terms.idempotency_key, &caller.name);
+    let (document, receipt) = match examine_soon(&master, owner, key, &source).await? {
+        Examined::Repeated(accepted) => return Ok((StatusCode::OK, Json(accepted))),
+        Examined::New(document, receipt) => (document, receipt),
+    };
     let groups = caller.image_groups(&master).await?;
     let submitter = Submitter { name: caller.name.as_str().into(), groups };
     let dependencies =
@@ -109,12 +108,13 @@ async fn accept(master: Master, caller: Caller, terms: Terms, source: Bytes) -> 
     let (held, max_running) = (terms.hold, terms.max_running.map(Into::into));
     let submit =
         Submit { submitter, source, document, held, max_running, dependencies, size, receipt };
-    // A task of its own keeps the key's turn until the job is stored, even if the caller hangs up.
-    let stored =
-        tokio::spawn(
-            async move { (master.state.ask(Command::Submit(Box::new(submit))).await, turn).0 },
-        );
-    match stored.await??? {
+    let stored = async move { master.state.ask(Command::Submit(Box::new(submit))).await };
+    let reply = match turn {
+        // A task of its own keeps the key's turn until the job is stored, even if the caller hangs up.
+        Some(turn) => tokio::spawn(async move { (stored.await, turn).0 }).await?,
+        None => stored.await,
+    };
+    match reply?? {
         Reply::Accepted(accepted) => Ok((StatusCode::CREATED, Json(accepted))),
         _ => Err(ApiError::UnexpectedReply),
     }
@@ -125,15 +125,43 @@ enum Examined {
     Repeated(Accepted),
 }
 
-/// Reads the document, and makes the checks that need the disk or a directory server. Blocks.
+/// Most documents take less time to examine than to hand to another thread.
+async fn examine_soon(
+    master: &Master,
+    owner: &str,
+    key: Option<String>,
+    source: &Bytes,
+) -> Result<Examined, ApiError> {
+    // A range of hosts in a script, or a sweep's XPath, lets a short text stand for much work.
+    let is_plain = |text: &str| text.starts_with('<') && !text.contains("Sweep");
+    let is_short =
+        source.len() <= SHORT_DOCUMENT_BYTES && str::from_utf8(source).is_ok_and(is_plain);
+    let document = is_short.then(|| read(source)).transpose()?;
+    if key.is_none() && document.as_ref().is_some_and(names_nothing_to_look_up) {
+        return examine(master, owner, key, source, document);
+    }
+    let (master, owner, source) = (master.clone(), owner.to_owned(), source.clone());
+    spawn_blocking(move || examine(&master, &owner, key, &source, document)).await?
+}
+
+fn read(source: &[u8]) -> Result<Arc<Document>, ApiError> {
+    topcluster_jsdl::read(source).map(Arc::new).map_err(|error| ApiError::BadInput(error.into()))
+}
+
+fn names_nothing_to_look_up(document: &Arc<Document>) -> bool {
+    let job = document.first();
+    job.setup.staging.is_empty() && job.command.group.is_none() && document.uploads().count() == 0
+}
+
+/// Reads the document if need be, and makes the checks that need the disk or a directory server.
 fn examine(
     master: &Master,
     owner: &str,
     key: Option<String>,
     source: &[u8],
+    document: Option<Arc<Document>>,
 ) -> Result<Examined, ApiError> {
-    let document =
-        topcluster_jsdl::read(source).map_err(|error| ApiError::BadInput(error.into()))?;
+    let document = document.map_or_else(|| read(source), Ok)?;
     let receipt = key
         .map(|key| Receipt { key, digest: hex::encode(Sha256::digest(without_submitter(source))) });
     if let Some(Receipt { key, digest }) = &receipt
@@ -156,7 +184,7 @@ fn examine(
     }
     master.archive.check_share(owner)??;
     master.archive.check_key(staging).map_err(|error| ApiError::bad_input(&error))?;
-    Ok(Examined::New(Arc::new(document), receipt))
+    Ok(Examined::New(document, receipt))
 }
 
 /// Chooses a size, if the document leaves it open.

@@ -19,7 +19,8 @@ use crate::clock::now;
 use crate::config::Config;
 use crate::master::Master;
 use crate::start::{Tasks, start};
-use crate::store::Table;
+use crate::store::{FORMAT, Store, Table, Transaction, job_key};
+use crate::{index, migration};
 
 struct Site {
     master: Master,
@@ -180,7 +181,13 @@ async fn adopted_jobs_are_listed_and_forgotten_among_the_others_by_arrival() {
     let forget = || archive.forget(ended + Duration::from_secs(1), 2).unwrap().unwrap();
     let forgotten = [forget(), forget()].concat().into_iter().map(|(_, id)| id);
     assert_eq!(Vec::from_iter(forgotten), ids);
-    for table in [Table::OWNED, Table::ADOPTED, Table::SCHEDULER_IDS, Table::LOST_PASSWORDS] {
+    let page = jobs::list(
+        site.state(),
+        caller("al"),
+        Query(JobFilter { limit: Some(1), ..JobFilter::default() }),
+    );
+    assert_eq!(page.await.unwrap().next, None);
+    for table in [Table::LISTING, Table::ADOPTED, Table::SCHEDULER_IDS, Table::LOST_PASSWORDS] {
         assert_eq!(archive.store.entries(table).count(), 0, "{}", table.0);
     }
 }
@@ -218,4 +225,52 @@ async fn a_failed_array_keeps_its_document_until_it_is_forgotten_unless_that_has
     archive.forget(now() + Duration::from_secs(1), 10).unwrap();
     assert_eq!([Table::SOURCES, Table::TERMS, Table::LOST_PASSWORDS].map(count), [0; 3]);
     assert_eq!(archive.store.get(Table::RECORD_BYTES, "al").unwrap(), Some(0));
+}
+
+/// What another master lists once it has started from a backup of the site, changed by `alter`.
+fn listed_after_restore(site: &Site, alter: impl FnOnce(&mut Transaction<'_>)) -> [Vec<JobId>; 2] {
+    let (directory, mut dump) = (tempfile::tempdir().unwrap(), Vec::new());
+    site.master.archive.store.dump(&mut dump).unwrap();
+    let store = Store::open(directory.path(), false).unwrap();
+    store.load(&dump[..]).unwrap();
+    let altered = store.write(|changes| {
+        alter(changes);
+        Ok(())
+    });
+    altered.and_then(|()| migration::migrate(&store)).unwrap();
+    assert_eq!(store.get(Table::META, "format").unwrap(), Some(FORMAT));
+    assert_eq!(store.entries(Table("owned/")).count(), 0);
+    let archive = crate::archive::Archive::new(store, site.master.config.clone());
+    archive.index_ended().unwrap();
+    [None, Some("bo")].map(|owner| {
+        let (array, state, name, order) = Default::default();
+        let query = index::Query { array, owner, state, name, numbers: 0..99, order, most: 99 };
+        archive.index.find(&query)
+    })
+}
+
+#[tokio::test]
+async fn ended_jobs_are_listed_after_a_restore_an_upgrade_and_damage_to_their_listing() {
+    let ids = [JobId(1), JobId(5), JobId::adopted(6), JobId(40)];
+    let others = [(JobId(7), "bo", "3"), (ids[3], "al", "4")];
+    let site = Site::with(&[(ids[1], "bo", "1"), (ids[2], "al", "2"), others[0], others[1]]);
+    site.add_array(ids[0], Submission::default(), Value::Null);
+    site.commit(vec![Archive::Reopened(JobId(7))]);
+    let expected = [ids.to_vec(), vec![ids[1]]];
+    assert_eq!(listed_after_restore(&site, |_| {}), expected);
+
+    let listing = site.master.archive.store.entries(Table::LISTING).map(|it| it.unwrap().0);
+    let listing = Vec::from_iter(listing);
+    let damage =
+        |changes: &mut Transaction<'_>| changes.put(Table::LISTING, &listing[0], &7).unwrap();
+    assert_eq!(listed_after_restore(&site, damage), expected);
+
+    let as_format_2 = |changes: &mut Transaction<'_>| {
+        listing.iter().for_each(|name| changes.delete(Table::LISTING, name));
+        changes.delete(Table::META, "listed");
+        changes.put(Table::META, "format", &2).unwrap();
+        changes.put(Table("owned/"), "bo\0", &5).unwrap();
+        changes.put(Table::ENDED_JOBS, job_key(JobId(9)), &"damaged").unwrap();
+    };
+    assert_eq!(listed_after_restore(&site, as_format_2), expected);
 }

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use topcluster_api::JobState;
 use topcluster_control::{
-    self as control, Array, Command, Entry, Job, Progress, RecordKey, Sample,
+    self as control, Array, Command, Entry, Job, Listed, Progress, RecordKey, Sample,
 };
 use topcluster_model::{JobId, Name};
 use tracing::info;
 
 use super::Archive;
+use super::listing::{list, listed};
 use super::receipts::keep_receipt;
 use super::reruns::{drop_passwords, list_dependent, reopen};
 use super::retention::schedule_expiry;
@@ -18,7 +19,7 @@ use super::scheduler_ids::list_scheduler_ids;
 use super::shares::{charge, delete_charged};
 use crate::backup::RESTORED;
 use crate::room;
-use crate::store::{StoreError, Table, Transaction, arrival_key, job_key, owner_key};
+use crate::store::{StoreError, Table, Transaction, job_key};
 
 const SAMPLES_KEPT_FOR: Duration = Duration::from_secs(8 * 24 * 3600);
 
@@ -26,8 +27,23 @@ const SAMPLES_KEPT_FOR: Duration = Duration::from_secs(8 * 24 * 3600);
 pub(crate) struct Commit {
     pub(crate) records: Vec<(RecordKey, Option<Vec<u8>>)>,
     pub(crate) archive: Vec<control::Archive>,
+    /// For the index: the open jobs that may have changed.
+    pub(crate) open: Vec<Listed>,
     /// The jobs to look up once the rest is stored.
     pub(crate) recalls: Vec<JobId>,
+}
+
+/// What follows from a commit once it is durable.
+#[derive(Default)]
+struct Sequel {
+    charged: BTreeSet<Name>,
+    /// In the order in which they happened.
+    listings: Vec<Listing>,
+}
+
+enum Listing {
+    Ended(Listed),
+    Reopened(Listed),
 }
 
 impl Commit {
@@ -40,9 +56,9 @@ impl Archive {
     /// Returns what the core must be told: how the recalled jobs ended, and who is over their share.
     pub(crate) fn commit(
         &self,
-        Commit { records, archive, recalls }: Commit,
+        Commit { records, archive, open, recalls }: Commit,
     ) -> Result<Vec<Command>, StoreError> {
-        let mut charged = BTreeSet::new();
+        let mut sequel = Sequel::default();
         self.store.write(|changes| {
             // The first commit after a restore holds the backup's jobs, and so may drop its mark.
             if self.store.has(Table::META, RESTORED)? {
@@ -51,8 +67,15 @@ impl Archive {
             for (key, record) in records {
                 changes.set(Table::STATE, serde_json::to_vec(&key)?, record);
             }
-            archive.into_iter().try_for_each(|item| self.put(changes, item, &mut charged))
+            archive.into_iter().try_for_each(|item| self.put(changes, item, &mut sequel))
         })?;
+        for listing in sequel.listings {
+            match listing {
+                Listing::Ended(job) => self.index.put(&job),
+                Listing::Reopened(job) => self.index.remove(&job),
+            }
+        }
+        open.iter().for_each(|job| self.index.put(job));
         let recalled = recalls.into_iter().map(|id| {
             let entry = self
                 .entry(id)
@@ -63,20 +86,18 @@ impl Archive {
                 outcome.map_or(Progress::Failed, |it| Progress::ended_in(it.state())),
             ))
         });
-        recalled.chain(charged.into_iter().map(|owner| self.share_checked(owner))).collect()
+        recalled.chain(sequel.charged.into_iter().map(|owner| self.share_checked(owner))).collect()
     }
 
     fn put(
         &self,
         changes: &mut Transaction<'_>,
         item: control::Archive,
-        charged: &mut BTreeSet<Name>,
+        Sequel { charged, listings }: &mut Sequel,
     ) -> Result<(), StoreError> {
         match item {
             control::Archive::Accepted { id, owner, receipt } => {
                 info!(job = %id, owner = &*owner, "accepted");
-                changes.put(Table::OWNED, owner_key(&owner, arrival_key(id)), &id)?;
-                changes.put(Table::OWNED, owner_key("", arrival_key(id)), &id)?;
                 receipt.map_or(Ok(()), |receipt| keep_receipt(changes, &owner, id, receipt))
             }
             control::Archive::Submission { id, owner, submission } => {
@@ -95,10 +116,12 @@ impl Archive {
             }
             control::Archive::Reopened(id) => {
                 info!(job = %id, "is rerun");
-                reopen(changes, id)
+                listings
+                    .extend(reopen(changes, id)?.as_ref().and_then(listed).map(Listing::Reopened));
+                Ok(())
             }
-            control::Archive::EndedJob(job) => end_job(changes, &job),
-            control::Archive::EndedArray(array) => end_array(changes, &array),
+            control::Archive::EndedJob(job) => end_job(changes, &job, listings),
+            control::Archive::EndedArray(array) => end_array(changes, &array, listings),
             control::Archive::Sample(sample) => self.put_sample(changes, sample),
         }
     }
@@ -117,7 +140,11 @@ impl Archive {
     }
 }
 
-fn end_job(changes: &mut Transaction<'_>, job: &Job) -> Result<(), StoreError> {
+fn end_job(
+    changes: &mut Transaction<'_>,
+    job: &Job,
+    listings: &mut Vec<Listing>,
+) -> Result<(), StoreError> {
     let Some(end) = job.end() else { return Ok(()) };
     info!(job = %job.id, "ended: {}", end.outcome);
     list_scheduler_ids(changes, job)?;
@@ -130,11 +157,18 @@ fn end_job(changes: &mut Transaction<'_>, job: &Job) -> Result<(), StoreError> {
         }
         _ => {}
     }
+    let listed = job.listed_as(end.outcome.state());
+    list(changes, &listed)?;
+    listings.push(Listing::Ended(listed));
     schedule_expiry(changes, job.id, end.at)?;
     changes.put(Table::ENDED_JOBS, job_key(job.id), job)
 }
 
-fn end_array(changes: &mut Transaction<'_>, array: &Array) -> Result<(), StoreError> {
+fn end_array(
+    changes: &mut Transaction<'_>,
+    array: &Array,
+    listings: &mut Vec<Listing>,
+) -> Result<(), StoreError> {
     let Some((outcome, at)) = array.end() else { return Ok(()) };
     info!(job = %array.id, "ended: {outcome}");
     // An id that is not a member's is the handle's.
@@ -152,6 +186,9 @@ fn end_array(changes: &mut Transaction<'_>, array: &Array) -> Result<(), StoreEr
     if has_completed || had_passwords {
         delete_charged(changes, &array.demand.owner, Table::SOURCES, array.id)?;
     }
+    let listed = array.listed_as(outcome.state());
+    list(changes, &listed)?;
+    listings.push(Listing::Ended(listed));
     schedule_expiry(changes, array.id, at)?;
     changes.put(Table::ENDED_ARRAYS, job_key(array.id), array)
 }

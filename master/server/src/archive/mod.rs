@@ -3,6 +3,7 @@
 //! All of it blocks.
 
 mod commit;
+mod listing;
 mod load;
 mod passwords;
 mod read;

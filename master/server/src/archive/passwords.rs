@@ -58,6 +58,9 @@ impl Archive {
         id: JobId,
         submission: &Submission,
     ) -> Result<(), StoreError> {
+        if submission.payload.setup.staging.is_empty() {
+            return changes.put(Table::SUBMISSIONS, job_key(id), submission);
+        }
         let mut submission = submission.clone();
         if let Some(whole) = take_passwords(&mut submission.payload.setup.staging) {
             let sealed = self.seal.close(serde_json::to_vec(&whole)?).unwrap_or_default();

@@ -9,11 +9,13 @@ use topcluster_control::{ApplicationError, Array, Entry, Pinned, Sample, Submiss
 use topcluster_model::JobId;
 
 use crate::config::Config;
+use crate::index::Index;
 use crate::seal::Seal;
 use crate::store::{Store, StoreError, Table, job_key};
 
 pub(crate) struct Archive {
     pub(crate) store: Store,
+    pub(crate) index: Index,
     pub(super) seal: Seal,
     pub(super) config: Arc<Config>,
     stacks: Mutex<HashMap<Pinned, Arc<Stack>>>,
@@ -21,7 +23,8 @@ pub(crate) struct Archive {
 
 impl Archive {
     pub(crate) fn new(store: Store, config: Arc<Config>) -> Self {
-        Self { store, seal: Seal::new(config.staging_key()), config, stacks: Mutex::default() }
+        let (index, stacks) = Default::default();
+        Self { store, index, seal: Seal::new(config.staging_key()), config, stacks }
     }
 
     /// Finds only what has ended.

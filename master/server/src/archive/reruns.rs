@@ -8,6 +8,7 @@ use topcluster_engine::{Node, StepTimes, Time};
 use topcluster_model::{JobId, Name};
 
 use super::Archive;
+use super::listing::unlist;
 use super::scheduler_ids::forget_scheduler_ids;
 use super::shares::delete_charged;
 use crate::store::{StoreError, Table, Transaction, job_key, time_key};
@@ -56,8 +57,10 @@ pub(super) fn list_dependent(
 
 /// Deletes the passwords of what has ended. Returns whether it, or a member of it, had any.
 pub(super) fn drop_passwords(changes: &mut Transaction<'_>, id: JobId) -> Result<bool, StoreError> {
-    let had_own = changes.length(Table::PASSWORDS, job_key(id))?.is_some();
-    changes.delete(Table::PASSWORDS, job_key(id));
+    let had_own = changes.json(Table::PASSWORDS, job_key(id))?.is_some();
+    if had_own {
+        changes.delete(Table::PASSWORDS, job_key(id));
+    }
     Ok(had_own || changes.get(Table::LOST_PASSWORDS, job_key(id))? == Some(true))
 }
 
@@ -70,14 +73,20 @@ pub(super) fn delete_end(changes: &mut Transaction<'_>, entry: &Entry) -> Result
     for table in [Table::ENDED_JOBS, Table::ENDED_ARRAYS, Table::LOST_PASSWORDS] {
         changes.delete(table, job_key(id));
     }
+    unlist(changes, id)?;
     delete_charged(changes, &entry.demand().owner, Table::TERMS, id)
 }
 
-pub(super) fn reopen(changes: &mut Transaction<'_>, id: JobId) -> Result<(), StoreError> {
+/// Returns what it has taken out of the archive.
+pub(super) fn reopen(
+    changes: &mut Transaction<'_>,
+    id: JobId,
+) -> Result<Option<Entry>, StoreError> {
     if let Some(array) = changes.get(Table::ENDED_ARRAYS, job_key(id))? {
-        return delete_end(changes, &Entry::Array(array));
+        let entry = Entry::Array(array);
+        return delete_end(changes, &entry).and(Ok(Some(entry)));
     }
-    let Some(job) = changes.get::<Job>(Table::ENDED_JOBS, job_key(id))? else { return Ok(()) };
+    let Some(job) = changes.get::<Job>(Table::ENDED_JOBS, job_key(id))? else { return Ok(None) };
     keep_usage(changes, &job)?;
     // A member gets a new submission when it is made.
     if job.array.is_some() {
@@ -85,7 +94,7 @@ pub(super) fn reopen(changes: &mut Transaction<'_>, id: JobId) -> Result<(), Sto
     }
     let entry = Entry::Job(job);
     forget_scheduler_ids(changes, &entry)?;
-    delete_end(changes, &entry)
+    delete_end(changes, &entry).and(Ok(Some(entry)))
 }
 
 fn keep_usage(changes: &mut Transaction<'_>, job: &Job) -> Result<(), StoreError> {

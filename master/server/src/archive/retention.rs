@@ -5,11 +5,12 @@ use topcluster_engine::Time;
 use topcluster_model::{JobId, Name};
 
 use super::Archive;
+use super::listing::listed;
 use super::reruns::delete_end;
 use super::scheduler_ids::forget_scheduler_ids;
 use super::shares::delete_charged;
 use crate::clock::now;
-use crate::store::{StoreError, Table, Transaction, arrival_key, job_key, owner_key, time_key};
+use crate::store::{StoreError, Table, Transaction, job_key, owner_key, time_key};
 
 pub(super) fn schedule_expiry(
     changes: &mut Transaction<'_>,
@@ -55,6 +56,7 @@ impl Archive {
                     schedule_expiry(changes, id, now())?;
                 } else {
                     delete(changes, &entry)?;
+                    listed(&entry).inspect(|job| self.index.remove(job));
                     forgotten.push((entry.demand().owner.clone(), id));
                 }
             }
@@ -73,9 +75,5 @@ fn delete(changes: &mut Transaction<'_>, entry: &Entry) -> Result<(), StoreError
     delete_charged(changes, owner, Table::SUBMISSIONS, id)?;
     delete_charged(changes, owner, Table::SOURCES, id)?;
     delete_end(changes, entry)?;
-    forget_scheduler_ids(changes, entry)?;
-    for list in [owner, ""] {
-        changes.delete(Table::OWNED, owner_key(list, arrival_key(id)));
-    }
-    Ok(())
+    forget_scheduler_ids(changes, entry)
 }

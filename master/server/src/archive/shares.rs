@@ -58,7 +58,7 @@ fn weigh(
     id: JobId,
 ) -> Result<(u64, u64), StoreError> {
     let record = changes
-        .length(table, job_key(id))?
-        .map_or(0, |bytes| COPIES * (bytes as u64 + BESIDES_BYTES));
+        .json(table, job_key(id))?
+        .map_or(0, |json| COPIES * (json.len() as u64 + BESIDES_BYTES));
     Ok((changes.get(Table::RECORD_BYTES, owner)?.unwrap_or(0), record))
 }

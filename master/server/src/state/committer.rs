@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 use topcluster_control::Command;
 
 use crate::archive::{Archive, Commit};
+use crate::log;
 use crate::store::StoreError;
 
 type Findings = Result<Vec<Command>, StoreError>;
@@ -17,7 +18,9 @@ impl Committer {
     pub(super) fn start(archive: Arc<Archive>) -> io::Result<Self> {
         let (sender, commits) = mpsc::channel::<(_, oneshot::Sender<_>)>();
         let work = move || {
-            commits.iter().for_each(|(commit, done)| drop(done.send(archive.commit(commit))))
+            for (commit, done) in commits {
+                log::gather(|| drop(done.send(archive.commit(commit))));
+            }
         };
         std::thread::Builder::new().name("commit".into()).spawn(work)?;
         Ok(Self(sender))

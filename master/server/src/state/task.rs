@@ -39,6 +39,7 @@ impl StateTask {
             if committing.is_terminated() {
                 let Batch { mut commit, mut outputs, .. } = std::mem::take(&mut batch);
                 let changes = self.control.take_changes()?;
+                commit.open.extend(changes.jobs.iter().filter_map(|id| self.control.listed(*id)));
                 outputs
                     .extend(changes.jobs.into_iter().map(|id| Output::Wake(id..JobId(id.0 + 1))));
                 commit.records = changes.records;

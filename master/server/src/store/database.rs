@@ -1,33 +1,26 @@
 //! Reading committed records from any thread, and writing groups of them one at a time. All of it blocks.
 
-use std::collections::BTreeMap;
-use std::ops::{Bound, Range};
+use std::ops::Range;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sled::IVec;
 use topcluster_model::JobId;
 
-use super::{FORMAT, StoreError, Table, sync};
+use super::changes::{Changes, Direction, Recent, lay_over};
+use super::writer::Writer;
+use super::{FORMAT, StoreError, Table};
 
 /// sled takes several times this. The kernel caches its file besides.
 const CACHE_BYTES: u64 = 8 << 20;
-
-/// By key. A key without a record is deleted.
-pub(super) type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+const DELETIONS_PER_COMMIT: usize = 10_000;
 
 pub(crate) struct Store {
-    pub(super) db: sled::Db,
+    db: sled::Db,
+    recent: RwLock<Recent>,
     writer: Mutex<Writer>,
-}
-
-pub(super) struct Writer {
-    /// Absent if the state need not outlive the process.
-    files: Option<sync::Files>,
-    /// The dumps in progress, which must hear of every commit.
-    pub(super) dumps: Vec<mpsc::Sender<Changes>>,
 }
 
 pub(crate) struct Transaction<'a> {
@@ -40,14 +33,18 @@ impl Store {
         let config =
             sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None);
         let db = config.open().map_err(|cause| StoreError::Open { path: path.into(), cause })?;
-        let files = durable.then(|| sync::Files::new(path)).transpose()?;
-        let store = Self { db, writer: Mutex::new(Writer { files, dumps: Vec::new() }) };
-        match store.get(Table::META, "format")? {
-            None => store.write(|changes| changes.put(Table::META, "format", &FORMAT))?,
+        // The format is in sled itself, where every release looks before it changes anything.
+        match db
+            .get(Table::META.key(b"format"))?
+            .map(|it| serde_json::from_slice(&it))
+            .transpose()?
+        {
+            None => drop(db.insert(Table::META.key(b"format"), serde_json::to_vec(&FORMAT)?)?),
             Some(1..=FORMAT) => {}
             Some(other) => return Err(StoreError::Format(other)),
         }
-        Ok(store)
+        let writer = Mutex::new(Writer::open(db.clone(), path, durable)?);
+        Ok(Self { db, recent: RwLock::default(), writer })
     }
 
     pub(crate) fn get<T: DeserializeOwned>(
@@ -63,11 +60,27 @@ impl Store {
         table: Table,
         name: impl AsRef<[u8]>,
     ) -> Result<Option<IVec>, StoreError> {
-        Ok(self.db.get(table.key(name.as_ref()))?)
+        self.record(&table.key(name.as_ref()))
+    }
+
+    fn record(&self, key: &[u8]) -> Result<Option<IVec>, StoreError> {
+        let recent = self.recent().get(key);
+        Ok(recent.map_or_else(|| self.db.get(key), Ok)?)
     }
 
     pub(crate) fn has(&self, table: Table, name: impl AsRef<[u8]>) -> Result<bool, StoreError> {
-        Ok(self.db.contains_key(table.key(name.as_ref()))?)
+        Ok(self.json(table, name)?.is_some())
+    }
+
+    /// The keys and records from one key to before another, which must not sort before it.
+    pub(super) fn between(
+        &self,
+        from: IVec,
+        to: IVec,
+        direction: Direction,
+    ) -> impl Iterator<Item = Result<(IVec, IVec), StoreError>> + use<> {
+        let changes = self.recent().between(&from, &to);
+        lay_over(changes, self.db.range(from..to), direction).map(|entry| Ok(entry?))
     }
 
     /// Each record's name and JSON, in the order of the names.
@@ -76,9 +89,8 @@ impl Store {
         table: Table,
     ) -> impl Iterator<Item = Result<(IVec, IVec), StoreError>> + use<> {
         let name = move |key: IVec| key.subslice(table.0.len(), key.len() - table.0.len());
-        self.db
-            .scan_prefix(table.0)
-            .map(move |entry| Ok(entry.map(|(key, json)| (name(key), json))?))
+        let entries = self.between(table.key(b""), table.end_of(b""), Direction::Forward);
+        entries.map(move |entry| entry.map(|(key, json)| (name(key), json)))
     }
 
     /// The records whose names begin with `prefix` and sort after `prefix + after`.
@@ -88,11 +100,9 @@ impl Store {
         prefix: &[u8],
         after: &[u8],
     ) -> impl Iterator<Item = Result<T, StoreError>> + use<T> {
-        let prefix = table.key(prefix);
-        let entries = self.db.range((Bound::Excluded([&prefix, after].concat()), Bound::Unbounded));
-        entries
-            .take_while(move |entry| !matches!(entry, Ok((key, _)) if !key.starts_with(&prefix)))
-            .map(|entry| Ok(serde_json::from_slice(&entry?.1)?))
+        let from = table.key(&[prefix, after, &[0]].concat());
+        let entries = self.between(from, table.end_of(prefix), Direction::Forward);
+        entries.map(|entry| Ok(serde_json::from_slice(&entry?.1)?))
     }
 
     /// The records that sort before `prefix + before`, the last first.
@@ -102,9 +112,9 @@ impl Store {
         prefix: &[u8],
         before: &[u8],
     ) -> impl Iterator<Item = Result<T, StoreError>> + use<T> {
-        let prefix = table.key(prefix);
-        let end = [&prefix, before].concat();
-        self.db.range(prefix..end).rev().map(|entry| Ok(serde_json::from_slice(&entry?.1)?))
+        let to = table.key(&[prefix, before].concat());
+        let entries = self.between(table.key(prefix), to, Direction::Back);
+        entries.map(|entry| Ok(serde_json::from_slice(&entry?.1)?))
     }
 
     /// The ids in this range that have a record, in a table that is by id.
@@ -112,10 +122,10 @@ impl Store {
         &self,
         table: Table,
         ids: Range<u64>,
-    ) -> impl DoubleEndedIterator<Item = Result<JobId, StoreError>> + use<> {
-        let key = |id: u64| table.key(&id.to_be_bytes());
+    ) -> impl Iterator<Item = Result<JobId, StoreError>> + use<> {
+        let [from, to] = [ids.start, ids.end.max(ids.start)].map(|id| table.key(&id.to_be_bytes()));
         let id = |key: &[u8]| key.last_chunk().map_or(0, |id| u64::from_be_bytes(*id));
-        self.db.range(key(ids.start)..key(ids.end)).keys().map(move |key| Ok(JobId(id(&key?))))
+        self.between(from, to, Direction::Forward).map(move |entry| Ok(JobId(id(&entry?.0))))
     }
 
     /// Makes all of `work`'s changes durable, or none of them.
@@ -126,27 +136,35 @@ impl Store {
         let (mut writer, mut transaction) =
             (self.writer(), Transaction { store: self, changes: Changes::new() });
         let result = work(&mut transaction)?;
-        if transaction.changes.is_empty() {
-            return Ok(result);
-        }
-        writer.dumps.retain(|dump| dump.send(transaction.changes.clone()).is_ok());
-        let mut batch = sled::Batch::default();
-        for (key, record) in transaction.changes {
-            match record {
-                Some(record) => batch.insert(key, record),
-                None => batch.remove(key),
-            }
-        }
-        self.db.apply_batch(batch)?;
-        if let Some(files) = &mut writer.files {
-            self.db.flush()?;
-            files.sync()?;
+        if !transaction.changes.is_empty() {
+            writer.commit(transaction.changes, &self.recent)?;
         }
         Ok(result)
     }
 
+    /// Takes several commits for a large table.
+    pub(crate) fn clear(&self, table: Table) -> Result<(), StoreError> {
+        let mut entries = self.entries(table).peekable();
+        while entries.peek().is_some() {
+            self.write(|changes| {
+                let mut some = entries.by_ref().take(DELETIONS_PER_COMMIT);
+                some.try_for_each(|entry| entry.map(|(name, _)| changes.delete(table, name)))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Returns once sled has all commits, as a release that knows no journal would need.
+    pub(crate) fn settle(&self) -> Result<(), StoreError> {
+        self.writer().settle(&self.recent)
+    }
+
     pub(super) fn writer(&self) -> MutexGuard<'_, Writer> {
         self.writer.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn recent(&self) -> RwLockReadGuard<'_, Recent> {
+        self.recent.read().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -157,23 +175,16 @@ impl Transaction<'_> {
         table: Table,
         name: impl AsRef<[u8]>,
     ) -> Result<Option<T>, StoreError> {
-        match self.changes.get(&table.key(name.as_ref())) {
-            Some(record) => Ok(record.as_deref().map(serde_json::from_slice).transpose()?),
-            None => self.store.get(table, name),
-        }
+        Ok(self.json(table, name)?.map(|it| serde_json::from_slice(&it)).transpose()?)
     }
 
-    /// The length of a record's JSON.
-    pub(crate) fn length(
+    pub(crate) fn json(
         &self,
         table: Table,
         name: impl AsRef<[u8]>,
-    ) -> Result<Option<usize>, StoreError> {
+    ) -> Result<Option<IVec>, StoreError> {
         let key = table.key(name.as_ref());
-        match self.changes.get(&key) {
-            Some(record) => Ok(record.as_ref().map(Vec::len)),
-            None => Ok(self.store.db.get(key)?.map(|record| record.len())),
-        }
+        self.changes.get(&key).cloned().map_or_else(|| self.store.record(&key), Ok)
     }
 
     pub(crate) fn put(
@@ -191,13 +202,20 @@ impl Transaction<'_> {
     }
 
     pub(crate) fn set(&mut self, table: Table, name: impl AsRef<[u8]>, json: Option<Vec<u8>>) {
-        self.changes.insert(table.key(name.as_ref()), json);
+        self.changes.insert(table.key(name.as_ref()), json.map(Into::into));
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
+    use tempfile::TempDir;
+
     use super::*;
+    use crate::store::journal::SEGMENT_BYTES;
+
+    const FILES: [&str; 4] = ["conf", "db", "journal.0", "journal.1"];
 
     #[test]
     fn a_write_is_seen_at_once_by_its_transaction_and_by_others_only_if_that_succeeds() {
@@ -216,23 +234,86 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let store = Store::open(directory.path(), false).unwrap();
         for (name, value) in [("al/1", 1), ("al/2", 2), ("al/3", 3), ("bo/1", 4)] {
-            store.write(|changes| changes.put(Table::OWNED, name, &value)).unwrap();
+            store.write(|changes| changes.put(Table::RECEIPTS, name, &value)).unwrap();
         }
-        let found: Result<Vec<u32>, _> = store.scan(Table::OWNED, b"al/", b"1").collect();
+        let found: Result<Vec<u32>, _> = store.scan(Table::RECEIPTS, b"al/", b"1").collect();
         assert_eq!(found.unwrap(), [2, 3]);
+    }
+
+    /// sled gives up its lock some time after it is dropped, so this opens a copy.
+    fn after_a_crash(directory: &Path, files: &[&str]) -> (Result<Store, StoreError>, TempDir) {
+        let copy = tempfile::tempdir().unwrap();
+        for file in files {
+            std::fs::copy(directory.join(file), copy.path().join(file)).unwrap();
+        }
+        (Store::open(copy.path(), true), copy)
+    }
+
+    #[test]
+    fn reads_see_the_latest_commits_wherever_they_are_and_so_does_a_start_after_a_crash() {
+        let directory = tempfile::tempdir().unwrap();
+        let (store, mut expected) = (Store::open(directory.path(), true).unwrap(), BTreeMap::new());
+        let check = |store: &Store, expected: &BTreeMap<u8, u32>| {
+            let values = Vec::from_iter(expected.values().copied());
+            let forward = store.scan::<u32>(Table::TOKENS, b"", b"").map(Result::unwrap);
+            let back = store.scan_back::<u32>(Table::TOKENS, b"", &[99]).map(Result::unwrap);
+            assert!(back.eq(values.iter().rev().copied()) && forward.eq(values));
+            for name in 0..20 {
+                assert_eq!(store.get(Table::TOKENS, [name]).unwrap(), expected.get(&name).copied());
+            }
+        };
+        let mut random = fastrand::Rng::with_seed(1);
+        for value in 0..100 {
+            let name = random.u8(..20);
+            let json = (random.u8(..3) > 0).then(|| value.to_string().into_bytes());
+            match json {
+                Some(_) => expected.insert(name, value),
+                None => expected.remove(&name),
+            };
+            let written = store.write(|changes| {
+                changes.set(Table::TOKENS, [name], json);
+                Ok(())
+            });
+            written.unwrap();
+            if value % 30 == 29 {
+                store.settle().unwrap();
+            }
+            check(&store, &expected);
+        }
+        let (copy, _kept) = after_a_crash(directory.path(), &FILES);
+        check(&copy.unwrap(), &expected);
+        let (copy, _kept) = after_a_crash(directory.path(), &FILES[..2]);
+        assert!(matches!(copy, Err(StoreError::Journal(_))));
+    }
+
+    #[test]
+    fn commits_that_fill_the_journal_several_times_are_all_kept_and_leave_it_no_longer() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open(directory.path(), true).unwrap();
+        let record = vec![b'1'; SEGMENT_BYTES as usize / 3];
+        for name in 0..9 {
+            let written = store.write(|changes| {
+                changes.set(Table::TOKENS, [name], Some(record.clone()));
+                Ok(())
+            });
+            written.unwrap();
+        }
+        assert_eq!(
+            store.entries(Table::TOKENS).filter(|it| it.as_ref().unwrap().1 == record).count(),
+            9
+        );
+        for file in &FILES[2..] {
+            assert_eq!(directory.path().join(file).metadata().unwrap().len(), SEGMENT_BYTES);
+        }
     }
 
     #[test]
     fn a_store_from_a_later_release_is_refused() {
-        let [directory, copy] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let directory = tempfile::tempdir().unwrap();
         let store = Store::open(directory.path(), true).unwrap();
         store.write(|changes| changes.put(Table::META, "format", &(FORMAT + 1))).unwrap();
-        // sled gives up its lock some time after it is dropped, so open a copy.
-        for file in ["conf", "db"] {
-            std::fs::copy(directory.path().join(file), copy.path().join(file)).unwrap();
-        }
-        assert!(
-            matches!(Store::open(copy.path(), true), Err(StoreError::Format(later)) if later > FORMAT)
-        );
+        store.settle().unwrap();
+        let (copy, _kept) = after_a_crash(directory.path(), &FILES);
+        assert!(matches!(copy, Err(StoreError::Format(later)) if later > FORMAT));
     }
 }

@@ -6,7 +6,8 @@ use std::sync::mpsc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::database::Changes;
+use super::changes::{Changes, Direction};
+use super::writer::MARK_KEY;
 use super::{Store, StoreError};
 
 const RECORDS_PER_COMMIT: usize = 10_000;
@@ -32,9 +33,11 @@ impl Store {
             serde_json::to_writer(&mut out, &Line { key: hex::encode(key), record })?;
             Ok::<_, StoreError>(out.write_all(b"\n")?)
         };
-        for entry in self.db.iter() {
+        for entry in self.between(b"".into(), (&[u8::MAX]).into(), Direction::Forward) {
             let (key, record) = entry?;
-            write(&key, Some(&record))?;
+            if key != MARK_KEY {
+                write(&key, Some(&record))?;
+            }
         }
         let meanwhile: Changes = commits.try_iter().flatten().collect();
         meanwhile.iter().try_for_each(|(key, record)| write(key, record.as_deref()))?;
@@ -50,12 +53,14 @@ impl Store {
                     let Line { key, record } = serde_json::from_str(&text)?;
                     let key = hex::decode(key)
                         .map_err(|_| StoreError::Missing("a readable key".into()))?;
-                    transaction.changes.insert(key, record.map(|record| record.get().into()));
+                    transaction
+                        .changes
+                        .insert(key.into(), record.map(|record| record.get().into()));
                 }
                 Ok(())
             })?;
         }
-        Ok(())
+        self.settle()
     }
 }
 

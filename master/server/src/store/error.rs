@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::seal::SealError;
 
 /// What this release writes. It also reads every earlier format, through `migration`.
-pub(crate) const FORMAT: u32 = 2;
+pub(crate) const FORMAT: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -18,6 +18,10 @@ pub enum StoreError {
     Sled(#[from] sled::Error),
     #[error("the store's files: {0}")]
     Io(#[from] io::Error),
+    #[error("the store's journal: {0}")]
+    Journal(io::Error),
+    #[error("the store takes no more changes, since an earlier write has failed")]
+    FailedEarlier,
     #[error("a stored record is damaged: {0}")]
     Record(#[from] serde_json::Error),
     #[error("the store lacks {0}")]

@@ -7,12 +7,13 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 pub(super) struct Files {
     log: File,
     /// Large records lie here in files of their own, which are written once.
     blobs: PathBuf,
-    synced_blobs: HashSet<OsString>,
+    synced_blobs: Mutex<HashSet<OsString>>,
 }
 
 impl Files {
@@ -23,19 +24,20 @@ impl Files {
         }
         directory.ancestors().take(3).try_for_each(sync)?;
         let log = File::open(directory.join("db"))?;
-        Ok(Self { log, blobs: directory.join("blobs"), synced_blobs: HashSet::new() })
+        Ok(Self { log, blobs: directory.join("blobs"), synced_blobs: Mutex::default() })
     }
 
-    pub(super) fn sync(&mut self) -> io::Result<()> {
+    pub(super) fn sync(&self) -> io::Result<()> {
+        let mut synced = self.synced_blobs.lock().unwrap_or_else(PoisonError::into_inner);
         let names = fs::read_dir(&self.blobs)?.map(|entry| Ok(entry?.file_name()));
         let names: HashSet<_> = names.collect::<io::Result<_>>()?;
-        for new in names.difference(&self.synced_blobs) {
+        for new in names.difference(&synced) {
             sync(&self.blobs.join(new))?;
         }
-        if names != self.synced_blobs {
+        if names != *synced {
             sync(&self.blobs)?;
         }
-        self.synced_blobs = names;
+        *synced = names;
         self.log.sync_data()
     }
 }

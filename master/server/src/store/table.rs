@@ -1,5 +1,6 @@
 //! What the store holds, and under which keys.
 
+use sled::IVec;
 use topcluster_engine::Time;
 use topcluster_model::JobId;
 
@@ -31,8 +32,8 @@ impl Table {
     pub(crate) const ENDED_JOBS: Self = Self("ended-job/");
     /// By id.
     pub(crate) const ENDED_ARRAYS: Self = Self("ended-array/");
-    /// The id of each job and array, by owner and arrival. The empty owner's list is everybody's.
-    pub(crate) const OWNED: Self = Self("owned/");
+    /// The owners, names and states of what has ended, for several jobs at once, by their arrival.
+    pub(crate) const LISTING: Self = Self("listing/");
     /// By owner and idempotency key.
     pub(crate) const RECEIPTS: Self = Self("receipt/");
     /// Idempotency keys, by job id.
@@ -50,8 +51,16 @@ impl Table {
     /// By id.
     pub(crate) const TOKENS: Self = Self("token/");
 
-    pub(super) fn key(self, name: &[u8]) -> Vec<u8> {
-        [self.0.as_bytes(), name].concat()
+    pub(super) fn key(self, name: &[u8]) -> IVec {
+        [self.0.as_bytes(), name].concat().into()
+    }
+
+    /// The first key after all whose names begin with `prefix`.
+    pub(super) fn end_of(self, prefix: &[u8]) -> IVec {
+        let mut key = [self.0.as_bytes(), prefix].concat();
+        while key.pop_if(|last| *last == u8::MAX).is_some() {}
+        key.last_mut().into_iter().for_each(|last| *last += 1);
+        key.into()
     }
 }
 
@@ -61,7 +70,7 @@ pub(crate) fn job_key(id: JobId) -> [u8; 8] {
 }
 
 /// Sorts adopted jobs among the others.
-pub(crate) fn arrival_key(id: JobId) -> [u8; 8] {
+fn arrival_key(id: JobId) -> [u8; 8] {
     id.number().to_be_bytes()
 }
 
