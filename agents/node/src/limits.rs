@@ -74,12 +74,14 @@ impl Limits {
         Self::of(&Allocation { limits: limits.into(), ..Allocation::default() }, None)
     }
 
+    /// It only makes system calls, and may run between `fork` and `exec`.
+    pub(crate) fn impose(&self) -> nix::Result<()> {
+        self.0.iter().try_for_each(|&(which, soft, hard)| setrlimit(which, soft, hard))
+    }
+
     pub(crate) fn impose_on(&self, command: &mut Command) {
-        let limits = self.0.clone();
-        let impose = move || {
-            Ok(limits.iter().try_for_each(|&(which, soft, hard)| setrlimit(which, soft, hard))?)
-        };
+        let limits = self.clone();
         // SAFETY: `impose` makes system calls only, and neither allocates nor locks.
-        unsafe { command.pre_exec(impose) };
+        unsafe { command.pre_exec(move || Ok(limits.impose()?)) };
     }
 }

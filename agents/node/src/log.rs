@@ -44,9 +44,13 @@ struct Shipper {
 
 impl Log {
     pub(crate) fn spooled(destination: Destination, directory: &Path) -> io::Result<(Self, Spool)> {
-        let file = Arc::new(tempfile::tempfile_in(directory)?);
+        Ok(Self::spooled_in(destination, Arc::new(tempfile::tempfile_in(directory)?)))
+    }
+
+    /// The file must be empty.
+    pub(crate) fn spooled_in(destination: Destination, file: Arc<File>) -> (Self, Spool) {
         let spool = Spool { file: file.clone(), grown: Arc::default(), backlog: Arc::default() };
-        Ok((Self::start(destination, file, Some(spool.clone())), spool))
+        (Self::start(destination, file, Some(spool.clone())), spool)
     }
 
     /// Follows a file that others write, from its position on.

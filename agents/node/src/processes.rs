@@ -62,19 +62,17 @@ impl Processes {
         mut command: Command,
     ) -> io::Result<(Child, impl Future<Output = Exit> + use<>)> {
         let parent = getpid();
-        let detach = move || {
-            // A process that has taken a terminal leads its session already.
-            if getsid(None)? != getpid() {
-                setsid()?;
-            }
-            prctl::set_pdeathsig(Signal::SIGKILL)?;
-            if getppid() == parent { Ok(()) } else { Err(Errno::ESRCH.into()) }
-        };
         // SAFETY: `detach` makes system calls only, and neither allocates nor locks.
-        let child = unsafe { command.pre_exec(detach) }.spawn()?;
+        let child = unsafe { command.pre_exec(move || Ok(detach(parent)?)) }.spawn()?;
+        let exit = self.exit_of(Pid::from_raw(child.id().cast_signed()));
+        Ok((child, exit))
+    }
+
+    /// The child must have been started since this task last waited.
+    pub(crate) fn exit_of(&self, child: Pid) -> impl Future<Output = Exit> + use<> {
         let (sender, exit) = oneshot::channel();
-        lock(&self.awaited).insert(Pid::from_raw(child.id().cast_signed()), sender);
-        Ok((child, async { exit.await.unwrap_or(Exit::Signal(Signal::SIGKILL as u8)) }))
+        lock(&self.awaited).insert(child, sender);
+        async { exit.await.unwrap_or(Exit::Signal(Signal::SIGKILL as u8)) }
     }
 
     pub(crate) fn set_shared(&self, shared: bool) {
@@ -138,6 +136,16 @@ impl Spared {
     pub(crate) fn all_running() -> Self {
         Self(descendants(&Self::default()).iter().map(|process| process.session).collect())
     }
+}
+
+/// Gives a new child a session of its own, and has it killed if its parent is.
+pub(crate) fn detach(parent: Pid) -> nix::Result<()> {
+    // A process that has taken a terminal leads its session already.
+    if getsid(None)? != getpid() {
+        setsid()?;
+    }
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    if getppid() == parent { Ok(()) } else { Err(Errno::ESRCH) }
 }
 
 pub(crate) fn kill_descendants(spared: &Spared) {

@@ -1,11 +1,11 @@
 //! The files with which a payload reaches the job's other nodes.
 
 use std::fmt::Write as _;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Write as _};
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use topcluster_protocol::node::Peer;
@@ -17,6 +17,7 @@ use crate::own_command::OwnCommand;
 pub(crate) const HOST_FILE: &str = "hosts";
 pub(crate) const TASK_FILE: &str = "tasks";
 pub(crate) const PEERS_FILE: &str = "peers";
+pub(crate) const RSH_FILES: [&str; 4] = [HOST_FILE, TASK_FILE, "rsh", PEERS_FILE];
 
 pub(crate) struct RshFiles {
     /// A line for each core, as both MPICH and Open MPI read it. It holds addresses, because
@@ -47,19 +48,17 @@ impl RshFiles {
         peers: &[Peer],
         tasks: &[u32],
     ) -> io::Result<Self> {
-        let [host_file, task_file, rsh, peers_file] =
-            [HOST_FILE, TASK_FILE, "rsh", PEERS_FILE].map(|name| directory.join(name));
+        let [host_file, task_file, rsh, peers_file] = RSH_FILES.map(|name| directory.join(name));
         let lines =
             |(peer, count): (&Peer, &u32)| format!("{}\n", peer.address).repeat(*count as usize);
         let cores = peers.iter().map(|peer| (peer, &peer.cores));
-        fs::write(&host_file, cores.map(lines).collect::<String>())?;
-        fs::write(&task_file, peers.iter().zip(tasks).map(lines).collect::<String>())?;
+        put(&host_file, cores.map(lines).collect::<String>().as_bytes(), 0o666)?;
+        put(&task_file, peers.iter().zip(tasks).map(lines).collect::<String>().as_bytes(), 0o666)?;
 
         let words = agent.0.iter().map(|word| word.as_bytes());
         let words = words.chain([b"rsh", &b"--peers"[..], peers_file.as_os_str().as_bytes()]);
         let command = shlex::bytes::try_join(words).map_err(|_| io::ErrorKind::InvalidFilename)?;
-        let mut script = File::options().write(true).create_new(true).mode(0o700).open(&rsh)?;
-        script.write_all(&[b"#!/bin/sh\nexec ", &command[..], b" -- \"$@\"\n"].concat())?;
+        put(&rsh, &[b"#!/bin/sh\nexec ", &command[..], b" -- \"$@\"\n"].concat(), 0o700)?;
 
         let rsh_files =
             Self { host_file, task_file, rsh, peers_file, key: key.clone(), peers: peers.to_vec() };
@@ -73,10 +72,30 @@ impl RshFiles {
             let address = SocketAddr::new(peer.address, *port);
             let _ = write!(list, "\n{address} {} {}", peer.name, peer.host);
         }
-        let draft = self.peers_file.with_extension("new");
-        fs::write(&draft, list)?;
-        fs::rename(draft, &self.peers_file)
+        put(&self.peers_file, list.as_bytes(), 0o666)
     }
+}
+
+/// Readers see all of the file or none. One that an earlier member of an array has left intact stays.
+fn put(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    let is_intact = |found: Metadata| {
+        found.is_file()
+            && found.len() == contents.len() as u64
+            && found.mode() & 0o700 == mode & 0o700
+            && fs::read(path).is_ok_and(|found| found == contents)
+    };
+    if path.symlink_metadata().is_ok_and(is_intact) {
+        return Ok(());
+    }
+    let draft = path.with_extension("new");
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(mode)
+        .open(&draft)?
+        .write_all(contents)?;
+    fs::rename(draft, path)
 }
 
 pub(crate) fn read_peers(path: &Path) -> io::Result<(Key, Vec<Endpoint>)> {

@@ -25,7 +25,9 @@ mod wire;
 
 pub(crate) use self::caller::{Attachment, call, call_lasting};
 pub(crate) use self::command::{failure_code, refuse, serve, watch};
-pub(crate) use self::files::{Endpoint, HOST_FILE, PEERS_FILE, RshFiles, TASK_FILE, read_peers};
+pub(crate) use self::files::{
+    Endpoint, HOST_FILE, PEERS_FILE, RSH_FILES, RshFiles, TASK_FILE, read_peers,
+};
 pub(crate) use self::handshake::{HandshakeError, Key};
 pub(crate) use self::published::{Published, forward};
 pub(crate) use self::rsh::{FAILURE, Rsh, RshError, rsh};

@@ -39,13 +39,14 @@ const STOP_LIMIT: Duration = Duration::from_secs(300);
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) async fn carry_out(node: Arc<Node>, mut launch: Launch) -> u8 {
+    let mut directory = None;
     loop {
-        let mut job = match Job::prepare(&node, launch).await {
+        let mut job = match Job::prepare(&node, launch, directory).await {
             Ok(job) => job,
             Err(error) => return conclude(&node, Err(error)).await,
         };
         let outcome = job.run().await;
-        let next = match outcome {
+        let next: Option<Launch> = match outcome {
             Ok(Some(exit)) if job.launch.has_siblings => {
                 let next = node.uplink.ask(Call::NextMember { ended: job.launch.job, exit });
                 node.unless_ended(next).await.ok().flatten()
@@ -59,7 +60,7 @@ pub(super) async fn carry_out(node: Arc<Node>, mut launch: Launch) -> u8 {
         };
         // The host agent fills this in only for the first member.
         let entrance = job.launch.entrance;
-        job.clean_up().await;
+        directory = job.clean_up().await.pass_to(next.job).ok();
         launch = Launch { entrance, ..next };
     }
 }
@@ -98,7 +99,11 @@ struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    async fn prepare(node: &'a Arc<Node>, mut launch: Launch) -> Result<Self, JobError> {
+    async fn prepare(
+        node: &'a Arc<Node>,
+        mut launch: Launch,
+        directory: Option<JobDirectory>,
+    ) -> Result<Self, JobError> {
         let rank = launch.rank;
         let peer = launch.peers.get(rank as usize).ok_or(JobError::NoSuchRank(rank))?.clone();
         let key = Key::new(&launch.secret);
@@ -106,7 +111,7 @@ impl<'a> Job<'a> {
             // This comes first, since the job's directory may lie in one of the shared paths.
             shared_paths::obtain(&node.uplink, &launch).await?;
         }
-        let directory = JobDirectory::create(&launch, &key)?;
+        let directory = directory.map_or_else(|| JobDirectory::create(&launch, &key), Ok)?;
         let mounts = file_systems::resolve(&mut launch.payload, &directory)?;
         let working =
             file_systems::working_directory(&launch.payload, &directory.work, node.is_guest())?;
@@ -217,14 +222,12 @@ impl<'a> Job<'a> {
         }
         let private = &self.directory.private;
         let words = program::words(launch, self.staging.staged_executable(), private)?;
-        let mut command = self.context.command(&words[0]);
-        command.args(&words[1..]);
         let streams = Streams::open(node, launch, &self.context, private)?;
         let loss = streams.loss.clone();
         let (payload, context, daemons) = (&launch.payload, &*self.context, &self.daemons);
         let (has_inner_job, has_own_steps) = (launch.awaits_inner_job, launch.is_resumable);
         let execution = Execution { node, payload, context, daemons, has_inner_job, has_own_steps };
-        let exit = payload::run(&execution, command, streams).await;
+        let exit = payload::run(&execution, &words, streams).await;
         self.staging.stage_out(exit).await?;
         self.staged_out = true;
         if let Some(loss) = loss.get() {
@@ -292,7 +295,7 @@ impl<'a> Job<'a> {
         written.doing("write the list of the job's nodes").map_err(JobError::SiteFault)
     }
 
-    async fn clean_up(mut self) {
+    async fn clean_up(mut self) -> JobDirectory {
         let (node, launch) = (self.node, &*self.launch.clone());
         // On other ranks, the payload's remote commands still run, and get the scheduler's wait.
         let grace = if launch.rank == 0 { GRACE } else { node.kill_wait() };
@@ -307,6 +310,7 @@ impl<'a> Job<'a> {
         self.server.shutdown().await;
         node.processes.end_within(GRACE, &Spared::default()).await;
         self.staging.delete(self.staged_out);
+        self.directory
     }
 
     async fn run_plans(

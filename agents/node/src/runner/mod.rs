@@ -23,6 +23,7 @@ mod script;
 mod shared_paths;
 mod signal_step;
 mod signals;
+mod spawn;
 mod staging;
 mod streams;
 mod transfers;

@@ -1,5 +1,6 @@
 //! What the runner shares with the job that it runs.
 
+use std::fs::File;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -65,6 +66,8 @@ pub(super) struct Node {
     pub(super) news: watch::Sender<String>,
     /// The launch of the latest allocation, in a guest that has come from a checkpoint.
     pub(super) moved: watch::Sender<Option<Box<Launch>>>,
+    /// The spools into which an earlier member wrote nothing.
+    pub(super) spare_spools: Mutex<Vec<Arc<File>>>,
     /// Set when an adopted job is over.
     pub(super) concluded: watch::Sender<Option<Exit>>,
 }
@@ -94,6 +97,7 @@ impl Node {
             ready: watch::Sender::default(),
             news: watch::Sender::default(),
             moved: watch::Sender::default(),
+            spare_spools: Mutex::default(),
             concluded: watch::Sender::default(),
         })
     }
@@ -121,8 +125,12 @@ impl Node {
 
     /// Records and reports progress, unless the job is being ended.
     pub(super) fn advance(&self, report: NodeReport) {
-        if self.ending.borrow().is_none() {
-            *lock(&self.progress) = Some(report.clone());
+        if self.ending.borrow().is_some() {
+            return;
+        }
+        let earlier = lock(&self.progress).replace(report.clone());
+        // The master takes a member to have started when it hands the allocation over.
+        if !matches!((earlier, &report), (Some(NodeReport::Started), NodeReport::Started)) {
             self.uplink.report(report);
         }
     }

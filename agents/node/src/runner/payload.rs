@@ -1,9 +1,8 @@
 //! Runs the payload, on rank 0, until nothing of it is left and the master has its output.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::unistd::Pid;
@@ -16,6 +15,7 @@ use topcluster_protocol::terminal::PAYLOAD_SESSION;
 
 use super::node::{Ending, Node};
 use super::signals::Execution;
+use super::spawn::spawn;
 use super::streams::Streams;
 use crate::error::Doing;
 use crate::own_image::{self, NotSaved};
@@ -31,16 +31,14 @@ const LEAST_WARNING_DELAY: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_secs(1);
 const KILLED: u8 = 128 + libc::SIGKILL as u8;
 
-/// `command` has the job's environment and directory.
-pub(super) async fn run(job: &Execution<'_>, command: Command, mut streams: Streams) -> Exit {
+pub(super) async fn run(job: &Execution<'_>, words: &[OsString], mut streams: Streams) -> Exit {
     let Execution { node, payload, context, .. } = *job;
     streams.write_notices().await;
-    let program = command.get_program().to_owned();
-    let mut exit = match start_and_wait(job, command, &streams).await {
+    let mut exit = match start_and_wait(job, words, &streams).await {
         Ok(exit) => exit,
         Err(error) => {
             node.advance(NodeReport::Started);
-            streams.notices.push(format!("cannot run `{}`: {error}", program.display()));
+            streams.notices.push(format!("cannot run `{}`: {error}", words[0].display()));
             Exit::Code(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
         }
     };
@@ -58,7 +56,7 @@ pub(super) async fn run(job: &Execution<'_>, command: Command, mut streams: Stre
     if payload.setup.script.as_ref().is_some_and(|script| script.dialect == SchedulerKind::Slurm) {
         streams.notices.extend(end_notice(node, context, exit));
     }
-    streams.finish().await;
+    streams.finish(node).await;
     node.settled().await;
     exit
 }
@@ -75,18 +73,23 @@ async fn save_image(job: &Execution<'_>, file: &str, exit: Exit) -> Result<Strin
 
 async fn start_and_wait(
     job: &Execution<'_>,
-    mut command: Command,
+    words: &[OsString],
     streams: &Streams,
 ) -> io::Result<Exit> {
-    let Execution { node, payload, .. } = *job;
+    let Execution { node, payload, context, .. } = *job;
+    let Some(terminal) = payload.setup.terminal else {
+        let pid = spawn(words, context, streams.files())?;
+        node.advance(NodeReport::Started);
+        return Ok(supervise(job, pid, node.processes.exit_of(pid)).await);
+    };
+    let mut command = context.command(&words[0]);
+    command.args(&words[1..]);
     streams.attach(&mut command)?;
-    let terminal =
-        payload.setup.terminal.map(|it| Terminal::open(it.size, &mut command)).transpose()?;
+    let terminal = Terminal::open(terminal.size, &mut command)?;
     let (child, exit) = node.processes.spawn(command)?;
     node.advance(NodeReport::Started);
     let pid = Pid::from_raw(child.id().cast_signed());
     let work = supervise(job, pid, exit);
-    let Some(terminal) = terminal else { return Ok(work.await) };
     let master = |call| {
         node.unless_ended(node.uplink.ask(Call::Terminal { session: PAYLOAD_SESSION, call }))
     };

@@ -26,6 +26,7 @@ use crate::log::{Log, Spool};
 use crate::overflow::{Destination, Fallback, Overflow};
 use crate::share::is_shared;
 use crate::steps::ExecContext;
+use crate::sync::lock;
 
 /// A pipe's capacity, unless its writer has raised it.
 const READ_BYTES: usize = 64 << 10;
@@ -47,6 +48,7 @@ struct OutputStream {
     log: Option<Log>,
     /// The task that empties the pipe, which stops when the sender is dropped.
     pump: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    spool_file: Option<Arc<File>>,
 }
 
 impl Streams {
@@ -104,13 +106,17 @@ impl Streams {
                     opened => return opened.map_err(JobError::JobFault),
                 }
             }
-            OutputStream::spooled(destination(stream, None), stream, spools)
+            OutputStream::spooled(node, destination(stream, None), stream, spools)
                 .doing(format_args!("make a spool in {}", spools.display()))
                 .map_err(JobError::SiteFault)
         };
         let output = open_output(Stream::Stdout, payload.output.as_deref(), None)?;
         let error = open_output(Stream::Stderr, payload.error.as_deref(), Some(&output.file))?;
         Ok(Self { input, output, error, notices: Vec::from_iter(notice), loss: fallback.loss })
+    }
+
+    pub(super) fn files(&self) -> [&File; 3] {
+        [&self.input, &self.output.file, &self.error.file]
     }
 
     pub(super) fn attach(&self, command: &mut Command) -> io::Result<()> {
@@ -127,9 +133,9 @@ impl Streams {
         }
     }
 
-    pub(super) async fn finish(mut self) {
+    pub(super) async fn finish(mut self, node: &Node) {
         self.write_notices().await;
-        tokio::join!(self.output.finish(), self.error.finish());
+        tokio::join!(self.output.finish(node), self.error.finish(node));
     }
 }
 
@@ -153,11 +159,19 @@ impl OutputStream {
             followed.seek(SeekFrom::End(0))?;
             log = Some(Log::following(destination(), followed));
         }
-        Ok(Self { file, log, pump: None })
+        Ok(Self { file, log, pump: None, spool_file: None })
     }
 
-    fn spooled(destination: Destination, stream: Stream, directory: &Path) -> io::Result<Self> {
-        let (log, spool) = Log::spooled(destination, directory)?;
+    fn spooled(
+        node: &Node,
+        destination: Destination,
+        stream: Stream,
+        directory: &Path,
+    ) -> io::Result<Self> {
+        let spare = lock(&node.spare_spools).pop();
+        let spool_file =
+            spare.map_or_else(|| tempfile::tempfile_in(directory).map(Arc::new), Ok)?;
+        let (log, spool) = Log::spooled_in(destination, spool_file.clone());
         let (writer, reader) = pipe::pipe()?;
         let (running, stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
@@ -166,10 +180,10 @@ impl OutputStream {
             }
         });
         let file = writer.into_blocking_fd()?.into();
-        Ok(Self { file, log: Some(log), pump: Some((running, task)) })
+        Ok(Self { file, log: Some(log), pump: Some((running, task)), spool_file: Some(spool_file) })
     }
 
-    async fn finish(self) {
+    async fn finish(self, node: &Node) {
         if let Some((running, task)) = self.pump {
             drop(running);
             let _ = task.await;
@@ -177,6 +191,8 @@ impl OutputStream {
         if let Some(log) = self.log {
             log.finish().await;
         }
+        let is_unused = |file: &Arc<File>| file.metadata().is_ok_and(|found| found.len() == 0);
+        lock(&node.spare_spools).extend(self.spool_file.filter(is_unused));
     }
 }
 
