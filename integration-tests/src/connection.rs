@@ -34,9 +34,10 @@ impl Connection {
         serde_json::from_str::<Value>(&answer).unwrap()["id"].as_u64().expect(&answer)
     }
 
-    fn ask(&mut self, method: &str, path: &str, body: &str) -> String {
+    pub fn ask(&mut self, method: &str, path: &str, body: &str) -> String {
+        let kind = if body.starts_with('{') { "json" } else { "xml" };
         let head = format!(
-            "{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}",
+            "{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/{kind}\r\nContent-Length: {}",
             body.len()
         );
         self.0.get_mut().write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();

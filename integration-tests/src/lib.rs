@@ -26,7 +26,7 @@ pub use document::Jsdl;
 pub use idle_agent::idle_agent;
 pub use mpi::mpi_program;
 pub use own_images::{image_of_tree, tree_with};
-pub use process::{Output, checkout, programs, run, topcluster};
+pub use process::{Output, checkout, programs, run, topcluster, wants_section};
 pub use releases::{example_job, host_os, other_os, other_release};
 pub use sandbox::Sandbox;
 pub use shell::{Job, Shell};

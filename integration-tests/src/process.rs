@@ -36,6 +36,12 @@ pub fn topcluster() -> Command {
     command
 }
 
+/// Whether a benchmark's arguments name this section, or none.
+pub fn wants_section(name: &str) -> bool {
+    let named = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
+    named.is_empty() || named.iter().any(|word| word == name)
+}
+
 /// `topcluster sandbox VERB --dir DIR`.
 pub(crate) fn sandbox_command(verb: &str, dir: &Path) -> Command {
     let mut command = topcluster();

@@ -51,12 +51,24 @@ impl Sandbox {
 
     /// As `run_inside`, for a benchmark's `main`.
     pub fn bench_inside(options: &[&str], body: impl FnOnce()) {
+        Self::bench_inside_with(options, &[], body);
+    }
+
+    /// The benchmark is started again with `arguments`.
+    pub fn bench_inside_with(options: &[&str], arguments: &[&str], body: impl FnOnce()) {
         if std::env::var_os(INSIDE).is_some() {
             return body();
         }
         let site = Self::up(options);
         let mut command = site.root().command(&["env", &format!("{INSIDE}=1")]);
-        assert!(command.arg(std::env::current_exe().unwrap()).status().unwrap().success());
+        assert!(
+            command
+                .arg(std::env::current_exe().unwrap())
+                .args(arguments)
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     pub fn dir(&self) -> &Path {
