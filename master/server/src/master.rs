@@ -85,8 +85,11 @@ impl Master {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
-        let find =
-            move |control: &Control, id| control.find(id).map(|it| view(control, &it)).ok_or(id);
+        let archive = self.archive.clone();
+        let find = move |control: &Control, id| {
+            let view = |entry: &Entry| view(control, entry);
+            control.find(id).as_ref().map(view).or_else(|| archive.cache.view(id, view)).ok_or(id)
+        };
         let open = self
             .state
             .read(move |control| Vec::from_iter(ids.into_iter().map(|id| find(control, id))));
@@ -95,7 +98,10 @@ impl Master {
         let mut ended = Vec::new().into_iter();
         if !missing.is_empty() {
             let entries = self.stored(|archive| {
-                missing.into_iter().map(|id| Ok((id, archive.entry(id)?))).collect()
+                missing
+                    .into_iter()
+                    .map(|id| Ok((id, archive.cache.fill(id, || archive.entry(id))?)))
+                    .collect()
             });
             let entries: Vec<(JobId, Option<Entry>)> = entries.await?;
             let views = move |control: &Control| {

@@ -274,3 +274,14 @@ async fn ended_jobs_are_listed_after_a_restore_an_upgrade_and_damage_to_their_li
     };
     assert_eq!(listed_after_restore(&site, as_format_2), expected);
 }
+
+#[tokio::test]
+async fn a_job_that_was_shown_is_shown_anew_after_its_rerun_and_not_at_all_once_it_is_forgotten() {
+    let site = Site::with(&[(JobId(1), "al", "50")]);
+    assert_eq!(site.status("1").await.unwrap().placeholder.unwrap(), "50");
+    let again = Archive::EndedJob(failed_job(JobId(1), "al", "51", now()));
+    site.commit(vec![Archive::Reopened(JobId(1)), again]);
+    assert_eq!(site.status("1").await.unwrap().placeholder.unwrap(), "51");
+    site.master.archive.forget(now() + Duration::from_secs(1), 10).unwrap();
+    assert!(matches!(site.status("1").await, Err(ApiError::NotFound(_))));
+}

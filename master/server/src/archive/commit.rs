@@ -72,7 +72,10 @@ impl Archive {
         for listing in sequel.listings {
             match listing {
                 Listing::Ended(job) => self.index.put(&job),
-                Listing::Reopened(job) => self.index.remove(&job),
+                Listing::Reopened(job) => {
+                    self.index.remove(&job);
+                    self.cache.outdate();
+                }
             }
         }
         open.iter().for_each(|job| self.index.put(job));

@@ -2,6 +2,7 @@
 //!
 //! All of it blocks.
 
+mod cache;
 mod commit;
 mod listing;
 mod load;

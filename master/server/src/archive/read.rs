@@ -8,6 +8,7 @@ use topcluster_addl::{Bundle, Stack, Template};
 use topcluster_control::{ApplicationError, Array, Entry, Pinned, Sample, Submission};
 use topcluster_model::JobId;
 
+use super::cache::Cache;
 use crate::config::Config;
 use crate::index::Index;
 use crate::seal::Seal;
@@ -16,6 +17,7 @@ use crate::store::{Store, StoreError, Table, job_key};
 pub(crate) struct Archive {
     pub(crate) store: Store,
     pub(crate) index: Index,
+    pub(crate) cache: Cache,
     pub(super) seal: Seal,
     pub(super) config: Arc<Config>,
     stacks: Mutex<HashMap<Pinned, Arc<Stack>>>,
@@ -23,8 +25,8 @@ pub(crate) struct Archive {
 
 impl Archive {
     pub(crate) fn new(store: Store, config: Arc<Config>) -> Self {
-        let (index, stacks) = Default::default();
-        Self { store, index, seal: Seal::new(config.staging_key()), config, stacks }
+        let (index, cache, stacks) = Default::default();
+        Self { store, index, cache, seal: Seal::new(config.staging_key()), config, stacks }
     }
 
     /// Finds only what has ended.

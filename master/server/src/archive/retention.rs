@@ -62,6 +62,9 @@ impl Archive {
             }
             Ok(())
         })?;
+        if !forgotten.is_empty() {
+            self.cache.outdate();
+        }
         Ok((!due.is_empty()).then_some(forgotten))
     }
 }
