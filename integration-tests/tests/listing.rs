@@ -80,7 +80,8 @@ fn every_filter_lists_what_a_look_at_each_job_finds_also_after_a_rerun_and_a_res
         assert_eq!(compare_all_filters([ended, held]), 18);
 
         sh(&format!(
-            "touch /home/alice/mended; topcluster rerun {ended}; topcluster cancel {held}"
+            "touch /home/alice/mended; runuser -u alice topcluster rerun {ended}
+            topcluster cancel {held}"
         ));
         reach(ended + 2, "running");
         assert_eq!(compare_all_filters([ended, held]), 18);

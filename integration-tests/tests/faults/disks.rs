@@ -40,11 +40,17 @@ fn a_master_with_a_full_disk_refuses_new_jobs_and_loses_no_output() {
     root.run(&["sh", "-c", "cat /dev/zero >/var/lib/topcluster/ballast"]).assert_code(1);
     let refusal = alice.try_submit(&Jsdl::sh("true"));
     assert!(refusal.stderr.contains("the master's disk is full"), "{refusal:?}");
-    // With not a byte left, the store cannot record this, and the master stops rather than lie.
-    root.topcluster(&["nodes", "drain", "host1", "--reason", &"x".repeat(20_000)]).assert_code(1);
+    // With not a byte left, the store soon cannot record these, and the master stops rather than lie.
+    let drained = root.sh("long=$(printf %0120000d 0)
+        for n in $(seq 200); do topcluster nodes drain host1 --reason $n-$long >&2 || break; done
+        echo $((n - 1))");
+    let drained: u32 = drained.trim().parse().unwrap();
+    assert!(drained < 199, "the master has taken more than its journal has room for");
     alice.sh("touch job.go; flock job.runs true");
     root.sh("rm /var/lib/topcluster/ballast");
     site.await_master();
+    assert!(root.json(&["nodes"]).to_string().contains(&format!("{drained}-000")));
+    root.json(&["nodes", "resume", "host1"]);
     assert_eq!(
         (job.completed()["attempts"].as_u64(), &*job.output()),
         (Some(1), "started\nended\n")
