@@ -8,7 +8,6 @@ use topcluster_integration_tests::{Jsdl, Sandbox, conda_environment, wants_secti
 const MEMBERS: u64 = 10_000;
 /// Slurm starts only a few members a second.
 const MEMBERS_IN_SLURM: u64 = 1000;
-const ROUNDS: usize = 3;
 const HYPERQUEUE: &str = "/var/cache/topcluster/conda/hyperqueue";
 const DISCARD: &str = "<posix:Output>/dev/null</posix:Output><posix:Error>/dev/null</posix:Error>";
 
@@ -40,20 +39,15 @@ fn beside_hyperqueue(site: &Sandbox) {
     alice.write("/home/alice/tasks.py", include_str!("tasks.py"));
     let cores = alice.sh("sinfo --noheader --Node --partition batch --format %c | xargs");
     for (output, elements) in [("kept", ""), ("discarded", DISCARD)] {
-        let mut rounds = Vec::from_iter((0..ROUNDS).map(|_| {
-            let (ours, wait) = sweep(site, Jsdl::command("true", &[]).posix(elements), MEMBERS);
-            let theirs = alice.sh(&format!(
-                "{HYPERQUEUE}/bin/python /home/alice/tasks.py {MEMBERS} {output} {cores}"
-            ));
-            let theirs: f64 = theirs.trim().parse().unwrap();
-            (theirs / ours, ours, wait, theirs)
-        }));
-        rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let ((ratio, ours, wait, theirs), least, most) =
-            (rounds[ROUNDS / 2], rounds[0].0, rounds[ROUNDS - 1].0);
+        let (ours, wait) = sweep(site, Jsdl::command("true", &[]).posix(elements), MEMBERS);
+        let printed =
+            alice.sh(&format!("{HYPERQUEUE}/bin/python ~/tasks.py {MEMBERS} {output} {cores}"));
+        // Its server and workers print before that.
+        let theirs: f64 = printed.lines().last().unwrap().parse().unwrap();
         println!(
             "output {output}: sweep {ours:.1} s, of which {wait:.1} s in the queue, HyperQueue \
-             {theirs:.1} s: {ratio:.2} times sooner ({least:.2} to {most:.2})"
+             {theirs:.1} s: {:.2} times sooner",
+            theirs / ours
         );
     }
 }

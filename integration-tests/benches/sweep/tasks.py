@@ -4,6 +4,7 @@ Each of CORES is a worker, and all are up before the clock starts.
 """
 
 import multiprocessing
+import os
 import sys
 import tempfile
 import time
@@ -25,9 +26,11 @@ def run(client, directory, count, streams):
     job = Job(default_workdir=directory)
     for number in range(count):
         job.program(["true"], env={"N": str(number)}, **streams)
-    start = time.monotonic()
+    # The client asks only once a second whether all is done, so a last task notes the time.
+    job.program(["touch", "end"], priority=-1, **streams)
+    start = time.time()
     client.wait_for_jobs([client.submit(job)])
-    return time.monotonic() - start
+    return max(os.path.getmtime(f"{directory}/end"), time.time() - 1) - start
 
 
 def main(count, output, *workers):
@@ -38,9 +41,10 @@ def main(count, output, *workers):
         cluster.start()
         client = Client(near.recv())
         run(client, directory, 100, streams)
-        print(run(client, directory, int(count), streams))
+        seconds = run(client, directory, int(count), streams)
         near.send(None)
         cluster.join()
+    print(seconds)
 
 
 if __name__ == "__main__":
