@@ -36,11 +36,14 @@ fn submit(series: &str) {
     let mut connection = Connection::open(SOCKET).unwrap();
     for number in 0..100_000 {
         // A few large ones make sled use files beside its log, and fill the journal.
-        let argument = "x".repeat(if number % 8 == 7 { 40_000 } else { 100 });
+        let (length, count) = if number % 4 == 3 { (100_000, 10) } else { (100, 1) };
+        let argument = "x".repeat(length);
         let name = format!("{series}-{number}");
         let identity = format!("<JobIdentification><JobName>{name}</JobName></JobIdentification>");
-        let id = connection
-            .submit("hold=true", &Jsdl::command("true", &[&argument]).description(&identity));
+        let id = connection.submit(
+            "hold=true",
+            &Jsdl::command("true", &vec![&*argument; count]).description(&identity),
+        );
         println!("job {id} {name} .");
     }
 }
