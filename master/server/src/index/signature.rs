@@ -2,8 +2,10 @@
 
 /// Single bytes and pairs have bits of their own, since a short word has few runs to tell it by.
 const PAIRS_FROM: usize = 256;
-const TRIPLES_FROM: usize = PAIRS_FROM + 64 * 64;
-const BITS: usize = TRIPLES_FROM + 4096;
+/// Runs of three and of four share these by a hash. Among digits, few runs of three are rare.
+const HASHED_FROM: usize = PAIRS_FROM + 64 * 64;
+const HASH_BITS: u32 = 14;
+const BITS: usize = HASHED_FROM + (1 << HASH_BITS);
 /// More of a word's bits would rule out little more.
 const MOST_BITS_TESTED: usize = 32;
 
@@ -27,7 +29,7 @@ impl Signature {
 impl Probe {
     pub(super) fn of(word: &[u8]) -> Self {
         // These are spread over the word, since names often differ only at their ends.
-        Self(bits(word).step_by((3 * word.len()).div_ceil(MOST_BITS_TESTED).max(1)).collect())
+        Self(bits(word).step_by((4 * word.len()).div_ceil(MOST_BITS_TESTED).max(1)).collect())
     }
 
     /// The bit that rules a signature out is tested first next time, since neighbouring signatures
@@ -39,12 +41,14 @@ impl Probe {
 }
 
 fn bits(text: &[u8]) -> impl Iterator<Item = usize> {
-    let triples = text.windows(3).map(|run| {
-        let hash = u32::from_le_bytes([run[0], run[1], run[2], 0]).wrapping_mul(0x9e37_79b1);
-        TRIPLES_FROM + (hash >> 20) as usize
-    });
+    let hashed = |run: [u8; 4]| {
+        HASHED_FROM
+            + (u32::from_le_bytes(run).wrapping_mul(0x9e37_79b1) >> (32 - HASH_BITS)) as usize
+    };
+    let fours = text.windows(4).map(move |run| hashed([run[0], run[1], run[2], run[3]]));
+    let threes = text.windows(3).map(move |run| hashed([run[0], run[1], run[2], 0]));
     let pairs = text.windows(2).map(|run| PAIRS_FROM + 64 * class(run[0]) + class(run[1]));
-    triples.chain(pairs).chain(text.iter().map(|byte| usize::from(*byte)))
+    fours.chain(threes).chain(pairs).chain(text.iter().map(|byte| usize::from(*byte)))
 }
 
 /// Small letters, digits and the usual punctuation all differ, and capitals share their classes.
