@@ -92,12 +92,17 @@ pub(super) async fn statuses(
     if arrays.is_empty() {
         return Ok(jobs);
     }
-    let indices = master.stored(|archive| {
-        // A member whose array is damaged or forgotten is shown without its index.
-        let read = |array| Some((array, archive.indices(array).ok()?));
-        Ok(HashMap::<_, _>::from_iter(arrays.into_iter().filter_map(read)))
-    });
-    let indices = indices.await?;
+    let indices = match master.archive.cache.indices(&arrays) {
+        Some(indices) => indices,
+        None => {
+            let indices = master.stored(|archive| {
+                // A member whose array is damaged or forgotten is shown without its index.
+                let read = |array| Some((array, archive.indices(array).ok()?));
+                Ok(HashMap::from_iter(arrays.into_iter().filter_map(read)))
+            });
+            indices.await.inspect(|indices| master.archive.cache.keep_indices(indices.clone()))?
+        }
+    };
     for job in &mut jobs {
         let Some((&id, indices)) = job.member_of.and_then(|it| indices.get_key_value(&it)) else {
             continue;
@@ -158,8 +163,10 @@ pub(super) async fn by_scheduler_id(
     caller: &Caller,
     id: String,
 ) -> Result<Option<Entry>, MasterError> {
-    let adopted = visible(master, caller, adopted(master, caller, id.clone()).await?).await?;
-    let own = visible(master, caller, job_with_placeholder(master, id).await?).await?;
+    let (adopted, own) =
+        tokio::try_join!(adopted(master, caller, id.clone()), job_with_placeholder(master, id))?;
+    let (adopted, own) =
+        (visible(master, caller, adopted).await?, visible(master, caller, own).await?);
     Ok(adopted.into_iter().chain(own).max_by_key(|entry| entry.attempt().job.number()))
 }
 
