@@ -22,9 +22,8 @@ const PREPARE: &str = include_str!("prepare.sh");
 const KERNEL: &str = "vmlinuz";
 const INITRD: &str = "initrd";
 
-/// `init_on_free` keeps a job's data from outliving it in a pooled VM's memory. The rest skips
-/// tests of hardware that a VM lacks or that a busy host would make fail.
-const COMMAND_LINE: &str = "console=ttyS0 quiet panic=-1 init_on_free=1 no_timer_check \
+/// Skips tests of hardware that a VM lacks or that a busy host would make fail.
+const COMMAND_LINE: &str = "console=ttyS0 quiet panic=-1 no_timer_check \
     tsc=reliable cryptomgr.notests rcupdate.rcu_expedited=1 noreplace-smp";
 
 /// Builds a new revision of `images_dir/NAME`. `progress` gets a line as each step begins.

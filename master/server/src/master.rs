@@ -1,5 +1,6 @@
 //! What the API's handlers and the other tasks share, and how they find jobs.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use topcluster_control::{Control, Entry};
@@ -19,8 +20,11 @@ use crate::terminals::Terminals;
 use crate::turns::Turns;
 use crate::watchers::Watchers;
 
+/// Each layer of each request clones this.
 #[derive(Clone)]
-pub(crate) struct Master {
+pub(crate) struct Master(Arc<Parts>);
+
+pub(crate) struct Parts {
     pub(crate) config: Arc<Config>,
     pub(crate) state: StateHandle,
     pub(crate) archive: Arc<Archive>,
@@ -37,7 +41,19 @@ pub(crate) struct Master {
     pub(crate) revocations: tokio::sync::watch::Sender<()>,
 }
 
+impl Deref for Master {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
 impl Master {
+    pub(crate) fn new(parts: Parts) -> Self {
+        Self(Arc::new(parts))
+    }
+
     /// Reads or writes the store on a thread that may block.
     pub(crate) async fn stored<T: Send + 'static>(
         &self,
@@ -66,8 +82,14 @@ impl Master {
         ids: Vec<JobId>,
         view: fn(&Control, &Entry) -> T,
     ) -> Result<Vec<Option<T>>, MasterError> {
-        let find =
-            move |control: &Control, id| control.find(id).map(|it| view(control, &it)).ok_or(id);
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let archive = self.archive.clone();
+        let find = move |control: &Control, id| {
+            let view = |entry: &Entry| view(control, entry);
+            control.find(id).as_ref().map(view).or_else(|| archive.cache.view(id, view)).ok_or(id)
+        };
         let open = self
             .state
             .read(move |control| Vec::from_iter(ids.into_iter().map(|id| find(control, id))));
@@ -76,7 +98,10 @@ impl Master {
         let mut ended = Vec::new().into_iter();
         if !missing.is_empty() {
             let entries = self.stored(|archive| {
-                missing.into_iter().map(|id| Ok((id, archive.entry(id)?))).collect()
+                missing
+                    .into_iter()
+                    .map(|id| Ok((id, archive.cache.fill(id, || archive.entry(id))?)))
+                    .collect()
             });
             let entries: Vec<(JobId, Option<Entry>)> = entries.await?;
             let views = move |control: &Control| {

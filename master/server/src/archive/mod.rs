@@ -2,7 +2,9 @@
 //!
 //! All of it blocks.
 
+mod cache;
 mod commit;
+mod listing;
 mod load;
 mod passwords;
 mod read;

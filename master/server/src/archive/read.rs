@@ -8,12 +8,16 @@ use topcluster_addl::{Bundle, Stack, Template};
 use topcluster_control::{ApplicationError, Array, Entry, Pinned, Sample, Submission};
 use topcluster_model::JobId;
 
+use super::cache::Cache;
 use crate::config::Config;
+use crate::index::Index;
 use crate::seal::Seal;
 use crate::store::{Store, StoreError, Table, job_key};
 
 pub(crate) struct Archive {
     pub(crate) store: Store,
+    pub(crate) index: Index,
+    pub(crate) cache: Cache,
     pub(super) seal: Seal,
     pub(super) config: Arc<Config>,
     stacks: Mutex<HashMap<Pinned, Arc<Stack>>>,
@@ -21,7 +25,8 @@ pub(crate) struct Archive {
 
 impl Archive {
     pub(crate) fn new(store: Store, config: Arc<Config>) -> Self {
-        Self { store, seal: Seal::new(config.staging_key()), config, stacks: Mutex::default() }
+        let (index, cache, stacks) = Default::default();
+        Self { store, index, cache, seal: Seal::new(config.staging_key()), config, stacks }
     }
 
     /// Finds only what has ended.
