@@ -71,8 +71,7 @@ fn main() {
         .map(|(name, port)| Guest::expect_at(&site, name, port));
     alice.submit(&Jsdl::sh("cd; sh take-orders.sh 7001").in_vm(system)).running();
     let clock = guests[0].ask("grep -o 'tsc_early_khz=[0-9]*' /proc/cmdline || echo");
-    let kib = root.on("host1").sh("virsh dominfo $(virsh list --name) | grep Max | tr -cd 0-9");
-    let memory_mib = kib.parse::<u64>().unwrap() >> 10;
+    let memory_mib = &root.json(&["cache"])[0]["memory_mib"];
     let settings = format!("system={system} memory_mib={memory_mib} clock={clock}");
     print!("{}", root.sh(&format!("{settings}\n{}", include_str!("virtiofs-host.sh"))));
     println!("{system}, Linux {}, {memory_mib} MiB\n", guests[1].ask("uname -r"));

@@ -1,5 +1,6 @@
 //! One-core members of `true` as a sweep, beside HyperQueue and beside a Slurm job array, on one sandbox.
 //! Arguments choose among the sections `hyperqueue` and `slurm`.
+#![cfg(test)]
 
 use std::time::Instant;
 
