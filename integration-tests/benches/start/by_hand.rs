@@ -25,6 +25,7 @@ pub(crate) struct Guest {
     dir: String,
     port: Option<Link<UnixStream, GuestToHost, HostToGuest>>,
     runtime: Runtime,
+    binds: u64,
 }
 
 impl Guest {
@@ -39,7 +40,7 @@ impl Guest {
             virsh dumpxml --migratable {model} | sed 's|{models_dir}|{dir}|; s|>{model}<|>{name}<|' |
                 grep -vE \"<uuid|<mac |topcluster:|<target dev='[^']*'/>\" >domain.xml"
         ));
-        Self { name, dir, port: None, runtime: Runtime::new().unwrap() }
+        Self { name, dir, port: None, binds: 0, runtime: Runtime::new().unwrap() }
     }
 
     pub(crate) fn create(&mut self) {
@@ -122,8 +123,9 @@ impl Guest {
             mtu: None,
             mac: None,
         };
+        self.binds += 1;
         self.say(HostToGuest::Bind(Box::new(Binding {
-            nonce: 1,
+            nonce: self.binds,
             hostname: self.name.clone(),
             now: SystemTime::now(),
             seed: [1; 32],
@@ -131,7 +133,7 @@ impl Guest {
             size: None,
             tenant,
         })));
-        self.hear(&GuestToHost::Bound { nonce: 1 });
+        self.hear(&GuestToHost::Bound { nonce: self.binds });
     }
 
     fn say(&mut self, message: HostToGuest) {
