@@ -61,16 +61,14 @@ impl Engine {
 mod tests {
     use super::*;
 
-    /// A guest's memory and cores, and its `MemAvailable` after booting.
-    const MEASURED: [(u64, u32, u64); 8] = [
-        (512, 1, 433),
-        (1280, 1, 1116),
-        (3328, 1, 3120),
-        (4096, 1, 3769),
-        (4096, 16, 3727),
-        (16_384, 1, 15_791),
-        (65_536, 1, 63_803),
-        (262_144, 1, 256_097),
+    /// A guest's memory and cores, and its `MemAvailable` as a job starts.
+    const MEASURED: [(u64, u32, u64); 6] = [
+        (512, 1, 385),
+        (1280, 1, 1126),
+        (3328, 1, 3116),
+        (16_368, 1, 15_865),
+        (65_012, 1, 63_328),
+        (262_068, 1, 256_182),
     ];
 
     #[test]

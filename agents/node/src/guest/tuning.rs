@@ -38,7 +38,7 @@ impl Tuning {
             let _ = setrlimit(resource, RLIM_INFINITY, RLIM_INFINITY);
         }
         // By default, a thirty-second of the movable memory is kept from the job.
-        let _ = fs::write("/proc/sys/vm/lowmem_reserve_ratio", "256 256 256");
+        let _ = fs::write("/proc/sys/vm/lowmem_reserve_ratio", "256 256 4096");
         let read = |(path, _): (&str, _)| {
             let text = fs::read_to_string(path).unwrap_or_default();
             text.split_whitespace().filter_map(|number| number.parse().ok()).collect()
