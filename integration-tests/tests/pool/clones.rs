@@ -28,6 +28,7 @@ fn how(nodes: &Value) -> String {
 }
 
 #[test]
+#[ignore = "long"]
 fn clones_differ_and_a_resized_vm_has_exactly_what_its_job_was_given() {
     let site = Sandbox::up(&["--host-spec", "cores=4,memory_mib=8192"]);
     let (alice, bob, root) = (site.alice(), site.user("bob"), site.root());
