@@ -6,7 +6,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Stdio};
 
-use topcluster_integration_tests::{Jsdl, Sandbox, host_os, other_os};
+use topcluster_integration_tests::{Jsdl, Sandbox, host_os, median, other_os};
 
 /// A label, calls to `workload.sh`, and how much they do of what. `virtiofsd` holds a descriptor for
 /// each file that its guest knows, so that guest forgets them after each half of the walk.
@@ -50,11 +50,6 @@ impl Guest {
         let failed = |_| panic!("{step} failed in sample {sample} of {}: {answer}", self.name);
         answer.parse::<f64>().unwrap_or_else(failed) / 1e9
     }
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 fn main() {

@@ -39,6 +39,10 @@ pub(crate) struct Explain {
     scheduler_id: Option<String>,
 }
 
+pub(crate) fn how_obtained(node: &JobNode) -> String {
+    if node.cloned { "cloned".into() } else { word(node.obtained) }
+}
+
 /// The payload's exit code, or 1 if the job has none.
 pub(crate) fn exit_code(status: &JobStatus) -> ExitCode {
     status.exit_code.unwrap_or(1).into()
@@ -196,8 +200,7 @@ fn describe_node(node: &JobNode) -> String {
     let place = match node.kind {
         NodeKind::Physical => "bare metal".into(),
         NodeKind::Virtual => {
-            let how = if node.cloned { "cloned".into() } else { word(node.obtained) };
-            format!("{how} {} VM on {}", listed(&node.image), node.host)
+            format!("{} {} VM on {}", how_obtained(node), listed(&node.image), node.host)
         }
     };
     let installed = node.installed.iter().map(|app| {

@@ -7,6 +7,7 @@ use topcluster_api::{HostStatus, JobStatus, Seconds};
 use topcluster_model::NodeKind;
 use topcluster_model::speeds::{Measure, Speeds};
 
+use crate::jobs::how_obtained;
 use crate::output::{listed, printable, table, word};
 
 pub(super) struct Sample {
@@ -68,7 +69,7 @@ impl Report {
         };
         let starts = |name: &str, vms: Vec<&Sample>| {
             let nodes = vms.iter().flat_map(|sample| &sample.status.nodes);
-            let ways = nodes.map(|it| if it.cloned { "cloned".into() } else { word(it.obtained) });
+            let ways = nodes.map(how_obtained);
             let sides = [
                 median(side(NodeKind::Physical).map(start)),
                 median(vms.iter().copied().map(start)),

@@ -96,6 +96,11 @@ impl Vm {
         self.node().is_none()
     }
 
+    /// One that has run a payload serves only that owner, unless its image is shared.
+    pub(crate) fn is_open_to(&self, owner: &Name, is_shared: bool) -> bool {
+        is_shared || self.tenant.as_ref().is_none_or(|tenant| tenant == owner)
+    }
+
     pub(crate) fn apps_mib(&self) -> u64 {
         self.apps.iter().fold(0, |sum, app| sum.saturating_add(app.size_mib))
     }

@@ -79,7 +79,7 @@ impl Engine {
             let suits = |vm: &&Vm| {
                 (vm.kind.image == image.name && vm.kind.own_image.is_none() && vm.tier().is_some())
                     && needs.stack.iter().all(|app| vm.has(&app.digest))
-                    && (image.shared || vm.tenant.as_ref().is_none_or(|it| *it == demand.owner))
+                    && vm.is_open_to(&demand.owner, image.shared)
             };
             match self.vms_on(host).filter(suits).count() {
                 0 if self.would_gain(host, needs, &image.name) => {

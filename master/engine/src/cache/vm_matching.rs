@@ -65,7 +65,7 @@ impl Engine {
                 && (is_resizable || vm.kind.size() == kind.size())
                 && alloc.demand.checkpoint().is_none()
                 && !self.would_waste_a_build(vm, &alloc.demand)
-                && (shared || vm.tenant.as_ref().is_none_or(|tenant| *tenant == alloc.demand.owner))
+                && vm.is_open_to(&alloc.demand.owner, shared)
         };
         // Between equals, leave the unused VM, which can serve anyone, and then take the nearest size.
         self.vms_on(host).filter(may_serve).min_by_key(|vm| {
