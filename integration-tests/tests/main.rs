@@ -28,3 +28,4 @@ mod services;
 mod submitting;
 mod sweeps;
 mod upgrades;
+mod upkeep;

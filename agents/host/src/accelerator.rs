@@ -33,10 +33,10 @@ pub(crate) async fn choose(
     agent_disk: &AgentDisk,
     qemu_version: u32,
 ) -> Result<Accelerator, VmError> {
-    if let Some(accelerator) = host.config.fixed_accelerator() {
+    if let Some(accelerator) = host.config().fixed_accelerator() {
         return Ok(accelerator);
     }
-    let cache = &cache_path(&host.config, &host.state_dir);
+    let cache = &cache_path(&host.config(), &host.state_dir);
     let boot = |accelerator| vm::probe(host, image, agent_disk, accelerator);
     cached_or(cache, cache_key(qemu_version), async {
         tracing::info!("booting a guest to see whether KVM works");

@@ -5,10 +5,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, de};
+use tokio::sync::watch;
 use toml::Spanned;
 use topcluster_machine::{FileError, OnFile, this_machine};
 use topcluster_protocol::destination::Destination;
 use topcluster_protocol::host::Accelerator;
+use topcluster_protocol::masters;
 use topcluster_relay::{Applications, Settings};
 
 use crate::bridge::Bridge;
@@ -51,8 +53,12 @@ pub(crate) enum Mistake {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Config {
     name: Option<String>,
-    #[serde(deserialize_with = "host_and_port")]
-    pub(crate) master: String,
+    /// The file as it was read, with which a reload compares it.
+    #[serde(skip)]
+    pub(crate) given: toml::Table,
+    /// There is at least one.
+    #[serde(rename = "master", deserialize_with = "masters")]
+    pub(crate) masters: Vec<String>,
     pub(crate) credential: PathBuf,
     #[serde(default = "default_socket", deserialize_with = "absolute")]
     socket: PathBuf,
@@ -132,6 +138,7 @@ impl Config {
         let malformed =
             |it: toml::de::Error| (it.span().unwrap_or_default(), Mistake::Toml(it.into()));
         let mut config: Self = toml::from_str(text).map_err(malformed)?;
+        config.given = toml::from_str(text).map_err(malformed)?;
         if config.vms.is_none() && has_libvirt {
             config.vms = Some(toml::from_str("").map_err(malformed)?);
         }
@@ -158,8 +165,12 @@ impl Config {
                 prefix: it.prefix.clone(),
                 build_account: it.build_account.clone(),
             }),
-            preinstalled: applications.map(|it| it.preinstalled.clone()).unwrap_or_default(),
+            preinstalled: watch::channel(self.preinstalled()).1,
         }
+    }
+
+    pub(crate) fn preinstalled(&self) -> Vec<String> {
+        self.applications.as_ref().map(|it| it.preinstalled.clone()).unwrap_or_default()
     }
 }
 
@@ -232,14 +243,6 @@ fn state_dir<'de, D: Deserializer<'de>>(value: D) -> Result<PathBuf, D::Error> {
     })
 }
 
-fn host_and_port<'de, D: Deserializer<'de>>(value: D) -> Result<String, D::Error> {
-    let text = String::deserialize(value)?;
-    match text.rsplit_once(':') {
-        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text),
-        _ => Err(de::Error::custom(format!("`{text}` is not HOST:PORT"))),
-    }
-}
-
 fn default_socket() -> PathBuf {
     topcluster_protocol::adoption::DEFAULT_HOST_SOCKET.into()
 }
@@ -291,7 +294,7 @@ preinstalled = ["gcc/12"]
     fn without_a_build_account_a_host_installs_nothing() {
         let settings = load(TEXT).unwrap().relay_settings();
         assert!(settings.applications.is_none());
-        assert_eq!(settings.preinstalled, ["gcc/12"]);
+        assert_eq!(*settings.preinstalled.borrow(), ["gcc/12"]);
     }
 
     #[test]
@@ -308,13 +311,16 @@ preinstalled = ["gcc/12"]
     #[test]
     fn a_file_saved_on_windows_is_read() {
         let config = load(&format!("\u{feff}{}", TEXT.replace('\n', "\r\n"))).unwrap();
-        assert_eq!(config.master, "front:7411");
+        assert_eq!(config.masters, ["front:7411"]);
     }
 
     #[test]
     fn a_mistake_is_reported_with_its_line_and_cause() {
         for (right, wrong, expected) in [
             ("front:7411", "front", ":1: `front` is not HOST:PORT"),
+            ("\"front:7411\"", "[\"a:1\", \"b\"]", ":1: `b` is not HOST:PORT"),
+            ("front:7411", "a:1,b:1", ":1: `a:1,b:1` is not HOST:PORT; write several as"),
+            ("\"front:7411\"", "[]", ":1: give HOST:PORT, or a list of them"),
             ("\"/images", "\"images", ":4: the path must begin with /"),
             ("bridge", "brigde", ":5: unknown field `brigde`"),
             ("10.77.1.250", "10.77.1.9", ":7: 10.77.1.9 comes before 10.77.1.10"),

@@ -20,7 +20,7 @@ use crate::own_images::Cache;
 use crate::topology::Topology;
 
 pub(crate) struct Hypervisor {
-    pub(crate) config: VmConfig,
+    config: watch::Sender<Arc<VmConfig>>,
     pub(crate) state_dir: PathBuf,
     pub(crate) node_agent: PathBuf,
     pub(crate) libvirt: Libvirt,
@@ -58,10 +58,18 @@ impl Hypervisor {
             clean_states: CleanStates::at(settings.state_dir.join("clean"), boot_id.trim().into())?,
             catalogue: watch::Sender::new(None),
             wanted_images: watch::Sender::new(None),
-            config,
+            config: watch::Sender::new(Arc::new(config)),
         };
         files::make_passable_dir(&host.vms_dir())?;
         Ok(host)
+    }
+
+    pub(crate) fn config(&self) -> Arc<VmConfig> {
+        self.config.borrow().clone()
+    }
+
+    pub(crate) fn reconfigure(&self, config: VmConfig) {
+        self.config.send_replace(Arc::new(config));
     }
 
     pub(crate) fn own_images(&self) -> Cache {

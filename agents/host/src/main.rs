@@ -22,6 +22,7 @@ mod own_images;
 mod packet_filter;
 mod probe_command;
 mod process;
+mod reload;
 mod router;
 mod shared_directories;
 mod startup;
@@ -37,11 +38,13 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use topcluster_machine::{FileError, OnFile};
 use topcluster_protocol::tls::{Credential, CredentialError};
-use topcluster_relay::{RelayError, Uplink};
+use topcluster_relay::{RelayError, Settings, Uplink};
 
 use config::{Config, ConfigError};
+use reload::Reloader;
 
 /// Runs TopCluster's jobs on this host, on bare metal and in VMs.
 #[derive(Parser)]
@@ -102,18 +105,18 @@ fn dispatch(arguments: &Arguments) -> Result<ExitCode, AgentError> {
         io::Write::write_all(&mut io::stdout(), format!("{report}\n").as_bytes())?;
         return Ok(report.exit_code());
     } else {
-        run(config, runtime)?;
+        run(config, &arguments.config, runtime)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn run(config: Config, runtime: tokio::runtime::Runtime) -> Result<(), AgentError> {
+fn run(config: Config, path: &Path, runtime: tokio::runtime::Runtime) -> Result<(), AgentError> {
     let credential = Credential::load(&config.credential)?;
     let _lock = claim(&config.state_dir)?;
     let result = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         tokio::select! {
-            result = serve(config, credential) => result,
+            result = serve(config, path, credential) => result,
             _ = terminate.recv() => Ok(()),
             _ = tokio::signal::ctrl_c() => Ok(()),
         }
@@ -123,13 +126,19 @@ fn run(config: Config, runtime: tokio::runtime::Runtime) -> Result<(), AgentErro
     result
 }
 
-async fn serve(config: Config, credential: Credential) -> Result<(), AgentError> {
-    let settings = config.relay_settings();
-    let machines = match config.vms {
+async fn serve(config: Config, path: &Path, credential: Credential) -> Result<(), AgentError> {
+    let hang_ups = signal(SignalKind::hangup())?;
+    let preinstalled = watch::Sender::new(config.preinstalled());
+    let settings = Settings { preinstalled: preinstalled.subscribe(), ..config.relay_settings() };
+    let (machines, hypervisor) = match config.vms {
         Some(vms) => Some(startup::start(vms, &settings, config.node_agent, &credential).await?),
         None => None,
-    };
-    let uplink = Uplink::Tls { master: config.master, credential };
+    }
+    .unzip();
+    let masters = watch::Sender::new(config.masters);
+    let uplink = Uplink::Tls { masters: masters.subscribe(), credential };
+    let (path, given) = (path.into(), config.given);
+    tokio::spawn(Reloader { path, given, masters, preinstalled, hypervisor }.follow(hang_ups));
     Ok(topcluster_relay::serve(settings, uplink, machines).await?)
 }
 

@@ -37,7 +37,7 @@ pub(crate) async fn start(
     settings: &Settings,
     node_agent: PathBuf,
     credential: &Credential,
-) -> Result<Machines, FileError> {
+) -> Result<(Machines, Arc<Hypervisor>), FileError> {
     let host = Arc::new(Hypervisor::new(config, settings, node_agent)?);
     let (mut survivors, mut states, mut orphans) = (BTreeMap::new(), Vec::new(), Vec::new());
     for dir in files::entries(&host.vms_dir()).map(VmDir::at) {
@@ -69,18 +69,20 @@ pub(crate) async fn start(
 
     let own_images = Arc::new(Provider::start(host.own_images(), credential.clone())?);
     let checkpoints = Arc::new(Upkeep::new(host.clone()));
-    let lacks_bridge = host.config.bridge.is_none();
+    let lacks_bridge = host.config().bridge.is_none();
+    let hypervisor = host.clone();
     let drive = move |id, port| {
         tokio::spawn(vm::drive(host.clone(), id, survivors.remove(&id), port));
     };
-    Ok(Machines {
+    let machines = Machines {
         offer,
         survivors: states,
         drive: Box::new(drive),
         lacks_bridge,
         own_images: Some(own_images),
         checkpoints: Some(checkpoints),
-    })
+    };
+    Ok((machines, hypervisor))
 }
 
 /// This is a task of its own, since a controller that is down takes long to fail.
@@ -133,7 +135,7 @@ impl OfferUpdater {
         let (agent_disk, mut images, faults, kept) = spawn_blocking(move || {
             let disk = AgentDisk::current(&host.node_agent, &host.state_dir.join("agents"), known);
             let ((images, faults), wanted) =
-                (images::scan(&host.config.images), host.wanted_images.borrow().clone());
+                (images::scan(&host.config().images), host.wanted_images.borrow().clone());
             let directory = host.state_dir.join("kept-images");
             let updated =
                 wanted.map_or(Ok(()), |wanted| kept_images::update(&directory, &images, &wanted));
@@ -172,7 +174,7 @@ impl OfferUpdater {
             return Ok(if images.is_empty() { RESCAN } else { RETRY_PROBE });
         };
         let microarchitecture = self.microarchitecture.clone();
-        let lacks_bridge = self.host.config.bridge.is_none();
+        let lacks_bridge = self.host.config().bridge.is_none();
         let catalogue = Catalogue {
             images,
             kept,

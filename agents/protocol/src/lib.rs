@@ -21,10 +21,12 @@ mod framing;
 pub mod guest;
 pub mod host;
 mod listen;
+mod masters;
 pub mod node;
 pub mod own_image;
 mod packed;
 mod peer;
+mod reread;
 pub mod router;
 pub mod staging;
 pub mod survey;
@@ -34,7 +36,9 @@ pub mod tls;
 
 pub use framing::{FrameError, Link, from_a_job, link, serial_link};
 pub use listen::{listen_everywhere, next_connection};
+pub use masters::masters;
 pub use packed::{PackError, pack, unpack};
+pub use reread::Reread;
 pub use ticks::ticks;
 
 /// Raised when a message changes in a way that an older peer would misread.

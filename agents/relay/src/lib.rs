@@ -7,6 +7,7 @@
 //! ```
 
 mod cgroups;
+mod enquiry;
 mod error;
 mod events;
 mod install_worker;
@@ -21,6 +22,7 @@ mod state;
 mod uplink;
 
 pub use cgroups::JobCgroups;
+pub use enquiry::{EnquiryError, enquire};
 pub use error::RelayError;
 pub use events::VmEvent;
 pub use machines::{

@@ -34,7 +34,7 @@ pub struct Settings {
     /// If this is absent, the host installs nothing.
     pub applications: Option<Applications>,
     /// Each is `name/version`.
-    pub preinstalled: Vec<String>,
+    pub preinstalled: watch::Receiver<Vec<String>>,
 }
 
 /// Serves until an in-process link ends. The socket is bound before the first hello.
@@ -46,7 +46,7 @@ pub async fn serve(
     machines: Option<Machines>,
 ) -> Result<(), RelayError> {
     let hello = hello(&settings);
-    let Settings { socket, node_agent, state_dir, applications, .. } = settings;
+    let Settings { socket, node_agent, state_dir, applications, mut preinstalled, .. } = settings;
     let (events, mut inbox) = EventSender::first();
     tokio::fs::create_dir_all(&state_dir).await.on("create", &state_dir)?;
     let source = events.another();
@@ -89,6 +89,9 @@ pub async fn serve(
         tokio::select! {
             Some(event) = inbox.recv() => state.handle(event),
             Ok(()) = offers.changed() => state.offer(offers.borrow_and_update().clone()),
+            Ok(()) = preinstalled.changed() => {
+                state.list_preinstalled(preinstalled.borrow_and_update().clone());
+            }
             Some(end) = link.join_next() => return end?,
             Some(Err(error)) = background.join_next() => return Err(error.into()),
         }
@@ -104,7 +107,7 @@ fn hello(settings: &Settings) -> HostReport {
         os: settings.os.clone().unwrap_or(machine.os),
         architecture: machine.architecture,
         microarchitecture: machine.microarchitecture,
-        preinstalled: settings.preinstalled.clone(),
+        preinstalled: settings.preinstalled.borrow().clone(),
         installed: settings.applications.as_ref().map(|_| Vec::new()),
         accelerator: None,
         images: Vec::new(),

@@ -9,9 +9,10 @@ use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use topcluster_protocol::host::{HostToMaster, MasterToHost, PING_INTERVAL};
-use topcluster_protocol::tls::Credential;
+use topcluster_protocol::tls::{Credential, key_of};
 use topcluster_protocol::{FrameError, link, ticks};
 
+use crate::enquiry::find_active;
 use crate::error::RelayError;
 use crate::events::{Event, EventSender};
 use crate::lease::LastContact;
@@ -23,8 +24,8 @@ const RETRY_WHEN_REFUSED: Duration = Duration::from_secs(30);
 const SILENCE: Duration = PING_INTERVAL.saturating_mul(3);
 
 pub enum Uplink {
-    /// `master` is `host:port`. The link is remade whenever it breaks.
-    Tls { master: String, credential: Credential },
+    /// To whichever of `masters`, each `host:port`, is active. The link is remade whenever it breaks.
+    Tls { masters: watch::Receiver<Vec<String>>, credential: Credential },
     /// To a master in this process. The agent stops when the other end is dropped.
     InProcess(DuplexStream),
 }
@@ -37,6 +38,8 @@ enum LinkEnd {
     Silent,
     #[error("it refuses this host: {0}")]
     Refused(String),
+    #[error("the credential has changed")]
+    Outdated,
     #[error(transparent)]
     Broken(#[from] FrameError),
 }
@@ -44,7 +47,7 @@ enum LinkEnd {
 impl Uplink {
     pub(crate) async fn keep(self, session: Session) -> Result<(), RelayError> {
         match self {
-            Self::Tls { master, credential } => session.redial(&master, &credential).await,
+            Self::Tls { masters, credential } => session.redial(masters, &credential).await,
             // Both ends stop together when the process is suspended, so there is no timeout.
             Self::InProcess(stream) => {
                 match session.run(stream, Ipv4Addr::LOCALHOST.into(), Duration::MAX).await {
@@ -63,10 +66,19 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    async fn redial(&self, master: &str, credential: &Credential) -> ! {
+    async fn redial(
+        &self,
+        mut masters: watch::Receiver<Vec<String>>,
+        credential: &Credential,
+    ) -> ! {
         let mut retry = FIRST_RETRY;
         let mut logged = String::new();
         loop {
+            let listed = masters.borrow_and_update().clone();
+            let master = tokio::select! {
+                master = find_active(&listed, credential) => master,
+                Ok(()) = masters.changed() => continue,
+            };
             let began = Instant::now();
             let (Ok(end) | Err(end)) = self.dial(master, credential).await;
             if began.elapsed() > LONGEST_RETRY {
@@ -89,7 +101,11 @@ impl Session {
         let stream = stream.map_err(|_| LinkEnd::Silent)?.map_err(FrameError::Io)?;
         let address = stream.get_ref().0.local_addr().map_err(FrameError::Io)?.ip();
         tracing::info!("connected to the master at {master}");
-        Ok(self.run(stream, address, SILENCE).await)
+        let key = key_of(stream.get_ref().1);
+        tokio::select! {
+            end = self.run(stream, address, SILENCE) => Ok(end),
+            () = credential.outdates(&key) => Ok(LinkEnd::Outdated),
+        }
     }
 
     async fn run(

@@ -7,4 +7,5 @@ mod formats;
 mod guests;
 mod restarts;
 mod scheduler;
+mod standby;
 mod support;

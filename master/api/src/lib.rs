@@ -5,6 +5,7 @@ mod checkpoints;
 mod files;
 mod job_ref;
 mod prediction;
+mod site;
 mod usage;
 
 use std::time::SystemTime;
@@ -15,6 +16,7 @@ pub use files::{KeptFile, SentFile};
 pub use job_ref::{BadJobRef, JobRef, without_server};
 pub use prediction::Prediction;
 use serde::{Deserialize, Serialize};
+pub use site::{AuditEntry, AuditFilter, CredentialStatus, Masters, Reloaded, Standby};
 use topcluster_addl::Bundle;
 use topcluster_jsdl::{Application, JobDescription, Located, ReadError, Resources};
 use topcluster_model::{JobId, NodeKind, Obtained, RunMode, Shape};

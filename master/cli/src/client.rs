@@ -52,9 +52,15 @@ pub(crate) struct Destination {
     /// The master's socket
     #[arg(long, global = true, env = "TOPCLUSTER_SOCKET", default_value = DEFAULT_SOCKET)]
     socket: PathBuf,
-    /// A master on another machine; $TOPCLUSTER_TOKEN, or else MUNGE, says who you are
-    #[arg(long, global = true, env = "TOPCLUSTER_MASTER", value_name = "URL")]
-    master: Option<hyper::Uri>,
+    /// A master on another machine, and its standby; $TOPCLUSTER_TOKEN, or else MUNGE, says who you are
+    #[arg(
+        long,
+        global = true,
+        env = "TOPCLUSTER_MASTER",
+        value_name = "URL[,URL]",
+        value_delimiter = ','
+    )]
+    master: Vec<String>,
     /// That master's certificate, or its authority's
     #[arg(long, global = true, env = "TOPCLUSTER_CA", value_name = "FILE")]
     ca: Option<PathBuf>,
@@ -113,20 +119,29 @@ pub(crate) fn query(options: &[(&str, Option<String>)]) -> String {
 
 impl Destination {
     pub(crate) fn client(self) -> Result<Client> {
-        Ok(match self.master {
-            Some(url) => Client::Remote(Remote::new(url, self.ca)?),
-            None => Client::Local(self.socket),
+        Ok(match self.master.is_empty() {
+            true => Client::Local(self.socket),
+            false => Client::Remote(Remote::new(&self.master, self.ca)?),
         })
     }
 }
 
 impl Client {
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        parse(self.send(Method::GET, path, Body::none()).await?).await
+        self.ask(Method::GET, path, Body::none()).await
     }
 
     pub(crate) async fn post<T: DeserializeOwned>(&self, path: &str, body: Body) -> Result<T> {
-        parse(self.send(Method::POST, path, body).await?).await
+        self.ask(Method::POST, path, body).await
+    }
+
+    pub(crate) async fn ask<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Body,
+    ) -> Result<T> {
+        parse(self.send(method, path, body).await?).await
     }
 
     /// Returns as soon as the answer begins.
@@ -184,10 +199,12 @@ impl Client {
                 let url = format!("http://localhost{target}");
                 (http.request(method, url), socket.display().to_string())
             }
-            Self::Remote(Remote { address, http }) => {
+            Self::Remote(remote) => {
+                let unreachable = |(place, cause)| ClientError::Unreachable { place, cause };
+                let (address, http) = (remote.active().await.map_err(unreachable)?, &remote.http);
                 let proof = authorization(method.as_str(), &target).await?;
                 let url = format!("https://{address}{target}");
-                (http.request(method, url).header(AUTHORIZATION, proof), address.clone())
+                (http.request(method, url).header(AUTHORIZATION, proof), address.into())
             }
         };
         let (http, request) = request.header(CONTENT_TYPE, body.kind).body(body.data).build_split();

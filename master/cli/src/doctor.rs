@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use topcluster_api::{HostState, HostStatus};
+use topcluster_api::{HostState, HostStatus, Masters, Standby};
 use topcluster_doctor::Report;
 use topcluster_server::{Config, ServeError};
 
@@ -35,8 +35,36 @@ impl Doctor {
                 format!("topcluster serve --config {}", self.config.display()),
             ),
         }
+        if let Ok(masters) = Client::Local(socket.into()).get("/masters").await {
+            examine_standby(masters, &mut report);
+        }
         format.print(&report, Report::to_string)?;
         Ok(report.exit_code())
+    }
+}
+
+fn examine_standby(Masters { active, term, standby }: Masters, report: &mut Report) {
+    match standby {
+        None if term.is_none() => report.off(
+            "standby",
+            "there is none, so no job starts while this master is down",
+            "# Put `state_dir` on a shared file system, and list both machines in `masters`",
+        ),
+        None => report.warn(
+            "standby",
+            "none is running",
+            "# On the other master:\nsystemctl start topcluster-master",
+        ),
+        Some(Standby { name, problem: Some(problem) }) => report.fail(
+            "standby",
+            format!("{name}: {problem}"),
+            format!(
+                "# Copy /etc/topcluster from {active}, and open the agents' port between the two"
+            ),
+        ),
+        Some(Standby { name, .. }) => {
+            report.ok("standby", format!("{name} can take over from {active}"))
+        }
     }
 }
 

@@ -88,7 +88,7 @@ impl CliError {
             | Self::Config(_)
             | Self::Restore(_)
             | Self::Image(ImageError::BadRecipe(_) | ImageError::Unsuitable { .. })
-            | Self::Serve(ServeError::NoPartitions(_))
+            | Self::Serve(ServeError::NoPartitions(_) | ServeError::NoStandby(_))
             | Self::Client(ClientError::BadInput(_)) => 2,
             Self::Sandbox(error) => error.exit_code(),
             _ => 1,

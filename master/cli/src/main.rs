@@ -2,6 +2,7 @@
 
 mod addl;
 mod apps;
+mod audit;
 mod backup;
 mod bench;
 mod cache;
@@ -11,6 +12,7 @@ mod checkpoint;
 mod choices;
 mod client;
 mod command_line;
+mod credential;
 mod dashboard;
 mod doctor;
 mod error;
@@ -24,6 +26,7 @@ mod job_file;
 mod jobs;
 mod list;
 mod manual;
+mod masters;
 mod nodes;
 mod output;
 mod own_image;
@@ -176,6 +179,17 @@ enum SiteCommand {
     Usage(usage::Report),
     /// Save the running master's state to a file
     Backup(backup::Backup),
+    /// Show the active master and its standby
+    Masters,
+    /// Have the master read its configuration again
+    Reload,
+    /// Show or replace the credential that the master and its hosts share
+    Credential {
+        #[command(subcommand)]
+        command: Option<credential::CredentialCommand>,
+    },
+    /// List what admins have done
+    Audit(audit::Audit),
     /// Manage the tokens with which users reach the master over the network
     #[command(subcommand)]
     Token(token::TokenCommand),
@@ -263,6 +277,12 @@ impl SiteCommand {
             Self::Dashboard(dashboard) => dashboard.execute(client, format).await?,
             Self::Usage(report) => report.execute(client, format).await?,
             Self::Enter { vm } => shell::enter(client, &vm).await?,
+            Self::Masters => masters::show(client, format).await?,
+            Self::Reload => masters::reload(client, format).await?,
+            Self::Credential { command } => {
+                command.unwrap_or_default().execute(client, format).await?
+            }
+            Self::Audit(audit) => audit.execute(client, format).await?,
             Self::Token(command) => command.execute(client, format).await?,
             Self::Cache { command } => {
                 return command.unwrap_or_default().execute(client, format).await;

@@ -52,7 +52,7 @@ impl Run {
             node_agent: agent.into(),
             state_dir: directory.path().join("host"),
             applications: prefix.map(|prefix| Applications { prefix, build_account: None }),
-            preinstalled: Vec::new(),
+            preinstalled: tokio::sync::watch::channel(Vec::new()).1,
         };
         let host = topcluster_relay::serve(host, Uplink::InProcess(link), None);
         let (client, ready) = (Client::Local(master.socket().into()), master.ready());

@@ -35,6 +35,9 @@ pub(crate) enum SandboxCommand {
         /// Give guests no bridge, so that each job has a private network [default: as before]
         #[arg(long)]
         no_bridge: bool,
+        /// Add the node `standby`, with a second master [default: as before]
+        #[arg(long)]
+        standby: bool,
         /// For pbs, OpenPBS must be in $TOPCLUSTER_OPENPBS or /opt/pbs [default: as before, else slurm]
         #[arg(long, value_parser = one_of(&[SchedulerKind::Slurm, SchedulerKind::Pbs]))]
         scheduler: Option<SchedulerKind>,
@@ -87,10 +90,19 @@ pub(crate) fn execute(command: SandboxCommand) -> Result<ExitCode, SandboxError>
             bare,
             realistic,
             no_bridge,
+            standby,
             scheduler,
         } => {
-            let options =
-                Options { hosts, host_specs, overrides, bare, realistic, no_bridge, scheduler };
+            let options = Options {
+                hosts,
+                host_specs,
+                overrides,
+                bare,
+                realistic,
+                no_bridge,
+                standby,
+                scheduler,
+            };
             match sandbox::up(&dir, options, &mut |step| eprintln!("{step}"))? {
                 Change::Made => report(&dir, "is up"),
                 Change::Unneeded => report(&dir, "is already running; nothing was changed"),

@@ -19,7 +19,7 @@ pub(crate) struct Report {
     until: Option<SystemTime>,
 }
 
-fn moment(text: &str) -> Result<SystemTime, &'static str> {
+pub(crate) fn moment(text: &str) -> Result<SystemTime, &'static str> {
     let time = if text.contains(':') { text.into() } else { format!("{text} 00:00:00") };
     humantime::parse_rfc3339_weak(&time)
         .map_err(|_| "write it as 2026-01-31 or 2026-01-31T18:00:00")

@@ -17,7 +17,8 @@ use topcluster_services::views::ServiceStatus;
 use topcluster_services::{HitRate, PlanResult, Service};
 
 use crate::{
-    Dependencies, LinkId, Progress, Receipt, Rerun, ServiceKey, Size, SizingRequest, Submission,
+    Config, Dependencies, LinkId, Progress, Receipt, Rerun, ServiceKey, Size, SizingRequest,
+    Submission,
 };
 
 /// The driver has checked that the caller may give it. Reports may be repeated or outdated.
@@ -81,6 +82,8 @@ pub enum Command {
     Pause,
     /// Also releases the jobs that are held because a backup was restored.
     Unpause,
+    /// The site's name, scheduler, secret and prefix must be what they were.
+    Reconfigure(Box<Config>),
     Evict(VmId),
     Pin(VmId, bool),
     /// Replies with `Node`.

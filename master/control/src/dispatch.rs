@@ -16,6 +16,14 @@ impl Control {
         control
     }
 
+    /// Jobs that were accepted keep the limits under which they were.
+    fn reconfigure(&mut self, config: Config) {
+        self.engine.reconfigure(config.engine.clone());
+        self.config = Arc::new(config);
+        self.begin_upkeep();
+        self.consider_warming();
+    }
+
     #[inline]
     pub fn handle(&mut self, now: Time, command: Command) -> Result<Reply, CommandError> {
         self.set_time(now);
@@ -72,6 +80,7 @@ impl Control {
                 self.engine.handle(Event::Pause(false));
                 self.release_restored();
             }
+            Command::Reconfigure(config) => self.reconfigure(*config),
             Command::Evict(vm) => self.engine.evict(vm)?,
             Command::Pin(vm, pinned) => self.engine.pin(vm, pinned)?,
             Command::OpenShell(vm, shell) => return self.open_shell(vm, shell).map(Reply::Node),

@@ -15,6 +15,20 @@ impl Engine {
         engine
     }
 
+    /// The pools come within their new budgets at once.
+    pub fn reconfigure(&mut self, config: Config) {
+        self.config = config;
+        self.timers.set(Timer::ListSite, self.now);
+        for (id, state) in Vec::from_iter(self.vms().map(|vm| (vm.id, vm.state))) {
+            // This sets its expiry anew.
+            self.set_vm_state(id, state);
+        }
+        for host in Vec::from_iter(self.hosts().filter(|it| it.1.connected).map(|it| it.0)) {
+            self.trim_pool(host);
+            self.trim_images(host);
+        }
+    }
+
     /// Sets the time for all calls that follow.
     pub fn set_time(&mut self, now: Time) {
         self.now = now;

@@ -10,7 +10,9 @@ use super::layout::{
     self, CACHE, FRONT, HOST_STATE, IMAGES, MASTER_SOCKET, MASTER_STATE, PREFIX, PROGRAMS,
     SLURM_STATE, SandboxDir,
 };
-use super::network::{self, AGENT_PORT, FRONT_ADDRESS, PREFIX_LENGTH, SLURMCTLD_PORT};
+use super::network::{
+    self, AGENT_PORT, FRONT_ADDRESS, PREFIX_LENGTH, SLURMCTLD_PORT, STANDBY_ADDRESS,
+};
 use super::pbs;
 use super::programs::PLUGIN;
 use super::settings::{Host, Settings};
@@ -191,15 +193,24 @@ fn master(settings: &Settings) -> Result<Table> {
     {
         scheduler.insert("guest_account".into(), "topcluster".into());
     }
+    if let (true, Some(Value::Table(agents))) = (settings.standby, table.get_mut("agents")) {
+        agents.insert("listen".into(), format!("0.0.0.0:{AGENT_PORT}").into());
+        table.insert("masters".into(), masters(settings));
+    }
     settings.overrides.iter().try_for_each(|each| each.apply(&mut table))?;
     Ok(table)
+}
+
+fn masters(settings: &Settings) -> Value {
+    let [front, standby] = [FRONT_ADDRESS, STANDBY_ADDRESS].map(|it| format!("{it}:{AGENT_PORT}"));
+    if settings.standby { vec![front, standby].into() } else { front.into() }
 }
 
 fn host(host: &Host, settings: &Settings) -> Table {
     let guests = network::guest_addresses(host.number);
     let mut table = toml! {
         name = (host.name.as_str())
-        master = (format!("{FRONT_ADDRESS}:{AGENT_PORT}"))
+        master = (masters(settings))
         credential = CREDENTIAL
         socket = HOST_SOCKET
         state_dir = (format!("{HOST_STATE}/{}", host.name))

@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use std::path::Path;
 
 use self::Address::{Port, Socket};
-use super::layout::{FRONT, MASTER_SOCKET, PROGRAMS};
+use super::layout::{FRONT, MASTER_SOCKET, PROGRAMS, STANDBY};
 use super::network::{FRONT_ADDRESS, SLURMCTLD_PORT};
 use super::pbs;
 use super::settings::Settings;
@@ -12,6 +12,7 @@ use super::settings::Settings;
 pub(super) const SUPERVISOR: &str = "supervisor";
 pub(super) const MASTER: &str = "master";
 pub(super) const PROXY: &str = "proxy";
+pub(super) const STANDBY_PROXY: &str = "standby-proxy";
 
 const MUNGE: Service = Service { daemon: "munged", at: Socket("/run/munge/munge.socket.2") };
 pub(super) const LIBVIRT: Service =
@@ -98,10 +99,16 @@ pub(super) fn all(settings: &Settings) -> Vec<Daemon> {
     if settings.bare {
         return daemons;
     }
-    let command = "/proc/self/exe sandbox proxy".into();
-    daemons.push(Daemon { name: PROXY.into(), node: None, command, after: &[] });
+    let proxy = |name: &str| {
+        let command = "/proc/self/exe sandbox proxy".into();
+        Daemon { name: name.into(), node: None, command, after: &[] }
+    };
+    daemons.push(proxy(PROXY));
     let serve = format!("{PROGRAMS}/topcluster serve --config /etc/topcluster/master.toml");
     daemons.push(on(FRONT, MASTER, &serve, scheduler));
+    if settings.standby {
+        daemons.extend([proxy(STANDBY_PROXY), on(STANDBY, STANDBY, &serve, &[TOPCLUSTER])]);
+    }
     daemons.extend(settings.hosts().map(|host| {
         let config = format!("/etc/topcluster/{}.toml", host.name);
         let command = format!("{PROGRAMS}/topcluster-host --config {config}");

@@ -106,6 +106,12 @@ pub(super) fn set_up_host(dir: &SandboxDir, settings: &Settings, host: &Host) ->
     set_owner(PREFIX, &BUILDER)
 }
 
+/// It shares the master's state directory, as a file server would have it.
+pub(super) fn set_up_standby(settings: &Settings) -> Result<()> {
+    sysfs(settings)?;
+    mounts::tmpfs("/run/topcluster", 0o755)
+}
+
 fn sysfs(settings: &Settings) -> Result<()> {
     mounts::sysfs()?;
     if settings.realistic { cgroups::mount() } else { Ok(()) }

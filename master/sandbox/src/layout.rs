@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use super::error::{Context, Result};
 
 pub(super) const FRONT: &str = "front";
+/// The node of the second master, and that daemon.
+pub(super) const STANDBY: &str = "standby";
 pub(super) const PATH: &str = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub(super) const RUN: &str = "/run/sandbox";

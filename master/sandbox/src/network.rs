@@ -5,12 +5,13 @@ use std::ops::RangeInclusive;
 use std::process::Command;
 
 use super::error::{Context, Result, SandboxError};
-use super::layout::{self, FRONT};
+use super::layout::{self, FRONT, STANDBY};
 use super::namespaces::Node;
-use super::settings::{Host, Settings};
+use super::settings::Settings;
 
 const BRIDGE: &str = "br0";
 pub(super) const FRONT_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
+pub(super) const STANDBY_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 2);
 pub(super) const PREFIX_LENGTH: u8 = 16;
 pub(super) const SLURMCTLD_PORT: u16 = 6817;
 pub(super) const AGENT_PORT: u16 = 7411;
@@ -30,6 +31,7 @@ pub(super) fn guest_addresses(number: u8) -> RangeInclusive<Ipv4Addr> {
 pub(super) fn set_up_front(settings: &Settings) -> Result<()> {
     let mut names = format!("127.0.0.1 localhost\n{FRONT_ADDRESS} {FRONT}\n");
     names.extend(settings.hosts().map(|h| format!("{} {}\n", host_address(h.number), h.name)));
+    names.extend(settings.standby.then(|| format!("{STANDBY_ADDRESS} {STANDBY}\n")));
     layout::write("/etc/hosts", 0o644, names)?;
     // No name server or directory service can be reached, so none is asked.
     layout::write("/etc/resolv.conf", 0o644, "")?;
@@ -48,18 +50,18 @@ pub(super) fn set_up_front(settings: &Settings) -> Result<()> {
     })
 }
 
-/// Runs on the host. The other end of its veth pair is on the front node, where [`plug_in`] adds it
+/// Runs on that node. The other end of its veth pair is on the front node, where [`plug_in`] adds it
 /// to a bridge.
-pub(super) fn set_up_host(host: &Host) -> Result<()> {
+pub(super) fn set_up_node(name: &str, address: Ipv4Addr) -> Result<()> {
     let front = Node::handle(FRONT, "net");
     ip("link set lo up")?;
-    ip(&format!("link add eth0 type veth peer name {} netns {}", host.name, front.display()))?;
-    ip(&format!("address add {}/{PREFIX_LENGTH} dev eth0", host_address(host.number)))?;
+    ip(&format!("link add eth0 type veth peer name {name} netns {}", front.display()))?;
+    ip(&format!("address add {address}/{PREFIX_LENGTH} dev eth0"))?;
     ip("link set eth0 up")
 }
 
-pub(super) fn plug_in(host: &Host) -> Result<()> {
-    ip(&format!("link set {} master {} up", host.name, bridge(host.spec.delay_ms)))
+pub(super) fn plug_in(name: &str, delay_ms: u8) -> Result<()> {
+    ip(&format!("link set {name} master {} up", bridge(delay_ms)))
 }
 
 fn ip(arguments: &str) -> Result<()> {

@@ -30,6 +30,8 @@ pub struct Options {
     pub realistic: bool,
     /// Give guests no bridge. A sandbox that has had none goes on without.
     pub no_bridge: bool,
+    /// Add a node with a second master. A sandbox that has had one keeps it.
+    pub standby: bool,
     pub scheduler: Option<SchedulerKind>,
 }
 
@@ -72,6 +74,8 @@ pub(super) struct Settings {
     pub(super) realistic: bool,
     #[serde(default)]
     pub(super) no_bridge: bool,
+    #[serde(default)]
+    pub(super) standby: bool,
     /// Where OpenPBS is installed, if it takes Slurm's place.
     pub(super) pbs: Option<PathBuf>,
     hosts: Vec<HostSpec>,
@@ -171,6 +175,7 @@ impl Settings {
             options;
         let no_bridge = options.no_bridge || earlier.as_ref().is_some_and(|it| it.no_bridge);
         let realistic = options.realistic || earlier.as_ref().is_some_and(|it| it.realistic);
+        let standby = options.standby || earlier.as_ref().is_some_and(|it| it.standby);
         let pbs = match scheduler {
             Some(SchedulerKind::Slurm) => None,
             Some(SchedulerKind::Pbs) => Some(pbs_installation()?),
@@ -196,7 +201,7 @@ impl Settings {
         } else if hosts.is_empty() {
             hosts.resize(DEFAULT_HOSTS, HostSpec::default());
         }
-        Ok(Self { format: FORMAT, bare, realistic, no_bridge, pbs, hosts, overrides })
+        Ok(Self { format: FORMAT, bare, realistic, no_bridge, standby, pbs, hosts, overrides })
     }
 
     pub(super) fn load(dir: &SandboxDir) -> Result<Option<Self>> {

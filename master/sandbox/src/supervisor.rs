@@ -23,9 +23,9 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, setsid};
 
-use super::daemons::{self, Daemon, MASTER, PROXY, Service};
+use super::daemons::{self, Daemon, MASTER, PROXY, STANDBY_PROXY, Service};
 use super::error::{Context, Result, SandboxError};
-use super::layout::{self, FRONT, RUN, SandboxDir};
+use super::layout::{self, FRONT, RUN, STANDBY, SandboxDir};
 use super::namespaces::Node;
 use super::proxy::Endpoint;
 use super::settings::Settings;
@@ -89,21 +89,34 @@ fn build(dir: &SandboxDir, settings: &Settings) -> Result<Vec<Supervised>> {
     for host in settings.hosts() {
         let node = Node::create(&host.name)?;
         filesystem::set_up_host(&dir, settings, &host)?;
-        network::set_up_host(&host)?;
+        network::set_up_node(&host.name, network::host_address(host.number))?;
         front.enter().to("return to the front node")?;
-        network::plug_in(&host)?;
+        network::plug_in(&host.name, host.spec.delay_ms)?;
         node.publish(&host.name)?;
         nodes.insert(host.name, Arc::new(node));
     }
 
-    let proxy = Endpoint::open()?;
+    let mut proxies = vec![(MASTER, PROXY, Endpoint::open()?)];
+    if settings.standby {
+        let node = Node::create(STANDBY)?;
+        filesystem::set_up_standby(settings)?;
+        network::set_up_node(STANDBY, network::STANDBY_ADDRESS)?;
+        proxies.push((STANDBY, STANDBY_PROXY, Endpoint::open()?));
+        front.enter().to("return to the front node")?;
+        network::plug_in(STANDBY, 0)?;
+        node.publish(STANDBY)?;
+        nodes.insert(STANDBY.into(), Arc::new(node));
+    }
+
     let supervised = |daemon: Daemon| {
         let node = daemon.node.as_ref().map_or(&machine, |name| &nodes[name]);
         let mut command = command(&dir, &daemon, node.clone())?;
-        match daemon.name.as_str() {
-            PROXY => proxy.hand_to_server(&mut command)?,
-            MASTER => proxy.hand_to_client(&mut command),
-            _ => {}
+        for (client, server, proxy) in &proxies {
+            if daemon.name == *server {
+                proxy.hand_to_server(&mut command)?;
+            } else if daemon.name == *client {
+                proxy.hand_to_client(&mut command);
+            }
         }
         Ok(Supervised { daemon, command, state: State::Unstarted })
     };

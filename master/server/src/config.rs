@@ -29,14 +29,26 @@ pub enum ConfigError {
     Invalid { path: PathBuf, line: usize, cause: String },
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("`masters` needs `agents.listen`, and Slurm or PBS as the scheduler")]
+pub struct NoStandby;
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     /// The master serves one `run`, and nothing that it stores matters afterwards.
     #[serde(skip)]
     pub(crate) is_embedded: bool,
+    /// The file and what it said, for a reload.
+    #[serde(skip)]
+    pub(crate) path: PathBuf,
+    #[serde(skip)]
+    pub(crate) given: toml::Table,
     #[serde(default)]
     pub(crate) name: SiteName,
+    /// Where hosts reach each master that shares `state_dir`. Empty if this one is alone.
+    #[serde(default, deserialize_with = "topcluster_protocol::masters")]
+    pub(crate) masters: Vec<String>,
     #[serde(default = "default_state_dir")]
     pub(crate) state_dir: PathBuf,
     #[serde(default = "default_socket")]
@@ -241,7 +253,8 @@ impl Config {
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
         let text = std::fs::read_to_string(path)
             .map_err(|cause| ConfigError::Unreadable { path: path.into(), cause })?;
-        toml::from_str(&text).map_err(|error| {
+        let read = |given| Ok(Self { path: path.into(), given, ..toml::from_str(&text)? });
+        toml::from_str(&text).and_then(read).map_err(|error: toml::de::Error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.matches('\n').count() + 1;
             ConfigError::Invalid {
@@ -258,6 +271,15 @@ impl Config {
 
     pub fn socket(&self) -> &Path {
         &self.socket
+    }
+
+    pub(crate) fn store(&self) -> PathBuf {
+        self.state_dir.join("store")
+    }
+
+    pub(crate) fn check_masters(&self) -> Result<(), NoStandby> {
+        let has_hosts = self.agents.listen.is_some() && self.scheduler.kind.is_some();
+        (self.masters.is_empty() || has_hosts).then_some(()).ok_or(NoStandby)
     }
 
     /// Absent for `run`, whose user has the disk anyway.
@@ -279,7 +301,10 @@ impl Config {
     pub(crate) fn local(directory: &Path) -> Self {
         Self {
             is_embedded: true,
+            path: PathBuf::new(),
+            given: toml::Table::new(),
             name: SiteName::default(),
+            masters: Vec::new(),
             state_dir: directory.join("master"),
             socket: directory.join("master.sock"),
             admins: Vec::new(),
@@ -310,9 +335,10 @@ impl Config {
     pub(crate) fn for_control(
         &self,
         secret: SiteSecret,
+        driver: &dyn topcluster_schedulers::Scheduler,
     ) -> std::io::Result<topcluster_control::Config> {
         Ok(topcluster_control::Config {
-            engine: self.for_engine(),
+            engine: self.for_engine(driver),
             site_name: self.name.0.clone(),
             scheduler: self.scheduler.kind,
             run_in: self.is_embedded.then(std::env::current_dir).transpose()?,
@@ -342,10 +368,12 @@ impl Config {
         })
     }
 
-    fn for_engine(&self) -> Engine {
+    fn for_engine(&self, driver: &dyn topcluster_schedulers::Scheduler) -> Engine {
         let Self { jobs, applications, vms, pool, .. } = self;
         let defaults = Engine::default();
         Engine {
+            registers_guests: driver.registers_guests(),
+            forgets_starts_for: driver.forgets_starts_for(),
             keeps_builds: !self.is_embedded,
             max_pending_placeholders: jobs.max_pending_holds.max(1),
             max_requeues: jobs.max_requeues,

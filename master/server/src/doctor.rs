@@ -1,17 +1,19 @@
 //! What a master needs of its machine and its scheduler, and what it tells a host's doctor.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use topcluster_doctor::Report;
 use topcluster_model::SchedulerKind;
 use topcluster_protocol::about::AboutMaster;
 use topcluster_protocol::tls::Credential;
 
+use crate::certificate;
 use crate::config::{Config, Scheduler};
 use crate::scheduling::{NoPartitions, driver};
 
 /// Room for the store and for logs.
 const STATE_MIB: u64 = 2048;
+const RENEWAL_TIME: Duration = Duration::from_secs(14 * 24 * 3600);
 
 /// Needs no running master, and changes nothing.
 pub async fn examine(config: &Config) -> Result<Report, NoPartitions> {
@@ -24,6 +26,10 @@ pub async fn examine(config: &Config) -> Result<Report, NoPartitions> {
     }
     examine_listener(config, &mut report);
     examine_login_nodes(config, &mut report);
+    examine_certificate(config, &mut report);
+    if let Err(error) = config.check_masters() {
+        report.fail("configuration", error, "# Set them in master.toml, or remove `masters`");
+    }
     Ok(report)
 }
 
@@ -52,6 +58,25 @@ fn examine_login_nodes(config: &Config, report: &mut Report) {
             "cannot ask for their users, so there a wrong --os or --app is found only when its job starts",
             "# In master.toml, under [api], and then `master` and `ca` in plugstack.conf:\nlisten = \"0.0.0.0:7410\"\nmunge = true",
         ),
+    }
+}
+
+fn examine_certificate(config: &Config, report: &mut Report) {
+    if config.api.listen.is_none() || !config.api.certificate.exists() {
+        return;
+    }
+    let fix = "# Replace `api.certificate` and `api.key`. The master needs no restart";
+    let expires = match certificate::expiry(&config.api) {
+        Ok(expires) => expires,
+        Err(error) => return report.fail("certificate", error, fix),
+    };
+    let date = humantime::format_rfc3339_seconds(expires);
+    match expires.duration_since(SystemTime::now()) {
+        Err(_) => report.fail("certificate", format!("expired at {date}"), fix),
+        Ok(left) if left < RENEWAL_TIME => {
+            report.warn("certificate", format!("expires at {date}"), fix)
+        }
+        Ok(_) => report.ok("certificate", format!("is good until {date}")),
     }
 }
 

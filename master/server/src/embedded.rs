@@ -9,12 +9,13 @@ use topcluster_control::Control;
 use crate::config::Config;
 use crate::hosts;
 use crate::master::Master;
-use crate::start::{ServeError, Tasks, start};
+use crate::start::{Identity, ServeError, Tasks, start};
 
 const LINK_BUFFER_BYTES: usize = 1 << 20;
 
 /// It serves only the user who started it, root too, and stops when it is dropped.
 pub struct Embedded {
+    config: Config,
     master: Master,
     tasks: Tasks,
 }
@@ -29,19 +30,19 @@ impl Embedded {
     ) -> Result<(Self, DuplexStream), ServeError> {
         let mut config = Config::local(directory);
         config.applications.prefix = prefix;
-        let (master, tasks) = start(config, node_agent)?;
+        let (master, tasks) = start(config.clone(), node_agent, Identity::default())?;
         let (near, far) = tokio::io::duplex(LINK_BUFFER_BYTES);
-        tokio::spawn(hosts::serve(master.clone(), near));
-        Ok((Self { master, tasks }, far))
+        tokio::spawn(hosts::serve(master.clone(), near, None));
+        Ok((Self { config, master, tasks }, far))
     }
 
     pub fn socket(&self) -> &Path {
-        &self.master.config.socket
+        &self.config.socket
     }
 
     /// Where keepers look for their host's agent.
     pub fn host_socket(&self) -> &Path {
-        &self.master.config.agents.host_socket
+        &self.config.agents.host_socket
     }
 
     /// The future ends when the host has connected, and jobs can be submitted.

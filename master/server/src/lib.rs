@@ -7,9 +7,12 @@
 //! tasks ------+                                        +--> tasks       slow computations, clean-up
 //! ```
 
+mod agents_port;
 mod api;
 mod archive;
+mod audit;
 mod backup;
+mod certificate;
 mod clock;
 mod config;
 mod consoles;
@@ -19,15 +22,19 @@ mod error;
 mod files;
 mod hosts;
 mod index;
+mod keys_in_use;
 mod links;
 mod log;
 mod logs;
 mod master;
 mod migration;
 mod rate_limit;
+mod reload;
 mod room;
 mod scheduling;
 mod seal;
+mod serve;
+mod standby;
 mod start;
 mod state;
 mod state_handle;
@@ -44,4 +51,5 @@ pub use doctor::examine;
 pub use embedded::Embedded;
 pub use log::LogWriter;
 pub use scheduling::NoPartitions;
-pub use start::{ServeError, serve};
+pub use serve::serve;
+pub use start::ServeError;

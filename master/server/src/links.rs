@@ -51,6 +51,17 @@ impl Links {
         }
     }
 
+    pub(crate) fn send_to_all(&self, message: &MasterToHost) {
+        let links = Vec::from_iter(self.lock().queues.keys().copied());
+        links
+            .into_iter()
+            .for_each(|link| self.send(link, Outgoing::Message(message.clone().into())));
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.lock().queues.len()
+    }
+
     /// A host must not lose its link to the replies that one of its nodes keeps asking for.
     pub(crate) fn is_crowded(&self, link: LinkId) -> bool {
         self.lock().queues.get(&link).is_none_or(|queue| queue.capacity() < QUEUE / 2)

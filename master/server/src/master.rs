@@ -3,17 +3,22 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use tokio::sync::{Mutex, watch};
 use topcluster_control::{Control, Entry};
 use topcluster_model::JobId;
+use topcluster_protocol::tls::Credential;
 use topcluster_schedulers::Scheduler;
 
 use crate::archive::Archive;
+use crate::certificate::Certificate;
 use crate::config::Config;
 use crate::error::MasterError;
 use crate::files::{Packages, Totals};
+use crate::keys_in_use::KeysInUse;
 use crate::links::Links;
 use crate::logs::Logs;
 use crate::rate_limit::RateLimit;
+use crate::standby::term::Term;
 use crate::state_handle::StateHandle;
 use crate::store::StoreError;
 use crate::terminals::Terminals;
@@ -25,10 +30,15 @@ use crate::watchers::Watchers;
 pub(crate) struct Master(Arc<Parts>);
 
 pub(crate) struct Parts {
-    pub(crate) config: Arc<Config>,
+    pub(crate) settings: watch::Sender<Settings>,
+    pub(crate) reloading: Mutex<()>,
     pub(crate) state: StateHandle,
     pub(crate) archive: Arc<Archive>,
-    pub(crate) scheduler: Arc<dyn Scheduler>,
+    pub(crate) credential: Option<Credential>,
+    pub(crate) keys_in_use: KeysInUse,
+    pub(crate) certificate: Option<Arc<Certificate>>,
+    /// Absent at a site with one master.
+    pub(crate) term: Option<Arc<Term>>,
     pub(crate) links: Links,
     pub(crate) logs: Logs,
     pub(crate) totals: Totals,
@@ -38,7 +48,13 @@ pub(crate) struct Parts {
     pub(crate) rate_limit: RateLimit,
     pub(crate) turns: Turns,
     /// Changes whenever a token is revoked.
-    pub(crate) revocations: tokio::sync::watch::Sender<()>,
+    pub(crate) revocations: watch::Sender<()>,
+}
+
+/// What a reload replaces.
+pub(crate) struct Settings {
+    pub(crate) config: Arc<Config>,
+    pub(crate) scheduler: Arc<dyn Scheduler>,
 }
 
 impl Deref for Master {
@@ -52,6 +68,20 @@ impl Deref for Master {
 impl Master {
     pub(crate) fn new(parts: Parts) -> Self {
         Self(Arc::new(parts))
+    }
+
+    pub(crate) fn config(&self) -> Arc<Config> {
+        self.settings.borrow().config.clone()
+    }
+
+    pub(crate) fn scheduler(&self) -> Arc<dyn Scheduler> {
+        self.check_term();
+        self.settings.borrow().scheduler.clone()
+    }
+
+    /// Returns only if this master may still act.
+    pub(crate) fn check_term(&self) {
+        self.term.iter().for_each(|term| term.check());
     }
 
     /// Reads or writes the store on a thread that may block.

@@ -14,6 +14,8 @@ pub enum SealError {
     Key { path: PathBuf, cause: io::Error },
     #[error("its staging passwords were stored under another key than {}; submit it again", .0.display())]
     OtherKey(PathBuf),
+    #[error("its {} is not the active master's key for staging passwords; delete it", .0.display())]
+    NotShared(PathBuf),
     #[error("staging passwords cannot be encrypted: {0}")]
     Cipher(#[from] aws_lc_rs::error::Unspecified),
 }
@@ -66,16 +68,32 @@ impl Seal {
     }
 }
 
+/// Gives a standby the active master's key, unless it has one of its own.
+pub(crate) fn adopt(path: &Path, text: &str) -> Result<(), SealError> {
+    let adopt = || {
+        if !path.try_exists()? {
+            write_new(path, text.trim())?;
+        }
+        fs::read_to_string(path)
+    };
+    let own = adopt().map_err(|cause| SealError::Key { path: path.into(), cause })?;
+    (own.trim() == text.trim()).then_some(()).ok_or_else(|| SealError::NotShared(path.into()))
+}
+
+fn write_new(path: &Path, key: &str) -> io::Result<()> {
+    let directory = std::path::absolute(path)?.with_file_name("");
+    let mut draft = tempfile::NamedTempFile::new_in(&directory)?;
+    writeln!(draft, "{key}")?;
+    draft.as_file().sync_all()?;
+    draft.persist_noclobber(path)?;
+    fs::File::open(directory)?.sync_all()
+}
+
 fn load_or_create(path: &Path) -> io::Result<RandomizedNonceKey> {
     if !path.try_exists()? {
         let mut key = [0; 32];
         getrandom::fill(&mut key)?;
-        let directory = std::path::absolute(path)?.with_file_name("");
-        let mut draft = tempfile::NamedTempFile::new_in(&directory)?;
-        writeln!(draft, "{}", hex::encode(key))?;
-        draft.as_file().sync_all()?;
-        draft.persist_noclobber(path)?;
-        fs::File::open(directory)?.sync_all()?;
+        write_new(path, &hex::encode(key))?;
     }
     let key = hex::decode(fs::read_to_string(path)?.trim()).ok();
     let key = key.and_then(|key| RandomizedNonceKey::new(&AES_256_GCM, &key).ok());
@@ -98,5 +116,11 @@ mod tests {
         assert_eq!(seal("key").open(&sealed).unwrap(), b"me:secret");
         assert!(matches!(seal("other").open(&sealed), Err(SealError::OtherKey(_))));
         assert!(matches!(seal("no/directory").prepare(), Err(SealError::Key { .. })));
+
+        let text = fs::read_to_string(directory.path().join("key")).unwrap();
+        adopt(&directory.path().join("standby"), &text).unwrap();
+        assert_eq!(seal("standby").open(&sealed).unwrap(), b"me:secret");
+        let own = adopt(&directory.path().join("other"), &text);
+        assert!(matches!(own, Err(SealError::NotShared(_))));
     }
 }

@@ -1,4 +1,4 @@
-//! Puts the master's parts together, and runs them until one fails or it is told to stop.
+//! Puts the master's parts together.
 
 use std::fs::{DirBuilder, Permissions};
 use std::io;
@@ -8,23 +8,24 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::net::{TcpListener, UnixListener};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio::task::{JoinError, JoinSet};
 use topcluster_control::Control;
 use topcluster_protocol::tls::{Credential, CredentialError};
-use tracing::info;
 
 use crate::archive::Archive;
+use crate::certificate::Certificate;
 use crate::clock::now;
-use crate::config::Config;
+use crate::config::{Config, NoStandby};
 use crate::files::Packages;
 use crate::logs::Logs;
-use crate::master::{Master, Parts};
+use crate::master::{Master, Parts, Settings};
 use crate::scheduling::{self, NoPartitions, Queues, Worker};
+use crate::standby::{StandbyError, term::Term};
 use crate::state::StateTask;
 use crate::state_handle::StateHandle;
 use crate::store::{Store, StoreError};
-use crate::{api, hosts, migration, tasks};
+use crate::{api, migration, tasks};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -36,8 +37,14 @@ pub enum ServeError {
     NoPartitions(#[from] NoPartitions),
     #[error(transparent)]
     Credential(#[from] CredentialError),
+    #[error("this site has its credential already: copy {} from the other master", .0.display())]
+    NoCredential(PathBuf),
     #[error(transparent)]
-    Certificate(#[from] api::tls::CertificateError),
+    NoStandby(#[from] NoStandby),
+    #[error(transparent)]
+    Standby(#[from] StandbyError),
+    #[error(transparent)]
+    Certificate(#[from] crate::certificate::CertificateError),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
@@ -50,66 +57,42 @@ pub enum ServeError {
 
 pub(crate) type Tasks = JoinSet<Result<(), ServeError>>;
 
-/// Serves until SIGTERM or SIGINT. Jobs carry on without a master, so it may stop at any moment.
-pub async fn serve(config: Config) -> Result<(), ServeError> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let keeper_program = vec![config.agents.node_agent.clone()];
-    let (master, mut tasks) = start(config, keeper_program)?;
-    let tunnel = master.config.tunnel_socket();
-    let tunnel = listen(&tunnel).map_err(at(&tunnel))?;
-    tasks.spawn(forever(api::serve_socket(api::routes(master.clone()), tunnel, api::Peer::Tunnel)));
-    if let Some(address) = master.config.agents.listen {
-        let path = &master.config.agents.credential;
-        if !path.exists() {
-            Credential::create(path)?;
-            info!("created {}; copy it to every host", path.display());
-        }
-        let credential = Credential::load(path)?;
-        tasks.spawn(forever(hosts::accept(master.clone(), bind(address).await?, credential)));
-    }
-    if let Some(address) = master.config.api.listen {
-        let tls = api::tls::acceptor(&master.config.api, address.ip())?;
-        let routes = api::routes(master.clone());
-        tasks.spawn(forever(api::serve_network(routes, bind(address).await?, tls)));
-    }
-    info!("serving on {}", master.config.socket.display());
-    tokio::select! {
-        Some(end) = tasks.join_next() => end?,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-    }
+/// By what hosts, users and the other master know this one. `run` has none of it.
+#[derive(Default)]
+pub(crate) struct Identity {
+    pub(crate) credential: Option<Credential>,
+    pub(crate) certificate: Option<Arc<Certificate>>,
+    pub(crate) term: Option<Arc<Term>>,
 }
 
 pub(crate) fn start(
     config: Config,
     keeper_program: Vec<String>,
+    Identity { credential, certificate, term }: Identity,
 ) -> Result<(Master, Tasks), ServeError> {
     let (scheduler, config) = (scheduling::driver(&config)?, Arc::new(config));
     let (state_dir, durable) = (&config.state_dir, !config.is_embedded);
-    DirBuilder::new().recursive(true).mode(0o700).create(state_dir).map_err(at(state_dir))?;
+    make_state_dir(&config)?;
     // The store's lock comes first, so that a second master leaves the first one's socket alone.
-    let archive =
-        Arc::new(Archive::new(Store::open(&state_dir.join("store"), durable)?, config.clone()));
-    let listener = listen(&config.socket).map_err(at(&config.socket))?;
-    let mut core = config.for_control(archive.site_secret()?)?;
-    core.engine.registers_guests = scheduler.registers_guests();
-    core.engine.forgets_starts_for = scheduler.forgets_starts_for();
-    let control = restore(&archive, core)?;
+    let store = Store::open(&term.as_ref().map_or(config.store(), |it| it.own_store()), durable)?;
+    if let Some(term) = term.clone() {
+        store.confirm_commits_with(move || term.renew());
+    }
+    let archive = Arc::new(Archive::new(store, config.clone()));
+    let listener = listen(&config.socket)?;
+    let control = restore(&archive, config.for_control(archive.site_secret()?, &*scheduler)?)?;
     let (state, inbox) = StateHandle::new();
-    let max_bytes = config.jobs.max_log_mib.saturating_mul(1 << 20);
     let master = Master::new(Parts {
-        logs: Logs {
-            max_bytes,
-            durable,
-            shares: durable.then(Default::default),
-            ..Logs::under(state_dir)
-        },
+        logs: Logs { durable, shares: durable.then(Default::default), ..Logs::under(state_dir) },
         packages: Packages::new(config.clone()),
-        config,
+        settings: watch::Sender::new(Settings { config, scheduler }),
         state,
         archive,
-        scheduler,
+        credential,
+        certificate,
+        term,
+        reloading: Default::default(),
+        keys_in_use: Default::default(),
         links: Default::default(),
         totals: Default::default(),
         terminals: Default::default(),
@@ -140,22 +123,29 @@ fn restore(archive: &Archive, config: topcluster_control::Config) -> Result<Cont
     Ok(control)
 }
 
-async fn forever(work: impl Future<Output = ()>) -> Result<(), ServeError> {
+pub(crate) fn make_state_dir(config: &Config) -> Result<(), ServeError> {
+    let path = &config.state_dir;
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
+}
+
+pub(crate) async fn forever(work: impl Future<Output = ()>) -> Result<(), ServeError> {
     work.await;
     Ok(())
 }
 
-async fn bind(address: SocketAddr) -> Result<TcpListener, ServeError> {
+pub(crate) async fn bind(address: SocketAddr) -> Result<TcpListener, ServeError> {
     TcpListener::bind(address).await.map_err(|cause| ServeError::Listen { address, cause })
 }
 
 /// Anyone may connect, and is then known by the kernel's word or by a token.
-fn listen(path: &Path) -> io::Result<UnixListener> {
-    path.parent().map(std::fs::create_dir_all).transpose()?;
-    let _ = std::fs::remove_file(path);
-    let listener = UnixListener::bind(path)?;
-    std::fs::set_permissions(path, Permissions::from_mode(0o666))?;
-    Ok(listener)
+pub(crate) fn listen(path: &Path) -> Result<UnixListener, ServeError> {
+    let listen = || {
+        path.parent().map(std::fs::create_dir_all).transpose()?;
+        let _ = std::fs::remove_file(path);
+        let listener = UnixListener::bind(path)?;
+        std::fs::set_permissions(path, Permissions::from_mode(0o666)).and(Ok(listener))
+    };
+    listen().map_err(at(path))
 }
 
 fn at(path: &Path) -> impl FnOnce(io::Error) -> ServeError {

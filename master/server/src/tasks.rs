@@ -35,7 +35,7 @@ impl Tasks {
     }
 
     async fn run(&self, task: Task) -> Result<(), MasterError> {
-        let (state, config) = (&self.master.state, &self.master.config);
+        let (state, config) = (&self.master.state, &self.master.config());
         match task {
             Task::Plan(key, request) => {
                 state

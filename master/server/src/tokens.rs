@@ -26,6 +26,10 @@ fn hash(secret: &str) -> String {
     hex::encode(Sha256::digest(secret))
 }
 
+pub(crate) fn id_of(secret: &str) -> String {
+    hash(secret)[..ID_LENGTH].into()
+}
+
 impl Store {
     /// A user has one token for tunnels, the latest.
     pub(crate) fn issue_token(

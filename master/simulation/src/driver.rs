@@ -44,6 +44,11 @@ impl<B: Behaviour> Simulation<B> {
         simulation
     }
 
+    pub fn reconfigure(&mut self, config: Config) {
+        _ = self.command(Command::Reconfigure(Box::new(config.clone())));
+        self.config = config;
+    }
+
     /// Its effects wait for the next [`Simulation::flush`].
     #[inline]
     pub fn command(&mut self, command: Command) -> Result<Reply, CommandError> {

@@ -2,22 +2,19 @@
 
 mod vms;
 
-use std::io;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use futures_util::{SinkExt, StreamExt};
 use topcluster_doctor::Report;
 use topcluster_model::SchedulerKind;
+use topcluster_protocol::VERSION;
 use topcluster_protocol::about::AboutMaster;
-use topcluster_protocol::host::{HostToMaster, MasterToHost};
 use topcluster_protocol::tls::Credential;
-use topcluster_protocol::{FrameError, VERSION, link};
+use topcluster_relay::{EnquiryError, enquire};
 
 use crate::config::Config;
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Beyond this, logs and the times of files mislead.
 const NOTICEABLE_SKEW: Duration = Duration::from_secs(5);
 /// MUNGE's credentials last five minutes, and a guest takes its clock from its host.
@@ -55,45 +52,49 @@ pub(crate) async fn examine(config: &Config) -> Report {
 }
 
 async fn ask_master(config: &Config, report: &mut Report) -> Option<AboutMaster> {
-    let (address, path) = (&config.master, config.credential.display());
+    let path = config.credential.display();
     let copy = format!("# Copy the master's agents.pem to {path}, with mode 600");
     let credential = Credential::load(&config.credential);
     let credential = credential.map_err(|error| report.fail("master", error, &copy)).ok()?;
-    let answer = tokio::time::timeout(ANSWER_TIMEOUT, enquire(&credential, address)).await;
-    match answer.unwrap_or_else(|late| Err(FrameError::Io(late.into()))) {
-        Ok((master, skew)) => {
-            report.ok("master", format!("answers at {address}"));
-            clock(skew, report);
-            return Some(master);
+    let (mut active, mut problems) = (None, Vec::new());
+    for address in &config.masters {
+        let before = SystemTime::now();
+        match enquire(&credential, address).await {
+            Ok(master) => {
+                report.ok("master", format!("answers at {address}"));
+                // This is a lower bound on the difference between the two clocks.
+                let ahead = before.duration_since(master.time);
+                let skew = ahead.or(master.time.duration_since(SystemTime::now()));
+                clock(skew.unwrap_or_default(), report);
+                active = Some(master);
+            }
+            Err(error) => problems.push((address, error)),
         }
-        Err(FrameError::Io(error)) if error.kind() == io::ErrorKind::InvalidData => {
-            report.fail("master", format!("{address} has another credential: {error}"), copy);
-        }
-        Err(error) => report.fail(
-            "master",
-            format!("does not answer at {address}: {error}"),
-            "# Start it, open its port to this host, and compare `master` here with its `agents.listen`",
-        ),
     }
-    None
-}
-
-/// Also returns a lower bound on the difference between the two clocks.
-async fn enquire(
-    credential: &Credential,
-    address: &str,
-) -> Result<(AboutMaster, Duration), FrameError> {
-    let mut link = link::<_, MasterToHost, HostToMaster>(credential.connect(address).await?);
-    let before = SystemTime::now();
-    link.send(HostToMaster::Enquire).await?;
-    match link.next().await.transpose()? {
-        Some(MasterToHost::About(master)) => {
-            let ahead = before.duration_since(master.time);
-            let skew = ahead.or(master.time.duration_since(SystemTime::now()));
-            Ok((*master, skew.unwrap_or_default()))
+    for (address, error) in problems {
+        let (detail, fix) = match error {
+            EnquiryError::Standby if active.is_some() => {
+                report.ok("master", format!("stands by at {address}"));
+                continue;
+            }
+            EnquiryError::Standby => (
+                format!("{address} is the standby"),
+                "# List both masters in `master`, and open their ports to this host",
+            ),
+            EnquiryError::Stranger(error) => {
+                (format!("{address} has another credential: {error}"), &*copy)
+            }
+            error => (
+                format!("does not answer at {address}: {error}"),
+                "# Start it, open its port to this host, and compare `master` here with its `agents.listen`",
+            ),
+        };
+        match active {
+            Some(_) => report.warn("master", detail, fix),
+            None => report.fail("master", detail, fix),
         }
-        _ => Err(FrameError::Io(io::ErrorKind::UnexpectedEof.into())),
     }
+    active
 }
 
 fn clock(skew: Duration, report: &mut Report) {

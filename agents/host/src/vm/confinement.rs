@@ -41,7 +41,7 @@ impl Vm {
         let (host, address) = (&self.host, self.record.address);
         let token = hex::encode(random::<32>()?);
         let server =
-            FileServer::start(&host.config, &host.node_agent, address, owner, token, order).await;
+            FileServer::start(&host.config(), &host.node_agent, address, owner, token, order).await;
         self.record.confinement.file_server = server.map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => CheckpointError::Storage(error.to_string()).into(),
             _ => VmError::FileServer(error),

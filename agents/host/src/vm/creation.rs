@@ -48,7 +48,8 @@ impl Vm {
             None => catalogue.images.get(&spec.image),
         };
         let image = image.ok_or_else(no_image)?;
-        let bridge = host.config.bridge.as_ref().filter(|_| baseline.is_none());
+        let config = host.config();
+        let bridge = config.bridge.as_ref().filter(|_| baseline.is_none());
         let lease = bridge.map(|it| host.addresses.lease(it.addresses.clone()));
         let lease = lease.map(|lease| lease.ok_or(VmError::NoAddress)).transpose()?;
         let own_image = tenancy.order.own_image.as_ref().map(|digest| {

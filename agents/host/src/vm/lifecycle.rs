@@ -209,7 +209,7 @@ impl Vm {
         if has_failed {
             tail = console::tail(&log);
             events.send_last(VmEvent::Console(console::end(&log)));
-            let disk = (self.instance.dir.disk(), "qcow2", self.host.config.keep_failed_disks);
+            let disk = (self.instance.dir.disk(), "qcow2", self.host.config().keep_failed_disks);
             for (file, kind, most) in [(log, "log", FAILED_CONSOLES_KEPT), disk] {
                 let kept = self.host.state_dir.join(format!("failed/{}.{kind}", self.record.id));
                 if let Err(error) = failed::keep(&file, &kept, most) {

@@ -21,7 +21,7 @@ const DNS: u16 = 53;
 impl Vm {
     /// Absent if the VM is on a bridge that the configuration no longer names.
     pub(super) fn network(&self, rank: u32) -> Option<Network> {
-        let (config, servers) = (&self.host.config, self.host.config.name_servers());
+        let (config, servers) = (&self.host.config(), self.host.config().name_servers());
         let (network, mac) = match self.record.address {
             Some(address) => (config.bridge.as_ref()?.network(address, servers), mac_of(address)),
             None => (
@@ -52,13 +52,13 @@ impl Vm {
     ) -> Result<(), RouterError> {
         let files = self.record.confinement.file_server.as_ref();
         let files = files.map(|it| Destination::port(Ipv4Addr::LOCALHOST, it.shares.server.port()));
-        let listed = self.host.config.destinations.clone();
+        let listed = self.host.config().destinations.clone();
         let settings = RouterSettings {
             owner: owner.clone(),
             rank: order.node.rank,
             guest_mac: private_mac(self.record.booted_as()),
             secret: order.secret.clone(),
-            name_servers: self.host.config.name_servers(),
+            name_servers: self.host.config().name_servers(),
             destinations: listed.map(|listed| listed.into_iter().chain(files).collect()),
             peers: launch.iter().flat_map(|it| &it.peers).map(|peer| peer.router).collect(),
         };
@@ -67,7 +67,7 @@ impl Vm {
 
     async fn filter_network(&self, address: Ipv4Addr, tenancy: &Tenancy) -> Result<(), VmError> {
         let (config, Confinement { peers, file_server, .. }) =
-            (&self.host.config, &self.record.confinement);
+            (&self.host.config(), &self.record.confinement);
         let mut destinations = config.destinations.clone().unwrap_or_default();
         let name_servers = ipv4(config.name_servers());
         destinations.extend(name_servers.map(|server| Destination::port(server, DNS)));

@@ -56,6 +56,11 @@ impl State {
         self.say_hello();
     }
 
+    pub(crate) fn list_preinstalled(&mut self, labels: Vec<String>) {
+        self.hello.preinstalled = labels;
+        self.say_hello();
+    }
+
     fn on_master_message(&mut self, message: MasterToHost) {
         match message {
             MasterToHost::About(_)

@@ -61,7 +61,7 @@ pub(crate) fn settings(directory: &TempDir) -> Settings {
         node_agent: vec!["/bin/sh".into(), path("agent.sh").to_str().unwrap().into()],
         state_dir: path("state"),
         applications: Some(Applications { prefix: path("apps"), build_account: None }),
-        preinstalled: Vec::new(),
+        preinstalled: tokio::sync::watch::channel(Vec::new()).1,
     }
 }
 

@@ -150,8 +150,8 @@ async fn every_new_link_begins_with_hello() {
     Credential::create(&path).unwrap();
     let credential = Credential::load(&path).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let master = listener.local_addr().unwrap().to_string();
-    let uplink = Uplink::Tls { master, credential: credential.clone() };
+    let masters = tokio::sync::watch::channel(vec![listener.local_addr().unwrap().to_string()]).1;
+    let uplink = Uplink::Tls { masters, credential: credential.clone() };
     tokio::spawn(serve(settings(&directory), uplink, None));
     for _ in 0..3 {
         let stream = credential.accept(listener.accept().await.unwrap().0).await.unwrap();

@@ -36,6 +36,20 @@ fn pool(site: &mut Harness) -> Vec<(u64, Tier)> {
 }
 
 #[test]
+fn a_reload_brings_the_pool_within_its_new_budgets_and_expiry_at_once() {
+    let mut site = site(ROOMY);
+    run_for(&mut site, &["al", "bo", "cy"]);
+    let mut config = site.config().clone();
+    config.engine.pool = PoolBudget { max_vms: 2, paused_memory_mib: VM_MIB, ..ROOMY };
+    site.reconfigure(config.clone());
+    assert_eq!(pool(&mut site), [(2, Saved), (3, Paused)]);
+    config.engine.pool.expiry = Some(secs(60));
+    site.reconfigure(config);
+    site.wait(secs(61));
+    assert_eq!(pool(&mut site), []);
+}
+
+#[test]
 fn without_a_paused_tier_a_vm_is_saved_and_restored() {
     let mut site = site(PoolBudget { paused_memory_mib: 0, ..ROOMY });
     site.run(vm_job());

@@ -42,7 +42,10 @@ pub(super) async fn add(
         }
     }
     match master.state.ask(Command::AddApplication(Box::new(bundle))).await?? {
-        Reply::Application(added) => Ok((StatusCode::CREATED, Json(*added))),
+        Reply::Application(added) => {
+            super::audit::detail(format_args!("{}/{}", added.name, added.version));
+            Ok((StatusCode::CREATED, Json(*added)))
+        }
         _ => Err(ApiError::UnexpectedReply),
     }
 }

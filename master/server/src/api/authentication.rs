@@ -34,7 +34,7 @@ pub(super) async fn authenticate(
         (Some(Peer::Local(uid)), Some(known)) => known.or_look_up(&master, *uid).await?,
         _ => by_header(&master, &parts).await?,
     };
-    let most = master.config.api.requests_per_second;
+    let most = master.config().api.requests_per_second;
     if !caller.is_admin && !master.rate_limit.allows(&caller.name, most, Instant::now()) {
         return Err(ApiError::TooFast(most));
     }
@@ -69,7 +69,7 @@ async fn by_header(master: &Master, parts: &Parts) -> Result<Caller, ApiError> {
         });
     }
     let (scheme, proof) = header.and_then(|header| header.split_once(' ')).unwrap_or_default();
-    match (&*scheme.to_ascii_lowercase(), master.config.api.munge) {
+    match (&*scheme.to_ascii_lowercase(), master.config().api.munge) {
         ("bearer", _) => Caller::of_token(master, proof.trim(), in_tunnel).await,
         ("munge", true) => {
             let target = parts.uri.path_and_query().map_or("", |target| target.as_str());

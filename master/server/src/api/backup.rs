@@ -35,7 +35,7 @@ pub(super) async fn download(
     let out = SyncIoBridge::new(writer);
     let work = tokio::task::spawn_blocking(move || {
         let written = backup::write(
-            &master.config.state_dir,
+            &master.config().state_dir,
             &master.archive.store,
             !options.without_logs,
             out,

@@ -41,11 +41,14 @@ pub(super) async fn prepare(
     Json(preparation): Json<Preparation>,
 ) -> Result<(StatusCode, Json<Accepted>), ApiError> {
     let own_account = (!caller.is_root).then_some(caller.name);
-    let owner = master.config.service_account.clone().or(own_account).ok_or(ApiError::Forbidden(
+    let owner = master.config().service_account.clone().or(own_account).ok_or(ApiError::Forbidden(
         "a site runs no jobs as root; name an ordinary user as `service_account` in master.toml",
     ))?;
     match master.state.ask(Command::Prepare(owner.into(), Box::new(preparation))).await?? {
-        Reply::Accepted(accepted) => Ok((StatusCode::CREATED, Json(accepted))),
+        Reply::Accepted(accepted) => {
+            super::audit::detail(format_args!("job {}", accepted.id));
+            Ok((StatusCode::CREATED, Json(accepted)))
+        }
         _ => Err(ApiError::UnexpectedReply),
     }
 }
@@ -71,5 +74,5 @@ pub(super) async fn unpin(master: State<Master>, _: Admin, name: Path<String>) -
 type Answer = Result<StatusCode, ApiError>;
 
 fn vm(master: &Master, name: &str) -> Result<VmId, ApiError> {
-    VmId::from_name(name, &master.config.name.0).ok_or(ApiError::NotFound("such VM".into()))
+    VmId::from_name(name, &master.config().name.0).ok_or(ApiError::NotFound("such VM".into()))
 }

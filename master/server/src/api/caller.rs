@@ -76,7 +76,7 @@ impl Caller {
 
     /// The groups that decide which images the caller may use. `run` has no images.
     pub(super) async fn image_groups(&self, master: &Master) -> Result<Vec<Name>, ApiError> {
-        if master.config.is_embedded { Ok(Vec::new()) } else { self.groups().await }
+        if master.config().is_embedded { Ok(Vec::new()) } else { self.groups().await }
     }
 
     const UNKNOWN: ApiError =
@@ -86,7 +86,7 @@ impl Caller {
         match look_up(move || User::from_uid(uid)).await? {
             Some(user) => Ok(Self::new(master, user.name, uid)),
             // As in a container that was started with a bare number.
-            None if master.config.is_embedded => Ok(Self::new(master, uid.to_string(), uid)),
+            None if master.config().is_embedded => Ok(Self::new(master, uid.to_string(), uid)),
             None => Err(Self::UNKNOWN),
         }
     }
@@ -108,7 +108,7 @@ impl Caller {
 
     fn new(master: &Master, name: String, uid: Uid) -> Self {
         let is_admin =
-            uid.is_root() || uid == Uid::effective() || master.config.admins.contains(&name);
+            uid.is_root() || uid == Uid::effective() || master.config().admins.contains(&name);
         Self {
             name,
             is_root: uid.is_root(),

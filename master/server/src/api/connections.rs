@@ -13,7 +13,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use nix::unistd::Uid;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -35,6 +35,13 @@ pub(crate) enum Peer {
     Remote(IpAddr),
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Origin {
+    pub(crate) peer: Peer,
+    /// Who had logged in before they became the peer.
+    pub(crate) login: Option<Uid>,
+}
+
 /// Closes the connection that a request came on.
 #[derive(Clone, Default)]
 pub(super) struct HangUp(pub(super) CancellationToken);
@@ -54,15 +61,32 @@ impl Open {
 }
 
 pub(crate) async fn serve_socket(routes: Router, listener: UnixListener, peer: fn(Uid) -> Peer) {
+    accept_local(listener, peer, move |stream, origin| answer(routes.clone(), stream, origin))
+        .await;
+}
+
+pub(crate) async fn accept_local<F: Future<Output = ()> + Send + 'static>(
+    listener: UnixListener,
+    peer: fn(Uid) -> Peer,
+    serve: impl Fn(UnixStream, Origin) -> F,
+) {
     let mut open = Open::default();
     loop {
         let (stream, _) = next_connection(|| listener.accept()).await;
         let Ok(credentials) = stream.peer_cred() else { continue };
         let peer = peer(Uid::from_raw(credentials.uid()));
         if let Some(place) = open.admit(peer) {
-            tokio::spawn(answer(routes.clone(), stream, peer, place));
+            let served =
+                serve(stream, Origin { peer, login: credentials.pid().and_then(login_of) });
+            tokio::spawn(async { (served.await, place) });
         }
     }
+}
+
+/// The kernel keeps it through sudo and su. A process that no login began has the largest id.
+fn login_of(process: i32) -> Option<Uid> {
+    let id = std::fs::read_to_string(format!("/proc/{process}/loginuid")).ok()?.parse().ok()?;
+    (id != u32::MAX).then(|| Uid::from_raw(id))
 }
 
 pub(crate) async fn serve_network(routes: Router, listener: TcpListener, tls: TlsAcceptor) {
@@ -75,24 +99,25 @@ pub(crate) async fn serve_network(routes: Router, listener: TcpListener, tls: Tl
         let (routes, handshake) = (routes.clone(), timeout(PATIENCE, tls.accept(stream)));
         tokio::spawn(async move {
             if let Ok(Ok(stream)) = handshake.await {
-                answer(routes, stream, peer, place).await;
+                answer(routes, stream, Origin { peer, login: None }).await;
             }
+            drop(place);
         });
     }
 }
 
-async fn answer(
+pub(crate) async fn answer(
     routes: Router,
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    peer: Peer,
-    _place: Arc<()>,
+    origin: Origin,
 ) {
     let (routes, known) = (TowerToHyperService::new(routes), KnownCaller::default());
     let hang_up = HangUp::default();
     let hung_up = hang_up.0.clone();
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(hang_up.clone());
-        request.extensions_mut().insert(peer);
+        request.extensions_mut().insert(origin.peer);
+        request.extensions_mut().insert(origin);
         request.extensions_mut().insert(known.clone());
         routes.call(request)
     });

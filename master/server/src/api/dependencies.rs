@@ -76,7 +76,7 @@ async fn look_up(
         meanings.by_placeholder = known(master, owner, job, term).await?;
         meanings.is_in_scheduler = match asked.get(&term.id) {
             Some(answer) => *answer,
-            None => master.scheduler.owner_of(&term.id.to_string()).await?.is_some(),
+            None => master.scheduler().owner_of(&term.id.to_string()).await?.is_some(),
         };
         asked.insert(term.id, meanings.is_in_scheduler);
     }

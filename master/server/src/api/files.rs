@@ -34,7 +34,7 @@ pub(super) async fn upload(
     caller: Caller,
     body: Body,
 ) -> Result<(StatusCode, Json<SentFile>), ApiError> {
-    let sent = Sent::of(&master.config, &master.totals, &caller.name);
+    let sent = Sent::of(&master.config(), &master.totals, &caller.name);
     let _turn = master.turns.take(Subject::Uploads { owner: caller.name }).await;
     let contents = SyncIoBridge::new(super::body::reader(body));
     match spawn_blocking(move || sent.put(contents)).await? {
@@ -48,7 +48,7 @@ pub(super) async fn upload(
 
 /// Checks that a document's uploads are there, and that its group is the owner's. Blocks.
 pub(super) fn check(master: &Master, owner: &str, document: &Document) -> Result<(), ApiError> {
-    let sent = Sent::of(&master.config, &master.totals, owner);
+    let sent = Sent::of(&master.config(), &master.totals, owner);
     if let Some(upload) = document.uploads().find(|upload| sent.renew(&upload.sha256).is_err()) {
         let digest: String = upload.sha256.chars().take(64).collect();
         return Err(ApiError::bad_input(&format!("you have not uploaded {digest:?}")));
@@ -65,7 +65,7 @@ pub(super) fn check(master: &Master, owner: &str, document: &Document) -> Result
 }
 
 fn kept_files(master: &Master, job: &Entry) -> Kept {
-    Kept::of(&master.config, &master.totals, master.logs.clone(), job.attempt())
+    Kept::of(&master.config(), &master.totals, master.logs.clone(), job.attempt())
 }
 
 /// List the files that the master keeps of a job

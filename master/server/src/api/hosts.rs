@@ -34,6 +34,7 @@ pub(super) async fn drain(
     Path(name): Path<String>,
     Json(drain): Json<Drain>,
 ) -> Answer {
+    super::audit::detail(&drain.reason);
     no_content(
         &master.state,
         Command::Drain { host: name, reason: Some(drain.reason), moves_jobs: drain.moves_jobs },

@@ -151,6 +151,7 @@ pub(super) async fn cancel_many(
     // A job that is named in two ways is answered for once.
     let mut seen = HashSet::new();
     known.retain(|id| seen.insert(*id));
+    super::audit::detail(Vec::from_iter(known.iter().map(JobId::to_string)).join(", "));
     master.state.tell(Command::CancelAll { ids: known.clone(), only_queued }).await;
     let jobs = naming::statuses(&master, known).await?;
     Ok(Json(Cancelled { jobs, unknown }))

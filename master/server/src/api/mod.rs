@@ -1,12 +1,14 @@
 //! The HTTP API and the dashboard.
 
 mod applications;
+mod audit;
 mod authentication;
 mod backup;
 mod body;
 mod cache;
 mod caller;
 mod connections;
+mod credential;
 mod cross_site;
 mod dashboard;
 mod dependencies;
@@ -18,6 +20,7 @@ mod jobs;
 mod lapse;
 mod listing;
 mod logs;
+mod masters;
 mod monitoring;
 mod munge;
 mod naming;
@@ -31,10 +34,9 @@ mod submit;
 mod terminal;
 #[cfg(test)]
 mod tests;
-pub(crate) mod tls;
 mod tokens;
 mod usage;
 
-pub(crate) use connections::{Peer, serve_network, serve_socket};
+pub(crate) use connections::{Origin, Peer, accept_local, answer, serve_network, serve_socket};
 use error::ApiError;
 pub(crate) use router::routes;

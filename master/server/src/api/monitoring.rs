@@ -1,7 +1,7 @@
 //! Health, readiness and Prometheus metrics.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -30,7 +30,7 @@ pub(super) async fn readiness(State(master): State<Master>) -> (StatusCode, &'st
     let objection = match master.state.read(|control| control.sample().cores).await {
         Err(_) => "the master is shutting down\n",
         Ok(0) => "no host is up\n",
-        Ok(_) if room::check(&master.config.state_dir).is_err() => "the disk is full\n",
+        Ok(_) if room::check(&master.config().state_dir).is_err() => "the disk is full\n",
         Ok(_) => return (StatusCode::OK, "ok\n"),
     };
     (StatusCode::SERVICE_UNAVAILABLE, objection)
@@ -44,6 +44,7 @@ pub(super) async fn metrics(
         (control.sample(), control.counters().clone(), control.engine().is_paused())
     };
     let (now, ever, is_paused) = master.state.read(read).await?;
+    let dates = dates(&master);
     let hosts = hosts::list(master, caller).await?.0;
     let in_state = |state| hosts.iter().filter(|host| host.state == state).count() as u64;
     let states = [
@@ -83,8 +84,27 @@ pub(super) async fn metrics(
             Counters::PHASES.into_iter().zip(ever.seconds),
         ),
         single("requeues_total", "Attempts that a fault of the site cut short", ever.requeues),
+        dates,
     ];
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4")], text.concat()))
+}
+
+/// Each is there only at a site that has the thing.
+fn dates(master: &Master) -> String {
+    let expiry = master.certificate.as_ref().map(|certificate| certificate.expires());
+    let term = master.term.as_ref().filter(|_| master.config().masters.len() > 1);
+    let dates = [
+        ("certificate_expiry_timestamp_seconds", "When the API's certificate expires", expiry),
+        (
+            "standby_seen_timestamp_seconds",
+            "When a standby was last able to take over",
+            term.map(|term| term.standby.borrow().last),
+        ),
+    ];
+    let known = dates.into_iter().filter_map(|(name, help, time)| {
+        Some(single(name, help, time?.duration_since(UNIX_EPOCH).ok()?.as_secs()))
+    });
+    known.collect()
 }
 
 fn head(name: &str, help: &str) -> String {

@@ -48,8 +48,8 @@ pub(super) async fn rerun(
     if *entry.demand().owner != caller.name {
         return Err(ApiError::Forbidden("only its owner may rerun a job"));
     }
-    if !master.config.is_embedded {
-        room::check(&master.config.state_dir)?;
+    if !master.config().is_embedded {
+        room::check(&master.config().state_dir)?;
     }
     // A task of its own keeps the owner's turn until the rerun is stored, even if the caller hangs up.
     let reopened = tokio::spawn(async move {
@@ -74,7 +74,7 @@ async fn reopen(
 ) -> Result<Reopened, ApiError> {
     let owner =
         Submitter { name: caller.name.as_str().into(), groups: caller.image_groups(master).await? };
-    let sent = Sent::of(&master.config, &master.totals, &caller.name);
+    let sent = Sent::of(&master.config(), &master.totals, &caller.name);
     let (entry, records) =
         (caller.job(master, id).await?, Records { master: master.clone(), sent });
     let rerun = spawn_blocking(move || {

@@ -13,6 +13,7 @@ use super::{
     groups, hosts, jobs, logs, monitoring, openapi, rerun, services, shell, software, submit,
     terminal, tokens, usage,
 };
+use super::{audit, credential, masters};
 use crate::master::Master;
 
 /// Of a template with all that it imports.
@@ -55,6 +56,11 @@ pub(super) fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(services::endpoints))
         .routes(routes!(services::scale))
         .routes(routes!(backup::download))
+        .routes(routes!(masters::show))
+        .routes(routes!(masters::reload))
+        .routes(routes!(credential::show))
+        .routes(routes!(credential::renew, credential::retire))
+        .routes(routes!(audit::list))
         .routes(routes!(tokens::list, tokens::issue))
         .routes(routes!(tokens::for_tunnel))
         .routes(routes!(tokens::revoke));
@@ -65,7 +71,9 @@ pub(super) fn described_routes() -> (Router<Master>, OpenApi) {
 pub(crate) fn routes(master: Master) -> Router {
     let (routes, document) = described_routes();
     let guard = |routes: Router<Master>| {
-        routes.layer(middleware::from_fn_with_state(master.clone(), authentication::authenticate))
+        routes
+            .layer(middleware::from_fn_with_state(master.clone(), audit::record))
+            .layer(middleware::from_fn_with_state(master.clone(), authentication::authenticate))
     };
     let routes = routes.route("/v1/openapi.json", get(async move || Json(document)));
     guard(routes.route("/metrics", get(monitoring::metrics)))

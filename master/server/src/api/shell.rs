@@ -43,7 +43,7 @@ pub(super) async fn enter(
     body: Body,
 ) -> Result<Response, ApiError> {
     let size = rows.zip(columns).map(|(rows, columns)| WindowSize { rows, columns });
-    let vm = VmId::from_name(&name, &master.config.name.0)
+    let vm = VmId::from_name(&name, &master.config().name.0)
         .ok_or(CommandError::VmNotInUse(name.clone()))?;
     let shell = AdminShell { session: session.get(), size };
     let Reply::Node(place) = master.state.ask(Command::OpenShell(vm, shell)).await?? else {

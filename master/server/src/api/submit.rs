@@ -68,13 +68,13 @@ pub(super) async fn submit(
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    if !master.config.is_embedded {
+    if !master.config().is_embedded {
         if caller.is_root {
             return Err(ApiError::Forbidden(
                 "a site runs no jobs as root; submit as an ordinary user",
             ));
         }
-        room::check(&master.config.state_dir)?;
+        room::check(&master.config().state_dir)?;
     }
     let header = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()));
     terms.idempotency_key = terms.idempotency_key.or(header.map(Into::into));

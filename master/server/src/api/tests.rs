@@ -70,7 +70,8 @@ impl Site {
     /// Each job has ended, and is given with its owner and its id in the scheduler.
     fn with(jobs: &[(JobId, &str, &str)]) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let (master, tasks) = start(Config::local(directory.path()), Vec::new()).unwrap();
+        let (master, tasks) =
+            start(Config::local(directory.path()), Vec::new(), Default::default()).unwrap();
         let site = Self { master, _running: (tasks, directory) };
         for &(id, owner, placeholder) in jobs {
             let ended = Archive::EndedJob(failed_job(id, owner, placeholder, now()));
@@ -240,7 +241,7 @@ fn listed_after_restore(site: &Site, alter: impl FnOnce(&mut Transaction<'_>)) -
     altered.and_then(|()| migration::migrate(&store)).unwrap();
     assert_eq!(store.get(Table::META, "format").unwrap(), Some(FORMAT));
     assert_eq!(store.entries(Table("owned/")).count(), 0);
-    let archive = crate::archive::Archive::new(store, site.master.config.clone());
+    let archive = crate::archive::Archive::new(store, site.master.config());
     archive.index_ended().unwrap();
     [None, Some("bo")].map(|owner| {
         let (array, state, name, order) = Default::default();

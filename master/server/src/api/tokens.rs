@@ -7,7 +7,6 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use nix::unistd::User;
 use topcluster_api::{IssuedToken, NewToken, Token, Tunnel};
-use tracing::info;
 
 use super::ApiError;
 use super::caller::{Admin, Caller, look_up};
@@ -31,7 +30,7 @@ pub(super) async fn list(
 #[utoipa::path(post, path = "/tokens", request_body = NewToken, responses((status = CREATED, body = IssuedToken)))]
 pub(super) async fn issue(
     State(master): State<Master>,
-    Admin(admin): Admin,
+    _: Admin,
     Json(NewToken { user, lifetime, note }): Json<NewToken>,
 ) -> Result<(StatusCode, Json<IssuedToken>), ApiError> {
     if lifetime > Duration::from_secs(MAX_LIFETIME_DAYS * 24 * 3600) {
@@ -43,7 +42,7 @@ pub(super) async fn issue(
     let user = look_up(move || User::from_name(&user)).await?.ok_or(unknown)?.name;
     let expires = SystemTime::now() + lifetime;
     let issued = master.stored(move |it| it.store.issue_token(user, note, expires, false)).await?;
-    info!(admin = admin.name, user = issued.token.user, "issued token {}", issued.token.id);
+    super::audit::detail(format_args!("token {} for {}", issued.token.id, issued.token.user));
     Ok((StatusCode::CREATED, Json(issued)))
 }
 
@@ -64,7 +63,7 @@ pub(super) async fn for_tunnel(
     let token = issued.await?;
     master.revocations.send_replace(());
     let host = nix::unistd::gethostname().map_err(std::io::Error::from)?.to_string_lossy().into();
-    let socket = std::path::absolute(master.config.tunnel_socket())?.display().to_string();
+    let socket = std::path::absolute(master.config().tunnel_socket())?.display().to_string();
     Ok((StatusCode::CREATED, Json(Tunnel { host, socket, token })))
 }
 
@@ -72,7 +71,7 @@ pub(super) async fn for_tunnel(
 #[utoipa::path(delete, path = "/tokens/{token}", responses((status = NO_CONTENT)))]
 pub(super) async fn revoke(
     State(master): State<Master>,
-    Admin(admin): Admin,
+    _: Admin,
     Path(id): Path<String>,
 ) -> Result<StatusCode, ApiError> {
     let wanted = id.clone();
@@ -80,6 +79,5 @@ pub(super) async fn revoke(
         return Err(ApiError::NotFound(format!("token `{id}`")));
     }
     master.revocations.send_replace(());
-    info!(admin = admin.name, "revoked token {id}");
     Ok(StatusCode::NO_CONTENT)
 }

@@ -18,7 +18,7 @@ pub(crate) struct Archive {
     pub(crate) store: Store,
     pub(crate) index: Index,
     pub(crate) cache: Cache,
-    pub(super) seal: Seal,
+    pub(crate) seal: Seal,
     pub(super) config: Arc<Config>,
     stacks: Mutex<HashMap<Pinned, Arc<Stack>>>,
 }

@@ -52,13 +52,13 @@ async fn adopt(
         master.state.ask(Command::CheckSoftware(submitter, software.into())).await??;
         return Ok(Answer::Available);
     };
-    let job = master.scheduler.running_job(&claim.id, &claim.cores).await?;
+    let job = master.scheduler().running_job(&claim.id, &claim.cores).await?;
     let job = job.ok_or(AdoptionError::NotRunning(claim.id))?;
     let adopt =
         Adopt { link, submitter, software, job, caller: claim.caller, resumable: claim.resumable };
     Ok(match master.state.ask(Command::Adopt(Box::new(adopt))).await?? {
         Reply::Adoption(Answer::Adopted(adoption)) => {
-            let keeper_options = master.scheduler.keeper_options().await?;
+            let keeper_options = master.scheduler().keeper_options().await?;
             Answer::Adopted(Adoption { keeper_options, ..adoption })
         }
         Reply::Adoption(answer) => answer,

@@ -16,7 +16,7 @@ use topcluster_protocol::{PackError, pack};
 use super::orders::{OrderFailure, stored};
 use crate::error::MasterError;
 use crate::files::{FileError, Kept, PackageError, Sent, read_build, write_build};
-use crate::logs::{LogName, WriteError};
+use crate::logs::{LogName, Logs, WriteError};
 use crate::master::Master;
 use crate::room;
 
@@ -52,8 +52,8 @@ pub(super) async fn answer(
 ) -> Option<MasterToHost> {
     let writes =
         matches!(request, Call::WriteLog { .. } | Call::CloseLog { .. } | Call::WriteBuild { .. });
-    if writes && !master.config.is_embedded {
-        room::check(&master.config.state_dir).ok()?;
+    if writes && !master.config().is_embedded {
+        room::check(&master.config().state_dir).ok()?;
     }
     let check = move |control: &Control| {
         let caller = control.calling_node(link, node)?;
@@ -69,7 +69,9 @@ pub(super) async fn answer(
 
 async fn serve(master: &Master, caller: CallingNode, request: Call) -> Result<Bytes, CallError> {
     let CallingNode { place, owner, attempt, build } = caller;
-    let (config, logs, node) = (master.config.clone(), master.logs.clone(), place.node);
+    let (config, node) = (master.config(), place.node);
+    let max_bytes = config.jobs.max_log_mib.saturating_mul(1 << 20);
+    let logs = Logs { max_bytes, ..master.logs.clone() };
     // Output belongs to the job that the node serves now, and a deployment's log to the allocation.
     let log = |stream, source| LogName {
         node: if stream == Stream::Deploy { node } else { attempt.node(node.rank) },

@@ -4,9 +4,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 use topcluster_control::{Command, Control, LinkId};
@@ -15,7 +15,7 @@ use topcluster_protocol::adoption::Answer;
 use topcluster_protocol::host::{HostToMaster, MasterToHost, PING_INTERVAL};
 use topcluster_protocol::node::NodeReport;
 use topcluster_protocol::tls::Credential;
-use topcluster_protocol::{FrameError, VERSION, link, next_connection};
+use topcluster_protocol::{FrameError, VERSION, link};
 use tracing::{info, warn};
 
 use super::{adoption, calls, orders, reports};
@@ -41,27 +41,20 @@ enum LinkEnd {
     Replaced,
     #[error("it fell too far behind with its orders")]
     Behind,
+    #[error("the credential has changed")]
+    Outdated,
     #[error(transparent)]
     Master(#[from] MasterError),
     #[error(transparent)]
     Frame(#[from] FrameError),
 }
 
-pub(crate) async fn accept(master: Master, listener: TcpListener, credential: Credential) {
-    loop {
-        let (stream, peer) = next_connection(|| listener.accept()).await;
-        let (master, credential) = (master.clone(), credential.clone());
-        tokio::spawn(async move {
-            match timeout(SILENCE, credential.accept(stream)).await {
-                Ok(Ok(stream)) => serve(master, stream).await,
-                Ok(Err(error)) => warn!(%peer, "not one of our agents: {error}"),
-                Err(_) => warn!(%peer, "the TLS handshake timed out"),
-            }
-        });
-    }
-}
-
-pub(crate) async fn serve(master: Master, stream: impl AsyncRead + AsyncWrite + Unpin) {
+/// `key` is the one of the credential under which the host has called.
+pub(crate) async fn serve(
+    master: Master,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    key: Option<(Credential, String)>,
+) {
     let (mut sink, mut messages) = link::<_, HostToMaster, MasterToHost>(stream).split();
     let report = match next(&mut messages).await {
         Ok(HostToMaster::Hello(report)) => report,
@@ -73,7 +66,7 @@ pub(crate) async fn serve(master: Master, stream: impl AsyncRead + AsyncWrite + 
             return;
         }
         Ok(HostToMaster::Enquire) => {
-            let about = Box::new(crate::doctor::about(&master.config));
+            let about = Box::new(crate::doctor::about(&master.config()));
             return drop(sink.send(MasterToHost::About(about)).await);
         }
         other => return warn!("an agent is gone: {}", other.err().unwrap_or(LinkEnd::NoHello)),
@@ -86,11 +79,16 @@ pub(crate) async fn serve(master: Master, stream: impl AsyncRead + AsyncWrite + 
         return;
     }
     let ((link, orders), (replier, replies)) = (master.links.open(), mpsc::channel(1));
-    if let Some(lease) = master.config.lease() {
+    if let Some(lease) = master.config().lease() {
         master.links.send(link, Outgoing::Message(Box::new(MasterToHost::Lease(lease))));
     }
     info!(host = name, "connected");
+    let outdated = key.as_ref().map(|(credential, key)| {
+        master.keys_in_use.note(&name, key);
+        credential.outdates(key)
+    });
     let Err(end) = tokio::select! {
+        Some(()) = OptionFuture::from(outdated) => Err(LinkEnd::Outdated),
         end = write(&master, orders, replies, sink) => end,
         end = read(&master, link, &replier, HostToMaster::Hello(report), messages) => end,
     };
@@ -173,7 +171,7 @@ async fn read(
                 if let HostToMaster::VmGone { vm, cause } = &message
                     && !matches!(cause, VmLoss::Ordered | VmLoss::KeeperLeft | VmLoss::OutOfMemory)
                 {
-                    warn!(vm = vm.name(&master.config.name.0), "lost: {cause}");
+                    warn!(vm = vm.name(&master.config().name.0), "lost: {cause}");
                 }
                 master.state.tell(Command::FromHost(link, message)).await;
             }

@@ -6,4 +6,4 @@ mod link;
 mod orders;
 mod reports;
 
-pub(crate) use link::{accept, serve};
+pub(crate) use link::serve;

@@ -79,7 +79,7 @@ async fn image_order(master: &Master, plan: Box<NodePlan>, task: ImageTask) -> M
     let payload = read.await.ok().and_then(Result::ok).unwrap_or_default().payload;
     let inherited = payload.setup.script.into_iter().flat_map(|script| script.inherited);
     let variables = inherited.chain(payload.environment).collect();
-    let is_restricted = master.config.vms.registries.is_some();
+    let is_restricted = master.config().vms.registries.is_some();
     MasterToHost::Image(Box::new(ImageOrder { node, owner, task, variables, is_restricted }))
 }
 

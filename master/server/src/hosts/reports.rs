@@ -26,7 +26,7 @@ pub(super) async fn prepare(
         NodeReport::Installed { build_kept: is_kept @ true, .. } => {
             let build =
                 master.state.peek(move |control| control.calling_node(link, node)?.build).await?;
-            *is_kept = build.is_some_and(|key| build_path(&master.config, &key).exists());
+            *is_kept = build.is_some_and(|key| build_path(&master.config(), &key).exists());
         }
         // A worker that has died cannot say where it was.
         NodeReport::InstallFailed { digest, reason, worker_died: true } => {

@@ -65,7 +65,7 @@ impl Worker {
     }
 
     async fn call(&self, call: Call) {
-        let scheduler = &self.master.scheduler;
+        let scheduler = self.master.scheduler();
         match call {
             Call::Submit { allocation, terms, plan, hosts } => {
                 let result = match self.request(allocation, terms, &plan, hosts).await {
@@ -159,7 +159,7 @@ impl Worker {
             background: demand.purpose == Purpose::Prepare,
             keeper: KeeperCommand {
                 program: self.keeper_program.clone(),
-                socket: self.master.config.agents.host_socket.clone(),
+                socket: self.master.config().agents.host_socket.clone(),
                 token: terms.token.clone(),
             },
         })
@@ -181,18 +181,18 @@ impl Worker {
 
     async fn keep_polling(&self, queues: &Queues) {
         loop {
-            let queries = queues.polls.take(self.master.scheduler.owners_per_poll()).await;
+            let queries = queues.polls.take(self.master.scheduler().owners_per_poll()).await;
             let asked = now();
-            if let Ok(jobs) = logged(self.master.scheduler.poll(&queries).await) {
+            if let Ok(jobs) = logged(self.master.scheduler().poll(&queries).await) {
                 self.report(SchedulerReport::Polled { asked, queries, jobs }).await;
             }
         }
     }
 
     async fn keep_listing(&self, queues: &Queues) {
-        let scheduler = &self.master.scheduler;
         loop {
             queues.listing.notified().await;
+            let scheduler = self.master.scheduler();
             let listed = scheduler.describe().await;
             let listed =
                 listed.inspect_err(|error| warn!("cannot list the scheduler's hosts: {error}"));
@@ -203,7 +203,7 @@ impl Worker {
             if has_guests && let Ok(names) = logged(scheduler.registered_guests().await) {
                 let ours = names
                     .iter()
-                    .filter_map(|name| VmId::from_name(name, &self.master.config.name.0));
+                    .filter_map(|name| VmId::from_name(name, &self.master.config().name.0));
                 self.report(SchedulerReport::GuestsListed { asked, vms: ours.collect() }).await;
             }
         }

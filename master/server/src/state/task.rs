@@ -84,6 +84,7 @@ impl StateTask {
     }
 
     fn pass_on(&self, outputs: Vec<Output>) {
+        self.master.check_term();
         for output in outputs {
             match output {
                 Output::Host(link, outgoing) => self.master.links.send(link, outgoing),

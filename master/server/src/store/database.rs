@@ -47,6 +47,11 @@ impl Store {
         Ok(Self { db, recent: RwLock::default(), writer })
     }
 
+    /// It is called after each commit's sync, and before anyone hears of that commit.
+    pub(crate) fn confirm_commits_with(&self, confirm: impl Fn() + Send + 'static) {
+        self.writer().confirm = Some(Box::new(confirm));
+    }
+
     pub(crate) fn get<T: DeserializeOwned>(
         &self,
         table: Table,

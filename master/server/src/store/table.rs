@@ -50,6 +50,8 @@ impl Table {
     pub(crate) const SAMPLES: Self = Self("sample/");
     /// By id.
     pub(crate) const TOKENS: Self = Self("token/");
+    /// What admins have done, by a number that counts up.
+    pub(crate) const AUDIT: Self = Self("audit/");
 
     pub(super) fn key(self, name: &[u8]) -> IVec {
         [self.0.as_bytes(), name].concat().into()

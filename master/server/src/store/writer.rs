@@ -21,6 +21,8 @@ pub(super) struct Writer {
     writing_back: Option<JoinHandle<Result<(), StoreError>>>,
     /// After a failure nobody knows what the disk has, and the journal must stay as it is.
     has_failed: bool,
+    /// Returns only if the commit that has just been synced is sure to reach the next master.
+    pub(super) confirm: Option<Box<dyn Fn() + Send>>,
     /// The dumps in progress, which must hear of every commit.
     pub(super) dumps: Vec<mpsc::Sender<Changes>>,
 }
@@ -38,8 +40,8 @@ impl Writer {
             write_back(&db, &recovered, Some((mark, &files)))?;
             durable = Some((journal, Arc::new(files)));
         }
-        let (segment_bytes, writing_back, has_failed, dumps) = Default::default();
-        Ok(Self { db, durable, segment_bytes, writing_back, has_failed, dumps })
+        let (segment_bytes, writing_back, has_failed, confirm, dumps) = Default::default();
+        Ok(Self { db, durable, segment_bytes, writing_back, has_failed, confirm, dumps })
     }
 
     /// Readers see the changes once they are durable.
@@ -59,6 +61,7 @@ impl Writer {
             if let Some((journal, _)) = &mut writer.durable {
                 journal.append(&changes).map_err(StoreError::Journal)?;
             }
+            writer.confirm.iter().for_each(|confirm| confirm());
             writer.segment_bytes += bytes;
             writer.dumps.retain(|dump| dump.send(changes.clone()).is_ok());
             recent.write().unwrap_or_else(PoisonError::into_inner).latest.extend(changes);

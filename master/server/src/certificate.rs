@@ -1,17 +1,24 @@
 //! The certificate with which the master answers users over the network.
 
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
+use topcluster_protocol::Reread;
 use tracing::info;
+use x509_cert::der::Decode;
 
 use crate::config::Api;
 
@@ -23,15 +30,62 @@ pub enum CertificateError {
     Unwritable { path: PathBuf, cause: io::Error },
     #[error("`api.certificate` and `api.key` cannot be used: {0}")]
     Unusable(#[from] rustls::Error),
+    #[error("`api.certificate` cannot be read: {0}")]
+    Malformed(x509_cert::der::Error),
     #[error("cannot make a certificate: {0}")]
     Generate(#[from] rcgen::Error),
 }
 
-/// Makes a self-signed certificate if the site has put neither file in place.
-pub(crate) fn acceptor(api: &Api, address: IpAddr) -> Result<TlsAcceptor, CertificateError> {
-    if !api.certificate.exists() && !api.key.exists() {
-        create(api, address)?;
+/// It follows its files, so a renewed certificate is used within a second.
+pub(crate) struct Certificate(Reread<Pair, CertificateError>);
+
+struct Pair {
+    key: Arc<CertifiedKey>,
+    expires: SystemTime,
+}
+
+impl Certificate {
+    /// Makes a self-signed certificate if the site has put neither file in place.
+    pub(crate) fn load(api: &Api, address: IpAddr) -> Result<Arc<Self>, CertificateError> {
+        if !api.certificate.exists() && !api.key.exists() {
+            create(api, address)?;
+        }
+        let api = api.clone();
+        Ok(Arc::new(Self(Reread::new(move || read(&api))?)))
     }
+
+    pub(crate) fn expires(&self) -> SystemTime {
+        self.0.get().expires
+    }
+
+    pub(crate) fn acceptor(self: Arc<Self>) -> Result<TlsAcceptor, CertificateError> {
+        let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(self);
+        Ok(Arc::new(config).into())
+    }
+}
+
+impl ResolvesServerCert for Certificate {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.get().key.clone())
+    }
+}
+
+impl fmt::Debug for Certificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Certificate")
+    }
+}
+
+/// When the certificate that is now in the files expires.
+pub(crate) fn expiry(api: &Api) -> Result<SystemTime, CertificateError> {
+    Ok(read(api)?.expires)
+}
+
+/// Fails unless the key is the certificate's, as it is not while only one has been replaced.
+fn read(api: &Api) -> Result<Pair, CertificateError> {
     let unreadable = |path: &PathBuf| {
         let path = path.clone();
         |cause| CertificateError::Unreadable { path, cause }
@@ -39,12 +93,11 @@ pub(crate) fn acceptor(api: &Api, address: IpAddr) -> Result<TlsAcceptor, Certif
     let chain = CertificateDer::pem_file_iter(&api.certificate).and_then(Iterator::collect);
     let chain = chain.map_err(unreadable(&api.certificate))?;
     let key = PrivateKeyDer::from_pem_file(&api.key).map_err(unreadable(&api.key))?;
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key)?;
-    Ok(Arc::new(config).into())
+    let key = CertifiedKey::from_der(chain, key, &default_provider())?;
+    let own = x509_cert::Certificate::from_der(key.end_entity_cert()?)
+        .map_err(CertificateError::Malformed)?;
+    let expires = UNIX_EPOCH + own.tbs_certificate.validity.not_after.to_unix_duration();
+    Ok(Pair { key: Arc::new(key), expires })
 }
 
 fn create(api: &Api, address: IpAddr) -> Result<(), CertificateError> {

@@ -1,0 +1,101 @@
+//! Recording what admins do. Every request passes here once its caller is known, so no route can
+//! be left out.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::time::SystemTime;
+
+use axum::extract::{Query, Request, State};
+use axum::http::Method;
+use axum::middleware::Next;
+use axum::response::Response;
+use axum::{Extension, Json};
+use nix::unistd::User;
+use topcluster_api::{AuditEntry, AuditFilter};
+
+use super::ApiError;
+use super::caller::{Admin, Caller, look_up};
+use super::connections::{Origin, Peer};
+use crate::master::Master;
+use crate::{audit, tokens};
+
+/// An admin submits jobs as any user does, and the jobs are on record.
+const SUBMITTING: [&str; 3] = ["/v1/jobs", "/v1/uploads", "/submit"];
+/// This changes nothing, but takes everybody's data away.
+const BACKUP: &str = "/v1/backup";
+const MAX_CHARACTERS: usize = 500;
+
+tokio::task_local! {
+    static DETAIL: RefCell<Option<String>>;
+}
+
+/// Adds to the request's entry what its path does not say. Bodies are not recorded, since they may
+/// hold secrets.
+pub(super) fn detail(text: impl Display) {
+    let _ = DETAIL.try_with(|detail| detail.replace(Some(bounded(text))));
+}
+
+fn bounded(text: impl Display) -> String {
+    text.to_string().chars().take(MAX_CHARACTERS).collect()
+}
+
+/// The entry is stored first, since a caller who hangs up ends the request but not what it began.
+pub(super) async fn record(
+    State(master): State<Master>,
+    caller: Caller,
+    Extension(origin): Extension<Origin>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    let (method, path) = (request.method(), request.uri().path());
+    let is_submission = method == Method::POST && SUBMITTING.contains(&path);
+    if !caller.is_admin || is_submission || method.is_safe() && path != BACKUP {
+        return Ok(next.run(request).await);
+    }
+    let login = match origin.login {
+        Some(uid) => {
+            Some(look_up(move || User::from_uid(uid)).await?.map_or(uid.to_string(), |it| it.name))
+        }
+        None => None,
+    };
+    let entry = AuditEntry {
+        time: SystemTime::now(),
+        login: login.filter(|login| *login != caller.name),
+        via: way_in(&caller, origin.peer),
+        admin: Some(caller.name),
+        action: bounded(format_args!("{method} {}", request.uri())),
+        detail: None,
+        status: None,
+    };
+    let begun = entry.clone();
+    let number = master.stored(move |it| it.store.audit(None, &begun)).await?;
+    let answer = async { (next.run(request).await, DETAIL.with(RefCell::take)) };
+    let (response, detail) = DETAIL.scope(RefCell::default(), answer).await;
+    let entry = AuditEntry { detail, status: Some(response.status().as_u16()), ..entry };
+    audit::log(&entry);
+    master.stored(move |it| it.store.audit(Some(number), &entry)).await?;
+    Ok(response)
+}
+
+fn way_in(caller: &Caller, peer: Peer) -> String {
+    let proof =
+        caller.token.as_ref().map(|token| format!("token {}", tokens::id_of(&token.secret)));
+    let proof = proof.unwrap_or("MUNGE".into());
+    match peer {
+        Peer::Local(_) => "socket".into(),
+        Peer::Tunnel(_) => format!("{proof} in a tunnel"),
+        Peer::Remote(address) => format!("{proof} from {address}"),
+    }
+}
+
+/// List what admins have done
+///
+/// The oldest comes first.
+#[utoipa::path(get, path = "/audit", params(AuditFilter), responses((status = OK, body = Vec<AuditEntry>)))]
+pub(super) async fn list(
+    State(master): State<Master>,
+    _: Admin,
+    Query(filter): Query<AuditFilter>,
+) -> Result<Json<Vec<AuditEntry>>, ApiError> {
+    Ok(Json(master.stored(move |it| it.store.audited(&filter)).await?))
+}
