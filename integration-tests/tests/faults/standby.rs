@@ -8,7 +8,7 @@ use topcluster_integration_tests::{Jsdl, Sandbox, Shell, eventually, wait_until}
 
 use super::support::{echo_logins, gated};
 
-const BOTH: &str = "--master https://front:7410,https://standby:7410 --ca /home/api.crt";
+const BOTH: &str = "--master https://10.77.0.1:7410,https://10.77.0.2:7410 --ca /home/api.crt";
 const JOBS_EACH: usize = 2000;
 const PAUSE: Duration = Duration::from_millis(1500);
 
@@ -23,13 +23,7 @@ enum Fault {
 
 fn site() -> Sandbox {
     let options = "--standby --set api.listen=0.0.0.0:7410 --set api.munge=true";
-    let site = Sandbox::up(&["--bare"]);
-    // One certificate for both names, as a site's authority would issue.
-    site.root().sh("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
-        -subj /CN=site -addext subjectAltName=DNS:front,DNS:standby \
-        -addext basicConstraints=CA:FALSE -keyout /etc/topcluster/api.key -out /etc/topcluster/api.crt");
-    site.down();
-    site.resume(&Vec::from_iter(options.split_whitespace()));
+    let site = Sandbox::up(&Vec::from_iter(options.split(' ')));
     site.root().sh("cp /etc/topcluster/api.crt /home/");
     site
 }
@@ -187,4 +181,37 @@ fn a_site_gains_a_standby_and_a_restart_hands_over_to_it() {
     wait_until("the doctor to miss the standby", || {
         root.on(&standby).topcluster(&["doctor"]).stdout.contains("WARN  standby: none")
     });
+}
+
+#[test]
+#[ignore = "long"]
+fn a_master_that_lacks_the_shared_directory_or_the_new_key_never_serves() {
+    let site = Sandbox::up(&["--standby", "--hosts", "1"]);
+    let root = site.root();
+    assert_eq!(roles(&site), ["front", "standby"]);
+    let (there, said) = (root.on("standby"), |text| site.log("standby").contains(text));
+    site.kill("standby");
+    there.sh("mount -t tmpfs none /var/lib/topcluster");
+    site.revive("standby");
+    wait_until("its refusal of an empty directory", || said("Mount the shared directory"));
+    there.sh("mkdir /var/lib/topcluster/store");
+    wait_until("its refusal of another directory", || said("the active master uses another"));
+
+    // From here on, the standby and the host keep a copy with only the old key.
+    site.kill("standby");
+    there.sh("umount /var/lib/topcluster");
+    for node in ["standby", "host1"] {
+        root.on(node).sh("cp -a /etc/topcluster /run/topcluster/etc; mount --bind /run/topcluster/etc /etc/topcluster");
+    }
+    site.revive("standby");
+    roles(&site);
+    root.json(&["credential", "renew"]);
+    root.json(&["credential", "retire", "--force"]);
+    wait_until("the standby's problem", || {
+        root.json(&["masters"])["standby"]["problem"].is_string()
+    });
+    assert_eq!(root.json(&["masters"])["term"], 1);
+    site.kill("master");
+    wait_until("the old key to be refused", || said("of the credential is retired"));
+    assert_eq!(there.json(&["nodes"])[0]["state"], "down");
 }

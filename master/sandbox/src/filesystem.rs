@@ -109,6 +109,7 @@ pub(super) fn set_up_host(dir: &SandboxDir, settings: &Settings, host: &Host) ->
 /// It shares the master's state directory, as a file server would have it.
 pub(super) fn set_up_standby(settings: &Settings) -> Result<()> {
     sysfs(settings)?;
+    layout::make_dir(Path::new(MASTER_STATE).join("store"))?;
     mounts::tmpfs("/run/topcluster", 0o755)
 }
 

@@ -26,9 +26,15 @@ pub(crate) async fn accept(master: Master, listener: TcpListener, credential: Cr
                 Err(_) => return warn!(%peer, "the TLS handshake timed out"),
             };
             let key = key_of(stream.get_ref().1);
+            if master.keys_in_use.is_retired(&key) {
+                return warn!(%peer, "refused: key {key} of the credential is retired");
+            }
             if is_of_standby(stream.get_ref().1) {
                 master.keys_in_use.note(STANDBY, &key);
-                return drop(standby::answer(&master, routes, stream).await);
+                return tokio::select! {
+                    _ = standby::answer(&master, routes, stream) => {}
+                    () = credential.outdates(&key) => {}
+                };
             }
             hosts::serve(master, stream, Some((credential, key))).await;
         });

@@ -10,17 +10,18 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustls::ServerConfig;
+use rustls::client::verify_server_name;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
 use topcluster_protocol::Reread;
 use tracing::info;
 use x509_cert::der::Decode;
 
-use crate::config::Api;
+use crate::config::{Api, Config};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CertificateError {
@@ -42,15 +43,16 @@ pub(crate) struct Certificate(Reread<Pair, CertificateError>);
 struct Pair {
     key: Arc<CertifiedKey>,
     expires: SystemTime,
+    is_self_signed: bool,
 }
 
 impl Certificate {
     /// Makes a self-signed certificate if the site has put neither file in place.
-    pub(crate) fn load(api: &Api, address: IpAddr) -> Result<Arc<Self>, CertificateError> {
+    pub(crate) fn load(config: &Config, address: IpAddr) -> Result<Arc<Self>, CertificateError> {
+        let api = config.api.clone();
         if !api.certificate.exists() && !api.key.exists() {
-            create(api, address)?;
+            create(config, address)?;
         }
-        let api = api.clone();
         Ok(Arc::new(Self(Reread::new(move || read(&api))?)))
     }
 
@@ -79,9 +81,19 @@ impl fmt::Debug for Certificate {
     }
 }
 
-/// When the certificate that is now in the files expires.
-pub(crate) fn expiry(api: &Api) -> Result<SystemTime, CertificateError> {
-    Ok(read(api)?.expires)
+/// When the certificate that is now in the files expires, and which masters it does not name.
+/// Only a self-signed one is asked for that, since users may know the masters by other names.
+pub(crate) fn examine(config: &Config) -> Result<(SystemTime, Vec<&str>), CertificateError> {
+    let Pair { key, expires, is_self_signed } = read(&config.api)?;
+    let own = ParsedCertificate::try_from(key.end_entity_cert()?)?;
+    let is_named = |host: &str| {
+        ServerName::try_from(host).is_ok_and(|name| verify_server_name(&own, &name).is_ok())
+    };
+    Ok((expires, master_hosts(config).filter(|host| is_self_signed && !is_named(host)).collect()))
+}
+
+fn master_hosts(config: &Config) -> impl Iterator<Item = &str> {
+    config.masters.iter().filter_map(|it| Some(it.rsplit_once(':')?.0.trim_matches(['[', ']'])))
 }
 
 /// Fails unless the key is the certificate's, as it is not while only one has been replaced.
@@ -97,13 +109,16 @@ fn read(api: &Api) -> Result<Pair, CertificateError> {
     let own = x509_cert::Certificate::from_der(key.end_entity_cert()?)
         .map_err(CertificateError::Malformed)?;
     let expires = UNIX_EPOCH + own.tbs_certificate.validity.not_after.to_unix_duration();
-    Ok(Pair { key: Arc::new(key), expires })
+    let is_self_signed = own.tbs_certificate.issuer == own.tbs_certificate.subject;
+    Ok(Pair { key: Arc::new(key), expires, is_self_signed })
 }
 
-fn create(api: &Api, address: IpAddr) -> Result<(), CertificateError> {
+fn create(config: &Config, address: IpAddr) -> Result<(), CertificateError> {
+    let api = &config.api;
     let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let mut names = vec![host, "localhost".into()];
     names.extend((!address.is_unspecified()).then(|| address.to_string()));
+    names.extend(master_hosts(config).map(Into::into));
     let pair = rcgen::generate_simple_self_signed(names.clone())?;
     let files = [
         (&api.key, 0o600, pair.signing_key.serialize_pem()),

@@ -66,10 +66,15 @@ fn examine_certificate(config: &Config, report: &mut Report) {
         return;
     }
     let fix = "# Replace `api.certificate` and `api.key`. The master needs no restart";
-    let expires = match certificate::expiry(&config.api) {
-        Ok(expires) => expires,
+    let (expires, unnamed) = match certificate::examine(config) {
+        Ok(found) => found,
         Err(error) => return report.fail("certificate", error, fix),
     };
+    if !unnamed.is_empty() {
+        let fix = "# Delete it and its key, and restart the master, which makes a pair for both.\n\
+            # Copy the pair to the other master, and give users the new certificate";
+        report.warn("certificate", format!("does not name {}", unnamed.join(" or ")), fix);
+    }
     let date = humantime::format_rfc3339_seconds(expires);
     match expires.duration_since(SystemTime::now()) {
         Err(_) => report.fail("certificate", format!("expired at {date}"), fix),

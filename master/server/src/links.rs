@@ -51,13 +51,6 @@ impl Links {
         }
     }
 
-    pub(crate) fn send_to_all(&self, message: &MasterToHost) {
-        let links = Vec::from_iter(self.lock().queues.keys().copied());
-        links
-            .into_iter()
-            .for_each(|link| self.send(link, Outgoing::Message(message.clone().into())));
-    }
-
     pub(crate) fn count(&self) -> usize {
         self.lock().queues.len()
     }

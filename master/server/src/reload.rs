@@ -8,7 +8,6 @@ use tokio::signal::unix::Signal;
 use topcluster_api::AuditEntry;
 use topcluster_control::Command;
 use topcluster_doctor::{NeedsRestart, changed_keys};
-use topcluster_protocol::host::MasterToHost;
 use tracing::error;
 
 use crate::config::{Config, ConfigError};
@@ -16,8 +15,9 @@ use crate::error::MasterError;
 use crate::master::{Master, Settings};
 use crate::scheduling::{self, NoPartitions};
 
-/// Open sockets, stored jobs or installed applications depend on these.
-const FIXED: [&str; 12] = [
+/// Open sockets, stored jobs or installed applications depend on these, and a host that is cut off
+/// would not hear of a shorter lease.
+const FIXED: [&str; 14] = [
     "name",
     "state_dir",
     "socket",
@@ -27,7 +27,9 @@ const FIXED: [&str; 12] = [
     "api.key",
     "agents.listen",
     "agents.credential",
+    "agents.node_agent",
     "scheduler.kind",
+    "jobs.lease",
     "jobs.staging_key",
     "applications.prefix",
 ];
@@ -64,9 +66,8 @@ pub(crate) async fn reload(master: &Master) -> Result<Vec<String>, ReloadError> 
         false => master.scheduler(),
     };
     let secret = master.stored(|archive| archive.site_secret()).await?;
-    let (core, lease) = (config.for_control(secret, &*scheduler)?, config.lease());
+    let core = config.for_control(secret, &*scheduler)?;
     master.settings.send_replace(Settings { config: Arc::new(config), scheduler });
-    lease.into_iter().for_each(|lease| master.links.send_to_all(&MasterToHost::Lease(lease)));
     let _ = master.state.ask(Command::Reconfigure(Box::new(core))).await?;
     Ok(changed)
 }

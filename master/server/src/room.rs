@@ -3,26 +3,39 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 const RESERVE_MIB: u64 = 64;
 /// What a file or a directory counts besides its length. ext4 has one inode for this many bytes.
 pub(crate) const ENTRY_BYTES: u64 = 16 << 10;
 
+/// The bytes that the next take-over needs, besides that.
+static FOR_COPY: AtomicU64 = AtomicU64::new(0);
+
 #[derive(Debug, thiserror::Error)]
-#[error("the master's disk is full: it has less than {RESERVE_MIB} MiB left")]
+#[error("the master's disk is full: it has less than {} MiB left", reserve() >> 20)]
 pub(crate) struct DiskFull;
 
 #[derive(Debug, thiserror::Error)]
 #[error("your files take as much of the master's disk as is left for everyone else")]
 pub(crate) struct OverShare;
 
+/// Blocks.
+pub(crate) fn reserve_for_copy(store: &Path) {
+    FOR_COPY.store(weight(store), Relaxed);
+}
+
+fn reserve() -> u64 {
+    (RESERVE_MIB << 20) + FOR_COPY.load(Relaxed)
+}
+
 /// Beyond the reserve.
 fn free(directory: &Path) -> Option<u64> {
     match nix::sys::statvfs::statvfs(directory) {
         // Some file systems give no size.
         Ok(disk) if disk.blocks() > 0 => {
-            (disk.blocks_available() * disk.fragment_size()).checked_sub(RESERVE_MIB << 20)
+            (disk.blocks_available() * disk.fragment_size()).checked_sub(reserve())
         }
         _ => Some(u64::MAX),
     }

@@ -14,7 +14,7 @@ pub enum SealError {
     Key { path: PathBuf, cause: io::Error },
     #[error("its staging passwords were stored under another key than {}; submit it again", .0.display())]
     OtherKey(PathBuf),
-    #[error("its {} is not the active master's key for staging passwords; delete it", .0.display())]
+    #[error("its {} differs from the active master's; give both the one under which the open jobs came", .0.display())]
     NotShared(PathBuf),
     #[error("staging passwords cannot be encrypted: {0}")]
     Cipher(#[from] aws_lc_rs::error::Unspecified),

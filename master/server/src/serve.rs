@@ -7,7 +7,7 @@ use tracing::{error, info};
 use crate::certificate::Certificate;
 use crate::config::Config;
 use crate::standby::{self, Standby};
-use crate::start::{Identity, ServeError, bind, forever, listen, make_state_dir, start};
+use crate::start::{Identity, ServeError, bind, forever, listen, start};
 use crate::{agents_port, api, reload, scheduling};
 
 /// Serves until SIGTERM or SIGINT. Jobs carry on without a master, so it may stop at any moment.
@@ -17,11 +17,7 @@ pub async fn serve(config: Config) -> Result<(), ServeError> {
     config.check_masters()?;
     let mut identity = Identity {
         credential: config.agents.listen.map(|_| credential(&config)).transpose()?,
-        certificate: config
-            .api
-            .listen
-            .map(|it| Certificate::load(&config.api, it.ip()))
-            .transpose()?,
+        certificate: config.api.listen.map(|it| Certificate::load(&config, it.ip())).transpose()?,
         term: None,
     };
     if config.masters.is_empty() && !standby::is_shared(&config.store()) {
@@ -52,7 +48,6 @@ fn credential(config: &Config) -> Result<Credential, ServeError> {
 }
 
 async fn stand_by(config: &Config, credential: Option<Credential>) -> Result<Standby, ServeError> {
-    make_state_dir(config)?;
     let mut standby = Standby::new(config.store())?;
     if let Some((address, credential)) = config.agents.listen.zip(credential)
         && !config.masters.is_empty()
@@ -80,8 +75,11 @@ async fn be_active(
     // It has taken users' connections until this master had sockets of its own.
     drop(standby);
     if let Some(term) = &master.term {
-        master.archive.seal.prepare().map_err(crate::store::StoreError::from)?;
-        tasks.spawn(forever(standby::follow(term.clone(), master.links.clone())));
+        // So the standby has the key before any job needs it. A later master must not make another.
+        if term.number == 1 {
+            master.archive.seal.prepare().map_err(crate::store::StoreError::from)?;
+        }
+        tasks.spawn(forever(standby::follow(term.clone(), master.clone())));
     }
     if let Some((address, credential)) = config.agents.listen.zip(master.credential.clone()) {
         tasks.spawn(forever(agents_port::accept(master.clone(), bind(address).await?, credential)));

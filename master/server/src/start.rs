@@ -18,6 +18,7 @@ use crate::certificate::Certificate;
 use crate::clock::now;
 use crate::config::{Config, NoStandby};
 use crate::files::Packages;
+use crate::keys_in_use::KeysInUse;
 use crate::logs::Logs;
 use crate::master::{Master, Parts, Settings};
 use crate::scheduling::{self, NoPartitions, Queues, Worker};
@@ -72,7 +73,7 @@ pub(crate) fn start(
 ) -> Result<(Master, Tasks), ServeError> {
     let (scheduler, config) = (scheduling::driver(&config)?, Arc::new(config));
     let (state_dir, durable) = (&config.state_dir, !config.is_embedded);
-    make_state_dir(&config)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(state_dir).map_err(at(state_dir))?;
     // The store's lock comes first, so that a second master leaves the first one's socket alone.
     let store = Store::open(&term.as_ref().map_or(config.store(), |it| it.own_store()), durable)?;
     if let Some(term) = term.clone() {
@@ -85,6 +86,7 @@ pub(crate) fn start(
     let master = Master::new(Parts {
         logs: Logs { durable, shares: durable.then(Default::default), ..Logs::under(state_dir) },
         packages: Packages::new(config.clone()),
+        keys_in_use: KeysInUse::load(&archive.store)?,
         settings: watch::Sender::new(Settings { config, scheduler }),
         state,
         archive,
@@ -92,7 +94,6 @@ pub(crate) fn start(
         certificate,
         term,
         reloading: Default::default(),
-        keys_in_use: Default::default(),
         links: Default::default(),
         totals: Default::default(),
         terminals: Default::default(),
@@ -121,11 +122,6 @@ fn restore(archive: &Archive, config: topcluster_control::Config) -> Result<Cont
     let control = Control::restore(config, now(), archive.load()?)?;
     control.all_listed().for_each(|job| archive.index.put(&job));
     Ok(control)
-}
-
-pub(crate) fn make_state_dir(config: &Config) -> Result<(), ServeError> {
-    let path = &config.state_dir;
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
 }
 
 pub(crate) async fn forever(work: impl Future<Output = ()>) -> Result<(), ServeError> {

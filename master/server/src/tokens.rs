@@ -11,7 +11,7 @@ use crate::store::{Store, StoreError, Table};
 /// So that scanners for leaked secrets can be taught to find one.
 const PREFIX: &str = "topcluster_";
 /// A token's id is the start of its hash.
-const ID_LENGTH: usize = 12;
+pub(crate) const ID_LENGTH: usize = 12;
 
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Stored {

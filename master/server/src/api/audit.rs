@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::time::SystemTime;
 
 use axum::extract::{Query, Request, State};
-use axum::http::Method;
+use axum::http::{Method, Uri};
 use axum::middleware::Next;
 use axum::response::Response;
 use axum::{Extension, Json};
@@ -23,6 +23,7 @@ use crate::{audit, tokens};
 const SUBMITTING: [&str; 3] = ["/v1/jobs", "/v1/uploads", "/submit"];
 /// This changes nothing, but takes everybody's data away.
 const BACKUP: &str = "/v1/backup";
+const TOKEN: &str = "/v1/tokens/";
 const MAX_CHARACTERS: usize = 500;
 
 tokio::task_local! {
@@ -37,6 +38,14 @@ pub(super) fn detail(text: impl Display) {
 
 fn bounded(text: impl Display) -> String {
     text.to_string().chars().take(MAX_CHARACTERS).collect()
+}
+
+/// An admin may paste a token's secret where its id belongs.
+fn without_secret(target: &Uri) -> String {
+    match target.path().strip_prefix(TOKEN).is_some_and(|id| id.len() > tokens::ID_LENGTH) {
+        true => format!("{TOKEN}..."),
+        false => target.to_string(),
+    }
 }
 
 /// The entry is stored first, since a caller who hangs up ends the request but not what it began.
@@ -63,18 +72,28 @@ pub(super) async fn record(
         login: login.filter(|login| *login != caller.name),
         via: way_in(&caller, origin.peer),
         admin: Some(caller.name),
-        action: bounded(format_args!("{method} {}", request.uri())),
+        action: bounded(format_args!("{method} {}", without_secret(request.uri()))),
         detail: None,
         status: None,
     };
     let begun = entry.clone();
     let number = master.stored(move |it| it.store.audit(None, &begun)).await?;
+    let mut logged = Logged(entry);
     let answer = async { (next.run(request).await, DETAIL.with(RefCell::take)) };
     let (response, detail) = DETAIL.scope(RefCell::default(), answer).await;
-    let entry = AuditEntry { detail, status: Some(response.status().as_u16()), ..entry };
-    audit::log(&entry);
+    (logged.0.detail, logged.0.status) = (detail, Some(response.status().as_u16()));
+    let entry = logged.0.clone();
     master.stored(move |it| it.store.audit(Some(number), &entry)).await?;
     Ok(response)
+}
+
+/// Goes to the master's log however the request ends.
+struct Logged(AuditEntry);
+
+impl Drop for Logged {
+    fn drop(&mut self) {
+        audit::log(&self.0);
+    }
 }
 
 fn way_in(caller: &Caller, peer: Peer) -> String {

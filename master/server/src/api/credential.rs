@@ -50,7 +50,7 @@ pub(super) async fn retire(
     _: Admin,
     Query(Retirement { force }): Query<Retirement>,
 ) -> Answer {
-    let waiting_for = status(&master).await?.waiting_for;
+    let CredentialStatus { keys, waiting_for, .. } = status(&master).await?;
     if !waiting_for.is_empty() && !force {
         return Err(ApiError::Conflict(format!(
             "{} would be shut out, for they have not used the newest key: {}. Copy the file to them, \
@@ -59,6 +59,8 @@ pub(super) async fn retire(
             waiting_for[..waiting_for.len().min(NAMES_SHOWN)].join(", "),
         )));
     }
+    let (older, retiring) = (Vec::from_iter(keys.into_iter().skip(1)), master.clone());
+    master.stored(move |it| retiring.keys_in_use.retire(&it.store, &older)).await?;
     change(&master, Credential::retire_older_keys).await
 }
 

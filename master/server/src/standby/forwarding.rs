@@ -27,6 +27,7 @@ const TUNNEL: u8 = b't';
 const KEY: u8 = b'k';
 const NO_LOGIN: u32 = u32::MAX;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const BRIEF_TIME: Duration = Duration::from_millis(400);
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 /// Longer than a take-over.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -56,13 +57,17 @@ impl Caller {
         }
     }
 
-    /// The contents of the active master's `jobs.staging_key`.
+    /// The contents of the active master's `jobs.staging_key`, which are empty if it has none.
     pub(super) async fn staging_key(&self) -> io::Result<String> {
         let fetch = async {
             let mut key = String::new();
             self.call(KEY, 0, NO_LOGIN).await.0.read_to_string(&mut key).await.and(Ok(key))
         };
         timeout(ANSWER_TIME, fetch).await?
+    }
+
+    pub(super) async fn is_answered(&self) -> bool {
+        timeout(BRIEF_TIME, self.call(KEY, 0, NO_LOGIN)).await.is_ok()
     }
 
     /// Calls all masters until one answers, which only the active one does.
@@ -93,7 +98,8 @@ pub(crate) async fn answer(
     routes: Router,
     mut stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
 ) -> io::Result<()> {
-    let Some(term) = &master.term else { return Ok(()) };
+    let has_standby = !master.config().masters.is_empty();
+    let Some(term) = master.term.as_ref().filter(|_| has_standby) else { return Ok(()) };
     let head = async {
         io::Result::Ok((
             stream.read_u8().await?,
@@ -108,7 +114,8 @@ pub(crate) async fn answer(
         SOCKET => Peer::Local(Uid::from_raw(uid)),
         TUNNEL => Peer::Tunnel(Uid::from_raw(uid)),
         KEY => {
-            stream.write_all(&tokio::fs::read(master.config().staging_key()).await?).await?;
+            let key = tokio::fs::read(master.config().staging_key()).await;
+            stream.write_all(&key.unwrap_or_default()).await?;
             return stream.shutdown().await;
         }
         _ => return Ok(()),

@@ -3,6 +3,7 @@
 //! A master that has lost its network may still reach the state directory, and so keep its lease.
 //! Only the standby can tell, by the hosts that keep calling it.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io;
 use std::path::Path;
@@ -14,7 +15,7 @@ use tokio::time::sleep;
 use topcluster_api::Standby;
 
 use super::term::Term;
-use crate::links::Links;
+use crate::master::Master;
 
 const FILE_NAME: &str = "standby";
 const READ_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,8 +29,8 @@ const OUTNUMBERED_FOR: Duration = Duration::from_secs(4);
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Note {
     pub(super) standby: Standby,
-    /// The hosts that are calling it.
-    pub(super) callers: usize,
+    /// How many hosts are calling it under each key of the credential.
+    pub(super) callers: BTreeMap<String, usize>,
     /// It only makes each note differ from the last, so the two clocks need not agree.
     pub(super) written: SystemTime,
 }
@@ -71,14 +72,17 @@ impl Reading {
     }
 }
 
-pub(crate) async fn follow(term: Arc<Term>, links: Links) {
+pub(crate) async fn follow(term: Arc<Term>, master: Master) {
     let path = term.store.join(FILE_NAME);
     let read = async || serde_json::from_slice(&tokio::fs::read(&path).await.ok()?).ok();
     let mut reading = Reading::new(read().await, Instant::now());
     loop {
         sleep(READ_INTERVAL).await;
         let note = reading.fresh(read().await, Instant::now());
-        let (callers, links) = (note.as_ref().map_or(0, |note| note.callers), links.count());
+        // Hosts that were shut out on purpose have no say.
+        let callers = note.iter().flat_map(|note| &note.callers);
+        let callers = callers.filter(|(key, _)| !master.keys_in_use.is_retired(key));
+        let (callers, links) = (callers.map(|(_, count)| count).sum(), master.links.count());
         if reading.must_yield(callers, links, Instant::now()) {
             term.hand_over(Some(&format!(
                 "{callers} hosts are calling it, and {links} reach this master"
@@ -99,7 +103,7 @@ mod tests {
     fn note(second: u64) -> Option<Note> {
         let standby = Standby { name: "spare".into(), problem: None };
         let written = SystemTime::UNIX_EPOCH + Duration::from_secs(second);
-        Some(Note { standby, callers: 0, written })
+        Some(Note { standby, callers: BTreeMap::new(), written })
     }
 
     #[test]

@@ -37,6 +37,8 @@ pub(super) fn of_term(store: &Path, term: u64) -> PathBuf {
 pub(super) fn copy_latest(store: &Path, term: u64) -> io::Result<()> {
     let terms = entries(store)?.into_iter().filter_map(|it| numbered(&it.file_name(), "term."));
     let source = terms.max().map_or(store.into(), |latest| of_term(store, latest));
+    // Unfinished copies may be what fills the disk.
+    remove(store, |name| numbered(name, "copy.").is_some_and(|number| number < term))?;
     let draft = store.join(format!("copy.{term}"));
     fs::create_dir(&draft)?;
     for entry in entries(&source)?.iter().filter(|entry| is_of_a_store(&entry.file_name())) {
@@ -57,17 +59,20 @@ pub(super) fn copy_latest(store: &Path, term: u64) -> io::Result<()> {
 }
 
 /// Call it only if the lease was renewed after the copy, or the next master may be reading these.
-/// What NFS will not delete yet is left for the next term.
 pub(super) fn remove_earlier(store: &Path, term: u64) -> io::Result<()> {
-    for entry in entries(store)? {
-        let name = entry.file_name();
-        let number = numbered(&name, "term.").or(numbered(&name, "copy."));
-        if number.is_some_and(|number| number < term) || is_of_a_store(&name) {
-            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
-        }
-    }
+    remove(store, |name| {
+        numbered(name, "term.").is_some_and(|it| it < term) || is_of_a_store(name)
+    })?;
     // A release that knows no lease must fail here, and not begin an empty store.
     fs::create_dir_all(store.join(LOCKED))
+}
+
+/// What NFS will not delete yet is left for the next term.
+fn remove(store: &Path, is_unneeded: impl Fn(&OsStr) -> bool) -> io::Result<()> {
+    for entry in entries(store)?.iter().filter(|entry| is_unneeded(&entry.file_name())) {
+        let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+    }
+    Ok(())
 }
 
 fn is_of_a_store(name: &OsStr) -> bool {

@@ -14,11 +14,13 @@ use tracing::{error, info};
 
 use super::lease::{Lease, TAKEN_AFTER};
 use super::stores;
+use crate::room;
 
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 /// The margin is for what the master has set going, such as a command of the scheduler's.
 const VALID_FOR: Duration = TAKEN_AFTER.saturating_sub(Duration::from_secs(4));
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const WEIGHING_INTERVAL: Duration = Duration::from_secs(30);
 /// `EX_TEMPFAIL`. A service manager starts the master again, and it then stands by.
 const ENDED: i32 = 75;
 
@@ -49,9 +51,14 @@ impl Term {
         });
         term.repeat("lease", RENEWAL_INTERVAL, Self::renew)?;
         term.repeat("watchdog", CHECK_INTERVAL, Self::check)?;
-        stores::copy_latest(store, term.number)?;
+        if let Err(error) = stores::copy_latest(store, term.number) {
+            term.hand_over(Some(&format!("cannot copy the store in {}: {error}", store.display())));
+        }
         term.renew();
         stores::remove_earlier(store, term.number)?;
+        term.repeat("reserve", WEIGHING_INTERVAL, |term| {
+            room::reserve_for_copy(&term.own_store())
+        })?;
         Ok(term)
     }
 
@@ -59,8 +66,8 @@ impl Term {
         let term = self.clone();
         let forever = move || {
             loop {
-                thread::sleep(pause);
                 work(&term);
+                thread::sleep(pause);
             }
         };
         thread::Builder::new().name(name.into()).spawn(forever).map(drop)

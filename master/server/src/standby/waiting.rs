@@ -1,6 +1,6 @@
 //! What a master does until it is the active one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use tokio::task::{JoinError, JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use topcluster_machine::this_machine;
 use topcluster_protocol::host::{HostToMaster, MasterToHost};
-use topcluster_protocol::tls::{Credential, is_of_standby};
+use topcluster_protocol::tls::{Credential, is_of_standby, key_of};
 use topcluster_protocol::{link, next_connection};
 use tracing::{info, warn};
 
@@ -25,7 +25,7 @@ use super::stores;
 use super::term::Term;
 use crate::api::{self, Peer};
 use crate::config::Config;
-use crate::seal;
+use crate::{reload, seal};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
@@ -37,19 +37,22 @@ const GREETING_TIME: Duration = Duration::from_secs(10);
 pub enum StandbyError {
     #[error("a master without `masters` is using {}; restart that one with the key first", .0.display())]
     InUse(PathBuf),
+    #[error("{} is missing. Mount the shared directory, or for a new site make it with `mkdir -p -m 700`", .0.display())]
+    Missing(PathBuf),
     #[error("cannot take over the store in {}: {cause}", path.display())]
     Store { path: PathBuf, cause: io::Error },
     #[error("a task of the standby failed: {0}")]
     Task(#[from] JoinError),
 }
 
-/// When each host last called.
-type Calls = watch::Sender<HashMap<IpAddr, Instant>>;
+/// When each host last called, and under which key.
+type Calls = watch::Sender<HashMap<IpAddr, (Instant, String)>>;
 
 /// Until it is dropped, it passes users' connections on to the active master.
 pub(crate) struct Standby {
     store: PathBuf,
     name: String,
+    caller: Option<Caller>,
     term: watch::Sender<u64>,
     calls: Calls,
     problem: watch::Sender<Option<String>>,
@@ -59,16 +62,27 @@ pub(crate) struct Standby {
 
 impl Standby {
     pub(crate) fn new(store: PathBuf) -> Result<Self, StandbyError> {
-        let share = || {
-            std::fs::create_dir_all(&store)?;
-            // The other master may be doing the same.
-            stores::share(&store).or_else(|error| is_shared(&store).then_some(true).ok_or(error))
-        };
+        // A master that began an empty store beside the real one would end the site's jobs.
+        if !store.is_dir() {
+            return Err(StandbyError::Missing(store));
+        }
+        // The other master may be doing the same.
+        let share =
+            || stores::share(&store).or_else(|it| is_shared(&store).then_some(true).ok_or(it));
         if !is_shared(&store) && !share().map_err(at(&store))? {
             return Err(StandbyError::InUse(store));
         }
-        let (term, calls, problem, forwarding, waiting) = Default::default();
-        Ok(Self { store, name: this_machine().name, term, calls, problem, forwarding, waiting })
+        let (caller, term, calls, problem, forwarding, waiting) = Default::default();
+        Ok(Self {
+            store,
+            name: this_machine().name,
+            caller,
+            term,
+            calls,
+            problem,
+            forwarding,
+            waiting,
+        })
     }
 
     /// The listeners are the agents', the socket and the one for tunnels.
@@ -86,7 +100,8 @@ impl Standby {
             self.forwarding.spawn(api::accept_local(listener, peer, forward));
         }
         self.waiting.spawn(count_calls(agents, credential, self.calls.clone()));
-        self.waiting.spawn(keep_checking(caller, config.staging_key(), self.problem.clone()));
+        self.waiting.spawn(keep_checking(caller.clone(), config.clone(), self.problem.clone()));
+        self.caller = Some(caller);
     }
 
     /// Returns when this master is the active one, with the agents' port free again.
@@ -126,13 +141,25 @@ impl Standby {
         self.term.send_replace(seen.term);
         let asked = Instant::now();
         if watch.may_take(&seen, &name, asked) {
+            if let Some(caller) = &self.caller
+                && caller.is_answered().await
+            {
+                return Err(io::Error::other(
+                    "the active master uses another; is it mounted here?",
+                ));
+            }
             let taken = spawn_blocking(move || seen.take(&store, &name)).await??;
             return Ok(taken.map(|lease| (lease, asked)).ok_or(None));
         }
-        self.calls.send_modify(|calls| calls.retain(|_, at| at.elapsed() < CALLING_FOR));
+        self.calls.send_modify(|calls| calls.retain(|_, (at, _)| at.elapsed() < CALLING_FOR));
+        let mut callers = BTreeMap::new();
+        self.calls
+            .borrow()
+            .values()
+            .for_each(|(_, key)| *callers.entry(key.clone()).or_default() += 1);
         let note = Note {
             standby: topcluster_api::Standby { name, problem: self.problem.borrow().clone() },
-            callers: self.calls.borrow().len(),
+            callers,
             written: SystemTime::now(),
         };
         spawn_blocking(move || note.write(&store)).await??;
@@ -153,7 +180,7 @@ async fn turn_away(stream: TcpStream, host: IpAddr, credential: Credential, call
     if is_of_standby(stream.get_ref().1) {
         return;
     }
-    calls.send_modify(|calls| _ = calls.insert(host, Instant::now()));
+    calls.send_modify(|calls| _ = calls.insert(host, (Instant::now(), key_of(stream.get_ref().1))));
     let mut link = link::<_, HostToMaster, MasterToHost>(stream);
     // A host whose hello is refused would not call again for half a minute.
     if let Some(Ok(HostToMaster::Enquire)) = link.next().await {
@@ -162,15 +189,18 @@ async fn turn_away(stream: TcpStream, host: IpAddr, credential: Credential, call
 }
 
 /// Finds out now what would otherwise show only after a take-over.
-async fn keep_checking(caller: Caller, key: PathBuf, problem: watch::Sender<Option<String>>) {
+async fn keep_checking(caller: Caller, config: Config, problem: watch::Sender<Option<String>>) {
     loop {
         let found = match caller.staging_key().await {
-            Ok(text) => seal::adopt(&key, &text).err().map(|error| error.to_string()),
+            Ok(text) if text.is_empty() => None,
+            Ok(text) => seal::adopt(&config.staging_key(), &text).err().map(|it| it.to_string()),
             Err(_) => Some(format!(
                 "no active master answers it at {}, under its `agents.credential`",
                 caller.masters.join(" or ")
             )),
         };
+        let stale = |error| format!("it would take over with an older configuration: {error}");
+        let found = found.or_else(|| reload::read_again(&config).err().map(stale));
         if problem.send_replace(found.clone()) != found
             && let Some(found) = found
         {
