@@ -4,12 +4,11 @@ use axum::Json;
 use axum::extract::{Query, State};
 use serde::Deserialize;
 use topcluster_api::{CredentialStatus, HostState};
-use topcluster_control::Control;
 use topcluster_machine::this_machine;
 use topcluster_protocol::tls::{Credential, CredentialError};
 
 use super::caller::Admin;
-use super::{ApiError, audit};
+use super::{ApiError, audit, hosts};
 use crate::keys_in_use::STANDBY;
 use crate::master::Master;
 
@@ -80,7 +79,7 @@ fn credential(master: &Master) -> Result<&Credential, ApiError> {
 
 async fn status(master: &Master) -> Result<CredentialStatus, ApiError> {
     let (keys, config) = (credential(master)?.key_ids(), master.config());
-    let hosts = master.state.read(Control::host_statuses).await?.into_iter();
+    let hosts = hosts::in_order(master).await?.into_iter();
     let hosts = hosts.filter(|host| host.state != HostState::Unlisted).map(|host| host.name);
     let callers = hosts.chain((config.masters.len() > 1).then(|| STANDBY.into()));
     let lacks_newest = |name: &String| master.keys_in_use.of(name).as_ref() != keys.first();

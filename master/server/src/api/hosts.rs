@@ -17,9 +17,13 @@ pub(super) async fn list(
     State(master): State<Master>,
     _: Caller,
 ) -> Result<Json<Vec<HostStatus>>, ApiError> {
+    in_order(&master).await.map(Json)
+}
+
+pub(super) async fn in_order(master: &Master) -> Result<Vec<HostStatus>, ApiError> {
     let mut hosts = master.state.read(Control::host_statuses).await?;
     hosts.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
-    Ok(Json(hosts))
+    Ok(hosts)
 }
 
 type Answer = Result<StatusCode, ApiError>;
