@@ -1,4 +1,5 @@
-//! Parses, resolves and instantiates ADDL application templates. `docs/addl.md` has the language.
+//! Parses, resolves and instantiates ADDL application templates.
+//! `docs/reference/addl.md` has the language.
 //!
 //! ```text
 //! files --gather--> Bundle --resolve--> Template --Catalog::stack--> Stack --> Installation, Session

@@ -14,6 +14,7 @@ mod images;
 mod jobs;
 mod listing;
 mod local;
+mod manual;
 mod own_images;
 mod packages;
 mod placement;

@@ -12,7 +12,7 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
 #[test]
 #[ignore = "long"]
 fn the_tutorial_leads_from_a_tarball_to_a_running_job() {
-    let page = fs::read_to_string(checkout("docs/tutorial.md")).unwrap();
+    let page = fs::read_to_string(checkout("docs/admins/first-template.md")).unwrap();
     let site = Sandbox::up(&[]);
     // The blocks with `sudo` start and stop the sandbox.
     let typed: String = blocks(&page, "sh").filter(|block| !block.contains("sudo")).collect();

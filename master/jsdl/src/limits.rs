@@ -1,4 +1,4 @@
-//! The limits that docs/jsdl.md states.
+//! The limits that docs/reference/jsdl.md states.
 
 pub(crate) use topcluster_model::clock::MAX_WALL_SECONDS;
 

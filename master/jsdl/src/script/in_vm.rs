@@ -1,4 +1,4 @@
-//! What a script would find different inside a VM. docs/scripts.md has the same table.
+//! What a script would find different inside a VM. docs/reference/scripts.md has the same table.
 
 use topcluster_model::NodeKind;
 
@@ -56,7 +56,7 @@ fn commands(line: &str) -> impl Iterator<Item = &str> {
 mod tests {
     #[test]
     fn the_manual_lists_every_command_that_is_warned_of() {
-        let manual = include_str!("../../../../docs/scripts.md");
+        let manual = include_str!("../../../../docs/reference/scripts.md");
         for name in super::DIFFERENCES.iter().flat_map(|(names, _)| *names) {
             assert!(manual.contains(&format!("`{name}`")), "{name}");
         }
