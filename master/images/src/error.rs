@@ -15,7 +15,7 @@ pub enum ImageError {
     Unsuitable { path: PathBuf, cause: Unsuitable },
     #[error("making an image needs root, to own its files")]
     NeedsRoot,
-    #[error("cannot run {program}, which the package {package} has: {source}")]
+    #[error("cannot run {program}, which Debian's package {package} has: {source}")]
     ToolMissing { program: &'static str, package: &'static str, source: io::Error },
     #[error("{program} failed ({status}):\n{log}")]
     ToolFailed { program: &'static str, status: std::process::ExitStatus, log: String },

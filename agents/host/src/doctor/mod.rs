@@ -1,5 +1,7 @@
 //! `--doctor`: what this host lacks, and how to fix it. It can run beside the agent.
 
+mod distribution;
+mod selinux;
 mod vms;
 
 use std::path::Path;
@@ -12,6 +14,7 @@ use topcluster_protocol::about::AboutMaster;
 use topcluster_protocol::tls::Credential;
 use topcluster_relay::{EnquiryError, enquire};
 
+use self::distribution::Distribution;
 use crate::config::Config;
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -43,8 +46,8 @@ pub(crate) async fn examine(config: &Config) -> Report {
             vms::examine(vms, &config.state_dir, &mut report).await;
         }
         None => {
-            let fix = "# Unless `enabled = false` under [vms] turns them off:\n\
-                apt-get install libvirt-daemon-system qemu-system-x86";
+            let install = Distribution::of_this_host().install_libvirt;
+            let fix = format!("# Unless `enabled = false` under [vms] turns them off:\n{install}");
             report.off("VMs", "this host runs none", fix)
         }
     }

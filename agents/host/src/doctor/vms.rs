@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::Path;
 
-use nix::sys::statfs::{FUSE_SUPER_MAGIC, FsType, NFS_SUPER_MAGIC, statfs};
 use quick_xml::escape::escape;
 use topcluster_doctor::Report;
 use topcluster_machine::SlurmRelease;
@@ -11,23 +10,23 @@ use topcluster_protocol::host::Accelerator;
 use virt::connect::Connect;
 use virt::domain::Domain;
 
+use super::distribution::Distribution;
+use super::selinux;
 use crate::bridge::Bridge;
 use crate::config::VmConfig;
 use crate::libvirt::{Libvirt, LibvirtError};
 use crate::{accelerator, images, router};
 
 pub(super) async fn examine(config: &VmConfig, state_dir: &Path, report: &mut Report) {
-    report.check_program("qemu-img", "makes VMs' disks", "qemu-utils");
-    report.check_program("tc", "fences in guests' networks", "iproute2");
+    let distribution = Distribution::of_this_host();
+    report.check_program("qemu-img", "makes VMs' disks", distribution.qemu_img);
+    report.check_program("tc", "fences in guests' networks", distribution.tc);
     examine_images(&config.images, report);
-    examine_selinux(&[&config.images, state_dir], report);
+    selinux::examine(&config.images, state_dir, report);
     let libvirt = Libvirt::new(&config.libvirt);
     let qemu = match libvirt.qemu_version().await {
         Ok(version) => version,
-        Err(error) => {
-            let fix = "apt-get install libvirt-daemon-system qemu-system-x86\nsystemctl enable --now libvirtd";
-            return report.fail("libvirt", error, fix);
-        }
+        Err(error) => return report.fail("libvirt", error, distribution.install_libvirt),
     };
     let (major, minor) = (qemu / 1_000_000, qemu / 1000 % 1000);
     report.ok("libvirt", format!("{} has QEMU {major}.{minor}", config.libvirt));
@@ -107,7 +106,10 @@ async fn examine_bridge(libvirt: &Libvirt, bridge: &str, report: &mut Report) {
             error,
             format!("# And the same in the host's network configuration, with its uplink as a port:\nip link add {bridge} up type bridge"),
         ),
-        Err(error) => report.fail("libvirt", error, "# Its log says more:\njournalctl -u libvirtd"),
+        Err(error) => {
+            let unit = Distribution::of_this_host().libvirt_unit;
+            report.fail("libvirt", error, format!("# Its log says more:\njournalctl -u {unit}"));
+        }
         Ok(()) if flags.is_some_and(|flags| flags & nix::libc::IFF_UP == 0) => {
             report.fail("bridge", format!("{bridge} is down"), format!("ip link set {bridge} up"));
         }
@@ -140,60 +142,5 @@ fn examine_accelerator(config: &VmConfig, cache: &Path, qemu: u32, report: &mut 
             ),
         ),
         (None, None) => report.ok("accelerator", "/dev/kvm exists, and the agent will try it with a boot"),
-    }
-}
-
-/// Whether SELinux lets QEMU open files on a file system that holds no labels.
-fn examine_selinux(directories: &[&Path], report: &mut Report) {
-    for directory in directories {
-        if let Some(found) = directory.ancestors().find_map(|path| statfs(path).ok()) {
-            judge_selinux(Path::new("/sys/fs/selinux"), directory, found.filesystem_type(), report);
-        }
-    }
-}
-
-fn judge_selinux(selinux: &Path, directory: &Path, kind: FsType, report: &mut Report) {
-    let (name, boolean) = match kind {
-        NFS_SUPER_MAGIC => ("NFS", "virt_use_nfs"),
-        FUSE_SUPER_MAGIC => ("FUSE", "virt_use_fusefs"),
-        _ => return,
-    };
-    // A boolean's file has the value in force, and then the one that is pending.
-    let begins = |file: &str, digit| {
-        fs::read_to_string(selinux.join(file)).is_ok_and(|text| text.starts_with(digit))
-    };
-    if begins("enforce", '1') && begins(&format!("booleans/{boolean}"), '0') {
-        let directory = directory.display();
-        let detail = format!("{directory} is on {name}, which QEMU may not use without {boolean}");
-        report.fail("SELinux", detail, format!("setsebool -P {boolean} on"));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use nix::sys::statfs::EXT4_SUPER_MAGIC;
-
-    use super::*;
-
-    #[test]
-    fn only_an_enforced_policy_that_keeps_qemu_off_nfs_fails() {
-        let selinux = tempfile::tempdir().unwrap();
-        fs::create_dir(selinux.path().join("booleans")).unwrap();
-        for (enforce, boolean, kind, fails) in [
-            ("1", "0 1", NFS_SUPER_MAGIC, true),
-            ("1", "1 1", NFS_SUPER_MAGIC, false),
-            ("0", "0 0", NFS_SUPER_MAGIC, false),
-            ("1", "0 0", EXT4_SUPER_MAGIC, false),
-        ] {
-            fs::write(selinux.path().join("enforce"), enforce).unwrap();
-            fs::write(selinux.path().join("booleans/virt_use_nfs"), boolean).unwrap();
-            let mut report = Report::default();
-            judge_selinux(selinux.path(), Path::new("/images"), kind, &mut report);
-            assert_eq!(
-                report.to_string().contains("setsebool -P virt_use_nfs on"),
-                fails,
-                "{report}"
-            );
-        }
     }
 }

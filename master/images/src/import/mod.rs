@@ -22,7 +22,7 @@ use super::recipe::{Properties, check_name};
 use super::store::{BuildLock, DISK, Draft, seal};
 use super::tool::{PATH, QEMU_IMG, Tool};
 
-const HOST_AGENT: Tool = Tool { program: "topcluster-host", package: "topcluster" };
+const HOST_AGENT: Tool = Tool { program: "topcluster-host", package: "topcluster-host" };
 
 #[derive(Clone, Debug)]
 pub struct Import {
