@@ -4,7 +4,7 @@
 set -euo pipefail
 
 # Paths that the caller gave are relative to the caller's directory.
-for variable in CARGO_TARGET_DIR TOPCLUSTER_CACHE TOPCLUSTER_CORPUS; do
+for variable in CARGO_TARGET_DIR TOPCLUSTER_CACHE TOPCLUSTER_{CORPUS,RELEASED,SELINUX}; do
     if [[ -n ${!variable:-} ]]; then
         export "$variable=$(realpath --canonicalize-missing -- "${!variable}")"
     fi

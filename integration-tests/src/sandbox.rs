@@ -21,9 +21,14 @@ impl Sandbox {
     /// `options` are those of `sandbox up`.
     #[track_caller]
     pub fn up(options: &[&str]) -> Self {
-        let sandbox = Self { dir: TempDir::with_prefix("topcluster-test.").unwrap() };
+        let sandbox = Self::unstarted();
         sandbox.resume(options);
         sandbox
+    }
+
+    /// For a test that starts a sandbox in `dir` in its own way.
+    pub fn unstarted() -> Self {
+        Self { dir: TempDir::with_prefix("topcluster-test.").unwrap() }
     }
 
     #[track_caller]

@@ -1,23 +1,19 @@
-//! The Debian packages and the tarball, made from this build.
+//! What the packages hold.
 
-use std::path::Path;
-use std::process::Command;
+use topcluster_integration_tests::run;
 
-use topcluster_integration_tests::{Output, checkout, programs, run};
-
-fn sh(directory: &Path, script: &str) -> Output {
-    run(Command::new("bash").args(["-ec", script]).current_dir(directory), b"")
-}
+use super::support::{assemble, sh};
 
 #[test]
-fn the_packages_hold_what_their_units_start_and_the_tarball_holds_the_same() {
+fn the_packages_hold_what_their_units_start_and_all_three_kinds_hold_the_same() {
     let directory = tempfile::tempdir().unwrap();
     let sh = |script: &str| sh(directory.path(), script);
-    let node_agent = programs().join("../guest/topcluster-node");
-    let mut assemble = Command::new(checkout("packaging/assemble"));
-    run(assemble.args([&programs(), &node_agent, directory.path()]), b"").assert_code(0);
-    sh("mkdir deb tar; for deb in *.deb; do dpkg-deb --extract $deb deb; done
-        tar -C tar -xf *.tar.gz; diff -r deb tar")
+    run(&mut assemble(directory.path()), b"").assert_code(0);
+    // Debian's packages get their configuration from their postinst.
+    sh("mkdir deb rpm tar; for deb in *.deb; do dpkg-deb --extract $deb deb; done
+        for rpm in *.rpm; do rpm2cpio $rpm | cpio --quiet -id -D rpm; done
+        cp deb/usr/share/topcluster/*.toml deb/etc/topcluster
+        tar -C tar -xf *.tar.gz; diff -r deb tar; diff -r --exclude site-functions rpm tar")
     .assert_code(0);
 
     let started = sh("sed -n 's/^ExecStart=//p' deb/usr/lib/systemd/system/*.service").text();
