@@ -54,7 +54,7 @@ fn a_site_of_the_released_packages_is_upgraded_and_nothing_is_lost_or_run_twice(
     let held = alice.submit_with(&noted("held", "true"), &["--hold"]);
     let last = alice.submit_with(&noted("last", "true"), &["--after-ok", &sweep.id]);
 
-    for (node, cause) in [("front", "the site has running jobs"), ("host1", "a job runs on")] {
+    for (node, cause) in [("front", "running at the site"), ("host1", "a job runs on")] {
         let refused = install(&site, node);
         assert!(refused.code != Some(0) && refused.stderr.contains(cause), "{refused:?}");
         assert_eq!(
@@ -84,6 +84,8 @@ fn a_site_of_the_released_packages_is_upgraded_and_nothing_is_lost_or_run_twice(
     assert!(site.log("master").contains("converting the store from format 1"));
     assert_eq!(summary(&root.json(&["jobs"])), before);
     wait_until("the release's VMs to retire", || pool() == 0);
+    let findings = root.topcluster(&["doctor"]).text();
+    assert!(findings.contains("nodes unpause") && !findings.contains("nodes resume"), "{findings}");
     root.json(&["nodes", "unpause"]);
 
     alice.sh(&format!("scancel {other}"));

@@ -275,6 +275,11 @@ pub struct HostStatus {
     pub pooled_vms: usize,
 }
 
+impl HostStatus {
+    /// How every host's `reason` ends while an admin has paused the site.
+    pub const PAUSED: &str = "all starts are paused";
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum HostState {

@@ -12,8 +12,8 @@ use crate::error::Result;
 use crate::output::{Format, listed};
 
 const NAMES_SHOWN: usize = 8;
-const ASK_THE_HOST: &str =
-    "# On each of them:\ntopcluster-host --config /etc/topcluster/host.toml --doctor";
+const ASK_THE_HOST: &str = "# On each of them:\n\
+    /usr/libexec/topcluster/topcluster-host --config /etc/topcluster/host.toml --doctor";
 
 #[derive(clap::Args)]
 pub(crate) struct Doctor {
@@ -87,8 +87,11 @@ fn examine_hosts(hosts: &[HostStatus], report: &mut Report) {
         let fix = "# List their queue in master.toml, or set `name` in host.toml to the scheduler's name for the host";
         report.warn("hosts", format!("none of the listed queues has {names}"), fix);
     }
+    if hosts.iter().flat_map(|host| &host.reason).any(|it| it.ends_with(HostStatus::PAUSED)) {
+        report.warn("hosts", HostStatus::PAUSED, "topcluster nodes unpause");
+    }
     for host in hosts {
-        if let Some(reason) = &host.reason {
+        if let Some(reason) = host.reason.as_ref().filter(|it| *it != HostStatus::PAUSED) {
             let fix = format!(
                 "# Resume it in the scheduler if it is closed there, or:\ntopcluster nodes resume {}",
                 host.name

@@ -69,7 +69,7 @@ fn reason(engine: &Engine, host: &Host) -> Option<String> {
             image.as_deref().unwrap_or("bare metal")
         )
     });
-    let paused = engine.is_paused().then(|| "all starts are paused".into());
+    let paused = engine.is_paused().then(|| HostStatus::PAUSED.into());
     let closed = host.listing.as_ref().and_then(|listing| listing.closed.as_ref());
     let closed = closed.map(|reason| format!("the scheduler has it as {reason}"));
     let drained = host.health.drained.clone().into_iter().chain(closed);
