@@ -1,5 +1,6 @@
 //! A template with every document that it needs, so that it can be sent and stored.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -67,6 +68,12 @@ impl Bundle {
     /// The files that must travel with the bundle. Plans name them by `sha256`.
     pub fn local_packages(&self) -> &[LocalPackage] {
         &self.local.packages
+    }
+
+    /// Each document's name and text, with the root first.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
+        let text = |bytes| topcluster_xml::decode(bytes).unwrap_or_default();
+        self.documents.iter().map(move |source| (source.name.as_str(), text(&source.bytes)))
     }
 
     pub(crate) fn definitions(&self) -> Result<Definitions, Error> {

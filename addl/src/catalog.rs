@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::error::{Cause, Error};
+use crate::preferences::Preferences;
 use crate::stack::Stack;
 use crate::template::Template;
 use crate::version::{Requirement, compare_versions, is_named_version, is_prerelease};
@@ -28,8 +29,10 @@ pub enum CatalogError {
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
-    /// By lower-case name, in the order of preference: newest first, and releases before all others.
+    /// By lower-case name, newest first, and releases before all others.
     applications: BTreeMap<String, Vec<Template>>,
+    /// These outrank that order.
+    pub preferences: Preferences,
 }
 
 impl FromIterator<Template> for Catalog {
@@ -60,21 +63,21 @@ impl Catalog {
         Some(versions.remove(index))
     }
 
-    /// Lists the templates by name, and the preferred version of each name first.
+    /// Lists the templates by name, and the newest release of each name first.
     pub fn iter(&self) -> impl Iterator<Item = &Template> {
         self.applications.values().flatten()
     }
 
     /// The application with all that it requires. `version` picks that very version if there is
-    /// one, else the newest that starts with it.
+    /// one, else the best that starts with it.
     pub fn stack(&self, name: &str, version: Option<&str>) -> Result<Stack, CatalogError> {
         let mut candidates = self.candidates(name, version)?;
         candidates.truncate(1);
         self.search(&[candidates])
     }
 
-    /// Several applications in the order named, each after what it requires. Where the newest of
-    /// one does not go with the others, an older version is taken if `version` allows it.
+    /// Several applications in the order named, each after what it requires. Where the best of
+    /// one does not go with the others, another version is taken if `version` allows it.
     pub fn stack_of(&self, wanted: &[(&str, Option<&str>)]) -> Result<Stack, CatalogError> {
         let mut named: Vec<Vec<&Template>> = Vec::new();
         for &(name, version) in wanted {
@@ -95,6 +98,11 @@ impl Catalog {
         self.search(&named)
     }
 
+    /// The version that [`Self::stack`] would choose, whether or not its requirements can be met.
+    pub fn best(&self, name: &str, version: Option<&str>) -> Option<&Template> {
+        self.candidates(name, version).ok().map(|candidates| candidates[0])
+    }
+
     /// The versions that a job may get, best first. There is at least one.
     fn candidates(
         &self,
@@ -107,11 +115,11 @@ impl Catalog {
             let offered = offer(self.iter());
             return Err(CatalogError::UnknownApplication { name: name.to_owned(), offered });
         }
-        let Some(wanted) = version else { return Ok(versions.iter().collect()) };
+        let Some(wanted) = version else { return Ok(self.ranked(name).collect()) };
         if let Some(exact) = versions.iter().find(|template| template.version() == wanted) {
             return Ok(vec![exact]);
         }
-        let near = versions.iter().filter(|it| is_named_version(it.version(), wanted));
+        let near = self.ranked(name).filter(|it| is_named_version(it.version(), wanted));
         Some(near.collect_vec()).filter(|near| !near.is_empty()).ok_or_else(|| {
             let (name, version) = (name.to_owned(), wanted.to_owned());
             CatalogError::UnknownVersion { name, version, offered: offer(versions) }
@@ -128,8 +136,15 @@ impl Catalog {
         Ok(Stack::new(ordered))
     }
 
-    fn versions(&self, name: &str) -> &[Template] {
+    /// Newest first.
+    pub fn versions(&self, name: &str) -> &[Template] {
         self.applications.get(&name.to_lowercase()).map_or(&[], Vec::as_slice)
+    }
+
+    /// The default first, the deprecated versions last, and else the newest first.
+    fn ranked(&self, name: &str) -> impl Iterator<Item = &Template> + use<'_> {
+        let versions = self.versions(name).iter();
+        versions.sorted_by_cached_key(|it| self.preferences.standing(it.name(), it.version()))
     }
 }
 
@@ -142,7 +157,7 @@ fn offer<'a>(templates: impl IntoIterator<Item = &'a Template>) -> String {
     if labels.is_empty() { "none".to_owned() } else { labels.join(", ") }
 }
 
-/// A backtracking search that tries the newest versions first.
+/// A backtracking search that tries the best versions first.
 struct Search<'a> {
     catalog: &'a Catalog,
     /// The candidates for each application that the job names. They are chosen first.
@@ -173,7 +188,7 @@ impl<'a> Search<'a> {
         let Some((by, wanted)) = self.demands().find(|(_, w)| self.find(w.name()).is_none()) else {
             return Ok(());
         };
-        let versions = self.catalog.versions(wanted.name()).iter();
+        let versions = self.catalog.ranked(wanted.name());
         let accepted = versions.filter(|it| wanted.accepts(it.version())).collect_vec();
         self.choose(by, wanted.name(), &accepted)
     }

@@ -1,5 +1,6 @@
 //! One application's template, resolved and ready to be instantiated.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -109,6 +110,11 @@ impl Template {
     /// The application's MetaPL model, unparsed: its file's name and contents.
     pub fn model(&self) -> Option<(&str, &[u8])> {
         self.0.bundle.model.as_ref().map(|model| (model.name.as_str(), model.bytes.as_slice()))
+    }
+
+    /// The name and text of the template's document, and then of each that it links to.
+    pub fn documents(&self) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
+        self.0.bundle.texts()
     }
 
     /// The disk space that the author expects an installation to take.

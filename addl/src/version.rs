@@ -96,7 +96,7 @@ impl Requirement {
         &self.name
     }
 
-    pub(crate) fn accepts(&self, version: &str) -> bool {
+    pub fn accepts(&self, version: &str) -> bool {
         self.bounds.iter().all(|(_, test, bound)| test(compare_to_bound(version, bound)))
     }
 

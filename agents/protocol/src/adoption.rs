@@ -17,6 +17,9 @@ pub struct Request {
     /// Without a job, the master only says whether the site has the software.
     pub job: Option<Claim>,
     pub software: Software,
+    /// Without a job, the caller would rather have `Warned` than `Available`.
+    #[serde(default)]
+    pub wants_warnings: bool,
 }
 
 /// What a command's variables say of its job. None of it is believed before the scheduler agrees.
@@ -42,6 +45,8 @@ pub struct ResumableScript {
 pub enum Answer {
     /// The site has the software.
     Available,
+    /// The site has the software, and has this to say of it.
+    Warned(Vec<String>),
     /// The caller is the job's first, and must start its keepers.
     Adopted(Adoption),
     /// Another caller is starting the keepers, which will listen at this name.
@@ -61,6 +66,9 @@ pub struct Adoption {
     pub hosts: u32,
     /// What the scheduler's release and configuration mean for the keepers.
     pub keeper_options: Vec<String>,
+    /// For the job's owner.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 /// The name of the abstract socket on which each of an attempt's keepers receives commands.

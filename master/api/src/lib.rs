@@ -1,6 +1,7 @@
 //! The JSON of the API, which the command line prints as it is.
 
 mod access;
+mod applications;
 mod checkpoints;
 mod files;
 mod job_ref;
@@ -11,13 +12,16 @@ mod usage;
 use std::time::SystemTime;
 
 pub use access::{IssuedToken, NewToken, Token, Tunnel, munge_purpose};
+pub use applications::{
+    ApplicationDetails, ApplicationStatus, Deprecation, NewApplication, SoftwareCheck,
+    TemplateDocument, is_application,
+};
 pub use checkpoints::{LastCheckpoint, Resumable, Resume};
 pub use files::{KeptFile, SentFile};
 pub use job_ref::{BadJobRef, JobRef, without_server};
 pub use prediction::Prediction;
 use serde::{Deserialize, Serialize};
 pub use site::{AuditEntry, AuditFilter, CredentialStatus, Masters, Reloaded, Standby};
-use topcluster_addl::Bundle;
 use topcluster_jsdl::{Application, JobDescription, Located, ReadError, Resources};
 use topcluster_model::{JobId, NodeKind, Obtained, RunMode, Shape};
 pub use usage::Usage;
@@ -73,6 +77,12 @@ pub struct JobStatus {
     /// Those that the job names, as `name/version`.
     #[serde(default)]
     pub applications: Vec<String>,
+    /// What those require, and of a sweep what its later members have had besides.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_uses: Vec<String>,
+    /// Which of all these are deprecated now, with the admin's messages.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// The owner's own image, with its digest once its tag has been fixed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
@@ -132,6 +142,8 @@ pub struct JobFilter {
     pub state: Option<JobState>,
     /// A part of the name.
     pub name: Option<String>,
+    /// `name`, or `name/version` with the whole version: the job names or requires it.
+    pub app: Option<String>,
     /// The scheduler's id for the job's placeholder or inner job.
     pub scheduler_id: Option<String>,
     /// List this sweep's members. Otherwise a sweep is one job.
@@ -354,26 +366,6 @@ pub struct Preparation {
     pub host: Option<String>,
     pub cores: Option<u32>,
     pub memory_mib: Option<u64>,
-}
-
-/// A template's local packages are uploaded first.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct NewApplication {
-    #[schema(value_type = Object)]
-    pub bundle: Bundle,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct ApplicationStatus {
-    pub name: String,
-    pub version: String,
-    pub description: String,
-    /// Why jobs cannot use it, such as a requirement that no template meets.
-    pub problem: Option<String>,
-    /// The site's operating systems that it can be installed on.
-    pub systems: Vec<String>,
-    /// The operating systems and images for which a finished build is kept.
-    pub built_for: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

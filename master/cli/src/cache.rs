@@ -4,13 +4,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use reqwest::Method;
-use topcluster_api::{CacheEntry, CachedApp, Preparation};
+use topcluster_api::{Accepted, CacheEntry, CachedApp, Preparation};
 use topcluster_model::NodeKind;
 
 use crate::client::{Body, Client, escaped};
 use crate::error::Result;
 use crate::jobs;
-use crate::output::{Format, listed, table, word};
+use crate::output::{Format, listed, table, warn, word};
 
 #[derive(clap::Subcommand, Default)]
 pub(crate) enum CacheCommand {
@@ -62,7 +62,8 @@ impl PreparedNode {
     ) -> Result<ExitCode> {
         let Self { os, host, cores, memory, wait } = self;
         let preparation = Preparation { os, application, kind, host, cores, memory_mib: memory };
-        let accepted = client.post("/preparations", Body::json(&preparation)?).await?;
+        let accepted: Accepted = client.post("/preparations", Body::json(&preparation)?).await?;
+        warn(accepted.warnings.iter().map(|it| &it.message));
         jobs::report(client, &accepted, wait, format).await
     }
 }

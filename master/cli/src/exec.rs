@@ -5,6 +5,7 @@ use std::io::{IsTerminal, Write, stderr, stdout};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use topcluster_api::SoftwareCheck;
 use topcluster_model::{ImageSource, Software};
 use topcluster_node::Exec;
 
@@ -52,14 +53,17 @@ fn check_with_master(software: &Software, destination: Destination) -> Result<Ex
     let [os, app, image, _] = software.values().map(|it| Some(it).filter(|it| !it.is_empty()));
     let root = software.root.then(|| "true".into());
     let path = format!(
-        "/software?{}",
+        "/software?warnings=true&{}",
         query(&[("os", os), ("app", app), ("image", image), ("root", root)])
     );
-    let ask = async { destination.client()?.stream(&path).await.map(drop) };
+    let ask = async { destination.client()?.get(&path).await };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // Only a refusal counts, so that a job is accepted while the master is away.
     let cause = match runtime.block_on(async { tokio::time::timeout(CHECK_TIME, ask).await }) {
-        Ok(Ok(())) => return Ok(ExitCode::SUCCESS),
+        Ok(Ok(SoftwareCheck { warnings })) => {
+            warnings.iter().for_each(|warning| remark(format_args!("warning: {warning}")));
+            return Ok(ExitCode::SUCCESS);
+        }
         Ok(Err(ClientError::BadInput(problem))) => {
             note(format_args!("topcluster: {}", problem.message));
             return Ok(2.into());

@@ -72,6 +72,7 @@ pub(crate) fn report_end(status: &JobStatus, format: Format) -> Result<ExitCode>
 
 pub(crate) async fn status(client: &Client, wanted: &JobRef, format: Format) -> Result<()> {
     let job = client.find(wanted).await?;
+    crate::output::warn(job.warnings.iter().filter(|_| format == Format::Text));
     if matches!(wanted, JobRef::Either { .. }) && !job.adopted {
         let other = JobRef::Scheduler(wanted.to_string());
         if client.find(&other).await.is_ok_and(|other| other.adopted) {

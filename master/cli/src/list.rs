@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use topcluster_api::{JobState, JobStatus, MAX_PAGE};
+use topcluster_api::{JobState, JobStatus, MAX_PAGE, is_application};
 use topcluster_model::JobId;
 
 use crate::client::{Client, query};
@@ -15,6 +15,15 @@ const NAME_CHARACTERS: usize = 48;
 
 #[derive(clap::Args)]
 pub(crate) struct List {
+    #[command(flatten)]
+    pub(crate) filter: Filter,
+    /// Only jobs that name or require this application, or this whole version of it
+    #[arg(long, value_name = "NAME[/VERSION]")]
+    pub(crate) app: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Filter {
     /// Only this user's jobs
     #[arg(long, value_name = "NAME")]
     owner: Option<String>,
@@ -34,12 +43,24 @@ impl List {
         if format == Format::Json {
             return print_json(self.pages(client, false)).await;
         }
-        if self.sweep.is_some() {
+        if let Some(wanted) = &self.app {
+            return self.print_users(client, wanted).await;
+        }
+        if self.filter.sweep.is_some() {
             return self.print_members(client).await;
         }
         let (mut pages, mut table) = (self.pages(client, false), GrowingTable::new(HEADER));
         while let Some(jobs) = pages.next().await? {
             table.print(jobs.iter().map(row))?;
+        }
+        Ok(table.finish()?)
+    }
+
+    async fn print_users(&self, client: &Client, wanted: &str) -> Result<()> {
+        let mut pages = self.pages(client, false);
+        let mut table = GrowingTable::new(["ID", "NAME", "OWNER", "STATE", "SUBMITTED", "USES"]);
+        while let Some(jobs) = pages.next().await? {
+            table.print(jobs.iter().map(|job| user_row(job, wanted)))?;
         }
         Ok(table.finish()?)
     }
@@ -59,11 +80,13 @@ impl List {
     }
 
     fn pages<'a>(&self, client: &'a Client, made: bool) -> Pages<'a> {
+        let Filter { owner, state, name, sweep } = &self.filter;
         let filter = [
-            ("owner", self.owner.clone()),
-            ("state", self.state.clone()),
-            ("name", self.name.clone()),
-            ("sweep", self.sweep.map(|id| id.to_string())),
+            ("owner", owner.clone()),
+            ("state", state.clone()),
+            ("name", name.clone()),
+            ("app", self.app.clone()),
+            ("sweep", sweep.map(|id| id.to_string())),
             ("made", made.then(|| "true".into())),
         ];
         Pages::new(client, query(&filter))
@@ -72,16 +95,16 @@ impl List {
     /// Counts the array's members that have not been made, and gives one row for them all, if they
     /// match the filter.
     async fn unmade_members(&self, client: &Client) -> Result<Option<(u64, [String; 8])>> {
-        let Some(id) = self.sweep else { return Ok(None) };
+        let Some(id) = self.filter.sweep else { return Ok(None) };
         let job = client.job(id).await?;
         let Some(array) = job.sweep.filter(|array| array.made < array.members) else {
             return Ok(None);
         };
         let state =
             word(if job.state.has_ended() { JobState::Cancelled } else { JobState::Queued });
-        let matches = self.state.as_ref().is_none_or(|wanted| *wanted == state)
-            && self.name.as_ref().is_none_or(|part| job.name.contains(part))
-            && self.owner.as_ref().is_none_or(|owner| *owner == job.owner);
+        let matches = self.filter.state.as_ref().is_none_or(|wanted| *wanted == state)
+            && self.filter.name.as_ref().is_none_or(|part| job.name.contains(part))
+            && self.filter.owner.as_ref().is_none_or(|owner| *owner == job.owner);
         let [first, last] = [array.made, array.members - 1].map(|it| JobId(array.first.0 + it));
         let (from, to) = (client.job(first).await?.index, client.job(last).await?.index);
         let (ids, indices) =
@@ -107,6 +130,17 @@ async fn print_json(mut pages: Pages<'_>) -> Result<()> {
 
 fn with_index<T>([id, name, owner, state, exit, run, nodes]: [T; 7], index: T) -> [T; 8] {
     [id, name, owner, state, exit, run, index, nodes]
+}
+
+/// A job that has the application only beside others is shown with those that it names.
+fn user_row(job: &JobStatus, wanted: &str) -> [String; 6] {
+    let [id, name, owner, state, ..] = row(job);
+    let is_wanted = |label: &&String| is_application(label, wanted);
+    let mut uses = listed(job.applications.iter().chain(&job.also_uses).filter(is_wanted));
+    if !job.applications.iter().any(|label| is_wanted(&label)) {
+        uses += &format!(" (with {})", listed(&job.applications));
+    }
+    [id, name, owner, state, humantime::format_rfc3339_seconds(job.submitted).to_string(), uses]
 }
 
 fn row(job: &JobStatus) -> [String; 7] {

@@ -8,7 +8,7 @@ use crate::client::{Body, Client, path_of};
 use crate::error::Result;
 use crate::follow;
 use crate::jobs::report_end;
-use crate::output::{Format, cut, listed, note, word};
+use crate::output::{Format, cut, listed, note, warn, word};
 
 #[derive(clap::Args)]
 pub(crate) struct Rerun {
@@ -26,7 +26,7 @@ impl Rerun {
     pub(crate) async fn execute(self, client: &Client, format: Format) -> Result<ExitCode> {
         let path = format!("{}/rerun?cancelled={}", path_of(&self.id), self.cancelled);
         let reopened: Reopened = client.post(&path, Body::none()).await?;
-        reopened.warnings.iter().for_each(|it| note(format_args!("warning: {}", it.message)));
+        warn(reopened.warnings.iter().map(|it| &it.message).chain(&reopened.job.warnings));
         if !self.wait {
             format.print(&reopened, describe)?;
             return Ok(ExitCode::SUCCESS);

@@ -34,7 +34,7 @@ pub enum Command {
     },
     /// Gathers what it takes to size a job that leaves its size open. Replies with `Sizing`.
     Size(Submitter, Arc<Document>),
-    /// Changes nothing, and fails if the site cannot offer this to the user.
+    /// Changes nothing, and fails if the site cannot offer this to the user. Replies with `Warnings`.
     CheckSoftware(Submitter, Box<Software>),
     /// Replies with `Adoption`.
     Adopt(Box<Adopt>),
@@ -69,6 +69,17 @@ pub enum Command {
     RemoveApplication {
         name: String,
         version: String,
+    },
+    /// Without a version, the newest is the default again.
+    SetDefault {
+        name: String,
+        version: Option<String>,
+    },
+    /// Without a message, the version is no longer deprecated.
+    Deprecate {
+        name: String,
+        version: String,
+        message: Option<String>,
     },
     /// Warms a VM or builds an application, in a job of this owner. Replies with `Accepted`.
     Prepare(Name, Box<Preparation>),
@@ -153,4 +164,5 @@ pub enum Reply {
     Service(Box<ServiceStatus>),
     Application(Box<ApplicationStatus>),
     Node(Place),
+    Warnings(Vec<String>),
 }

@@ -42,7 +42,8 @@ impl Control {
                 return self.sizing_request(&submitter, &document);
             }
             Command::CheckSoftware(submitter, software) => {
-                self.admit_software(&submitter, &software, None)?;
+                let demand = self.admit_software(&submitter, &software, None)?.demand;
+                return Ok(Reply::Warnings(self.deprecations(&demand.needs.stack)));
             }
             Command::Adopt(adopt) => return self.adopt(*adopt).map(Reply::Adoption),
             Command::Cancel(id) => self.cancel(id),
@@ -64,6 +65,10 @@ impl Control {
             Command::AddApplication(bundle) => return Ok(self.add_application(bundle)?),
             Command::RemoveApplication { name, version } => {
                 self.remove_application(&name, &version)?
+            }
+            Command::SetDefault { name, version } => self.set_default(&name, version.as_deref())?,
+            Command::Deprecate { name, version, message } => {
+                self.set_deprecation(&name, &version, message.as_deref())?
             }
             Command::Prepare(owner, wanted) => {
                 return self.prepare(owner, *wanted).map(Reply::Accepted);

@@ -14,6 +14,8 @@ pub enum RecordKey {
     Totals,
     /// The hash of the offered template with this `name/version`, the name in lower case.
     Template(String),
+    /// The default versions and the deprecated ones.
+    Preferences,
     /// What a host has measured.
     Readings(HostId),
     /// An owner's latest jobs that were sized by prediction.

@@ -76,6 +76,9 @@ impl Control {
             RecordKey::Template(_) => {
                 templates.offer(Arc::make_mut(&mut self.applications.offer), read(record)?);
             }
+            RecordKey::Preferences => {
+                Arc::make_mut(&mut self.applications.offer).catalog.preferences = read(record)?;
+            }
             RecordKey::Readings(host) => {
                 drop(self.measurements.readings.insert(*host, read(record)?))
             }
@@ -184,6 +187,7 @@ impl Control {
             RecordKey::Engine(key) => write(self.engine.record(key)?),
             RecordKey::Totals => write(&self.totals),
             RecordKey::Template(label) => write(self.applications.offer.hashes.get(label)?),
+            RecordKey::Preferences => write(&self.applications.offer.catalog.preferences),
             RecordKey::Readings(host) => write(self.measurements.readings.get(host)?),
             RecordKey::SizedRuns(owner) => write(self.sized_runs.get(owner)?),
             RecordKey::Service(key) => write(self.services.deployed.get(key)?),

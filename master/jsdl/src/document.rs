@@ -6,7 +6,7 @@ use topcluster_xml::XmlErrorKind;
 
 use crate::array::Array;
 use crate::definition::Definition;
-use crate::description::{JobDescription, Located};
+use crate::description::{Application, JobDescription, Located};
 use crate::error::{Cause, ReadError, Result};
 use crate::limits::MAX_DOCUMENT_BYTES;
 use crate::request::{Keys, Request};
@@ -14,11 +14,15 @@ use crate::script::{self, CommandLine};
 use crate::settings::Settings;
 use crate::submitter::Environment;
 
+/// A sweep's members are read ahead for this many of the applications that it goes through.
+const MAX_SWEPT_APPLICATIONS: usize = 64;
+
 #[derive(Clone, Debug)]
 pub struct Document {
     /// What was ignored or may surprise, by line. None of it stops a job.
     pub warnings: Vec<Located<String>>,
     first: JobDescription,
+    swept_applications: Vec<Vec<Located<Application>>>,
     parts: Parts,
 }
 
@@ -51,7 +55,11 @@ pub fn read(bytes: &[u8]) -> Result<Document> {
     let first = parts.job(0, &mut notes.warnings)?;
     script::differences_in_a_vm(&first, &mut notes);
     notes.sort();
-    Ok(Document { warnings: notes.warnings, first, parts })
+    let sweeps = parts.definition.iter().map(|jsdl| &jsdl.sweeps);
+    let members = sweeps.flat_map(|it| it.members_by_application(MAX_SWEPT_APPLICATIONS));
+    let members = members.flat_map(|index| parts.job(index, &mut Vec::new()));
+    let swept_applications = members.map(|member| member.applications).collect();
+    Ok(Document { warnings: notes.warnings, first, swept_applications, parts })
 }
 
 impl Parts {
@@ -156,6 +164,11 @@ impl Document {
 
     pub fn first(&self) -> &JobDescription {
         &self.first
+    }
+
+    /// What the members name, if they differ in that.
+    pub fn swept_applications(&self) -> &[Vec<Located<Application>>] {
+        &self.swept_applications
     }
 
     /// Reads the member at `index`, from 0. This fails if a swept value is not valid in its place.

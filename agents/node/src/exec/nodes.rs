@@ -81,8 +81,12 @@ pub(super) async fn obtain(
 }
 
 async fn ask_about(options: &Exec, job: &Job) -> Option<Answer> {
-    let request = Request { job: Some(job.claim.clone()), software: options.software() };
-    ask_agent(&options.host_socket, request).await
+    let (job, software) = (Some(job.claim.clone()), options.software());
+    ask_agent(&options.host_socket, Request { job, software, wants_warnings: false }).await
+}
+
+pub(super) fn pass_on(warnings: &[String]) {
+    warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")));
 }
 
 impl Search<'_> {
@@ -100,6 +104,7 @@ impl Search<'_> {
         Ok(match ask_about(options, job).await {
             Some(Answer::Adopted(adoption)) => {
                 if self.keepers.is_none() {
+                    pass_on(&adoption.warnings);
                     let keepers = Keepers::start(agent, job, &adoption, &options.host_socket).await;
                     self.keepers = Some(keepers.doing("start the job's keepers")?);
                 }
@@ -108,7 +113,9 @@ impl Search<'_> {
             Some(Answer::Starting { socket } | Answer::Kept { socket, .. }) => Ok(socket),
             Some(Answer::Refused(reason)) => return Err(ExecError::Refused(reason)),
             Some(Answer::Later(reason)) => Err(Obstacle::Site(reason)),
-            Some(Answer::Available) | None => Err(Obstacle::NoAgent(options.host_socket.clone())),
+            Some(Answer::Available | Answer::Warned(_)) | None => {
+                Err(Obstacle::NoAgent(options.host_socket.clone()))
+            }
         })
     }
 
@@ -220,7 +227,8 @@ impl Stay {
             loop {
                 sleep(LONGEST_PAUSE).await;
                 // With a claim, the master might take the question for a new command's.
-                let request = Request { job: None, software: Software::default() };
+                let request =
+                    Request { job: None, software: Software::default(), wants_warnings: false };
                 if let None | Some(Answer::Later(_)) =
                     ask_agent(&options.host_socket, request).await
                 {

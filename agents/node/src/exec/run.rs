@@ -1,7 +1,7 @@
 //! The ways into `exec`, and its end.
 
 use std::convert::Infallible;
-use std::io::{IsTerminal, stdin, stdout};
+use std::io::{IsTerminal, stderr, stdin, stdout};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -75,9 +75,15 @@ fn go_to_first_host(options: &Exec, agent: &OwnCommand) -> Cannot {
 /// Says whether the site has the software. Only a refusal counts, so that a job is accepted while
 /// the master is away.
 pub(crate) async fn check(options: Exec) -> Result<u8, Infallible> {
-    let request = Request { job: None, software: options.software() };
+    // Some tools look for the job's id in all that sbatch prints. The job's output has the warnings too.
+    let wants_warnings = stderr().is_terminal();
+    let request = Request { job: None, software: options.software(), wants_warnings };
     Ok(match nodes::ask_agent(&options.host_socket, request).await {
         Some(Answer::Refused(reason)) => fail(&ExecError::Refused(reason)),
+        Some(Answer::Warned(warnings)) => {
+            nodes::pass_on(&warnings);
+            0
+        }
         _ => 0,
     })
 }

@@ -34,6 +34,22 @@ impl Control {
     /// Changes nothing that is stored.
     pub(crate) fn admit(
         &mut self,
+        submitter: &Submitter,
+        offer: &Offer,
+        purpose: Purpose,
+        job: &JobDescription,
+        is_member: bool,
+    ) -> Result<Admitted, CommandError> {
+        self.admit_from(submitter, offer, purpose, job, is_member).or_else(|refusal| {
+            // Deprecating a version must not refuse the jobs that only it suits, as on another system.
+            let all = offer.without_deprecations();
+            let admitted = all.map(|all| self.admit_from(submitter, &all, purpose, job, is_member));
+            admitted.and_then(Result::ok).ok_or(refusal)
+        })
+    }
+
+    fn admit_from(
+        &mut self,
         Submitter { name: owner, groups }: &Submitter,
         offer: &Offer,
         purpose: Purpose,

@@ -168,7 +168,12 @@ impl Control {
         match alloc.and_then(|alloc| alloc.adopted.as_ref().filter(|_| !alloc.had_hosts())) {
             Some(adopted) if adopted.caller == caller => {
                 let hosts = adopted.hosts.len() as u32;
-                Answer::Adopted(Adoption { attempt, token, hosts, keeper_options: Vec::new() })
+                // A job that goes on from a checkpoint has been warned, and its output must stay as saved.
+                let fresh = alloc
+                    .filter(|it| it.checkpoint().is_none() && it.demand.checkpoint().is_none());
+                let warnings = self.deprecations(fresh.map_or(&[], |it| &it.demand.needs.stack));
+                let keeper_options = Vec::new();
+                Answer::Adopted(Adoption { attempt, token, hosts, keeper_options, warnings })
             }
             _ => Answer::Starting { socket: keeper_socket(attempt, &token) },
         }

@@ -38,6 +38,7 @@ impl Control {
         let Admitted { name, demand, submission } =
             self.admit(&submitter, &offer, Purpose::Payload, &job, is_member)?;
         warnings.extend(self.dropped_directives(&job));
+        warnings.extend(self.deprecations_in_document(&document, &job, &demand.needs.stack));
         let (awaits, indices) = (dependencies.in_scheduler.take(), document.array().cloned());
         let submission = Arc::new(Submission { awaits, indices, ..submission });
         let counterparts =
@@ -97,6 +98,7 @@ impl Control {
             handle: None,
             scheduler_id: None,
             images: Vec::new(),
+            other_applications: Vec::new(),
         }
     }
 
@@ -123,7 +125,9 @@ impl Control {
             Submitter { name: owner, groups: self.engine.image_groups().iter().cloned().collect() };
         let offer = self.offer();
         let admitted = self.admit(&submitter, &offer, Purpose::Prepare, &wanted.into(), false)?;
-        self.enqueue(admitted.name, admitted.demand, Arc::new(admitted.submission))
+        let warnings = self.deprecations(&admitted.demand.needs.stack);
+        let id = self.enqueue(admitted.name, admitted.demand, Arc::new(admitted.submission))?.id;
+        Ok(Accepted { id, warnings: warnings.into_iter().map(|it| Problem::at(0, it)).collect() })
     }
 
     fn check_limit(&self, owner: &Name) -> Result<(), CommandError> {

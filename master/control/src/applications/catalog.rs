@@ -1,15 +1,15 @@
-//! Adding, removing and listing templates.
+//! Adding and removing templates.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
-use topcluster_addl::{Bundle, Catalog, Platform, Stack, Template};
-use topcluster_api::ApplicationStatus;
+use topcluster_addl::{Bundle, Catalog, Stack, Template};
 use topcluster_jsdl::{Application, Located};
 use topcluster_model::Name;
 
-use super::offer::{Resolved, catalog_key, label};
+use super::label::label;
+use super::offer::{Resolved, catalog_key};
 use super::{ApplicationError, Offer};
 use crate::error::refused;
 use crate::{Archive, CommandError, Control, Effect, RecordKey, Reply, Task};
@@ -23,13 +23,17 @@ impl Control {
     pub(crate) fn offer(&mut self) -> Arc<Offer> {
         if self.applications.platforms.is_none() {
             self.applications.platforms = Some(self.engine.platforms());
-            let facts = self.engine.hosts().filter_map(|(_, host)| host.facts.as_ref());
-            let preinstalled = facts.flat_map(|facts| &facts.preinstalled).cloned().collect();
+            let preinstalled = self.preinstalled();
             if preinstalled != self.applications.offer.preinstalled {
                 Arc::make_mut(&mut self.applications.offer).preinstalled = preinstalled;
             }
         }
         self.applications.offer.clone()
+    }
+
+    pub(super) fn preinstalled(&self) -> BTreeSet<Name> {
+        let facts = self.engine.hosts().filter_map(|(_, host)| host.facts.as_ref());
+        facts.flat_map(|facts| &facts.preinstalled).cloned().collect()
     }
 
     pub(crate) fn resolve(
@@ -70,9 +74,10 @@ impl Control {
         let hash = self.store_bundle(bundle)?;
         Arc::make_mut(&mut self.applications.offer).insert(template.clone(), hash);
         self.template_changed(&template);
-        Ok(Reply::Application(Box::new(
-            self.application_status(&template, &self.engine.platforms()),
-        )))
+        let (offer, platforms) = (self.offer(), self.engine.platforms());
+        let status =
+            self.application_status(&offer, template.name(), template.version(), &platforms);
+        Ok(Reply::Application(Box::new(status)))
     }
 
     /// Copies that are installed stay until they are evicted.
@@ -81,8 +86,8 @@ impl Control {
         name: &str,
         version: &str,
     ) -> Result<(), ApplicationError> {
-        let (before, mut rest) =
-            (&self.applications.offer.catalog, (*self.applications.offer).clone());
+        let offer = self.offer();
+        let (before, mut rest) = (&offer.catalog, (*offer).clone());
         let removed = rest.catalog.remove(name, version);
         let removed =
             removed.ok_or_else(|| ApplicationError::NotOffered(format!("{name}/{version}")))?;
@@ -93,6 +98,8 @@ impl Control {
             return Err(ApplicationError::Required { by: label(broken) });
         }
         rest.hashes.remove(&catalog_key(&removed));
+        rest.forget_preferences(name, version)?;
+        self.changed(RecordKey::Preferences);
         self.applications.offer = Arc::new(rest);
         self.template_changed(&removed);
         Ok(())
@@ -110,36 +117,6 @@ impl Control {
         ) {
             self.engine.forget_build(&key);
             self.emit(Effect::Task(Task::RemoveBuild(key)));
-        }
-    }
-
-    pub fn applications(&self) -> Vec<ApplicationStatus> {
-        let (templates, platforms) =
-            (self.applications.offer.catalog.iter(), self.engine.platforms());
-        templates.map(|template| self.application_status(template, &platforms)).collect()
-    }
-
-    fn application_status(
-        &self,
-        template: &Template,
-        platforms: &BTreeSet<Platform>,
-    ) -> ApplicationStatus {
-        let stack = stack_of(&self.applications.offer.catalog, template);
-        let members = stack.as_ref().map_or(&[][..], Stack::members);
-        let supported =
-            platforms.iter().filter(|it| members.iter().all(|member| member.template.supports(it)));
-        let builds = self
-            .engine
-            .builds()
-            .filter(|key| members.last().is_some_and(|top| top.digest == *key.digest));
-        let names = |names: BTreeSet<&Name>| names.into_iter().map(ToString::to_string).collect();
-        ApplicationStatus {
-            name: template.name().into(),
-            version: template.version().into(),
-            description: template.description().into(),
-            problem: stack.as_ref().err().map(ToString::to_string),
-            systems: names(supported.map(|platform| &platform.os).collect()),
-            built_for: names(builds.map(|key| &key.system).collect()),
         }
     }
 }

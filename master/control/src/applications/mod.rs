@@ -1,8 +1,11 @@
 //! The applications that the site offers: templates, and what admins have installed on hosts.
 
 mod catalog;
+mod label;
 mod offer;
+mod preferences;
 mod stored;
+mod views;
 
 pub use offer::{ApplicationError, Pinned};
 pub(crate) use offer::{Applications, Offer, StoredOffer};

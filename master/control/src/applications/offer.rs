@@ -4,10 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use topcluster_addl::{Catalog, CatalogError, Member, Platform, Stack, Template, compare_versions};
+use topcluster_addl::{
+    Catalog, CatalogError, Member, Platform, Preferences, Stack, Template, compare_versions,
+    is_named_version,
+};
 use topcluster_engine::App;
 use topcluster_jsdl::Application;
 use topcluster_model::Name;
+
+use super::label::{has_name, label, split};
 
 /// For a template that declares no size and has never been installed.
 const ASSUMED_SIZE_MIB: u64 = 50;
@@ -28,6 +33,17 @@ pub enum ApplicationError {
     NotOffered(String),
     #[error("{by} requires it")]
     Required { by: String },
+    #[error("there is no application `{wanted}`; the site offers {offered}")]
+    Unknown { wanted: String, offered: String },
+    #[error(
+        "{label} is the default; first make another version that, or give up the choice with \
+         `apps default --unset {name}`"
+    )]
+    IsDefault { label: String, name: String },
+    #[error("{0} is deprecated; first take that back with `apps undeprecate {0}`")]
+    IsDeprecated(String),
+    #[error("a deprecation's message is one line of at most {0} characters")]
+    BadMessage(usize),
 }
 
 #[derive(Default)]
@@ -51,6 +67,8 @@ pub(crate) struct Offer {
 pub(crate) struct StoredOffer {
     pub(crate) hashes: Vec<String>,
     pub(crate) preinstalled: BTreeSet<Name>,
+    #[serde(default)]
+    pub(crate) preferences: Preferences,
 }
 
 /// The hashes of the bundles of a job's stack, so that later changes to the catalog do not reach it.
@@ -63,10 +81,6 @@ pub(crate) struct Resolved {
     pub(crate) pinned: Option<Pinned>,
     /// The templates of the applications that the job names, in that order.
     pub(crate) named: Vec<Template>,
-}
-
-pub(super) fn label(template: &Template) -> String {
-    format!("{}/{}", template.name(), template.version())
 }
 
 pub(super) fn catalog_key(template: &Template) -> String {
@@ -83,34 +97,39 @@ impl Offer {
         StoredOffer {
             hashes: self.hashes.values().cloned().collect(),
             preinstalled: self.preinstalled.clone(),
+            preferences: self.catalog.preferences.clone(),
         }
     }
 
-    /// Prefers a template for each, and else takes what an admin has installed.
+    /// Takes a template for each, unless what an admin has installed is preferred or all there is.
     pub(crate) fn resolve(
         &self,
         wanted: &[&Application],
         platforms: &BTreeSet<Platform>,
     ) -> Result<Resolved, ApplicationError> {
+        let wanted = Vec::from_iter(wanted.iter().map(|it| (&*it.name, it.version.as_deref())));
         let (mut templated, mut preinstalled) = (Vec::new(), Vec::new());
-        for application in wanted {
-            let (name, version) = (application.name.as_str(), application.version.as_deref());
-            match self.catalog.stack(name, version) {
-                Ok(_) => templated.push((name, version)),
-                Err(error) if self.preinstalled.is_empty() => return Err(error.into()),
-                Err(error) => preinstalled.push((self.installed(name, version, error)?, version)),
+        for &(name, version) in &wanted {
+            match self.instead_of_template(name, version)? {
+                Some(label) => preinstalled.push((label, version)),
+                None => templated.push((name, version)),
             }
         }
         // A name without a version is content with the version that is named beside it.
         templated.retain(|(name, version)| {
             version.is_some() || !preinstalled.iter().any(|(label, _)| has_name(label, name))
         });
-        preinstalled.sort_by_key(|(_, version)| version.is_none());
-        let mut resolved = self.pin(&self.catalog.stack_of(&templated)?, &templated, platforms);
+        let is_exact = |label: &str, version: Option<&str>| version == Some(split(label).1);
+        preinstalled
+            .sort_by_key(|(label, version)| (!is_exact(label, *version), version.is_none()));
+        let mut resolved = self.pin(&self.catalog.stack_of(&templated)?, &wanted, platforms);
         for (label, version) in preinstalled {
-            let name = label.split('/').next().unwrap_or_default();
-            match resolved.stack.iter().find(|app| has_name(&app.label, name)) {
-                Some(other) if version.is_none() || other.label == *label => {}
+            let will_do = |other: &App| {
+                let is_near = |wanted| is_named_version(split(&other.label).1, wanted);
+                other.label == *label || !is_exact(label, version) && version.is_none_or(is_near)
+            };
+            match resolved.stack.iter().find(|app| has_name(&app.label, split(label).0)) {
+                Some(other) if will_do(other) => {}
                 Some(other) => {
                     let (one, other) = (label.to_string(), other.label.to_string());
                     return Err(CatalogError::TwoVersions(one, other).into());
@@ -124,23 +143,45 @@ impl Offer {
         Ok(resolved)
     }
 
-    /// The newest version that an admin has installed. `error` says why no template will do.
-    fn installed(
+    /// The preinstalled version that a job gets, unless it gets a template.
+    pub(super) fn instead_of_template(
         &self,
         name: &str,
         version: Option<&str>,
-        error: CatalogError,
-    ) -> Result<&Name, ApplicationError> {
-        let versions = self.preinstalled.iter().filter_map(|label| {
-            let has_version = label.split_once('/').map_or("", |(_, version)| version);
-            let is_wanted = has_name(label, name) && version.is_none_or(|it| it == has_version);
-            is_wanted.then_some((has_version, label))
-        });
-        let Some((_, label)) = versions.max_by(|a, b| compare_versions(a.0, b.0)) else {
-            let preinstalled = self.preinstalled.iter().cloned().collect();
-            return Err(ApplicationError::NotPreinstalled { error, preinstalled });
+    ) -> Result<Option<&Name>, ApplicationError> {
+        let standing = |version: &str| self.catalog.preferences.standing(name, version);
+        let installed = self.installed(name, version);
+        match self.catalog.stack(name, version) {
+            Ok(stack) => {
+                let top = stack.members().last().map_or("", |it| it.template.version());
+                let is_preferred = |label: &&Name| standing(split(label).1) < standing(top);
+                Ok(installed.filter(|label| version != Some(top) && is_preferred(label)))
+            }
+            Err(_) if installed.is_some() => Ok(installed),
+            Err(error) => Err(self.not_offered(error)),
+        }
+    }
+
+    /// The best that an admin has installed, chosen as among templates.
+    fn installed(&self, name: &str, version: Option<&str>) -> Option<&Name> {
+        let is_wanted = |label: &&Name| {
+            let has = split(label).1;
+            version.is_none_or(|it| it == has || !has.is_empty() && is_named_version(has, it))
         };
-        Ok(label)
+        let rank = |has| (version != Some(has), self.catalog.preferences.standing(name, has));
+        let all = self.preinstalled.iter().filter(|label| has_name(label, name));
+        all.filter(is_wanted).max_by(|a, b| {
+            let (a, b) = (split(a).1, split(b).1);
+            rank(b).cmp(&rank(a)).then(compare_versions(a, b))
+        })
+    }
+
+    /// `error` says why no template will do.
+    fn not_offered(&self, error: CatalogError) -> ApplicationError {
+        match Vec::from_iter(self.preinstalled.iter().cloned()) {
+            preinstalled if preinstalled.is_empty() => error.into(),
+            preinstalled => ApplicationError::NotPreinstalled { error, preinstalled },
+        }
     }
 
     fn pin(
@@ -167,10 +208,6 @@ impl Offer {
             named: named.iter().map(|at| members[*at].template.clone()).collect(),
         }
     }
-}
-
-fn has_name(label: &str, name: &str) -> bool {
-    label.split('/').next().is_some_and(|own| own.eq_ignore_ascii_case(name))
 }
 
 fn app(member: &Member, members: &[Member], platforms: &BTreeSet<Platform>) -> App {

@@ -37,6 +37,7 @@ impl StoredTemplates {
             return offer.clone();
         }
         let mut offer = Offer { preinstalled: stored.preinstalled.clone(), ..Offer::default() };
+        offer.catalog.preferences = stored.preferences.clone();
         stored.hashes.iter().for_each(|hash| self.offer(&mut offer, hash.clone()));
         self.offers.entry(stored).or_insert(Arc::new(offer)).clone()
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use topcluster_api::JobState as Status;
-use topcluster_engine::{Demand, Padding, Time};
+use topcluster_engine::{App, Demand, Padding, Time};
 use topcluster_jsdl::Document;
 use topcluster_model::{FixedImage, JobId, Name};
 
@@ -40,6 +40,9 @@ pub struct Array {
     /// What the names of its members' own images were found to stand for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) images: Vec<FixedImage>,
+    /// The labels of what the members made so far use, and the first does not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) other_applications: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,6 +116,15 @@ impl Array {
 
     pub(crate) fn is_unmade(&self, id: JobId) -> bool {
         self.unmade().contains(&id)
+    }
+
+    pub(crate) fn note_applications(&mut self, member: &Demand) {
+        for App { label, .. } in &member.needs.stack {
+            let is_firsts = self.demand.needs.stack.iter().any(|app| app.label == *label);
+            if !is_firsts && !self.other_applications.contains(label) {
+                self.other_applications.push(label.clone());
+            }
+        }
     }
 
     pub(crate) fn is_open(&self) -> bool {

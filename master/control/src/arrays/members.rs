@@ -124,7 +124,8 @@ impl Control {
         allocated: Option<Allocated>,
     ) {
         self.take_turn(id, member.id);
-        let Some(array) = self.arrays.get(&id) else { return };
+        let Some(array) = self.array_mut(id) else { return };
+        array.record.note_applications(&demand);
         let place = array.record.place_of(member.id);
         let index = array.document.as_ref().and_then(|document| document.array()?.index_at(place));
         let after = array.counterparts.iter().map(|other| other.dependency_of(index)).collect();

@@ -61,7 +61,14 @@ impl Control {
             .deployed
             .values()
             .filter(|it| owner.is_none_or(|owner| it.key.owner == owner));
-        all.map(|it| it.deployment.status(self.now.since_epoch(), &it.key.owner)).collect()
+        all.filter_map(|it| self.service_status(&it.key)).collect()
+    }
+
+    pub fn service_status(&self, key: &ServiceKey) -> Option<ServiceStatus> {
+        let Deployed { template, deployment, .. } = self.services.deployed.get(key)?;
+        let mut status = deployment.status(self.now.since_epoch(), &key.owner);
+        status.notes.extend(self.deprecations(&template.demand.needs.stack));
+        Some(status)
     }
 
     pub(crate) fn change_service(
@@ -69,10 +76,8 @@ impl Control {
         key: ServiceKey,
         change: impl FnOnce(&mut Deployment),
     ) -> Result<Reply, CommandError> {
-        let status = self.with_service(&key, |service, now| {
-            change(service);
-            Box::new(service.status(now, &key.owner))
-        });
+        self.with_service(&key, |service, _| change(service));
+        let status = self.service_status(&key).map(Box::new);
         status.map(Reply::Service).ok_or(CommandError::NoSuchService(key))
     }
 

@@ -17,6 +17,7 @@ impl Control {
             }
             Entry::Array(array) => (Vec::new(), array.started.unwrap_or(array.submitted)),
         };
+        reasons.extend(status.warnings.iter().cloned());
         reasons.push(match status.state.has_ended() {
             true => format!("It has ended: {}.", status.detail),
             false => format!("Now, for {} s: {}.", (self.now - since).as_secs(), status.detail),

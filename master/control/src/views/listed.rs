@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use topcluster_api::JobState;
+use topcluster_engine::Demand;
 use topcluster_model::{JobId, Name};
 
 use super::status::open_state;
@@ -17,19 +18,40 @@ pub struct Listed {
     pub owner: Name,
     pub name: Name,
     pub state: JobState,
+    /// The labels of its whole stack. A member's are left out, since its array has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub applications: Vec<Name>,
+    /// What an array's later members have had besides. Only this may grow.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_applications: Vec<Name>,
+}
+
+impl Listed {
+    fn new(id: JobId, name: &Name, demand: &Demand, state: JobState) -> Self {
+        Self {
+            id,
+            member_of: None,
+            owner: demand.owner.clone(),
+            name: name.clone(),
+            state,
+            applications: demand.needs.stack.iter().map(|app| app.label.clone()).collect(),
+            other_applications: Vec::new(),
+        }
+    }
 }
 
 impl Job {
     pub fn listed_as(&self, state: JobState) -> Listed {
-        let (owner, name) = (self.demand.owner.clone(), self.name.clone());
-        Listed { id: self.id, member_of: self.array, owner, name, state }
+        let mut listed = Listed::new(self.id, &self.name, &self.demand, state);
+        listed.applications.retain(|_| self.array.is_none());
+        Listed { member_of: self.array, ..listed }
     }
 }
 
 impl Array {
     pub fn listed_as(&self, state: JobState) -> Listed {
-        let (owner, name) = (self.demand.owner.clone(), self.name.clone());
-        Listed { id: self.id, member_of: None, owner, name, state }
+        let other_applications = self.other_applications.clone();
+        Listed { other_applications, ..Listed::new(self.id, &self.name, &self.demand, state) }
     }
 }
 

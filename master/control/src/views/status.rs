@@ -63,16 +63,21 @@ impl Control {
             Entry::Array(array) => (&array.name, array.submitted, None, Some(array)),
         };
         let seconds = run.seconds(submitted, self.now);
-        let id = entry.attempt().job;
+        let (id, needs) = (entry.attempt().job, &entry.demand().needs);
+        let applications = Vec::from_iter(needs.applications().map(|app| app.label.to_string()));
+        let others = array.map_or(&[][..], |array| &array.other_applications);
+        let used = needs.stack.iter().map(|app| &app.label).chain(others).map(ToString::to_string);
+        let mut warnings = self.deprecations(&needs.stack);
+        warnings.extend(others.iter().filter_map(|label| self.deprecation(label, None)));
         JobStatus {
             id,
             label: self.label(id, &run),
             adopted: id.is_adopted(),
             name: name.to_string(),
             owner: entry.demand().owner.to_string(),
-            applications: Vec::from_iter(
-                entry.demand().needs.applications().map(|app| app.label.to_string()),
-            ),
+            also_uses: used.filter(|label| !applications.contains(label)).collect(),
+            applications,
+            warnings,
             image: job
                 .and_then(|job| Some(&job.image.as_ref()?.source))
                 .or(entry.demand().needs.image.as_ref())

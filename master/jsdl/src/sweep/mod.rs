@@ -37,6 +37,12 @@ struct Assignment {
     function: Function,
 }
 
+impl Sweep {
+    fn targets(&self) -> impl Iterator<Item = &Target> {
+        self.assignments.iter().flat_map(|assignment| &assignment.targets)
+    }
+}
+
 impl Sweeps {
     pub(crate) fn read(sweeps: &[Element], template: &Element, notes: &mut Notes) -> Result<Self> {
         if sweeps.is_empty() {
@@ -51,10 +57,36 @@ impl Sweeps {
     }
 
     pub(crate) fn vary_the_placeholder(&self) -> bool {
-        self.0.iter().any(|Sweep { assignments, nested, .. }| {
-            let mut targets = assignments.iter().flat_map(|assignment| &assignment.targets);
-            targets.any(|target| target.is_for_scheduler) || nested.vary_the_placeholder()
-        })
+        self.vary(|target| target.is_for_scheduler)
+    }
+
+    fn vary(&self, is_wanted: fn(&Target) -> bool) -> bool {
+        self.0.iter().any(|sweep| sweep.targets().any(is_wanted) || sweep.nested.vary(is_wanted))
+    }
+
+    /// The indices of up to `most` members that between them name all the applications that any does.
+    /// There are none if all name the same.
+    pub(crate) fn members_by_application(&self, most: usize) -> Vec<u64> {
+        let mut found = Vec::new();
+        if self.vary(|target| target.is_application) {
+            self.collect_by_application(0, most, &mut found);
+        }
+        found
+    }
+
+    fn collect_by_application(&self, mut first: u64, most: usize, found: &mut Vec<u64>) {
+        found.extend(self.is_empty().then_some(first));
+        for sweep in &self.0 {
+            let per_step = sweep.nested.job_count();
+            let varies = sweep.targets().any(|target| target.is_application);
+            for step in 0..if varies { sweep.job_count / per_step } else { 1 } {
+                if found.len() >= most {
+                    return;
+                }
+                sweep.nested.collect_by_application(first + step * per_step, most, found);
+            }
+            first += sweep.job_count;
+        }
     }
 
     pub(crate) fn job_count(&self) -> u64 {

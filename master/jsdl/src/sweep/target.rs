@@ -19,6 +19,7 @@ pub(super) struct Target {
     pub(super) bytes: Range<usize>,
     /// Whether only the scheduler acts on the value, so that members cannot share an allocation.
     pub(super) is_for_scheduler: bool,
+    pub(super) is_application: bool,
     /// The line of the `Match`.
     pub(super) line: u32,
 }
@@ -67,8 +68,16 @@ impl Target {
         }
         let line = path.position.line;
         let is_for_scheduler = ["JobProject", "GPUsPerNode"].contains(&&*name);
+        let is_application = ["ApplicationName", "ApplicationVersion"].contains(&&*name);
         let route = index.route(id);
-        Ok(bytes.map(|bytes| Self { route, attribute, bytes, is_for_scheduler, line }))
+        Ok(bytes.map(|bytes| Self {
+            route,
+            attribute,
+            bytes,
+            is_for_scheduler,
+            is_application,
+            line,
+        }))
     }
 
     pub(super) fn overlaps(&self, other: &Self) -> bool {

@@ -161,7 +161,9 @@ fn status_of(error: &CommandError) -> StatusCode {
         CommandError::NoSuchHost(_)
         | CommandError::NoSuchService(_)
         | CommandError::VmNotInUse(_)
-        | CommandError::Application(ApplicationError::NotOffered(_)) => StatusCode::NOT_FOUND,
+        | CommandError::Application(
+            ApplicationError::NotOffered(_) | ApplicationError::Unknown { .. },
+        ) => StatusCode::NOT_FOUND,
         CommandError::HeldAsWhole { .. }
         | CommandError::HasStarted(_)
         | CommandError::HasEnded(_)
@@ -171,7 +173,11 @@ fn status_of(error: &CommandError) -> StatusCode {
         | CommandError::Outdated(_)
         | CommandError::Rerun(_)
         | CommandError::Pool(_)
-        | CommandError::Application(ApplicationError::Required { .. }) => StatusCode::CONFLICT,
+        | CommandError::Application(
+            ApplicationError::Required { .. }
+            | ApplicationError::IsDefault { .. }
+            | ApplicationError::IsDeprecated(_),
+        ) => StatusCode::CONFLICT,
         CommandError::Refused(_) | CommandError::Application(_) => StatusCode::UNPROCESSABLE_ENTITY,
     }
 }

@@ -11,7 +11,7 @@ use axum::response::IntoResponse;
 use topcluster_api::{
     Cancelled, Explanation, JobFilter, JobList, JobPage, JobRef, JobStatus, MAX_PAGE, Resume,
 };
-use topcluster_control::{Command, Control, Entry};
+use topcluster_control::{Command, CommandError, Control, Entry};
 use topcluster_model::JobId;
 
 use super::caller::Caller;
@@ -32,6 +32,12 @@ pub(super) async fn list(
 ) -> Result<Json<JobPage>, ApiError> {
     if !caller.is_admin && *filter.owner.get_or_insert(caller.name.clone()) != caller.name {
         return Err(ApiError::Forbidden("only an admin may list another user's jobs"));
+    }
+    // An empty list for a misspelt name would say that nobody uses the application.
+    if let Some(wanted) = filter.app.clone().filter(|it| !master.archive.index.has_application(it))
+    {
+        let check = master.state.read(move |control| control.check_application(&wanted));
+        check.await?.map_err(CommandError::from)?;
     }
     let array = match filter.sweep {
         Some(array) => {

@@ -1,6 +1,6 @@
 //! Pages of jobs. The index says which jobs are on one, and only those are read.
 
-use topcluster_api::{JobFilter, JobPage, JobState, MAX_PAGE, Order};
+use topcluster_api::{JobFilter, JobPage, JobState, MAX_PAGE, Order, is_application};
 use topcluster_control::{Array, Entry};
 use topcluster_model::JobId;
 
@@ -32,6 +32,11 @@ pub(super) async fn page(
     let mut jobs = naming::statuses(master, ids).await?;
     // A job may have changed since the index found it.
     jobs.retain(|job| matches(filter, &job.owner, &job.name, job.state));
+    if let Some(wanted) = &filter.app {
+        jobs.retain(|job| {
+            job.applications.iter().chain(&job.also_uses).any(|it| is_application(it, wanted))
+        });
+    }
     Ok(JobPage { jobs, next })
 }
 
@@ -41,6 +46,7 @@ fn query(filter: &JobFilter) -> Query<'_> {
         owner: filter.owner.as_deref(),
         state: filter.state,
         name: filter.name.as_deref(),
+        application: filter.app.as_deref().filter(|_| filter.sweep.is_none()),
         numbers: match (filter.after.map(JobId::number), filter.order) {
             (None, _) => 0..u64::MAX,
             (Some(after), Order::Oldest) => after + 1..u64::MAX,

@@ -13,7 +13,6 @@ use utoipa::IntoParams;
 
 use super::ApiError;
 use super::caller::Caller;
-use crate::clock::now;
 use crate::master::Master;
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -106,10 +105,9 @@ pub(super) async fn status(
     State(master): State<Master>,
     Named(key): Named,
 ) -> Result<Json<ServiceStatus>, ApiError> {
-    let status = master.state.read(|control| {
-        let status = control.service(&key).map(|it| it.status(now().since_epoch(), &key.owner));
-        status.ok_or(CommandError::NoSuchService(key))
-    });
+    let status = master
+        .state
+        .read(|control| control.service_status(&key).ok_or(CommandError::NoSuchService(key)));
     Ok(Json(status.await??))
 }
 

@@ -1,15 +1,17 @@
 //! Whether the site has a system and applications, for the plug-in to ask at a job's submission.
 
+use axum::Json;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use topcluster_control::{Command, Submitter};
+use topcluster_api::SoftwareCheck;
+use topcluster_control::{Command, Reply, Submitter};
 use topcluster_model::{ImageSource, Software};
 use utoipa::IntoParams;
 
 use super::ApiError;
 use super::caller::Caller;
-use super::error::no_content;
 use crate::master::Master;
 
 #[derive(Deserialize, IntoParams)]
@@ -22,19 +24,25 @@ pub(super) struct Wanted {
     #[param(value_type = Option<String>)]
     image: Option<ImageSource>,
     root: Option<bool>,
+    /// Answer with a body that has the site's warnings.
+    warnings: Option<bool>,
 }
 
 /// Check that a system and applications are on offer
 ///
 /// If they are not, the error says what is.
-#[utoipa::path(get, path = "/software", params(Wanted), responses((status = NO_CONTENT)))]
+#[utoipa::path(get, path = "/software", params(Wanted), responses((status = NO_CONTENT), (status = OK, body = SoftwareCheck)))]
 pub(super) async fn check(
     State(master): State<Master>,
     caller: Caller,
-    Query(Wanted { os, app, image, root }): Query<Wanted>,
-) -> Result<StatusCode, ApiError> {
+    Query(Wanted { os, app, image, root, warnings }): Query<Wanted>,
+) -> Result<Response, ApiError> {
     let submitter = Submitter { name: caller.name.as_str().into(), groups: caller.groups().await? };
     let software = Software::new(os.as_deref(), app.as_deref()).with_image(image);
     let software = Software { root: root.unwrap_or(false), ..software };
-    no_content(&master.state, Command::CheckSoftware(submitter, software.into())).await
+    let has_body = warnings == Some(true);
+    Ok(match master.state.ask(Command::CheckSoftware(submitter, software.into())).await?? {
+        Reply::Warnings(warnings) if has_body => Json(SoftwareCheck { warnings }).into_response(),
+        _ => StatusCode::NO_CONTENT.into_response(),
+    })
 }

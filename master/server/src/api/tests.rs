@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use topcluster_api::{JobFilter, JobStatus, Order};
 use topcluster_control::{Archive, Job, Obstacle, Submission};
-use topcluster_engine::{Demand, Padding, Purpose, StepTimes, Time};
+use topcluster_engine::{App, Demand, Padding, Purpose, StepTimes, Time};
 use topcluster_model::staging::{Remote, Target, Transfer};
 use topcluster_model::{JobId, Shape};
 
@@ -60,6 +60,17 @@ fn failed_job(id: JobId, owner: &str, placeholder: &str, at: Time) -> Box<Job> {
         "state": {"ended": {"outcome": {"failed": "it broke"}, "at": at, "run": run}},
     });
     serde_json::from_value(job).unwrap()
+}
+
+/// The end of a job whose applications each require the one before.
+fn using(id: JobId, owner: &str, labels: &[&str]) -> Archive {
+    let (mut job, mut stack) = (failed_job(id, owner, "9", now()), Vec::<App>::new());
+    for &label in labels {
+        let requires = Vec::from_iter(stack.last().map(|app| app.digest.clone()));
+        stack.push(App { digest: label.into(), label: label.into(), requires, ..App::default() });
+    }
+    Arc::make_mut(&mut Arc::make_mut(&mut job.demand).needs).stack = stack;
+    Archive::EndedJob(job)
 }
 
 fn accepted(id: JobId, owner: &str) -> Archive {
@@ -229,7 +240,7 @@ async fn a_failed_array_keeps_its_document_until_it_is_forgotten_unless_that_has
 }
 
 /// What another master lists once it has started from a backup of the site, changed by `alter`.
-fn listed_after_restore(site: &Site, alter: impl FnOnce(&mut Transaction<'_>)) -> [Vec<JobId>; 2] {
+fn listed_after_restore(site: &Site, alter: impl FnOnce(&mut Transaction<'_>)) -> [Vec<JobId>; 3] {
     let (directory, mut dump) = (tempfile::tempdir().unwrap(), Vec::new());
     site.master.archive.store.dump(&mut dump).unwrap();
     let store = Store::open(directory.path(), false).unwrap();
@@ -243,9 +254,10 @@ fn listed_after_restore(site: &Site, alter: impl FnOnce(&mut Transaction<'_>)) -
     assert_eq!(store.entries(Table("owned/")).count(), 0);
     let archive = crate::archive::Archive::new(store, site.master.config());
     archive.index_ended().unwrap();
-    [None, Some("bo")].map(|owner| {
-        let (array, state, name, order) = Default::default();
-        let query = index::Query { array, owner, state, name, numbers: 0..99, order, most: 99 };
+    [(None, None), (Some("bo"), None), (None, Some("lib"))].map(|(owner, application)| {
+        let ((array, state, name, order), numbers) = (Default::default(), 0..99);
+        let query =
+            index::Query { array, owner, state, name, application, numbers, order, most: 99 };
         archive.index.find(&query)
     })
 }
@@ -257,7 +269,8 @@ async fn ended_jobs_are_listed_after_a_restore_an_upgrade_and_damage_to_their_li
     let site = Site::with(&[(ids[1], "bo", "1"), (ids[2], "al", "2"), others[0], others[1]]);
     site.add_array(ids[0], Submission::default(), Value::Null);
     site.commit(vec![Archive::Reopened(JobId(7))]);
-    let expected = [ids.to_vec(), vec![ids[1]]];
+    site.commit(vec![using(JobId(41), "al", &["lib/1", "app/1"])]);
+    let expected = [[&ids[..], &[JobId(41)]].concat(), vec![ids[1]], vec![JobId(41)]];
     assert_eq!(listed_after_restore(&site, |_| {}), expected);
 
     let listing = site.master.archive.store.entries(Table::LISTING).map(|it| it.unwrap().0);
@@ -265,6 +278,13 @@ async fn ended_jobs_are_listed_after_a_restore_an_upgrade_and_damage_to_their_li
     let damage =
         |changes: &mut Transaction<'_>| changes.put(Table::LISTING, &listing[0], &7).unwrap();
     assert_eq!(listed_after_restore(&site, damage), expected);
+
+    let without_applications = |changes: &mut Transaction<'_>| {
+        let job = json!([{"id": 41, "owner": "al", "name": "job", "state": "failed"}]);
+        changes.put(Table::LISTING, listing.last().unwrap(), &job).unwrap();
+        changes.put(Table::META, "listed", &true).unwrap();
+    };
+    assert_eq!(listed_after_restore(&site, without_applications), expected);
 
     let as_format_2 = |changes: &mut Transaction<'_>| {
         listing.iter().for_each(|name| changes.delete(Table::LISTING, name));
@@ -285,4 +305,27 @@ async fn a_job_that_was_shown_is_shown_anew_after_its_rerun_and_not_at_all_once_
     assert_eq!(site.status("1").await.unwrap().placeholder.unwrap(), "51");
     site.master.archive.forget(now() + Duration::from_secs(1), 10).unwrap();
     assert!(matches!(site.status("1").await, Err(ApiError::NotFound(_))));
+}
+
+#[tokio::test]
+async fn jobs_are_listed_by_what_they_name_or_require_until_they_are_forgotten() {
+    let site = Site::with(&[(JobId(1), "al", "50")]);
+    site.commit(vec![
+        using(JobId(2), "al", &["lib/1"]),
+        using(JobId(3), "al", &["lib/1.2", "app/1"]),
+        using(JobId(4), "bo", &["lib/1", "app/1"]),
+    ]);
+    let list = async |caller: Caller, app: &str| {
+        let filter = JobFilter { app: Some(app.into()), ..JobFilter::default() };
+        let page = jobs::list(site.state(), caller, Query(filter)).await;
+        page.map(|page| Vec::from_iter(page.jobs.iter().map(|job| job.id.0)))
+    };
+    let admin = || Caller { is_admin: true, ..caller("root") };
+    assert_eq!(list(admin(), "LIB").await.unwrap(), [2, 3, 4]);
+    assert_eq!(list(admin(), "lib/1").await.unwrap(), [2, 4]);
+    assert_eq!(list(caller("al"), "app").await.unwrap(), [3]);
+    assert_eq!(site.status("3").await.unwrap().also_uses, ["lib/1.2"]);
+    site.master.archive.forget(now() + Duration::from_secs(1), 10).unwrap();
+    let refusal = list(admin(), "lib").await.unwrap_err().to_string();
+    assert_eq!(refusal, "there is no application `lib`; the site offers none");
 }

@@ -1,6 +1,7 @@
 //! What the index needs of the jobs that have ended, stored so that a start reads none of the jobs.
 
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use topcluster_control::{Entry, Listed};
 use topcluster_model::JobId;
 use tracing::error;
@@ -11,8 +12,10 @@ use crate::store::{Store, StoreError, Table, Transaction};
 /// A start reads fewer records the more jobs each has, and a job's end writes all of its record.
 const JOBS_PER_RECORD: u64 = 16;
 const JOBS_PER_COMMIT: usize = 10_000;
-/// In [`Table::META`]. A store of an earlier format has no listing, and gets one at its next start.
+/// In [`Table::META`], with the listing's version. Without that, the next start makes it anew.
 const IS_WHOLE: &str = "listed";
+/// The first had no applications.
+const VERSION: u32 = 2;
 
 fn key(id: JobId) -> [u8; 8] {
     (id.number() / JOBS_PER_RECORD).to_be_bytes()
@@ -62,7 +65,7 @@ fn relist(store: &Store) -> Result<(), StoreError> {
     store.clear(Table::LISTING)?;
     list_table(store, Table::ENDED_JOBS, Entry::Job)?;
     list_table(store, Table::ENDED_ARRAYS, Entry::Array)?;
-    store.write(|changes| changes.put(Table::META, IS_WHOLE, &true))
+    store.write(|changes| changes.put(Table::META, IS_WHOLE, &VERSION))
 }
 
 fn list_table<T: DeserializeOwned>(
@@ -94,7 +97,7 @@ impl Archive {
                 jobs.map(|jobs: Vec<Listed>| jobs.iter().for_each(|job| self.index.put(job)))
             })
         };
-        if self.store.has(Table::META, IS_WHOLE)? {
+        if self.store.get::<Value>(Table::META, IS_WHOLE)? == Some(VERSION.into()) {
             match read() {
                 Err(cause) if cause.is_of_a_record() => error!("the list of ended jobs: {cause}"),
                 result => return result,

@@ -43,14 +43,18 @@ async fn adopt(
     master: &Master,
     link: LinkId,
     user: String,
-    Request { job, software }: Request,
+    Request { job, software, wants_warnings }: Request,
 ) -> Result<Answer, AdoptionError> {
     let account = spawn_blocking(move || unprivileged_account(&user)).await??;
     let groups = account.groups.into_iter().map(|(name, _)| name.into()).collect();
     let submitter = Submitter { name: account.name.into(), groups };
     let Some(claim) = job else {
-        master.state.ask(Command::CheckSoftware(submitter, software.into())).await??;
-        return Ok(Answer::Available);
+        return Ok(
+            match master.state.ask(Command::CheckSoftware(submitter, software.into())).await?? {
+                Reply::Warnings(warnings) if wants_warnings => Answer::Warned(warnings),
+                _ => Answer::Available,
+            },
+        );
     };
     let job = master.scheduler().running_job(&claim.id, &claim.cores).await?;
     let job = job.ok_or(AdoptionError::NotRunning(claim.id))?;

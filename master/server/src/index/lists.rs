@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use topcluster_api::{JobState, Order};
+use topcluster_api::{JobState, Order, is_application};
 use topcluster_control::Listed;
 use topcluster_model::{JobId, Name};
 
@@ -21,8 +21,11 @@ enum Scope {
     Members(JobId),
 }
 
+/// By the labels of the applications that the jobs use.
+type ByStack = HashMap<Box<[Name]>, HashMap<Scope, Lists>>;
+
 #[derive(Default)]
-pub(crate) struct Index(Mutex<HashMap<Scope, Lists>>);
+pub(crate) struct Index(Mutex<ByStack>);
 
 pub(crate) struct Query<'a> {
     /// With this, the owner is not looked at. Without it, no member is found.
@@ -31,6 +34,8 @@ pub(crate) struct Query<'a> {
     pub(crate) state: Option<JobState>,
     /// A part of the name.
     pub(crate) name: Option<&'a str>,
+    /// `name` or `name/version`. With it, no member is found.
+    pub(crate) application: Option<&'a str>,
     pub(crate) numbers: Range<u64>,
     pub(crate) order: Order,
     pub(crate) most: usize,
@@ -41,40 +46,69 @@ fn scopes(job: &Listed) -> impl Iterator<Item = Scope> {
     job.member_of.is_none().then_some(Scope::Everybody).into_iter().chain([own])
 }
 
+/// The empty stack has all jobs.
+fn stacks(job: &Listed) -> impl Iterator<Item = &[Name]> {
+    let own = Some(&job.applications[..]).filter(|labels| !labels.is_empty());
+    [&[][..]].into_iter().chain(own).chain(job.other_applications.chunks(1))
+}
+
+fn uses(stack: &[Name], wanted: &str) -> bool {
+    stack.iter().any(|label| is_application(label, wanted))
+}
+
 impl Index {
     /// Replaces what the index had of the job.
     pub(crate) fn put(&self, job: &Listed) {
         let mut all = self.lock();
-        for scope in scopes(job) {
-            let lists = all.entry(scope).or_default();
-            if lists[job.state as usize].name_of(job.id) != Some(job.name.as_bytes()) {
-                lists.iter_mut().for_each(|list| list.remove(job.id));
-                lists[job.state as usize].insert(job.id, &job.name);
+        for stack in stacks(job) {
+            let of_stack = all.entry(stack.into()).or_default();
+            for scope in scopes(job) {
+                let lists = of_stack.entry(scope).or_default();
+                if lists[job.state as usize].name_of(job.id) != Some(job.name.as_bytes()) {
+                    lists.iter_mut().for_each(|list| list.remove(job.id));
+                    lists[job.state as usize].insert(job.id, &job.name);
+                }
             }
         }
     }
 
     pub(crate) fn remove(&self, job: &Listed) {
         let mut all = self.lock();
-        for scope in scopes(job) {
-            let Some(lists) = all.get_mut(&scope) else { continue };
-            lists.iter_mut().for_each(|list| list.remove(job.id));
-            if lists.iter().all(List::is_empty) {
-                all.remove(&scope);
+        for stack in stacks(job) {
+            let Some(of_stack) = all.get_mut(stack) else { continue };
+            for scope in scopes(job) {
+                let Some(lists) = of_stack.get_mut(&scope) else { continue };
+                lists.iter_mut().for_each(|list| list.remove(job.id));
+                if lists.iter().all(List::is_empty) {
+                    of_stack.remove(&scope);
+                }
+            }
+            if of_stack.is_empty() {
+                all.remove(stack);
             }
         }
     }
 
+    /// Whether any job on record uses this `name` or `name/version`.
+    pub(crate) fn has_application(&self, wanted: &str) -> bool {
+        self.lock().keys().any(|stack| uses(stack, wanted))
+    }
+
     pub(crate) fn find(&self, query: &Query<'_>) -> Vec<JobId> {
-        let Query { array, owner, state, name, order, most, .. } = *query;
+        let Query { array, owner, state, name, application, order, most, .. } = *query;
         let owned = || owner.map_or(Scope::Everybody, |owner| Scope::Owner(owner.into()));
-        let (all, mut part) = (self.lock(), name.map(Part::new));
-        let Some(lists) = all.get(&array.map_or_else(owned, Scope::Members)) else {
-            return Vec::new();
+        let (scope, all) = (array.map_or_else(owned, Scope::Members), self.lock());
+        let stacks = match application {
+            Some(wanted) => all.iter().filter(|it| uses(it.0, wanted)).map(|it| it.1).collect(),
+            None => Vec::from_iter(all.get(&[][..])),
         };
-        let lists = state.map_or(&lists[..], |it| std::slice::from_ref(&lists[it as usize]));
+        let lists = stacks.into_iter().filter_map(|of_stack| of_stack.get(&scope));
+        let lists = lists.flat_map(|lists| {
+            state.map_or(&lists[..], |it| std::slice::from_ref(&lists[it as usize]))
+        });
         let (mut found, mut numbers) = (Vec::new(), query.numbers.clone());
-        for list in lists {
+        let mut part = name.map(Part::new);
+        for list in lists.filter(|list| !list.is_empty()) {
             found.extend(list.find(&numbers, part.as_mut(), order, most));
             query.keep_first(&mut found);
             // The other lists need no search beyond the end of a full page.
@@ -87,7 +121,7 @@ impl Index {
         found
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<Scope, Lists>> {
+    fn lock(&self) -> MutexGuard<'_, ByStack> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -119,7 +153,11 @@ mod tests {
     }
 
     fn job(random: &mut Rng, number: u64) -> Listed {
+        let stacks: [&[&str]; 4] = [&[], &["lib/1"], &["lib/1", "App/1"], &["lib/1.2", "App/2"]];
+        let stack = stacks[if number.is_multiple_of(5) { 0 } else { number as usize / 2 % 4 }];
         Listed {
+            applications: stack.iter().map(|label| (*label).into()).collect(),
+            other_applications: Vec::from_iter((number % 10 == 1).then(|| "App/3".into())),
             id: if number.is_multiple_of(7) { JobId::adopted(number) } else { JobId(number) },
             member_of: number.is_multiple_of(5).then_some(JobId(1)),
             owner: if number.is_multiple_of(3) { "al" } else { "bo" }.into(),
@@ -134,6 +172,9 @@ mod tests {
                 && (query.array.is_some() || query.owner.is_none_or(|it| *it == *job.owner))
                 && query.state.is_none_or(|it| it == job.state)
                 && query.name.is_none_or(|it| job.name.contains(it))
+                && query.application.is_none_or(|it| {
+                    uses(&job.applications, it) || uses(&job.other_applications, it)
+                })
                 && query.numbers.contains(&job.id.number())
         });
         let ids = matching.map(|job| job.id);
@@ -169,6 +210,7 @@ mod tests {
                     owner: [None, None, Some("al"), Some("bo"), Some("cy")][random.usize(..5)],
                     state: STATES.get(random.usize(..8)).copied(),
                     name: [None, Some("am"), Some(&*name), Some(&*name)][random.usize(..4)],
+                    application: ["app", "app/3", "lib/1"].get(random.usize(..8)).copied(),
                     numbers: random.u64(..NUMBERS / 2)..random.u64(..2 * NUMBERS),
                     order: if random.bool() { Order::Oldest } else { Order::Newest },
                     most: random.usize(1..600),

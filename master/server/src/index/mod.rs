@@ -5,6 +5,9 @@
 //! everybody, an owner or an array --state--> list --> blocks of ids, in the order of arrival
 //!                                                     with their names, and a signature of those
 //! ```
+//!
+//! The same is kept again for the jobs of each stack of applications. A site has few stacks, so a
+//! job has one more entry however many applications it requires.
 
 mod block;
 mod list;

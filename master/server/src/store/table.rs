@@ -32,7 +32,7 @@ impl Table {
     pub(crate) const ENDED_JOBS: Self = Self("ended-job/");
     /// By id.
     pub(crate) const ENDED_ARRAYS: Self = Self("ended-array/");
-    /// The owners, names and states of what has ended, for several jobs at once, by their arrival.
+    /// What lists filter ended jobs by, for several jobs at once, by their arrival.
     pub(crate) const LISTING: Self = Self("listing/");
     /// By owner and idempotency key.
     pub(crate) const RECEIPTS: Self = Self("receipt/");

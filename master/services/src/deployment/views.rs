@@ -24,7 +24,7 @@ pub struct ServiceStatus {
     /// Why the last node that was asked for did not come up, until another does.
     #[serde(rename = "setback")]
     pub start_failure: Option<String>,
-    /// Where the service falls short of its file.
+    /// Where the service falls short of its file, and which of its applications are deprecated.
     pub notes: Vec<String>,
 }
 

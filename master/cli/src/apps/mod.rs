@@ -1,23 +1,63 @@
 //! `topcluster apps`.
 
+mod text;
+
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use topcluster_addl::{Bundle, Template};
-use topcluster_api::{ApplicationStatus, NewApplication};
+use topcluster_api::{ApplicationStatus, Deprecation, NewApplication};
+use topcluster_jsdl::Application;
 use topcluster_model::NodeKind;
 
+use self::text::label;
 use crate::cache::PreparedNode;
 use crate::client::{Body, Client, escaped};
 use crate::error::{CliError, Result};
-use crate::output::{Format, listed, note, table};
+use crate::list::{Filter, List};
+use crate::output::{Format, listed, note, warn};
 
 #[derive(clap::Subcommand, Default)]
 pub(crate) enum AppsCommand {
     /// List the applications that jobs can ask for (the default)
     #[default]
     List,
+    /// Show a version with its template, what it requires, and the other versions
+    Show {
+        /// Without a version, the default
+        #[arg(value_name = "NAME[/VERSION]", value_parser = name_and_any_version)]
+        application: (String, Option<String>),
+    },
+    /// Choose the version that jobs get which name none; accepted jobs keep theirs
+    Default {
+        #[arg(value_name = "NAME/VERSION", value_parser = name_and_version, required_unless_present = "unset")]
+        application: Option<(String, String)>,
+        /// Let this application's newest version be its default again
+        #[arg(long, value_name = "NAME", conflicts_with = "application", value_parser = name_and_any_version)]
+        unset: Option<(String, Option<String>)>,
+    },
+    /// Give a version only to jobs that name it or that no other suits, and warn their owners
+    Deprecate {
+        #[arg(value_name = "NAME/VERSION", value_parser = name_and_version)]
+        application: (String, String),
+        /// What its users are told, such as what to use instead and by when
+        #[arg(long, short, value_name = "TEXT")]
+        message: Option<String>,
+    },
+    /// Take a deprecation back
+    Undeprecate {
+        #[arg(value_name = "NAME/VERSION", value_parser = name_and_version)]
+        application: (String, String),
+    },
+    /// List the jobs, open or ended, that name or require an application
+    Jobs {
+        /// A version must be whole
+        #[arg(value_name = "NAME[/VERSION]")]
+        application: String,
+        #[command(flatten)]
+        filter: Filter,
+    },
     /// Add templates with what they import and their local packages, or replace them
     Add {
         /// Templates, or directories to search for them
@@ -41,10 +81,21 @@ pub(crate) enum AppsCommand {
     },
 }
 
+fn name_and_any_version(label: &str) -> Result<(String, Option<String>), &'static str> {
+    match Application::labelled(label) {
+        Application { name, .. } if name.is_empty() => Err("expected an application's name"),
+        Application { name, version } => Ok((name, version)),
+    }
+}
+
 fn name_and_version(label: &str) -> Result<(String, String), &'static str> {
-    let (name, version) =
-        label.split_once('/').ok_or("expected NAME/VERSION, as `apps list` shows")?;
-    Ok((name.into(), version.into()))
+    let (name, version) = name_and_any_version(label)?;
+    Ok((name, version.ok_or("expected NAME/VERSION, as `apps list` shows")?))
+}
+
+fn path(collection: &str, name: &str, version: Option<&str>) -> String {
+    let version = version.map(|version| format!("/{}", escaped(version))).unwrap_or_default();
+    format!("/{collection}/{}{version}", escaped(name))
 }
 
 impl AppsCommand {
@@ -52,13 +103,36 @@ impl AppsCommand {
         match self {
             Self::List => {
                 let applications: Vec<ApplicationStatus> = client.get("/apps").await?;
-                let header = ["APPLICATION", "SYSTEMS", "BUILT FOR", "DESCRIPTION"];
-                format.print(&applications, |all| table(header, all.iter().map(row)))?;
+                format.print(&applications, |all| text::list(all))?;
+            }
+            Self::Show { application: (name, version) } => {
+                let details = client.get(&path("apps", &name, version.as_deref())).await?;
+                format.print(&details, text::details)?;
+            }
+            Self::Default { application: Some((name, version)), .. } => {
+                client.put(&path("defaults", &name, Some(&version)), Body::none()).await?;
+                format.done(format_args!("{name}/{version} is the default"))?;
+            }
+            Self::Default { unset, .. } => {
+                let (name, _) = unset.unwrap_or_default();
+                client.delete(&path("defaults", &name, None)).await?;
+                format.done(format_args!("The newest version of {name} is the default"))?;
+            }
+            Self::Deprecate { application: (name, version), message } => {
+                let body = Body::json(&Deprecation { message: message.unwrap_or_default() })?;
+                client.put(&path("deprecations", &name, Some(&version)), body).await?;
+                format.done(format_args!("{name}/{version} is deprecated"))?;
+            }
+            Self::Undeprecate { application: (name, version) } => {
+                client.delete(&path("deprecations", &name, Some(&version))).await?;
+                format.done(format_args!("{name}/{version} is not deprecated"))?;
+            }
+            Self::Jobs { application, filter } => {
+                List { filter, app: Some(application) }.execute(client, format).await?;
             }
             Self::Add { files } => add_all(client, &files, format).await?,
             Self::Remove { application: (name, version) } => {
-                let path = format!("/apps/{}/{}", escaped(&name), escaped(&version));
-                client.delete(&path).await?;
+                client.delete(&path("apps", &name, Some(&version))).await?;
                 format.done(format_args!("Removed {name}/{version}"))?;
             }
             Self::Build { application, in_vm, node } => {
@@ -70,20 +144,6 @@ impl AppsCommand {
     }
 }
 
-fn label(application: &ApplicationStatus) -> String {
-    format!("{}/{}", application.name, application.version)
-}
-
-fn row(application: &ApplicationStatus) -> [String; 4] {
-    let problem = application.problem.as_ref().map(|problem| format!("unusable: {problem}"));
-    [
-        label(application),
-        listed(&application.systems),
-        listed(&application.built_for),
-        problem.unwrap_or_else(|| application.description.clone()),
-    ]
-}
-
 async fn add_all(client: &Client, files: &[PathBuf], format: Format) -> Result<()> {
     let mut labels = Vec::new();
     for file in templates_among(files)? {
@@ -92,9 +152,7 @@ async fn add_all(client: &Client, files: &[PathBuf], format: Format) -> Result<(
     // Ask again, because a later file may be what an earlier one requires.
     let mut added: Vec<ApplicationStatus> = client.get("/apps").await?;
     added.retain(|application| labels.contains(&label(application)));
-    for problem in added.iter().filter_map(|application| application.problem.as_ref()) {
-        note(format_args!("warning: {problem}"));
-    }
+    warn(added.iter().filter_map(|application| application.problem.as_ref()));
     Ok(format.print(&added, |_| format!("Added {}", listed(&labels)))?)
 }
 
