@@ -5,6 +5,7 @@ mod guests;
 mod hosts;
 mod libraries;
 mod tutorial;
+mod versions;
 
 use std::fs;
 use std::path::PathBuf;

@@ -94,7 +94,7 @@ fn beside_accasim(directory: &Path) -> Outcome {
     let (ours, theirs) = (jobs.len() as f64 / seconds, PREFIX_JOBS as f64 / theirs.parse::<f64>()?);
     println!("ideal:   {ours:.0} jobs a second on all {} jobs of the CM-5 log", jobs.len());
     println!("AccaSim: {theirs:.0} jobs a second on the first {PREFIX_JOBS}");
-    println!("ratio:   {:.0} (target: at least 200)", ours / theirs);
+    println!("ratio:   {:.0}", ours / theirs);
     Ok(())
 }
 
@@ -120,7 +120,7 @@ fn scale(directory: &Path) -> Outcome {
     let status = fs::read_to_string("/proc/self/status")?;
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
     let peak_mib = peak.ok_or("no VmHWM")?.trim().parse::<u64>()? >> 10;
-    println!("ratio:  {:.1} (target: at most 12)", times[1] / times[0]);
-    println!("memory: {peak_mib} MiB at the peak (target: under 1024)");
+    println!("ratio:  {:.1}", times[1] / times[0]);
+    println!("memory: {peak_mib} MiB at the peak");
     Ok(())
 }

@@ -2,11 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::field::Field;
 use crate::model::Model;
 use crate::skip::Skipped;
 
-const SACCT: &str =
-    "sacct -a -X -P -S 2024-01-01 -o JobID,User,Submit,Start,Elapsed,Timelimit,NCPUS,State";
+const SACCT: &str = "sacct -a -X -P -S 2024-01-01 -o \
+                     JobID,User,Group,Account,Partition,Submit,Start,Elapsed,Timelimit,NCPUS,State";
+/// A message lists at most this many names.
+const MOST_LISTED: usize = 12;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
@@ -84,6 +87,56 @@ pub enum ScenarioError {
     FailuresTooFrequent,
     #[error("a sweep may have {0} combinations")]
     SweepTooLarge(usize),
+    #[error("a scenario may have {0} rules")]
+    TooManyRules(usize),
+    #[error("this rule gives neither an `os` nor an `application`")]
+    EmptyRule,
+    #[error("`{name}` is not among the `[[applications]]`{hint}")]
+    UnknownApplication { name: String, hint: String },
+    #[error("no `[[hosts]]` have `{name}` as their `os` or among their `images`{hint}")]
+    UnknownSystem { name: String, hint: String },
+    #[error("{0} (`optional = true` lets the rule pass)")]
+    Unmatched(Mismatch),
+    #[error(
+        "the log has the {field} `{name}` cut short, so this rule cannot tell whether it is meant; \
+         save the log with `sacct -P`"
+    )]
+    CutShort { field: Field, name: String },
+}
+
+/// Why a rule, or a name in it, applies to no job.
+#[derive(Debug, thiserror::Error)]
+pub enum Mismatch {
+    #[error("the log names no job's {field}{}", if *is_sacct { format!("; save it with `{SACCT}`") } else { String::new() })]
+    NoField { field: Field, is_sacct: bool },
+    #[error("no job that ran has the {field} `{name}`{hint}")]
+    NoName { field: Field, name: String, hint: String },
+    #[error("no job meets all of this rule's conditions at once")]
+    NoJob,
+    #[error(
+        "earlier rules, such as that on line {0}, decide for all of this rule's jobs; the first that matches counts"
+    )]
+    Shadowed(usize),
+}
+
+/// The end of a message about a name that is not among the `known`.
+pub(crate) fn hint<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let mut known = Vec::from_iter(known);
+    known.sort_by_key(|name| name.parse::<u64>().ok());
+    // Any number is near another.
+    let is_word = name.contains(char::is_alphabetic);
+    if let Some(near) =
+        topcluster_spelling::nearest(name, known.iter().copied()).filter(|_| is_word)
+    {
+        return format!("; did you mean `{}`?", near.escape_debug());
+    }
+    let listed =
+        Vec::from_iter(known.iter().take(MOST_LISTED).map(|it| it.escape_debug().to_string()));
+    match known.len().saturating_sub(MOST_LISTED) {
+        _ if known.is_empty() => String::new(),
+        0 => format!("; known: {}", listed.join(", ")),
+        more => format!("; known: {} and {more} more", listed.join(", ")),
+    }
 }
 
 impl ReplayError {

@@ -6,11 +6,16 @@
 //! ```
 
 mod account;
+mod breakdown;
+mod common;
+mod comparison;
 mod error;
 mod experiment;
+mod field;
 mod job_table;
 mod jsdl;
 mod live;
+mod mapping;
 mod measured_costs;
 mod model;
 mod observation;
@@ -29,8 +34,11 @@ mod trace;
 mod workload;
 
 pub use account::Account;
-pub use error::{LogError, ReplayError, ScenarioError};
+pub use breakdown::{Breakdown, RuleResult, SkippedNeed};
+pub use common::Common;
+pub use error::{LogError, Mismatch, ReplayError, ScenarioError};
 pub use experiment::replay;
+pub use field::Field;
 pub use live::{LiveJob, LivePlan};
 pub use measured_costs::MeasuredCosts;
 pub use model::{Discipline, Model};

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use toml::Spanned;
 
+use crate::breakdown::Breakdown;
 use crate::error::ReplayError;
 use crate::jsdl;
+use crate::mapping::Mapping;
 use crate::measured_costs::MeasuredCosts;
 use crate::model::Model;
 use crate::observation::{LiveHost, Observation};
-use crate::outcome::Outcome;
 use crate::results::{ModelResult, Results};
-use crate::run::simulate;
+use crate::run::{Simulated, simulate};
 use crate::scenario::{Count, HostGroup, Scenario, Within};
 use crate::setup::{Setup, seconds};
 use crate::statistics::ratio;
@@ -37,6 +38,7 @@ pub struct LivePlan {
     /// The trace, with its times compressed.
     trace: Trace,
     scenario: Scenario,
+    mapping: Mapping,
     requirements: Requirements,
     hosts: Vec<LiveHost>,
 }
@@ -50,11 +52,12 @@ impl LivePlan {
         speedup: f64,
     ) -> Result<Self, ReplayError> {
         scenario.adopt(&hosts);
+        let mapping = Mapping::new(&trace, &scenario)?;
         let mut trace = trace.fitted_to(&scenario)?;
         if trace.jobs.len() > MAX_JOBS {
             return Err(ReplayError::TooManyLive { jobs: trace.jobs.len(), most: MAX_JOBS });
         }
-        let requirements = Requirements::draw(&trace, &scenario, scenario.seeds()[0]);
+        let requirements = Requirements::draw(&trace, &scenario, &mapping, scenario.seeds()[0]);
         let compress = |time: f64| (time / speedup * 1e3).ceil() / 1e3;
         for job in &mut trace.jobs {
             let requested = job.requested.unwrap_or(0.0).max(job.run);
@@ -64,15 +67,13 @@ impl LivePlan {
             (job.user, job.recorded_wait) = (0, None);
         }
         trace.users = vec![String::new()];
-        Ok(Self { trace, scenario, requirements, hosts })
+        Ok(Self { trace, scenario, mapping, requirements, hosts })
     }
 
     /// A lower bound on how long the jobs take.
     pub fn least_duration(&self) -> Duration {
-        let jobs = self.trace.jobs.iter();
-        let work: f64 = jobs.clone().map(|job| job.run * f64::from(job.cores)).sum();
-        let all_busy = ratio(work, self.scenario.cores() as f64);
-        seconds(jobs.map(|job| job.submit + job.run).fold(all_busy, f64::max))
+        let all_busy = ratio(self.trace.work(), self.scenario.cores() as f64);
+        seconds(self.trace.jobs.iter().map(|job| job.submit + job.run).fold(all_busy, f64::max))
     }
 
     pub fn jobs(&self) -> impl ExactSizeIterator<Item = LiveJob> {
@@ -91,7 +92,7 @@ impl LivePlan {
     /// Simulates the same jobs at the observed mean costs. `observations` is in the order of the
     /// jobs.
     pub fn compare(self, observations: &[Observation]) -> Result<Results, ReplayError> {
-        let Self { trace, mut scenario, requirements, hosts } = self;
+        let Self { trace, mut scenario, mapping, requirements, hosts } = self;
         let first = observations.first().map_or(0.0, |job| job.submitted);
         let observed: Vec<_> = observations.iter().map(|job| job.outcome(first)).collect();
         let costs = MeasuredCosts::of(&trace, observations, &observed, &hosts);
@@ -99,19 +100,25 @@ impl LivePlan {
         let (model, seed) = (Model::Hybrid, scenario.seeds()[0]);
         let simulated = {
             let (trace, scenario, requirements) = (&trace, &scenario, &requirements);
-            simulate(Setup { trace, scenario, requirements, cache: &scenario.cache, model, seed })?
+            simulate(
+                Setup { trace, scenario, requirements, cache: &scenario.cache, model, seed },
+                |_| true,
+            )?
         };
-        let result = |model, outcomes: Vec<Outcome>, costs| ModelResult {
+        let result = |model, run: Simulated, costs| ModelResult {
             model,
-            summary: Summary::new(&trace, &[Sample::new(&trace, &outcomes, scenario.cores())]),
+            summary: Summary::new(&trace, &[Sample::new(&trace, &run.outcomes, scenario.cores())]),
+            common: None,
+            breakdown: Breakdown::new(&trace, &scenario, &mapping, &requirements, &run),
             recorded_mean_wait_s: None,
             costs,
             sweep: Vec::new(),
-            outcomes,
+            outcomes: run.outcomes,
         };
+        let observed = Simulated { outcomes: observed, ..Simulated::default() };
         let models =
             vec![result(Model::Live, observed, Some(costs)), result(model, simulated, None)];
-        Ok(Results { trace, models, scenario, requirements })
+        Ok(Results { trace, models, scenario, mapping, requirements })
     }
 }
 
@@ -123,6 +130,7 @@ impl Scenario {
             os: host.os.clone(),
             installs: true,
             images: Some(host.images.clone()),
+            preinstalled: Vec::new(),
         };
         self.hosts = hosts.iter().map(group).collect();
         for application in &mut self.applications {

@@ -2,6 +2,9 @@
 
 use serde::{Serialize, Serializer};
 
+use crate::breakdown::Breakdown;
+use crate::common::Common;
+use crate::mapping::Mapping;
 use crate::measured_costs::MeasuredCosts;
 use crate::model::Model;
 use crate::outcome::Outcome;
@@ -16,6 +19,7 @@ pub struct Results {
     pub trace: Trace,
     pub models: Vec<ModelResult>,
     pub(crate) scenario: Scenario,
+    pub(crate) mapping: Mapping,
     /// The requirements that the first seed drew.
     pub(crate) requirements: Requirements,
 }
@@ -26,6 +30,11 @@ pub struct ModelResult {
     pub model: Model,
     #[serde(flatten)]
     pub summary: Summary,
+    /// A live replay has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub common: Option<Common>,
+    #[serde(flatten)]
+    pub breakdown: Breakdown,
     /// The mean wait of the same jobs on the machine that wrote the log.
     pub recorded_mean_wait_s: Option<f64>,
     /// Only a live replay measures costs.
@@ -46,7 +55,29 @@ pub struct SweepPoint {
     pub summary: Summary,
 }
 
+impl ModelResult {
+    fn comparable(&self) -> Option<&Common> {
+        self.common.as_ref().filter(|common| common.summary.jobs > 0)
+    }
+
+    /// The figures on the jobs that all models ran, if there are any.
+    pub(crate) fn compared(&self) -> &Summary {
+        self.comparable().map_or(&self.summary, |common| &common.summary)
+    }
+
+    pub(crate) fn compared_outcomes(&self) -> &[Outcome] {
+        self.comparable().and_then(|common| common.outcomes.as_ref()).unwrap_or(&self.outcomes)
+    }
+}
+
 impl Results {
+    /// How many jobs all models ran, if they ran some and one of them ran more.
+    pub(crate) fn common_jobs(&self) -> Option<u64> {
+        let mut differing =
+            self.models.iter().filter(|it| it.compared().skipped != it.summary.skipped);
+        differing.next().map(|result| result.compared().jobs)
+    }
+
     pub fn of(&self, model: Model) -> Option<&ModelResult> {
         self.models.iter().find(|result| result.model == model)
     }

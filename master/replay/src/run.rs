@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use rustc_hash::FxHashMap;
 use topcluster_control::{Archive, Command, Control, Effect};
 use topcluster_engine::{HostId, Time};
 use topcluster_model::{InstallMethod, JobId, Name, Tier};
@@ -15,6 +16,7 @@ use crate::model::{Discipline, Model};
 use crate::outcome::Outcome;
 use crate::random::{Stream, exponential};
 use crate::setup::{Demands, Setup, seconds};
+use crate::workload::JobNeeds;
 
 /// Host failures in a row, with jobs waiting and none ending, after which a replay is given up.
 const MAX_FAILURES_WITHOUT_PROGRESS: u32 = 100_000;
@@ -38,33 +40,52 @@ struct HostFailures {
     repairs: VecDeque<(Time, HostId)>,
 }
 
-/// One outcome for each job of the trace.
-pub(crate) fn simulate(setup: Setup<'_>) -> Result<Vec<Outcome>, ReplayError> {
+#[derive(Default)]
+pub(crate) struct Simulated {
+    /// One for each job of the trace.
+    pub(crate) outcomes: Vec<Outcome>,
+    /// What the first job that was refused with each of these needs was told.
+    pub(crate) refusals: FxHashMap<JobNeeds, String>,
+}
+
+/// Only the jobs at the positions that `is_submitted` are. The others count as refused.
+pub(crate) fn simulate(
+    setup: Setup<'_>,
+    is_submitted: impl Fn(usize) -> bool,
+) -> Result<Simulated, ReplayError> {
     let (mut simulation, mut failures) = (site(setup), HostFailures::new(setup));
     let (mut demands, name, submission) =
         (Demands::new(setup.trace), Name::default(), Arc::default());
     let times = setup.trace.jobs.iter().map(|job| Time::after_epoch(seconds(job.submit)));
-    let mut arrivals = times.enumerate().peekable();
+    let mut arrivals = times.enumerate().filter(|(position, _)| is_submitted(*position)).peekable();
+    let mut refusals = FxHashMap::default();
     loop {
         while let Some((position, _)) = arrivals.next_if(|(_, at)| *at <= simulation.now()) {
             let demand = demands.of(&setup, position);
             let resumable = setup.resumable(&demand);
-            let mut is_accepted = |demand| {
+            let mut submit = |demand| {
                 let (name, submission) = (name.clone(), Arc::clone(&submission));
-                simulation.command(Command::Enqueue { name, demand, submission }).is_ok()
+                simulation.command(Command::Enqueue { name, demand, submission }).map(drop)
             };
             // A job that no VMs suit stays as it is, and one that is refused keeps its empty outcome.
-            if resumable.is_some_and(&mut is_accepted) || is_accepted(demand) {
-                simulation.behaviour.positions.push(position as u32);
-                simulation.behaviour.open += 1;
+            if resumable.is_none_or(|demand| submit(demand).is_err())
+                && let Err(refusal) = submit(demand)
+            {
+                let needs = setup.requirements.by_job[position];
+                refusals.entry(needs).or_insert_with(|| refusal.to_string());
+                continue;
             }
+            simulation.behaviour.positions.push(position as u32);
+            simulation.behaviour.open += 1;
         }
         let next_failure = failures.strike(&mut simulation);
         while simulation.step() {}
         let Run { open, failures_without_progress, .. } = simulation.behaviour;
         let next_arrival = arrivals.peek().map(|(_, at)| *at);
         match [next_arrival, next_failure, simulation.next_time()].into_iter().flatten().min() {
-            _ if open == 0 && next_arrival.is_none() => return Ok(simulation.behaviour.outcomes),
+            _ if open == 0 && next_arrival.is_none() => {
+                return Ok(Simulated { outcomes: simulation.behaviour.outcomes, refusals });
+            }
             Some(time) if failures_without_progress <= MAX_FAILURES_WITHOUT_PROGRESS => {
                 simulation.advance_to(time);
             }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use topcluster_addl::Platform;
 use topcluster_engine::{App, CachePolicy, Config, Demand, HostFacts, Needs, Purpose, Resumable};
@@ -90,12 +91,14 @@ impl Setup<'_> {
         let images: Vec<_> = systems.iter().filter(has_image).map(image).collect();
         let packages = self.requirements.packages.iter();
         let preinstalled = packages.filter(|package| package.is_preinstalled_on(host));
+        let of_group = group.preinstalled.iter().map(|name| name.get_ref());
+        let preinstalled = preinstalled.map(|package| &package.name).chain(of_group).unique();
         HostFacts {
             address: None,
             os: group.os.as_str().into(),
             architecture: ARCHITECTURE.into(),
             microarchitecture: ARCHITECTURE.into(),
-            preinstalled: preinstalled.map(|package| package.name.as_str().into()).collect(),
+            preinstalled: preinstalled.map(|name| name.as_str().into()).collect(),
             installs: group.installs && self.model.deploys(),
             accelerator: (!images.is_empty()).then(|| "kvm".into()),
             images,

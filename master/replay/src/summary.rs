@@ -44,6 +44,8 @@ pub struct Summary {
     pub jobs: u64,
     pub skipped: u64,
     pub skipped_by_reason: Skipped,
+    /// The share of the replayed core-seconds that was skipped for want of suitable hosts.
+    pub skipped_work_share: f64,
     pub failed: u64,
     /// Attempts that the site's failures ended.
     pub restarts: u64,
@@ -61,6 +63,7 @@ pub(crate) struct Sample {
     metrics: Metrics,
     account: Account,
     refused: f64,
+    refused_work_share: f64,
     failed: f64,
     restarts: f64,
     checkpoints: f64,
@@ -76,7 +79,9 @@ impl Sample {
         let makespan_s =
             completed.clone().map(|outcome| outcome.ended).fold(first, f64::max) - first;
         let ran = trace.jobs.iter().zip(outcomes).filter(|(_, outcome)| outcome.is_completed());
-        let work: f64 = ran.fold(0.0, |sum, (job, _)| sum + job.run * f64::from(job.cores));
+        let work: f64 = ran.fold(0.0, |sum, (job, _)| sum + job.work());
+        let refused = trace.jobs.iter().zip(outcomes).filter(|(_, it)| it.fate == Fate::Refused);
+        let refused_work = refused.fold(0.0, |sum, (job, _)| sum + job.work());
         let (jobs, preparation_s) = (count(Fate::Completed), sum(|it| it.deployed - it.bound));
         let mut waits: Vec<_> = completed.clone().map(Outcome::wait).collect();
         let equipped = sum(|it| (it.nodes - it.installs).into());
@@ -101,6 +106,7 @@ impl Sample {
             metrics,
             account: Account::new(trace, outcomes, cores as f64, first, makespan_s),
             refused: count(Fate::Refused),
+            refused_work_share: ratio(refused_work, trace.work()),
             failed: count(Fate::Failed),
             restarts,
             checkpoints,
@@ -148,6 +154,7 @@ impl Summary {
             jobs: (trace.jobs.len() as u64).saturating_sub(refused + failed),
             skipped: skipped_by_reason.total(),
             skipped_by_reason,
+            skipped_work_share: mean(samples.iter().map(|sample| sample.refused_work_share)),
             failed,
             restarts: count(|sample| sample.restarts),
             checkpoints: count(|sample| sample.checkpoints),

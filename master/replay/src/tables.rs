@@ -6,9 +6,25 @@ use crate::results::{ModelResult, Results};
 use crate::statistics::ratio;
 use crate::summary::{Metrics, Spread, Summary};
 
+/// Of a list that grows with the scenario. The JSON has all rows.
+pub(crate) const MOST_ROWS: usize = 15;
+
 pub struct Table {
+    pub caption: Option<String>,
     pub header: Vec<String>,
     pub rows: Vec<Vec<String>>,
+    /// So many of the first columns have words, and the others figures.
+    pub(crate) labels: usize,
+}
+
+impl Table {
+    pub(crate) fn new(
+        header: impl IntoIterator<Item = impl ToString>,
+        rows: impl IntoIterator<Item = Vec<String>>,
+    ) -> Self {
+        let header = header.into_iter().map(|name| name.to_string()).collect();
+        Self { caption: None, header, rows: rows.into_iter().collect(), labels: 1 }
+    }
 }
 
 /// Formats a time with three digits, in the unit that suits it.
@@ -38,7 +54,7 @@ pub(crate) fn change(value: f64, base: f64) -> String {
     format!("{:+.1}%", (ratio(value, base) - 1.0) * 100.0)
 }
 
-fn with_spread(seconds: f64, spread: Spread) -> String {
+pub(crate) fn with_spread(seconds: f64, spread: Spread) -> String {
     let (unit, name) = unit_for(seconds);
     let mean = three_digits(seconds / unit);
     let decimals = mean.split_once('.').map_or(0, |(_, decimals)| decimals.len());
@@ -79,24 +95,26 @@ fn summary_table<'a>(
     keys: &[&str],
     rows: impl Iterator<Item = (Vec<String>, &'a Summary)>,
 ) -> Table {
-    let header = keys.iter().chain(&FIGURES).map(|name| name.to_string()).collect();
     let row = |(labels, summary): (Vec<String>, _)| [labels, figures(summary).into()].concat();
-    Table { header, rows: rows.map(row).collect() }
+    Table::new(keys.iter().chain(&FIGURES), rows.map(row))
 }
 
 impl Results {
     pub fn model_table(&self) -> Table {
         let rows = self.models.iter().map(|it| (vec![it.model.to_string()], &it.summary));
-        summary_table(&["Model"], rows)
+        let caption =
+            self.common_jobs().map(|_| "Each model with all the jobs that it can run".into());
+        Table { caption, ..summary_table(&["Model"], rows) }
     }
 
-    /// How `hybrid` fares against each other model that took the same jobs.
+    /// How `hybrid` fares against each other model, on the same jobs.
     pub fn margin_table(&self) -> Option<Table> {
-        let Summary { mean: hybrid, skipped, .. } = &self.of(Model::Hybrid)?.summary;
-        let others = (self.models.iter())
-            .filter(|result| result.model != Model::Hybrid && result.summary.skipped == *skipped);
+        let Summary { mean: hybrid, skipped, .. } = self.of(Model::Hybrid)?.compared();
+        let others = (self.models.iter()).filter(|result| {
+            result.model != Model::Hybrid && result.compared().skipped == *skipped
+        });
         let rows = others.map(|other| {
-            let margin = |pick: fn(&Metrics) -> f64| match pick(&other.summary.mean) {
+            let margin = |pick: fn(&Metrics) -> f64| match pick(&other.compared().mean) {
                 0.0 => "-".into(),
                 base => change(pick(hybrid), base),
             };
@@ -109,8 +127,7 @@ impl Results {
             std::iter::once(other.model.to_string()).chain(picks.map(margin)).collect()
         });
         let header = ["Hybrid against", "Makespan", "Throughput", "Utilisation", "Mean wait"];
-        Some(Table { header: header.map(Into::into).into(), rows: rows.collect() })
-            .filter(|table| !table.rows.is_empty())
+        Some(Table::new(header, rows)).filter(|table| !table.rows.is_empty())
     }
 
     /// Where each model's makespan went, unless no job had to be prepared or was slowed.
@@ -122,8 +139,7 @@ impl Results {
             let parts = summary.account.parts().map(|part| format!("{:.2} {name}", part / unit));
             std::iter::once(model.to_string()).chain(parts).collect()
         });
-        let header = std::iter::once("Makespan of").chain(Account::PARTS).map(Into::into);
-        Some(Table { header: header.collect(), rows: rows.collect() })
+        Some(Table::new(std::iter::once("Makespan of").chain(Account::PARTS), rows))
     }
 
     pub fn sweep_table(&self) -> Option<Table> {
@@ -184,18 +200,20 @@ impl Results {
             remarks.push(format!("The log records a mean wait of {}{caveat}.", time_span(wait)));
         }
         remarks.extend(self.gain_by_resuming());
+        remarks.extend(self.common_jobs().map(|_| {
+            "Wait among all is the common jobs' mean wait while a model runs all that it can.".into()
+        }));
         if self.trace.skipped.total() > 0 {
             remarks.push(format!("Skipped: {}.", self.trace.skipped));
         }
+        for (line, cause) in self.mapping.passed.iter().take(MOST_ROWS) {
+            remarks.push(format!("The scenario's line {line} is passed over: {cause}."));
+        }
+        if let more @ 1.. = self.mapping.passed.len().saturating_sub(MOST_ROWS) {
+            remarks.push(format!("So are {more} more of its optional names and rules."));
+        }
         for &ModelResult { model, ref summary, .. } in &self.models {
-            let Summary { skipped, failed, restarts, .. } = summary;
-            let refused = skipped - self.trace.skipped.total();
-            if refused > 0 {
-                let jobs = counted(refused, "job");
-                remarks.push(format!(
-                    "Under {model}, too few hosts suit {jobs}; its figures are for the others."
-                ));
-            }
+            let Summary { failed, restarts, .. } = summary;
             if model == Model::Live && *failed > 0 {
                 remarks.push(format!("On the site, {} did not complete.", counted(*failed, "job")));
             } else if restarts + failed > 0 {

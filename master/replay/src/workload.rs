@@ -1,8 +1,9 @@
-//! A trace's jobs fitted to a scenario, and the system and application that each draws.
+//! A trace's jobs fitted to a scenario, and the system and application that each gets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::error::ReplayError;
+use crate::mapping::Mapping;
 use crate::random::{Lottery, Stream, log_uniform, zipf};
 use crate::scenario::{Catalogue, Draw, Scenario};
 use crate::skip::Skip;
@@ -44,13 +45,13 @@ pub(crate) struct Package {
 }
 
 /// One job's system and application, as indices into the lists of [`Requirements`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct JobNeeds {
     pub(crate) system: Option<u32>,
     pub(crate) package: Option<u32>,
 }
 
-/// One seed's draws. They are the same for every model.
+/// What the rules give, and else one seed's draws. They are the same for every model.
 #[derive(Clone, Debug)]
 pub(crate) struct Requirements {
     pub(crate) systems: Vec<String>,
@@ -65,11 +66,12 @@ impl Package {
 }
 
 impl Requirements {
-    pub(crate) fn draw(trace: &Trace, scenario: &Scenario, seed: u32) -> Self {
+    pub(crate) fn draw(trace: &Trace, scenario: &Scenario, mapping: &Mapping, seed: u32) -> Self {
+        let usual_weight = scenario.usual_weight();
         let listed = scenario.applications.iter().map(|application| Package {
             name: application.name.get_ref().clone(),
             size_mib: application.size_mib.0.into(),
-            weight: application.weight.0,
+            weight: application.weight.map_or(usual_weight, |weight| weight.0),
             is_everywhere: false,
             preinstalled: application.preinstalled.iter().map(|host| *host.get_ref()).collect(),
         });
@@ -86,10 +88,18 @@ impl Requirements {
         let of_users: Vec<_> = (trace.users.iter())
             .map(|name| (scenario.jobs.draw == Draw::PerUser && !name.is_empty()).then(&mut draw))
             .collect();
-        let by_job =
-            trace.jobs.iter().map(|job| of_users[job.user as usize].unwrap_or_else(&mut draw));
+        let given = given_by_rules(scenario);
+        // Every job draws, so that a new rule changes nothing for the jobs that it does not match.
+        let by_job = trace.jobs.iter().map(|job| {
+            let (drawn, rules) =
+                (of_users[job.user as usize].unwrap_or_else(&mut draw), mapping.of(job));
+            JobNeeds {
+                system: rules.system.map_or(drawn.system, |rule| given[rule].system),
+                package: rules.package.map_or(drawn.package, |rule| given[rule].package),
+            }
+        });
         let by_job = by_job.collect();
-        Self { systems: scenario.jobs.systems.keys().cloned().collect(), packages, by_job }
+        Self { systems: scenario.asked_systems().map(Into::into).collect(), packages, by_job }
     }
 
     pub(crate) fn system(&self, needs: JobNeeds) -> Option<&str> {
@@ -99,6 +109,17 @@ impl Requirements {
     pub(crate) fn package(&self, needs: JobNeeds) -> Option<&Package> {
         Some(&self.packages[needs.package? as usize])
     }
+}
+
+fn given_by_rules(scenario: &Scenario) -> Vec<JobNeeds> {
+    let systems: HashMap<_, u32> = scenario.asked_systems().zip(0..).collect();
+    let packages = scenario.applications.iter().map(|it| it.name.get_ref().as_str());
+    let packages: HashMap<_, u32> = packages.zip(0..).collect();
+    let needs = scenario.rules.iter().map(|rule| JobNeeds {
+        system: rule.get_ref().system().and_then(|name| systems.get(name).copied()),
+        package: rule.get_ref().package().and_then(|name| packages.get(name).copied()),
+    });
+    needs.collect()
 }
 
 impl Catalogue {

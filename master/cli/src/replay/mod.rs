@@ -139,16 +139,13 @@ fn create<'a>(path: &'a Path, inputs: &[PathBuf]) -> Result<(&'a Path, File)> {
 }
 
 fn describe(results: &Results) -> String {
-    let tables = [
-        Some(results.model_table()),
-        results.margin_table(),
-        results.account_table(),
-        results.sweep_table(),
-    ];
-    let tables = tables.into_iter().flatten().map(|Table { header, rows }| {
-        table_of(header.iter().map(|name| name.to_uppercase()), rows)
+    let tables = results.tables().chain(results.sweep_table());
+    let tables = tables.map(|Table { caption, header, rows, .. }| {
+        let caption = caption.map(|caption| format!("{caption}:\n")).unwrap_or_default();
+        caption + &table_of(header.iter().map(|name| name.to_uppercase()), rows)
     });
     let mut parts = vec![results.headline()];
+    parts.extend(results.answer().map(|sentences| sentences.join("\n")));
     parts.extend(tables);
     parts.extend(Some(results.remarks().join("\n")).filter(|text| !text.is_empty()));
     parts.join("\n\n")

@@ -30,5 +30,6 @@ mod services;
 mod several_applications;
 mod steering;
 mod values;
+mod versions;
 mod warming;
 mod watcher;

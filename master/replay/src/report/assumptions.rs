@@ -31,7 +31,7 @@ const IGNORED: [&str; 6] = [
     "Dependencies between jobs, and how users react to shorter or longer waits.",
     "The real site's outages, and its jobs that never ran.",
     "Staging of files, and contention for disks and the network.",
-    "What the jobs really needed: logs name no system or application, so these are drawn.",
+    "What the jobs really needed: logs name no system or application, so the scenario does.",
 ];
 
 pub(super) fn section(results: &Results) -> Markup {
@@ -72,7 +72,7 @@ fn values(results: &Results) -> impl Iterator<Item = (&'static str, String)> {
         scenario.failures.boot_odds.map(|odds| format!("a VM fails to start with odds {}", odds.0));
     let values = [
         ("Hosts", some_of(hosts)),
-        ("Jobs", jobs(&scenario.jobs)),
+        ("Jobs", jobs(&scenario.jobs, scenario.rules.len())),
         ("Systems", some_of(systems)),
         ("Applications", some_of(packages)),
         ("Costs", costs(results)),
@@ -82,7 +82,8 @@ fn values(results: &Results) -> impl Iterator<Item = (&'static str, String)> {
     values.into_iter().filter(|(_, text)| !text.is_empty())
 }
 
-fn jobs(rules: &Jobs) -> String {
+fn jobs(rules: &Jobs, mapped_by: usize) -> String {
+    let who = if rules.draw == Draw::PerUser { "user" } else { "job" };
     let parts = [
         rules.first.map(|first| format!("the first {}", first.0)),
         rules.cores.map(|resize| match resize {
@@ -90,9 +91,12 @@ fn jobs(rules: &Jobs) -> String {
             Resize::DivideBy(divisor) => format!("cores are divided by {}", divisor.0),
         }),
         rules.arrival_gaps.map(|it| format!("gaps between arrivals are multiplied by {}", it.0)),
-        Some(match rules.draw {
-            Draw::PerUser => "each user draws a system and an application".into(),
-            Draw::PerJob => "each job draws a system and an application".into(),
+        Some(match mapped_by as u64 {
+            0 => format!("each {who} draws a system and an application"),
+            count => format!(
+                "systems and applications come from {}, and else each {who} draws among those with a weight",
+                counted(count, "rule")
+            ),
         }),
     ];
     parts.into_iter().flatten().join("; ")

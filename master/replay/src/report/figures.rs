@@ -42,7 +42,12 @@ fn completed<'a>(
     results: &'a Results,
     result: &'a ModelResult,
 ) -> impl Iterator<Item = (&'a TraceJob, &'a Outcome)> + Clone {
-    results.trace.jobs.iter().zip(&result.outcomes).filter(|(_, outcome)| outcome.is_completed())
+    results
+        .trace
+        .jobs
+        .iter()
+        .zip(result.compared_outcomes())
+        .filter(|(_, outcome)| outcome.is_completed())
 }
 
 /// One of a summary's times, in seconds.
@@ -68,7 +73,7 @@ impl Measure {
     }
 
     pub(super) fn by_model(self, results: &Results) -> BarChart {
-        let summaries: Vec<_> = results.models.iter().map(|result| &result.summary).collect();
+        let summaries: Vec<_> = results.models.iter().map(ModelResult::compared).collect();
         let (axis, unit) = time_axis(self.name, summaries.iter().map(|it| (self.mean)(&it.mean)));
         let models = results.models.iter().map(|result| result.model.to_string());
         BarChart::new(self.name, "", models, axis).bars(self.bars(String::new(), unit, &summaries))
@@ -143,7 +148,7 @@ pub(super) fn queue_length(results: &Results) -> LineChart {
 
 pub(super) fn utilization(results: &Results) -> LineChart {
     let cores = results.scenario.cores() as f64;
-    let work = |job: &TraceJob| job.run * f64::from(job.cores) / cores;
+    let work = |job: &TraceJob| job.work() / cores;
     let (y, unit) = time_axis("Work done", [results.trace.jobs.iter().map(work).sum()]);
     over_time(results, "Accumulated utilisation", y, |result, step| {
         let changes = completed(results, result).flat_map(|(job, outcome)| {

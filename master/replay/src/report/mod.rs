@@ -8,11 +8,11 @@ use std::fmt::Display;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::model::Model;
-use crate::outcome::Outcome;
+use crate::outcome::{Fate, Outcome};
 use crate::results::{ModelResult, Results};
 use crate::statistics::{mean, quantile};
 use crate::summary::Metrics;
-use crate::tables::{Table, change, percent, time_span};
+use crate::tables::{Table, change, counted, percent, time_span};
 
 const STYLE: &str = include_str!("style.css");
 
@@ -60,12 +60,12 @@ impl Results {
     fn overview(&self) -> Markup {
         html! {
             section {
+                @if let Some(answer) = self.answer() { p.answer { (answer.join(" ")) } }
                 @if let Some(subject) = self.subject() { (self.cards(subject)) }
-                (table(&self.model_table()))
-                @if let Some(margins) = self.margin_table() { (table(&margins)) }
-                @if let Some(account) = self.account_table() { (table(&account)) }
+                @for each in self.tables() { (table(&each)) }
                 ul.remarks { @for remark in self.remarks() { li { (remark) } } }
                 @if self.models.len() > 1 {
+                    (self.common_note())
                     .figures {
                         (figure(figures::MAKESPAN.by_model(self), self.whiskers()))
                         (figure(figures::MEAN_WAIT.by_model(self), "From submission until the payload starts."))
@@ -86,14 +86,15 @@ impl Results {
     }
 
     fn cards(&self, subject: &ModelResult) -> Markup {
-        let (model, mean) = (subject.model, &subject.summary.mean);
+        let (model, mean) = (subject.model, &subject.compared().mean);
         let baselines = [Model::Physical, Model::Virtual, Model::Ideal, Model::Hybrid];
         // A model that ran different jobs is no baseline.
-        let baseline = (baselines.into_iter().filter_map(|other| self.of(other)))
-            .find(|other| other.model != model && other.summary.skipped == subject.summary.skipped);
+        let baseline = (baselines.into_iter().filter_map(|other| self.of(other))).find(|other| {
+            other.model != model && other.compared().skipped == subject.compared().skipped
+        });
         let against = |pick: fn(&Metrics) -> f64| {
-            let other = baseline.filter(|other| pick(&other.summary.mean) > 0.0)?;
-            let change = change(pick(mean), pick(&other.summary.mean));
+            let other = baseline.filter(|other| pick(&other.compared().mean) > 0.0)?;
+            let change = change(pick(mean), pick(&other.compared().mean));
             Some(format!("{change} against {}", other.model))
         };
         let of_run_time = "of the time that jobs ran".into();
@@ -104,11 +105,18 @@ impl Results {
             ("Preparation", percent(mean.preparation_share), Some(of_run_time)),
         ];
         html! {
+            (self.common_note())
             .cards {
                 @for (name, value, note) in cards {
                     .card { span.quiet { (name) ", " (model) } strong { (value) } span.quiet { (note.unwrap_or_default()) } }
                 }
             }
+        }
+    }
+
+    fn common_note(&self) -> Markup {
+        html! {
+            @if let Some(jobs) = self.common_jobs() { p.quiet { "On the " (counted(jobs, "job")) " that all models ran." } }
         }
     }
 
@@ -122,6 +130,7 @@ impl Results {
         html! {
             section {
                 h2 { "Over time" }
+                (self.common_note())
                 (self.first_seed_note())
                 .figures {
                     (figure(figures::throughput(self), "The TopCluster paper's figure 5. Steeper is better."))
@@ -156,7 +165,9 @@ impl Results {
     }
 
     fn waits(&self) -> Markup {
-        let recorded: Vec<_> = self.trace.jobs.iter().filter_map(|job| job.recorded_wait).collect();
+        let outcomes = self.subject().map_or(&[][..], ModelResult::compared_outcomes);
+        let jobs = self.trace.jobs.iter().zip(outcomes).filter(|(_, it)| it.fate != Fate::Refused);
+        let recorded: Vec<_> = jobs.filter_map(|(job, _)| job.recorded_wait).collect();
         let note = match (recorded.is_empty(), self.scenario.jobs.are_changed()) {
             (true, _) => "The log records no waits to compare these with.",
             (false, true) => {
@@ -168,7 +179,8 @@ impl Results {
             }
         };
         let simulated = self.models.iter().map(|result| {
-            let completed = result.outcomes.iter().filter(|outcome| outcome.is_completed());
+            let completed =
+                result.compared_outcomes().iter().filter(|outcome| outcome.is_completed());
             (Some(result.model), completed.map(Outcome::wait).collect())
         });
         let mut series: Vec<(_, Vec<_>)> =
@@ -181,13 +193,14 @@ impl Results {
             let times = std::iter::once(mean(waits)).chain(quantiles).map(time_span);
             std::iter::once(figures::name(model)).chain(times).collect()
         });
-        let header = ["Waits", "Mean", "Median", "95%", "Longest"].map(Into::into).into();
+        let header = ["Waits", "Mean", "Median", "95%", "Longest"];
         html! {
             section {
                 h2 { "Waits" }
+                (self.common_note())
                 .figures {
                     (figure(chart, "A curve that lies higher has shorter waits."))
-                    div { (table(&Table { header, rows: rows.collect() })) p { (note) } (self.first_seed_note()) }
+                    div { (table(&Table::new(header, rows))) p { (note) } (self.first_seed_note()) }
                 }
             }
         }
@@ -217,11 +230,13 @@ fn figure(chart: impl Display, caption: &str) -> Markup {
 }
 
 fn table(table: &Table) -> Markup {
+    let class = |column| (1..table.labels).contains(&column).then_some("words");
     html! {
         .scroll {
             table {
-                thead { tr { @for name in &table.header { th scope="col" { (name) } } } }
-                tbody { @for row in &table.rows { tr { @for cell in row { td { (cell) } } } } }
+                @if let Some(caption) = &table.caption { caption { (caption) } }
+                thead { tr { @for (at, name) in table.header.iter().enumerate() { th scope="col" class=[class(at)] { (name) } } } }
+                tbody { @for row in &table.rows { tr { @for (at, cell) in row.iter().enumerate() { td class=[class(at)] { (cell) } } } } }
             }
         }
     }

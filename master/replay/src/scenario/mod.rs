@@ -1,5 +1,6 @@
 //! What a log does not say: the site, what jobs need, and what things cost.
 
+mod rules;
 mod sections;
 mod sweep;
 mod values;
@@ -8,11 +9,12 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use encoding_rs_io::DecodeReaderBytes;
 use itertools::Itertools;
+pub(crate) use rules::Rule;
 pub(crate) use sections::{Application, Cache, Catalogue, Costs, Draw, Failures, HostGroup, Jobs};
 pub use sections::{MAX_CORES, MAX_HOSTS};
 pub(crate) use sections::{Resize, Vms};
@@ -22,11 +24,12 @@ use sweep::Sweep;
 use toml::Spanned;
 pub(crate) use values::{Count, Within};
 
-use crate::error::{ReplayError, ScenarioError};
+use crate::error::{ReplayError, ScenarioError, hint};
 use crate::model::{Discipline, Model};
 
 pub const MAX_SEEDS: u32 = 1000;
 const MAX_SWEEP_POINTS: usize = 1000;
+const MAX_RULES: usize = 10_000;
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -39,6 +42,7 @@ pub struct Scenario {
     pub(crate) seeds: Option<Count<MAX_SEEDS>>,
     pub(crate) hosts: Vec<HostGroup>,
     pub(crate) jobs: Jobs,
+    pub(crate) rules: Vec<Spanned<Rule>>,
     pub(crate) applications: Vec<Application>,
     pub(crate) catalogue: Option<Catalogue>,
     pub(crate) vms: Vms,
@@ -46,6 +50,25 @@ pub struct Scenario {
     pub(crate) cache: Cache,
     pub(crate) failures: Failures,
     sweep: Option<Spanned<Sweep>>,
+    /// Rules are checked against a log, long after the file was read.
+    #[serde(skip)]
+    pub(crate) source: Source,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Source {
+    file: PathBuf,
+    line_ends: Vec<usize>,
+}
+
+impl Source {
+    pub(crate) fn line(&self, span: Range<usize>) -> usize {
+        self.line_ends.partition_point(|end| *end < span.start) + 1
+    }
+
+    pub(crate) fn error(&self, span: Range<usize>, cause: ScenarioError) -> ReplayError {
+        ReplayError::Scenario { file: self.file.clone(), line: self.line(span), cause }
+    }
 }
 
 /// Command-line options that override a scenario.
@@ -66,7 +89,7 @@ impl Scenario {
     /// The systems that jobs ask for are spread evenly over them.
     pub fn on_cores(mut self, cores: u32, cores_per_host: u32) -> Self {
         let cores_per_host = cores_per_host.max(1);
-        let mut systems: Vec<_> = self.jobs.systems.keys().cloned().collect();
+        let mut systems: Vec<String> = self.asked_systems().map(Into::into).collect();
         systems.extend(systems.is_empty().then(|| "linux".into()));
         let (hosts, kinds) = (cores / cores_per_host, systems.len() as u32);
         let whole = (0..kinds).map(|kind| ((hosts + kinds - 1 - kind) / kinds, cores_per_host));
@@ -78,6 +101,7 @@ impl Scenario {
             os: os.clone(),
             installs: true,
             images: None,
+            preinstalled: Vec::new(),
         });
         self.hosts = groups.collect();
         self
@@ -88,18 +112,18 @@ impl Scenario {
         let read = |opened: File| DecodeReaderBytes::new(opened).take(MAX_FILE_BYTES + 1);
         let size = File::open(file).and_then(|opened| read(opened).read_to_end(&mut bytes));
         let text = String::from_utf8_lossy(&bytes);
-        let invalid = |span: Range<usize>, cause| {
-            let line = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
-            ReplayError::Scenario { file: file.into(), line, cause }
-        };
+        let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
+        let source = Source { file: file.into(), line_ends };
+        let invalid = |span, cause| source.error(span, cause);
         if size.map_err(ReplayError::unreadable(file))? as u64 > MAX_FILE_BYTES {
             return Err(invalid(0..0, ScenarioError::TooLarge(MAX_FILE_BYTES >> 20)));
         }
         let scenario: Self = toml::from_str(&text).map_err(|error| {
             invalid(error.span().unwrap_or_default(), ScenarioError::Toml(error.into()))
         })?;
-        scenario.check().map_err(|(span, cause)| invalid(span, cause))?;
-        Ok(scenario)
+        let checked = scenario.check().and_then(|()| scenario.check_names());
+        checked.map_err(|(span, cause)| invalid(span, cause))?;
+        Ok(Self { source, ..scenario })
     }
 
     /// Checks the rules that involve more than one value.
@@ -137,6 +161,31 @@ impl Scenario {
         match &self.sweep {
             Some(sweep) if sweep.get_ref().points() > MAX_SWEEP_POINTS => {
                 Err((sweep.span(), ScenarioError::SweepTooLarge(MAX_SWEEP_POINTS)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A misspelt system would pass for one that only VMs have, and so decide the result.
+    fn check_names(&self) -> Result<(), (Range<usize>, ScenarioError)> {
+        if let Some(rule) = self.rules.get(MAX_RULES) {
+            return Err((rule.span(), ScenarioError::TooManyRules(MAX_RULES)));
+        }
+        let is_empty = |rule: &Rule| rule.os.is_none() && rule.application.is_none();
+        if let Some(rule) = self.rules.iter().find(|rule| is_empty(rule.get_ref())) {
+            return Err((rule.span(), ScenarioError::EmptyRule));
+        }
+        let rules = self.rules.iter().map(Spanned::get_ref);
+        let known = self.applications.iter().map(|it| it.name.get_ref().as_str()).collect();
+        let named = rules.clone().flat_map(|rule| &rule.application);
+        let named = named.chain(self.hosts.iter().flat_map(|group| &group.preinstalled));
+        if let Some((span, name, hint)) = first_unknown(named, &known) {
+            return Err((span, ScenarioError::UnknownApplication { name, hint }));
+        }
+        let known = self.offered_systems().chain(self.jobs.systems.keys().map(String::as_str));
+        match first_unknown(rules.flat_map(|rule| &rule.os), &known.collect()) {
+            Some((span, name, hint)) if self.has_hosts() => {
+                Err((span, ScenarioError::UnknownSystem { name, hint }))
             }
             _ => Ok(()),
         }
@@ -187,8 +236,32 @@ impl Scenario {
 
     /// Every operating system that a host runs or has an image of, or that a job asks for.
     pub(crate) fn systems(&self) -> BTreeSet<&str> {
-        let of_hosts = self.hosts.iter().map(|group| &group.os);
-        let of_images = self.hosts.iter().flat_map(|group| group.images.iter().flatten());
-        of_hosts.chain(of_images).chain(self.jobs.systems.keys()).map(String::as_str).collect()
+        self.offered_systems().chain(self.asked_systems()).collect()
     }
+
+    fn offered_systems(&self) -> impl Iterator<Item = &str> {
+        let of_images = self.hosts.iter().flat_map(|group| group.images.iter().flatten());
+        self.hosts.iter().map(|group| &group.os).chain(of_images).map(String::as_str)
+    }
+
+    /// Those that are drawn come first.
+    pub(crate) fn asked_systems(&self) -> impl Iterator<Item = &str> {
+        let of_rules = self.rules.iter().filter_map(|rule| rule.get_ref().system());
+        self.jobs.systems.keys().map(String::as_str).chain(of_rules).unique()
+    }
+
+    /// The weight of an application that has none. Where rules hand them out, other jobs draw none.
+    pub(crate) fn usual_weight(&self) -> f64 {
+        if self.rules.iter().any(|rule| rule.get_ref().package().is_some()) { 0.0 } else { 1.0 }
+    }
+}
+
+/// The name with its place and a hint. An empty name stands for none.
+fn first_unknown<'a>(
+    mut names: impl Iterator<Item = &'a Spanned<String>>,
+    known: &BTreeSet<&str>,
+) -> Option<(Range<usize>, String, String)> {
+    let name =
+        names.find(|it| !it.get_ref().is_empty() && !known.contains(it.get_ref().as_str()))?;
+    Some((name.span(), name.get_ref().clone(), hint(name.get_ref(), known.iter().copied())))
 }

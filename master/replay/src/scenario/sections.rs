@@ -27,14 +27,16 @@ pub(crate) struct HostGroup {
     pub(crate) installs: bool,
     /// The systems that the hosts have images of. The default is every system in the scenario.
     pub(crate) images: Option<Vec<String>>,
+    /// The names of the applications that all these hosts have.
+    #[serde(default)]
+    pub(crate) preinstalled: Vec<Spanned<String>>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Application {
     pub(crate) name: Spanned<String>,
-    #[serde(default = "default_weight")]
-    pub(crate) weight: Weight,
+    pub(crate) weight: Option<Weight>,
     #[serde(default = "default_size")]
     pub(crate) size_mib: Size,
     /// The hosts that have the application, numbered from 0 through all groups.
@@ -173,10 +175,6 @@ pub(crate) struct Failures {
 
 fn yes() -> bool {
     true
-}
-
-fn default_weight() -> Weight {
-    Within(1.0)
 }
 
 fn default_size() -> Size {

@@ -9,6 +9,8 @@ use super::jobs::{Collector, Record};
 use crate::error::LogError;
 use crate::skip::{Skip, Skipped};
 
+const NO_PROJECT: &str = "_pbs_project_default";
+
 #[derive(Clone, Copy, PartialEq)]
 enum Progress {
     Queued,
@@ -65,9 +67,13 @@ impl Jobs {
             first_of(&["Resource_List.ncpus", "Resource_List.procs", "resources_used.ncpus"])?,
         ];
         let least = least.into_iter().flatten().reduce(f64::max);
+        let name = |key| attributes.get(key).copied().filter(|name| *name != NO_PROJECT);
         let record = Record {
             id,
-            user: attributes.get("user").copied().unwrap_or_default(),
+            user: name("user").unwrap_or_default(),
+            group: name("group").unwrap_or_default(),
+            account: name("account").or(name("project")).unwrap_or_default(),
+            partition: name("queue").unwrap_or_default(),
             submit,
             wait: start.zip(submit).map(|(start, submit)| start - submit),
             run: start.zip(end).map(|(start, end)| end - start),

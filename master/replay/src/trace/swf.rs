@@ -37,11 +37,17 @@ pub(super) fn read(line: &str, collector: &mut Collector) -> Result<(), LogError
         found => return Err(LogError::SwfFieldCount { expected: FIELDS, found }),
     }
     let [id, submit, wait, run, allocated, _, _, asked, requested, _, _, user, ..] = fields;
+    let [.., group, _, queue, partition, _, _] =
+        fields.map(|it| Some(it).filter(|it| !it.starts_with('-')));
     let allocated = number("the number of processors (field 5)", allocated)?;
     let asked = number("the requested number of processors (field 8)", asked)?;
     collector.add(&Record {
         id,
         user: if user == "-1" { "" } else { user },
+        group: group.unwrap_or_default(),
+        // The format has no accounts, and most logs have only queues.
+        account: group.unwrap_or_default(),
+        partition: partition.or(queue).unwrap_or_default(),
         submit: Some(number("the submit time (field 2)", submit)?),
         wait: Some(number("the wait time (field 3)", wait)?),
         run: Some(number("the run time (field 4)", run)?),

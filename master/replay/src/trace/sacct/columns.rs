@@ -188,6 +188,9 @@ impl Columns {
         Ok(Row::Job(Record {
             id: self.id(fields),
             user: text("User").or(text("UID")).unwrap_or_default(),
+            group: text("Group").or(text("GID")).unwrap_or_default(),
+            account: text("Account").unwrap_or_default(),
+            partition: text("Partition").unwrap_or_default(),
             submit,
             wait: start.zip(submit).map(|(start, submit)| start - submit),
             run,

@@ -89,6 +89,7 @@ impl Reader {
             Row::Job(job) => collector.add_once(&job),
         }
         self.last_job = self.columns.last_job(fields);
+        collector.trace.is_aligned |= matches!(self.layout, Layout::Aligned(_));
         Ok(())
     }
 }
