@@ -201,7 +201,8 @@ impl Results {
         }
         remarks.extend(self.gain_by_resuming());
         remarks.extend(self.common_jobs().map(|_| {
-            "Wait among all is the common jobs' mean wait while a model runs all that it can.".into()
+            "Wait among all is the common jobs' mean wait while a model runs all that it can."
+                .into()
         }));
         if self.trace.skipped.total() > 0 {
             remarks.push(format!("Skipped: {}.", self.trace.skipped));

@@ -33,7 +33,7 @@ pub(crate) enum AppsCommand {
     Default {
         #[arg(value_name = "NAME/VERSION", value_parser = name_and_version, required_unless_present = "unset")]
         application: Option<(String, String)>,
-        /// Let this application's newest version be its default again
+        /// Give up the choice, so that jobs get the newest version that is not deprecated
         #[arg(long, value_name = "NAME", conflicts_with = "application", value_parser = name_and_any_version)]
         unset: Option<(String, Option<String>)>,
     },
@@ -116,7 +116,7 @@ impl AppsCommand {
             Self::Default { unset, .. } => {
                 let (name, _) = unset.unwrap_or_default();
                 client.delete(&path("defaults", &name, None)).await?;
-                format.done(format_args!("The newest version of {name} is the default"))?;
+                format.done(format_args!("{name} has no chosen default"))?;
             }
             Self::Deprecate { application: (name, version), message } => {
                 let body = Body::json(&Deprecation { message: message.unwrap_or_default() })?;

@@ -43,7 +43,8 @@ fn a_logs_text_stays_text_in_the_table_of_jobs_and_the_report() {
 #[test]
 fn the_report_has_the_papers_figures_and_the_recorded_waits_and_loads_nothing() {
     let log = generated(60, 16, 0);
-    let log = String::from_iter(log.split_inclusive('\n').map(|it| it.replacen(" -1 ", " 120 ", 1)));
+    let log =
+        String::from_iter(log.split_inclusive('\n').map(|it| it.replacen(" -1 ", " 120 ", 1)));
     let report = run(&log, &(hosts(2, 8, "a") + "[jobs]\nsystems = { a = 1, b = 1 }")).report();
     for number in 3..=7 {
         assert!(report.contains(&format!("figure {number}")), "{number}");
