@@ -63,6 +63,11 @@ cp -a %{trees}/all/. %{buildroot}
 mkdir %{buildroot}/usr/share/zsh/site-functions
 ln -s ../vendor-completions/_topcluster %{buildroot}/usr/share/zsh/site-functions
 
+%pre -f %{trees}/lists/pre
+%pre master -f %{trees}/lists/pre
+%pre slurm -f %{trees}/lists/pre
+%pre host -f %{trees}/lists/pre
+
 %posttrans master
 %{restart topcluster-master}
 
