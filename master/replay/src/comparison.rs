@@ -47,7 +47,7 @@ impl Results {
         let (before, after) = (without.compared(), with.compared());
         if before.jobs == 0 || before.skipped != after.skipped {
             sentences
-                .push("No job runs under every model, so their figures do not compare.".into());
+                .push("Compare fewer `models`: no job runs under all of these, so their figures do not compare.".into());
             return Some(sentences);
         }
         let [from, to] = [before, after].map(|it| time_span(it.mean.mean_wait_s));

@@ -38,7 +38,16 @@ impl Control {
         let queue = job.map_or(all, |job| job.queue.clone());
         description.queue = Some(queue).filter(|queue| !queue.is_empty()).map(Located::nowhere);
         let offer = self.offer();
-        self.admit(submitter, &offer, Purpose::Prepare, &description, false)
+        let admitted = self.admit(submitter, &offer, Purpose::Prepare, &description, false)?;
+        let Some((job, all)) = job.zip(offer.without_deprecations()) else { return Ok(admitted) };
+        // The scheduler has chosen the hosts already, and perhaps only a deprecated version suits them.
+        let hosts = self.hosts_of(job)?;
+        match self.engine.check_hosts(&sized(admitted.demand.clone(), job), &hosts) {
+            Err(unfit) if !unfit.may_pass() => {
+                Ok(self.admit(submitter, &all, Purpose::Prepare, &description, false).unwrap_or(admitted))
+            }
+            _ => Ok(admitted),
+        }
     }
 
     pub(crate) fn adopt(&mut self, adopt: Adopt) -> Result<Answer, CommandError> {

@@ -148,6 +148,22 @@ fn preinstalled_versions_can_be_the_default_and_be_deprecated() {
 }
 
 #[test]
+fn an_adopted_job_gets_a_deprecated_version_if_no_other_suits_its_host() {
+    let mut other = host(2);
+    other.facts.preinstalled = vec!["lib/1".into()];
+    let mut site = Harness::new(config(), [host(2), other]);
+    add(&mut site, "lib/2", "");
+    site.tell(deprecate("lib/2", Some("")));
+    site.stall(is_run);
+    for _ in 0..2 {
+        site.sbatch("alice".into(), Software::new(None, ["lib"]), Shape::Cores(2), 2000);
+    }
+    site.run_until(|site| site.behaviour.adopted.len() == 2);
+    let stacks = site.behaviour.adopted.iter().map(|id| stack(&site, *id));
+    assert_eq!(Vec::from_iter(stacks), ["lib/2", "lib/1"]);
+}
+
+#[test]
 fn changes_that_would_move_jobs_unasked_are_refused() {
     let mut site = site(&[]);
     add(&mut site, "broken/1", "require='absent'");

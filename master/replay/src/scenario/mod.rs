@@ -86,7 +86,7 @@ pub struct Overrides {
 
 impl Scenario {
     /// Replaces the scenario's hosts with equal hosts, and a smaller one for the remaining cores.
-    /// The systems that jobs ask for are spread evenly over them.
+    /// The systems that jobs ask for are spread evenly over them, each with what it had preinstalled.
     pub fn on_cores(mut self, cores: u32, cores_per_host: u32) -> Self {
         let cores_per_host = cores_per_host.max(1);
         let mut systems: Vec<String> = self.asked_systems().map(Into::into).collect();
@@ -101,7 +101,9 @@ impl Scenario {
             os: os.clone(),
             installs: true,
             images: None,
-            preinstalled: Vec::new(),
+            preinstalled: (self.hosts.iter().filter(|group| group.os == *os))
+                .flat_map(|group| group.preinstalled.clone())
+                .collect(),
         });
         self.hosts = groups.collect();
         self

@@ -71,7 +71,9 @@ fn members(master: &Master, filter: &JobFilter, query: &Query<'_>, array: &Array
     }
     let (mut ids, all) = (master.archive.index.find(query), array.members());
     let first = all.start.0 + array.made;
-    if let Some(unmade) = array.unmade_member(JobId(first)).filter(|_| !filter.made) {
+    // Which applications a member uses is known only once it is made.
+    let wants_unmade = !filter.made && filter.app.is_none();
+    if let Some(unmade) = array.unmade_member(JobId(first)).filter(|_| wants_unmade) {
         let state = unmade.end().map_or(JobState::Queued, |end| end.outcome.state());
         if matches(filter, owner, &array.name, state) {
             let rest =

@@ -89,9 +89,10 @@ impl Index {
         }
     }
 
-    /// Whether any job on record uses this `name` or `name/version`.
-    pub(crate) fn has_application(&self, wanted: &str) -> bool {
-        self.lock().keys().any(|stack| uses(stack, wanted))
+    /// Whether any job on record, or any of the owner's, uses this `name` or `name/version`.
+    pub(crate) fn has_application(&self, wanted: &str, owner: Option<&str>) -> bool {
+        let scope = owner.map_or(Scope::Everybody, |owner| Scope::Owner(owner.into()));
+        self.lock().iter().any(|(stack, lists)| uses(stack, wanted) && lists.contains_key(&scope))
     }
 
     pub(crate) fn find(&self, query: &Query<'_>) -> Vec<JobId> {
