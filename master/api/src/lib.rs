@@ -2,6 +2,7 @@
 
 mod access;
 mod applications;
+mod case;
 mod checkpoints;
 mod files;
 mod job_ref;
@@ -16,6 +17,7 @@ pub use applications::{
     ApplicationDetails, ApplicationStatus, Deprecation, NewApplication, SoftwareCheck,
     TemplateDocument, is_application,
 };
+pub use case::fold_case;
 pub use checkpoints::{LastCheckpoint, Resumable, Resume};
 pub use files::{KeptFile, SentFile};
 pub use job_ref::{BadJobRef, JobRef, without_server};
@@ -140,7 +142,7 @@ pub struct JobFilter {
     /// An admin sees everybody's jobs without it.
     pub owner: Option<String>,
     pub state: Option<JobState>,
-    /// A part of the name.
+    /// A part of the name, in any case.
     pub name: Option<String>,
     /// `name`, or `name/version` with the whole version: the job names or requires it.
     pub app: Option<String>,

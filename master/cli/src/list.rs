@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use topcluster_api::{JobState, JobStatus, MAX_PAGE, is_application};
+use topcluster_api::{JobState, JobStatus, MAX_PAGE, fold_case, is_application};
 use topcluster_model::JobId;
 
 use crate::client::{Client, query};
@@ -30,7 +30,7 @@ pub(crate) struct Filter {
     /// Only jobs in this state
     #[arg(long, value_parser = ["queued", "preparing", "running", "completed", "failed", "cancelled"])]
     state: Option<String>,
-    /// Only jobs with this in their name
+    /// Only jobs with this in their name, in any case
     #[arg(long, value_name = "TEXT")]
     name: Option<String>,
     /// The members of this sweep
@@ -103,7 +103,7 @@ impl List {
         let state =
             word(if job.state.has_ended() { JobState::Cancelled } else { JobState::Queued });
         let matches = self.filter.state.as_ref().is_none_or(|wanted| *wanted == state)
-            && self.filter.name.as_ref().is_none_or(|part| job.name.contains(part))
+            && self.filter.name.as_ref().is_none_or(|part| fold_case(&job.name).contains(&fold_case(part)))
             && self.filter.owner.as_ref().is_none_or(|owner| *owner == job.owner);
         let [first, last] = [array.made, array.members - 1].map(|it| JobId(array.first.0 + it));
         let (from, to) = (client.job(first).await?.index, client.job(last).await?.index);

@@ -1,6 +1,6 @@
 //! Pages of jobs. The index says which jobs are on one, and only those are read.
 
-use topcluster_api::{JobFilter, JobPage, JobState, MAX_PAGE, Order, is_application};
+use topcluster_api::{JobFilter, JobPage, JobState, MAX_PAGE, Order, fold_case, is_application};
 use topcluster_control::{Array, Entry};
 use topcluster_model::JobId;
 
@@ -60,7 +60,7 @@ fn query(filter: &JobFilter) -> Query<'_> {
 fn matches(filter: &JobFilter, owner: &str, name: &str, state: JobState) -> bool {
     filter.state.is_none_or(|wanted| wanted == state)
         && filter.owner.as_ref().is_none_or(|wanted| wanted == owner)
-        && filter.name.as_ref().is_none_or(|part| name.contains(part))
+        && filter.name.as_ref().is_none_or(|part| fold_case(name).contains(&fold_case(part)))
 }
 
 /// The members that were never made are not in the index. They are all alike, so all or none match.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use topcluster_api::{JobState, Order, is_application};
+use topcluster_api::{JobState, Order, fold_case, is_application};
 use topcluster_control::Listed;
 use topcluster_model::{JobId, Name};
 
@@ -32,7 +32,7 @@ pub(crate) struct Query<'a> {
     pub(crate) array: Option<JobId>,
     pub(crate) owner: Option<&'a str>,
     pub(crate) state: Option<JobState>,
-    /// A part of the name.
+    /// A part of the name, in any case.
     pub(crate) name: Option<&'a str>,
     /// `name` or `name/version`. With it, no member is found.
     pub(crate) application: Option<&'a str>,
@@ -59,14 +59,14 @@ fn uses(stack: &[Name], wanted: &str) -> bool {
 impl Index {
     /// Replaces what the index had of the job.
     pub(crate) fn put(&self, job: &Listed) {
-        let mut all = self.lock();
+        let (name, mut all) = (fold_case(&job.name), self.lock());
         for stack in stacks(job) {
             let of_stack = all.entry(stack.into()).or_default();
             for scope in scopes(job) {
                 let lists = of_stack.entry(scope).or_default();
-                if lists[job.state as usize].name_of(job.id) != Some(job.name.as_bytes()) {
+                if lists[job.state as usize].name_of(job.id) != Some(name.as_bytes()) {
                     lists.iter_mut().for_each(|list| list.remove(job.id));
-                    lists[job.state as usize].insert(job.id, &job.name);
+                    lists[job.state as usize].insert(job.id, &name);
                 }
             }
         }
@@ -98,6 +98,7 @@ impl Index {
     pub(crate) fn find(&self, query: &Query<'_>) -> Vec<JobId> {
         let Query { array, owner, state, name, application, order, most, .. } = *query;
         let owned = || owner.map_or(Scope::Everybody, |owner| Scope::Owner(owner.into()));
+        let name = name.map(fold_case);
         let (scope, all) = (array.map_or_else(owned, Scope::Members), self.lock());
         let stacks = match application {
             Some(wanted) => all.iter().filter(|it| uses(it.0, wanted)).map(|it| it.1).collect(),
@@ -108,7 +109,7 @@ impl Index {
             state.map_or(&lists[..], |it| std::slice::from_ref(&lists[it as usize]))
         });
         let (mut found, mut numbers) = (Vec::new(), query.numbers.clone());
-        let mut part = name.map(Part::new);
+        let mut part = name.as_deref().map(Part::new);
         for list in lists.filter(|list| !list.is_empty()) {
             found.extend(list.find(&numbers, part.as_mut(), order, most));
             query.keep_first(&mut found);
@@ -149,7 +150,7 @@ mod tests {
     const NUMBERS: u64 = 6000;
 
     fn text(random: &mut Rng, most: usize) -> String {
-        let letters = ['a', 'b', 'A', '-', '1', 'é', '\0'];
+        let letters = ['a', 'b', 'A', '-', '1', 'é', 'É', '\0'];
         (0..random.usize(..=most)).map(|_| letters[random.usize(..letters.len())]).collect()
     }
 
@@ -172,7 +173,7 @@ mod tests {
             job.member_of == query.array
                 && (query.array.is_some() || query.owner.is_none_or(|it| *it == *job.owner))
                 && query.state.is_none_or(|it| it == job.state)
-                && query.name.is_none_or(|it| job.name.contains(it))
+                && query.name.is_none_or(|it| job.name.to_lowercase().contains(&it.to_lowercase()))
                 && query.application.is_none_or(|it| {
                     uses(&job.applications, it) || uses(&job.other_applications, it)
                 })
