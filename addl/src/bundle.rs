@@ -12,6 +12,7 @@ use crate::local::{LocalFiles, LocalPackage};
 use crate::merge::{Definitions, merge};
 use crate::mirrors::local_paths;
 use crate::source::Source;
+use crate::tree::{Disk, SentFiles, Tree};
 
 const FORMAT: u32 = 1;
 const MAX_DOCUMENTS: usize = 128;
@@ -42,24 +43,33 @@ impl Bundle {
     /// Reads the document at `path` and those that it links to, and hashes its local packages.
     /// A package that is missing or has the wrong checksum is an error of the step that names it.
     pub fn gather(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let name = path.as_ref().display().to_string();
-        let root = Source::read(&name, path.as_ref());
-        Self::from_root(root.map_err(|cause| At::file(&name).error(cause))?)
+        Self::read(&Disk, &path.as_ref().display().to_string(), path.as_ref())
+    }
+
+    /// As [`Self::gather`], for the one of these files that has this name.
+    pub fn gather_among(files: &SentFiles, name: &str) -> Result<Self, Error> {
+        Self::read(files, name, &SentFiles::path_of(name))
+    }
+
+    fn read(tree: &dyn Tree, name: &str, path: &Path) -> Result<Self, Error> {
+        let root = Source::read(tree, name, path);
+        Self::from_root(tree, root.map_err(|cause| At::file(name).error(cause))?)
     }
 
     /// Bundles a document that a program wrote. Messages call it `name`.
     pub fn of_text(name: &str, text: &str) -> Result<Self, Error> {
-        Self::from_root(Source::of_text(name.into(), text))
+        Self::from_root(&Disk, Source::of_text(name.into(), text))
     }
 
-    fn from_root(root: Source) -> Result<Self, Error> {
+    fn from_root(tree: &dyn Tree, root: Source) -> Result<Self, Error> {
         let mut documents = vec![root];
-        let definitions = merge(&mut documents, add_linked)?;
-        let model = model(&documents, &definitions)?;
+        let definitions =
+            merge(&mut documents, &|all, from, link| add_linked(tree, all, from, link))?;
+        let model = model(tree, &documents, &definitions)?;
         let mut bundle = Self { format: FORMAT, documents, local: LocalFiles::default(), model };
         for (document, written) in local_paths(&definitions) {
             if let Some(path) = bundle.documents[document].beside(&written) {
-                bundle.local.add(document, written, &path);
+                bundle.local.add(document, written, || tree.scan(&path));
             }
         }
         Ok(bundle)
@@ -81,40 +91,52 @@ impl Bundle {
             let message = format!("the format is {}, and this release reads {FORMAT}", self.format);
             return Err(At::file("bundle").invalid(message));
         }
-        merge(&mut self.documents.clone(), |_, _, link| {
+        merge(&mut self.documents.clone(), &|_, _, link| {
             Err(link.at.invalid(format!("the bundle lacks {}", link.target)))
         })
     }
 }
 
-fn read_linked(parent: &Source, link: &Link) -> Result<Source, Cause> {
+fn read_linked(tree: &dyn Tree, parent: &Source, link: &Link) -> Result<Source, Cause> {
     let target = link.target.strip_prefix("file://").unwrap_or(&link.target);
     if let Some((name, text)) = LIBRARY.iter().find(|(name, _)| *name == target) {
         return Ok(Source::of_text(format!("(built-in {name})"), text));
     }
     let path = parent.beside(target).unwrap_or_default();
-    if link.relation == Relation::Import && !target.contains(['/', '.']) && !path.exists() {
+    if link.relation == Relation::Import
+        && !target.contains(['/', '.'])
+        && tree.open(&path).is_err()
+    {
         return Err(Cause::unknown("library", target, LIBRARY.map(|(name, _)| name)));
     }
-    parent.read_beside(target)
+    parent.read_beside(tree, target)
 }
 
-fn model(documents: &[Source], definitions: &Definitions) -> Result<Option<Source>, Error> {
+fn model(
+    tree: &dyn Tree,
+    documents: &[Source],
+    definitions: &Definitions,
+) -> Result<Option<Source>, Error> {
     let Some(entry) = definitions.properties.get("software.model") else { return Ok(None) };
     let at = &entry.item.at;
     let written = Scope::new(&definitions.properties).text(&entry.item.value, at)?;
     if written.trim().is_empty() {
         return Ok(None);
     }
-    let model = documents[at.origin.index].read_beside(written.trim());
+    let model = documents[at.origin.index].read_beside(tree, written.trim());
     match model.map_err(|cause| at.error(cause))? {
         model if model.bytes.len() <= MAX_BYTES => Ok(Some(model)),
         _ => Err(at.too_many("bytes in a model", MAX_BYTES)),
     }
 }
 
-fn add_linked(documents: &mut Vec<Source>, from: usize, link: &Link) -> Result<usize, Error> {
-    let source = read_linked(&documents[from], link).map_err(|cause| link.at.error(cause))?;
+fn add_linked(
+    tree: &dyn Tree,
+    documents: &mut Vec<Source>,
+    from: usize,
+    link: &Link,
+) -> Result<usize, Error> {
+    let source = read_linked(tree, &documents[from], link).map_err(|cause| link.at.error(cause))?;
     let same = |known: &Source| known.path == source.path && known.bytes == source.bytes;
     let index = documents.iter().position(same).unwrap_or(documents.len());
     if index == MAX_DOCUMENTS {

@@ -6,7 +6,7 @@
 //!                                          `--plan--> Plan
 //! ```
 //!
-//! Only `Bundle::gather` reads from disk.
+//! Only gathering a bundle reads from disk.
 
 mod bundle;
 mod catalog;
@@ -28,6 +28,7 @@ mod shell;
 mod source;
 mod stack;
 mod template;
+mod tree;
 mod version;
 
 pub use bundle::Bundle;
@@ -39,4 +40,5 @@ pub use platform::Platform;
 pub use preferences::{Preferences, Standing};
 pub use stack::{Cluster, Member, Session, Stack, Target};
 pub use template::{Template, Trial};
+pub use tree::SentFiles;
 pub use version::{Requirement, compare_versions, is_named_version};

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-const MAX_ENTRIES: usize = 1000;
+pub(crate) const MAX_ENTRIES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LocalPackage {
@@ -38,7 +38,7 @@ pub(crate) struct Reference {
 pub(crate) struct ScanFailure(pub String);
 
 #[derive(Debug, thiserror::Error)]
-enum ScanError {
+pub(crate) enum ScanError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("it holds more than {MAX_ENTRIES} files; use an archive")]
@@ -54,11 +54,16 @@ pub(crate) struct LocalFiles {
 }
 
 impl LocalFiles {
-    pub(crate) fn add(&mut self, document: usize, written: String, path: &Path) {
+    pub(crate) fn add(
+        &mut self,
+        document: usize,
+        written: String,
+        scan: impl FnOnce() -> Result<Vec<LocalFile>, ScanError>,
+    ) {
         if self.find(document, &written).is_some() {
             return;
         }
-        let files = scan(path).map_err(|error| ScanFailure(error.to_string()));
+        let files = scan().map_err(|error| ScanFailure(error.to_string()));
         for file in files.iter().flatten() {
             if self.packages.iter().all(|known| known.sha256 != file.package.sha256) {
                 self.packages.push(file.package.clone());
@@ -72,7 +77,7 @@ impl LocalFiles {
     }
 }
 
-fn scan(top: &Path) -> Result<Vec<LocalFile>, ScanError> {
+pub(crate) fn scan(top: &Path) -> Result<Vec<LocalFile>, ScanError> {
     let mut files = Vec::new();
     let mut pending = vec![(top.to_owned(), PathBuf::new())];
     let mut seen = 0;

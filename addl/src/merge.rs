@@ -74,16 +74,16 @@ impl Definitions {
 }
 
 /// Follows a new link of the document with the given index, and returns the index that it leads to.
-type Follow = fn(&mut Vec<Source>, usize, &Link) -> Result<usize, Error>;
+type Follow<'a> = &'a dyn Fn(&mut Vec<Source>, usize, &Link) -> Result<usize, Error>;
 
-pub(crate) fn merge(documents: &mut Vec<Source>, follow: Follow) -> Result<Definitions, Error> {
+pub(crate) fn merge(documents: &mut Vec<Source>, follow: Follow<'_>) -> Result<Definitions, Error> {
     let mut merger = Merger { documents, follow, open: Vec::new(), done: HashMap::new() };
     merger.load(0, None).map(Rc::unwrap_or_clone)
 }
 
 struct Merger<'a> {
     documents: &'a mut Vec<Source>,
-    follow: Follow,
+    follow: Follow<'a>,
     open: Vec<(usize, String)>,
     done: HashMap<usize, Rc<Definitions>>,
 }

@@ -1,7 +1,6 @@
 //! The bytes of one document, and where they came from.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
@@ -9,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::document::MAX_BYTES;
 use crate::error::Cause;
+use crate::tree::Tree;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Source {
@@ -26,13 +26,12 @@ impl Source {
         Self { name, path: None, bytes: text.into(), links: BTreeMap::new() }
     }
 
-    pub(crate) fn read(name: &str, path: &Path) -> Result<Self, Cause> {
+    pub(crate) fn read(tree: &dyn Tree, name: &str, path: &Path) -> Result<Self, Cause> {
         let attempt = || -> io::Result<Self> {
-            let mut bytes = Vec::new();
+            let ((file, path), mut bytes) = (tree.open(path)?, Vec::new());
             // One byte past the limit is enough for the parser to refuse the file.
-            File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-            let path = Some(path.canonicalize().or_else(|_| std::path::absolute(path))?);
-            Ok(Self { name: name.to_owned(), path, bytes, links: BTreeMap::new() })
+            file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            Ok(Self { name: name.to_owned(), path: Some(path), bytes, links: BTreeMap::new() })
         };
         attempt()
             .map_err(|error| Cause::Unreadable { path: name.into(), reason: error.to_string() })
@@ -46,8 +45,8 @@ impl Source {
         }
     }
 
-    pub(crate) fn read_beside(&self, written: &str) -> Result<Self, Cause> {
+    pub(crate) fn read_beside(&self, tree: &dyn Tree, written: &str) -> Result<Self, Cause> {
         let shown = Path::new(&self.name).parent().unwrap_or(Path::new("")).join(written);
-        Self::read(&shown.display().to_string(), &self.beside(written).unwrap_or_default())
+        Self::read(tree, &shown.display().to_string(), &self.beside(written).unwrap_or_default())
     }
 }
