@@ -3,7 +3,7 @@
 use std::fmt::{self, Formatter};
 
 use crate::axis::Axis;
-use crate::frame::{self, Frame, LEFT, RIGHT};
+use crate::frame::{self, Frame, LEFT, WIDTH};
 use crate::text::{self, Escaped, short_number};
 
 /// A series with one bar in each category. A value that is not a number leaves a gap.
@@ -101,8 +101,8 @@ impl fmt::Display for BarChart {
         let values = self.series.iter().flat_map(|bars| {
             bars.values.iter().copied().chain(bars.ranges.iter().flat_map(|&(a, b)| [a, b]))
         });
-        let frame = Frame::open(out, &self.title, legend, &self.y, values)?;
-        let group = (RIGHT - LEFT) / self.categories.len().max(1) as f64;
+        let frame = Frame::open(out, WIDTH, &self.title, legend, &self.y, values)?;
+        let group = (frame.right - LEFT) / self.categories.len().max(1) as f64;
         let count = self.series.len().max(1) as f64;
         let pitch = (group * 0.84 / count).min(72.0);
         let widest = self.categories.iter().map(|label| text::width(label)).fold(1.0, f64::max);

@@ -5,11 +5,13 @@ use std::fmt::{Formatter, Result};
 use crate::axis::{Axis, Scale};
 use crate::text::{self, Escaped, short_number};
 
-const WIDTH: f64 = 640.0;
+pub(crate) const WIDTH: f64 = 640.0;
+/// It fits a phone at its full size.
+pub(crate) const NARROW_WIDTH: f64 = 340.0;
 const PLOT_HEIGHT: f64 = 260.0;
 const LEGEND_ROW: f64 = 20.0;
 pub(crate) const LEFT: f64 = 68.0;
-pub(crate) const RIGHT: f64 = WIDTH - 24.0;
+const RIGHT_MARGIN: f64 = 24.0;
 
 /// This follows Okabe and Ito's palette, whose colours stay distinct for colour-blind readers.
 const PALETTE: [&str; 8] =
@@ -21,6 +23,7 @@ pub(crate) fn colour(index: usize) -> &'static str {
 
 pub(crate) struct Frame {
     top: f64,
+    pub(crate) right: f64,
     y: Scale,
 }
 
@@ -28,15 +31,16 @@ impl Frame {
     /// Opens the `svg` element. `legend` has each series' name and colour.
     pub(crate) fn open<'a>(
         out: &mut Formatter<'_>,
+        width: f64,
         title: &str,
         legend: impl IntoIterator<Item = (&'a str, &'static str)>,
         axis: &Axis,
         values: impl IntoIterator<Item = f64>,
     ) -> std::result::Result<Self, std::fmt::Error> {
         let (mut x, mut y) = (LEFT, 42.0);
-        let mut keys = Vec::new();
+        let (right, mut keys) = (width - RIGHT_MARGIN, Vec::new());
         for (name, colour) in legend.into_iter().filter(|(name, _)| !name.is_empty()) {
-            if x > LEFT && x + 16.0 + text::width(name) > RIGHT {
+            if x > LEFT && x + 16.0 + text::width(name) > right {
                 (x, y) = (LEFT, y + LEGEND_ROW);
             }
             keys.push((x, y, Escaped(name), colour));
@@ -46,8 +50,8 @@ impl Frame {
         let (height, title) = (top + PLOT_HEIGHT + 50.0, Escaped(title));
         write!(
             out,
-            "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {WIDTH} {height}' \
-             width='{WIDTH}' height='{height}' role='img' aria-label='{title}' \
+            "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {height}' \
+             width='{width}' height='{height}' role='img' aria-label='{title}' \
              font-family='system-ui,sans-serif' font-size='13' fill='currentColor'>\
              <text x='{LEFT}' y='20' font-size='15' font-weight='600'>{title}</text>"
         )?;
@@ -56,17 +60,18 @@ impl Frame {
             write!(out, "<rect x='{x}' y='{top}' width='11' height='11' rx='2' fill='{colour}'/>")?;
             write!(out, "<text x='{text}' y='{y}'>{name}</text>")?;
         }
-        let frame = Self { top, y: axis.scale(values) };
+        let frame = Self { top, right, y: axis.scale(values) };
         frame.vertical_axis(out, &axis.label)?;
         Ok(frame)
     }
 
     fn vertical_axis(&self, out: &mut Formatter<'_>, label: &str) -> Result {
+        let right = self.right;
         for &tick in &self.y.ticks {
             let (x, y, number) = (LEFT - 8.0, self.y(tick), short_number(tick));
             write!(
                 out,
-                "<path d='M{LEFT} {y:.1}H{RIGHT}' stroke='currentColor' opacity='.15'/>\
+                "<path d='M{LEFT} {y:.1}H{right}' stroke='currentColor' opacity='.15'/>\
                  <text x='{x}' y='{y:.1}' dy='4' text-anchor='end'>{number}</text>"
             )?;
         }
@@ -96,10 +101,11 @@ impl Frame {
 
     /// Draws the horizontal axis and closes the `svg` element.
     pub(crate) fn close(self, out: &mut Formatter<'_>, label: &str) -> Result {
-        let (middle, bottom, label) = (f64::midpoint(LEFT, RIGHT), self.bottom(), Escaped(label));
+        let (right, bottom, label) = (self.right, self.bottom(), Escaped(label));
+        let middle = f64::midpoint(LEFT, right);
         write!(
             out,
-            "<path d='M{LEFT} {bottom}H{RIGHT}' stroke='currentColor' opacity='.6'/>\
+            "<path d='M{LEFT} {bottom}H{right}' stroke='currentColor' opacity='.6'/>\
              <text x='{middle}' y='{bottom}' dy='41' text-anchor='middle'>{label}</text></svg>"
         )
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Formatter};
 
 use crate::axis::Axis;
-use crate::frame::{self, Frame, LEFT, RIGHT};
+use crate::frame::{self, Frame, LEFT, NARROW_WIDTH, WIDTH};
 use crate::text::{Escaped, short_number};
 
 /// Points joined in the order given. A line with an empty name stays out of the legend.
@@ -56,11 +56,17 @@ pub struct LineChart {
     x: Axis,
     y: Axis,
     lines: Vec<Line>,
+    width: f64,
 }
 
 impl LineChart {
     pub fn new(title: impl Into<String>, x: Axis, y: Axis) -> Self {
-        Self { title: title.into(), x, y, lines: Vec::new() }
+        Self { title: title.into(), x, y, lines: Vec::new(), width: WIDTH }
+    }
+
+    /// Lays it out for a phone, where the usual chart would shrink until nobody can read it.
+    pub fn narrow(self) -> Self {
+        Self { width: NARROW_WIDTH, ..self }
     }
 
     pub fn line(mut self, mut line: Line) -> Self {
@@ -76,9 +82,16 @@ impl fmt::Display for LineChart {
         let colour = |line: &Line| frame::colour(line.colour.unwrap_or_default());
         let points = || self.lines.iter().flat_map(|line| &line.points);
         let legend = self.lines.iter().map(|line| (line.name.as_str(), colour(line)));
-        let frame = Frame::open(out, &self.title, legend, &self.y, points().map(|point| point.1))?;
+        let frame = Frame::open(
+            out,
+            self.width,
+            &self.title,
+            legend,
+            &self.y,
+            points().map(|point| point.1),
+        )?;
         let scale = self.x.scale(points().map(|point| point.0));
-        let place = |x: f64| LEFT + scale.fraction(x) * (RIGHT - LEFT);
+        let place = |x: f64| LEFT + scale.fraction(x) * (frame.right - LEFT);
         for &tick in &scale.ticks {
             frame.tick(out, place(tick), &short_number(tick))?;
         }
