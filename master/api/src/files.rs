@@ -1,5 +1,7 @@
 //! Jobs' files on the master.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use topcluster_model::staging::{Creation, FileKind};
 use utoipa::ToSchema;
@@ -23,4 +25,12 @@ pub struct KeptFile {
     pub creation: Creation,
     /// It is here because it could not be staged out to its target.
     pub undelivered: bool,
+}
+
+/// Templates with all that they import and fetch, each of which the caller has uploaded.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TemplateFiles {
+    /// Each file's `sha256`, by its relative path.
+    pub files: BTreeMap<String, String>,
 }

@@ -19,7 +19,7 @@ pub use applications::{
 };
 pub use case::fold_case;
 pub use checkpoints::{LastCheckpoint, Resumable, Resume};
-pub use files::{KeptFile, SentFile};
+pub use files::{KeptFile, SentFile, TemplateFiles};
 pub use job_ref::{BadJobRef, JobRef, without_server};
 pub use prediction::Prediction;
 use serde::{Deserialize, Serialize};
@@ -94,6 +94,12 @@ pub struct JobStatus {
     pub state: JobState,
     /// What the job is doing or waiting for, or why it ended as it did.
     pub detail: String,
+    /// It waits for `release`. A sweep is held as a whole, so a member does not say so.
+    #[serde(default)]
+    pub held: bool,
+    /// The admin who cancelled it. Null if its owner did, or if that was done in the scheduler.
+    #[serde(default)]
+    pub cancelled_by: Option<String>,
     pub exit_code: Option<u8>,
     /// A signal or its wall time ended the payload, and `exit_code` is what a shell would report.
     #[serde(default)]

@@ -150,7 +150,10 @@ impl Logs {
 
 fn describe(job: &JobStatus) -> String {
     let state = word(job.state);
-    let detail = if job.detail == state { String::new() } else { format!(": {}", job.detail) };
+    let detail = match job.detail.strip_prefix(&state) {
+        Some(rest) if rest.is_empty() || job.cancelled_by.is_some() => rest.into(),
+        _ => format!(": {}", job.detail),
+    };
     let mut lines = vec![format!("job {} ({}) {state}{detail}", job.label, printable(&job.name))];
     if let Some(placeholder) = job.placeholder.as_ref().filter(|_| !job.adopted) {
         let mut line = format!("  scheduler  job {placeholder}");

@@ -38,12 +38,15 @@ pub enum Command {
     CheckSoftware(Submitter, Box<Software>),
     /// Replies with `Adoption`.
     Adopt(Box<Adopt>),
+    /// As its owner.
     Cancel(JobId),
     /// None of these fails because it depends on another of them. `only_queued` spares the jobs and
     /// members that have their hosts.
     CancelAll {
         ids: Vec<JobId>,
         only_queued: bool,
+        /// Who asks, which those that are another's keep on record.
+        by: Name,
     },
     Hold(JobId),
     Release(JobId),

@@ -61,6 +61,9 @@ pub struct Control {
     pub(crate) enrolled: FxHashSet<VmId>,
     pub(crate) measurements: Measurements,
     pub(crate) last_sample: Sample,
+    /// When this run of the master began, and when the scheduler last listed its hosts in it.
+    pub(crate) began: Time,
+    pub(crate) scheduler_seen: Option<Time>,
 
     pub(crate) timers: Timers<Timer>,
     pub(crate) effects: VecDeque<Effect>,

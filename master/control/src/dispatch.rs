@@ -47,9 +47,9 @@ impl Control {
             }
             Command::Adopt(adopt) => return self.adopt(*adopt).map(Reply::Adoption),
             Command::Cancel(id) => self.cancel(id),
-            Command::CancelAll { ids, only_queued } => {
-                let cancel = if only_queued { Self::cancel_if_queued } else { Self::cancel };
-                ids.into_iter().for_each(|id| cancel(self, id));
+            Command::CancelAll { ids, only_queued, by } => {
+                let cancel = if only_queued { Self::cancel_if_queued } else { Self::cancel_by };
+                ids.into_iter().for_each(|id| cancel(self, id, Some(&by)));
             }
             Command::Hold(id) => self.set_held(id, true)?,
             Command::Release(id) => self.set_held(id, false)?,

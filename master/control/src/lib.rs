@@ -59,5 +59,5 @@ pub use services::ServiceKey;
 pub use sizing::{PredictionSettings, Size, SizingRequest};
 pub use statistics::{Counters, Sample};
 pub use submission::Submission;
-pub use views::{Entry, Listed};
+pub use views::{Entry, Listed, Vitals};
 pub use warming::WarmingPolicy;

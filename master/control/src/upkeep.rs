@@ -14,6 +14,7 @@ const SHARE_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Control {
     pub(crate) fn begin_upkeep(&mut self) {
+        self.began = self.now;
         if self.config.keep.is_some() {
             self.timers.set(Timer::Sample, self.now);
             self.timers.set(Timer::ForgetJobs, self.now);
@@ -24,7 +25,8 @@ impl Control {
     pub fn sample(&self) -> Sample {
         let mut sample = Sample { at: self.now, ..Sample::default() };
         for (_, host) in self.engine.hosts() {
-            let listing = host.listing.as_ref().filter(|_| host.connected);
+            let is_up = host.connected && host.health.drained.is_none();
+            let listing = host.listing.as_ref().filter(|it| is_up && it.closed.is_none());
             sample.cores += u64::from(listing.map_or(0, |listing| listing.cores));
             sample.allocated_cores += u64::from(host.allocated_cores);
         }

@@ -63,7 +63,7 @@ impl Control {
             Vec::from_iter(owned.filter_map(|(_, id)| Some((warmed_by(self.job(*id)?)?, *id))));
         for (warmed, id) in &open {
             if shortfalls.iter().all(|(wanted, _)| wanted != warmed) {
-                self.cancel_if_queued(*id);
+                self.cancel_if_queued(*id, None);
             }
         }
         for (wanted, mut shortfall) in shortfalls {

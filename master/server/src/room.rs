@@ -31,7 +31,7 @@ fn reserve() -> u64 {
 }
 
 /// Beyond the reserve.
-fn free(directory: &Path) -> Option<u64> {
+pub(crate) fn free(directory: &Path) -> Option<u64> {
     match nix::sys::statvfs::statvfs(directory) {
         // Some file systems give no size.
         Ok(disk) if disk.blocks() > 0 => {

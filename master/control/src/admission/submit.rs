@@ -99,6 +99,7 @@ impl Control {
             scheduler_id: None,
             images: Vec::new(),
             other_applications: Vec::new(),
+            cancelled_by: None,
         }
     }
 

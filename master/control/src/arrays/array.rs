@@ -43,6 +43,9 @@ pub struct Array {
     /// The labels of what the members made so far use, and the first does not.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) other_applications: Vec<Name>,
+    /// The admin who has stopped it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cancelled_by: Option<Name>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -173,7 +176,7 @@ impl Array {
             }
         };
         let job = Job::new(id, self.name.clone(), self.demand.clone(), self.submitted);
-        Some(Job { array: Some(self.id), state, ..job })
+        Some(Job { array: Some(self.id), state, cancelled_by: self.cancelled_by.clone(), ..job })
     }
 }
 

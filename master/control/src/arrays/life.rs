@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::error::Error;
 use std::sync::Arc;
 
-use topcluster_model::{Exit, JobId};
+use topcluster_model::{Exit, JobId, Name};
 
 use super::{ArrayState, ArrayTerms, OpenArray};
 use crate::applications::StoredTemplates;
+use crate::jobs::unless_owner;
 use crate::{Archive, Array, Control, Outcome, Progress, RecordKey};
 
 /// So many members may wait for an allocation even if none runs. Beyond that, as many as do run.
@@ -60,10 +61,11 @@ impl Control {
     }
 
     /// Gives up the members that have not been made. The first reason stands.
-    pub(crate) fn stop_array(&mut self, id: JobId, outcome: Outcome) {
+    pub(crate) fn stop_array(&mut self, id: JobId, outcome: Outcome, by: Option<&Name>) {
         let at = self.now;
         let Some(array) = self.array_mut(id).filter(|array| array.record.is_open()) else { return };
         array.record.state = ArrayState::Stopped { outcome, at };
+        array.record.cancelled_by = unless_owner(by, &array.record.demand);
         let unmade = array.record.unmade();
         let awaited = self.dependents.range(unmade).map(|(member, _)| (*member, Progress::Failed));
         self.announcements.extend(awaited);

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use topcluster_engine::{AllocationId, Purpose, Time};
-use topcluster_model::{Condition, Dependency, JobId};
+use topcluster_model::{Condition, Dependency, JobId, Name};
 
 use super::{Counterparts, OpenArray};
 use crate::admission::Admitted;
 use crate::error::refused;
-use crate::jobs::{Allocated, Blockers, Run};
+use crate::jobs::{Allocated, Blockers, Run, unless_owner};
 use crate::{Archive, CommandError, Control, Job, JobState, Outcome, RecordKey, Submitter};
 
 /// So many members may turn out invalid before the rest are given up.
@@ -54,7 +54,7 @@ impl Control {
         array.record.invalid += 1;
         if array.record.invalid == MAX_INVALID {
             let why = format!("{MAX_INVALID} members could not run; job {member}: {reason}");
-            self.stop_array(id, Outcome::Failed(why));
+            self.stop_array(id, Outcome::Failed(why), None);
         }
     }
 
@@ -136,7 +136,7 @@ impl Control {
         self.open_job(Job { name, demand: Arc::new(demand), state, ..member });
     }
 
-    pub(crate) fn cancel_unmade(&mut self, id: JobId) {
+    pub(crate) fn cancel_unmade(&mut self, id: JobId, by: Option<&Name>) {
         let array = self.array_with(id).filter(|array| array.will_make(id));
         let Some(member) = array.and_then(|array| array.unmade_member(id)) else { return };
         let Some(array) = member.array.and_then(|array| self.array_mut(array)) else { return };
@@ -148,13 +148,16 @@ impl Control {
             }
         };
         self.changed(key);
+        let member = Job { cancelled_by: unless_owner(by, &member.demand), ..member };
         self.record_end(Box::new(member), Outcome::Cancelled, Run::default());
     }
 
     /// Cancels the members of an array that wait to be made again.
-    pub(crate) fn cancel_reruns(&mut self, id: JobId) {
+    pub(crate) fn cancel_reruns(&mut self, id: JobId, by: Option<&Name>) {
         let members = self.arrays.get(&id).into_iter().flat_map(|array| array.reruns.keys());
-        Vec::from_iter(members.copied()).into_iter().for_each(|member| self.cancel_unmade(member));
+        Vec::from_iter(members.copied())
+            .into_iter()
+            .for_each(|member| self.cancel_unmade(member, by));
     }
 }
 

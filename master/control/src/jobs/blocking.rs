@@ -184,7 +184,8 @@ impl Control {
                 if let Some(blockers) = self.block(id).filter(|_| progress == Progress::Failed) {
                     blockers.failed_by = Some(other);
                 }
-                self.abort(id, Outcome::Failed(format!("job {other}, which it depends on, {how}")));
+                let reason = format!("job {other}, which it depends on, {how}");
+                self.abort(id, Outcome::Failed(reason), None);
                 continue;
             }
             if blockers.awaited().any(|awaited| awaited == other) {

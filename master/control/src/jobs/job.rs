@@ -41,6 +41,14 @@ pub struct Job {
     pub(crate) image: Option<Box<FixedImage>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) checkpoints: Option<Box<History>>,
+    /// The admin who has cancelled it. It may still have ended in another way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cancelled_by: Option<Name>,
+}
+
+/// What is kept on record of who has cancelled a job or an array.
+pub(crate) fn unless_owner(canceller: Option<&Name>, demand: &Demand) -> Option<Name> {
+    canceller.filter(|name| **name != demand.owner).cloned()
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -131,6 +139,7 @@ impl Job {
             earlier: None,
             image: None,
             checkpoints: None,
+            cancelled_by: None,
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use topcluster_engine::{Allocation, AllocationId, Ending, Event, Request};
 use topcluster_model::{JobId, Name};
 
-use super::{Allocated, Blockers, End, Run};
+use super::{Allocated, Blockers, End, Run, unless_owner};
 use crate::{Archive, Control, Effect, Job, JobState, Outcome, Progress, RecordKey, Task};
 
 impl Control {
@@ -156,39 +156,58 @@ impl Control {
     }
 
     pub(crate) fn cancel(&mut self, id: JobId) {
-        self.abort(id, Outcome::Cancelled);
+        self.cancel_by(id, None);
     }
 
-    pub(crate) fn cancel_if_queued(&mut self, id: JobId) {
+    pub(crate) fn cancel_by(&mut self, id: JobId, by: Option<&Name>) {
+        self.abort(id, Outcome::Cancelled, by);
+    }
+
+    pub(crate) fn cancel_if_queued(&mut self, id: JobId, by: Option<&Name>) {
         let members = self.members_of(id);
-        self.cancel_reruns(id);
+        self.cancel_reruns(id, by);
         match self.arrays.get(&id).map(|array| &array.record) {
-            Some(array) if array.made < array.count => self.stop_array(id, Outcome::Cancelled),
+            Some(array) if array.made < array.count => self.stop_array(id, Outcome::Cancelled, by),
             None if self
                 .job(id)
                 .is_none_or(|job| !self.has_nodes(job) && !job.is_checkpointed()) =>
             {
-                self.cancel(id)
+                self.cancel_by(id, by)
             }
             _ => {}
         }
-        members.into_iter().for_each(|member| self.cancel_if_queued(member));
+        members.into_iter().for_each(|member| self.cancel_if_queued(member, by));
     }
 
     /// Ends a job or an array early. Whatever has an allocation is cancelled, and ends with that.
-    pub(crate) fn abort(&mut self, id: JobId, outcome: Outcome) {
+    pub(crate) fn abort(&mut self, id: JobId, outcome: Outcome, by: Option<&Name>) {
         if self.arrays.contains_key(&id) {
-            self.stop_array(id, outcome);
-            self.cancel_reruns(id);
-            return self.members_of(id).into_iter().for_each(|member| self.cancel(member));
+            self.stop_array(id, outcome, by);
+            self.cancel_reruns(id, by);
+            return self.members_of(id).into_iter().for_each(|member| self.cancel_by(member, by));
         }
+        self.note_canceller(id, by);
         match self.job(id).map(Job::allocation) {
             Some(Some(allocation)) => self.engine.handle(Event::Cancel(allocation)),
             Some(None) => {
                 self.give_up_turn(id);
                 self.end_job(id, outcome, Run::default());
             }
-            None => self.cancel_unmade(id),
+            None => self.cancel_unmade(id, by),
+        }
+    }
+
+    /// Whoever cancels a job that is being cancelled already has no part in its end.
+    fn note_canceller(&mut self, id: JobId, by: Option<&Name>) {
+        let is_first = |job: &&Job| {
+            let ending = self.allocation_of(job).and_then(Allocation::ending);
+            job.cancelled_by.is_none() && ending != Some(&Ending::Cancelled)
+        };
+        let by = self.job(id).filter(is_first).and_then(|job| unless_owner(by, &job.demand));
+        if let Some(by) = by
+            && let Some(job) = self.job_mut(id)
+        {
+            job.cancelled_by = Some(by);
         }
     }
 

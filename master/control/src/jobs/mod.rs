@@ -19,5 +19,5 @@ mod life;
 
 pub(crate) use blockers::Blockers;
 pub use blockers::Progress;
-pub(crate) use job::{Allocated, Earlier, End, Handover, Run};
+pub(crate) use job::{Allocated, Earlier, End, Handover, Run, unless_owner};
 pub use job::{Job, JobState, Outcome};

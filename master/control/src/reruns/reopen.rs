@@ -112,6 +112,9 @@ impl Control {
             true => ArrayState::Stopped { outcome: Outcome::Cancelled, at },
             false => ArrayState::Open,
         };
+        if array.record.is_open() {
+            array.record.cancelled_by = None;
+        }
     }
 
     fn reopen_member(&mut self, array: JobId, member: Job) {

@@ -16,6 +16,7 @@ impl Control {
         self.engine.handle(Event::Scheduler(report));
         self.arrays_to_review.extend(std::mem::take(&mut self.awaiting_handle));
         if is_listing {
+            self.scheduler_seen = Some(self.now);
             self.resume_probes();
         }
     }

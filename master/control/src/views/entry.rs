@@ -1,9 +1,9 @@
 //! Whatever users know by a job id.
 
 use topcluster_engine::{Demand, Time};
-use topcluster_model::{AttemptId, JobId};
+use topcluster_model::{AttemptId, JobId, Name};
 
-use crate::{Array, Job};
+use crate::{Array, Job, JobState};
 
 #[derive(Clone, Debug)]
 pub enum Entry {
@@ -47,6 +47,25 @@ impl Entry {
             Self::Job(job) => job.failed_dependencies(),
             Self::Array(array) => array.failed_dependencies(),
         }
+    }
+
+    /// The admin who has cancelled it, unless it has ended in another way all the same.
+    pub(crate) fn cancelled_by(&self) -> Option<&Name> {
+        let by = match self {
+            Self::Job(job) => &job.cancelled_by,
+            Self::Array(array) => &array.cancelled_by,
+        };
+        by.as_ref().filter(|_| self.outcome().is_none_or(|it| *it == crate::Outcome::Cancelled))
+    }
+
+    /// Whether `release` would take a hold off it.
+    pub(crate) fn is_held(&self) -> bool {
+        let blockers = match self {
+            Self::Job(Job { state: JobState::Blocked(blockers), .. }) => blockers,
+            Self::Array(array) if array.end().is_none() => &array.blockers,
+            _ => return false,
+        };
+        blockers.held || blockers.restored
     }
 
     pub fn outcome(&self) -> Option<&crate::Outcome> {

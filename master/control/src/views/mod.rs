@@ -7,6 +7,8 @@ mod hosts;
 mod listed;
 mod locality;
 mod status;
+mod vitals;
 
 pub use entry::Entry;
 pub use listed::Listed;
+pub use vitals::Vitals;

@@ -91,6 +91,8 @@ impl Control {
             checkpoints: job.map_or(0, Job::checkpoints),
             resumable: job.and_then(|job| self.resumable_status(job, &run)),
             detail: self.detail(entry),
+            held: entry.is_held(),
+            cancelled_by: entry.cancelled_by().map(ToString::to_string),
             exit_code: match outcome {
                 Some(Outcome::Exited(exit)) => Some(exit.code()),
                 Some(Outcome::Prepared) => Some(0),
@@ -175,9 +177,16 @@ impl Control {
 
     /// What the job is doing or waiting for, or why it ended as it did.
     pub(super) fn detail(&self, entry: &Entry) -> String {
-        let job = match entry {
-            Entry::Job(job) => job,
-            Entry::Array(array) => return self.array_detail(array),
+        let job = match (entry, entry.cancelled_by()) {
+            (Entry::Job(job), None) => job,
+            (Entry::Job(job), Some(by)) if job.end().is_some() => {
+                return format!("cancelled by {by}");
+            }
+            (Entry::Job(_), Some(by)) => return format!("being cancelled by {by}"),
+            (Entry::Array(array), None) => return self.array_detail(array),
+            (Entry::Array(array), Some(by)) => {
+                return format!("cancelled by {by}; {}", self.array_detail(array));
+            }
         };
         if let Some(reason) = job.checkpoints.as_ref().and_then(|history| history.held.as_ref()) {
             return format!("{reason}; it waits for `resume`");

@@ -264,7 +264,7 @@ fn cancelling_what_is_queued_spares_a_checkpointed_job() {
     let mut site = site_of([host(1)]);
     let id = running(&mut site, "");
     save(&mut site, id);
-    site.tell(Command::CancelAll { ids: vec![id], only_queued: true });
+    site.tell(Command::CancelAll { ids: vec![id], only_queued: true, by: "root".into() });
     assert_eq!(state(&site, id), JobState::Checkpointed);
 }
 

@@ -247,7 +247,7 @@ impl Game {
         let command = match rng.u8(..10) {
             0 => Command::Cancel(*site.behaviour.adopted.last()?),
             1 | 2 => Command::Cancel(job?),
-            3 => Command::CancelAll { ids: vec![job?], only_queued: true },
+            3 => Command::CancelAll { ids: vec![job?], only_queued: true, by: "root".into() },
             4 | 5 => Command::Hold(job?),
             6 => Command::Pin(vm?, rng.bool()),
             7 => Command::Evict(vm?),

@@ -115,6 +115,7 @@ impl Behaviour for Watcher {
         use HostToMaster::{Hello, VmReady, VmShelved};
         match command {
             Command::Cancel(id) => drop(self.cancelled.insert(*id)),
+            Command::CancelAll { ids, only_queued: false, .. } => self.cancelled.extend(ids),
             _ if self.rng.is_none() => {}
             // These mean something else later, and their link keeps them in order.
             Command::FromHost(_, Hello(_) | VmReady { .. } | VmShelved { .. }) => {}

@@ -134,7 +134,15 @@ pub(super) async fn cancel(
     Path(wanted): Path<JobRef>,
 ) -> Result<Json<JobStatus>, ApiError> {
     let job = naming::find(&master, &caller, &wanted).await?;
-    change(&master, &caller, &job, Command::Cancel).await
+    let command = |id| match *job.demand().owner == caller.name {
+        true => Command::Cancel(id),
+        false => Command::CancelAll {
+            ids: vec![id],
+            only_queued: false,
+            by: caller.name.as_str().into(),
+        },
+    };
+    change(&master, &caller, &job, command).await
 }
 
 /// Cancel several jobs at once
@@ -158,7 +166,8 @@ pub(super) async fn cancel_many(
     let mut seen = HashSet::new();
     known.retain(|id| seen.insert(*id));
     super::audit::detail(Vec::from_iter(known.iter().map(JobId::to_string)).join(", "));
-    master.state.tell(Command::CancelAll { ids: known.clone(), only_queued }).await;
+    let by = caller.name.into();
+    master.state.tell(Command::CancelAll { ids: known.clone(), only_queued, by }).await;
     let jobs = naming::statuses(&master, known).await?;
     Ok(Json(Cancelled { jobs, unknown }))
 }

@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use topcluster_api::HostState;
-use topcluster_control::{Control, Counters};
+use topcluster_control::{Control, Counters, Vitals};
 
 use super::caller::Caller;
 use super::{ApiError, hosts};
@@ -41,9 +41,15 @@ pub(super) async fn metrics(
     caller: Caller,
 ) -> Result<impl IntoResponse, ApiError> {
     let read = |control: &Control| {
-        (control.sample(), control.counters().clone(), control.engine().is_paused())
+        (
+            control.sample(),
+            control.counters().clone(),
+            control.engine().is_paused(),
+            control.vitals(),
+        )
     };
-    let (now, ever, is_paused) = master.state.read(read).await?;
+    let (now, ever, is_paused, vitals) = master.state.read(read).await?;
+    let for_alerts = for_alerts(&vitals, room::free(&master.config.state_dir).unwrap_or(0));
     let dates = dates(&master);
     let hosts = hosts::list(master, caller).await?.0;
     let in_state = |state| hosts.iter().filter(|host| host.state == state).count() as u64;
@@ -85,6 +91,7 @@ pub(super) async fn metrics(
         ),
         single("requeues_total", "Attempts that a fault of the site cut short", ever.requeues),
         dates,
+        for_alerts,
     ];
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4")], text.concat()))
 }
@@ -105,6 +112,35 @@ fn dates(master: &Master) -> String {
         Some(single(name, help, time?.duration_since(UNIX_EPOCH).ok()?.as_secs()))
     });
     known.collect()
+}
+
+/// `packaging/alerts.yml` has the rules that read these.
+fn for_alerts(vitals: &Vitals, free_bytes: u64) -> String {
+    let seen = vitals.scheduler_seen.map_or(0, |at| at.since_epoch().as_secs());
+    [
+        single(
+            "start_timestamp_seconds",
+            "When the master started",
+            vitals.began.since_epoch().as_secs(),
+        ),
+        single(
+            "scheduler_seen_timestamp_seconds",
+            "When the scheduler last listed its hosts, or 0",
+            seen,
+        ),
+        single(
+            "failing_hosts",
+            "Hosts with an image or their bare metal set aside",
+            vitals.failing_hosts as u64,
+        ),
+        single(
+            "longest_release_seconds",
+            "How long the slowest job has been giving back its nodes",
+            vitals.longest_release.as_secs(),
+        ),
+        single("disk_free_bytes", "Room on the master's disk until jobs are refused", free_bytes),
+    ]
+    .concat()
 }
 
 fn head(name: &str, help: &str) -> String {
