@@ -3,7 +3,7 @@
 use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
-use topcluster_integration_tests::{Sandbox, Shell, run, wait_until};
+use topcluster_integration_tests::{Sandbox, Shell, eventually, run, wait_until};
 
 const DRIVER: &str = "http://127.0.0.1:9515";
 /// A sandbox is entered as root, whom Chromium serves only without its own sandbox.
@@ -25,6 +25,7 @@ impl<'a> Browser<'a> {
             echo 1 >all/disable_ipv6; echo 0 >lo/disable_ipv6");
         let mut driver = shell.command(&[
             "env",
+            "LC_ALL=C.UTF-8",
             "HOME=/dev/shm",
             "TMPDIR=/dev/shm",
             "chromedriver",
@@ -86,6 +87,97 @@ impl<'a> Browser<'a> {
         wait_until(&format!("`{text}` in {selector}"), || self.text(selector).contains(text));
     }
 
+    #[track_caller]
+    pub(crate) fn await_gone(&self, selector: &str) {
+        wait_until(&format!("no {selector}"), || self.on(selector, "return !it") == true);
+    }
+
+    /// Returns when a live page has been renewed from start to end.
+    pub(crate) fn await_refresh(&self) {
+        self.on("body", "performance.clearResourceTimings()");
+        let fetched = "return performance.getEntriesByName(location.href, 'resource').length >= 2";
+        wait_until("a refresh", || self.on("body", fetched) == true);
+    }
+
+    /// WebDriver's reference to the element, once there is one.
+    #[track_caller]
+    fn element(&self, selector: &str) -> Value {
+        let wanted = json!({ "using": "css selector", "value": selector });
+        eventually(selector, || {
+            Some(self.post("/element", &wanted)).filter(|it| it["error"].is_null())
+        })
+    }
+
+    #[track_caller]
+    fn tell(&self, selector: &str, verb: &str, body: &Value) {
+        let element = self.element(selector);
+        let id = element.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+        assert_eq!(self.post(&format!("/element/{id}/{verb}"), body), Value::Null, "{selector}");
+    }
+
+    /// With the pointer, so the element must be in reach.
+    #[track_caller]
+    pub(crate) fn click(&self, selector: &str) {
+        self.tell(selector, "click", &json!({}));
+    }
+
+    /// The second click lands on whatever is there by then, and counts as such however late it is.
+    #[track_caller]
+    pub(crate) fn double_click(&self, selector: &str) {
+        self.element(selector);
+        let middle =
+            "it.scrollIntoView({ block: 'center' }); const box = it.getBoundingClientRect();
+            return [box.x + box.width / 2, box.y + box.height / 2]";
+        let at = self.on(selector, middle);
+        for count in [1, 2] {
+            for kind in ["mousePressed", "mouseReleased"] {
+                let event = json!({ "type": kind, "x": at[0], "y": at[1], "button": "left", "clickCount": count });
+                self.devtools("Input.dispatchMouseEvent", &event);
+            }
+        }
+    }
+
+    /// Presses a button, and agrees to its question.
+    #[track_caller]
+    pub(crate) fn confirm(&self, button: &str) {
+        self.click(button);
+        self.click("dialog[open] .primary");
+    }
+
+    /// For a field that picks files, `text` is a path.
+    #[track_caller]
+    pub(crate) fn type_into(&self, selector: &str, text: &str) {
+        self.tell(selector, "value", &json!({ "text": text }));
+    }
+
+    pub(crate) fn back(&self) {
+        assert_eq!(self.post("/back", &json!({})), Value::Null);
+    }
+
+    #[track_caller]
+    fn devtools(&self, command: &str, parameters: &Value) -> Value {
+        let answer =
+            self.post("/goog/cdp/execute", &json!({ "cmd": command, "params": parameters }));
+        assert!(answer["error"].is_null(), "{answer}");
+        answer
+    }
+
+    /// A window cannot be made as narrow as a phone.
+    pub(crate) fn set_width(&self, width: u32) {
+        let screen =
+            json!({ "width": width, "height": 1000, "deviceScaleFactor": 1, "mobile": false });
+        self.devtools("Emulation.setDeviceMetricsOverride", &screen);
+    }
+
+    pub(crate) fn save_downloads_in(&self, directory: &str) {
+        let rule = json!({ "behavior": "allow", "downloadPath": directory });
+        self.devtools("Browser.setDownloadBehavior", &rule);
+    }
+
+    pub(crate) fn cookies(&self) -> Value {
+        self.devtools("Network.getCookies", &json!({}))["cookies"].take()
+    }
+
     /// Fills in a field, and presses its form's button.
     #[track_caller]
     pub(crate) fn send(&self, field: &str, text: &str) {
@@ -97,7 +189,7 @@ impl<'a> Browser<'a> {
     pub(crate) fn screenshot(&self, name: &str) {
         let (url, file) = (
             format!("{}/screenshot", self.session),
-            format!("{}/{name}.png", env!("CARGO_TARGET_TMPDIR")),
+            format!("{}/dashboard-{name}.png", env!("CARGO_TARGET_TMPDIR")),
         );
         let picture = self.shell.run(&["curl", "-sS", "--noproxy", "*", &url]).json();
         let mut decode = std::process::Command::new("sh");

@@ -1,7 +1,12 @@
 //! The dashboard in a browser, and what monitoring systems and spreadsheets read.
 
+mod admin;
+mod alerts;
 mod browser;
+mod phone;
+mod session;
 mod tunnel;
+mod user;
 
 use browser::Browser;
 use topcluster_integration_tests::{Jsdl, Sandbox, Shell, other_release};
@@ -19,6 +24,49 @@ fn on_socket(shell: &Shell, path: &str, options: &[&str]) -> String {
     let curl =
         ["curl", "-sS", "--noproxy", "*", "--unix-socket", "/run/topcluster/master.sock", &url];
     shell.run(&[&curl, options].concat()).text()
+}
+
+fn token(site: &Sandbox, user: &str, lifetime: &str) -> String {
+    let issued = site.root().json(&["token", "create", user, "--lifetime", lifetime]);
+    issued["secret"].as_str().unwrap().into()
+}
+
+fn sign_in(site: &Sandbox, browser: &Browser, user: &str) {
+    browser.open(&format!("{URL}/sign-in"));
+    browser.send("[name=token]", &token(site, user, "1h"));
+    browser.await_text(".account", user);
+}
+
+#[test]
+#[ignore = "long"]
+fn an_admin_runs_the_site_from_the_dashboard() {
+    let site = Sandbox::up(&["--hosts", "2", "--set", "api.listen=10.77.0.1:7410"]);
+    let browser = Browser::start(&site);
+    sign_in(&site, &browser, "root");
+    admin::drains_and_pauses(&site, &browser);
+    admin::adds_and_removes_templates(&site, &browser);
+    admin::cancels_a_users_job(&site, &browser);
+    admin::warms_and_pins(&site, &browser);
+    admin::is_alone_in_that(&site, &browser);
+    sign_in(&site, &browser, "root");
+    admin::evicts(&site, &browser);
+}
+
+#[test]
+#[ignore = "long"]
+fn a_user_works_in_the_dashboard_until_the_session_ends() {
+    let site = Sandbox::up(&["--hosts", "1", "--set", "api.listen=10.77.0.1:7410"]);
+    let browser = Browser::start(&site);
+    sign_in(&site, &browser, "alice");
+    user::mends_a_document_and_holds_and_releases_its_job(&site, &browser);
+    user::finds_the_member_that_failed(&site, &browser);
+    user::downloads_kept_files(&site, &browser);
+    user::reads_a_long_and_growing_log(&site, &browser);
+    user::keeps_their_place_in_the_list(&site, &browser);
+    user::is_led_on_from_a_wrong_address(&site, &browser);
+    session::pages_outlast_a_restart(&site, &browser);
+    session::signing_out_leaves_nothing_to_go_back_to(&browser);
+    session::an_expired_token_leads_to_signing_in_and_back(&site, &browser);
 }
 
 #[test]
@@ -56,7 +104,7 @@ fn a_user_signs_in_and_submits_follows_finds_and_cancels_jobs() {
         browser.open(&format!("{URL}/{path}"));
         browser.await_text("main", text);
         assert!(!browser.text("main").contains("confidential"));
-        browser.screenshot(&format!("dashboard-{}", path.replace('/', "-")));
+        browser.screenshot(&format!("user-{}", path.replace('/', "-")));
     }
     browser.open(&format!("{URL}/jobs/{}", others.id));
     browser.await_text(".trouble", "there is no job");
@@ -78,7 +126,7 @@ fn a_user_signs_in_and_submits_follows_finds_and_cancels_jobs() {
     browser.await_text(".badge", "cancelled");
 
     browser.open(&format!("{URL}/jobs"));
-    browser.screenshot("dashboard-jobs");
+    browser.screenshot("user-jobs");
     browser.send("[name=name]", "<img");
     browser.await_text("tbody tr:only-child", MARKUP);
     browser.on(".account button", "it.click()");
@@ -94,14 +142,12 @@ fn a_user_saves_and_resumes_a_job() {
     let alice = site.alice();
     alice.write("job", "#!/bin/sh\nuntil [ -e go ]; do sleep 0.1; done; echo done\n");
     let job = alice.job(&alice.json(&["submit", "--resumable", "job"])["id"]);
-    let (browser, token) = (Browser::start(&site), site.root().json(&["token", "create", "alice"]));
-    browser.open(URL);
-    browser.send("[name=token]", token["secret"].as_str().unwrap());
-    browser.await_text(".account", "alice");
+    let browser = Browser::start(&site);
+    sign_in(&site, &browser, "alice");
     browser.open(&format!("{URL}/jobs/{}", job.id));
     for (state, action) in [("running", "checkpoint"), ("checkpointed", "resume")] {
         browser.await_text(".badge", state);
-        browser.on(&format!("[action$={action}] button"), "it.click()");
+        browser.on(&format!("[data-call$={action}]"), "it.click()");
     }
     browser.await_text(".badge", "running");
     browser.await_text("#checkpoints", "Checkpoints: 1.");
@@ -111,12 +157,12 @@ fn a_user_saves_and_resumes_a_job() {
 
 #[test]
 fn other_sites_change_nothing_and_metrics_and_usage_follow_the_jobs() {
-    let site = Sandbox::up(&["--hosts", "1"]);
+    let site = Sandbox::up(&["--hosts", "1", "--set", "api.listen=10.77.0.1:7410"]);
     let (alice, root) = (site.alice(), site.root());
     let job = alice.submit(&named(Jsdl::sh("sleep 600"), "long", "=cmd"));
     job.running();
-    for path in ["/jobs", "/v1/jobs"].map(|jobs| format!("{jobs}/{}/cancel", job.id)) {
-        let answer = on_socket(&alice, &path, &["-X", "POST", "-H", "Origin: http://example.org"]);
+    for path in ["/sign-out", &format!("/v1/jobs/{}/cancel", job.id)] {
+        let answer = on_socket(&alice, path, &["-X", "POST", "-H", "Origin: http://example.org"]);
         assert!(answer.contains("a page of another site"), "{answer}");
     }
     assert!(
@@ -129,6 +175,15 @@ fn other_sites_change_nothing_and_metrics_and_usage_follow_the_jobs() {
 
     let metrics = on_socket(&alice, "/metrics", &[]);
     assert!(metrics.contains(r#"topcluster_jobs_ended_total{state="completed"} 1"#), "{metrics}");
+    alerts::assert_the_rules_read_only(&metrics);
+    let value = |name: &str| -> u64 {
+        let prefix = format!("topcluster_{name} ");
+        metrics.lines().find_map(|line| line.strip_prefix(&prefix)).unwrap().parse().unwrap()
+    };
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let started = value("start_timestamp_seconds");
+    assert!(started > 0 && (started..=now).contains(&value("scheduler_seen_timestamp_seconds")));
+    assert!(value("disk_free_bytes") > 0 && value("failing_hosts") == 0);
     root.write("/run/metrics", metrics);
     assert_eq!(root.sh("promtool check metrics </run/metrics 2>&1"), "");
 

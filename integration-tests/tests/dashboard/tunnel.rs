@@ -30,14 +30,13 @@ fn in_a_tunnel_a_form_makes_one_job_and_any_number_of_pages_follow_theirs() {
     let gated = Jsdl::sh("echo started; until [ -e ~/go ]; do sleep 0.1; done; echo ended");
     browser.open(&format!("{url}submit"));
     let job = serde_json::json!(named(gated, "gated", "demo").description(WARNED).to_string());
-    // What a double click sends before the first answer has come.
-    let first_click =
-        "fetch('/submit', { method: 'POST', body: new URLSearchParams(new FormData(it.form)) })";
-    browser.on("textarea", &format!("it.value = {job}; return {first_click}.then(() => null)"));
-    browser.on("main button", "it.click()");
-    browser.await_text("h1", "Job 1 is submitted, with warnings");
+    browser.on("textarea", &format!("it.value = {job}"));
+    browser.double_click("main .primary");
+    browser.await_text("#outcome", "Job 1 is submitted, with warnings");
+    browser.on("#outcome", "it.replaceChildren()");
+    browser.click("main .primary");
+    browser.await_text("#outcome", "Job 1 is submitted, with warnings");
     browser.reload();
-    browser.await_text("h1", "Job 1 is submitted, with warnings");
     assert_eq!(alice.json(&["jobs"]).as_array().unwrap().len(), 1);
 
     for _ in 0..7 {

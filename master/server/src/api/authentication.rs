@@ -81,7 +81,7 @@ async fn by_header(master: &Master, parts: &Parts) -> Result<Caller, ApiError> {
     }
 }
 
-fn token_in_cookie(headers: &HeaderMap) -> Option<&str> {
+pub(super) fn token_in_cookie(headers: &HeaderMap) -> Option<&str> {
     let cookies = headers.get(COOKIE)?.to_str().ok()?;
     cookies.split(';').find_map(|cookie| cookie.trim().strip_prefix(SESSION_COOKIE))
 }

@@ -122,10 +122,19 @@ pub(super) async fn in_one_form(response: Response) -> Response {
     if is_json || !status.is_client_error() {
         return response;
     }
+    (status, Json(ErrorBody { error: problem_in(response).await })).into_response()
+}
+
+/// Of an answer that is a failure, whether it is ours or axum's.
+pub(super) async fn problem_in(mut response: Response) -> Problem {
+    if let Some(problem) = response.extensions_mut().remove() {
+        return problem;
+    }
+    let status = response.status();
     let text = axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
     let message =
         if text.is_empty() { status.to_string() } else { String::from_utf8_lossy(&text).into() };
-    (status, Json(ErrorBody { error: Problem::at(0, message) })).into_response()
+    Problem::at(0, message)
 }
 
 impl From<PackageError> for ApiError {

@@ -5,6 +5,7 @@ mod audit;
 mod authentication;
 mod backup;
 mod body;
+mod bundles;
 mod cache;
 mod caller;
 mod connections;

@@ -2,7 +2,7 @@
 //! document, and the tests of access try all that are in it.
 
 use axum::extract::DefaultBodyLimit;
-use axum::routing::get;
+use axum::routing::{any, get};
 use axum::{Json, Router, middleware};
 use utoipa::openapi::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
@@ -53,6 +53,7 @@ pub(super) fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(applications::unset_default))
         .routes(routes!(applications::deprecate, applications::undeprecate))
         .routes(routes!(applications::upload))
+        .routes(routes!(super::bundles::gather))
         .routes(routes!(software::check))
         .routes(routes!(usage::report))
         .routes(routes!(services::list, services::deploy))
@@ -85,7 +86,7 @@ pub(crate) fn routes(master: Master) -> Router {
         .route("/readyz", get(monitoring::readiness))
         .layer(middleware::map_response(error::in_one_form))
         .merge(dashboard::routes(guard))
-        .fallback(async || ApiError::NotFound("such route".into()))
+        .route("/v1/{*rest}", any(async || ApiError::NotFound("such route".into())))
         .layer((middleware::from_fn(cross_site::refuse), DefaultBodyLimit::max(MAX_JSON_BYTES)))
         .with_state(master)
 }

@@ -28,7 +28,7 @@ const SHORT_DOCUMENT_BYTES: usize = 4096;
 /// However many users submit jobs to be sized, the master keeps cores for its other work.
 static SIZING_THREADS: Semaphore = Semaphore::const_new(2);
 
-#[derive(Default, Deserialize, utoipa::IntoParams)]
+#[derive(Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Terms {
@@ -45,12 +45,6 @@ pub(super) struct Terms {
     /// With a key that its owner has used, the answer is 200 and the first job. The header
     /// `Idempotency-Key` means the same.
     idempotency_key: Option<String>,
-}
-
-impl Terms {
-    pub(super) fn with_key(idempotency_key: Option<String>) -> Self {
-        Self { idempotency_key, ..Self::default() }
-    }
 }
 
 type Answer = Result<(StatusCode, Json<Accepted>), ApiError>;

@@ -47,9 +47,13 @@ impl Sent {
         }
     }
 
-    fn open(&self, sha256: &str) -> io::Result<File> {
+    pub(crate) fn path(&self, sha256: &str) -> io::Result<PathBuf> {
         let digest = hex::decode(sha256).ok().filter(|bytes| bytes.len() == Sha256::output_size());
-        File::open(self.directory.join(hex::encode(digest.ok_or(ErrorKind::NotFound)?)))
+        Ok(self.directory.join(hex::encode(digest.ok_or(ErrorKind::NotFound)?)))
+    }
+
+    pub(crate) fn open(&self, sha256: &str) -> io::Result<File> {
+        File::open(self.path(sha256)?)
     }
 
     /// Returns its digest.

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use axum::extract::{Query, State};
 use maud::{Markup, html};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use topcluster_api::{JobFilter, JobStatus, Order};
 
-use super::frame::{Page, badge, duration, page, table};
+use super::frame::{Page, page};
+use super::shapes::Column::{Lead, Number, Remark, Text};
+use super::shapes::{badge, duration, escaped, table, text, word};
 use crate::api::ApiError;
 use crate::api::caller::Caller;
 use crate::master::Master;
@@ -23,12 +24,17 @@ pub(super) async fn list(
     caller: Caller,
     Query(mut given): Query<BTreeMap<String, String>>,
 ) -> Page {
-    // A form sends its empty fields too.
+    // A form sends its empty fields too, and a phone's keyboard adds a space to a word.
+    given.values_mut().for_each(|value| *value = value.trim().into());
     given.retain(|_, value| !value.is_empty());
     let uri = link(&given).parse().map_err(|error| ApiError::bad_input(&error))?;
     let Query(asked) =
         Query::<JobFilter>::try_from_uri(&uri).map_err(|error| ApiError::bad_input(&error))?;
-    let mut filter = JobFilter { order: Order::Newest, ..asked };
+    let (order, more) = match asked.sweep {
+        Some(_) => (Order::Oldest, "Further members"),
+        None => (Order::Newest, "Older jobs"),
+    };
+    let mut filter = JobFilter { order, ..asked };
     let mut jobs = Vec::new();
     loop {
         filter.limit = Some(PAGE - jobs.len());
@@ -40,7 +46,7 @@ pub(super) async fn list(
             break;
         }
     }
-    let older = filter.after.map(|after| {
+    let next_page = filter.after.map(|after| {
         link(
             given
                 .iter()
@@ -50,7 +56,7 @@ pub(super) async fn list(
     });
     let body = html! {
         .heading {
-            h1 { @if let Some(sweep) = filter.sweep { "Members of sweep " (sweep) } @else { "Jobs" } }
+            h1 { @if let Some(sweep) = filter.sweep { "Members of " a href={ "/jobs/" (sweep) } { "sweep " (sweep) } } @else { "Jobs" } }
             form.filters {
                 @if let Some(sweep) = filter.sweep { input type="hidden" name="sweep" value=(sweep); }
                 input type="search" name="name" placeholder="Name" aria-label="Name" value=[given.get("name")];
@@ -65,15 +71,14 @@ pub(super) async fn list(
             }
         }
         #jobs data-live {
-            (listing(&jobs))
-            @if let Some(older) = older { p { a rel="next" href=(older) { "Older jobs" } } }
+            @if jobs.is_empty() && !given.is_empty() { p.empty { "No job matches." } } @else { (listing(&jobs)) }
+            @if let Some(link) = next_page { p { a rel="next" href=(link) { (more) } } }
         }
     };
     Ok(page(Some(&caller), "Jobs", &body))
 }
 
 fn link<'a>(options: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
-    let escaped = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
     let pairs =
         options.into_iter().map(|(name, value)| format!("{}={}", escaped(name), escaped(value)));
     format!("/jobs?{}", pairs.collect::<Vec<_>>().join("&"))
@@ -84,22 +89,30 @@ pub(super) fn listing(jobs: &[JobStatus]) -> Markup {
         let place = job.nodes.first().map(|node| {
             node.image.as_ref().map_or("bare metal".into(), |image| format!("{image} VM"))
         });
-        html! {
-            td.number { a href={ "/jobs/" (job.id) } { (job.label) } }
-            td.clipped { a href={ "/jobs/" (job.id) } { (String::from_iter(job.name.chars().take(NAME_CHARACTERS))) } }
-            td { (job.owner) }
-            td { (badge(job.state)) }
-            td.clipped.soft { (job.detail) }
-            td { @if job.nodes.len() > 1 { (job.nodes.len()) " × " } (place.unwrap_or_default()) }
-            td.number { (age(job)) " ago" }
-            td.number { (duration(job.resumable.as_ref().map_or(job.seconds.run, |it| it.used_seconds))) }
-        }
+        let ran = job.resumable.as_ref().map_or(job.seconds.run, |it| it.used_seconds);
+        let name = String::from_iter(job.name.chars().take(NAME_CHARACTERS));
+        [
+            html! { a.whole href={ "/jobs/" (job.id) } { (job.label) } },
+            html! { a.clipped href={ "/jobs/" (job.id) } { (name) } },
+            badge(job.state),
+            html! { @if job.detail != word(job.state) { span.clipped.soft title=(job.detail) { (job.detail) } } },
+            text(&job.owner),
+            html! { @if job.nodes.len() > 1 { (job.nodes.len()) " × " } (place.unwrap_or_default()) },
+            html! { (age(job)) " ago" },
+            html! { @if ran > 0.0 { (duration(ran)) } },
+        ]
     };
-    table(
-        &["#Id", "Name", "Owner", "State", "Detail", "Nodes", "#Submitted", "#Ran"],
-        jobs.iter().map(row),
-        "No jobs.",
-    )
+    let columns = [
+        Lead("Id"),
+        Lead("Name"),
+        Lead("State"),
+        Remark("Detail"),
+        Text("Owner"),
+        Text("Nodes"),
+        Number("Submitted"),
+        Number("Ran"),
+    ];
+    table(columns, jobs.iter().map(row), "No jobs.")
 }
 
 fn age(job: &JobStatus) -> String {

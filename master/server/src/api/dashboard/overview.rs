@@ -1,30 +1,21 @@
-//! The site at a glance, and its use over time.
-
-use std::time::Duration;
+//! The site at a glance.
 
 use axum::extract::{Query, State};
-use maud::{Markup, PreEscaped, html};
+use maud::{Markup, html};
 use serde::Deserialize;
-use topcluster_api::{JobFilter, Order};
-use topcluster_chart::{Axis, Line, LineChart};
-use topcluster_control::Sample;
+use topcluster_api::{HostState, HostStatus, JobFilter, Order};
+use topcluster_control::Control;
 
-use super::frame::{Page, page, tile};
-use super::{jobs, site};
+use super::frame::{Page, page};
+use super::shapes::{tile, word};
+use super::utilisation::{Span, charts};
+use super::{cache, hosts, jobs};
 use crate::api::caller::Caller;
 use crate::clock::now;
 use crate::master::Master;
 
 const RECENT_JOBS: usize = 6;
-
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Span {
-    #[default]
-    Hour,
-    Day,
-    Week,
-}
+const HOSTS_NAMED: usize = 3;
 
 #[derive(Deserialize)]
 pub(super) struct Options {
@@ -32,65 +23,58 @@ pub(super) struct Options {
     span: Span,
 }
 
-impl Span {
-    const ALL: [(Self, &str); 3] = [(Self::Hour, "hour"), (Self::Day, "day"), (Self::Week, "week")];
-
-    /// The axis's label, the seconds in its unit, and how many of those are shown.
-    fn axis(self) -> (&'static str, u64, u64) {
-        match self {
-            Self::Hour => ("Minutes from now", 60, 60),
-            Self::Day => ("Hours from now", 3600, 24),
-            Self::Week => ("Days from now", 24 * 3600, 7),
-        }
-    }
-}
-
 pub(super) async fn show(
-    State(master): State<Master>,
+    master: State<Master>,
     caller: Caller,
     Query(Options { span }): Query<Options>,
 ) -> Page {
-    let (label, unit, units) = span.axis();
-    let since = now().since_epoch().saturating_sub(Duration::from_secs(unit * units));
-    let samples = master.stored(move |archive| archive.samples(since)).await?;
-    let (current, counters) =
-        master.state.read(|control| (control.sample(), control.counters().clone())).await?;
+    let since = now().since_epoch().saturating_sub(span.length());
+    let mut samples = master.stored(move |archive| archive.samples(since)).await?;
+    let read = |it: &Control| (it.sample(), it.counters().clone(), it.engine().is_paused());
+    let (current, counters, is_paused) = master.state.read(read).await?;
+    samples.push(current);
+    let all_hosts = crate::api::hosts::list(master.clone(), caller.clone()).await?.0;
     let newest =
         JobFilter { order: Order::Newest, limit: Some(RECENT_JOBS), ..JobFilter::default() };
-    let recent = crate::api::jobs::list(State(master), caller.clone(), Query(newest)).await?;
-    let time = now();
-    let line = |name: &str, value: fn(&Sample) -> u64| {
-        let ago =
-            |sample: &Sample| ((time - sample.at).as_secs_f64() / unit as f64).min(units as f64);
-        let points =
-            samples.iter().chain([&current]).map(|sample| (-ago(sample), value(sample) as f64));
-        Line::new(name, points).in_steps()
-    };
-    let chart = |title: &str, lines: [Line; 2]| -> Markup {
-        let chart = LineChart::new(title, Axis::new(label), Axis::new("").whole());
-        html! { .card { (PreEscaped(lines.into_iter().fold(chart, LineChart::line).to_string())) } }
-    };
+    let recent = crate::api::jobs::list(master, caller.clone(), Query(newest)).await?;
     let body = html! {
         #summary data-live {
+            @if is_paused { (hosts::paused(&caller)) }
+            (out_of_use(&all_hosts))
             .tiles {
                 (tile("Jobs with hosts", current.active, format_args!("{} queued", current.queued)))
-                (tile("Cores held", current.allocated_cores, format_args!("of {}", current.cores)))
+                (tile("Cores held", current.allocated_cores, format_args!("of {} that are up", current.cores)))
+                (hosts_tile(&all_hosts))
                 (tile("VMs running", current.running_vms, format_args!("{} in the pool", current.pooled_vms)))
-                (site::hit_rate(&counters))
+                (cache::hit_rate(&counters))
             }
-            .heading {
-                h2 { "Utilisation" }
-                nav.choices { @for (each, name) in Span::ALL {
-                    a href={ "?span=" (name) } aria-current=[(each == span).then_some("page")] { "Last " (name) }
-                } }
-            }
-            .columns {
-                (chart("Cores", [line("held", |it| it.allocated_cores), line("of hosts that are up", |it| it.cores).dashed()]))
-                (chart("Jobs", [line("with hosts", |it| it.active), line("queued", |it| it.queued)]))
-            }
+            (charts(span, &samples, now()))
             h2 { "Latest jobs" }
             (jobs::listing(&recent.jobs))
         }
     };
     Ok(page(Some(&caller), "Overview", &body))
+}
+
+fn hosts_tile(hosts: &[HostStatus]) -> Markup {
+    let count = |state| hosts.iter().filter(|host| host.state == state).count();
+    let others = [HostState::Drained, HostState::Down, HostState::Asleep, HostState::Unlisted];
+    let others = others.into_iter().filter(|state| count(*state) > 0);
+    let others = String::from_iter(others.map(|it| format!(", {} {}", count(it), word(it))));
+    tile("Hosts up", count(HostState::Up), format_args!("of {}{others}", hosts.len()))
+}
+
+fn out_of_use(hosts: &[HostStatus]) -> Markup {
+    let is_out = |host: &&HostStatus| matches!(host.state, HostState::Drained | HostState::Down);
+    let out = Vec::from_iter(hosts.iter().filter(is_out));
+    html! {
+        @if !out.is_empty() {
+            p #out-of-use.notice {
+                span { @for host in out.iter().take(HOSTS_NAMED) {
+                    span.line { (host.name) " is " (word(host.state)) @if let Some(reason) = &host.reason { ": " (reason) } }
+                } }
+                a href="/hosts" { @if out.len() > HOSTS_NAMED { (out.len() - HOSTS_NAMED) " more" } @else { "Hosts" } }
+            }
+        }
+    }
 }

@@ -4,7 +4,9 @@ use axum::extract::{Query, State};
 use maud::{Markup, html};
 use topcluster_services::views::{ServiceNode, ServiceStatus};
 
-use super::frame::{Page, badge, duration, page, table};
+use super::frame::{Page, page};
+use super::shapes::Column::{Lead, Number, Text};
+use super::shapes::{badge, duration, table, text};
 use crate::api::caller::Caller;
 use crate::api::services;
 use crate::master::Master;
@@ -23,17 +25,25 @@ pub(super) async fn show(master: State<Master>, caller: Caller) -> Page {
 
 fn service(service: &ServiceStatus) -> Markup {
     let row = |node: &ServiceNode| {
-        html! {
-            td.number { a href={ "/jobs/" (node.job) } { (node.job) } }
-            td { (node.host.as_deref().unwrap_or_default()) }
-            td { (badge(node.state)) }
-            td.number { (format!("{:.0}%", 100.0 * node.load)) }
-            td.number { @if let Some(seconds) = node.seconds_left { (duration(seconds as f64)) } }
-            td { @for (component, endpoints) in &service.endpoints {
+        [
+            html! { a href={ "/jobs/" (node.job) } { (node.job) } },
+            badge(node.state),
+            text(node.host.as_deref().unwrap_or_default()),
+            text(format_args!("{:.0}%", 100.0 * node.load)),
+            html! { @if let Some(seconds) = node.seconds_left { (duration(seconds as f64)) } },
+            html! { @for (component, endpoints) in &service.endpoints {
                 @for it in endpoints.iter().filter(|it| it.job == node.job) { span.tag { (component) " × " (it.weight) " at " (it.address) } }
-            } }
-        }
+            } },
+        ]
     };
+    let columns = [
+        Lead("Job"),
+        Lead("State"),
+        Text("Host"),
+        Number("Planned load"),
+        Number("Time left"),
+        Text("Endpoints"),
+    ];
     html! {
         h2 { (service.name) }
         p.facts {
@@ -42,6 +52,6 @@ fn service(service: &ServiceStatus) -> Markup {
             @if let Some(rate) = service.hit_rate.observed { span.soft { (format!("{rate:.1}")) " requests a second" } }
         }
         @for note in service.start_failure.iter().chain(&service.notes) { p.trouble { (note) } }
-        (table(&["#Job", "Host", "State", "#Planned load", "#Time left", "Endpoints"], service.nodes.iter().map(row), "It has no nodes."))
+        (table(columns, service.nodes.iter().map(row), "It has no nodes."))
     }
 }
