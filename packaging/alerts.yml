@@ -136,3 +136,19 @@ groups:
         annotations:
           summary: Jobs have waited for 4 hours while starts are paused
           description: If the maintenance is over, run `topcluster nodes unpause`.
+
+      - alert: TopClusterNoStandby
+        expr: time() - topcluster_standby_seen_timestamp_seconds > 900
+        labels:
+          severity: warning
+        annotations:
+          summary: No standby could take over from the master
+          description: "`topcluster masters` says whether none is running, or what is wrong with it."
+
+      - alert: TopClusterCertificateExpiring
+        expr: topcluster_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: The API's certificate expires within two weeks
+          description: Replace `api.certificate` and `api.key`. The master needs no restart.

@@ -117,3 +117,18 @@ tests:
         exp_samples:
           - { labels: '{alertname="TopClusterJobsCutShort", severity="warning", instance="faulty"}', value: 1 }
           - { labels: '{alertname="TopClusterLeftPaused", severity="warning", instance="forgotten"}', value: 1 }
+
+  - name: The standby and the certificate
+    interval: 1m
+    input_series:
+      - *scraped
+      - { series: 'topcluster_standby_seen_timestamp_seconds{instance="present"}', values: 0+60x40 }
+      - { series: 'topcluster_standby_seen_timestamp_seconds{instance="gone"}', values: 600x40 }
+      - { series: 'topcluster_certificate_expiry_timestamp_seconds{instance="a month"}', values: 2592000x40 }
+      - { series: 'topcluster_certificate_expiry_timestamp_seconds{instance="a week"}', values: 604800x40 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - { labels: '{alertname="TopClusterNoStandby", severity="warning", instance="gone"}', value: 1 }
+          - { labels: '{alertname="TopClusterCertificateExpiring", severity="warning", instance="a week"}', value: 1 }

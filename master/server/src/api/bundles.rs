@@ -28,7 +28,7 @@ pub(super) async fn gather(
     Json(TemplateFiles { files }): Json<TemplateFiles>,
 ) -> Result<Json<Vec<NewApplication>>, ApiError> {
     let gather = move || {
-        let uploads = Sent::of(&master.config, &master.totals, &admin.name);
+        let uploads = Sent::of(&master.config(), &master.totals, &admin.name);
         let bundles = applications_among(&files, &uploads)?;
         let packages = bundles.iter().flat_map(Bundle::local_packages);
         for sha256 in BTreeSet::from_iter(packages.map(|package| &package.sha256)) {

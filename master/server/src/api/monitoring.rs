@@ -49,7 +49,7 @@ pub(super) async fn metrics(
         )
     };
     let (now, ever, is_paused, vitals) = master.state.read(read).await?;
-    let for_alerts = for_alerts(&vitals, room::free(&master.config.state_dir).unwrap_or(0));
+    let for_alerts = for_alerts(&vitals, room::free(&master.config().state_dir).unwrap_or(0));
     let dates = dates(&master);
     let hosts = hosts::list(master, caller).await?.0;
     let in_state = |state| hosts.iter().filter(|host| host.state == state).count() as u64;
