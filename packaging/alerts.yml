@@ -68,7 +68,7 @@ groups:
       - alert: TopClusterNoHostForJobs
         expr: >-
           sum without (state) (topcluster_hosts{state=~"up|asleep"}) == 0
-          and ignoring (state) topcluster_jobs{state="queued"} > 0
+          and topcluster_ready_jobs > 0
           unless topcluster_paused == 1
         for: 15m
         labels:
@@ -79,7 +79,7 @@ groups:
 
       - alert: TopClusterManyHostsDown
         expr: >-
-          (topcluster_hosts{state="down"} >= 2) / ignoring (state)
+          (topcluster_lost_hosts >= 2) /
           sum without (state) (topcluster_hosts{state!="unlisted"}) >= 0.25
           unless topcluster_paused == 1
         for: 10m
@@ -87,10 +87,10 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $value | humanizePercentage }} of the hosts are down"
-          description: Their agents are not connected. Look for a common cause, such as the network or the agents' credential.
+          description: Their agents are not connected, or the scheduler has them as down. Look for a common cause, such as the network or the agents' credential.
 
       - alert: TopClusterHostDown
-        expr: topcluster_hosts{state="down"} > 0
+        expr: topcluster_lost_hosts > 0
         for: 30m
         labels:
           severity: warning
@@ -129,7 +129,7 @@ groups:
           description: Its cores stay booked. In the list of jobs, its detail says that it is releasing them or being cancelled.
 
       - alert: TopClusterLeftPaused
-        expr: topcluster_paused == 1 and ignoring (state) topcluster_jobs{state="queued"} > 0
+        expr: topcluster_paused == 1 and topcluster_ready_jobs > 0
         for: 4h
         labels:
           severity: warning

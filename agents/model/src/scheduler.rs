@@ -70,6 +70,9 @@ pub struct SchedulerHost {
     pub asleep: bool,
     /// Why the scheduler starts no job on the host.
     pub closed: Option<String>,
+    /// It is drained or offline there, and so was closed on purpose.
+    #[serde(default)]
+    pub is_drained: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -82,6 +82,26 @@ pub(super) fn adds_and_removes_templates(site: &Sandbox, browser: &Browser) {
 }
 
 /// Leaves a VM in the pool.
+pub(super) fn scales_and_stops_a_users_service(site: &Sandbox, browser: &Browser) {
+    let alice = site.alice();
+    let component = "name = 'web'\ncommand = 'sleep 600'\nrate_in = 10\nload = 10";
+    alice.write(
+        "idle.toml",
+        format!("name = 'idle'\nnodes = {{ min = 1, max = 1 }}\n[[component]]\n{component}"),
+    );
+    alice.json(&["service", "deploy", "idle.toml"]);
+    browser.open(&format!("{URL}/services"));
+    browser.click("[data-call='POST /v1/services/idle/scale?owner=alice']");
+    browser.type_into("[name=hit_rate]", "12.5");
+    browser.click("dialog[open] .primary");
+    wait_until("the new rate", || {
+        alice.json(&["service", "status", "idle"])["hit_rate"]["source"] == "scale"
+    });
+    browser.await_gone("dialog[open]");
+    browser.confirm("[data-call='DELETE /v1/services/idle?owner=alice']");
+    browser.await_text("#services", "There are no services");
+}
+
 pub(super) fn warms_and_pins(site: &Sandbox, browser: &Browser) {
     let vm = || site.root().json(&["cache"])[0].take();
     browser.open(&format!("{URL}/cache"));

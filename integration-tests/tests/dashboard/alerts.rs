@@ -6,6 +6,11 @@ use topcluster_integration_tests::{checkout, run};
 
 const RULES: &str = "packaging/alerts.yml";
 const CASES: &str = "integration-tests/tests/dashboard/alerts.yml";
+/// Only some sites have these, and the standby's test looks for them.
+pub(crate) const OPTIONAL: [&str; 2] = [
+    "topcluster_certificate_expiry_timestamp_seconds",
+    "topcluster_standby_seen_timestamp_seconds",
+];
 
 fn read(path: &str) -> String {
     std::fs::read_to_string(checkout(path)).unwrap()
@@ -30,7 +35,8 @@ pub(super) fn assert_the_rules_read_only(metrics: &str) {
     for (at, _) in rules.match_indices("topcluster_") {
         let end = rules[at..].find(|c: char| !c.is_ascii_lowercase() && c != '_').unwrap();
         let (name, rest) = rules[at..].split_at(end);
-        assert!(metrics.contains(&format!("# TYPE {name} ")), "no master has {name}");
+        let is_known = metrics.contains(&format!("# TYPE {name} ")) || OPTIONAL.contains(&name);
+        assert!(is_known, "no master has {name}");
         let Some((selector, _)) = rest.strip_prefix('{').and_then(|it| it.split_once('}')) else {
             continue;
         };

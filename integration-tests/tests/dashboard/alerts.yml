@@ -70,21 +70,24 @@ tests:
       - *scraped
       - { series: 'topcluster_hosts{instance="one of three", state="up"}', values: 2x40 }
       - { series: 'topcluster_hosts{instance="one of three", state="down"}', values: 1x40 }
+      - { series: 'topcluster_lost_hosts{instance="one of three"}', values: 1x40 }
       - { series: 'topcluster_hosts{instance="a rack", state="up"}', values: 60x40 }
       - { series: 'topcluster_hosts{instance="a rack", state="down"}', values: 0x19 20x20 }
+      - { series: 'topcluster_lost_hosts{instance="a rack"}', values: 0x19 20x20 }
       - { series: 'topcluster_hosts{instance="a rack", state="unlisted"}', values: 400x40 }
       - { series: 'topcluster_hosts{instance="asleep", state="up"}', values: 0x40 }
       - { series: 'topcluster_hosts{instance="asleep", state="asleep"}', values: 8x40 }
-      - { series: 'topcluster_jobs{instance="asleep", state="queued"}', values: 5x40 }
+      - { series: 'topcluster_ready_jobs{instance="asleep"}', values: 5x40 }
       - { series: 'topcluster_hosts{instance="drained", state="up"}', values: 0x40 }
       - { series: 'topcluster_hosts{instance="drained", state="drained"}', values: 8x40 }
-      - { series: 'topcluster_jobs{instance="drained", state="queued"}', values: 5x40 }
+      - { series: 'topcluster_ready_jobs{instance="drained"}', values: 5x40 }
       - { series: 'topcluster_paused{instance="drained"}', values: 0x40 }
       - { series: 'topcluster_hosts{instance="idle", state="up"}', values: 0x40 }
-      - { series: 'topcluster_jobs{instance="idle", state="queued"}', values: 0x40 }
+      - { series: 'topcluster_ready_jobs{instance="idle"}', values: 0x40 }
       - { series: 'topcluster_hosts{instance="maintenance", state="up"}', values: 0x40 }
       - { series: 'topcluster_hosts{instance="maintenance", state="down"}', values: 0x19 8x20 }
-      - { series: 'topcluster_jobs{instance="maintenance", state="queued"}', values: 5x40 }
+      - { series: 'topcluster_lost_hosts{instance="maintenance"}', values: 0x19 8x20 }
+      - { series: 'topcluster_ready_jobs{instance="maintenance"}', values: 5x40 }
       - { series: 'topcluster_paused{instance="maintenance"}', values: 1x40 }
       - { series: 'topcluster_failing_hosts{instance="well"}', values: 0x40 }
       - { series: 'topcluster_failing_hosts{instance="failing"}', values: 1x40 }
@@ -108,9 +111,9 @@ tests:
       - { series: 'topcluster_requeues_total{instance="faulty"}', values: 0+1x300 }
       - { series: 'topcluster_jobs_ended_total{instance="faulty", state="completed"}', values: 0+2x300 }
       - { series: 'topcluster_paused{instance="forgotten"}', values: 1x300 }
-      - { series: 'topcluster_jobs{instance="forgotten", state="queued"}', values: 3x300 }
+      - { series: 'topcluster_ready_jobs{instance="forgotten"}', values: 3x300 }
       - { series: 'topcluster_paused{instance="empty"}', values: 1x300 }
-      - { series: 'topcluster_jobs{instance="empty", state="queued"}', values: 0x300 }
+      - { series: 'topcluster_ready_jobs{instance="empty"}', values: 0x300 }
     promql_expr_test:
       - expr: *firing
         eval_time: 5h

@@ -1,7 +1,7 @@
 //! The dashboard in a browser, and what monitoring systems and spreadsheets read.
 
 mod admin;
-mod alerts;
+pub(crate) mod alerts;
 mod browser;
 mod phone;
 mod session;
@@ -46,6 +46,7 @@ fn an_admin_runs_the_site_from_the_dashboard() {
     admin::drains_and_pauses(&site, &browser);
     admin::adds_and_removes_templates(&site, &browser);
     admin::cancels_a_users_job(&site, &browser);
+    admin::scales_and_stops_a_users_service(&site, &browser);
     admin::warms_and_pins(&site, &browser);
     admin::is_alone_in_that(&site, &browser);
     sign_in(&site, &browser, "root");

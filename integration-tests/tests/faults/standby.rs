@@ -105,6 +105,12 @@ fn the_standby_takes_over_under_load_and_no_job_is_lost_or_run_twice() {
     let count = "for n in $(seq 100000); do echo $n; sleep 0.5; done";
     let lasting = [gated("lasting"), Jsdl::sh(count).in_direct_vm()].map(|it| alice.submit(&it));
     lasting.iter().for_each(|job| drop(job.running()));
+    let metrics = alice
+        .sh("curl -sS --noproxy '*' --unix-socket /run/topcluster/master.sock localhost/metrics");
+    assert!(
+        crate::dashboard::alerts::OPTIONAL.iter().all(|name| metrics.contains(name)),
+        "{metrics}"
+    );
 
     let load = |shell: Shell, door: &str, options: &str| {
         let names = (0..JOBS_EACH).take_while(|_| !is_over.load(SeqCst));

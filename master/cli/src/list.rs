@@ -103,7 +103,11 @@ impl List {
         let state =
             word(if job.state.has_ended() { JobState::Cancelled } else { JobState::Queued });
         let matches = self.filter.state.as_ref().is_none_or(|wanted| *wanted == state)
-            && self.filter.name.as_ref().is_none_or(|part| fold_case(&job.name).contains(&fold_case(part)))
+            && self
+                .filter
+                .name
+                .as_ref()
+                .is_none_or(|part| fold_case(&job.name).contains(&fold_case(part)))
             && self.filter.owner.as_ref().is_none_or(|owner| *owner == job.owner);
         let [first, last] = [array.made, array.members - 1].map(|it| JobId(array.first.0 + it));
         let (from, to) = (client.job(first).await?.index, client.job(last).await?.index);

@@ -43,9 +43,9 @@ impl Control {
         // The scheduler has chosen the hosts already, and perhaps only a deprecated version suits them.
         let hosts = self.hosts_of(job)?;
         match self.engine.check_hosts(&sized(admitted.demand.clone(), job), &hosts) {
-            Err(unfit) if !unfit.may_pass() => {
-                Ok(self.admit(submitter, &all, Purpose::Prepare, &description, false).unwrap_or(admitted))
-            }
+            Err(unfit) if !unfit.may_pass() => Ok(self
+                .admit(submitter, &all, Purpose::Prepare, &description, false)
+                .unwrap_or(admitted)),
             _ => Ok(admitted),
         }
     }

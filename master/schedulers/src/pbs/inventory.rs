@@ -23,6 +23,7 @@ pub(super) struct Host {
     pub queues: BTreeSet<String>,
     pub asleep: bool,
     pub closed: Option<String>,
+    pub is_offline: bool,
     pub total: BTreeMap<String, i64>,
     pub free: BTreeMap<String, i64>,
     /// The values of resources that are not amounts.
@@ -77,6 +78,7 @@ impl PbsInventory {
                 queues: host.queues.iter().cloned().collect(),
                 asleep: host.asleep,
                 closed: host.closed.clone(),
+                is_drained: host.is_offline,
             }
         };
         let queue = |queue: &Record| SchedulerQueue {
@@ -110,6 +112,7 @@ impl Host {
         self.vnodes.push(vnode.name.clone());
         let states = || vnode.get("state").split(',');
         let is_usable = states().all(|state| USABLE.contains(&state));
+        self.is_offline |= states().any(|state| state == "offline");
         self.asleep |= states().any(|state| state == "sleep");
         // A node is `down` without a comment for a moment, as the server starts or gains a guest.
         let is_closed = |state| state == "offline" || state == "down" && !vnode.is("comment", "");

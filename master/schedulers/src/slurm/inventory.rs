@@ -65,6 +65,7 @@ pub(super) fn hosts(nodes: &[Node], listed: &[String]) -> Vec<SchedulerHost> {
         queues: node.partitions.iter().filter(|it| listed.contains(it)).cloned().collect(),
         asleep: node.is_asleep(),
         closed: node.closed_reason(),
+        is_drained: node.is("DRAIN"),
     };
     let hosts = nodes.iter().filter(|node| !node.is_guest).map(host);
     hosts.filter(|host| !host.queues.is_empty()).collect()

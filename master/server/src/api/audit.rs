@@ -20,7 +20,7 @@ use crate::master::Master;
 use crate::{audit, tokens};
 
 /// An admin submits jobs as any user does, and the jobs are on record.
-const SUBMITTING: [&str; 3] = ["/v1/jobs", "/v1/uploads", "/submit"];
+const SUBMITTING: [&str; 2] = ["/v1/jobs", "/v1/uploads"];
 /// This changes nothing, but takes everybody's data away.
 const BACKUP: &str = "/v1/backup";
 const TOKEN: &str = "/v1/tokens/";

@@ -34,7 +34,10 @@ pub(super) async fn list(
         return Err(ApiError::Forbidden("only an admin may list another user's jobs"));
     }
     // An empty list for a misspelt name would say that nobody uses the application.
-    if let Some(wanted) = filter.app.clone().filter(|it| !master.archive.index.has_application(it, filter.owner.as_deref()))
+    if let Some(wanted) = filter
+        .app
+        .clone()
+        .filter(|it| !master.archive.index.has_application(it, filter.owner.as_deref()))
     {
         let check = master.state.read(move |control| control.check_application(&wanted));
         check.await?.map_err(CommandError::from)?;

@@ -89,7 +89,11 @@ pub(super) async fn metrics(
             "phase",
             Counters::PHASES.into_iter().zip(ever.seconds),
         ),
-        single("requeues_total", "Attempts that a fault of the site cut short", ever.requeues),
+        single(
+            "requeues_total",
+            "Attempts that a fault of the site cut short",
+            ever.requeues + vitals.open_requeues as u64,
+        ),
         dates,
         for_alerts,
     ];
@@ -138,6 +142,12 @@ fn for_alerts(vitals: &Vitals, free_bytes: u64) -> String {
             "How long the slowest job has been giving back its nodes",
             vitals.longest_release.as_secs(),
         ),
+        single(
+            "lost_hosts",
+            "Hosts that are down, though nobody has drained them",
+            vitals.lost_hosts as u64,
+        ),
+        single("ready_jobs", "Jobs that wait for nothing but hosts", vitals.ready_jobs as u64),
         single("disk_free_bytes", "Room on the master's disk until jobs are refused", free_bytes),
     ]
     .concat()

@@ -26,6 +26,7 @@ pub(super) async fn show(
     let job = jobs::status(master.clone(), caller.clone(), Path(wanted)).await?.0;
     let (id, has_output) = (job.id, job.sweep.is_none() && !job.adopted);
     let explanation = jobs::explain(master.clone(), caller.clone(), Path(id.into())).await?.0;
+    let is_resumable = caller.job(&master, id).await?.demand().resumable.is_some();
     let (mut kept, mut failed) = (Vec::new(), Vec::new());
     if has_output && job.state.has_ended() {
         kept = files::list(master, caller.clone(), Path(id.into())).await?.0;
@@ -38,7 +39,7 @@ pub(super) async fn show(
         #job data-live {
             .heading {
                 h1 { "Job " (job.label) " " span.soft { (job.name) } }
-                .buttons { @for action in actions(&job, &caller) { (action) } }
+                .buttons { @for action in actions(&job, is_resumable, &caller) { (action) } }
             }
             (facts(&job))
             .card { (timeline(job.seconds)) }
@@ -61,7 +62,7 @@ pub(super) async fn show(
 }
 
 /// Those that the API would carry out.
-fn actions(job: &JobStatus, caller: &Caller) -> impl Iterator<Item = Action> {
+fn actions(job: &JobStatus, is_resumable: bool, caller: &Caller) -> impl Iterator<Item = Action> {
     let action =
         |label, method, verb| Action::new(label, format!("{method} /v1/jobs/{}/{verb}", job.id));
     let (is_own, state) = (job.owner == caller.name, job.state);
@@ -85,12 +86,11 @@ fn actions(job: &JobStatus, caller: &Caller) -> impl Iterator<Item = Action> {
     let all = [
         (may_hold, action("Hold", "PUT", "hold")),
         (job.held && !job.adopted, action("Release", "DELETE", "hold")),
-        (
-            job.resumable.is_some() && state == JobState::Running,
-            action("Checkpoint", "POST", "checkpoint"),
-        ),
+        (is_resumable && state == JobState::Running, action("Checkpoint", "POST", "checkpoint")),
         (is_saved && !is_outdated, action("Resume", "POST", "resume")),
         (is_saved && is_outdated && is_own, rewind),
+        // A sweep counts its checkpointed members as queued.
+        (is_resumable && waits && job.sweep.is_some(), action("Resume members", "POST", "resume")),
         (may_rerun && is_incomplete, action("Rerun", "POST", "rerun")),
         (may_rerun && failed > 0, action("Rerun failed members", "POST", "rerun")),
         (

@@ -2,14 +2,17 @@
 
 use axum::extract::{Query, State};
 use maud::{Markup, html};
-use topcluster_services::views::{ServiceNode, ServiceStatus};
+use topcluster_services::views::{ServiceNode, ServiceState, ServiceStatus};
 
+use super::controls::{Action, CONFIRM, dialog};
 use super::frame::{Page, page};
 use super::shapes::Column::{Lead, Number, Text};
-use super::shapes::{badge, duration, table, text};
+use super::shapes::{badge, duration, escaped, table, text};
 use crate::api::caller::Caller;
 use crate::api::services;
 use crate::master::Master;
+
+const SCALE: &str = "scale";
 
 pub(super) async fn show(master: State<Master>, caller: Caller) -> Page {
     let all = services::list(master, caller.clone(), Query(Default::default())).await?.0;
@@ -19,6 +22,10 @@ pub(super) async fn show(master: State<Master>, caller: Caller) -> Page {
             @if all.is_empty() { p.empty { "There are no services." } }
             @for each in &all { (service(each)) }
         }
+        (dialog(SCALE, &html! {
+            label { "Requests a second" input type="number" name="hit_rate" min="0" step="any"; }
+            p.hint { "Without a number, the service follows its file again." }
+        }))
     };
     Ok(page(Some(&caller), "Services", &body))
 }
@@ -44,8 +51,20 @@ fn service(service: &ServiceStatus) -> Markup {
         Number("Time left"),
         Text("Endpoints"),
     ];
+    let (name, owner) = (&service.name, &service.owner);
+    let call = |method, verb| {
+        format!("{method} /v1/services/{}{verb}?owner={}", escaped(name), escaped(owner))
+    };
     html! {
-        h2 { (service.name) }
+        .heading {
+            h2 { (name) }
+            @if service.state != ServiceState::Stopping {
+                .buttons {
+                    (Action::new("Scale", call("POST", "/scale")).asking(SCALE, format!("Scale {name}")))
+                    (Action::new("Stop", call("DELETE", "")).asking(CONFIRM, format!("Stop {name} of {owner}?")).dangerous())
+                }
+            }
+        }
         p.facts {
             (badge(service.state))
             span.soft { "Of " (service.owner) ". Nodes wanted: " (service.wanted_nodes) }

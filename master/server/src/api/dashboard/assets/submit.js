@@ -8,6 +8,10 @@ const [form, text, picker, hold] = [find("#submit"), find("#document"), find("#f
 const [lines, outcome] = [find("#lines"), find("#outcome")];
 /** New with each change, so that sending the same form again makes no second job. */
 let key = "";
+/** @type {string | undefined} The text that the key stands for. */
+let keyed;
+/** The key of the last job that the master has acknowledged. */
+let acknowledged = "";
 
 /** @param {number[]} marked */
 function numberLines(marked = []) {
@@ -24,7 +28,7 @@ function numberLines(marked = []) {
 }
 
 function changed() {
-  key = crypto.randomUUID();
+  if (text.value !== keyed) [key, keyed] = [crypto.randomUUID(), text.value];
   numberLines();
 }
 
@@ -83,7 +87,8 @@ form.addEventListener("submit", (event) => {
       const { id, warnings } = await call(request, new Blob([text.value]));
       if (warnings.length === 0) return location.assign(`/jobs/${id}`);
       const job = element("a", { href: `/jobs/${id}` }, `Job ${id}`);
-      outcome.replaceChildren(element("h2", {}, job, " is submitted, with warnings"));
+      outcome.replaceChildren(element("h2", {}, job, key === acknowledged ? " was submitted already, and is unchanged" : " is submitted, with warnings"));
+      acknowledged = key;
       show(warnings);
     } catch (problem) {
       outcome.replaceChildren();
