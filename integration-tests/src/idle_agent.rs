@@ -24,6 +24,7 @@ pub async fn idle_agent(name: String, master: &str, credential: &Credential) {
         images: Vec::new(),
         lacks_bridge: false,
         own_images: Default::default(),
+        stock: None,
         hardware: Default::default(),
         kept_images: Vec::new(),
         saves: Vec::new(),

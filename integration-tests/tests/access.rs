@@ -13,6 +13,7 @@ const OPEN_TO_USERS: &[&str] = &[
     "POST /v1/jobs/cancel",
     "POST /v1/uploads",
     "GET /v1/nodes",
+    "GET /v1/images",
     "GET /v1/groups",
     "GET /v1/latencies",
     "GET /v1/cache",

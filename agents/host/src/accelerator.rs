@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
@@ -37,7 +38,7 @@ pub(crate) async fn choose(
         return Ok(accelerator);
     }
     let cache = &cache_path(&host.config(), &host.state_dir);
-    let boot = |accelerator| vm::probe(host, image, agent_disk, accelerator);
+    let boot = |accelerator| vm::probe(host, image, agent_disk, accelerator, Duration::ZERO);
     cached_or(cache, cache_key(qemu_version), async {
         tracing::info!("booting a guest to see whether KVM works");
         let Err(error) = boot(Accelerator::Kvm).await else {

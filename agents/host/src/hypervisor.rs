@@ -7,7 +7,9 @@ use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 use topcluster_machine::FileError;
 use topcluster_model::BaseImage;
+use topcluster_protocol::site_image::ImagePlan;
 use topcluster_relay::Settings;
+use topcluster_revisions::Copies;
 
 use crate::addresses::Addresses;
 use crate::clean_states::CleanStates;
@@ -35,6 +37,7 @@ pub(crate) struct Hypervisor {
     pub(crate) catalogue: watch::Sender<Option<Arc<Catalogue>>>,
     /// The images that resumable jobs rest on, once the master has named them.
     pub(crate) wanted_images: watch::Sender<Option<Vec<BaseImage>>>,
+    pub(crate) image_plan: watch::Sender<Option<Arc<ImagePlan>>>,
 }
 
 impl Hypervisor {
@@ -58,6 +61,7 @@ impl Hypervisor {
             clean_states: CleanStates::at(settings.state_dir.join("clean"), boot_id.trim().into())?,
             catalogue: watch::Sender::new(None),
             wanted_images: watch::Sender::new(None),
+            image_plan: watch::Sender::new(None),
             config: watch::Sender::new(Arc::new(config)),
         };
         files::make_passable_dir(&host.vms_dir())?;
@@ -74,6 +78,10 @@ impl Hypervisor {
 
     pub(crate) fn own_images(&self) -> Cache {
         Cache::at(self.state_dir.join("own-images"))
+    }
+
+    pub(crate) fn image_copies(&self) -> Copies {
+        Copies::under(&self.state_dir)
     }
 
     pub(crate) fn vms_dir(&self) -> PathBuf {

@@ -1,16 +1,17 @@
 //! The images directory, and what a new VM is made from.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use topcluster_machine::{FileError, OnFile, SlurmRelease, SlurmdRefused};
+use topcluster_machine::{SlurmRelease, SlurmdRefused};
 use topcluster_model::{BaseImage, HardwareOffer, Image, RunMode};
 use topcluster_protocol::guest::{Boot, ImageManifest};
-use topcluster_protocol::host::Accelerator;
+use topcluster_protocol::host::{Accelerator, VmSpec};
+use topcluster_protocol::site_image::ImagePlan;
 use topcluster_relay::Offer;
+use topcluster_revisions::{Directory, Local, ManifestError, Survey};
 
 use crate::agent_disk::AgentDisk;
-use crate::files;
 
 pub(crate) type Images = BTreeMap<String, ImageManifest>;
 
@@ -18,6 +19,8 @@ pub(crate) type Images = BTreeMap<String, ImageManifest>;
 pub(crate) struct Catalogue {
     pub(crate) images: Images,
     pub(crate) kept: Vec<(String, ImageManifest)>,
+    /// Every revision that the host has, on offer or not.
+    pub(crate) whole: Vec<(String, ImageManifest)>,
     pub(crate) hardware: HardwareOffer,
     pub(crate) agent_disk: AgentDisk,
     pub(crate) qemu_version: u32,
@@ -25,16 +28,6 @@ pub(crate) struct Catalogue {
     /// A saved guest goes on using the processor features that it found when it booted.
     pub(crate) microarchitecture: String,
     pub(crate) lacks_bridge: bool,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ImageError {
-    #[error(transparent)]
-    File(#[from] FileError),
-    #[error("{}: {}", .0.display(), .1.message())]
-    Malformed(PathBuf, Box<toml::de::Error>),
-    #[error("{} has format {}, and this agent reads {}", .0.display(), .1, ImageManifest::FORMAT)]
-    Format(PathBuf, u32),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -47,8 +40,13 @@ pub(crate) struct SlurmMismatch {
 impl Catalogue {
     /// The kept copy comes first, since the other may be replaced while it is being opened.
     pub(crate) fn build_of(&self, base: &BaseImage) -> Option<&ImageManifest> {
-        let mut all = self.kept.iter().map(|(name, image)| (name, image)).chain(&self.images);
-        all.find(|(name, image)| BaseImage::new(name, &image.revision) == *base).map(|it| it.1)
+        find(&self.kept, base).or_else(|| find(&self.whole, base))
+    }
+
+    /// The master's order may have crossed a change of the offer.
+    pub(crate) fn image_for(&self, spec: &VmSpec) -> Option<&ImageManifest> {
+        let base = spec.revision.as_ref().map(|revision| BaseImage::new(&spec.image, revision));
+        base.and_then(|base| find(&self.whole, &base)).or_else(|| self.images.get(&spec.image))
     }
 
     /// Changes with whatever a saved guest depends on.
@@ -69,8 +67,7 @@ impl Catalogue {
     }
 
     pub(crate) fn builds(&self) -> Vec<String> {
-        let all = self.kept.iter().map(|(name, image)| (name, image)).chain(&self.images);
-        all.map(|(name, image)| self.build(name, image)).collect()
+        self.kept.iter().chain(&self.whole).map(|(name, image)| self.build(name, image)).collect()
     }
 
     pub(crate) fn offer(&self) -> Offer {
@@ -94,28 +91,34 @@ impl Catalogue {
             images,
             kept_images,
             hardware: self.hardware.clone(),
+            ..Offer::default()
         }
     }
 }
 
-pub(crate) fn scan(directory: &Path) -> (Images, Vec<ImageError>) {
-    let (mut images, mut faults) = (Images::new(), Vec::new());
-    faults.extend(directory.read_dir().on("list", directory).err().map(ImageError::from));
-    for path in files::entries(directory).filter(|path| path.is_dir()) {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        if !name.starts_with('.') {
-            match read(&path) {
-                Ok(manifest) => drop(images.insert(name, manifest)),
-                Err(fault) => faults.push(fault),
-            }
-        }
-    }
-    (images, faults)
+pub(crate) fn find<'a>(
+    all: &'a [(String, ImageManifest)],
+    base: &BaseImage,
+) -> Option<&'a ImageManifest> {
+    all.iter().find(|(name, it)| BaseImage::new(name, &it.revision) == *base).map(|it| &it.1)
+}
+
+/// What the manifests in a directory name.
+pub(crate) fn scan(directory: &Path) -> (Images, Vec<ManifestError>) {
+    let Survey { latest, faults, .. } = Directory(directory).survey(&ImagePlan::default());
+    (named(&latest).collect(), faults.into_iter().map(|(_, fault)| fault).collect())
+}
+
+pub(crate) fn named(revisions: &[Local]) -> impl Iterator<Item = (String, ImageManifest)> {
+    revisions.iter().map(|local| (local.revision.name.to_string(), local.manifest()))
 }
 
 /// Switches the images that cannot join `controller` to `direct`, and returns them.
-pub(crate) fn fit_to(images: &mut Images, controller: SlurmRelease) -> Vec<SlurmMismatch> {
-    let registered = images.iter_mut().filter(|(_, image)| image.mode == RunMode::Registered);
+pub(crate) fn fit_to<'a>(
+    images: impl IntoIterator<Item = (&'a String, &'a mut ImageManifest)>,
+    controller: SlurmRelease,
+) -> Vec<SlurmMismatch> {
+    let registered = images.into_iter().filter(|(_, image)| image.mode == RunMode::Registered);
     let mismatches = registered.filter_map(|(name, image)| {
         let slurmd = match &image.slurmd {
             Some(version) => SlurmRelease::of_version(version),
@@ -126,26 +129,6 @@ pub(crate) fn fit_to(images: &mut Images, controller: SlurmRelease) -> Vec<Slurm
         Some(SlurmMismatch { name: name.as_str().into(), cause })
     });
     mismatches.collect()
-}
-
-pub(crate) fn read(directory: &Path) -> Result<ImageManifest, ImageError> {
-    #[derive(serde::Deserialize)]
-    struct Header {
-        format: u32,
-    }
-    let path = directory.join(ImageManifest::FILE_NAME);
-    let text = std::fs::read_to_string(&path).on("read", &path)?;
-    let malformed = |cause| ImageError::Malformed(path.clone(), Box::new(cause));
-    let Header { format } = toml::from_str(&text).map_err(malformed)?;
-    if format != ImageManifest::FORMAT {
-        return Err(ImageError::Format(path, format));
-    }
-    let mut manifest: ImageManifest = toml::from_str(&text).map_err(malformed)?;
-    for file in manifest.files_mut() {
-        *file = directory.join(&file);
-        file.metadata().on("find", file)?;
-    }
-    Ok(manifest)
 }
 
 #[cfg(test)]
@@ -201,7 +184,7 @@ mod tests {
     fn a_misspelt_restriction_does_not_open_an_image_to_all() {
         let directory = tempfile::tempdir().unwrap();
         add_image(directory.path(), "licensed", 1, "file'\ngroup = 'chemistry");
-        let fault = read(&directory.path().join("licensed")).unwrap_err().to_string();
+        let fault = scan(directory.path()).1[0].to_string();
         assert!(fault.contains("a key is unknown"), "{fault}");
     }
 
@@ -214,6 +197,7 @@ mod tests {
         let base = Catalogue {
             images: scan(directory.path()).0,
             kept: Vec::new(),
+            whole: Vec::new(),
             hardware: HardwareOffer::default(),
             agent_disk: pack("good/file"),
             qemu_version: 7_002_000,

@@ -10,12 +10,12 @@ use topcluster_model::BaseImage;
 use topcluster_protocol::guest::ImageManifest;
 
 use crate::files;
-use crate::images::{self, Images};
+use crate::images;
 
-/// Keeps those of `current` that are wanted, and drops the copies that are not.
+/// Keeps those of `whole` that are wanted, and drops the copies that are not.
 pub(crate) fn update(
     directory: &Path,
-    current: &Images,
+    whole: &[(String, ImageManifest)],
     wanted: &[BaseImage],
 ) -> Result<(), FileError> {
     let places = Vec::from_iter(wanted.iter().map(|base| directory.join(place_of(base))));
@@ -24,8 +24,7 @@ pub(crate) fn update(
     }
     let mut outcome = Ok(());
     for (base, place) in wanted.iter().zip(&places).filter(|(_, place)| !place.exists()) {
-        let image = current.get(&*base.name);
-        if let Some(image) = image.filter(|it| BaseImage::new(&base.name, &it.revision) == *base) {
+        if let Some(image) = images::find(whole, base) {
             outcome = outcome.and(keep(&base.name, image.clone(), place));
         }
     }

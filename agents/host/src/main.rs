@@ -25,6 +25,7 @@ mod process;
 mod reload;
 mod router;
 mod shared_directories;
+mod site_images;
 mod startup;
 mod tc;
 mod topology;

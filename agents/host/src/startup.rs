@@ -11,8 +11,11 @@ use tokio::time::{Instant, sleep, timeout};
 use topcluster_machine::{FileError, SlurmRelease};
 use topcluster_model::HardwareOffer;
 use topcluster_protocol::host::Accelerator;
+use topcluster_protocol::listen_everywhere;
+use topcluster_protocol::site_image::{ImagePlan, Stock};
 use topcluster_protocol::tls::Credential;
 use topcluster_relay::{Machines, Offer, Settings};
+use topcluster_revisions::Local;
 
 use crate::accelerator;
 use crate::agent_disk::AgentDisk;
@@ -21,6 +24,7 @@ use crate::config::VmConfig;
 use crate::hypervisor::Hypervisor;
 use crate::images::{self, Catalogue};
 use crate::own_images::Provider;
+use crate::site_images::{Errands, Holdings, Prober, stored_plan};
 use crate::vm::{self, Vm, VmDir, VmError};
 use crate::{files, hardware, kept_images};
 
@@ -49,6 +53,9 @@ pub(crate) async fn start(
             None => orphans.push(dir),
         }
     }
+    host.image_plan.send_replace(stored_plan(&host.state_dir).map(Arc::new));
+    let whole = watch::Sender::default();
+    let port = serve_images(&host, credential, whole.subscribe());
     let (offers, offer) = watch::channel(Offer::default());
     let (releases, controller) = watch::channel(None);
     tokio::spawn(follow_controller(releases));
@@ -56,6 +63,10 @@ pub(crate) async fn start(
         controller,
         host: host.clone(),
         offers,
+        offer: Offer::default(),
+        errands: Errands::new(host.clone(), credential.clone()),
+        whole,
+        port,
         orphans: Some((orphans, survivors.values().map(|vm| vm.uuid().into()).collect())),
         microarchitecture: topcluster_machine::this_machine().microarchitecture,
         qemu_version: None,
@@ -67,15 +78,17 @@ pub(crate) async fn start(
     tokio::spawn(updater.run(scanned));
     let _ = timeout(FIRST_SCAN_TIMEOUT, first_scan).await;
 
-    let own_images = Arc::new(Provider::start(host.own_images(), credential.clone())?);
+    let own_images = Arc::new(Provider::start(host.own_images(), credential.clone(), port)?);
     let checkpoints = Arc::new(Upkeep::new(host.clone()));
     let lacks_bridge = host.config().bridge.is_none();
     let hypervisor = host.clone();
+    let image_plans = host.image_plan.clone();
     let drive = move |id, port| {
         tokio::spawn(vm::drive(host.clone(), id, survivors.remove(&id), port));
     };
     let machines = Machines {
         offer,
+        image_plans,
         survivors: states,
         drive: Box::new(drive),
         lacks_bridge,
@@ -83,6 +96,19 @@ pub(crate) async fn start(
         checkpoints: Some(checkpoints),
     };
     Ok((machines, hypervisor))
+}
+
+/// Gives the port. Without one, other hosts get their images elsewhere.
+fn serve_images(
+    host: &Hypervisor,
+    credential: &Credential,
+    whole: watch::Receiver<Vec<Local>>,
+) -> Option<u16> {
+    let (listener, cache) = (listen_everywhere(0).ok()?, host.own_images());
+    let (port, own) =
+        (listener.local_addr().ok()?.port(), Box::new(move |key: &_| cache.open(key)));
+    tokio::spawn(topcluster_revisions::serve(listener, credential.clone(), whole, Some(own)));
+    Some(port)
 }
 
 /// This is a task of its own, since a controller that is down takes long to fail.
@@ -99,6 +125,12 @@ struct OfferUpdater {
     controller: watch::Receiver<Option<SlurmRelease>>,
     host: Arc<Hypervisor>,
     offers: watch::Sender<Offer>,
+    /// Of the last scan that succeeded.
+    offer: Offer,
+    errands: Errands,
+    /// What other hosts can copy, and at which port.
+    whole: watch::Sender<Vec<Local>>,
+    port: Option<u16>,
     /// Until libvirt has answered: the directories to remove, and the domains to keep.
     orphans: Option<(Vec<VmDir>, BTreeSet<String>)>,
     microarchitecture: String,
@@ -112,43 +144,79 @@ struct OfferUpdater {
 impl OfferUpdater {
     async fn run(mut self, scanned: oneshot::Sender<()>) {
         let (mut scanned, mut wanted_images) = (Some(scanned), self.host.wanted_images.subscribe());
+        let mut plans = self.host.image_plan.subscribe();
         loop {
-            let mut warnings = BTreeSet::new();
-            let pause = self.scan(&mut warnings).await.unwrap_or_else(|error| {
+            let (host, plan) = (self.host.clone(), plans.borrow_and_update().clone());
+            let update = spawn_blocking(move || (Holdings::update(&host, plan.as_deref()), plan));
+            let Ok((holdings, plan)) = update.await else { return };
+            self.whole.send_replace(holdings.whole.clone());
+            let mut warnings = BTreeSet::from_iter(holdings.warnings.iter().cloned());
+            let pause = self.scan(&holdings, &mut warnings).await.unwrap_or_else(|error| {
                 warnings.insert(format!("cannot see what VMs this host can run: {error}"));
                 RESCAN
             });
+            let (plan, prober) = (plan.unwrap_or_default(), self.prober());
+            self.errands.follow(&plan, &holdings, prober);
+            self.publish(&plan, holdings.stock);
             for warning in warnings.difference(&self.warnings) {
                 tracing::warn!("{warning}");
             }
             self.warnings = warnings;
             drop(scanned.take());
-            let _ = timeout(pause, wanted_images.changed()).await;
+            tokio::select! {
+                _ = wanted_images.changed() => {}
+                _ = plans.changed() => {}
+                () = self.errands.finish() => {}
+                () = sleep(pause) => {}
+            }
+        }
+    }
+
+    /// Absent until orphans are collected, so that no probe is mistaken for one.
+    fn prober(&self) -> Option<Prober> {
+        Some(Prober {
+            agent_disk: self.agent_disk.clone().filter(|_| self.orphans.is_none())?,
+            qemu_version: self.qemu_version?.0,
+            accelerator: self.accelerator.as_ref().map(|(_, accelerator, _)| *accelerator),
+        })
+    }
+
+    fn publish(&self, plan: &ImagePlan, mut stock: Stock) {
+        stock.port = self.port;
+        self.errands.report_in(&mut stock);
+        let usable = plan.usable.iter().map(|revision| revision.id()).collect();
+        let offer = Offer { usable, stock: Some(stock), ..self.offer.clone() };
+        if *self.offers.borrow() != offer {
+            self.offers.send_replace(offer);
         }
     }
 
     /// Returns when to scan again. After an error the last offer stands.
-    async fn scan(&mut self, warnings: &mut BTreeSet<String>) -> Result<Duration, VmError> {
+    async fn scan(
+        &mut self,
+        holdings: &Holdings,
+        warnings: &mut BTreeSet<String>,
+    ) -> Result<Duration, VmError> {
         let qemu_version = self.qemu_version().await?;
         self.collect_orphans().await?;
         let (host, known) = (self.host.clone(), self.agent_disk.clone());
-        let (agent_disk, mut images, faults, kept) = spawn_blocking(move || {
+        let (mut images, whole) =
+            (holdings.offered.clone(), Vec::from_iter(images::named(&holdings.whole)));
+        let (agent_disk, mut whole, kept) = spawn_blocking(move || {
             let disk = AgentDisk::current(&host.node_agent, &host.state_dir.join("agents"), known);
-            let ((images, faults), wanted) =
-                (images::scan(&host.config().images), host.wanted_images.borrow().clone());
+            let wanted = host.wanted_images.borrow().clone();
             let directory = host.state_dir.join("kept-images");
             let updated =
-                wanted.map_or(Ok(()), |wanted| kept_images::update(&directory, &images, &wanted));
-            let kept = (kept_images::list(&directory), updated);
-            (disk, images, faults, kept)
+                wanted.map_or(Ok(()), |wanted| kept_images::update(&directory, &whole, &wanted));
+            (disk, whole, (kept_images::list(&directory), updated))
         })
         .await?;
         let (kept, unkept) = kept;
         warnings.extend(
             unkept.err().map(|fault| format!("an image is not kept for its checkpoints: {fault}")),
         );
-        warnings.extend(faults.iter().map(|fault| format!("an image is left out: {fault}")));
         if let Some(controller) = *self.controller.borrow() {
+            images::fit_to(whole.iter_mut().map(|(name, image)| (&*name, image)), controller);
             warnings
                 .extend(images::fit_to(&mut images, controller).iter().map(ToString::to_string));
         }
@@ -178,6 +246,7 @@ impl OfferUpdater {
         let catalogue = Catalogue {
             images,
             kept,
+            whole,
             hardware,
             agent_disk,
             qemu_version,
@@ -188,10 +257,11 @@ impl OfferUpdater {
         let (offer, builds, host) = (catalogue.offer(), catalogue.builds(), self.host.clone());
         spawn_blocking(move || host.clean_states.sweep(&builds)).await?;
         self.host.catalogue.send_replace(Some(Arc::new(catalogue)));
-        if *self.offers.borrow() != offer {
-            let names = Vec::from_iter(offer.images.iter().map(|image| &*image.name));
+        if self.offer != offer {
+            let bases = offer.images.iter().map(|image| image.base());
+            let names = Vec::from_iter(bases.map(|it| format!("{} {}", it.name, it.build)));
             tracing::info!("offering the images: {}", names.join(", "));
-            self.offers.send_replace(offer);
+            self.offer = offer;
         }
         Ok(RESCAN)
     }

@@ -14,6 +14,7 @@ use crate::adoption::{Answer, Request};
 use crate::checkpoint::{Pruning, ResumableVm};
 use crate::node::{Failure, InstalledApp, NodeOrder, NodeReport};
 use crate::own_image::{ImageCache, ImageOrder, ImageReport};
+use crate::site_image::{ImagePlan, Stock};
 use crate::survey::{MeasureOrder, Measurements};
 
 /// A host agent pings this often. Either side drops a link after three silent intervals.
@@ -49,6 +50,8 @@ pub enum MasterToHost {
     },
     /// The images that resumable jobs rest on, which the host keeps even if they are replaced.
     KeepImages(Vec<BaseImage>),
+    /// Only for a host whose hello has a stock.
+    Images(Box<ImagePlan>),
     /// Answered by `Pruned`, unless it fails.
     Prune(Box<Pruning>),
     /// Answered by `VmGone`, also for a VM that the host does not know.
@@ -136,6 +139,8 @@ pub enum HostToMaster {
     },
     Saved(Box<SaveReport>),
     Pruned(Box<Pruning>),
+    /// Only on a link that has brought an `Images`.
+    Stock(Box<Stock>),
     /// The VM's domain, disk and address no longer exist.
     VmGone {
         vm: VmId,
@@ -199,6 +204,9 @@ impl VmOrder {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VmSpec {
     pub image: String,
+    /// The one that the master has on record for the VM. The host may have gone on to another.
+    #[serde(default)]
+    pub revision: Option<String>,
     pub cores: u32,
     pub memory_mib: u64,
 }
@@ -237,6 +245,9 @@ pub struct HostReport {
     pub lacks_bridge: bool,
     #[serde(default)]
     pub own_images: ImageCache,
+    /// Absent if the host runs no VMs, or its agent offers whatever its images directory has.
+    #[serde(default)]
+    pub stock: Option<Stock>,
     pub vms: Vec<VmReport>,
     pub keepers: Vec<SeenKeeper>,
 }

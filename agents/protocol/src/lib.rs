@@ -28,6 +28,7 @@ mod packed;
 mod peer;
 mod reread;
 pub mod router;
+pub mod site_image;
 pub mod staging;
 pub mod survey;
 pub mod terminal;

@@ -4,7 +4,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use topcluster_protocol::host::Accelerator;
+use topcluster_protocol::host::{Accelerator, VmSpec};
 use topcluster_protocol::node::{AgentToWorker, Launch, NodeOrder, NodeReport, Payload};
 use topcluster_protocol::staging::HostTaskResult;
 use topcluster_protocol::{pack, unpack};
@@ -27,6 +27,8 @@ fn messages_keep_their_released_names() {
         "has_siblings": false, "environment": [], "start": [], "stop": [],
         "payload": Payload::default(), "allocation": null,
     }));
+    let spec = json!({"image": "debian-13", "cores": 1, "memory_mib": 256});
+    assert_eq!(unpack::<VmSpec>(&pack(&spec).unwrap()).unwrap().revision, None);
     let read = |released| unpack::<NodeReport>(&pack(&released).unwrap()).unwrap();
     let done = read(json!({"errand_done": {"call": 1, "outcome": ""}}));
     assert!(matches!(done, NodeReport::HostTaskDone { .. }));

@@ -48,6 +48,7 @@ pub(crate) struct Arrival {
 /// `CutOff` means that neither master nor scheduler has answered for most of the lease.
 pub(crate) enum Event {
     LinkUp { address: IpAddr, outbox: Outbox },
+    MasterAt(IpAddr),
     Master(MasterToHost),
     CutOff,
     KeeperArrived { key: KeeperKey, arrival: Box<Arrival>, orders: KeeperOrders },

@@ -12,11 +12,14 @@ use topcluster_protocol::checkpoint::Pruning;
 use topcluster_protocol::host::{Accelerator, VmOrder};
 use topcluster_protocol::node::NodeOrder;
 use topcluster_protocol::own_image::{ImageCache, ImageOrder, ImageReport};
+use topcluster_protocol::site_image::{ImagePlan, Stock};
 
 use crate::events::{Event, EventSender, KeeperKey, ORDER_QUEUE, VmEvent};
 
 pub struct Machines {
     pub offer: watch::Receiver<Offer>,
+    /// Gets the master's plans for the site's images.
+    pub image_plans: watch::Sender<Option<Arc<ImagePlan>>>,
     /// The VMs that an earlier run of the agent left.
     pub survivors: Vec<(VmId, VmState)>,
     /// Starts the task that drives a survivor or a new VM. It must not block.
@@ -67,6 +70,10 @@ pub struct Offer {
     pub images: Vec<Image>,
     pub kept_images: Vec<Image>,
     pub hardware: HardwareOffer,
+    /// What `images` were chosen from. The master may have passed over one that it now allows, so a
+    /// change here is a reason for a hello.
+    pub usable: Vec<BaseImage>,
+    pub stock: Option<Stock>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

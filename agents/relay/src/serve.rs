@@ -60,9 +60,10 @@ pub async fn serve(
     background.spawn(keepers::accept(listener, events.another()));
     let mut state = State::new(hello, events.another(), prefix.clone(), keeper_list);
     let mut offers = watch::channel(Offer::default()).1;
-    if let Some(Machines { offer, survivors, drive, lacks_bridge, own_images, checkpoints }) =
-        machines
-    {
+    if let Some(machines) = machines {
+        let Machines { offer, survivors, drive, lacks_bridge, own_images, checkpoints, .. } =
+            machines;
+        state.pass_plans_to(machines.image_plans);
         state.keep_checkpoints(checkpoints);
         state.describe_vms(lacks_bridge, own_images);
         state.run_vms(drive, survivors);
@@ -116,6 +117,7 @@ fn hello(settings: &Settings) -> HostReport {
         saves: Vec::new(),
         lacks_bridge: false,
         own_images: Default::default(),
+        stock: None,
         vms: Vec::new(),
         keepers: Vec::new(),
     }

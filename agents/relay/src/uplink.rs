@@ -100,6 +100,8 @@ impl Session {
         let stream = timeout(SILENCE, credential.connect(master)).await;
         let stream = stream.map_err(|_| LinkEnd::Silent)?.map_err(FrameError::Io)?;
         let address = stream.get_ref().0.local_addr().map_err(FrameError::Io)?.ip();
+        let peer = stream.get_ref().0.peer_addr().map_err(FrameError::Io)?;
+        self.events.send_now(Event::MasterAt(peer.ip()));
         tracing::info!("connected to the master at {master}");
         let key = key_of(stream.get_ref().1);
         tokio::select! {

@@ -91,7 +91,7 @@ fn a_job_that_is_cancelled_after_slurm_has_emptied_its_output_gets_that_back() {
 #[test]
 #[ignore = "long"]
 fn a_checkpoint_outlasts_the_image_that_it_rests_on() {
-    let site = Sandbox::up(&["--hosts", "1"]);
+    let site = Sandbox::up(&["--hosts", "1", "--set", "images.copy=false"]);
     let (alice, host, os) = (site.alice(), site.root().on("host1"), other_os());
     let script = "echo up; until [ -e go ]; do sleep 0.1; done; perl -e 'print qq(down\n)'";
     let job = Door::Submit.submit(&alice, "job", &format!("--os={os}"), script);

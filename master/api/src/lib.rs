@@ -5,6 +5,7 @@ mod applications;
 mod case;
 mod checkpoints;
 mod files;
+mod images;
 mod job_ref;
 mod prediction;
 mod site;
@@ -20,6 +21,7 @@ pub use applications::{
 pub use case::fold_case;
 pub use checkpoints::{LastCheckpoint, Resumable, Resume};
 pub use files::{KeptFile, SentFile, TemplateFiles};
+pub use images::{ImageCopy, RevisionState, RevisionStatus, SiteImage};
 pub use job_ref::{BadJobRef, JobRef, without_server};
 pub use prediction::Prediction;
 use serde::{Deserialize, Serialize};

@@ -11,8 +11,10 @@ use topcluster_images::{
 use topcluster_model::RunMode;
 
 use crate::choices::{explained, one_of};
+use crate::client::Destination;
 use crate::error::Result;
 use crate::output::{Format, note, spinner};
+use crate::site_images::SiteImageCommand;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum ImageCommand {
@@ -51,6 +53,8 @@ pub(crate) enum ImageCommand {
         #[arg(long, value_name = "FILE", default_value = "/etc/topcluster/host.toml")]
         host_config: PathBuf,
     },
+    #[command(flatten)]
+    Site(SiteImageCommand),
 }
 
 #[derive(clap::Args)]
@@ -85,8 +89,16 @@ impl ImageOptions {
     }
 }
 
-pub(crate) fn execute(command: ImageCommand, format: Format) -> Result<()> {
+pub(crate) fn execute(
+    command: ImageCommand,
+    destination: Destination,
+    format: Format,
+) -> Result<()> {
     let (directory, manifest) = match command {
+        ImageCommand::Site(command) => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            return runtime.block_on(command.execute(&destination.client()?, format));
+        }
         ImageCommand::Build { os: release, options, mode, packages, mirror, pbs } => {
             let controller = pbs.is_none().then(SlurmRelease::of_controller).flatten();
             let joins = release == DebianRelease::Bookworm
@@ -115,7 +127,10 @@ pub(crate) fn execute(command: ImageCommand, format: Format) -> Result<()> {
         "shared": shared,
         "groups": groups,
     });
-    let text = format!("{} offers {os} ({mode}), revision {revision}", directory.display());
+    let text = format!(
+        "{} has {os} ({mode}), revision {revision}; `topcluster image list` shows when jobs get it",
+        directory.display()
+    );
     Ok(format.print(&value, |_| text)?)
 }
 

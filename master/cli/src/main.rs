@@ -41,6 +41,7 @@ mod sandbox;
 mod service;
 mod shell;
 mod signals;
+mod site_images;
 mod submit;
 mod terminal;
 mod token;
@@ -110,7 +111,7 @@ enum Command {
     Bench(bench::Bench),
     /// Fill a stopped master's state directory from a backup
     Restore(backup::Restore),
-    /// Build or import guest images
+    /// Build, import, list, roll back or remove guest images
     #[command(subcommand)]
     Image(image::ImageCommand),
     /// A real site on one machine
@@ -245,7 +246,7 @@ fn execute(Arguments { json, destination, command }: Arguments) -> Result<ExitCo
         Command::Doctor(doctor) => return threads()?.block_on(doctor.execute(format)),
         Command::Bench(bench) => bench.execute(destination, format)?,
         Command::Restore(restore) => restore.execute(format)?,
-        Command::Image(command) => image::execute(command, format)?,
+        Command::Image(command) => image::execute(command, destination, format)?,
         Command::Sandbox(command) => return Ok(sandbox::execute(command)?),
         Command::Manual { share } => manual::write(Arguments::command(), &share)?,
         Command::Node { arguments } => {

@@ -38,6 +38,9 @@ pub(crate) enum SandboxCommand {
         /// Add the node `standby`, with a second master [default: as before]
         #[arg(long)]
         standby: bool,
+        /// Give each node an images directory of its own, so that hosts copy images [default: as before]
+        #[arg(long)]
+        no_shared_images: bool,
         /// For pbs, OpenPBS must be in $TOPCLUSTER_OPENPBS or /opt/pbs [default: as before, else slurm]
         #[arg(long, value_parser = one_of(&[SchedulerKind::Slurm, SchedulerKind::Pbs]))]
         scheduler: Option<SchedulerKind>,
@@ -91,6 +94,7 @@ pub(crate) fn execute(command: SandboxCommand) -> Result<ExitCode, SandboxError>
             realistic,
             no_bridge,
             standby,
+            no_shared_images,
             scheduler,
         } => {
             let options = Options {
@@ -101,6 +105,7 @@ pub(crate) fn execute(command: SandboxCommand) -> Result<ExitCode, SandboxError>
                 realistic,
                 no_bridge,
                 standby,
+                no_shared_images,
                 scheduler,
             };
             match sandbox::up(&dir, options, &mut |step| eprintln!("{step}"))? {

@@ -12,6 +12,7 @@ use topcluster_placement::Topology;
 use topcluster_protocol::adoption::Answer;
 use topcluster_protocol::host::HostToMaster;
 use topcluster_protocol::node::Enrolment;
+use topcluster_protocol::site_image::Stock;
 use topcluster_protocol::terminal::AdminShell;
 use topcluster_services::views::ServiceStatus;
 use topcluster_services::{HitRate, PlanResult, Service};
@@ -98,6 +99,8 @@ pub enum Command {
     Unpause,
     /// The site's name, scheduler, secret and prefix must be what they were.
     Reconfigure(Box<Config>),
+    RollBackImage(Name),
+    RemoveImage(Name),
     Evict(VmId),
     Pin(VmId, bool),
     /// Replies with `Node`.
@@ -119,6 +122,8 @@ pub enum Command {
         reason: String,
     },
     BuildLost(BuildKey),
+    /// What the images directory of the master's machine has.
+    MasterHas(Box<Stock>),
     /// Whether the owner's records take more than their share of the master's disk.
     ShareChecked {
         owner: Name,

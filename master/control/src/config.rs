@@ -6,6 +6,7 @@ use std::time::Duration;
 use topcluster_model::SchedulerKind;
 
 use crate::checkpoints::CheckpointPolicy;
+use crate::site_images::CopyPolicy;
 use crate::{ImagePolicy, PredictionSettings, ProbeSettings, SiteSecret, WarmingPolicy};
 
 #[derive(Clone)]
@@ -32,6 +33,7 @@ pub struct Config {
     pub boot_timeout: Duration,
     pub heartbeat_grace: Duration,
     pub images: ImagePolicy,
+    pub image_copies: CopyPolicy,
     pub checkpoints: CheckpointPolicy,
     /// Absent if the pool is warmed only when an admin asks.
     pub warming: Option<WarmingPolicy>,
@@ -57,6 +59,7 @@ impl Default for Config {
             boot_timeout: Duration::MAX,
             heartbeat_grace: Duration::MAX,
             images: ImagePolicy::default(),
+            image_copies: CopyPolicy::default(),
             checkpoints: CheckpointPolicy::default(),
             warming: None,
             prediction: PredictionSettings::default(),

@@ -14,6 +14,7 @@ use crate::hosts::{Barriers, Links};
 use crate::probes::Measurements;
 use crate::records::Totals;
 use crate::services::Services;
+use crate::site_images::SiteImages;
 use crate::sizing::SizedRun;
 use crate::timer::Timer;
 use crate::warming::Warmed;
@@ -52,6 +53,7 @@ pub struct Control {
     pub(crate) leftovers: BTreeMap<JobId, Leftovers>,
     pub(crate) applications: Applications,
     pub(crate) services: Services,
+    pub(crate) site_images: SiteImages,
     pub(crate) warmed: Warmed,
     pub(crate) sized_runs: FxHashMap<Name, Vec<SizedRun>>,
 

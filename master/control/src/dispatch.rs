@@ -86,6 +86,8 @@ impl Control {
                 self.release_restored();
             }
             Command::Reconfigure(config) => self.reconfigure(*config),
+            Command::RollBackImage(name) => self.roll_back_image(name)?,
+            Command::RemoveImage(name) => self.remove_image(name)?,
             Command::Evict(vm) => self.engine.evict(vm)?,
             Command::Pin(vm, pinned) => self.engine.pin(vm, pinned)?,
             Command::OpenShell(vm, shell) => return self.open_shell(vm, shell).map(Reply::Node),
@@ -100,6 +102,7 @@ impl Control {
                 self.engine.handle(Event::Fail { allocation, reason });
             }
             Command::BuildLost(key) => self.engine.forget_build(&key),
+            Command::MasterHas(stock) => self.master_has(*stock),
             Command::ShareChecked { owner, is_over } => self.share_checked(owner, is_over),
             Command::Planned(key, plan) => self.adopt_plan(&key, *plan),
             Command::Grouped(topology) => self.grouped(topology),
@@ -124,6 +127,7 @@ impl Control {
                 Timer::Group => self.request_grouping(),
                 Timer::CheckShare(owner) => self.emit(Effect::Task(Task::CheckShare(owner))),
                 Timer::Prune(job) => self.ask_to_prune(job),
+                Timer::ReviewImages => self.review_images(),
                 Timer::Warm => self.warm(),
                 Timer::Sample => self.take_sample(),
                 Timer::ForgetJobs => self.forget_jobs(),

@@ -4,7 +4,7 @@ use topcluster_api::Problem;
 use topcluster_engine::NotPooled;
 use topcluster_model::JobId;
 
-use crate::{ApplicationError, NoRerun, ServiceKey};
+use crate::{ApplicationError, ImageError, NoRerun, ServiceKey};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CommandError {
@@ -37,6 +37,8 @@ pub enum CommandError {
     NoSuchService(ServiceKey),
     #[error("there is no VM `{0}` that serves a job")]
     VmNotInUse(String),
+    #[error(transparent)]
+    Image(#[from] ImageError),
     #[error(transparent)]
     Rerun(#[from] NoRerun),
     #[error(transparent)]

@@ -16,6 +16,8 @@ pub enum RecordKey {
     Template(String),
     /// The default versions and the deprecated ones.
     Preferences,
+    /// The revisions of one of the site's images.
+    SiteImage(Name),
     /// What a host has measured.
     Readings(HostId),
     /// An owner's latest jobs that were sized by prediction.

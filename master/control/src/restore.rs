@@ -79,6 +79,9 @@ impl Control {
             RecordKey::Preferences => {
                 Arc::make_mut(&mut self.applications.offer).catalog.preferences = read(record)?;
             }
+            RecordKey::SiteImage(name) => {
+                self.site_images.histories.insert(name.clone(), read(record)?);
+            }
             RecordKey::Readings(host) => {
                 drop(self.measurements.readings.insert(*host, read(record)?))
             }
@@ -188,6 +191,7 @@ impl Control {
             RecordKey::Totals => write(&self.totals),
             RecordKey::Template(label) => write(self.applications.offer.hashes.get(label)?),
             RecordKey::Preferences => write(&self.applications.offer.catalog.preferences),
+            RecordKey::SiteImage(name) => write(self.site_images.histories.get(name)?),
             RecordKey::Readings(host) => write(self.measurements.readings.get(host)?),
             RecordKey::SizedRuns(owner) => write(self.sized_runs.get(owner)?),
             RecordKey::Service(key) => write(self.services.deployed.get(key)?),

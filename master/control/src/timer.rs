@@ -17,6 +17,8 @@ pub(crate) enum Timer {
     CheckShare(Name),
     /// Ask again for this job's old saves to be removed.
     Prune(topcluster_model::JobId),
+    /// Move the site's images on, from what their holders have reported.
+    ReviewImages,
     /// See what the pool lacks for the jobs that wait.
     Warm,
     Sample,

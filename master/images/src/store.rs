@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! IMAGES/NAME/manifest.toml    names the current revision
-//! IMAGES/NAME/REVISION/        never changed or removed: overlays on any host may rest on it
+//! IMAGES/NAME/REVISION/        never changed. The master has it deleted once nothing rests on it
 //! IMAGES/.build/               locks and unfinished work
 //! ```
 
@@ -13,11 +13,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use topcluster_protocol::guest::ImageManifest;
+use topcluster_revisions::{FINGERPRINT, build_lock, record_digests};
 
 use super::error::{Result, at};
 
 pub(super) const DISK: &str = "disk.qcow2";
-const FINGERPRINT: &str = "fingerprint";
 
 /// The sole right to build one image. Dropping it removes the unfinished work.
 pub(super) struct BuildLock {
@@ -56,7 +56,7 @@ impl BuildLock {
             make_open_dir(&images)?;
         }
         make_open_dir(&builds)?;
-        let path = builds.join(format!("{name}.lock"));
+        let path = build_lock(&images, name);
         let lock = File::create(&path).map_err(at(&path))?;
         match lock.try_lock() {
             Ok(()) => {}
@@ -98,8 +98,11 @@ impl BuildLock {
 }
 
 impl Draft {
-    /// With its manifest, the draft can be booted where it lies.
+    /// With its manifest, the draft can be booted where it lies. Its files must be finished.
     pub(super) fn write_manifest(&self, manifest: &ImageManifest) -> Result<()> {
+        let files =
+            Vec::from_iter(manifest.clone().files_mut().iter().map(|it| self.image.join(it)));
+        record_digests(&self.files, &files).map_err(at(&self.files))?;
         let path = self.image.join(ImageManifest::FILE_NAME);
         write_durably(&path, &toml::to_string(manifest)?)
     }
@@ -159,6 +162,15 @@ mod tests {
         assert_eq!(fs::read_to_string(image.join(old.disk)).unwrap(), "old");
         assert_eq!(current(&image, "new"), Some(new));
         assert_eq!(current(&image, "old"), None);
+    }
+
+    #[test]
+    fn a_revision_has_digests_that_sha256sum_accepts() {
+        let images = tempfile::tempdir().unwrap();
+        let revision = images.path().join("one").join(publish(images.path(), "made").revision);
+        let mut check = std::process::Command::new("sha256sum");
+        let checked = check.args(["-c", "SHA256SUMS"]).current_dir(revision).output().unwrap();
+        assert_eq!(checked.stdout, b"disk.qcow2: OK\nvmlinuz: OK\ninitrd: OK\n");
     }
 
     #[test]

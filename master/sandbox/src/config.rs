@@ -7,15 +7,15 @@ use super::accounts::{BUILDER, QEMU};
 use super::cgroups::Membership;
 use super::error::{Result, SandboxError};
 use super::layout::{
-    self, CACHE, FRONT, HOST_STATE, IMAGES, MASTER_SOCKET, MASTER_STATE, PREFIX, PROGRAMS,
-    SLURM_STATE, SandboxDir,
+    self, CACHE, FRONT, HOST_STATE, MASTER_SOCKET, MASTER_STATE, PREFIX, PROGRAMS, SLURM_STATE,
+    SandboxDir,
 };
 use super::network::{
     self, AGENT_PORT, FRONT_ADDRESS, PREFIX_LENGTH, SLURMCTLD_PORT, STANDBY_ADDRESS,
 };
-use super::pbs;
 use super::programs::PLUGIN;
 use super::settings::{Host, Settings};
+use super::{images, pbs};
 
 const CREDENTIAL: &str = "/etc/topcluster/agents.pem";
 const HOST_SOCKET: &str = "/run/topcluster/host.sock";
@@ -223,7 +223,7 @@ fn host(host: &Host, settings: &Settings) -> Table {
 
         [vms]
         libvirt = "qemu:///system"
-        images = IMAGES
+        images = (images::directory_of(host, settings))
         accelerator = "auto"
         probe_memory = (format!("{CACHE}/accelerator.json"))
     };

@@ -10,12 +10,12 @@ use std::path::Path;
 use super::accounts::{self, Account, BUILDER};
 use super::error::{Context, Result};
 use super::layout::{
-    self, CACHE, HOST_STATE, IMAGES, MASTER_STATE, PREFIX, PROGRAMS, SLURM_STATE, SandboxDir,
+    self, CACHE, HOST_STATE, MASTER_STATE, PREFIX, PROGRAMS, SLURM_STATE, SandboxDir,
 };
 use super::mounts::{self, Pinned};
 use super::programs::Program;
 use super::settings::{Host, Settings};
-use super::{cgroups, pbs};
+use super::{cgroups, images, pbs};
 
 const PRIVATE: &str = "/run/sandbox/private";
 
@@ -78,8 +78,7 @@ pub(super) fn set_up_front(
     mounts::bind(cache.path(), CACHE)?;
     // libvirt takes seconds to find out what QEMU can do, and checks that this is still current.
     mounts::bind(format!("{CACHE}/qemu"), "/var/cache/libvirt/qemu/capabilities")?;
-    // The images are read-only, or libvirt would give those of all sandboxes to its QEMU user.
-    mounts::bind_read_only(format!("{CACHE}/{}", pbs::images(settings)), IMAGES)?;
+    images::set_up_front(&dir, settings)?;
     layout::make_dir(PREFIX)?;
 
     hide_unusable_kvm()?;
@@ -101,6 +100,7 @@ pub(super) fn set_up_host(dir: &SandboxDir, settings: &Settings, host: &Host) ->
         set_mode(target, 0o1777)?;
     }
     layout::make_dir(Path::new(HOST_STATE).join(&host.name))?;
+    images::set_up_host(host, settings)?;
     pbs::set_up_host(dir, host)?;
     mounts::bind(own.join("applications"), PREFIX)?;
     set_owner(PREFIX, &BUILDER)

@@ -15,6 +15,7 @@ mod daemons;
 mod error;
 mod exec;
 mod filesystem;
+mod images;
 mod instance;
 mod layout;
 mod lifecycle;

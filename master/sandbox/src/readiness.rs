@@ -32,6 +32,12 @@ struct NodeRow {
     state: String,
 }
 
+#[derive(Deserialize)]
+struct ImageRow {
+    hosts: Vec<String>,
+    state: String,
+}
+
 impl Startup<'_> {
     pub(super) fn until_ready(&self, progress: &mut dyn FnMut(&str)) -> Result<()> {
         self.until(progress, || Ok(self.unstarted_daemon()))?;
@@ -44,6 +50,9 @@ impl Startup<'_> {
         })?;
         if !self.settings.bare {
             self.until(progress, || self.unconnected_agent())?;
+        }
+        if !self.settings.bare && self.settings.no_shared_images {
+            self.until(progress, || Ok(self.awaits_image()?.then(|| MASTER.into())))?;
         }
         Ok(())
     }
@@ -119,6 +128,14 @@ impl Startup<'_> {
             rows.iter().any(|row| row.name == name && ["up", "drained"].contains(&&*row.state))
         };
         Ok(self.settings.hosts().find(|host| !is_up(&host.name)).map(|host| host.daemon("agent")))
+    }
+
+    /// Jobs are taken once one host offers an image, and the others copy it meanwhile.
+    fn awaits_image(&self) -> Result<bool> {
+        let answer = self.ask(&["topcluster", "image", "list", "--json"])?;
+        let rows = answer.and_then(|json| serde_json::from_str::<Vec<ImageRow>>(&json).ok());
+        Ok(rows
+            .is_none_or(|rows| rows.iter().any(|it| it.hosts.is_empty() && it.state != "failed")))
     }
 
     /// The output of a command on the front node, if it succeeds in good time.

@@ -32,6 +32,8 @@ pub struct Options {
     pub no_bridge: bool,
     /// Add a node with a second master. A sandbox that has had one keeps it.
     pub standby: bool,
+    /// Give each node its own images directory. A sandbox that has had them keeps them.
+    pub no_shared_images: bool,
     pub scheduler: Option<SchedulerKind>,
 }
 
@@ -76,6 +78,8 @@ pub(super) struct Settings {
     pub(super) no_bridge: bool,
     #[serde(default)]
     pub(super) standby: bool,
+    #[serde(default)]
+    pub(super) no_shared_images: bool,
     /// Where OpenPBS is installed, if it takes Slurm's place.
     pub(super) pbs: Option<PathBuf>,
     hosts: Vec<HostSpec>,
@@ -174,6 +178,8 @@ impl Settings {
         let Options { hosts: count, host_specs: mut hosts, mut overrides, bare, scheduler, .. } =
             options;
         let no_bridge = options.no_bridge || earlier.as_ref().is_some_and(|it| it.no_bridge);
+        let no_shared_images =
+            options.no_shared_images || earlier.as_ref().is_some_and(|it| it.no_shared_images);
         let realistic = options.realistic || earlier.as_ref().is_some_and(|it| it.realistic);
         let standby = options.standby || earlier.as_ref().is_some_and(|it| it.standby);
         let pbs = match scheduler {
@@ -201,7 +207,17 @@ impl Settings {
         } else if hosts.is_empty() {
             hosts.resize(DEFAULT_HOSTS, HostSpec::default());
         }
-        Ok(Self { format: FORMAT, bare, realistic, no_bridge, standby, pbs, hosts, overrides })
+        Ok(Self {
+            format: FORMAT,
+            bare,
+            realistic,
+            no_bridge,
+            no_shared_images,
+            standby,
+pbs,
+            hosts,
+            overrides,
+        })
     }
 
     pub(super) fn load(dir: &SandboxDir) -> Result<Option<Self>> {

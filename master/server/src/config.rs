@@ -1,15 +1,15 @@
 //! `master.toml`.
 
 use std::net::SocketAddr;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 use smart_default::SmartDefault;
 use topcluster_control::{
-    CheckpointPolicy, ImagePolicy, Permission, PredictionSettings, ProbeSettings, SiteSecret,
-    WarmingPolicy,
+    CheckpointPolicy, CopyPolicy, ImagePolicy, Permission, PredictionSettings, ProbeSettings,
+    SiteSecret, WarmingPolicy,
 };
 use topcluster_engine::{CachePolicy, Config as Engine, CostModel, PoolBudget, Room};
 use topcluster_model::SchedulerKind;
@@ -69,6 +69,8 @@ pub struct Config {
     pub(crate) applications: Applications,
     #[serde(default)]
     pub(crate) vms: Vms,
+    #[serde(default)]
+    pub(crate) images: Images,
     #[serde(default)]
     pub(crate) checkpoints: Checkpoints,
     #[serde(default)]
@@ -165,6 +167,19 @@ pub(crate) struct Applications {
     pub(crate) room_in_vm_mib: u64,
     #[default(Engine::default().room_on_host.mib)]
     pub(crate) room_on_host_mib: u64,
+}
+
+#[derive(Clone, Debug, SmartDefault, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Images {
+    #[default("/var/lib/topcluster-images")]
+    pub(crate) directory: PathBuf,
+    /// Where hosts copy from that directory. With 0, the system chooses.
+    pub(crate) port: u16,
+    #[default(CopyPolicy::default().copies)]
+    copy: bool,
+    #[default(CopyPolicy::default().fan_out)]
+    fan_out: NonZeroUsize,
 }
 
 #[derive(Clone, Debug, SmartDefault, Deserialize)]
@@ -320,6 +335,7 @@ impl Config {
             },
             applications: Applications::default(),
             vms: Vms::default(),
+            images: Images::default(),
             checkpoints: Checkpoints::default(),
             pool: Pool::default(),
             prediction: PredictionSettings::default(),
@@ -348,6 +364,7 @@ impl Config {
             keep: Some(self.jobs.keep),
             prefix: self.applications.prefix.clone(),
             mirrors: self.applications.mirrors.clone(),
+            image_copies: CopyPolicy { copies: self.images.copy, fan_out: self.images.fan_out },
             checkpoints: CheckpointPolicy {
                 directory: self.checkpoints.directory.clone(),
                 max_total_time: self.checkpoints.max_total_time,

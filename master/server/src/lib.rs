@@ -21,6 +21,7 @@ mod embedded;
 mod error;
 mod files;
 mod hosts;
+mod images;
 mod index;
 mod keys_in_use;
 mod links;

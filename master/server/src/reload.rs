@@ -17,7 +17,7 @@ use crate::scheduling::{self, NoPartitions};
 
 /// Open sockets, stored jobs or installed applications depend on these, and a host that is cut off
 /// would not hear of a shorter lease.
-const FIXED: [&str; 14] = [
+const FIXED: [&str; 15] = [
     "name",
     "state_dir",
     "socket",
@@ -32,6 +32,7 @@ const FIXED: [&str; 14] = [
     "jobs.lease",
     "jobs.staging_key",
     "applications.prefix",
+    "images.port",
 ];
 
 #[derive(Debug, thiserror::Error)]

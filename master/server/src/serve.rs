@@ -8,7 +8,7 @@ use crate::certificate::Certificate;
 use crate::config::Config;
 use crate::standby::{self, Standby};
 use crate::start::{Identity, ServeError, bind, forever, listen, start};
-use crate::{agents_port, api, reload, scheduling};
+use crate::{agents_port, api, images, reload, scheduling};
 
 /// Serves until SIGTERM or SIGINT. Jobs carry on without a master, so it may stop at any moment.
 pub async fn serve(config: Config) -> Result<(), ServeError> {
@@ -82,6 +82,8 @@ async fn be_active(
         tasks.spawn(forever(standby::follow(term.clone(), master.clone())));
     }
     if let Some((address, credential)) = config.agents.listen.zip(master.credential.clone()) {
+        let copies = bind((address.ip(), config.images.port).into()).await?;
+        tasks.spawn(forever(images::serve(master.clone(), copies, credential.clone())?));
         tasks.spawn(forever(agents_port::accept(master.clone(), bind(address).await?, credential)));
     }
     if let Some((address, certificate)) = config.api.listen.zip(master.certificate.clone()) {

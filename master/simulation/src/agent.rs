@@ -52,6 +52,7 @@ impl<B: Behaviour> Simulation<B> {
             Order::Message(message) => match *message {
                 MasterToHost::Order { node, vm, order, .. } => self.tell_node(id, node, vm, order),
                 MasterToHost::Image(order) => self.provide_image(id, *order),
+                MasterToHost::Images(plan) => self.follow_image_plan(id, *plan),
                 MasterToHost::Prune(pruning) => self.prune(id, pruning),
                 MasterToHost::Measure(order) => self.measure(id, &order.probes),
                 _ => {}

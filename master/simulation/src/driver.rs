@@ -80,6 +80,7 @@ impl<B: Behaviour> Simulation<B> {
             Event::Adopt(caller, adopt) => self.serve_adoption(caller, adopt),
             Event::Adopted(caller, link, answer) => self.hear_answer(caller, link, *answer),
             Event::SaveDue(host, node) => self.save_if_due(host, node),
+            Event::ErrandDue(host, errand) => self.end_errand(host, *errand),
             Event::Due(host, node, serial) => self.complete(host, node, serial),
             Event::KeeperExits(host, allocation) => self.end_keeper(host, allocation),
         }

@@ -11,10 +11,13 @@ use topcluster_engine::{
     AllocationId, Demand, HostFacts, HostId, HostOrder, InstallOrder, Place, Time, VmKind,
 };
 use topcluster_model::service::Assignment;
-use topcluster_model::{ImageKey, JobId, Name, NodeId, SaveCause, SaveId, SaveReport, Tier, VmId};
+use topcluster_model::{
+    BaseImage, ImageKey, JobId, Name, NodeId, SaveCause, SaveId, SaveReport, Tier, VmId,
+};
 use topcluster_protocol::host::{Accelerator, HostReport, MasterToHost, SeenKeeper, VmReport};
 use topcluster_protocol::node::{Call, InstalledApp, NodeReport};
 use topcluster_protocol::own_image::ImageCache;
+use topcluster_protocol::site_image::{ImagePlan, Stock};
 
 /// Hosts' addresses count up from this one.
 pub(crate) const FIRST_ADDRESS: u32 = Ipv4Addr::new(10, 0, 0, 1).to_bits();
@@ -41,8 +44,21 @@ pub struct Host {
     pub apps: BTreeMap<Name, u64>,
     /// Users' own images, with their sizes.
     pub own_images: BTreeMap<ImageKey, u64>,
+    /// Without it, the host offers `facts.images` whatever the master says.
+    pub image_disk: Option<ImageDisk>,
     pub nodes: FxHashMap<NodeId, Node>,
     pub(crate) saves: BTreeMap<VmId, SaveReport>,
+}
+
+/// A host's revisions of the site's images.
+#[derive(Default)]
+pub struct ImageDisk {
+    pub stock: Stock,
+    pub plan: Option<ImagePlan>,
+    pub unbootable: Vec<BaseImage>,
+    pub is_full: bool,
+    /// What others copy from it does not have its digest.
+    pub is_damaged: bool,
 }
 
 pub struct Keeper {
@@ -178,6 +194,7 @@ impl Host {
             most_pooled_cores: u32::MAX,
             apps: BTreeMap::new(),
             own_images: BTreeMap::new(),
+            image_disk: None,
             nodes: FxHashMap::default(),
             saves: BTreeMap::new(),
         }
@@ -227,6 +244,7 @@ impl Host {
                 images: Vec::from_iter(self.own_images.clone()),
                 port: facts.image_port,
             },
+            stock: self.image_disk.as_ref().map(|disk| disk.stock.clone()),
             vms: guests.map(|(vm, guest)| VmReport { vm: *vm, tier: guest.tier }).collect(),
             keepers: self.keepers.values().map(Keeper::seen).collect(),
         }

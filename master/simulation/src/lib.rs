@@ -22,10 +22,11 @@ mod own_images;
 mod own_jobs;
 mod scheduler;
 mod simulation;
+mod site_images;
 mod store;
 
 pub use behaviour::Behaviour;
-pub use host::{Host, Order, Payload, Stored, Work};
+pub use host::{Host, ImageDisk, Order, Payload, Stored, Work};
 pub use scheduler::{Backfill, Mishap, Placeholder};
 pub use simulation::Simulation;
 pub use store::Store;

@@ -7,6 +7,7 @@ use topcluster_engine::{AllocationId, HostId, SchedulerCall, SchedulerReport, Ti
 use topcluster_model::{JobId, NodeId, SaveId};
 use topcluster_protocol::adoption::Answer;
 use topcluster_protocol::host::HostToMaster;
+use topcluster_protocol::site_image::Errand;
 
 use crate::agenda::Agenda;
 use crate::host::Stored;
@@ -65,6 +66,7 @@ pub(crate) enum Event {
     Due(HostId, NodeId, u64),
     KeeperExits(HostId, AllocationId),
     SaveDue(HostId, NodeId),
+    ErrandDue(HostId, Box<Errand>),
 }
 
 impl<B> Simulation<B> {

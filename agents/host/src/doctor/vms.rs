@@ -7,6 +7,7 @@ use quick_xml::escape::escape;
 use topcluster_doctor::Report;
 use topcluster_machine::SlurmRelease;
 use topcluster_protocol::host::Accelerator;
+use topcluster_revisions::Copies;
 use virt::connect::Connect;
 use virt::domain::Domain;
 
@@ -21,7 +22,7 @@ pub(super) async fn examine(config: &VmConfig, state_dir: &Path, report: &mut Re
     let distribution = Distribution::of_this_host();
     report.check_program("qemu-img", "makes VMs' disks", distribution.qemu_img);
     report.check_program("tc", "fences in guests' networks", distribution.tc);
-    examine_images(&config.images, report);
+    examine_images(&config.images, state_dir, report);
     selinux::examine(&config.images, state_dir, report);
     let libvirt = Libvirt::new(&config.libvirt);
     let qemu = match libvirt.qemu_version().await {
@@ -64,9 +65,10 @@ async fn examine_routers(report: &mut Report) {
     }
 }
 
-fn examine_images(directory: &Path, report: &mut Report) {
+fn examine_images(directory: &Path, state_dir: &Path, report: &mut Report) {
     let build = format!("topcluster image build debian-13 --images {}", directory.display());
     let (mut images, faults) = images::scan(directory);
+    images.extend(images::named(&Copies::under(state_dir).list(&Default::default())));
     let mismatches =
         SlurmRelease::of_controller().map(|release| images::fit_to(&mut images, release));
     for mismatch in mismatches.into_iter().flatten() {
@@ -77,7 +79,11 @@ fn examine_images(directory: &Path, report: &mut Report) {
         report.warn("images", fault, "# Build or import it again, or delete it");
     }
     match Vec::from_iter(images.into_keys()).join(", ").as_str() {
-        "" => report.fail("images", format!("{} has none", directory.display()), build),
+        "" => report.fail(
+            "images",
+            format!("{} has none, and none has been copied here", directory.display()),
+            build,
+        ),
         names => report.ok("images", names),
     }
 }

@@ -42,7 +42,7 @@ impl Cache {
         Some(self.path(key)?.metadata().ok()?.blocks().div_ceil(2048))
     }
 
-    pub(super) fn open(&self, key: &ImageKey) -> io::Result<File> {
+    pub(crate) fn open(&self, key: &ImageKey) -> io::Result<File> {
         File::open(self.path(key).ok_or(io::ErrorKind::InvalidFilename)?)
     }
 

@@ -1,7 +1,6 @@
-//! Users' own images on this host: how they are converted, kept and passed on to other hosts.
+//! Users' own images on this host: how they are converted, copied from other hosts and kept.
 
 mod cache;
-mod copying;
 mod provider;
 mod worker;
 

@@ -10,14 +10,13 @@ use nix::unistd::Pid;
 use tokio::task::{JoinError, spawn_blocking};
 use topcluster_machine::{AccountError, FileError, unprivileged_account};
 use topcluster_model::ImageKey;
-use topcluster_protocol::listen_everywhere;
 use topcluster_protocol::node::Failure;
 use topcluster_protocol::own_image::{ImageCache, ImageOrder, ImageReport, ImageTask};
 use topcluster_protocol::tls::Credential;
 use topcluster_relay::{ImageProgress, JobCgroups, OwnImages};
+use topcluster_revisions::fetch_own_image;
 
 use super::cache::Cache;
-use super::copying;
 use super::worker::{Order, WORKER_COMMAND};
 use crate::worker::Worker;
 
@@ -44,14 +43,12 @@ enum ProviderError {
 }
 
 impl Provider {
-    pub(crate) fn start(cache: Cache, credential: Credential) -> Result<Self, FileError> {
+    pub(crate) fn start(
+        cache: Cache,
+        credential: Credential,
+        port: Option<u16>,
+    ) -> Result<Self, FileError> {
         cache.prepare()?;
-        // Without it, other hosts convert the images themselves.
-        let listener = listen_everywhere(0).ok();
-        let port = listener.as_ref().and_then(|it| Some(it.local_addr().ok()?.port()));
-        if let Some(listener) = listener {
-            tokio::spawn(copying::serve(listener, cache.clone(), credential.clone()));
-        }
         Ok(Self { cache, credential, port })
     }
 
@@ -70,7 +67,7 @@ impl Provider {
             let mut is_copied = false;
             if let Some(from) = *from {
                 progress.tell("copying it from another host".into()).await;
-                let copied = copying::fetch(from, &self.credential, &key, draft.reopen()?).await;
+                let copied = fetch_own_image(from, &self.credential, &key, draft.reopen()?).await;
                 is_copied = copied
                     .inspect_err(|it| tracing::warn!("cannot copy an image from {from}: {it}"))
                     .is_ok();

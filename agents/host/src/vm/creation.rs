@@ -45,7 +45,7 @@ impl Vm {
                 return Err(VmError::OtherHardware);
             }
             Some(it) => catalogue.build_of(&it.image),
-            None => catalogue.images.get(&spec.image),
+            None => catalogue.image_for(spec),
         };
         let image = image.ok_or_else(no_image)?;
         let config = host.config();

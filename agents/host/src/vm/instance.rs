@@ -68,12 +68,14 @@ pub(super) fn new_uuid() -> Result<String, VmError> {
     Ok([0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group])).join("-"))
 }
 
-/// Boots a guest without a network until its agent answers, and removes it again.
+/// Boots a guest without a network until its agent answers, and removes it again. It gets the time
+/// that such an image needs on an idle host, or `patience` if that is longer.
 pub(crate) async fn probe(
     host: &Hypervisor,
     image: &ImageManifest,
     agent_disk: &AgentDisk,
     accelerator: Accelerator,
+    patience: Duration,
 ) -> Result<(), VmError> {
     let (memory_mib, seconds) = match (&image.boot, accelerator) {
         (Boot::Kernel { .. }, Accelerator::Kvm) => (256, 10),
@@ -82,7 +84,7 @@ pub(crate) async fn probe(
         (Boot::Disk { .. }, Accelerator::Tcg) => (1024, 600),
     };
     let uuid = new_uuid()?;
-    let dir = VmDir::at(host.vms_dir().join(format!("probe-{}", std::process::id())));
+    let dir = VmDir::at(host.vms_dir().join(format!("probe-{uuid:.8}")));
     let domain = DomainSpec {
         name: &format!("topcluster-probe-{uuid}"),
         uuid: &uuid,
@@ -109,7 +111,9 @@ pub(crate) async fn probe(
             guest.booted().await?;
             guest.bind("probe", None, None, None).await
         };
-        timeout(Duration::from_secs(seconds), answers).await.map_err(|_| VmError::BootTimedOut)?
+        timeout(patience.max(Duration::from_secs(seconds)), answers)
+            .await
+            .map_err(|_| VmError::BootTimedOut)?
     }
     .await;
     instance.stop().await;

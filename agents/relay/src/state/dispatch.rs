@@ -6,7 +6,7 @@ use topcluster_protocol::node::{NodeOrder, NodeReport};
 
 use super::records::State;
 use crate::events::{Credit, Event, KeeperKey};
-use crate::machines::{Offer, VmCommand};
+use crate::machines::VmCommand;
 
 impl State {
     pub(crate) fn handle(&mut self, (event, credit): (Event, Credit)) {
@@ -17,6 +17,7 @@ impl State {
                 self.outbox = Some(outbox);
                 self.say_hello();
             }
+            Event::MasterAt(address) => self.master_is_at(address),
             Event::Master(message) => self.on_master_message(message),
             Event::CutOff => self.stop_all_jobs(),
             Event::KeeperArrived { key, arrival, orders } => {
@@ -49,13 +50,6 @@ impl State {
         while self.tasks.try_join_next().is_some() {}
     }
 
-    pub(crate) fn offer(&mut self, offer: Offer) {
-        let hello = &mut self.hello;
-        (hello.accelerator, hello.hardware) = (offer.accelerator, offer.hardware);
-        (hello.images, hello.kept_images) = (offer.images, offer.kept_images);
-        self.say_hello();
-    }
-
     pub(crate) fn list_preinstalled(&mut self, labels: Vec<String>) {
         self.hello.preinstalled = labels;
         self.say_hello();
@@ -75,6 +69,7 @@ impl State {
             MasterToHost::KeepImages(images) => {
                 self.checkpoints.iter().for_each(|it| it.keep_images(images.clone()))
             }
+            MasterToHost::Images(plan) => self.pass_plan(*plan),
             MasterToHost::Prune(pruning) => self.prune(pruning),
             MasterToHost::Destroy { vm } => {
                 self.saves.remove(&vm);

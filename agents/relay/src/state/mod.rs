@@ -14,6 +14,7 @@ mod forwarding;
 mod keepers;
 mod own_images;
 mod records;
+mod site_images;
 mod vms;
 
 pub(crate) use records::State;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::Discriminant;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot, watch};
@@ -11,9 +12,10 @@ use topcluster_protocol::adoption::Answer;
 use topcluster_protocol::host::{HostReport, HostToMaster, SeenKeeper, VmReport};
 use topcluster_protocol::node::{Install, NodeOrder, NodeReport};
 use topcluster_protocol::own_image::ImageTask;
+use topcluster_protocol::site_image::ImagePlan;
 
 use crate::events::{Arrival, Credit, EventSender, KeeperKey, KeeperOrders, Outbox};
-use crate::machines::{Checkpoints, OwnImages, VmHandle, VmPort};
+use crate::machines::{Checkpoints, Offer, OwnImages, VmHandle, VmPort};
 use crate::prefix::Prefix;
 
 const MAX_REMEMBERED: usize = 1 << 14;
@@ -106,6 +108,16 @@ impl Vm {
     }
 }
 
+#[derive(Default)]
+pub(super) struct SiteImages {
+    pub(super) plans: watch::Sender<Option<Arc<ImagePlan>>>,
+    pub(super) master: Option<IpAddr>,
+    /// On this link. A master that sends none would not understand a stock.
+    pub(super) has_had_plan: bool,
+    /// The latest, without its stock.
+    pub(super) offer: Offer,
+}
+
 pub(crate) struct State {
     /// The next hello, without its VMs and keepers.
     pub(super) hello: HostReport,
@@ -118,6 +130,7 @@ pub(crate) struct State {
     pub(super) drive: Option<Drive>,
     pub(super) own_images: Option<Arc<dyn OwnImages>>,
     pub(super) checkpoints: Option<Arc<dyn Checkpoints>>,
+    pub(super) site_images: SiteImages,
     pub(super) saves: BTreeMap<VmId, SaveReport>,
     pub(super) keepers: BTreeMap<KeeperKey, KeeperState>,
     pub(super) keeper_list: watch::Sender<BTreeSet<KeeperKey>>,
@@ -154,6 +167,7 @@ impl State {
             drive: None,
             own_images: None,
             checkpoints: None,
+            site_images: SiteImages::default(),
             saves: BTreeMap::new(),
             keepers: BTreeMap::new(),
             keeper_list,

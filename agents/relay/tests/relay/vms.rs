@@ -16,6 +16,7 @@ fn hypervisor(state: Option<VmState>) -> (Machines, mpsc::UnboundedReceiver<VmPo
     let (started, ports) = mpsc::unbounded_channel();
     let machines = Machines {
         offer: watch::channel(Offer::default()).1,
+        image_plans: watch::Sender::default(),
         survivors: Vec::from_iter(state.map(|state| (VM, state))),
         drive: Box::new(move |_, port| started.send(port).ok().unwrap()),
         lacks_bridge: false,
@@ -92,7 +93,12 @@ async fn no_vm_starts_on_another_users_cores() {
         vm: VM,
         name: VM.name("test"),
         size: None,
-        create: Some(VmSpec { image: "debian-13".into(), cores: 1, memory_mib: 256 }),
+        create: Some(VmSpec {
+            image: "debian-13".into(),
+            revision: None,
+            cores: 1,
+            memory_mib: 256,
+        }),
         owner: "the owner".into(),
         boot_timeout: Duration::MAX,
         heartbeat_grace: Duration::MAX,

@@ -22,6 +22,7 @@ impl Control {
             HostOrder::Obtain { node, vm, create } => {
                 let spec = |kind: VmKind| VmSpec {
                     image: kind.image.to_string(),
+                    revision: Some(kind.revision.to_string()),
                     cores: kind.cores,
                     memory_mib: kind.memory_mib,
                 };

@@ -14,3 +14,4 @@ pub use calls::{CallingNode, ForbiddenCall};
 pub use links::LinkId;
 pub(crate) use links::Links;
 pub use node_plan::{NodePlan, OrderError};
+pub(crate) use reasons::printable_end;

@@ -4,7 +4,7 @@
 const MAX_REASON_BYTES: usize = 8 << 10;
 
 /// Admins read these on their terminals, where a guest must not be able to write control codes.
-pub(super) fn printable_end(text: &str) -> String {
+pub(crate) fn printable_end(text: &str) -> String {
     let start =
         (text.len().saturating_sub(MAX_REASON_BYTES)..).find(|at| text.is_char_boundary(*at));
     text[start.unwrap_or(0)..].replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")

@@ -61,6 +61,7 @@ impl Control {
                 return self.image_said(host, self.node_at(link, node).is_some(), node, report);
             }
             HostToMaster::Saved(report) => return self.saved(link, *report),
+            HostToMaster::Stock(stock) => return self.host_has(host, *stock),
             HostToMaster::Pruned(pruning) => return self.pruned(&pruning),
             HostToMaster::Measured(measurements) => return self.measured(host, measurements),
             HostToMaster::Report { node, report } => return self.node_said(link, node, report),
@@ -70,7 +71,7 @@ impl Control {
     }
 
     /// A host's newest connection replaces any other.
-    fn hello(&mut self, link: LinkId, report: HostReport) {
+    fn hello(&mut self, link: LinkId, mut report: HostReport) {
         let host = self.engine.host_id(&report.name);
         if let Some(other) = self.links.of(host).filter(|other| *other != link) {
             let reason = format!("another agent has connected as `{}`", report.name);
@@ -84,6 +85,7 @@ impl Control {
             self.link_closed(link);
         }
         self.links.open(link, host);
+        self.check_offer(host, &mut report);
         // These come first, since the rest of the report may say that their VMs have gone.
         report.saves.into_iter().for_each(|save| self.saved(link, save));
         let facts = HostFacts {
@@ -134,6 +136,7 @@ impl Control {
         if let Some(host) = self.links.close(link) {
             self.engine.handle(Event::HostDisconnected(host));
             self.stop_probing(host);
+            self.forget_stock(host);
         }
     }
 

@@ -28,6 +28,7 @@ mod reruns;
 mod restore;
 mod services;
 mod several_applications;
+mod site_images;
 mod steering;
 mod values;
 mod versions;

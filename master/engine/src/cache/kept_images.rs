@@ -37,6 +37,10 @@ impl Engine {
         }
     }
 
+    pub fn kept_images(&self) -> impl Iterator<Item = &BaseImage> {
+        self.kept_images.users.keys()
+    }
+
     pub(crate) fn name_kept_images(&mut self, host: HostId) {
         if self.cluster.host(host).runs_resumable_jobs() {
             self.send(

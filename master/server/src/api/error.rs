@@ -8,7 +8,7 @@ use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use topcluster_api::{ErrorBody, Problem};
-use topcluster_control::{ApplicationError, Command, CommandError, NoRerun};
+use topcluster_control::{ApplicationError, Command, CommandError, ImageError, NoRerun};
 use topcluster_engine::NotPooled;
 
 use crate::error::MasterError;
@@ -170,6 +170,7 @@ fn status_of(error: &CommandError) -> StatusCode {
         CommandError::NoSuchHost(_)
         | CommandError::NoSuchService(_)
         | CommandError::VmNotInUse(_)
+        | CommandError::Image(ImageError::Unknown(_))
         | CommandError::Application(
             ApplicationError::NotOffered(_) | ApplicationError::Unknown { .. },
         ) => StatusCode::NOT_FOUND,
@@ -182,6 +183,7 @@ fn status_of(error: &CommandError) -> StatusCode {
         | CommandError::Outdated(_)
         | CommandError::Rerun(_)
         | CommandError::Pool(_)
+        | CommandError::Image(_)
         | CommandError::Application(
             ApplicationError::Required { .. }
             | ApplicationError::IsDefault { .. }

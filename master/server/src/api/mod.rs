@@ -17,6 +17,7 @@ mod error;
 mod files;
 mod groups;
 mod hosts;
+mod images;
 mod jobs;
 mod lapse;
 mod listing;

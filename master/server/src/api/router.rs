@@ -10,8 +10,8 @@ use utoipa_axum::routes;
 
 use super::{
     ApiError, applications, authentication, backup, cache, cross_site, dashboard, error, files,
-    groups, hosts, jobs, logs, monitoring, openapi, rerun, services, shell, software, submit,
-    terminal, tokens, usage,
+    groups, hosts, images, jobs, logs, monitoring, openapi, rerun, services, shell, software,
+    submit, terminal, tokens, usage,
 };
 use super::{audit, credential, masters};
 use crate::master::Master;
@@ -39,6 +39,9 @@ pub(super) fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(hosts::list))
         .routes(routes!(hosts::drain, hosts::resume))
         .routes(routes!(hosts::pause, hosts::unpause))
+        .routes(routes!(images::list))
+        .routes(routes!(images::remove))
+        .routes(routes!(images::roll_back))
         .routes(routes!(groups::list))
         .routes(routes!(groups::latencies))
         .routes(routes!(cache::list))
