@@ -1,5 +1,7 @@
 //! Stock cloud images, imported on a sandbox's host.
 
+mod updates;
+
 use std::path::Path;
 use std::process::Command;
 
@@ -22,7 +24,12 @@ fn site_with_own_images() -> Sandbox {
     let cache = std::env::var("TOPCLUSTER_CACHE").unwrap_or("/var/cache/topcluster".into());
     let mut make = Command::new(checkout("integration-tests/tests/images/cloud-images.sh"));
     run(make.arg(Path::new(&cache).join("cloud-images")), b"").assert_code(0);
-    let options = ["vms.boot_timeout=10m", "vms.heartbeat_grace=2m", "pool.paused_memory_mib=0"];
+    let options = [
+        "vms.boot_timeout=10m",
+        "vms.heartbeat_grace=2m",
+        "pool.paused_memory_mib=0",
+        "images.copy=false",
+    ];
     let options = options.into_iter().flat_map(|option| ["--set", option]);
     let site = Sandbox::up(&Vec::from_iter(options.chain(["--hosts", "1"])));
     site.root().sh(&format!(
@@ -78,6 +85,7 @@ fn a_bios_image_is_imported_and_one_that_cannot_serve_leaves_nothing() {
     let made = import(&site, &raw, &[]).json();
     assert_eq!([&made["name"], &made["os"]], ["bios", "debian-12"]);
     assert_eq!(root.sh(&format!("stat -c %y {raw}")), original);
+    await_offer(&site, "bios");
 
     let dir = site.dir().display();
     root.sh(&format!(
