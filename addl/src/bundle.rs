@@ -86,6 +86,20 @@ impl Bundle {
         self.documents.iter().map(move |source| (source.name.as_str(), text(&source.bytes)))
     }
 
+    /// The SHA-256 digests of the local packages, and whatever looks like one in the documents. So
+    /// it has those of all platforms and properties, without a plan for any.
+    pub fn checksums(&self) -> Vec<String> {
+        let mut found = Vec::from_iter(self.local.packages.iter().map(|it| it.sha256.clone()));
+        for document in &self.documents {
+            // In UTF-16, a zero stands beside each digit.
+            let bytes = document.bytes.iter().filter(|byte| **byte != 0);
+            let text = String::from_iter(bytes.map(|byte| char::from(*byte)));
+            let words = text.split(|c: char| !c.is_ascii_hexdigit());
+            found.extend(words.filter(|word| word.len() == 64).map(str::to_lowercase));
+        }
+        found
+    }
+
     pub(crate) fn definitions(&self) -> Result<Definitions, Error> {
         if self.format != FORMAT {
             let message = format!("the format is {}, and this release reads {FORMAT}", self.format);

@@ -4,7 +4,9 @@ mod changes;
 mod keys;
 mod machine;
 mod report;
+mod storage;
 
 pub use changes::{NeedsRestart, changed_keys};
 pub use keys::with_nearest_key;
 pub use report::Report;
+pub use storage::DiskUse;

@@ -14,8 +14,8 @@ use topcluster_machine::{FileError, OnFile};
 
 use crate::{durable, files};
 
-const MOST_STATES: usize = 16;
-const EXPIRY: Duration = Duration::from_secs(7 * 24 * 3600);
+pub(crate) const MOST_STATES: usize = 16;
+pub(crate) const EXPIRY: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone)]
 pub(crate) struct CleanState(PathBuf);

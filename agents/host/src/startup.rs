@@ -59,6 +59,7 @@ pub(crate) async fn start(
     let (offers, offer) = watch::channel(Offer::default());
     let (releases, controller) = watch::channel(None);
     tokio::spawn(follow_controller(releases));
+    tokio::spawn(vm::sweep_remains(host.clone()));
     let updater = OfferUpdater {
         controller,
         host: host.clone(),

@@ -4,6 +4,7 @@ mod archive;
 mod environment;
 mod error;
 mod files;
+mod lock;
 mod process;
 mod root;
 mod steps;

@@ -25,6 +25,7 @@ use topcluster_protocol::node::InstalledApp;
 
 use crate::environment::{SYSTEM_PATH, modulefile_text};
 use crate::error::InstallError;
+use crate::lock::Lock;
 use crate::steps::{Runner, Surroundings};
 use crate::{archive, files};
 
@@ -209,21 +210,12 @@ impl InstallRoot {
         Ok(Some(serde_json::from_value(record).on("read", &path)?))
     }
 
-    /// The kernel releases the lock when the file is closed or the process dies.
-    fn lock(&self, digest: &str) -> Result<File, InstallError> {
+    fn lock(&self, digest: &str) -> Result<Lock, InstallError> {
         if !is_digest(digest) {
             return Err(InstallError::BadDigest(digest.to_owned()));
         }
         let path = self.state_path("locks", digest);
-        let lock = || -> io::Result<File> {
-            files::make_directories(&self.state_path("locks", ""))?;
-            let file = File::create(&path)?;
-            // Anyone who can open the file can take the lock, so only its owner may.
-            files::set_mode(&path, 0o600)?;
-            file.lock()?;
-            Ok(file)
-        };
-        Ok(lock().on("lock", &path)?)
+        Ok(Lock::take(&path).on("lock", &path)?)
     }
 
     /// The path of the modulefile. Fails unless `prefix` lies under the root, and so is ours to

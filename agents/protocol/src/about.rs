@@ -19,4 +19,9 @@ pub struct AboutMaster {
     /// The directory that applications are built for.
     pub prefix: PathBuf,
     pub pool_disk_mib: u64,
+    /// The budgets for users' own images and for the prefix, unless the master is too old to tell.
+    #[serde(default)]
+    pub pool_images_mib: Option<u64>,
+    #[serde(default)]
+    pub room_on_host_mib: Option<u64>,
 }

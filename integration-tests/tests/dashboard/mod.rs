@@ -191,7 +191,7 @@ fn other_sites_change_nothing_and_metrics_and_usage_follow_the_jobs() {
     let rows = |shell: &Shell, options: &[&str]| {
         let report = shell.topcluster(&[&["usage"], options].concat()).text();
         Vec::from_iter(
-            report.lines().skip(1).map(|row| row.rsplitn(4, ',').last().unwrap().to_owned()),
+            report.lines().skip(1).map(|row| row.rsplitn(10, ',').last().unwrap().to_owned()),
         )
     };
     assert_eq!(rows(&root, &[]), ["alice,'=cmd,1", "bob,,1"]);

@@ -33,7 +33,7 @@ fn a_killed_qemu_requeues_its_job_and_leaves_its_console_and_disk() {
         consoles.starts_with("==> console of sandbox-vm1 on host1, attempt 1 <=="),
         "{consoles}"
     );
-    assert_eq!(root.sh(&format!("ls {STATE}/failed")), "1.log\n1.qcow2\n");
+    assert_eq!(root.sh(&format!("ls {STATE}/failed")), "1.log\n1.qcow2\n1.qemu\n");
     alice.run(&["cat", &format!("{STATE}/failed/1.qcow2")]).assert_code(1);
     site.assert_nothing_is_left();
 }

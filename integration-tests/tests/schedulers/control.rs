@@ -104,7 +104,6 @@ fn a_powered_down_host_is_woken_and_one_that_slurm_closed_is_shown() {
     wait_until("Slurm to wake it", || root.run(&["test", "-e", "/dev/shm/woken"]).code == Some(0));
 
     root.sh("scontrol update NodeName=host2 State=DRAIN Reason='new fan'");
-    relist();
     wait_until("the host to be drained", || host(1)["state"] == "drained");
     assert_eq!(host(1)["reason"], "the scheduler has it as DRAIN: new fan");
     assert!(root.topcluster(&["doctor"]).stdout.contains("no job on host2 (DRAIN: new fan)"));

@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 pub use site::{AuditEntry, AuditFilter, CredentialStatus, Masters, Reloaded, Standby};
 use topcluster_jsdl::{Application, JobDescription, Located, ReadError, Resources};
 use topcluster_model::{JobId, NodeKind, Obtained, RunMode, Shape};
-pub use usage::Usage;
+pub use usage::{BadUsageKey, Usage, UsageKey};
 use utoipa::{IntoParams, ToSchema};
 
 /// The most jobs in one request or answer.
@@ -285,6 +285,9 @@ pub struct HostStatus {
     pub state: HostState,
     /// Why it, or one of its images, gets no new jobs.
     pub reason: Option<String>,
+    /// The scheduler's own state and reason, as in `DRAIN: new fan`, while it starts no job there.
+    #[serde(default)]
+    pub scheduler_reason: Option<String>,
     pub os: Option<String>,
     pub cores: u32,
     pub held_cores: u32,

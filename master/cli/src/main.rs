@@ -176,7 +176,7 @@ enum SiteCommand {
     Enter { vm: String },
     /// Print the way to the dashboard through ssh, with a token for it
     Dashboard(dashboard::Dashboard),
-    /// Report core-hours by user and project, as CSV
+    /// Report what ran on bare metal and in VMs, and what the pool saved
     Usage(usage::Report),
     /// Save the running master's state to a file
     Backup(backup::Backup),

@@ -42,7 +42,18 @@ impl NodesCommand {
             }
             Self::Resume { host } => {
                 client.delete(&of(&host)).await?;
-                format!("{host} is in use")
+                let hosts: Vec<HostStatus> = client.get("/nodes").await?;
+                match hosts
+                    .into_iter()
+                    .find(|it| it.name == host)
+                    .and_then(|it| it.scheduler_reason)
+                {
+                    Some(reason) => format!(
+                        "{host} is resumed here, but the scheduler has it as {}",
+                        printable(&reason)
+                    ),
+                    None => format!("{host} is in use"),
+                }
             }
             Self::Pause => {
                 client.put("/pause", Body::none()).await?;

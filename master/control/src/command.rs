@@ -66,6 +66,8 @@ pub enum Command {
     Scale(ServiceKey, Option<HitRate>),
     /// Replies with `Service`.
     Stop(ServiceKey),
+    /// Asks the scheduler for its hosts, unless that has just been done.
+    RefreshListing,
 
     // From admins.
     /// Replies with `Application`.

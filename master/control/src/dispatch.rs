@@ -61,6 +61,7 @@ impl Control {
                 return self.change_service(key, |it| it.scale(hit_rate));
             }
             Command::Stop(key) => return self.change_service(key, |it| it.stop()),
+            Command::RefreshListing => self.engine.refresh_listing(),
 
             Command::AddApplication(bundle) => return Ok(self.add_application(bundle)?),
             Command::RemoveApplication { name, version } => {
@@ -132,6 +133,7 @@ impl Control {
                 Timer::Sample => self.take_sample(),
                 Timer::ForgetJobs => self.forget_jobs(),
                 Timer::PruneUploads => self.prune_uploads(),
+                Timer::Sweep => self.sweep(),
             }
             self.settle();
         }

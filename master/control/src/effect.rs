@@ -1,6 +1,6 @@
 //! All that the master asks of its driver.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -31,6 +31,7 @@ pub enum Effect {
 }
 
 /// What the master has no more need of in memory.
+#[derive(Clone)]
 pub enum Archive {
     /// A new job or array.
     Accepted {
@@ -93,4 +94,20 @@ pub enum Task {
     ForgetJobs(Time),
     /// Removes the uploads that no open job can name. It has when each owner's oldest was submitted.
     PruneUploads(HashMap<Name, Time>),
+    /// Keeps templates, packages, builds and downloads within their bounds.
+    Sweep(Box<Sweep>),
+}
+
+/// What the master still needs of the driver's disk.
+#[derive(Clone)]
+pub struct Sweep {
+    pub now: Time,
+    /// The jobs that ended before this are forgotten.
+    pub before: Time,
+    /// Each kept build, and whether an open job may unpack it.
+    pub builds: Vec<(BuildKey, bool)>,
+    /// The hashes of the templates that are on offer, or that an open array or a service has.
+    pub bundles: BTreeSet<String>,
+    /// The jobs after which an allocation is named.
+    pub allocated: BTreeSet<JobId>,
 }

@@ -24,4 +24,5 @@ pub(crate) enum Timer {
     Sample,
     ForgetJobs,
     PruneUploads,
+    Sweep,
 }

@@ -20,6 +20,7 @@ impl Control {
             self.timers.set(Timer::ForgetJobs, self.now);
             self.timers.set(Timer::PruneUploads, self.now + PRUNE_INTERVAL);
         }
+        self.schedule_sweep();
     }
 
     pub fn sample(&self) -> Sample {

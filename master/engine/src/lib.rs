@@ -15,6 +15,7 @@ mod demand;
 mod dispatch;
 mod engine;
 mod event;
+mod forgetting;
 mod hosts;
 mod lanes;
 mod lifecycle;

@@ -16,6 +16,9 @@ pub struct Node {
     /// Its new VM was made from a clean state instead of being booted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_clone: bool,
+    /// How much sooner it was ready because its VM came from the pool. It may have been later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub millis_saved: Option<i64>,
     /// The labels of the applications that the node lacked.
     pub installed: Vec<(Name, InstallMethod)>,
     pub usage: Option<VmUsage>,
@@ -105,6 +108,10 @@ impl Node {
     /// Whether its VM was made for it, and did not come from the pool.
     pub(crate) fn has_new_vm(&self) -> bool {
         matches!(self.obtained, Some(Obtained::Cold | Obtained::Checkpoint))
+    }
+
+    pub fn has_pooled_vm(&self) -> bool {
+        matches!(self.obtained, Some(Obtained::Paused | Obtained::Saved))
     }
 
     pub fn lacks_its_image(&self) -> bool {

@@ -24,6 +24,8 @@ pub(crate) struct Placeholders {
     pub(crate) foreseen: Vec<ForeseenStart>,
     /// When the scheduler was last asked for its hosts.
     pub(crate) listed: Time,
+    /// When it last answered that.
+    pub(crate) listing_heard: Time,
 }
 
 /// The cores that a placeholder is about to get, and when it should give them back.

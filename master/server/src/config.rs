@@ -167,6 +167,11 @@ pub(crate) struct Applications {
     pub(crate) room_in_vm_mib: u64,
     #[default(Engine::default().room_on_host.mib)]
     pub(crate) room_on_host_mib: u64,
+    /// For the packages and the kept builds on the master's disk.
+    #[default(10 << 10)]
+    pub(crate) packages_mib: u64,
+    #[default(20 << 10)]
+    pub(crate) builds_mib: u64,
 }
 
 #[derive(Clone, Debug, SmartDefault, Deserialize)]
@@ -245,7 +250,7 @@ pub(crate) struct Pool {
     #[default(Engine::default().pool.max_vms)]
     pub(crate) max_vms: usize,
     #[default(Engine::default().pool.images_mib)]
-    images_mib: u64,
+    pub(crate) images_mib: u64,
     #[serde(with = "humantime_serde")]
     #[default(Engine::default().pool.expiry)]
     pub(crate) expiry: Option<Duration>,

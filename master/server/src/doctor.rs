@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use topcluster_doctor::Report;
+use topcluster_doctor::{DiskUse, Report};
 use topcluster_model::SchedulerKind;
 use topcluster_protocol::about::AboutMaster;
 use topcluster_protocol::tls::Credential;
@@ -14,6 +14,7 @@ use crate::scheduling::{NoPartitions, driver};
 /// Room for the store and for logs.
 const STATE_MIB: u64 = 2048;
 const RENEWAL_TIME: Duration = Duration::from_secs(14 * 24 * 3600);
+const DAY_SECONDS: u64 = 24 * 3600;
 
 /// Needs no running master, and changes nothing.
 pub async fn examine(config: &Config) -> Result<Report, NoPartitions> {
@@ -30,6 +31,7 @@ pub async fn examine(config: &Config) -> Result<Report, NoPartitions> {
     if let Err(error) = config.check_masters() {
         report.fail("configuration", error, "# Set them in master.toml, or remove `masters`");
     }
+    examine_storage(config, &mut report);
     Ok(report)
 }
 
@@ -107,6 +109,38 @@ fn examine_listener(config: &Config, report: &mut Report) {
     }
 }
 
+fn examine_storage(config: &Config, report: &mut Report) {
+    // Whoever may not read it has been told so, and would see that nothing is used.
+    if config.state_dir.read_dir().is_err() {
+        return;
+    }
+    let (used, budgets) =
+        (|name| DiskUse::within(&config.state_dir.join(name)), &config.applications);
+    let keep = match config.jobs.keep.as_secs() {
+        seconds @ 1.. if seconds % DAY_SECONDS == 0 => format!("{}d", seconds / DAY_SECONDS),
+        _ => humantime::format_duration(config.jobs.keep).to_string(),
+    };
+    let age = format!("each job's for {keep} after its end (jobs.keep)");
+    report.show_use("records in the store", used("store"), &age);
+    report.show_use("logs, consoles and kept files", used("logs"), &age);
+    let sent =
+        format!("up to {} MiB for each user (jobs.max_files_mib)", config.jobs.max_files_mib);
+    report.show_use("files sent with jobs", used("sent"), sent);
+    report.show_use("downloads without a checksum", used("scratch"), "each until its job ends");
+    report.check_budget(
+        "packages",
+        used("packages"),
+        "applications.packages_mib",
+        budgets.packages_mib,
+    );
+    report.check_budget(
+        "kept builds",
+        used("builds"),
+        "applications.builds_mib",
+        budgets.builds_mib,
+    );
+}
+
 pub(crate) fn about(config: &Config) -> AboutMaster {
     AboutMaster {
         release: env!("CARGO_PKG_VERSION").into(),
@@ -117,5 +151,7 @@ pub(crate) fn about(config: &Config) -> AboutMaster {
         host_socket: config.agents.host_socket.clone(),
         prefix: config.applications.prefix.clone(),
         pool_disk_mib: config.pool.disk_mib,
+        pool_images_mib: Some(config.pool.images_mib),
+        room_on_host_mib: Some(config.applications.room_on_host_mib),
     }
 }

@@ -36,14 +36,18 @@ mod scheduling;
 mod seal;
 mod serve;
 mod standby;
+#[cfg(test)]
+mod soak;
 mod start;
 mod state;
 mod state_handle;
 mod store;
+mod sweep;
 mod tasks;
 mod terminals;
 mod tokens;
 mod turns;
+mod usage;
 mod watchers;
 
 pub use backup::{RestoreError, restore};

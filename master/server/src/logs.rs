@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use topcluster_model::{AttemptId, JobId, NodeId, Stream};
 
@@ -172,6 +173,14 @@ impl Logs {
         let directory = self.of_job(job);
         self.shares.iter().for_each(|shares| shares.give_back(owner, room::weight(&directory)));
         let _ = fs::remove_dir_all(directory);
+    }
+
+    /// For a job that is not on record, since the master stopped as it was forgetting it or has been
+    /// restored from a backup.
+    pub(crate) fn remove_stray(&self, job: JobId, keep: Duration) {
+        if room::is_idle_for(&self.of_job(job), keep) {
+            let _ = fs::remove_dir_all(self.of_job(job));
+        }
     }
 
     /// Every node's deployment logs in the order in which they were last written.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 const RESERVE_MIB: u64 = 64;
 /// What a file or a directory counts besides its length. ext4 has one inode for this many bytes.
@@ -57,6 +58,11 @@ pub(crate) fn weight(path: &Path) -> u64 {
         + if found.is_dir() { entries().map(|it| weight(&it.path())).sum() } else { found.len() }
 }
 
+pub(crate) fn is_idle_for(path: &Path, span: Duration) -> bool {
+    let used = path.metadata().and_then(|found| found.modified());
+    used.is_ok_and(|used| used.elapsed().is_ok_and(|idle| idle > span))
+}
+
 /// What the logs and kept files of each user's jobs count.
 #[derive(Clone, Default)]
 pub(crate) struct Shares(Arc<Mutex<HashMap<String, u64>>>);
@@ -81,7 +87,9 @@ impl Shares {
     }
 
     pub(crate) fn give_back(&self, owner: &str, bytes: u64) {
-        self.lock().entry(owner.into()).and_modify(|taken| *taken = taken.saturating_sub(bytes));
+        let mut shares = self.lock();
+        let left = shares.remove_entry(owner).filter(|(_, taken)| *taken > bytes);
+        shares.extend(left.map(|(owner, taken)| (owner, taken - bytes)));
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<String, u64>> {

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
-use topcluster_control::{Command, Task};
+use topcluster_control::{Command, Sweep, Task};
 use topcluster_engine::Time;
 use tracing::error;
 
 use crate::error::MasterError;
 use crate::files::{build_path, prune_uploads, scratch_directory};
 use crate::master::Master;
+use crate::sweep::sweep;
 
 const JOBS_PER_TURN: usize = 200;
 
@@ -19,11 +20,13 @@ pub(crate) struct Tasks {
     master: Master,
     /// The core asks for each clean-up again, so one that finds another under way is dropped.
     forgetting: Arc<Semaphore>,
+    sweeping: Arc<Semaphore>,
 }
 
 impl Tasks {
     pub(crate) fn new(master: Master) -> Self {
-        let tasks = Self { master, forgetting: Arc::new(Semaphore::new(1)) };
+        let [forgetting, sweeping] = [(); 2].map(|()| Arc::new(Semaphore::new(1)));
+        let tasks = Self { master, forgetting, sweeping };
         let (master, permit) = (tasks.master.clone(), tasks.forgetting.clone().try_acquire_owned());
         tokio::spawn(async move { (log(count_logs(&master).await), permit) });
         tasks
@@ -58,11 +61,21 @@ impl Tasks {
                 drop(tokio::fs::remove_dir_all(scratch_directory(config, job)).await)
             }
             Task::ForgetJobs(before) => self.forget_jobs(before).await?,
+            Task::Sweep(in_use) => self.sweep(*in_use).await?,
             Task::PruneUploads(oldest) => {
                 let config = config.clone();
                 spawn_blocking(move || prune_uploads(&config, &oldest)).await?;
                 self.master.totals.forget_all();
             }
+        }
+        Ok(())
+    }
+
+    async fn sweep(&self, in_use: Sweep) -> Result<(), MasterError> {
+        let Ok(_permit) = self.sweeping.try_acquire() else { return Ok(()) };
+        let config = self.master.config().clone();
+        for build in self.master.stored(move |archive| sweep(&config, archive, &in_use)).await? {
+            self.master.state.tell(Command::BuildLost(build)).await;
         }
         Ok(())
     }
@@ -80,16 +93,19 @@ impl Tasks {
     }
 }
 
-/// Tells each user's share of the disk what was there when the master started.
+/// Tells each user's share of the disk what was there when the master started, and removes the rest.
 async fn count_logs(master: &Master) -> Result<(), MasterError> {
     let logs = master.logs.clone();
     for ids in spawn_blocking(move || logs.jobs()).await?.chunks(JOBS_PER_TURN) {
-        let owned = master
-            .view(ids.to_vec(), |_, it| (it.demand().owner.clone(), it.attempt().job))
-            .await?;
-        let logs = master.logs.clone();
+        let owned = master.view(ids.to_vec(), |_, it| it.demand().owner.clone()).await?;
+        let (logs, ids, keep) = (master.logs.clone(), ids.to_vec(), master.config().jobs.keep);
         spawn_blocking(move || {
-            owned.iter().flatten().for_each(|(owner, id)| logs.count(owner, *id))
+            for (id, found) in ids.into_iter().zip(owned) {
+                match found {
+                    Some(owner) => logs.count(&owner, id),
+                    None => logs.remove_stray(id, keep),
+                }
+            }
         })
         .await?;
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use topcluster_control::{Command, Control, Effect};
+use topcluster_control::{Changes, Command, Control, Effect};
 use topcluster_engine::HostId;
 use topcluster_model::JobId;
 use topcluster_model::service::{Assignment, Observation};
@@ -40,6 +40,13 @@ pub trait Behaviour {
     fn observe(&mut self, _job: JobId, _assignment: Option<&Assignment>) -> Option<Observation> {
         None
     }
+
+    /// Whether the master's changes are stored now. If not, they join those of a later commit.
+    fn commits(&mut self) -> bool {
+        true
+    }
+
+    fn before_commit(&mut self, _changes: &Changes, _control: &Control) {}
 
     fn before_command(&mut self, _command: &Command) {}
 

@@ -110,8 +110,10 @@ impl<B: Behaviour> Simulation<B> {
             self.carry_out(effect);
             had_effects = true;
         }
-        if let Some(store) = &mut self.store {
-            for (key, record) in self.control.take_changes().unwrap_or_default().records {
+        if let Some(store) = self.store.as_mut().filter(|_| self.behaviour.commits()) {
+            let changes = self.control.take_changes().unwrap_or_default();
+            self.behaviour.before_commit(&changes, &self.control);
+            for (key, record) in changes.records {
                 match record {
                     Some(record) => store.records.insert(key, record),
                     None => store.records.remove(&key),

@@ -6,7 +6,7 @@ use topcluster_model::{JobEnd, Tier};
 use topcluster_protocol::host::HostToMaster;
 
 use crate::simulation::Event;
-use crate::{Behaviour, Order, Simulation};
+use crate::{Behaviour, Host, Order, Simulation};
 
 impl<B: Behaviour> Simulation<B> {
     /// The host reaches the scheduler and the master, if it did not.
@@ -31,6 +31,10 @@ impl<B: Behaviour> Simulation<B> {
 
     /// What a host does when its images have changed, or a guest has reconnected.
     pub fn greet_again(&mut self, id: HostId) {
+        let Host { clean_states, facts, .. } = self.host_mut(id);
+        clean_states.retain(|(name, revision)| {
+            facts.images.iter().any(|it| it.name == *name && it.revision == *revision)
+        });
         let hello = Box::new(self.host_mut(id).hello(id));
         self.report(id, HostToMaster::Hello(hello));
     }

@@ -2,6 +2,7 @@
 
 mod distribution;
 mod selinux;
+mod storage;
 mod vms;
 
 use std::path::Path;
@@ -41,7 +42,7 @@ pub(crate) async fn examine(config: &Config) -> Report {
     }
     match &config.vms {
         Some(vms) => {
-            let pool_mib = master.map_or(0, |master| master.pool_disk_mib);
+            let pool_mib = master.as_ref().map_or(0, |master| master.pool_disk_mib);
             report.check_disk(&config.state_dir, pool_mib.saturating_add(WORKING_MIB));
             vms::examine(vms, &config.state_dir, &mut report).await;
         }
@@ -51,6 +52,7 @@ pub(crate) async fn examine(config: &Config) -> Report {
             report.off("VMs", "this host runs none", fix)
         }
     }
+    storage::examine(config, master.as_ref(), &mut report);
     report
 }
 

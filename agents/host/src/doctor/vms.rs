@@ -16,6 +16,7 @@ use super::selinux;
 use crate::bridge::Bridge;
 use crate::config::VmConfig;
 use crate::libvirt::{Libvirt, LibvirtError};
+use crate::vm::DomainLogs;
 use crate::{accelerator, images, router};
 
 pub(super) async fn examine(config: &VmConfig, state_dir: &Path, report: &mut Report) {
@@ -91,14 +92,14 @@ fn examine_images(directory: &Path, state_dir: &Path, report: &mut Report) {
 /// Only libvirt knows whether it can use the bridge, so this starts a domain that has no disk,
 /// never runs, and ends with the connection.
 async fn examine_bridge(libvirt: &Libvirt, bridge: &str, report: &mut Report) {
+    let name = format!("topcluster-doctor-{:x}", getrandom::u32().unwrap_or_default());
     let xml = format!(
-        "<domain type='qemu'><name>topcluster-doctor-{:x}</name><memory unit='MiB'>16</memory>
+        "<domain type='qemu'><name>{name}</name><memory unit='MiB'>16</memory>
           <os><type arch='x86_64' machine='pc'>hvm</type></os>
           <devices><interface type='bridge'>
             <source bridge='{}'/><model type='virtio'/><rom enabled='no'/>
           </interface></devices>
         </domain>",
-        getrandom::u32().unwrap_or_default(),
         escape(bridge).replace('\0', "")
     );
     let flags = virt::sys::VIR_DOMAIN_START_PAUSED | virt::sys::VIR_DOMAIN_START_AUTODESTROY;
@@ -106,7 +107,9 @@ async fn examine_bridge(libvirt: &Libvirt, bridge: &str, report: &mut Report) {
     let state = fs::read_to_string(format!("/sys/class/net/{bridge}/flags"));
     let flags =
         state.ok().and_then(|it| i32::from_str_radix(it.trim().strip_prefix("0x")?, 16).ok());
-    match libvirt.call("start a domain", start).await {
+    let started = libvirt.call("start a domain", start).await;
+    DomainLogs::of_this_host().remove(&name, None);
+    match started {
         Err(ref error @ LibvirtError::Refused(_, ref cause)) if cause.message().contains(bridge) => report.fail(
             "bridge",
             error,

@@ -55,6 +55,11 @@ impl VmDir {
         self.0.join("console.log")
     }
 
+    /// Where libvirt's log is copied if the VM has failed.
+    pub(super) fn domain_log(&self) -> PathBuf {
+        self.0.join("qemu.log")
+    }
+
     pub(super) fn pipe(&self) -> PathBuf {
         self.0.join("memory.pipe")
     }
@@ -128,6 +133,12 @@ impl VmDir {
         };
         let record = Record { boot_id: boot_id.into(), ..record };
         (record.format == Record::FORMAT && is_whole).then_some(record)
+    }
+
+    /// What counts against the pool's budget, if the VM is in the pool. Changes nothing.
+    pub(crate) fn pooled_files(&self) -> Option<[PathBuf; 2]> {
+        let record: Record = serde_json::from_slice(&fs::read(self.record()).ok()?).ok()?;
+        matches!(record.phase, Phase::Paused | Phase::Saved).then(|| [self.disk(), self.memory()])
     }
 
     pub(super) fn disk_mib(&self) -> u64 {

@@ -1,50 +1,86 @@
-//! What is kept of VMs that failed, for an admin to look at.
+//! What is kept of VMs that failed, for an admin to look at: `failed/ID.KIND`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
 use topcluster_machine::{FileError, OnFile};
+use topcluster_model::VmId;
 
 use crate::files;
 
-const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+pub(crate) const CONSOLE: &str = "log";
+/// libvirt's log, with what QEMU printed.
+pub(crate) const DOMAIN_LOG: &str = "qemu";
+pub(crate) const DISK: &str = "qcow2";
+pub(crate) const MOST_LOGS: usize = 100;
+pub(crate) const KEPT_FOR_DAYS: u64 = 7;
 
-/// Moves a file to `kept`, and leaves at most `most` files with that extension in its directory.
-pub(super) fn keep(file: &Path, kept: &Path, most: usize) -> Result<(), FileError> {
-    let directory = kept.parent().unwrap_or(kept);
-    files::make_passable_dir(directory)?;
-    let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
-    let alike = files::entries(directory).filter(|path| path.extension() == kept.extension());
-    let mut earlier = Vec::from_iter(alike.map(|path| (age(&path), path)));
-    earlier.sort();
-    for (rank, (age, path)) in earlier.into_iter().enumerate() {
-        if rank + 1 >= most || age > Some(KEPT_FOR) {
-            // Another VM's task may be removing it too.
-            let _ = fs::remove_file(path);
+pub(crate) struct Failed {
+    directory: PathBuf,
+    most_disks: usize,
+}
+
+impl Failed {
+    pub(crate) fn new(state_dir: &Path, most_disks: usize) -> Self {
+        Self { directory: state_dir.join("failed"), most_disks }
+    }
+
+    fn most(&self, kind: &str) -> usize {
+        if kind == DISK { self.most_disks } else { MOST_LOGS }
+    }
+
+    pub(crate) fn files(&self, kind: &str) -> impl Iterator<Item = PathBuf> {
+        files::entries(&self.directory)
+            .filter(move |it| it.extension().is_some_and(|it| it == kind))
+    }
+
+    /// Moves a file here, in the place of the oldest of its kind if there are too many.
+    pub(super) fn keep(&self, file: &Path, vm: VmId, kind: &str) -> Result<(), FileError> {
+        let Some(others) = self.most(kind).checked_sub(1) else { return Ok(()) };
+        files::make_passable_dir(&self.directory)?;
+        self.leave(kind, others);
+        match fs::rename(file, self.directory.join(format!("{vm}.{kind}"))) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).on("keep", file),
+            _ => Ok(()),
         }
     }
-    match (most > 0).then(|| fs::rename(file, kept)) {
-        Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => Err(error).on("keep", file),
-        _ => Ok(()),
+
+    /// Removes what is too old, or more than the host now keeps.
+    pub(super) fn trim(&self) {
+        [CONSOLE, DOMAIN_LOG, DISK].into_iter().for_each(|kind| self.leave(kind, self.most(kind)));
+    }
+
+    fn leave(&self, kind: &str, most: usize) {
+        let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
+        let mut all = Vec::from_iter(self.files(kind).map(|path| (age(&path), path)));
+        all.sort();
+        for (rank, (age, path)) in all.into_iter().enumerate() {
+            if rank >= most || age > Some(Duration::from_secs(KEPT_FOR_DAYS * 24 * 3600)) {
+                // Another VM's task may be removing it too.
+                let _ = fs::remove_file(path);
+            }
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::UNIX_EPOCH;
+
     use super::*;
 
     #[test]
-    fn only_the_latest_of_each_kind_are_kept() {
+    fn only_the_latest_of_each_kind_are_kept_and_they_expire_without_another_failure() {
         let directory = tempfile::tempdir().unwrap();
-        let (file, failed) = (directory.path().join("file"), directory.path().join("failed"));
-        for vm in 0..5 {
-            for (kind, most) in [("log", 3), ("qcow2", 1), ("none", 0)] {
-                fs::write(&file, "").unwrap();
-                keep(&file, &failed.join(format!("{vm}.{kind}")), most).unwrap();
-            }
+        let (file, failed) = (directory.path().join("file"), Failed::new(directory.path(), 1));
+        for (vm, kind) in (0..5).flat_map(|vm| [(vm, CONSOLE), (vm, DISK)]) {
+            fs::write(&file, "").unwrap();
+            failed.keep(&file, VmId(vm), kind).unwrap();
         }
-        assert_eq!(files::entries(&failed).count(), 4);
-        assert!(failed.join("4.log").exists() && failed.join("4.qcow2").exists());
+        assert_eq!(Vec::from_iter(failed.files(DISK)), [failed.directory.join("4.qcow2")]);
+        fs::File::open(failed.directory.join("2.log")).unwrap().set_modified(UNIX_EPOCH).unwrap();
+        Failed::new(directory.path(), 0).trim();
+        assert_eq!([CONSOLE, DISK].map(|kind| failed.files(kind).count()), [4, 0]);
     }
 }

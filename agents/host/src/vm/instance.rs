@@ -13,6 +13,7 @@ use topcluster_protocol::host::Accelerator;
 use super::board::Board;
 use super::console;
 use super::dir::VmDir;
+use super::domain_logs::DomainLogs;
 use super::domain_xml::DomainSpec;
 use super::error::VmError;
 use super::guest::{Guest, random};
@@ -117,6 +118,7 @@ pub(crate) async fn probe(
     }
     .await;
     instance.stop().await;
+    DomainLogs::of_this_host().remove(domain.name, None);
     let tail = console::tail(&dir.console_log());
     dir.remove().await;
     result.map_err(|error| VmError::Probe(Box::new(error), tail))

@@ -25,15 +25,16 @@ use topcluster_relay::{VmCommand, VmEvent, VmEvents, VmPort};
 
 use super::confinement::CHECK_INTERVAL;
 use super::dir::VmDir;
+use super::domain_logs::DomainLogs;
 use super::error::VmError;
+use super::failed::{CONSOLE, DISK, DOMAIN_LOG, Failed};
 use super::pool::next;
 use super::record::{Phase, Stage, Tenancy};
 use super::state::Vm;
-use super::{console, failed, key_disk, known_hosts};
+use super::{console, key_disk, known_hosts};
 use crate::checkpoints::CheckpointError;
 use crate::hypervisor::Hypervisor;
 
-const FAILED_CONSOLES_KEPT: usize = 100;
 const USAGE_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(crate) async fn drive(host: Arc<Hypervisor>, id: VmId, mut vm: Option<Vm>, port: VmPort) {
@@ -205,14 +206,15 @@ impl Vm {
     async fn remove(mut self, has_failed: bool, events: &VmEvents) -> String {
         self.kill();
         self.instance.stop().await;
-        let (log, mut tail) = (self.instance.dir.console_log(), String::new());
+        let (dir, mut tail) = (&self.instance.dir, String::new());
+        let (log, domain_log) = (dir.console_log(), dir.domain_log());
+        DomainLogs::of_this_host().remove(&self.record.name, has_failed.then_some(&domain_log));
         if has_failed {
             tail = console::tail(&log);
             events.send_last(VmEvent::Console(console::end(&log)));
-            let disk = (self.instance.dir.disk(), "qcow2", self.host.config().keep_failed_disks);
-            for (file, kind, most) in [(log, "log", FAILED_CONSOLES_KEPT), disk] {
-                let kept = self.host.state_dir.join(format!("failed/{}.{kind}", self.record.id));
-                if let Err(error) = failed::keep(&file, &kept, most) {
+            let failed = Failed::new(&self.host.state_dir, self.host.config().keep_failed_disks);
+            for (file, kind) in [(log, CONSOLE), (domain_log, DOMAIN_LOG), (dir.disk(), DISK)] {
+                if let Err(error) = failed.keep(&file, self.record.id, kind) {
                     tracing::warn!("{error}");
                 }
             }

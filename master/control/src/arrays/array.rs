@@ -85,6 +85,13 @@ pub struct ArrayTerms {
     pub(crate) counterparts: Vec<Counterparts>,
 }
 
+impl ArrayTerms {
+    /// The hashes of the templates that were on offer.
+    pub fn bundles(&self) -> &[String] {
+        &self.offer.hashes
+    }
+}
+
 pub(crate) struct OpenArray {
     pub(crate) record: Array,
     /// Absent if it could not be read after a restart, and then the array is stopped.

@@ -244,7 +244,9 @@ impl Job {
             self.state
         {
             marks = StepTimes { stopped: marks.stopped, ..Run::started_at(Some(at)).marks };
-            nodes.iter_mut().for_each(|node| node.installed.clear());
+            for node in &mut nodes {
+                (node.installed, node.millis_saved) = (Vec::new(), None);
+            }
         }
         let is_registered = mode == RunMode::Registered;
         Run {

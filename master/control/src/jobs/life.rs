@@ -45,7 +45,11 @@ impl Control {
     }
 
     pub(crate) fn remove_owned(&mut self, owner: &Name, name: &Name, id: JobId) {
-        self.owned.get_mut(owner).map(|owned| owned.remove(&(name.clone(), id)));
+        let Some(owned) = self.owned.get_mut(owner) else { return };
+        owned.remove(&(name.clone(), id));
+        if owned.is_empty() {
+            self.owned.remove(owner);
+        }
     }
 
     pub(crate) fn has_nodes(&self, job: &Job) -> bool {

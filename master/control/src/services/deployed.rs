@@ -47,6 +47,12 @@ impl Services {
         self.deployed.insert(deployed.key.clone(), deployed);
     }
 
+    /// The hashes of the templates that their new nodes get.
+    pub(crate) fn bundles(&self) -> impl Iterator<Item = &String> {
+        let pinned = self.deployed.values().flat_map(|it| &it.template.submission.templates);
+        pinned.flat_map(|pinned| &pinned.0)
+    }
+
     pub(crate) fn has_node(&self, job: JobId) -> bool {
         self.nodes.contains_key(&job)
     }

@@ -32,7 +32,7 @@ pub(crate) struct SizedRun {
     /// Each node's host, and whether the node was a VM.
     pub(super) hosts: Vec<(HostId, bool)>,
     pub(super) seconds: f64,
-    pub(super) ended: Time,
+    pub(crate) ended: Time,
 }
 
 impl Forecast {

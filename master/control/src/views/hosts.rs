@@ -97,6 +97,7 @@ fn status(engine: &Engine, host: &Host) -> HostStatus {
             _ => HostState::Up,
         },
         reason: reason(engine, host),
+        scheduler_reason: listing.and_then(|listing| listing.closed.clone()),
         os: facts.map(|facts| facts.os.to_string()),
         cores: listing.map_or(0, |listing| listing.cores),
         held_cores: host.allocated_cores,

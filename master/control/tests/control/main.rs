@@ -13,6 +13,7 @@ mod failures;
 mod fixtures;
 mod harness;
 mod invariants;
+mod keeping;
 mod lanes;
 mod limits;
 mod locality;

@@ -5,6 +5,7 @@ mod builds;
 mod kept_images;
 mod own_images;
 mod pool;
+mod savings;
 mod shortfall;
 mod usage;
 mod value;

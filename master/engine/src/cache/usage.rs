@@ -66,6 +66,10 @@ impl Requests {
         *self = Self { count: self.count + 1, decayed, at: now };
     }
 
+    pub(crate) fn latest(&self) -> Time {
+        self.at
+    }
+
     pub(crate) fn count(&self) -> f64 {
         self.count as f64
     }
@@ -102,6 +106,11 @@ impl AppUsage {
         smooth(if unpacked { &mut self.unpack } else { &mut self.build }, took);
     }
 
+    /// What installing it has taken of late, from a kept build or without one.
+    pub(crate) fn measured(&self, is_unpacked: bool) -> Option<Duration> {
+        if is_unpacked { self.unpack } else { self.build }
+    }
+
     /// What the next copy would cost: measured if one was, else by equation 3.
     pub(crate) fn deploy_cost(&self, costs: &CostModel) -> Duration {
         if self.has_build { self.unpack_cost(costs) } else { self.build_cost(costs) }
@@ -133,6 +142,11 @@ impl ImageUsage {
             Obtained::Checkpoint => return,
         };
         smooth(estimate, took);
+    }
+
+    /// What a new VM has taken of late, whether it was booted or cloned.
+    pub(crate) fn measured_boot(&self) -> Option<Duration> {
+        self.boot
     }
 
     /// What a VM from the pool saves over a new one.

@@ -97,6 +97,10 @@ impl HostIndex {
     }
 
     pub(crate) fn set(&mut self, name: &Name, host: HostId, member: bool) {
-        self.sets.entry(name.clone()).or_default().set(host, member);
+        let hosts = self.sets.entry(name.clone()).or_default();
+        hosts.set(host, member);
+        if hosts.is_empty() {
+            self.sets.remove(name);
+        }
     }
 }

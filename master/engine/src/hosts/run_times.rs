@@ -19,8 +19,8 @@ pub(crate) struct RunTimes {
     /// The expected ends of the allocations that have cores and a wall time.
     in_order: BTreeSet<(Time, AllocationId)>,
     ends: FxHashMap<AllocationId, Time>,
-    /// By owner, the seconds that recent jobs ran and that they asked for.
-    habits: FxHashMap<Name, (f64, f64)>,
+    /// By owner, the seconds that recent jobs ran and that they asked for, and when the last ended.
+    habits: FxHashMap<Name, (f64, f64, Time)>,
 }
 
 impl RunTimes {
@@ -36,13 +36,17 @@ impl RunTimes {
 
     /// The likely run time on bare metal, if the job names a wall time.
     pub(crate) fn run_time(&self, demand: &Demand) -> Option<Duration> {
-        let share = self.habits.get(&demand.owner).map_or(1.0, |(ran, asked)| ran / asked);
+        let share = self.habits.get(&demand.owner).map_or(1.0, |(ran, asked, _)| ran / asked);
         Some(scaled(demand.wall_time?, share.min(1.0)))
     }
 
-    pub(crate) fn learn(&mut self, owner: &Name, ran_seconds: f64, asked: Duration) {
+    pub(crate) fn learn(&mut self, owner: &Name, ran_seconds: f64, asked: Duration, now: Time) {
         let habit = self.habits.entry(owner.clone()).or_default();
-        *habit = (habit.0 * MEMORY + ran_seconds, habit.1 * MEMORY + asked.as_secs_f64());
+        *habit = (habit.0 * MEMORY + ran_seconds, habit.1 * MEMORY + asked.as_secs_f64(), now);
+    }
+
+    pub(crate) fn forget_habits(&mut self, before: Time) {
+        self.habits.retain(|_, (.., latest)| *latest >= before);
     }
 
     /// The soonest comes first.

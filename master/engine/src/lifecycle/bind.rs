@@ -188,6 +188,7 @@ impl Engine {
                 image: image.map(|image| image.name.clone()),
                 obtained: None,
                 is_clone: false,
+                millis_saved: None,
                 installed: Vec::new(),
                 usage: None,
                 step: Step::Idle,

@@ -100,7 +100,11 @@ impl Engine {
         (node.step, node.is_clone) = (Step::Idle, is_clone);
         (vm.address, vm.router) = (Some(address), router);
         let (vm, image) = (vm.id, vm.kind.image.clone());
-        self.usage.image_mut(&image).measure(obtained, self.now - node.since);
+        let (took, is_pooled) = (self.now - node.since, node.has_pooled_vm());
+        let pooled = self.vm(vm).filter(|_| is_pooled);
+        let saved = pooled.and_then(|vm| self.millis_saved(vm, &alloc.demand.needs, took));
+        alloc.node_mut(rank).millis_saved = saved;
+        self.usage.image_mut(&image).measure(obtained, took);
         self.changed(RecordKey::Image(image));
         self.changed(RecordKey::Vm(vm));
         alloc.marks.obtained = Some(self.now);

@@ -32,6 +32,19 @@ impl Engine {
         }
     }
 
+    /// Asks the scheduler for its hosts, unless that has just been done.
+    pub fn refresh_listing(&mut self) {
+        let age = self.now - self.placeholders.listed;
+        if self.config.poll_interval.is_some() && age >= RETRY_INTERVAL {
+            self.list_site();
+        }
+    }
+
+    /// Whether the scheduler has yet to answer the latest question about its hosts.
+    pub fn awaits_listing(&self) -> bool {
+        self.placeholders.listing_heard < self.placeholders.listed
+    }
+
     pub(crate) fn list_site_soon(&mut self) {
         self.timers
             .set_by(Timer::ListSite, self.now.max(self.placeholders.listed + RETRY_INTERVAL));
@@ -50,6 +63,7 @@ impl Engine {
     }
 
     pub(crate) fn site_listed(&mut self, Inventory { hosts, queues, .. }: Inventory) {
+        self.placeholders.listing_heard = self.now;
         let queues_changed = self.cluster.queues != queues;
         if queues_changed {
             self.cluster.queues = queues;

@@ -112,6 +112,13 @@ impl Engine {
         }
     }
 
+    /// Drops the turns that withdrawn requests have left, and the refusals that count no longer.
+    pub(crate) fn forget_stale_waits(&mut self) {
+        let (backlog, now) = (&mut self.backlog, self.now);
+        backlog.short_of_hosts.retain(|(_, turn)| backlog.requests.contains_key(&turn.id));
+        backlog.refused_while_empty.retain(|_, (_, latest)| now - *latest <= QUEUE_FULL_TIMEOUT);
+    }
+
     /// Makes a lane wait because its queue is full. Returns false if waiting has proved useless.
     pub(super) fn wait_for_room(
         &mut self,

@@ -37,7 +37,8 @@ impl Engine {
                 if let (Ending::Exited(_), Some(started), Some(asked)) =
                     (ending, alloc.marks.started, demand.wall_time)
                 {
-                    run_times.learn(&demand.owner, (now - started).as_secs_f64() / slowdown, asked);
+                    let ran = (now - started).as_secs_f64() / slowdown;
+                    run_times.learn(&demand.owner, ran, asked, now);
                 }
             }
             _ => {}

@@ -117,8 +117,9 @@ impl Host {
         // A node is `down` without a comment for a moment, as the server starts or gains a guest.
         let is_closed = |state| state == "offline" || state == "down" && !vnode.is("comment", "");
         if !self.asleep && states().any(is_closed) {
-            let reason = format!("{} {}", vnode.get("state"), vnode.get("comment"));
-            self.closed = Some(reason.trim_end().into());
+            let comment = Some(vnode.get("comment")).filter(|it| !it.is_empty());
+            let reason = comment.unwrap_or("no reason is given");
+            self.closed = Some(format!("{}: {reason}", vnode.get("state")));
         }
         for (resource, value) in vnode.resources("resources_available") {
             let Some(total) = records::amount(value) else {
@@ -146,7 +147,8 @@ pub(super) mod tests {
             let defaults = format!("{rest} state=free host={name}");
             let lines = defaults.split(' ').map(|pair| {
                 let (key, value) = pair.split_once('=').unwrap();
-                let is_own = ["state", "queue", "partition"].contains(&key) || key.contains('.');
+                let is_own =
+                    ["state", "queue", "partition", "comment"].contains(&key) || key.contains('.');
                 format!("  {}{key} = {value}\n", if is_own { "" } else { "resources_available." })
             });
             format!("{name}\n{}", lines.collect::<String>())
@@ -171,6 +173,15 @@ pub(super) mod tests {
         };
         assert_eq!(listing.hosts, [host]);
         assert_eq!(listing.queues[0].max_wall_time.unwrap().as_secs(), 7200);
+    }
+
+    #[test]
+    fn a_host_is_closed_while_it_is_offline_or_down_for_a_reason() {
+        let nodes =
+            ["a state=offline comment=fan", "b state=offline", "c state=down", "d comment=x"];
+        let hosts = inventory("q", &nodes).listing().hosts;
+        let closed = Vec::from_iter(hosts.iter().map(|host| host.closed.as_deref()));
+        assert_eq!(closed, [Some("offline: fan"), Some("offline: no reason is given"), None, None]);
     }
 
     #[test]

@@ -29,8 +29,9 @@ impl Node {
     }
 
     pub(super) fn closed_reason(&self) -> Option<String> {
-        let state = ["DRAIN", "DOWN", "FAIL"].into_iter().find(|state| self.is(state))?;
-        Some(format!("{state}: {}", self.reason.as_deref().unwrap_or("no reason is given")))
+        let states = ["DOWN", "DRAIN", "FAIL"].into_iter().filter(|it| self.is(it)).join("+");
+        let reason = self.reason.as_deref().unwrap_or("no reason is given");
+        (!states.is_empty()).then(|| format!("{states}: {reason}"))
     }
 
     fn is_asleep(&self) -> bool {
@@ -102,13 +103,18 @@ fn parse_nodes(output: &str) -> impl Iterator<Item = Node> {
             partitions: list("Partitions").map(Into::into).collect(),
             is_guest: list("AvailableFeatures").any(|feature| feature == GUEST_FEATURE),
             state: field(line, "State")?.into(),
-            // The reason is followed by who set it and when, in brackets.
-            reason: line
-                .split_once(" Reason=")
-                .and_then(|(_, it)| it.split(" [").next())
-                .map(Into::into),
+            reason: line.split_once(" Reason=").map(|(_, rest)| reason_in(rest).into()),
         })
     })
+}
+
+/// A reason may have brackets of its own. It ends where ` [USER@TIME]` says who set it and when.
+fn reason_in(rest: &str) -> &str {
+    let is_stamp = |at: &usize| {
+        let stamp = rest[at + 2..].split(']').next().and_then(|it| it.split_once('@'));
+        stamp.is_some_and(|(_, time)| time.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    &rest[..rest.match_indices(" [").map(|(at, _)| at).find(is_stamp).unwrap_or(rest.len())]
 }
 
 pub(super) fn parse_queues(
@@ -181,6 +187,8 @@ mod tests {
         assert_eq!(host("IDLE+CLOUD+POWERED_DOWN"), (true, None));
         let drained = host("IDLE+DRAIN+POWERED_DOWN Reason=new fan [root@2026-01-01T00:00:00]");
         assert_eq!(drained, (false, Some("DRAIN: new fan".into())));
+        let down = host("DOWN+DRAIN Reason=disk [2] [a@b] [al@2026-01-01T00:00:00] Comment=x [y]");
+        assert_eq!(down, (false, Some("DOWN+DRAIN: disk [2] [a@b]".into())));
     }
 
     #[test]

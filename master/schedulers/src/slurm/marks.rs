@@ -50,7 +50,10 @@ impl Marks {
             }
             marks.push(mark);
         }
-        lock(&self.0).insert(owner.name.clone(), scripts);
+        match scripts.is_empty() {
+            true => lock(&self.0).remove(&owner.name),
+            false => lock(&self.0).insert(owner.name.clone(), scripts),
+        };
         Ok(marks)
     }
 }

@@ -1,5 +1,7 @@
 //! The site's hosts: what they offer, and keeping jobs off them.
 
+use std::time::{Duration, Instant};
+
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -11,8 +13,28 @@ use super::caller::{Admin, Caller};
 use super::error::no_content;
 use crate::master::Master;
 
+/// A scheduler that takes longer is shown as it last answered.
+const LISTING_PATIENCE: Duration = Duration::from_secs(1);
+const LISTING_PAUSE: Duration = Duration::from_millis(10);
+
 /// List the hosts
+///
+/// The scheduler is asked first, unless that was done in the last 2 seconds.
 #[utoipa::path(get, path = "/nodes", responses((status = OK, body = Vec<HostStatus>)))]
+pub(super) async fn list_afresh(
+    master: State<Master>,
+    caller: Caller,
+) -> Result<Json<Vec<HostStatus>>, ApiError> {
+    master.state.tell(Command::RefreshListing).await;
+    let asked = Instant::now();
+    while master.state.peek(|control| control.engine().awaits_listing()).await?
+        && asked.elapsed() < LISTING_PATIENCE
+    {
+        tokio::time::sleep(LISTING_PAUSE).await;
+    }
+    list(master, caller).await
+}
+
 pub(super) async fn list(
     State(master): State<Master>,
     _: Caller,

@@ -36,7 +36,7 @@ pub(super) fn described_routes() -> (Router<Master>, OpenApi) {
         .routes(routes!(files::list))
         .routes(routes!(files::download))
         .routes(routes!(files::upload))
-        .routes(routes!(hosts::list))
+        .routes(routes!(hosts::list_afresh))
         .routes(routes!(hosts::drain, hosts::resume))
         .routes(routes!(hosts::pause, hosts::unpause))
         .routes(routes!(images::list))

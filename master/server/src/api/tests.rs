@@ -236,7 +236,7 @@ async fn a_failed_array_keeps_its_document_until_it_is_forgotten_unless_that_has
     assert_eq!([Table::SOURCES, Table::PASSWORDS].map(count), [1, 0]);
     archive.forget(now() + Duration::from_secs(1), 10).unwrap();
     assert_eq!([Table::SOURCES, Table::TERMS, Table::LOST_PASSWORDS].map(count), [0; 3]);
-    assert_eq!(archive.store.get(Table::RECORD_BYTES, "al").unwrap(), Some(0));
+    assert_eq!(count(Table::RECORD_BYTES), 0);
 }
 
 /// What another master lists once it has started from a backup of the site, changed by `alter`.

@@ -1,7 +1,6 @@
 //! Storing one group of the core's changes, with all that it has given up to the archive.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use topcluster_api::JobState;
 use topcluster_control::{
@@ -20,8 +19,6 @@ use super::shares::{charge, delete_charged};
 use crate::backup::RESTORED;
 use crate::room;
 use crate::store::{StoreError, Table, Transaction, job_key};
-
-const SAMPLES_KEPT_FOR: Duration = Duration::from_secs(8 * 24 * 3600);
 
 #[derive(Default)]
 pub(crate) struct Commit {
@@ -117,7 +114,10 @@ impl Archive {
                 self.put_source(changes, id, &source, may_have_passwords)?;
                 charge(changes, &owner, Table::SOURCES, id)
             }
-            control::Archive::Bundle { hash, bundle } => changes.put(Table::BUNDLES, hash, &bundle),
+            control::Archive::Bundle { hash, bundle } => {
+                changes.delete(Table::RETIRED_BUNDLES, &hash);
+                changes.put(Table::BUNDLES, hash, &bundle)
+            }
             control::Archive::Terms { id, owner, terms } => {
                 changes.put(Table::TERMS, job_key(id), &terms)?;
                 charge(changes, &owner, Table::TERMS, id)
@@ -138,13 +138,7 @@ impl Archive {
         if room::check(&self.config.state_dir).is_err() {
             return Ok(());
         }
-        let key = |sample: &Sample| sample.at.since_epoch().as_secs().to_be_bytes();
-        // Two are looked at for each new one, so that old ones go faster than new ones come.
-        let oldest = self.store.scan::<Sample>(Table::SAMPLES, b"", b"").take(2).flatten();
-        for old in oldest.filter(|old| sample.at - old.at > SAMPLES_KEPT_FOR) {
-            changes.delete(Table::SAMPLES, key(&old));
-        }
-        changes.put(Table::SAMPLES, key(&sample), &sample)
+        changes.put(Table::SAMPLES, sample.at.since_epoch().as_secs().to_be_bytes(), &sample)
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! All of it blocks.
 
+mod bundles;
 mod cache;
 mod commit;
 mod listing;

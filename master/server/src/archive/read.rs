@@ -14,6 +14,9 @@ use crate::index::Index;
 use crate::seal::Seal;
 use crate::store::{Store, StoreError, Table, job_key};
 
+/// Beyond this, all are forgotten, and those still in use are resolved once more.
+const MAX_STACKS: usize = 1024;
+
 pub(crate) struct Archive {
     pub(crate) store: Store,
     pub(crate) index: Index,
@@ -85,6 +88,9 @@ impl Archive {
         let mut stacks = self.stacks.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(stack) = stacks.get(pinned) {
             return Ok(Ok(stack.clone()));
+        }
+        if stacks.len() >= MAX_STACKS {
+            stacks.clear();
         }
         let missing = || StoreError::Missing("one of the job's templates".into());
         let bundles =

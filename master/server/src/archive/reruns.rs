@@ -8,6 +8,7 @@ use topcluster_engine::{Node, StepTimes, Time};
 use topcluster_model::{JobId, Name};
 
 use super::Archive;
+use super::bundles::keep_bundles_of;
 use super::listing::unlist;
 use super::scheduler_ids::forget_scheduler_ids;
 use super::shares::delete_charged;
@@ -23,6 +24,12 @@ pub(crate) struct EarlierRun {
     pub(crate) marks: StepTimes,
     #[serde(default)]
     pub(crate) earlier: Option<EarlierUsage>,
+    /// The owner's own image, or the one of a resumable job. It stands for those of the nodes.
+    #[serde(default)]
+    pub(crate) image: Option<String>,
+    /// Those that the job names.
+    #[serde(default)]
+    pub(crate) applications: Vec<Name>,
 }
 
 impl EarlierRun {
@@ -30,7 +37,11 @@ impl EarlierRun {
     pub(crate) fn of(job: &Job, submission: Option<Submission>) -> Option<Self> {
         let earlier = job.earlier_usage();
         let end = job.end().filter(|end| !end.run.nodes.is_empty() || earlier.is_some())?;
+        let needs = &job.demand.needs;
+        let of_checkpoints = || needs.baseline.as_ref().map(|it| it.image.name.to_string());
         Some(Self {
+            image: needs.image.as_ref().map(ToString::to_string).or_else(of_checkpoints),
+            applications: needs.applications().map(|app| app.label.clone()).collect(),
             ended: end.at,
             owner: job.demand.owner.clone(),
             project: submission.and_then(|it| it.project),
@@ -83,6 +94,7 @@ pub(super) fn reopen(
     id: JobId,
 ) -> Result<Option<Entry>, StoreError> {
     if let Some(array) = changes.get(Table::ENDED_ARRAYS, job_key(id))? {
+        keep_bundles_of(changes, id);
         let entry = Entry::Array(array);
         return delete_end(changes, &entry).and(Ok(Some(entry)));
     }

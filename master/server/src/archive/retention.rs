@@ -1,4 +1,6 @@
-//! Forgetting jobs some time after they have ended.
+//! Forgetting jobs some time after they have ended, and old samples.
+
+use std::time::Duration;
 
 use topcluster_control::{Entry, RecordKey};
 use topcluster_engine::Time;
@@ -9,8 +11,11 @@ use super::listing::listed;
 use super::reruns::delete_end;
 use super::scheduler_ids::forget_scheduler_ids;
 use super::shares::delete_charged;
-use crate::clock::now;
 use crate::store::{StoreError, Table, Transaction, job_key, owner_key, time_key};
+
+const SAMPLES_KEPT_FOR: Duration = Duration::from_secs(8 * 24 * 3600);
+/// Far more than are taken between two sweeps.
+const SAMPLES_PER_SWEEP: usize = 10_000;
 
 pub(super) fn schedule_expiry(
     changes: &mut Transaction<'_>,
@@ -21,6 +26,23 @@ pub(super) fn schedule_expiry(
 }
 
 impl Archive {
+    /// The last of the old ones stays, since it holds until the next.
+    pub(crate) fn forget_samples(&self, now: Time) -> Result<(), StoreError> {
+        let border = now.earlier_by(SAMPLES_KEPT_FOR).since_epoch().as_secs().to_be_bytes();
+        let mut old = Vec::new();
+        for sample in self.store.entries(Table::SAMPLES).take(SAMPLES_PER_SWEEP) {
+            match sample? {
+                (key, _) if *key < border[..] => old.push(key),
+                _ => break,
+            }
+        }
+        old.pop();
+        self.store.write(|changes| {
+            old.iter().for_each(|key| changes.delete(Table::SAMPLES, key));
+            Ok(())
+        })
+    }
+
     /// Looks at up to `most` of the jobs that ended before this time, and returns those that it has
     /// forgotten, with their owners. Returns no list once none is due.
     pub(crate) fn forget(
@@ -53,7 +75,11 @@ impl Archive {
                 if array.transpose()?.map(|key| self.store.has(Table::STATE, key)).transpose()?
                     == Some(true)
                 {
-                    schedule_expiry(changes, id, now())?;
+                    schedule_expiry(
+                        changes,
+                        id,
+                        before + self.config.jobs.keep.max(Duration::from_secs(1)),
+                    )?;
                 } else {
                     delete(changes, &entry)?;
                     listed(&entry).inspect(|job| self.index.remove(job));

@@ -47,7 +47,13 @@ pub(super) fn delete_charged(
 ) -> Result<(), StoreError> {
     let (total, record) = weigh(changes, owner, table, id)?;
     changes.delete(table, job_key(id));
-    changes.put(Table::RECORD_BYTES, owner, &total.saturating_sub(record))
+    let left = total.checked_sub(record).filter(|left| *left > 0);
+    changes.set(
+        Table::RECORD_BYTES,
+        owner,
+        left.map(|left| serde_json::to_vec(&left)).transpose()?,
+    );
+    Ok(())
 }
 
 /// What all of the owner's records count, and what this one does.

@@ -8,11 +8,10 @@ use std::path::PathBuf;
 use sha2::{Digest, Sha256};
 use topcluster_engine::BuildKey;
 use topcluster_model::NodeId;
-use topcluster_protocol::node::CHUNK_BYTES;
 
+use super::eviction::read_piece;
 use super::{FileError, scratch_directory};
 use crate::config::Config;
-use crate::logs::read_at;
 
 pub(crate) fn build_path(config: &Config, key: &BuildKey) -> PathBuf {
     let revision = key.revision.as_deref().unwrap_or_default();
@@ -22,7 +21,7 @@ pub(crate) fn build_path(config: &Config, key: &BuildKey) -> PathBuf {
 }
 
 pub(crate) fn read_build(config: &Config, key: &BuildKey, offset: u64) -> io::Result<Vec<u8>> {
-    read_at(File::open(build_path(config, key))?, offset, CHUNK_BYTES as u64)
+    read_piece(&build_path(config, key), offset)
 }
 
 /// The archive appears under its name only when it is whole and synced.

@@ -3,6 +3,7 @@
 
 mod builds;
 mod error;
+mod eviction;
 mod kept;
 mod packages;
 mod sent;
@@ -10,6 +11,7 @@ mod totals;
 
 pub(crate) use builds::{build_path, read_build, write_build};
 pub(crate) use error::FileError;
+pub(crate) use eviction::{Need, evict, remove_strays};
 pub(crate) use kept::Kept;
 pub(crate) use packages::{PackageError, Packages, scratch_directory};
 pub(crate) use sent::{Sent, prune_uploads};

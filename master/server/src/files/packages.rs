@@ -12,10 +12,9 @@ use tokio::task::spawn_blocking;
 use topcluster_addl::Package;
 use topcluster_fetch::{DownloadError, download};
 use topcluster_model::JobId;
-use topcluster_protocol::node::CHUNK_BYTES;
 
+use super::eviction::read_piece;
 use crate::config::Config;
-use crate::logs::read_at;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PackageError {
@@ -74,7 +73,7 @@ impl Packages {
                 keep(file, &path)?;
             }
             drop(lock);
-            Ok(read_at(File::open(path)?, offset, CHUNK_BYTES as u64)?)
+            Ok(read_piece(&path, offset)?)
         };
         spawn_blocking(read).await.map_err(io::Error::from)?
     }

@@ -28,6 +28,8 @@ impl Table {
     pub(crate) const EARLIER_RUNS: Self = Self("earlier-run/");
     /// Templates with all that they import, by hash.
     pub(crate) const BUNDLES: Self = Self("bundle/");
+    /// Since when the core has had no use for a template, by its hash.
+    pub(crate) const RETIRED_BUNDLES: Self = Self("retired-bundle/");
     /// By id.
     pub(crate) const ENDED_JOBS: Self = Self("ended-job/");
     /// By id.
