@@ -12,6 +12,7 @@ mod directory_users;
 mod faults;
 mod images;
 mod jobs;
+mod keeping;
 mod listing;
 mod local;
 mod manual;

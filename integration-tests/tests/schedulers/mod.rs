@@ -2,6 +2,7 @@
 
 mod accounting;
 mod control;
+mod drains;
 mod ids;
 mod late;
 mod limits;
