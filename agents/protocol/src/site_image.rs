@@ -55,6 +55,8 @@ pub struct Stock {
     pub whole: Vec<Arc<Revision>>,
     /// The revisions in its images directory, which others may share, with when each was built.
     pub originals: Vec<(BaseImage, Duration)>,
+    /// Those that the manifests in that directory name.
+    pub named: Vec<BaseImage>,
     /// The revisions that it has copied, which are its own.
     pub copies: Vec<BaseImage>,
     /// How far its errand has come.

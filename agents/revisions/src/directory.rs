@@ -61,7 +61,7 @@ impl Directory<'_> {
                     Err(fault) => survey.faults.push((name.clone(), fault)),
                 }
             }
-            let built = inside.iter().filter(|path| path.join(FINGERPRINT).exists());
+            let built = inside.iter().filter(|path| is_built(path));
             survey.originals.extend(built.filter_map(|path| {
                 let build = path.file_name()?.to_str()?;
                 Some((BaseImage::new(name, build), time_of_build(build)?))
@@ -84,7 +84,10 @@ impl Directory<'_> {
         let image = self.0.join(&*revision.name);
         let (own, files) =
             (image.join(&revision.manifest.revision), files_of(&revision.manifest, &image));
-        let is_own = files.iter().all(|file| file.parent() == Some(&own));
+        let is_plain = |name: &str| Path::new(name).file_name().is_some_and(|it| it == name);
+        let is_own = is_plain(&revision.name)
+            && is_plain(&revision.manifest.revision)
+            && files.iter().all(|file| file.parent() == Some(&own));
         Local::of(revision, files).filter(|_| is_own)
     }
 
@@ -104,8 +107,10 @@ impl Directory<'_> {
 
     fn delete(&self, id: &BaseImage, place: &Path, plan: &ImagePlan) -> io::Result<()> {
         let image = self.0.join(&*id.name);
-        let is_built = time_of_build(&id.build).is_some() && place.join(FINGERPRINT).exists();
-        if !is_built || self.is_borrowed(id, &place.canonicalize()?)? {
+        if time_of_build(&id.build).is_none()
+            || !is_built(place)
+            || self.is_borrowed(id, &place.canonicalize()?)?
+        {
             return Ok(());
         }
         let lock = build_lock(self.0, &id.name);
@@ -138,13 +143,23 @@ impl Directory<'_> {
             if name != id.name {
                 used.insert(image.canonicalize()?.join(&*id.build));
             }
-            let latest = read_manifest(&image).ok().filter(|it| !it.revision.is(id));
-            for file in latest.iter().flat_map(|latest| &latest.files) {
+            let latest = match read_manifest(&image) {
+                Ok(latest) if !latest.revision.is(id) => latest,
+                // Nobody can tell what a manifest names while it cannot be read.
+                Err(_) if image.join(ImageManifest::FILE_NAME).try_exists()? => return Ok(true),
+                _ => continue,
+            };
+            for file in &latest.files {
                 used.insert(file.canonicalize()?);
             }
         }
         Ok(used.iter().any(|path| path.starts_with(place)))
     }
+}
+
+/// A link leads to files that an admin has moved away.
+fn is_built(place: &Path) -> bool {
+    !place.is_symlink() && place.join(FINGERPRINT).exists()
 }
 
 /// Leaves no manifest that names files that have gone.

@@ -217,7 +217,17 @@ fn nothing_is_deleted_during_a_build_or_from_under_another_image() {
     let text = text.replace(&format!("{NEW}/"), &format!("../one/{OLD}/"));
     fs::write(site.path("variant/manifest.toml"), text).unwrap();
     assert_eq!(site.tidy(&[&new], &old), [OLD, NEW]);
+    fs::write(site.path("variant/manifest.toml"), "half saved").unwrap();
+    assert_eq!(site.tidy(&[&new], &old), [OLD, NEW]);
     fs::remove_dir_all(site.path("variant")).unwrap();
+
+    let (place, archive) = (site.path("one").join(OLD), site.root.path().join("archive"));
+    fs::rename(&place, &archive).unwrap();
+    symlink(&archive, &place).unwrap();
+    site.tidy(&[&new], &old);
+    fs::remove_file(&place).unwrap();
+    fs::rename(archive, &place).unwrap();
+    assert!(place.join("disk.qcow2").exists());
     assert_eq!(site.tidy(&[&new], &old), [NEW]);
 }
 

@@ -206,7 +206,9 @@ fn a_copy_outlasts_a_killed_agent_and_damage_and_a_revision_that_does_not_boot_i
     assert!(text.contains("did not boot") && text.contains("cannot mount the root disk"), "{text}");
     eprintln!("{text}");
     assert_eq!(mark_on(&site, "host3"), "one\n");
-    wait_until("it to go", || places(&site, 2).is_empty());
+    wait_until("its copy to go", || {
+        places(&site, 2) == [format!("{ON_MASTER}/small/{}", revision(2))]
+    });
     assert!(
         root.topcluster(&["image", "rollback", "small"]).stderr.contains("no earlier revision")
     );

@@ -51,10 +51,12 @@ async fn keep_stock(
         warnings.iter().filter(|it| !warned.contains(*it)).for_each(|warning| warn!("{warning}"));
         warned = warnings;
 
+        let named = latest.iter().map(|local| local.revision.id()).collect();
         let locals = [latest, others].concat();
         let whole = locals.iter().map(|local| local.revision.clone()).collect();
         served.send_replace(locals);
-        let stock = Stock { port: Some(address.port()), whole, originals, ..Stock::default() };
+        let stock =
+            Stock { port: Some(address.port()), whole, originals, named, ..Stock::default() };
         if told.replace(stock.clone()).as_ref() != Some(&stock) {
             master.state.tell(Command::MasterHas(Box::new(stock))).await;
         }

@@ -21,6 +21,8 @@ impl<B: Behaviour> Simulation<B> {
     pub fn put_revision(&mut self, id: HostId, revision: &Arc<Revision>) {
         let Some(ImageDisk { stock, .. }) = self.host_mut(id).image_disk.as_mut() else { return };
         stock.whole.push(revision.clone());
+        stock.named.retain(|it| it.name != revision.name);
+        stock.named.push(revision.id());
         stock.originals.push((revision.id(), revision.made));
         self.report_images(id);
     }

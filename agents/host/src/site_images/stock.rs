@@ -43,6 +43,7 @@ impl Holdings {
         let stock = Stock {
             whole: whole.iter().map(|it| it.revision.clone()).collect(),
             originals,
+            named: named.clone(),
             copies: copies.ids(),
             ..Stock::default()
         };

@@ -29,6 +29,9 @@ pub(super) struct Known {
     pub(super) state: RevisionState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) failure: Option<String>,
+    /// A host was giving it to jobs before the master knew of it, as at a site that is upgraded.
+    #[serde(default)]
+    was_offered: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -85,6 +88,7 @@ impl History {
                 && (&told.manifest, &told.sizes) != (&revision.manifest, &revision.sizes);
             if is_edited {
                 *revision = copy(revision.made);
+                self.share_restriction();
             }
             return is_edited;
         }
@@ -98,7 +102,11 @@ impl History {
         };
         let made = told.made.min(now);
         let place = self.revisions.partition_point(|known| known.revision.made <= made);
-        self.revisions.insert(place, Known { revision: copy(made), state, failure: None });
+        self.revisions.insert(
+            place,
+            Known { revision: copy(made), state, failure: None, was_offered: is_offered },
+        );
+        self.share_restriction();
         let settled = self.settled_until();
         let oldest =
             self.revisions.iter().position(|it| !it.is_live() && it.revision.made != settled);
@@ -106,6 +114,19 @@ impl History {
             self.revisions.remove(oldest);
         }
         true
+    }
+
+    /// The latest manifest's groups hold for all revisions, or a rollback would lift a restriction.
+    fn share_restriction(&mut self) {
+        let present = self.revisions.iter().filter(|known| known.state != Removed);
+        let latest = present.map(|known| &known.revision).max_by_key(|it| it.edited);
+        let Some(groups) = latest.map(|it| it.manifest.groups.clone()).filter(|it| !it.is_empty())
+        else {
+            return;
+        };
+        for known in &mut self.revisions {
+            Arc::make_mut(&mut known.revision).manifest.groups.clone_from(&groups);
+        }
     }
 
     pub(super) fn probed(&mut self, id: &BaseImage, failure: Option<String>) {
@@ -120,6 +141,7 @@ impl History {
         for known in &mut self.revisions {
             known.state = match known.state {
                 _ if known.revision.is(id) => return known.state = Current,
+                Probing | Copying if known.was_offered => Replaced,
                 Probing | Copying => Overtaken,
                 Current => Previous,
                 Previous => Replaced,

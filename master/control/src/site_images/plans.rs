@@ -4,9 +4,9 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use topcluster_api::RevisionState::{Current, Previous, Replaced};
+use topcluster_api::RevisionState::{Current, Previous, Removed, Replaced, RolledBack};
 use topcluster_engine::HostId;
-use topcluster_model::BaseImage;
+use topcluster_model::{BaseImage, Name};
 use topcluster_protocol::host::MasterToHost;
 use topcluster_protocol::site_image::ImagePlan;
 
@@ -26,11 +26,15 @@ impl Control {
             let in_use = LazyCell::new(|| self.in_use_anywhere());
             for (id, holder) in &self.site_images.holders {
                 let mut plan = self.plan_with_all_spent(holder);
+                // Its hello lists no images while its libvirtd is down.
+                let offer = plan.offer(&holder.stock);
                 let spent = plan.unused_copies.len() + plan.unused_originals.len();
-                plan.unused_originals.retain(|image| !in_use.contains(image));
+                plan.unused_originals
+                    .retain(|image| !in_use.contains(&image.build) && !offer.contains(image));
                 if let HolderId::Host(host) = id {
                     plan.unused_copies.retain(|image| {
-                        !self.engine.kept_images().any(|kept| kept == image)
+                        !offer.contains(image)
+                            && !self.engine.kept_images().any(|kept| kept == image)
                             && !self.in_use_on(*host).any(|used| used == *image)
                     });
                 }
@@ -68,7 +72,14 @@ impl Control {
         let is_spent = |id: &BaseImage, made| {
             images.histories.get(&id.name).is_some_and(|it| it.is_spent(id, made))
         };
-        let originals = stock.originals.iter().filter(|(id, made)| is_spent(id, *made));
+        // What a manifest names may be the only build that a host has, or one that failed through a
+        // host's fault or a wrong clock. It goes only on an admin's word, or with the next build.
+        let may_go = |id: &BaseImage| {
+            !stock.named.contains(id)
+                || images.find(id).is_some_and(|it| matches!(it.state, RolledBack | Removed))
+        };
+        let originals =
+            stock.originals.iter().filter(|(id, made)| is_spent(id, *made) && may_go(id));
         let copies = stock.copies.iter().filter(|id| is_spent(id, Duration::ZERO));
         ImagePlan {
             usable: usable.iter().map(|known| known.revision.clone()).collect(),
@@ -88,19 +99,20 @@ impl Control {
         offered.map(|image| image.base()).chain(vms)
     }
 
-    /// Nobody knows which hosts share a directory, so any of them may rest on any original.
-    fn in_use_anywhere(&self) -> BTreeSet<BaseImage> {
+    /// Nobody knows which hosts share a directory, so any of them may rest on any original. These
+    /// are builds without their image's name, since an admin may have lent one's files to another.
+    fn in_use_anywhere(&self) -> BTreeSet<Name> {
         let of_hosts = self.engine.hosts().flat_map(|(host, _)| self.in_use_on(host));
-        let mut all = BTreeSet::from_iter(of_hosts.chain(self.engine.kept_images().cloned()));
-        // An admin may have given an earlier revision's files a new manifest.
+        let used = BTreeSet::from_iter(of_hosts.chain(self.engine.kept_images().cloned()));
+        let mut builds = BTreeSet::from_iter(used.iter().map(|image| image.build.clone()));
         for known in self.site_images.known() {
-            if known.is_live() || all.contains(&known.revision.id()) {
+            if known.is_live() || used.contains(&known.revision.id()) {
                 for file in known.revision.manifest.clone().files_mut() {
                     let place = file.parent().and_then(|place| place.file_name()?.to_str());
-                    all.extend(place.map(|build| BaseImage::new(&known.revision.name, build)));
+                    builds.extend(place.map(Name::from));
                 }
             }
         }
-        all
+        builds
     }
 }

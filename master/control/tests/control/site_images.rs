@@ -115,7 +115,7 @@ fn a_revision_from_the_master_reaches_400_hosts_in_a_few_rounds_within_the_fan_o
 }
 
 #[test]
-fn a_revision_that_does_not_boot_is_never_offered_and_is_deleted() {
+fn a_revision_that_does_not_boot_is_never_offered_and_goes_with_the_next_build() {
     let mut site = site(3);
     disk(&mut site, 0).unbootable.push(revision(2).id());
     site.put_revision(HostId(0), &revision(2));
@@ -123,7 +123,7 @@ fn a_revision_that_does_not_boot_is_never_offered_and_is_deleted() {
         site.wait(secs(1));
         assert_eq!((&*on_offer(&site), callers_by_source(&site).len()), ("1", 0));
     }
-    assert_revisions(&site, &[("2", Failed, 0), ("1", Current, 3)]);
+    assert_revisions(&site, &[("2", Failed, 1), ("1", Current, 3)]);
     assert_eq!(listed(&site).revisions[0].problems, ["it did not boot on host0: Kernel panic"]);
     build(&mut site, 3);
     assert_revisions(&site, &[("3", Current, 3), ("1", Previous, 3)]);
@@ -258,6 +258,35 @@ fn a_restriction_that_is_written_into_the_manifest_reaches_the_copies() {
     site.greet_again(HostId(0));
     site.wait(secs(5));
     assert_eq!(site.hosts[1].facts.images[0].groups, ["chemistry".into()]);
+}
+
+#[test]
+fn a_rollback_lifts_no_restriction() {
+    let (mut site, mut restricted) = (site(2), Revision::clone(&revision(2)));
+    restricted.manifest.groups = vec!["chemistry".into()];
+    site.put_revision(HostId(0), &restricted.into());
+    site.wait(secs(200));
+    roll_back(&mut site).unwrap();
+    assert_eq!(on_offer(&site), "1");
+    assert_eq!(site.hosts[1].facts.images[0].groups, ["chemistry".into()]);
+}
+
+#[test]
+fn an_upgraded_site_whose_hosts_each_built_their_own_loses_none_of_them() {
+    let with_own = |number| {
+        let (mut host, own) = (host(2), revision(number));
+        host.facts.images.retain(|image| *image.name == *GUEST_OS);
+        host.facts.images[0].revision = number.to_string().into();
+        let (originals, named) = (vec![(own.id(), own.made)], vec![own.id()]);
+        let stock = Stock { whole: vec![own], originals, named, ..Stock::default() };
+        host.image_disk = Some(ImageDisk { stock, ..ImageDisk::default() });
+        host
+    };
+    let image_copies = CopyPolicy { copies: false, ..CopyPolicy::default() };
+    let config = Config { engine: config(), image_copies, ..Config::default() };
+    let mut site = Harness::with(config, [1, 2, 3, 4].map(with_own));
+    site.wait(secs(600));
+    assert_eq!(on_offer(&site), "1 2 3 4");
 }
 
 #[test]
