@@ -8,7 +8,7 @@ fn check(site: &Sandbox, close: &str, reason: &str, open: &str) {
     let (alice, root) = (site.alice(), site.root());
     let await_host = |expected: Value| {
         wait_until(&expected.to_string(), || {
-            let host = &alice.json(&["nodes"])[0];
+            let host = &root.json(&["nodes"])[0];
             json!([host["state"], host["scheduler_reason"], host["reason"]]) == expected
         });
     };

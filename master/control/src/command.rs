@@ -67,7 +67,9 @@ pub enum Command {
     /// Replies with `Service`.
     Stop(ServiceKey),
     /// Asks the scheduler for its hosts, unless that has just been done.
-    RefreshListing,
+    RefreshListing {
+        fresh_for: std::time::Duration,
+    },
 
     // From admins.
     /// Replies with `Application`.

@@ -21,6 +21,7 @@ impl Control {
         self.engine.reconfigure(config.engine.clone());
         self.config = Arc::new(config);
         self.begin_upkeep();
+        self.review_images();
         self.consider_warming();
     }
 
@@ -61,7 +62,7 @@ impl Control {
                 return self.change_service(key, |it| it.scale(hit_rate));
             }
             Command::Stop(key) => return self.change_service(key, |it| it.stop()),
-            Command::RefreshListing => self.engine.refresh_listing(),
+            Command::RefreshListing { fresh_for } => self.engine.refresh_listing(fresh_for),
 
             Command::AddApplication(bundle) => return Ok(self.add_application(bundle)?),
             Command::RemoveApplication { name, version } => {

@@ -73,8 +73,11 @@ impl Control {
         match key {
             RecordKey::Engine(_) => {}
             RecordKey::Totals => self.totals = read(record)?,
-            RecordKey::Template(_) => {
+            RecordKey::Template(label) => {
                 templates.offer(Arc::make_mut(&mut self.applications.offer), read(record)?);
+                if !self.applications.offer.hashes.contains_key(label) {
+                    self.applications.unreadable.push(read(record)?);
+                }
             }
             RecordKey::Preferences => {
                 Arc::make_mut(&mut self.applications.offer).catalog.preferences = read(record)?;

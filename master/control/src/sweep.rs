@@ -66,6 +66,10 @@ impl Control {
         offers.sort_unstable_by_key(|offer| Arc::as_ptr(offer));
         offers.dedup_by_key(|offer| Arc::as_ptr(offer));
         let offered = offers.into_iter().flat_map(|offer| offer.hashes.values());
-        offered.chain(self.services.bundles()).cloned().collect()
+        offered
+            .chain(&self.applications.unreadable)
+            .chain(self.services.bundles())
+            .cloned()
+            .collect()
     }
 }

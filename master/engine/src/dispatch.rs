@@ -117,7 +117,10 @@ impl Engine {
     fn handle_scheduler(&mut self, report: SchedulerReport) {
         match report {
             SchedulerReport::Listed(inventory) => self.site_listed(inventory),
-            SchedulerReport::ListingFailed => self.list_site_soon(),
+            SchedulerReport::ListingFailed => {
+                self.placeholders.listing_heard = self.now;
+                self.list_site_soon();
+            }
             SchedulerReport::GuestsListed { asked, vms } => self.guests_listed(asked, vms),
             SchedulerReport::Submitted { allocation, result } => self.submitted(allocation, result),
             SchedulerReport::Ended { allocation, end } => {

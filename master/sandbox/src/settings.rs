@@ -214,7 +214,7 @@ impl Settings {
             no_bridge,
             no_shared_images,
             standby,
-pbs,
+            pbs,
             hosts,
             overrides,
         })

@@ -35,9 +35,9 @@ mod room;
 mod scheduling;
 mod seal;
 mod serve;
-mod standby;
 #[cfg(test)]
 mod soak;
+mod standby;
 mod start;
 mod state;
 mod state_handle;

@@ -33,7 +33,7 @@ fn evict_packages(config: &Config, archive: &Archive) -> Result<(), StoreError> 
     if !directory.exists() {
         return Ok(());
     }
-    let named = archive.named_packages()?;
+    let Some(named) = archive.named_packages()? else { return Ok(()) };
     let need = |path: &Path| match &*path.file_name().unwrap_or_default().to_string_lossy() {
         name if named.contains(name) => Need::Needed,
         draft if draft.starts_with('.') => Need::Stray,

@@ -16,7 +16,14 @@ pub(crate) struct Rows {
 }
 
 impl Rows {
-    pub(crate) fn by(by: Vec<UsageKey>) -> Self {
+    pub(crate) fn by(keys: Vec<UsageKey>) -> Self {
+        // A key that is repeated would only make every row larger.
+        let mut by = Vec::new();
+        for key in keys {
+            if !by.contains(&key) {
+                by.push(key);
+            }
+        }
         Self { by, rows: BTreeMap::new() }
     }
 

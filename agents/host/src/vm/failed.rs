@@ -40,7 +40,10 @@ impl Failed {
         let Some(others) = self.most(kind).checked_sub(1) else { return Ok(()) };
         files::make_passable_dir(&self.directory)?;
         self.leave(kind, others);
-        match fs::rename(file, self.directory.join(format!("{vm}.{kind}"))) {
+        let kept = self.directory.join(format!("{vm}.{kind}"));
+        // Its age counts from the failure, and a guest may have been silent for weeks.
+        let touch = |()| fs::File::open(&kept)?.set_modified(std::time::SystemTime::now());
+        match fs::rename(file, &kept).and_then(touch) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).on("keep", file),
             _ => Ok(()),
         }
@@ -75,7 +78,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let (file, failed) = (directory.path().join("file"), Failed::new(directory.path(), 1));
         for (vm, kind) in (0..5).flat_map(|vm| [(vm, CONSOLE), (vm, DISK)]) {
-            fs::write(&file, "").unwrap();
+            fs::File::create(&file).unwrap().set_modified(UNIX_EPOCH).unwrap();
             failed.keep(&file, VmId(vm), kind).unwrap();
         }
         assert_eq!(Vec::from_iter(failed.files(DISK)), [failed.directory.join("4.qcow2")]);

@@ -52,6 +52,8 @@ pub(crate) struct Applications {
     pub(crate) offer: Arc<Offer>,
     /// Of all hosts and images. A host's hello clears it, until it and `preinstalled` are next needed.
     pub(crate) platforms: Option<BTreeSet<Platform>>,
+    /// The hashes of offered templates that could not be read, and are kept for a release that can.
+    pub(crate) unreadable: Vec<String>,
 }
 
 #[derive(Clone, Default)]

@@ -173,6 +173,12 @@ impl Engine {
     /// Forgets a build that the driver no longer has.
     pub fn forget_build(&mut self, key: &BuildKey) {
         self.builds.kept.remove(key);
+        if self.builds.kept.iter().all(|other| other.digest != key.digest)
+            && let Some(usage) = self.usage.apps.get_mut(&key.digest)
+        {
+            usage.has_build = false;
+            self.changed(RecordKey::App(key.digest.clone()));
+        }
         self.changed(RecordKey::Build(key.clone()));
     }
 }

@@ -32,10 +32,10 @@ impl Engine {
         }
     }
 
-    /// Asks the scheduler for its hosts, unless that has just been done.
-    pub fn refresh_listing(&mut self) {
-        let age = self.now - self.placeholders.listed;
-        if self.config.poll_interval.is_some() && age >= RETRY_INTERVAL {
+    /// Asks the scheduler for its hosts, unless it is being asked or has answered within this time.
+    pub fn refresh_listing(&mut self, fresh_for: Duration) {
+        let is_stale = self.now - self.placeholders.listing_heard >= fresh_for;
+        if self.config.poll_interval.is_some() && is_stale && !self.awaits_listing() {
             self.list_site();
         }
     }

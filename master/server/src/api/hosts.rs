@@ -15,17 +15,21 @@ use crate::master::Master;
 
 /// A scheduler that takes longer is shown as it last answered.
 const LISTING_PATIENCE: Duration = Duration::from_secs(1);
-const LISTING_PAUSE: Duration = Duration::from_millis(10);
+const LISTING_PAUSE: Duration = Duration::from_millis(50);
+const FRESH_FOR_ADMINS: Duration = Duration::from_secs(2);
+/// So that no user can keep the scheduler busy.
+const FRESH_FOR_USERS: Duration = Duration::from_secs(20);
 
 /// List the hosts
 ///
-/// The scheduler is asked first, unless that was done in the last 2 seconds.
+/// The scheduler is asked first, unless that was done in the last 20 seconds, or for an admin 2.
 #[utoipa::path(get, path = "/nodes", responses((status = OK, body = Vec<HostStatus>)))]
 pub(super) async fn list_afresh(
     master: State<Master>,
     caller: Caller,
 ) -> Result<Json<Vec<HostStatus>>, ApiError> {
-    master.state.tell(Command::RefreshListing).await;
+    let fresh_for = if caller.is_admin { FRESH_FOR_ADMINS } else { FRESH_FOR_USERS };
+    master.state.tell(Command::RefreshListing { fresh_for }).await;
     let asked = Instant::now();
     while master.state.peek(|control| control.engine().awaits_listing()).await?
         && asked.elapsed() < LISTING_PATIENCE

@@ -88,12 +88,13 @@ impl Archive {
         Ok(named)
     }
 
-    /// The digests that any stored template names.
-    pub(crate) fn named_packages(&self) -> Result<HashSet<String>, StoreError> {
+    /// The digests that any stored template names. Absent if one cannot be read, and may name any.
+    pub(crate) fn named_packages(&self) -> Result<Option<HashSet<String>>, StoreError> {
         let mut named = HashSet::new();
         for bundle in self.store.scan::<Bundle>(Table::BUNDLES, b"", b"") {
-            named.extend(sound(bundle)?.iter().flat_map(Bundle::checksums));
+            let Some(bundle) = sound(bundle)? else { return Ok(None) };
+            named.extend(bundle.checksums());
         }
-        Ok(named)
+        Ok(Some(named))
     }
 }

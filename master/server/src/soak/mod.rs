@@ -91,9 +91,18 @@ fn the_store_and_the_index_level_off() {
         let tables = (b'a'..=b'z').map(|letter| Table(String::from(char::from(letter)).leak()));
         let sizes = tables.flat_map(|it| archive.store.entries(it)).map(|it| it.unwrap().1.len());
         let (records, bytes) = sizes.fold((0, 0), |(count, sum), size| (count + 1, sum + size));
-        let (array, owner, state, name) = Default::default();
+        let (array, owner, state, name, application) = Default::default();
         let (numbers, order, most) = (0..u64::MAX, Order::Oldest, usize::MAX);
-        let listed = archive.index.find(&Query { array, owner, state, name, numbers, order, most });
+        let listed = archive.index.find(&Query {
+            array,
+            owner,
+            state,
+            name,
+            application,
+            numbers,
+            order,
+            most,
+        });
         let [templates, users] =
             [Table::BUNDLES, Table::RECORD_BYTES].map(|it| archive.store.entries(it).count());
         let on_disk = DiskUse::within(&path).bytes as usize;

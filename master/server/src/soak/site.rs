@@ -55,7 +55,8 @@ fn host() -> Host {
 
 impl Site {
     pub(super) fn new(config: &Config, driver: Driver) -> Self {
-        let mut core = config.for_control(SiteSecret::new([7; 64])).unwrap();
+        let scheduler = crate::scheduling::driver(config).unwrap();
+        let mut core = config.for_control(SiteSecret::new([7; 64]), &*scheduler).unwrap();
         (core.probes, core.engine.poll_interval) = (None, Some(Duration::from_secs(120)));
         let hosts = (0..HOSTS).map(|_| host()).collect();
         let simulation = Simulation::new(core, hosts, Some(Store::default()), driver);
