@@ -28,7 +28,7 @@ pub(crate) struct Filter {
     #[arg(long, value_name = "NAME")]
     owner: Option<String>,
     /// Only jobs in this state
-    #[arg(long, value_parser = ["queued", "preparing", "running", "completed", "failed", "cancelled"])]
+    #[arg(long, value_parser = ["queued", "preparing", "running", "checkpointed", "completed", "failed", "cancelled"])]
     state: Option<String>,
     /// Only jobs with this in their name, in any case
     #[arg(long, value_name = "TEXT")]

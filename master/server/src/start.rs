@@ -106,6 +106,8 @@ pub(crate) fn start(
     let tasks = tasks::Tasks::new(master.clone());
     let state = StateTask { control, master: master.clone(), scheduler: queues.clone(), tasks };
     running.spawn(async { Ok(state.run(inbox).await?) });
+    let archive = master.archive.clone();
+    running.spawn(async move { Err(archive.store.failed().await.into()) });
     running.spawn(forever(Worker { master: master.clone(), keeper_program }.serve(queues)));
     running.spawn(forever(api::serve_socket(
         api::routes(master.clone()),

@@ -31,7 +31,7 @@ const STEP: f64 = 10.0;
 fn config(state_dir: &Path) -> Arc<Config> {
     let text = format!(
         "state_dir = {state_dir:?}
-        scheduler = {{ kind = 'slurm' }}
+        scheduler = {{ kind = 'slurm', partitions = ['batch'] }}
         jobs = {{ keep = '3d' }}
         applications = {{ room_on_host_mib = 500 }}
         pool = {{ paused_memory_mib = 4096, images_mib = 8192 }}"

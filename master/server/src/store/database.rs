@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sled::IVec;
+use tokio::sync::Notify;
 use topcluster_model::JobId;
 
 use super::changes::{Changes, Direction, Recent, lay_over};
@@ -21,6 +22,7 @@ pub(crate) struct Store {
     db: sled::Db,
     recent: RwLock<Recent>,
     writer: Mutex<Writer>,
+    failure: Notify,
 }
 
 pub(crate) struct Transaction<'a> {
@@ -44,7 +46,7 @@ impl Store {
             Some(other) => return Err(StoreError::Format(other)),
         }
         let writer = Mutex::new(Writer::open(db.clone(), path, durable)?);
-        Ok(Self { db, recent: RwLock::default(), writer })
+        Ok(Self { db, recent: RwLock::default(), writer, failure: Notify::new() })
     }
 
     /// It is called after each commit's sync, and before anyone hears of that commit.
@@ -142,9 +144,22 @@ impl Store {
             (self.writer(), Transaction { store: self, changes: Changes::new() });
         let result = work(&mut transaction)?;
         if !transaction.changes.is_empty() {
-            writer.commit(transaction.changes, &self.recent)?;
+            writer
+                .commit(transaction.changes, &self.recent)
+                .inspect_err(|error| self.fail(error))?;
         }
         Ok(result)
+    }
+
+    fn fail(&self, cause: &StoreError) {
+        tracing::error!("a commit has failed: {cause}");
+        self.failure.notify_one();
+    }
+
+    /// Returns once a commit has failed, whichever task had made it. No later one would succeed.
+    pub(crate) async fn failed(&self) -> StoreError {
+        self.failure.notified().await;
+        StoreError::FailedEarlier
     }
 
     /// Takes several commits for a large table.

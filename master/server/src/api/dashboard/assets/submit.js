@@ -87,7 +87,8 @@ form.addEventListener("submit", (event) => {
       const { id, warnings } = await call(request, new Blob([text.value]));
       if (warnings.length === 0) return location.assign(`/jobs/${id}`);
       const job = element("a", { href: `/jobs/${id}` }, `Job ${id}`);
-      outcome.replaceChildren(element("h2", {}, job, key === acknowledged ? " was submitted already, and is unchanged" : " is submitted, with warnings"));
+      const again = key === acknowledged ? ". Sending it again has changed nothing" : "";
+      outcome.replaceChildren(element("h2", {}, job, ` is submitted, with warnings${again}`));
       acknowledged = key;
       show(warnings);
     } catch (problem) {
