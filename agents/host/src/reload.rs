@@ -22,7 +22,7 @@ const RELOADED: [&str; 6] = [
 
 #[derive(Debug, thiserror::Error)]
 enum ReloadError {
-    #[error("{0}; nothing was reloaded")]
+    #[error("nothing was reloaded: {0}")]
     Config(#[from] ConfigError),
     #[error(transparent)]
     Fixed(#[from] NeedsRestart),

@@ -33,7 +33,7 @@ impl CredentialCommand {
         Ok(format.print(&status, |CredentialStatus { machine, file, keys, waiting_for }| {
             let next = match (&self, keys.len(), waiting_for.is_empty()) {
                 (Self::Retire { .. }, ..) => {
-                    "\nCopy the file once more. Until then, hosts accept the old key from others."
+                    "\nCopy the file to the hosts once more, since their copies still admit the old key."
                         .into()
                 }
                 (_, 1, _) => String::new(),

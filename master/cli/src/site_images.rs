@@ -87,7 +87,7 @@ fn note(revision: &RevisionStatus) -> String {
     let notes = [
         percent.map(|percent| format!("{} copying, at {percent}%", copies.len())),
         (*state == RevisionState::Previous).then(|| "kept for rollback".into()),
-        (*vms > 0).then(|| format!("{vms} VM{}", if *vms == 1 { "" } else { "s" })),
+        (*vms > 0).then(|| format!("used by {vms} VM{}", if *vms == 1 { "" } else { "s" })),
         has_checkpoints.then(|| "resumable jobs".into()),
     ];
     Vec::from_iter(notes.into_iter().flatten()).join(", ")

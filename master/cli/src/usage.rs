@@ -74,7 +74,7 @@ fn as_table(by: &[UsageKey], rows: &[Usage]) -> String {
         "IN VMS",
         "PREPARING",
         "POOLED/VMS",
-        "SAVED",
+        "CORE-HOURS SAVED",
     ];
     let header = by.iter().map(|key| key.name().to_uppercase()).chain(figures.map(Into::into));
     let cells = |row: &Usage| {

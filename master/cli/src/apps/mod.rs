@@ -116,7 +116,9 @@ impl AppsCommand {
             Self::Default { unset, .. } => {
                 let (name, _) = unset.unwrap_or_default();
                 client.delete(&path("defaults", &name, None)).await?;
-                format.done(format_args!("{name} has no chosen default"))?;
+                format.done(format_args!(
+                    "{name} defaults to its newest version that is not deprecated"
+                ))?;
             }
             Self::Deprecate { application: (name, version), message } => {
                 let body = Body::json(&Deprecation { message: message.unwrap_or_default() })?;
@@ -125,7 +127,7 @@ impl AppsCommand {
             }
             Self::Undeprecate { application: (name, version) } => {
                 client.delete(&path("deprecations", &name, Some(&version))).await?;
-                format.done(format_args!("{name}/{version} is not deprecated"))?;
+                format.done(format_args!("{name}/{version} is no longer deprecated"))?;
             }
             Self::Jobs { application, filter } => {
                 List { filter, app: Some(application) }.execute(client, format).await?;

@@ -36,7 +36,7 @@ pub enum ApplicationError {
     #[error("there is no application `{wanted}`; the site offers {offered}")]
     Unknown { wanted: String, offered: String },
     #[error(
-        "{label} is the default; first make another version that, or give up the choice with \
+        "{label} is the default; first choose another with `apps default`, or none with \
          `apps default --unset {name}`"
     )]
     IsDefault { label: String, name: String },
