@@ -43,15 +43,19 @@ fn a_reload_changes_all_or_nothing_and_the_audit_log_says_who_did_what() {
     site.restart_master();
     let entries = root.json(&["audit"]);
     let told = |it: &Value| json!([it["admin"], it["action"], it["status"], it["detail"]]);
+    let (refused, done) = entries.as_array().unwrap().split_at(2);
+    for (entry, cause) in refused.iter().zip(["`name` changes only with a restart", "max_vm"]) {
+        assert!(entry["status"] == 422 && entry["detail"].to_string().contains(cause), "{entry}");
+    }
     let expected = [
-        json!(["root", "POST /v1/reload", 422, null]),
-        json!(["root", "POST /v1/reload", 422, null]),
         json!(["root", "POST /v1/reload", 200, "changed: [admins, jobs.max_per_user]"]),
         json!(["bob", "PUT /v1/nodes/host1/drain", 204, "a new disk"]),
         json!(["root", "DELETE /v1/nodes/host1/drain", 204, null]),
         json!([null, "POST /v1/reload", 200, "changed: [scheduler.partitions]"]),
     ];
-    assert_eq!(Vec::from_iter(entries.as_array().unwrap().iter().map(told)), expected);
+    assert_eq!(Vec::from_iter(done.iter().map(told)), expected);
+    assert_eq!(done[1]["summary"], "Give a host no new jobs");
+    assert_eq!(done[3]["summary"], done[0]["summary"]);
     assert!(root.topcluster(&["audit", "--user", "alice"]).text().contains("alice as root"));
 }
 

@@ -55,6 +55,9 @@ pub struct AuditEntry {
     pub via: String,
     /// The request's method and path.
     pub action: String,
+    /// What such a request does, in the words of the OpenAPI document.
+    pub summary: Option<String>,
+    /// What the path does not say, or why the request was refused.
     pub detail: Option<String>,
     /// The answer's HTTP status. Absent if there was no answer, though it may have been done.
     pub status: Option<u16>,

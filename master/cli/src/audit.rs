@@ -30,13 +30,13 @@ impl Audit {
             ("limit", self.limit.map(|limit| limit.to_string())),
         ]);
         let entries: Vec<AuditEntry> = client.get(&format!("/audit?{filter}")).await?;
-        let header = ["TIME", "ADMIN", "VIA", "RESULT", "ACTION", "DETAIL"];
+        let header = ["TIME", "ADMIN", "VIA", "RESULT", "ACTION", "REQUEST", "DETAIL"];
         Ok(format.print(&entries, |entries| table(header, entries.iter().map(row)))?)
     }
 }
 
-fn row(entry: &AuditEntry) -> [String; 6] {
-    let AuditEntry { time, admin, login, via, action, detail, status } = entry.clone();
+fn row(entry: &AuditEntry) -> [String; 7] {
+    let AuditEntry { time, admin, login, via, action, summary, detail, status } = entry.clone();
     let admin = admin.unwrap_or("-".into());
     let result = match status {
         None => "unknown",
@@ -49,6 +49,7 @@ fn row(entry: &AuditEntry) -> [String; 6] {
         login.map_or(admin.clone(), |login| format!("{login} as {admin}")),
         via,
         result.into(),
+        summary.unwrap_or("-".into()),
         percent_encoding::percent_decode_str(&action).decode_utf8_lossy().into(),
         detail.unwrap_or_default(),
     ]

@@ -52,9 +52,9 @@ mod tests {
     use super::*;
 
     fn by(admin: &str) -> AuditEntry {
-        let (login, via, action, detail, status) = Default::default();
+        let (login, via, action, summary, detail, status) = Default::default();
         let (time, admin) = (SystemTime::now(), Some(admin.into()));
-        AuditEntry { time, admin, login, via, action, detail, status }
+        AuditEntry { time, admin, login, via, action, summary, detail, status }
     }
 
     #[test]

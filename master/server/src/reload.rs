@@ -37,9 +37,9 @@ const FIXED: [&str; 15] = [
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ReloadError {
-    #[error("{0}; nothing was reloaded")]
+    #[error("nothing was reloaded: {0}")]
     Config(#[from] ConfigError),
-    #[error("{0}; nothing was reloaded")]
+    #[error("nothing was reloaded: {0}")]
     NoPartitions(#[from] NoPartitions),
     #[error(transparent)]
     Fixed(#[from] NeedsRestart),
@@ -86,6 +86,7 @@ pub(crate) async fn on_hang_up(master: Master, mut hang_ups: Signal) {
             login: None,
             via: "SIGHUP".into(),
             action: "POST /v1/reload".into(),
+            summary: Some("Read master.toml again".into()),
             status: Some(if outcome.is_ok() { 200 } else { 422 }),
             detail: Some(outcome.map_or_else(|error| error.to_string(), |keys| describe(&keys))),
         };

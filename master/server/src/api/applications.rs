@@ -8,9 +8,9 @@ use tokio_util::io::SyncIoBridge;
 use topcluster_api::{ApplicationDetails, ApplicationStatus, Deprecation, NewApplication};
 use topcluster_control::{Command, CommandError, Control, Reply};
 
-use super::ApiError;
 use super::caller::{Admin, Caller};
 use super::error::no_content;
+use super::{ApiError, audit};
 use crate::master::Master;
 
 /// List the applications
@@ -127,8 +127,9 @@ pub(super) async fn deprecate(
     Path((name, version)): Path<(String, String)>,
     body: Option<Json<Deprecation>>,
 ) -> Result<StatusCode, ApiError> {
-    let message = Some(body.map(|Json(it)| it.message).unwrap_or_default());
-    no_content(&master.state, Command::Deprecate { name, version, message }).await
+    let message = body.map(|Json(it)| it.message).unwrap_or_default();
+    audit::detail(&message);
+    no_content(&master.state, Command::Deprecate { name, version, message: Some(message) }).await
 }
 
 /// Take a deprecation back

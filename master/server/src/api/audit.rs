@@ -3,19 +3,22 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use axum::extract::{Query, Request, State};
+use axum::extract::{MatchedPath, Query, Request, State};
 use axum::http::{Method, Uri};
 use axum::middleware::Next;
 use axum::response::Response;
 use axum::{Extension, Json};
 use nix::unistd::User;
-use topcluster_api::{AuditEntry, AuditFilter};
+use topcluster_api::{AuditEntry, AuditFilter, Problem};
+use utoipa::openapi::OpenApi;
 
 use super::ApiError;
 use super::caller::{Admin, Caller, look_up};
 use super::connections::{Origin, Peer};
+use super::openapi::summary;
 use crate::master::Master;
 use crate::{audit, tokens};
 
@@ -53,6 +56,7 @@ pub(super) async fn record(
     State(master): State<Master>,
     caller: Caller,
     Extension(origin): Extension<Origin>,
+    Extension(document): Extension<Arc<OpenApi>>,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
@@ -67,12 +71,14 @@ pub(super) async fn record(
         }
         None => None,
     };
+    let route = request.extensions().get::<MatchedPath>();
     let entry = AuditEntry {
         time: SystemTime::now(),
         login: login.filter(|login| *login != caller.name),
         via: way_in(&caller, origin.peer),
         admin: Some(caller.name),
         action: bounded(format_args!("{method} {}", without_secret(request.uri()))),
+        summary: route.and_then(|route| summary(&document, method, route.as_str())),
         detail: None,
         status: None,
     };
@@ -81,7 +87,8 @@ pub(super) async fn record(
     let mut logged = Logged(entry);
     let answer = async { (next.run(request).await, DETAIL.with(RefCell::take)) };
     let (response, detail) = DETAIL.scope(RefCell::default(), answer).await;
-    (logged.0.detail, logged.0.status) = (detail, Some(response.status().as_u16()));
+    let refusal = response.extensions().get::<Problem>().map(|it| bounded(&it.message));
+    (logged.0.detail, logged.0.status) = (refusal.or(detail), Some(response.status().as_u16()));
     let entry = logged.0.clone();
     master.stored(move |it| it.store.audit(Some(number), &entry)).await?;
     Ok(response)

@@ -1,5 +1,6 @@
 //! The OpenAPI document: what the routes say of themselves, and what they all have in common.
 
+use axum::http::Method;
 use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, Info, OpenApi, Ref, Required, ResponseBuilder};
@@ -29,6 +30,18 @@ pub(super) fn complete(mut document: OpenApi) -> OpenApi {
         }
     }
     document
+}
+
+/// The first line of a route's description.
+pub(super) fn summary(document: &OpenApi, method: &Method, route: &str) -> Option<String> {
+    let item = document.paths.get_path_item(route)?;
+    let operation = match *method {
+        Method::PUT => &item.put,
+        Method::POST => &item.post,
+        Method::DELETE => &item.delete,
+        _ => &item.get,
+    };
+    operation.as_ref()?.summary.clone()
 }
 
 fn complete_operation(method: &str, path: &str, operation: &mut Operation) {

@@ -1,9 +1,11 @@
 //! All routes. Each is registered from its own description, so none is left out of the OpenAPI
 //! document, and the tests of access try all that are in it.
 
+use std::sync::Arc;
+
 use axum::extract::DefaultBodyLimit;
 use axum::routing::{any, get};
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
 use utoipa::openapi::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -78,9 +80,11 @@ pub(super) fn described_routes() -> (Router<Master>, OpenApi) {
 
 pub(crate) fn routes(master: Master) -> Router {
     let (routes, document) = described_routes();
+    let described = Extension(Arc::new(document.clone()));
     let guard = |routes: Router<Master>| {
         routes
             .layer(middleware::from_fn_with_state(master.clone(), audit::record))
+            .layer(described.clone())
             .layer(middleware::from_fn_with_state(master.clone(), authentication::authenticate))
     };
     let routes = routes.route("/v1/openapi.json", get(async move || Json(document)));

@@ -74,9 +74,9 @@ pub(super) async fn revoke(
     _: Admin,
     Path(id): Path<String>,
 ) -> Result<StatusCode, ApiError> {
-    let wanted = id.clone();
-    if !master.stored(move |it| it.store.revoke_token(&wanted)).await? {
-        return Err(ApiError::NotFound(format!("token `{id}`")));
+    if !master.stored(move |it| it.store.revoke_token(&id)).await? {
+        // The audit log keeps this message, and the id may be a secret that was pasted in its place.
+        return Err(ApiError::NotFound("such token".into()));
     }
     master.revocations.send_replace(());
     Ok(StatusCode::NO_CONTENT)
