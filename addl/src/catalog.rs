@@ -58,9 +58,14 @@ impl Catalog {
 
     /// Removes the template with exactly this version.
     pub fn remove(&mut self, name: &str, version: &str) -> Option<Template> {
-        let versions = self.applications.get_mut(&name.to_lowercase())?;
+        let name = name.to_lowercase();
+        let versions = self.applications.get_mut(&name)?;
         let index = versions.iter().position(|template| template.version() == version)?;
-        Some(versions.remove(index))
+        let removed = versions.remove(index);
+        if versions.is_empty() {
+            self.applications.remove(&name);
+        }
+        Some(removed)
     }
 
     /// Lists the templates by name, and the newest release of each name first.
@@ -249,5 +254,25 @@ impl<'a> Search<'a> {
         open.pop();
         ordered.push(template.clone());
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Bundle;
+
+    #[test]
+    fn nothing_is_kept_of_an_application_once_its_last_version_is_removed() {
+        let mut catalog = Catalog::from_iter(["1", "2"].map(|version| {
+            let text = format!(
+                r#"<top name="App" version="{version}"><action name="deploy"><run>true</run></action></top>"#
+            );
+            Template::resolve(&Bundle::of_text("app.addl", &text).unwrap()).unwrap()
+        }));
+        catalog.remove("app", "1").unwrap();
+        assert_eq!(Vec::from_iter(catalog.iter().map(Template::version)), ["2"]);
+        catalog.remove("APP", "2").unwrap();
+        assert!(catalog.applications.is_empty());
     }
 }
