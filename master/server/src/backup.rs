@@ -124,6 +124,8 @@ pub fn restore(config: &Config, backup: &Path) -> Result<(), RestoreError> {
 
 fn unpack(backup: File, directory: &Path) -> io::Result<Manifest> {
     let mut archive = tar::Archive::new(zstd::Decoder::new(backup)?);
+    // Uploads and builds are deleted by their age, and a backup's entries have no time.
+    archive.set_preserve_mtime(false);
     archive.unpack(directory)?;
     // The checksum follows the archive's end.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
@@ -140,4 +142,30 @@ fn move_into_place(staging: &Path, state_dir: &Path) -> io::Result<()> {
     nix::unistd::syncfs(File::open(state_dir)?)?;
     fs::rename(staging.join(STORE), state_dir.join(STORE))?;
     File::open(state_dir)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+    use crate::clock::now;
+    use crate::files::prune_uploads;
+
+    #[test]
+    fn a_restored_upload_is_kept_for_its_owners_open_job() {
+        let directory = tempfile::tempdir().unwrap();
+        let [first, second, backup] = ["a", "b", "backup"].map(|it| directory.path().join(it));
+        let upload = Path::new("sent").join(hex::encode("al")).join("input");
+        fs::create_dir_all(first.join(&upload).parent().unwrap()).unwrap();
+        fs::write(first.join(&upload), "text").unwrap();
+        let store = Store::open(&first.join(STORE), false).unwrap();
+        write(&first, &store, false, File::create(&backup).unwrap()).unwrap();
+
+        let text = format!("state_dir = {second:?}\nscheduler.kind = 'local'");
+        let config = toml::from_str(&text).unwrap();
+        restore(&config, &backup).unwrap();
+        prune_uploads(&config, &HashMap::from([("al".into(), now())]));
+        assert_eq!(fs::read_to_string(second.join(upload)).unwrap(), "text");
+    }
 }
