@@ -1,5 +1,6 @@
 //! One image's revisions, and what has become of each.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -137,14 +138,23 @@ impl History {
         }
     }
 
-    pub(super) fn promote(&mut self, id: &BaseImage) {
+    pub(super) fn promote(&mut self, id: &BaseImage, at_hand: &BTreeSet<BaseImage>) {
+        let earlier = self.revisions.iter().take_while(|known| !known.revision.is(id));
+        let spare = earlier.filter(|it| it.is_coming() && at_hand.contains(&it.revision.id()));
+        // After a restore, the current one may be long gone, and a later one all there is to go back to.
+        let is_gone = |current: &BaseImage| !at_hand.contains(current);
+        let previous = self.latest(Current).map(|known| known.revision.id());
+        let previous = match spare.last() {
+            Some(spare) if previous.as_ref().is_some_and(is_gone) => Some(spare.revision.id()),
+            _ => previous,
+        };
         for known in &mut self.revisions {
             known.state = match known.state {
                 _ if known.revision.is(id) => return known.state = Current,
+                _ if previous.as_ref().is_some_and(|it| known.revision.is(it)) => Previous,
                 Probing | Copying if known.was_offered => Replaced,
                 Probing | Copying => Overtaken,
-                Current => Previous,
-                Previous => Replaced,
+                Current | Previous => Replaced,
                 state => state,
             };
         }

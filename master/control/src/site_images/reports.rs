@@ -1,5 +1,6 @@
 //! What hosts and the master's machine say that they have.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use topcluster_api::RevisionState::*;
@@ -45,7 +46,7 @@ impl Control {
             && history.revisions.iter().all(|known| known.is_coming())
             && history.find(&id).is_some()
         {
-            history.promote(&id);
+            history.promote(&id, &BTreeSet::new());
             self.changed(RecordKey::SiteImage(id.name));
             self.review_images_soon();
         }

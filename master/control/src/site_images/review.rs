@@ -29,7 +29,10 @@ impl Control {
         let ready = booted.map(|known| known.revision.id()).filter(|id| self.has_spread(id));
         for id in Vec::from_iter(ready) {
             info!("jobs get revision {} of {}", id.build, id.name);
-            self.site_images.histories.entry(id.name.clone()).or_default().promote(&id);
+            let images = &mut self.site_images;
+            let is_held = |id: &BaseImage| images.holders.values().any(|it| it.stock.has(id));
+            let at_hand = images.known().map(|known| known.revision.id()).filter(is_held).collect();
+            images.histories.entry(id.name.clone()).or_default().promote(&id, &at_hand);
             self.changed(RecordKey::SiteImage(id.name));
         }
     }

@@ -212,6 +212,21 @@ fn a_host_that_was_down_catches_up_and_brings_nothing_back() {
 }
 
 #[test]
+fn a_backup_from_two_updates_ago_keeps_the_revision_for_a_rollback() {
+    for hosts in [1, 3] {
+        let mut site = site(hosts);
+        let backup = site.back_up();
+        [2, 3].into_iter().for_each(|number| build(&mut site, number));
+        site.restore(backup);
+        site.connect_all();
+        site.wait(secs(200));
+        assert_revisions(&site, &[("3", Current, hosts), ("2", Previous, hosts)]);
+        roll_back(&mut site).unwrap();
+        assert_eq!(on_offer(&site), "2");
+    }
+}
+
+#[test]
 fn an_original_outlasts_the_vms_of_a_host_that_is_down() {
     let mut site = site(2);
     site.tell(Command::Drain { host: "host0".into(), reason: Some("".into()), moves_jobs: false });
