@@ -11,7 +11,8 @@ impl Control {
     /// A master whose state is never stored. See [`Control::restore`] for the other kind.
     pub fn new(config: Config, now: Time) -> Self {
         let engine = Engine::new(config.engine.clone(), now);
-        let mut control = Self { config: Arc::new(config), now, engine, ..Self::default() };
+        let mut control =
+            Self { config: Arc::new(config), now, began: now, engine, ..Self::default() };
         control.begin_upkeep();
         control
     }

@@ -90,8 +90,11 @@ pub enum Task {
     RemoveBuild(BuildKey),
     /// Removes the downloads and unfinished builds of allocations that this job asked for.
     RemoveScratch(JobId),
-    /// Forgets the jobs that ended before this time, with their logs.
-    ForgetJobs(Time),
+    /// Forgets the jobs that ended before `before`, with their logs.
+    ForgetJobs {
+        before: Time,
+        now: Time,
+    },
     /// Removes the uploads that no open job can name. It has when each owner's oldest was submitted.
     PruneUploads(HashMap<Name, Time>),
     /// Keeps templates, packages, builds and downloads within their bounds.

@@ -19,7 +19,7 @@ impl Control {
     pub(crate) fn schedule_sweep(&mut self) {
         if let Some(keep) = self.config.keep {
             let interval = keep.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
-            self.timers.set(Timer::Sweep, self.now + interval);
+            self.timers.set_by(Timer::Sweep, self.now + interval);
         }
     }
 

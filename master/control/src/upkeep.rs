@@ -13,12 +13,12 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(600);
 const SHARE_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Control {
+    /// A reload calls this too, and must put nothing off.
     pub(crate) fn begin_upkeep(&mut self) {
-        self.began = self.now;
         if self.config.keep.is_some() {
             self.timers.set(Timer::Sample, self.now);
             self.timers.set(Timer::ForgetJobs, self.now);
-            self.timers.set(Timer::PruneUploads, self.now + PRUNE_INTERVAL);
+            self.timers.set_by(Timer::PruneUploads, self.now + PRUNE_INTERVAL);
         }
         self.schedule_sweep();
     }
@@ -54,7 +54,10 @@ impl Control {
 
     pub(crate) fn forget_jobs(&mut self) {
         let Some(keep) = self.config.keep else { return };
-        self.emit(Effect::Task(Task::ForgetJobs(self.now.earlier_by(keep))));
+        self.emit(Effect::Task(Task::ForgetJobs {
+            before: self.now.earlier_by(keep),
+            now: self.now,
+        }));
         self.timers
             .set(Timer::ForgetJobs, self.now + keep.clamp(Duration::from_secs(1), FORGET_INTERVAL));
     }

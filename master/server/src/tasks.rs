@@ -60,7 +60,7 @@ impl Tasks {
             Task::RemoveScratch(job) => {
                 drop(tokio::fs::remove_dir_all(scratch_directory(config, job)).await)
             }
-            Task::ForgetJobs(before) => self.forget_jobs(before).await?,
+            Task::ForgetJobs { before, now } => self.forget_jobs(before, now).await?,
             Task::Sweep(in_use) => self.sweep(*in_use).await?,
             Task::PruneUploads(oldest) => {
                 let config = config.clone();
@@ -80,11 +80,11 @@ impl Tasks {
         Ok(())
     }
 
-    async fn forget_jobs(&self, before: Time) -> Result<(), MasterError> {
+    async fn forget_jobs(&self, before: Time, now: Time) -> Result<(), MasterError> {
         let Ok(_permit) = self.forgetting.try_acquire() else { return Ok(()) };
         let logs = self.master.logs.clone();
         let forget = self.master.stored(move |archive| {
-            while let Some(forgotten) = archive.forget(before, JOBS_PER_TURN)? {
+            while let Some(forgotten) = archive.forget(before, now, JOBS_PER_TURN)? {
                 forgotten.iter().for_each(|(owner, id)| logs.remove(owner, *id));
             }
             Ok(())

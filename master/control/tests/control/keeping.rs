@@ -32,6 +32,25 @@ fn an_application_is_forgotten_only_when_no_copy_no_build_and_no_open_job_is_lef
 }
 
 #[test]
+fn reloads_are_no_restarts_and_put_no_sweep_off() {
+    let mut engine = config();
+    (engine.keeps_builds, engine.room_on_host.apps) = (false, 1);
+    let config = Config { engine, keep: Some(secs(60)), ..Config::default() };
+    let mut site = Harness::with(config, [host(1)]);
+    site.run(job().with(app("evicted", 1)));
+    site.run(job().with(app("installed", 1)));
+    let began = site.control().vitals().began;
+    for _ in 0..13 {
+        let config = site.config().clone();
+        site.reconfigure(config);
+        site.wait(secs(10));
+    }
+    assert_eq!(site.control().vitals().began, began);
+    let evicted = RecordKey::Engine(EngineKey::App("evicted".into()));
+    assert!(!site.store().records.contains_key(&evicted));
+}
+
+#[test]
 fn a_build_is_needed_only_by_an_open_job_and_on_a_revision_that_a_host_still_has() {
     let mut site = Harness::new(config(), [host(1)]);
     site.run(vm_job().with(app("blast", 100)));

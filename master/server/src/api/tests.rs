@@ -190,7 +190,7 @@ async fn adopted_jobs_are_listed_and_forgotten_among_the_others_by_arrival() {
         }
     }
     let archive = &site.master.archive;
-    let forget = || archive.forget(ended + Duration::from_secs(1), 2).unwrap().unwrap();
+    let forget = || archive.forget(ended + Duration::from_secs(1), now(), 2).unwrap().unwrap();
     let forgotten = [forget(), forget()].concat().into_iter().map(|(_, id)| id);
     assert_eq!(Vec::from_iter(forgotten), ids);
     let page = jobs::list(
@@ -234,7 +234,7 @@ async fn a_failed_array_keeps_its_document_until_it_is_forgotten_unless_that_has
     assert_eq!(archive.array_parts(JobId(5)).unwrap().err(), Some(Obstacle::Passwords));
     let count = |table| archive.store.entries(table).count();
     assert_eq!([Table::SOURCES, Table::PASSWORDS].map(count), [1, 0]);
-    archive.forget(now() + Duration::from_secs(1), 10).unwrap();
+    archive.forget(now() + Duration::from_secs(1), now(), 10).unwrap();
     assert_eq!([Table::SOURCES, Table::TERMS, Table::LOST_PASSWORDS].map(count), [0; 3]);
     assert_eq!(count(Table::RECORD_BYTES), 0);
 }
@@ -303,7 +303,7 @@ async fn a_job_that_was_shown_is_shown_anew_after_its_rerun_and_not_at_all_once_
     let again = Archive::EndedJob(failed_job(JobId(1), "al", "51", now()));
     site.commit(vec![Archive::Reopened(JobId(1)), again]);
     assert_eq!(site.status("1").await.unwrap().placeholder.unwrap(), "51");
-    site.master.archive.forget(now() + Duration::from_secs(1), 10).unwrap();
+    site.master.archive.forget(now() + Duration::from_secs(1), now(), 10).unwrap();
     assert!(matches!(site.status("1").await, Err(ApiError::NotFound(_))));
 }
 
@@ -325,7 +325,7 @@ async fn jobs_are_listed_by_what_they_name_or_require_until_they_are_forgotten()
     assert_eq!(list(admin(), "lib/1").await.unwrap(), [2, 4]);
     assert_eq!(list(caller("al"), "app").await.unwrap(), [3]);
     assert_eq!(site.status("3").await.unwrap().also_uses, ["lib/1.2"]);
-    site.master.archive.forget(now() + Duration::from_secs(1), 10).unwrap();
+    site.master.archive.forget(now() + Duration::from_secs(1), now(), 10).unwrap();
     let refusal = list(admin(), "lib").await.unwrap_err().to_string();
     assert_eq!(refusal, "there is no application `lib`; the site offers none");
 }

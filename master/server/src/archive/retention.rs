@@ -43,11 +43,12 @@ impl Archive {
         })
     }
 
-    /// Looks at up to `most` of the jobs that ended before this time, and returns those that it has
+    /// Looks at up to `most` of the jobs that ended before `before`, and returns those that it has
     /// forgotten, with their owners. Returns no list once none is due.
     pub(crate) fn forget(
         &self,
         before: Time,
+        now: Time,
         most: usize,
     ) -> Result<Option<Vec<(Name, JobId)>>, StoreError> {
         let oldest: Result<Vec<(Time, JobId)>, _> =
@@ -75,11 +76,7 @@ impl Archive {
                 if array.transpose()?.map(|key| self.store.has(Table::STATE, key)).transpose()?
                     == Some(true)
                 {
-                    schedule_expiry(
-                        changes,
-                        id,
-                        before + self.config.jobs.keep.max(Duration::from_secs(1)),
-                    )?;
+                    schedule_expiry(changes, id, now)?;
                 } else {
                     delete(changes, &entry)?;
                     listed(&entry).inspect(|job| self.index.remove(job));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use topcluster_control::{self as control, Changes, Control, Effect, Task};
+use topcluster_engine::Time;
 use topcluster_model::JobId;
 use topcluster_simulation::{Behaviour, Host, Work};
 
@@ -18,7 +19,7 @@ pub(super) struct Driver {
     disk: Option<(Arc<Config>, Arc<Archive>)>,
     commit: Commit,
     /// Each follows the commit, as in a master.
-    forgetting: Option<topcluster_engine::Time>,
+    forgetting: Option<(Time, Time)>,
     sweep: Option<control::Sweep>,
     pub(super) is_commit_due: bool,
     /// The jobs and arrays that have ended since this was last emptied.
@@ -63,7 +64,9 @@ impl Behaviour for Driver {
         match effect {
             _ if self.disk.is_none() => {}
             Effect::Archive(item) => self.commit.archive.push(item.clone()),
-            Effect::Task(Task::ForgetJobs(before)) => self.forgetting = Some(*before),
+            Effect::Task(Task::ForgetJobs { before, now }) => {
+                self.forgetting = Some((*before, *now))
+            }
             Effect::Task(Task::Sweep(in_use)) => self.sweep = Some((**in_use).clone()),
             _ => {}
         }
@@ -75,8 +78,8 @@ impl Behaviour for Driver {
         commit.open.extend(changes.jobs.iter().filter_map(|id| control.listed(*id)));
         commit.records.clone_from(&changes.records);
         archive.commit(commit).unwrap();
-        if let Some(before) = self.forgetting.take() {
-            while archive.forget(before, 200).unwrap().is_some() {}
+        if let Some((before, now)) = self.forgetting.take() {
+            while archive.forget(before, now, 200).unwrap().is_some() {}
         }
         if let Some(in_use) = self.sweep.take() {
             sweep(config, archive, &in_use).unwrap();
