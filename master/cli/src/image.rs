@@ -2,12 +2,15 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde_json::json;
+use topcluster_api::Masters;
 use topcluster_images::{
     self as image, DebianRelease, Firmware, ImageError, ImageManifest, Import, Properties, Recipe,
     SlurmRelease,
 };
+use topcluster_machine::this_machine;
 use topcluster_model::RunMode;
 
 use crate::choices::{explained, one_of};
@@ -15,6 +18,8 @@ use crate::client::Destination;
 use crate::error::Result;
 use crate::output::{Format, note, spinner};
 use crate::site_images::SiteImageCommand;
+
+const ANSWER_TIME: Duration = Duration::from_secs(3);
 
 #[derive(clap::Subcommand)]
 pub(crate) enum ImageCommand {
@@ -96,8 +101,7 @@ pub(crate) fn execute(
 ) -> Result<()> {
     let (directory, manifest) = match command {
         ImageCommand::Site(command) => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            return runtime.block_on(command.execute(&destination.client()?, format));
+            return runtime()?.block_on(command.execute(&destination.client()?, format));
         }
         ImageCommand::Build { os: release, options, mode, packages, mirror, pbs } => {
             let controller = pbs.is_none().then(SlurmRelease::of_controller).flatten();
@@ -117,6 +121,12 @@ pub(crate) fn execute(
             (images.join(name), watch(name, |progress| image::import(&import, &images, progress))?)
         }
     };
+    if let Some(active) = runtime()?.block_on(active_if_this_stands_by(destination)) {
+        note(format_args!(
+            "This machine is the standby. Unless it is a host too, or shares this directory, the \
+             site will not see the image: copy the directory to {active}, or build it there"
+        ));
+    }
     let ImageManifest { os, revision, mode, shared, groups, .. } = manifest;
     let value = json!({
         "name": directory.file_name().unwrap_or_default().to_string_lossy(),
@@ -132,6 +142,18 @@ pub(crate) fn execute(
         directory.display()
     );
     Ok(format.print(&value, |_| text)?)
+}
+
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+/// Images are also built where no master answers, so that is no failure.
+async fn active_if_this_stands_by(destination: Destination) -> Option<String> {
+    let client = destination.client().ok()?;
+    let answer = tokio::time::timeout(ANSWER_TIME, client.get("/masters")).await;
+    let Masters { active, standby, .. } = answer.ok()?.ok()?;
+    (standby?.name == this_machine().name).then_some(active)
 }
 
 /// Every step stays on the screen, since the probe boot's says how long a start takes.
