@@ -96,7 +96,7 @@ groups:
           severity: warning
         annotations:
           summary: "Hosts that are down: {{ $value }}"
-          description: "`topcluster nodes` names them. Run `topcluster doctor` on each."
+          description: "`topcluster nodes` names them. On each, run `/usr/libexec/topcluster/topcluster-host --config /etc/topcluster/host.toml --doctor`."
 
       - alert: TopClusterHostFailing
         expr: topcluster_failing_hosts > 0

@@ -42,7 +42,7 @@ pub(crate) struct PreparedNode {
     /// The host [default: the scheduler's choice]
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
-    /// Matters only for an image that cannot be resized, whose VMs serve jobs of their own size
+    /// Matters only beyond 8 cores, or for an image that cannot be resized
     #[arg(long, value_name = "N")]
     cores: Option<u32>,
     #[arg(long, value_name = "MIB")]
