@@ -24,7 +24,8 @@ pub(crate) fn submit_until_the_power_is_cut(boot: &str) {
         }
     });
     seteuid(Uid::from_raw(1000)).unwrap();
-    wait_until("the host", || Connection::open(SOCKET).unwrap().get("/nodes")[0]["state"] == "up");
+    let mut master = eventually("the master", || Connection::open(SOCKET).ok());
+    wait_until("the host", || master.get("/nodes")[0]["state"] == "up");
     std::thread::scope(|scope| {
         for client in 0..CLIENTS {
             scope.spawn(move || submit(&format!("{boot}-{client}")));
