@@ -61,8 +61,9 @@ impl Log {
     fn start(destination: Destination, file: Arc<File>, spool: Option<Spool>) -> Self {
         let (end, watched_end) = watch::channel(None);
         let task = Shipper { destination, file: file.clone(), spool, end: watched_end };
-        let mut shipper = JoinSet::new();
-        shipper.spawn(task.ship());
+        // A spool's writer moves this position, and may do so before the task first runs.
+        let (start, mut shipper) = ((&*file).stream_position().unwrap_or(0), JoinSet::new());
+        shipper.spawn(task.ship(start));
         Self { file, end, shipper }
     }
 
@@ -86,9 +87,9 @@ impl Spool {
 }
 
 impl Shipper {
-    async fn ship(mut self) {
+    async fn ship(mut self, start: u64) {
         // `position` is in the file, and `offset` in the log. The payload may truncate its file.
-        let (mut position, mut offset) = ((&*self.file).stream_position().unwrap_or(0), 0);
+        let (mut position, mut offset) = (start, 0);
         loop {
             let end = *self.end.borrow();
             let available = end.unwrap_or_else(|| length(&self.file));
@@ -149,4 +150,36 @@ impl Shipper {
 
 fn length(file: &File) -> u64 {
     file.metadata().map_or(0, |metadata| metadata.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::StreamExt;
+    use tokio::net::UnixStream;
+    use topcluster_model::Stream;
+    use topcluster_protocol::link;
+    use topcluster_protocol::node::{AgentToWorker, Call, NodeReport, WorkerToAgent};
+
+    use super::*;
+    use crate::overflow::Overflow;
+
+    #[tokio::test]
+    async fn what_is_written_before_the_shipper_first_runs_is_sent() {
+        let (uplink, _orders, mut driver) = crate::uplink::new();
+        let destination = Destination::new(&uplink, Stream::Deploy, "app", Overflow::Dropped);
+        let (_log, spool) = Log::spooled(destination, &std::env::temp_dir()).unwrap();
+        spool.append(b"first").unwrap();
+        tokio::task::yield_now().await;
+        spool.append(b"second").unwrap();
+
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        tokio::spawn(async move { driver.run(theirs, None).await });
+        let sent = link::<_, WorkerToAgent, AgentToWorker>(ours).next().await.unwrap().unwrap();
+        let WorkerToAgent::Report(NodeReport::Call { request, .. }) = sent else {
+            panic!("no call")
+        };
+        assert!(
+            matches!(request, Call::WriteLog { offset: 0, data, .. } if data.starts_with(b"first"))
+        );
+    }
 }
