@@ -49,7 +49,9 @@ fn a_master_with_a_full_disk_refuses_new_jobs_and_loses_no_output() {
     alice.sh("touch job.go; flock job.runs true");
     root.sh("rm /var/lib/topcluster/ballast");
     site.await_master();
-    assert!(root.json(&["nodes"]).to_string().contains(&format!("{drained}-000")));
+    // The drain that failed may have been stored, and only its audit entry not.
+    let nodes = root.json(&["nodes"]).to_string();
+    assert!([drained, drained + 1].iter().any(|number| nodes.contains(&format!("{number}-000"))));
     root.json(&["nodes", "resume", "host1"]);
     assert_eq!(
         (job.completed()["attempts"].as_u64(), &*job.output()),
