@@ -1,11 +1,11 @@
-//! Many real jobs, of which a site must keep nothing.
+//! Many real jobs, of which a site must keep nothing. `TOPCLUSTER_SOAK=JOBS` sets how many.
 
 use std::collections::BTreeMap;
 
 use topcluster_integration_tests::{Jsdl, Sandbox, Shell, wait_until};
 
 /// The store's caches fill during the first thousand.
-const JOBS: usize = 2000;
+const USUAL_JOBS: usize = 2000;
 const ROUNDS: usize = 6;
 /// One user's batch: some jobs are in VMs, some fail, and one is given to Slurm itself.
 const BATCH: usize = 20;
@@ -78,9 +78,10 @@ fn memory_open_files_and_disk_level_off_under_real_jobs() {
     let (users, root) = ([site.alice(), site.user("bob")], site.root());
     users.iter().for_each(write_documents);
     let ended = || metric(&root, "topcluster_jobs_ended_total");
+    let jobs = std::env::var("TOPCLUSTER_SOAK").map_or(USUAL_JOBS, |jobs| jobs.parse().unwrap());
     let (mut rounds, mut batches) = (Vec::new(), 0);
     for round in 1..=ROUNDS {
-        while batches * BATCH < JOBS * round / ROUNDS {
+        while batches * BATCH < jobs * round / ROUNDS {
             submit_batch(&users[batches % users.len()]);
             batches += 1;
             wait_until("room for a batch", || ended() + BATCH >= batches * BATCH);
