@@ -15,6 +15,9 @@ use crate::owner::Owner;
 use crate::scheduler::{Restart, Trim};
 
 const TOO_LATE: [&str; 3] = ["no longer pending", "already finished", "Invalid job id"];
+/// Slurm fails a job that starts in the second of its requeue, whose credentials slurmd has revoked.
+/// One more second allows for the difference between the controller's clock and ours.
+const CREDENTIAL_GAP: Duration = Duration::from_secs(2);
 
 /// Cancels as each job's owner, since Slurm's accounts record who cancelled a job.
 pub(super) async fn cancel(client: &Client, ids: &[SchedulerJobId]) -> Result<()> {
@@ -60,12 +63,14 @@ pub(super) async fn retain(client: &Client, id: &str, restarts: u32) -> Result<(
 /// A requeued job would otherwise wait for two minutes.
 pub(super) async fn restart(client: &Client, restart: &Restart, excluded: &str) -> Result<()> {
     let id = &restart.id;
-    if show(client, id, "%T").await?.as_deref() != Some("PENDING") {
-        return Ok(());
-    }
+    let shown = show(client, id, "%T %V").await?.unwrap_or_default();
+    let Some(("PENDING", requeued)) = shown.split_once(' ') else { return Ok(()) };
     if restart.hosts.allowed.is_empty() {
         return as_owner(client, id, &["uhold", id]).await;
     }
+    let requeued = requeued.parse().map(Duration::from_secs).ok();
+    let age = requeued.and_then(|it| UNIX_EPOCH.checked_add(it)?.elapsed().ok());
+    tokio::time::sleep(CREDENTIAL_GAP.saturating_sub(age.unwrap_or_default())).await;
     let mut words = vec![
         "update".into(),
         format!("JobId={id}"),
