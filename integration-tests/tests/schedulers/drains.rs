@@ -29,6 +29,8 @@ fn check(site: &Sandbox, close: &str, reason: &str, open: &str) {
 #[ignore = "long"]
 fn slurms_drains_come_and_go_with_their_reasons() {
     let site = Sandbox::up(&["--hosts", "1"]);
+    // The sandbox's Slurm would open a host that is DOWN at its next answer to a ping.
+    site.add_to_slurm("ReturnToService=0");
     let update = |words| format!("scontrol update NodeName=host1 {words}");
     for (close, reason) in [
         ("State=DRAIN Reason='fan [2] is loud' Comment='ask [ops]'", "DRAIN: fan [2] is loud"),
